@@ -1,0 +1,43 @@
+# `make run` and `make test` work on a fresh Debian or Ubuntu machine that has Go
+# and make. Each target installs what it lacks, and says so first.
+
+export CGO_ENABLED ?= 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+BUILD = go build -trimpath -ldflags '-s -w -X github.com/clfleet/clfleet/internal/version.stamp=$(VERSION)'
+
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+PACKAGES ?= ./...
+# A package's tests start brokers and kernels, which use every core they find.
+TESTFLAGS ?= -p 2 -timeout 30m
+
+.PHONY: build run test lint dist clean opencl
+
+build:
+	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
+
+run: opencl
+	bin/submit run examples/mandelbrot/job.yaml --out out/mandelbrot --overwrite
+	@find '$(CURDIR)/out/mandelbrot' -name '*.png' -exec echo 'The picture is' {} ';'
+
+test: opencl
+	go test $(TESTFLAGS) $(PACKAGES)
+
+lint: $(LINT)
+	go vet $(PACKAGES)
+	$(LINT) run $(PACKAGES)
+
+dist:
+	scripts/dist '$(or $(VERSION),devel)' $(BUILD)
+
+clean:
+	rm -rf bin dist
+
+opencl: build
+	@scripts/ensure-opencl bin/worker
+
+$(LINT):
+	@echo 'Installing golangci-lint $(LINT_VERSION) into $(@D)'
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
