@@ -1,0 +1,183 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// The child is run as: childName FOLDER LIMIT. Descriptor 3 is the locked
+// storeLock. To descriptor 4 it writes childReady, or why it cannot start.
+const (
+	childName  = "clfleet-broker"
+	childReady = "ready"
+)
+
+const (
+	// linger keeps the broker warm between the commands of a script.
+	linger = 2 * time.Second
+	tick   = 200 * time.Millisecond
+
+	maxPayload = 8 << 20
+)
+
+func init() {
+	if len(os.Args) != 3 || os.Args[0] != childName {
+		return
+	}
+	report := os.NewFile(4, "report")
+	err := runChild(os.Args[1], os.Args[2], func() {
+		_, _ = report.WriteString(childReady)
+		_ = report.Close()
+	})
+	if err != nil {
+		_, _ = report.WriteString(err.Error())
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// child is the embedded broker's process.
+type child struct {
+	log     *serverLog
+	disk    disk
+	clients *os.File
+
+	server  *server.Server
+	address *os.File // the locked addressFile
+}
+
+func runChild(dir, limitText string, ready func()) error {
+	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // Otherwise top shows "exe".
+	syscall.Umask(0o077)
+	limit, err := strconv.ParseInt(limitText, 10, 64)
+	if err != nil {
+		return err
+	}
+	// Every path is relative to the folder itself. If a user deletes it and starts
+	// afresh, this broker cannot write into the store of the next.
+	if err := os.Chdir(dir); err != nil {
+		return err
+	}
+	c := &child{disk: disk{limit: limit}}
+	if _, err := c.disk.room(); err != nil { // On a full disk this frees the space to start in.
+		return err
+	}
+	if c.log, err = openLog(); err != nil {
+		return err
+	}
+	if c.clients, err = openLock(clientsLock); err != nil {
+		return err
+	}
+	debug.SetGCPercent(400)
+	if err = c.start(); err == nil {
+		ready()
+		err = c.serve()
+	}
+	if err != nil {
+		c.log.Errorf("%v", err)
+	}
+	c.stop()
+	return err
+}
+
+// serve returns once there has been no client for a while, or on a signal.
+func (c *child) serve() error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	for lastClient := time.Now(); sleep(ctx, tick) == nil; {
+		alone, err := tryLock(c.clients, syscall.LOCK_EX)
+		switch {
+		case err != nil:
+			return err
+		case !alone:
+			lastClient = time.Now()
+		case time.Since(lastClient) >= linger:
+			return nil // The lock stays held, so a new client waits for this process to end.
+		default:
+			if _, err := tryLock(c.clients, syscall.LOCK_UN); err != nil {
+				return err
+			}
+		}
+		// After a failed write nats-server refuses every write and purge of that
+		// stream until its store is opened again. The clients start the next broker.
+		if c.log.writeFailed.Load() {
+			return errors.New("a write failed: restarting to reopen the store")
+		}
+		if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *child) start() (err error) {
+	token := rand.Text()
+	c.server, err = server.NewServer(&server.Options{
+		ServerName:    "clfleet",
+		Host:          "127.0.0.1",
+		Port:          server.RANDOM_PORT,
+		Authorization: token,
+		NoSigs:        true,
+		MaxPayload:    maxPayload,
+		// Room for many clients' windows of full-size messages.
+		MaxPending:            64 * maxPayload,
+		StreamMaxBufferedSize: 64 * maxPayload,
+
+		JetStream:              true,
+		DisableJetStreamBanner: true,
+		StoreDir:               "/proc/self/cwd",
+		SyncAlways:             true,
+		JetStreamMaxStore:      4 * Unbounded, // The account's limit follows the disk instead.
+	})
+	if err != nil {
+		return err
+	}
+	c.server.SetLogger(c.log, false, false)
+	c.server.Start()
+	// ReadyForConnections would add its polling interval to every cold start.
+	for c.server.Addr() == nil || c.log.fatal.Load() != nil {
+		if reason := c.log.fatal.Load(); reason != nil {
+			return errors.New(*reason)
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
+		return err
+	}
+	host, _ := os.Hostname()
+	return c.announce(address{Addr: c.server.Addr().String(), Token: token, PID: os.Getpid(), Host: host, Network: loopbackID()})
+}
+
+// announce writes the address file, which appears whole and already locked.
+func (c *child) announce(at address) (err error) {
+	if c.address, err = os.Create(addressFile + ".new"); err != nil {
+		return err
+	}
+	if err := syscall.Flock(int(c.address.Fd()), syscall.LOCK_EX); err != nil {
+		return fmt.Errorf("locking the address file: %w", err)
+	}
+	if err := json.NewEncoder(c.address).Encode(at); err != nil {
+		return err
+	}
+	return os.Rename(c.address.Name(), addressFile)
+}
+
+func (c *child) stop() {
+	if c.address != nil {
+		_ = c.address.Close() // Unlocked before the port is free.
+	}
+	if c.server != nil {
+		c.server.Shutdown()
+	}
+}

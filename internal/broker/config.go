@@ -1,0 +1,77 @@
+package broker
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Config says which broker to use. Server comes first, then Join, then
+// NATS_URL, then CLFLEET_JOIN; with none of them the broker is the embedded one
+// in Home. Credentials are no part of it, so that they never become flags: see
+// [Connect].
+type Config struct {
+	Server     string `desc:"NATS server URLs, separated by commas (default $NATS_URL, else the embedded broker)"`
+	Home       string `desc:"folder for the embedded broker's data and for caches (default: the user's state folder)"`
+	Join       string `desc:"join file written by worker --listen on another machine"`
+	TLSFirst   bool   `split_words:"true" desc:"start TLS before the server's greeting, for a server with handshake_first"`
+	Replicas   int    `desc:"copies of each new stream (default 3 on a cluster, else 1)"`
+	StoreLimit Size   `split_words:"true" desc:"most that the store may hold, such as 50GiB (default: what the disk or server allows)"`
+
+	// Logger hears of lost and regained connections. Nil is silent.
+	Logger *slog.Logger `ignored:"true"`
+}
+
+// withDefaults fills what is unset from the environment.
+func (c Config) withDefaults() (Config, error) {
+	if c.Server == "" && c.Join == "" {
+		c.Server, c.Join = os.Getenv("NATS_URL"), os.Getenv("CLFLEET_JOIN")
+	}
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	if c.Replicas < 0 || c.Replicas > 5 {
+		return c, fmt.Errorf("replicas is %d: JetStream keeps 1 to 5 copies of a stream", c.Replicas)
+	}
+	if c.Home = cmp.Or(c.Home, os.Getenv("CLFLEET_HOME"), stateFolder()); c.Home == "" {
+		return c, nil // Only the embedded broker needs one.
+	}
+	var err error
+	c.Home, err = filepath.Abs(c.Home)
+	return c, err
+}
+
+// stateFolder follows the XDG base directory rules. It is empty for a user
+// without a home.
+func stateFolder() string {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "clfleet")
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(home, ".local", "state", "clfleet")
+}
+
+// Size is a number of bytes that people write as 500MB or 50GiB.
+type Size int64
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (s *Size) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	if err != nil || n > Unbounded {
+		return fmt.Errorf("%q is not a size of at most %s: write it like 500MB or 50GiB", text, Size(Unbounded))
+	}
+	*s = Size(n)
+	return nil
+}
+
+// MarshalText implements [encoding.TextMarshaler], without rounding.
+func (s Size) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%d", int64(s)), nil }
+
+func (s Size) String() string { return humanize.IBytes(uint64(s)) }

@@ -1,0 +1,134 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Error codes of nats-server that nats.go has no name for.
+const (
+	codeAccountFull     jetstream.ErrorCode = 10002
+	codeNoPeers         jetstream.ErrorCode = 10005
+	codeNoLeader        jetstream.ErrorCode = 10008
+	codeServerFull      jetstream.ErrorCode = 10023
+	codeCannotReserve   jetstream.ErrorCode = 10047
+	codeNotClustered    jetstream.ErrorCode = 10074
+	codeStoreFailed     jetstream.ErrorCode = 10077
+	codeStreamIsOffline jetstream.ErrorCode = 10118
+)
+
+// patience is how long a request is retried while a cluster elects its leaders
+// or a server restarts.
+const patience = 45 * time.Second
+
+// EnsureStream returns the stream called cfg.Name, and creates it in file
+// storage if it is missing. An existing stream is left as it is, so an
+// operator's changes stand. Unless cfg or the settings say otherwise, it has
+// three replicas on a cluster. Asynchronous persistence is dropped where the
+// server does not offer it.
+func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	cfg.Storage = jetstream.FileStorage
+	if cfg.Replicas == 0 {
+		cfg.Replicas = c.cfg.Replicas
+	}
+	stream, err := patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err := c.JS.Stream(ctx, cfg.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			stream, err = c.createStream(ctx, cfg)
+		}
+		if err == nil && leaderless(stream.CachedInfo()) {
+			return nil, nats.ErrNoResponders
+		}
+		return stream, err
+	})
+	if codeOf(err) == codeNoPeers {
+		err = fmt.Errorf("%w; on a cluster of fewer than three servers, set CLFLEET_REPLICAS", err)
+	}
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("stream %s: %w", cfg.Name, err))
+	}
+	existing := stream.CachedInfo().Config
+	c.ensured.CompareAndSwap(nil, &existing)
+	return stream, nil
+}
+
+func (c *Conn) createStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	if cfg.Replicas == 0 && c.NATS.ConnectedClusterName() != "" {
+		cfg.Replicas = 3
+		// A lone server with leaf nodes has a cluster name too.
+		if stream, err := c.createStream(ctx, cfg); codeOf(err) != codeNotClustered {
+			return stream, err
+		}
+		cfg.Replicas = 1
+	}
+	if cfg.Replicas > 1 || !atLeast(c.NATS.ConnectedServerVersion(), "2.12") {
+		cfg.PersistMode = jetstream.DefaultPersistMode
+	}
+	return c.JS.CreateStream(ctx, cfg)
+}
+
+func leaderless(info *jetstream.StreamInfo) bool {
+	return info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "")
+}
+
+// patiently repeats a request that is safe to repeat while its failure may pass.
+func patiently[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+	deadline := time.Now().Add(patience)
+	for attempt := 0; ; attempt++ {
+		// A request sent during an election is dropped without an answer, so the
+		// first tries are short.
+		try, cancel := context.WithTimeout(ctx, time.Duration(attempt+1)*time.Second)
+		result, err := request(try)
+		cancel()
+		// A stream's name is in use when another client has just created it.
+		passing := Transient(err) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
+		if !passing || time.Now().After(deadline) {
+			return result, err
+		}
+		if err := sleep(ctx, backoff(attempt)); err != nil {
+			return result, err
+		}
+	}
+}
+
+// Transient reports whether a request failed only because the broker was
+// restarting, electing a leader or out of reach. It may have been carried out.
+func Transient(err error) bool {
+	switch codeOf(err) {
+	case codeNoPeers, codeNoLeader, codeStreamIsOffline:
+		return true
+	}
+	for _, passing := range []error{
+		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
+		nats.ErrConnectionReconnecting, nats.ErrReconnectBufExceeded,
+		jetstream.ErrNoStreamResponse, jetstream.ErrAsyncPublishTimeout, jetstream.ErrJetStreamNotEnabled,
+	} {
+		if errors.Is(err, passing) {
+			return true
+		}
+	}
+	return false
+}
+
+// Full reports whether a write was refused because the stream, the account, the
+// server or its disk has no room.
+func Full(err error) bool {
+	switch codeOf(err) {
+	case codeAccountFull, codeServerFull, codeCannotReserve, codeStoreFailed:
+		return true
+	}
+	return false
+}
+
+// codeOf returns the server's code for err, or zero.
+func codeOf(err error) jetstream.ErrorCode {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode
+	}
+	return 0
+}
