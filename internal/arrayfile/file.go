@@ -1,0 +1,231 @@
+// Package arrayfile reads and writes the array files that users have: .npy,
+// .npz, .png and raw .bin.
+//
+// Reading takes two steps. Open checks a file's header and keeps nothing open,
+// so a hundred thousand files can be checked before any is sent. WriteTo then
+// streams the elements as a kernel wants them: in the input's type,
+// little-endian and in C order.
+package arrayfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+// Limits on what a file may claim. Each is checked against the header alone.
+const (
+	maxHeaderBytes   = 1 << 20  // of a .npy header
+	maxNesting       = 32       // of the lists and tuples in it
+	maxRank          = 64       // as in NumPy
+	maxRecordBytes   = 16 << 20 // of one structured item
+	maxInflatedBytes = 16 << 30 // of a compressed array in a .npz
+	maxPixelBytes    = 1 << 30  // of a decoded PNG
+)
+
+// Input is the declared array that a file is read for.
+type Input struct {
+	Name string // also the key to look for in a .npz
+	Type graph.Type
+	Rank int
+	Last int // the size of the last axis where it is a constant, else 0
+}
+
+// File is an array file whose header has been checked.
+type File struct {
+	Path string
+	// Shape is that of the array which WriteTo writes. For a raw file it is
+	// the number of elements.
+	Shape []int
+
+	key   string // within a .npz
+	input Input
+	from  dtype
+	notes []string
+}
+
+// source is an open array file, past its header.
+type source interface {
+	// elements streams the stored elements in C order.
+	elements(w io.Writer) error
+	io.Closer
+}
+
+// SplitKey parts "data.npz:x" into the path and the key. Other names have no key.
+func SplitKey(name string) (path, key string) {
+	const mark = ".npz:"
+	for i := len(name) - len(mark); i >= 0; i-- {
+		if strings.EqualFold(name[i:i+len(mark)], mark) {
+			return name[:i+len(mark)-1], name[i+len(mark):]
+		}
+	}
+	return name, ""
+}
+
+func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
+
+// Open checks that the file at path, or the array called key in it, can be
+// read for in. It does not compare shapes. Its errors name the file.
+func Open(path, key string, in Input) (*File, error) {
+	f, err := inspect(path, key, in)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkType(); err != nil {
+		return nil, f.fail(err)
+	}
+	return f, nil
+}
+
+func inspect(path, key string, in Input) (*File, error) {
+	f := &File{Path: path, key: key, input: in}
+	src, err := f.open()
+	if err != nil {
+		return nil, f.fail(err)
+	}
+	return f, src.Close()
+}
+
+// open reads the header into f.
+func (f *File) open() (source, error) {
+	// Opening a pipe would wait for a writer, and each file is read twice.
+	info, err := os.Stat(f.Path)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, fmt.Errorf("is a folder; for a job per file, use --each %s='%s'", f.input.Name, filepath.Join(f.Path, "*"))
+	case !info.Mode().IsRegular():
+		return nil, errors.New("is not a regular file")
+	}
+	read, ok := readers[extension(f.Path)]
+	if !ok {
+		return nil, errors.New(recipe(f.Path))
+	}
+	file, err := os.Open(f.Path)
+	if err != nil {
+		return nil, err
+	}
+	src, err := read(f, file, info.Size())
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return src, nil
+}
+
+var readers = map[string]func(f *File, file *os.File, size int64) (source, error){
+	".npy": readNPY,
+	".npz": readNPZ,
+	".png": readPNG,
+	".bin": readRaw,
+}
+
+// String names the file as a user would type it.
+func (f *File) String() string {
+	if f.key != "" {
+		return f.Path + ":" + f.key
+	}
+	return f.Path
+}
+
+func (f *File) fail(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == f.Path {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("%s: %w", f, err)
+}
+
+// Raw reports whether the file has no shape of its own.
+func (f *File) Raw() bool { return extension(f.Path) == ".bin" }
+
+// Image reports whether the file is a picture.
+func (f *File) Image() bool { return extension(f.Path) == ".png" }
+
+// Notes says how the data is changed on its way. The notes do not name the
+// file, so those of a whole folder can be merged.
+func (f *File) Notes() []string { return f.notes }
+
+// Fields is the NumPy description of a structured item, or else empty.
+func (f *File) Fields() string { return f.from.fields }
+
+// Array describes what WriteTo writes. It has no Data.
+func (f *File) Array() graph.Array {
+	a := graph.Array{Type: f.input.Type, Shape: f.Shape}
+	if a.Type == graph.Record {
+		a.ItemSize = f.from.size
+	}
+	return a
+}
+
+// Memory is about how many bytes WriteTo holds that grow with the file.
+func (f *File) Memory() int64 {
+	n, _ := product(f.Shape, f.from.size)
+	if f.Image() {
+		// The decoder keeps four channels of all but plain grey pictures.
+		return int64(f.Shape[0]) * int64(f.Shape[1]) * 4 * int64(f.from.size)
+	}
+	return min(n, 2*tileBytes)
+}
+
+// WriteTo streams the array to w. A value that does not fit the input's type
+// is an error that gives its index.
+func (f *File) WriteTo(w io.Writer) (int64, error) {
+	now := &File{Path: f.Path, key: f.key, input: f.input}
+	src, err := now.open()
+	if err != nil {
+		return 0, f.fail(err)
+	}
+	defer func() { _ = src.Close() }() // only read
+	if !reflect.DeepEqual(now.Shape, f.Shape) || !reflect.DeepEqual(now.from, f.from) {
+		return 0, f.fail(errors.New("the file changed after it was checked"))
+	}
+	c := newConverter(f, w)
+	err = src.elements(c)
+	if err == nil {
+		err = c.flush()
+	}
+	if err != nil && !errors.Is(err, c.writeErr) {
+		err = f.fail(err)
+	}
+	return c.written, err
+}
+
+// product is the size of an array in bytes. It is not ok on overflow, even
+// where another axis is empty, so that any part of the shape can be multiplied.
+func product(shape []int, itemSize int) (n int64, ok bool) {
+	n, empty := int64(itemSize), false
+	for _, d := range shape {
+		if d == 0 {
+			empty = true
+			continue
+		}
+		if n > math.MaxInt64/16/int64(d) {
+			return 0, false
+		}
+		n *= int64(d)
+	}
+	if empty {
+		return 0, true
+	}
+	return n, true
+}
+
+// FormatShape writes a shape or an index as job files do: [512, 512].
+func FormatShape(shape []int) string { return "[" + join(shape) + "]" }
+
+func join(shape []int) string {
+	parts := make([]string, len(shape))
+	for i, d := range shape {
+		parts[i] = strconv.Itoa(d)
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,181 @@
+package arrayfile
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+const npyMagic = "\x93NUMPY"
+
+// stored is a run of elements in a .npy, a .npz or a raw file.
+type stored struct {
+	io.Closer
+	data     io.Reader
+	size     int64
+	itemSize int
+	// fortran is the shape of an array whose first axis varies fastest.
+	fortran []int
+}
+
+func (s *stored) elements(w io.Writer) error {
+	if s.fortran != nil {
+		if err := transpose(w, s.data, s.fortran, s.itemSize, tileBytes); err != nil {
+			return err
+		}
+	} else if _, err := io.CopyN(w, s.data, s.size); errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	} else if err != nil {
+		return err
+	}
+	// A zip reader verifies its checksum when it is asked for more.
+	if _, err := s.data.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+func readNPY(f *File, file *os.File, size int64) (source, error) {
+	return readArray(f, file, file, size)
+}
+
+func readRaw(f *File, file *os.File, size int64) (source, error) {
+	if f.input.Type == graph.Record {
+		return nil, errors.New("a raw file does not say how large a record is; declare the input as uchar, which any struct pointer takes")
+	}
+	f.from = dtypeOf(f.input.Type)
+	if size%int64(f.from.size) != 0 {
+		return nil, fmt.Errorf("its %d bytes are not a whole number of %d-byte %s elements", size, f.from.size, f.input.Type)
+	}
+	f.Shape = []int{int(size) / f.from.size}
+	return &stored{Closer: file, data: file, size: size}, nil
+}
+
+// readArray reads a .npy header from r, which has size bytes.
+func readArray(f *File, closer io.Closer, r io.Reader, size int64) (source, error) {
+	text, length, err := readHeader(r)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, errors.New("truncated: the file ends before its header does")
+	} else if err != nil {
+		return nil, err
+	}
+	fortran, err := f.parseHeader(text)
+	if err != nil {
+		return nil, err
+	}
+	need, ok := product(f.Shape, f.from.size)
+	if !ok {
+		return nil, fmt.Errorf("the shape %s is too large", FormatShape(f.Shape))
+	}
+	if have := size - length; have < need {
+		return nil, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", f.from, FormatShape(f.Shape), need, have)
+	}
+	s := &stored{Closer: closer, data: r, size: need, itemSize: f.from.size}
+	if fortran && len(f.Shape) > 1 && need > 0 {
+		s.fortran = slices.Clone(f.Shape)
+	}
+	if f.from.kind == 'c' && f.input.Last == 2 {
+		// This is how kernels take complex numbers, as float2 or double2.
+		f.notes = append(f.notes, fmt.Sprintf("%s is read as pairs of real and imaginary parts", f.from))
+		f.Shape = append(f.Shape, 2)
+		f.from.kind, f.from.size = 'f', f.from.size/2
+		for i := range f.from.swaps {
+			f.from.swaps[i].count = 1
+		}
+	}
+	return s, nil
+}
+
+// readHeader returns the header's text and the offset of the data.
+func readHeader(r io.Reader) (text string, length int64, err error) {
+	var start [12]byte // magic, version, then a length of two or four bytes
+	n, err := io.ReadFull(r, start[:10])
+	if !strings.HasPrefix(npyMagic, string(start[:min(n, len(npyMagic))])) {
+		return "", 0, errors.New("not a NumPy array file: write it with np.save, or name raw data .bin")
+	} else if err != nil {
+		return "", 0, err
+	}
+	version := start[6]
+	if version < 1 || version > 3 {
+		return "", 0, fmt.Errorf(".npy version %d is not known; versions 1 to 3 are", version)
+	}
+	if version > 1 {
+		if _, err := io.ReadFull(r, start[10:]); err != nil {
+			return "", 0, err
+		}
+		n = len(start)
+	}
+	size := binary.LittleEndian.Uint32(start[8:])
+	if size > maxHeaderBytes {
+		return "", 0, fmt.Errorf("its header of %d bytes is past the limit of %d MiB", size, maxHeaderBytes>>20)
+	}
+	header := make([]byte, size)
+	if _, err = io.ReadFull(r, header); err == nil && version < 3 {
+		header, err = charmap.ISO8859_1.NewDecoder().Bytes(header)
+	}
+	return string(header), int64(n) + int64(size), err
+}
+
+func (f *File) parseHeader(text string) (fortran bool, err error) {
+	dict, err := parseLiteral(text)
+	if err != nil {
+		return false, fmt.Errorf("damaged header: %w", err)
+	}
+	values := map[string]literal{}
+	for i := 0; dict.kind == '{' && i < len(dict.items); i += 2 {
+		values[dict.items[i].text] = dict.items[i+1]
+	}
+	order := values["fortran_order"]
+	if len(values) != 3 || order.kind != 0 || order.text != "True" && order.text != "False" {
+		return false, errors.New("damaged header: it must give descr, fortran_order and shape")
+	}
+	if f.Shape, err = values["shape"].shape(); err != nil {
+		return false, fmt.Errorf("damaged header: %w", err)
+	}
+	if f.from, _, err = parseDtype(values["descr"]); err == nil && f.from.size == 0 {
+		err = errors.New("its items have no size")
+	}
+	return order.text == "True", err
+}
+
+// Header returns the start of a .npy file that holds a. For records, fields is
+// what File.Fields gave; where it does not describe them, they stay opaque.
+func Header(a graph.Array, fields string) []byte {
+	descr := "'<" + dtypeOf(a.Type).code() + "'"
+	if a.Type == graph.Record {
+		descr = recordDescr(a.ItemSize, fields)
+	} else if a.Type.Size() == 1 {
+		descr = strings.Replace(descr, "<", "|", 1)
+	}
+	text := fmt.Sprintf("{'descr': %s, 'fortran_order': False, 'shape': %s, }", descr, tuple(a.Shape))
+
+	// The data starts on a multiple of 64 bytes.
+	const align = 64
+	version, lengthBytes := byte(1), 2
+	if len(text)+align > math.MaxUint16 {
+		version, lengthBytes = 2, 4
+	}
+	out := append([]byte(npyMagic), version, 0)
+	used := len(out) + lengthBytes + len(text) + 1
+	text += strings.Repeat(" ", (align-used%align)%align) + "\n"
+	out = binary.LittleEndian.AppendUint32(out, uint32(len(text)))[:len(out)+lengthBytes]
+	return append(out, text...)
+}
+
+func recordDescr(size int, fields string) string {
+	if l, err := parseLiteral(fields); err == nil {
+		if d, descr, err := parseDtype(l); err == nil && d.size == size {
+			return descr
+		}
+	}
+	return fmt.Sprintf("'|V%d'", size)
+}

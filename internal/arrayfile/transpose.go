@@ -1,0 +1,169 @@
+package arrayfile
+
+import (
+	"errors"
+	"io"
+	"iter"
+	"os"
+	"slices"
+)
+
+// tileBytes is how much of a Fortran-order array is turned round at once.
+const tileBytes = 16 << 20
+
+// transpose copies the Fortran-order array in r to w in C order. One that is
+// larger than budget goes tile by tile through a temporary file: tiles are
+// about square, so both reads and writes are long whatever the shape.
+func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err error) {
+	size, _ := product(shape, itemSize)
+	tile := tileShape(shape, budget/itemSize)
+	tileSize, _ := product(tile, itemSize)
+	in, out := make([]byte, tileSize), make([]byte, tileSize)
+	if tileSize == size {
+		if _, err := io.ReadFull(r, in); err != nil {
+			return err
+		}
+		turn(out, in, shape, itemSize)
+		_, err := w.Write(out)
+		return err
+	}
+
+	scratch, err := os.CreateTemp("", "clfleet-transpose-")
+	if err != nil {
+		return err
+	}
+	// Unix keeps a removed file until it is closed, so a kill leaves nothing.
+	if os.Remove(scratch.Name()) != nil {
+		defer func() { err = errors.Join(err, os.Remove(scratch.Name())) }()
+	}
+	defer func() { err = errors.Join(err, scratch.Close()) }()
+
+	// The first half of the scratch file is the result. Data that cannot be
+	// read out of order, as in a zip archive, is first copied to the second.
+	var src io.ReaderAt
+	if file, ok := r.(*os.File); ok {
+		start, err := file.Seek(0, io.SeekCurrent)
+		if err != nil {
+			return err
+		}
+		src = io.NewSectionReader(file, start, size)
+	} else {
+		if _, err := io.CopyN(io.NewOffsetWriter(scratch, size), r, size); err != nil {
+			return err
+		}
+		src = io.NewSectionReader(scratch, size, size)
+	}
+
+	extent := make([]int, len(shape))
+	for corner := range indexes(shape, tile) {
+		for i := range extent {
+			extent[i] = min(tile[i], shape[i]-corner[i])
+		}
+		if err := eachRun(src.ReadAt, in, reversed(shape), reversed(corner), reversed(extent), itemSize); err != nil {
+			return err
+		}
+		turn(out, in, extent, itemSize)
+		if err := eachRun(scratch.WriteAt, out, shape, corner, extent, itemSize); err != nil {
+			return err
+		}
+	}
+	_, err = io.Copy(w, io.NewSectionReader(scratch, 0, size))
+	return err
+}
+
+// tileShape grows a tile from the first and the last axis in turn, up to items.
+func tileShape(shape []int, items int) []int {
+	tile := slices.Repeat([]int{1}, len(shape))
+	front, back := 0, len(shape)-1
+	for turn, n := 0, 1; front <= back; turn++ {
+		axis := front
+		if turn%2 == 1 {
+			axis = back
+		}
+		grown := min(2*tile[axis], shape[axis])
+		if n = n / tile[axis] * grown; n > items {
+			break
+		}
+		tile[axis] = grown
+		if tile[front] == shape[front] {
+			front++
+		} else if tile[back] == shape[back] {
+			back--
+		}
+	}
+	return tile
+}
+
+// indexes yields, in C order, every index within shape that is a multiple of step.
+func indexes(shape, step []int) iter.Seq[[]int] {
+	return func(yield func([]int) bool) {
+		index := make([]int, len(shape))
+		for yield(index) {
+			axis := len(shape) - 1
+			for ; axis >= 0 && index[axis]+step[axis] >= shape[axis]; axis-- {
+				index[axis] = 0
+			}
+			if axis < 0 {
+				return
+			}
+			index[axis] += step[axis]
+		}
+	}
+}
+
+// eachRun moves a tile between buf and a C-order file, one contiguous run at a time.
+func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, extent []int, itemSize int) error {
+	step := slices.Repeat([]int{1}, len(shape))
+	run := itemSize
+	for axis := len(shape) - 1; axis >= 0; axis-- {
+		step[axis] = extent[axis]
+		run *= extent[axis]
+		if extent[axis] < shape[axis] {
+			break
+		}
+	}
+	for index := range indexes(extent, step) {
+		var offset int64
+		for axis, i := range index {
+			offset = offset*int64(shape[axis]) + int64(corner[axis]+i)
+		}
+		if _, err := move(buf[:run], offset*int64(itemSize)); err != nil {
+			return err
+		}
+		buf = buf[run:]
+	}
+	return nil
+}
+
+// turn rewrites a Fortran-order array in C order.
+func turn(dst, src []byte, shape []int, itemSize int) {
+	last := len(shape) - 1
+	rowStride, _ := product(shape[1:], itemSize)
+	columnStride, _ := product(shape[:last], itemSize)
+	// Each index of the middle axes holds a matrix of the first and last ones.
+	// It is turned in blocks that stay in the cache.
+	const block = 32
+	step := slices.Repeat([]int{1}, len(shape))
+	step[0], step[last] = block, block
+	for index := range indexes(shape, step) {
+		to, from := 0, 0
+		for axis := range shape {
+			to = to*shape[axis] + index[axis]
+			from = from*shape[last-axis] + index[last-axis]
+		}
+		rows, columns := min(block, shape[0]-index[0]), min(block, shape[last]-index[last])
+		for row := range rows {
+			d, s := to*itemSize+row*int(rowStride), (from+row)*itemSize
+			for range columns {
+				copy(dst[d:d+itemSize], src[s:])
+				d, s = d+itemSize, s+int(columnStride)
+			}
+		}
+	}
+}
+
+func reversed(s []int) []int {
+	s = slices.Clone(s)
+	slices.Reverse(s)
+	return s
+}

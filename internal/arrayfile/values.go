@@ -1,0 +1,55 @@
+package arrayfile
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+// maxValues bounds a list of param values, which is held in memory.
+const maxValues = 100_000_000
+
+// ReadValues reads a one-dimensional array as the values of the named param.
+func ReadValues(path, key, param string) ([]graph.Value, error) {
+	f, err := inspect(path, key, Input{Name: param, Type: graph.Double, Rank: 1})
+	switch {
+	case err != nil:
+		return nil, err
+	case f.Raw() || f.Image() || casts[f.from.code()] == nil:
+		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy or .npz file", param))
+	case len(f.Shape) != 1:
+		return nil, f.fail(fmt.Errorf("it has the shape %s, but the values of the param %s must have one dimension", FormatShape(f.Shape), param))
+	case f.Shape[0] > maxValues:
+		return nil, f.fail(fmt.Errorf("its %d values are past the limit of %d; use a range, or several runs", f.Shape[0], maxValues))
+	}
+	list := valueList{values: make([]graph.Value, 0, f.Shape[0])}
+	switch f.from.kind {
+	case 'f':
+		list.value = func(bits uint64) graph.Value { return graph.Float(math.Float64frombits(bits)) }
+	case 'u':
+		f.input.Type, list.value = graph.ULong, graph.Uint
+	default:
+		f.input.Type, list.value = graph.Long, func(bits uint64) graph.Value { return graph.Int(int64(bits)) }
+	}
+	_, err = f.WriteTo(&list)
+	return list.values, err
+}
+
+// valueList collects the eight-byte numbers that are written to it.
+type valueList struct {
+	value   func(bits uint64) graph.Value
+	values  []graph.Value
+	pending []byte
+}
+
+func (l *valueList) Write(p []byte) (int, error) {
+	l.pending = append(l.pending, p...)
+	rest := l.pending
+	for ; len(rest) >= 8; rest = rest[8:] {
+		l.values = append(l.values, l.value(binary.LittleEndian.Uint64(rest)))
+	}
+	l.pending = append(l.pending[:0], rest...)
+	return len(p), nil
+}
