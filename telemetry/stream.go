@@ -45,7 +45,6 @@ func EnsureStream(ctx context.Context, conn *broker.Conn) (jetstream.Stream, err
 		Description: "OpenTelemetry spans of clfleet runs, as OTLP",
 		Subjects:    []string{subjectPrefix + "*"},
 		Discard:     jetstream.DiscardOld,
-		// The floor keeps a disk that is full today from shrinking the stream for good.
 		MaxBytes:    min(max(limit/storeShare, maxMessage), maxStreamBytes),
 		MaxAge:      maxAge,
 		PersistMode: jetstream.AsyncPersistMode,

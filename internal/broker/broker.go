@@ -49,9 +49,8 @@ type Conn struct {
 	cancel context.CancelFunc
 	duties sync.WaitGroup // the goroutines that Close waits for
 	local  *folder        // nil unless Embedded
-
-	ensured     atomic.Pointer[jetstream.StreamConfig] // any stream known to exist
-	serverLimit atomic.Int64                           // zero until probed, and after a reconnect
+	probed atomic.Int64   // the server's limit; zero until asked for, and after a reconnect
+	lone   atomic.Bool    // the server has refused replicas, though it has a cluster name
 }
 
 // Connect connects to the broker that cfg names, and starts the embedded one if
@@ -68,7 +67,7 @@ func Connect(ctx context.Context, cfg Config) (*Conn, error) {
 	}
 	c := &Conn{Home: cfg.Home, cfg: cfg}
 	c.closed, c.cancel = context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, c.cancel)()
+	stop := context.AfterFunc(ctx, c.cancel)
 
 	switch {
 	case cfg.Server != "":
@@ -78,7 +77,7 @@ func Connect(ctx context.Context, cfg Config) (*Conn, error) {
 	default:
 		err = c.connectEmbedded(ctx)
 	}
-	if ctx.Err() != nil {
+	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
@@ -134,7 +133,7 @@ func (c *Conn) open(ctx context.Context, urls string, options ...nats.Option) er
 			log.Warn("lost the broker; reconnecting", "error", err)
 		}),
 		nats.ReconnectHandler(func(*nats.Conn) {
-			c.serverLimit.Store(0)
+			c.probed.Store(0)
 			log.Info("reconnected to the broker")
 		}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {

@@ -32,12 +32,12 @@ func (d disk) bound(account *server.Account) error {
 	if err != nil {
 		return err
 	}
-	limit := min(used+room, Unbounded)
-	if d.limit > 0 {
-		limit = min(limit, d.limit)
+	if d.limit > 0 { // A store at its bound must still take a tombstone, like a full disk.
+		allowed, _ := spare(d.limit-used, min(maxReserve, d.limit/32))
+		room = min(room, allowed)
 	}
 	return account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {
-		MaxStore:  max(limit, 1), // Zero would mean no limit.
+		MaxStore:  min(max(used+room, 1), Unbounded), // Zero would read as no limit.
 		MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1,
 	}})
 }

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ const (
 	codeNoLeader        jetstream.ErrorCode = 10008
 	codeServerFull      jetstream.ErrorCode = 10023
 	codeCannotReserve   jetstream.ErrorCode = 10047
+	codeInvalidConfig   jetstream.ErrorCode = 10052
 	codeNotClustered    jetstream.ErrorCode = 10074
 	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeStreamIsOffline jetstream.ErrorCode = 10118
@@ -33,9 +35,6 @@ const patience = 45 * time.Second
 // server does not offer it.
 func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	cfg.Storage = jetstream.FileStorage
-	if cfg.Replicas == 0 {
-		cfg.Replicas = c.cfg.Replicas
-	}
 	stream, err := patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := c.JS.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -52,24 +51,32 @@ func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig) (je
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("stream %s: %w", cfg.Name, err))
 	}
-	existing := stream.CachedInfo().Config
-	c.ensured.CompareAndSwap(nil, &existing)
 	return stream, nil
 }
 
 func (c *Conn) createStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
-	if cfg.Replicas == 0 && c.NATS.ConnectedClusterName() != "" {
-		cfg.Replicas = 3
-		// A lone server with leaf nodes has a cluster name too.
-		if stream, err := c.createStream(ctx, cfg); codeOf(err) != codeNotClustered {
-			return stream, err
+	create := func() (jetstream.Stream, error) {
+		cfg := cfg
+		cfg.Replicas = cmp.Or(cfg.Replicas, c.replicas())
+		if cfg.Replicas > 1 || !atLeast(c.NATS.ConnectedServerVersion(), "2.12") {
+			cfg.PersistMode = jetstream.DefaultPersistMode
 		}
-		cfg.Replicas = 1
+		return c.JS.CreateStream(ctx, cfg)
 	}
-	if cfg.Replicas > 1 || !atLeast(c.NATS.ConnectedServerVersion(), "2.12") {
-		cfg.PersistMode = jetstream.DefaultPersistMode
+	stream, err := create()
+	if codeOf(err) == codeNotClustered { // A lone server with leaf nodes has a cluster name too.
+		c.lone.Store(true)
+		return create()
 	}
-	return c.JS.CreateStream(ctx, cfg)
+	return stream, err
+}
+
+// replicas returns how many copies a stream has unless its own settings say otherwise.
+func (c *Conn) replicas() int {
+	if c.NATS.ConnectedClusterName() == "" || c.lone.Load() {
+		return cmp.Or(c.cfg.Replicas, 1)
+	}
+	return cmp.Or(c.cfg.Replicas, 3)
 }
 
 func leaderless(info *jetstream.StreamInfo) bool {

@@ -1,0 +1,147 @@
+package telemetry
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+)
+
+const (
+	barWidth  = 32
+	maxLabel  = 48
+	maxRemark = 100
+	// Of many siblings with one name, the waterfall shows this many from the
+	// start, as many that hold a failure, and the slowest.
+	shownAlike = 4
+)
+
+// WriteWaterfall draws the trace for a terminal, a span a line. Long series of
+// like spans are folded.
+func WriteWaterfall(w io.Writer, t *Trace) error {
+	tree := t.Tree()
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "trace %s: %d spans over %s, from %s\n",
+		tree.Trace, tree.Spans, brief(tree.Duration), tree.Start.Format(time.RFC3339))
+	if t.Unreadable > 0 {
+		fmt.Fprintf(table, "%d messages are left out: they are damaged, or from a newer clfleet\n", t.Unreadable)
+	}
+	fmt.Fprintln(table, "SPAN\tSTART\tTOOK\t")
+	waterfall{table, tree.Duration}.draw(tree.Roots, Place{}, "")
+	return table.Flush() // A table is buffered, so any error of w's comes here.
+}
+
+type waterfall struct {
+	w     io.Writer
+	total time.Duration
+}
+
+func (f waterfall) draw(siblings []*Span, parent Place, indent string) {
+	shown, folded := fold(siblings)
+	for _, span := range shown {
+		f.line(indent+printable(span.Name, maxLabel), span.Start, span.Duration, '█', remarks(span, parent))
+		f.draw(span.Children, span.Place, indent+"  ")
+	}
+	for _, alike := range folded {
+		var end, sum time.Duration
+		for _, span := range alike {
+			end, sum = max(end, span.end()), sum+span.Duration
+		}
+		first := alike[0]
+		f.line(fmt.Sprintf("%s%s (%d more)", indent, printable(first.Name, maxLabel), len(alike)),
+			first.Start, end-first.Start, '░', brief(sum/time.Duration(len(alike)))+" on average")
+	}
+}
+
+func (f waterfall) line(label string, start, took time.Duration, ink rune, remark string) {
+	cell := func(d time.Duration) int { return int(float64(d) / float64(max(f.total, 1)) * barWidth) }
+	from := min(cell(start), barWidth-1)
+	to := max(cell(start+took), from+1)
+	bar := strings.Repeat(" ", from) + strings.Repeat(string(ink), to-from) + strings.Repeat(" ", barWidth-to)
+	fmt.Fprintf(f.w, "%s\t%s\t%s\t%s\n", label, brief(start), brief(took), strings.TrimSpace("|"+bar+"| "+remark))
+}
+
+// fold picks the siblings to show, and groups the others by name.
+func fold(siblings []*Span) (shown []*Span, folded [][]*Span) {
+	byName := map[string][]*Span{}
+	for _, span := range siblings {
+		byName[span.Name] = append(byName[span.Name], span)
+	}
+	for _, alike := range byName {
+		slowest := slices.MaxFunc(alike, func(a, b *Span) int { return cmp.Compare(a.Duration, b.Duration) })
+		var rest []*Span
+		failures := 0
+		for i, span := range alike {
+			switch {
+			case len(alike) <= 2*shownAlike, i < shownAlike, span == slowest:
+				shown = append(shown, span)
+			case failures < shownAlike && holdsFailure(span):
+				shown, failures = append(shown, span), failures+1
+			default:
+				rest = append(rest, span)
+			}
+		}
+		if len(rest) > 0 {
+			folded = append(folded, rest)
+		}
+	}
+	slices.SortFunc(shown, byStart)
+	slices.SortFunc(folded, func(a, b []*Span) int { return byStart(a[0], b[0]) })
+	return shown, folded
+}
+
+func holdsFailure(span *Span) bool {
+	return span.Failed || slices.ContainsFunc(span.Children, holdsFailure)
+}
+
+// remarks says what the bar cannot: a change of place, events, links and failure.
+func remarks(span *Span, parent Place) string {
+	var notes []string
+	if span.owner() != parent.owner() {
+		notes = append(notes, span.owner())
+	}
+	if span.Queue != parent.Queue && span.Queue != "" {
+		notes = append(notes, "queue "+span.Queue)
+	}
+	for _, event := range span.Events[:min(len(span.Events), shownAlike)] {
+		notes = append(notes, event.Name)
+	}
+	for _, link := range span.Links[:min(len(span.Links), shownAlike)] {
+		notes = append(notes, "linked to trace "+link)
+	}
+	if span.Failed {
+		notes = append(notes, "FAILED: "+span.Message)
+	}
+	for i, note := range notes {
+		notes[i] = printable(note, maxRemark)
+	}
+	return strings.Join(notes, "; ")
+}
+
+// printable returns text as one line of at most limit characters, none of which
+// can command a terminal or turn the line around.
+func printable(text string, limit int) string {
+	line := []rune(strings.Join(strings.Fields(text), " "))
+	if len(line) > limit {
+		line = append(line[:limit-1], '…')
+	}
+	for i, r := range line {
+		if !unicode.IsPrint(r) {
+			line[i] = unicode.ReplacementChar
+		}
+	}
+	return string(line)
+}
+
+// brief rounds a duration to three digits.
+func brief(d time.Duration) string {
+	unit := time.Nanosecond
+	for d/unit >= 1000 && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit).String()
+}
