@@ -1,0 +1,76 @@
+package opencl
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+)
+
+// host is a machine's file system, which tells why devices are missing.
+type host struct {
+	files     fs.FS
+	lookupEnv func(string) (string, bool)
+}
+
+var thisHost = host{os.DirFS("/"), os.LookupEnv}
+
+func (h host) noLoader(cause error) error {
+	return fmt.Errorf("%w: the OpenCL loader is missing (%w). On Debian or Ubuntu, run:\n"+
+		"  sudo apt-get install ocl-icd-libopencl1\n%s", ErrNoDevice, cause, h.driverAdvice())
+}
+
+func (h host) noPlatform(cause error) error {
+	if cause != nil {
+		return fmt.Errorf("%w: a driver failed (%w).\n%s", ErrNoDevice, cause, h.driverAdvice())
+	}
+	return fmt.Errorf("%w: no registered driver offers one.\n%s", ErrNoDevice, h.driverAdvice())
+}
+
+func (h host) driverAdvice() string {
+	if advice := h.hiddenGPU(nil); advice != "" {
+		return advice
+	}
+	return "Install your GPU's OpenCL driver or, to run on the CPU:\n  sudo apt-get install pocl-opencl-icd"
+}
+
+// hiddenGPU says how to reach an NVIDIA GPU that is present but not among
+// devices. Containers get the driver's libraries without the file that
+// registers them. It returns "" if there is no such GPU.
+func (h host) hiddenGPU(devices []Device) string {
+	visible, set := h.lookupEnv("CUDA_VISIBLE_DEVICES")
+	masked := set && (visible == "" || visible == "-1") // hidden on purpose
+	if masked || h.find("dev/nvidia[0-9]*") == "" ||
+		slices.ContainsFunc(devices, func(d Device) bool { return d.Adapter().Name == "nvidia" }) {
+		return ""
+	}
+	library := h.nvidiaLibrary("libnvidia-opencl.so.1")
+	if library == "" {
+		return "an NVIDIA GPU is present without NVIDIA's OpenCL library. Start a container with " +
+			"NVIDIA_DRIVER_CAPABILITIES=compute,utility; on Debian, run:\n  sudo apt-get install nvidia-opencl-icd"
+	}
+	advice := "an NVIDIA GPU is present, but its OpenCL library is not registered or does not load. Run:\n" +
+		"  sudo mkdir -p /etc/OpenCL/vendors && echo " + library + " | sudo tee /etc/OpenCL/vendors/nvidia.icd"
+	if dir := path.Dir(library); path.Dir(dir) == "/usr/local/nvidia" {
+		advice += "\n  export LD_LIBRARY_PATH=" + dir + ":$LD_LIBRARY_PATH"
+	}
+	return advice
+}
+
+// nvidiaLibrary returns the path of one of the NVIDIA driver's libraries, or "".
+func (h host) nvidiaLibrary(name string) string {
+	for _, dir := range []string{"usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/nvidia/current", "usr/lib64", "usr/lib", "usr/local/nvidia/lib*"} {
+		if found := h.find(path.Join(dir, name)); found != "" {
+			return found
+		}
+	}
+	return ""
+}
+
+func (h host) find(pattern string) string {
+	if found, _ := fs.Glob(h.files, pattern); len(found) > 0 {
+		return "/" + found[0]
+	}
+	return ""
+}

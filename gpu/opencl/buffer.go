@@ -1,0 +1,254 @@
+package opencl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+)
+
+// Access is what kernels may do with memory. The host may always do both.
+type Access uint8
+
+// The kinds of access.
+const (
+	ReadWrite Access = iota
+	ReadOnly
+	WriteOnly
+)
+
+// MemOptions says how memory will be used.
+type MemOptions struct {
+	Access Access
+	// HostVisible asks for page-locked host memory, which Queue.Map reaches without a copy.
+	HostVisible bool
+}
+
+func (o MemOptions) flags() uintptr {
+	flags := uintptr(cl.MemReadWrite)
+	switch o.Access {
+	case ReadOnly:
+		flags = cl.MemReadOnly
+	case WriteOnly:
+		flags = cl.MemWriteOnly
+	}
+	if o.HostVisible {
+		flags |= cl.MemAllocHostPtr
+	}
+	return flags
+}
+
+// block is one cl_mem.
+type block struct {
+	object
+	size    int64
+	charged int64 // against the memory limit
+	options MemOptions
+	parent  *block // of a sub-buffer
+	host    []byte // keeps wrapped memory alive
+
+	// users counts the Buffers that stand for the block or a part of it.
+	users atomic.Int32
+	// uses is the last command of each queue that touched the block. Guarded by object.mu.
+	uses []use
+}
+
+type use struct {
+	queue   *Queue
+	command uint64
+}
+
+// use returns the handle and notes that the command touches the block.
+func (b *block) use(c *command) uintptr {
+	if b.acc != c.acc {
+		c.fail(fmt.Errorf("the %s belongs to another accelerator", kinds[b.kind].name))
+		return 0
+	}
+	if b.parent != nil {
+		b.parent.use(c)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.handle == 0 {
+		c.fail(b.kind.released())
+	}
+	for i := range b.uses {
+		if b.uses[i].queue == c.Queue {
+			b.uses[i].command = c.number
+			return b.handle
+		}
+	}
+	b.uses = slices.DeleteFunc(b.uses, func(u use) bool { return u.queue.finished.Load() >= u.command })
+	b.uses = append(b.uses, use{c.Queue, c.number})
+	return b.handle
+}
+
+// pending returns a queue whose work may still touch a block that has no users, or nil.
+func (b *block) pending() *Queue {
+	for _, u := range b.uses {
+		// A command that was refused never got its number.
+		if !u.queue.passed(min(u.command, u.queue.enqueued.Load())) {
+			return u.queue
+		}
+	}
+	return nil
+}
+
+func (b *block) destroy() {
+	if b.free() {
+		b.acc.pool.refund(b.charged)
+	}
+}
+
+// Buffer is device memory.
+type Buffer struct {
+	block    *block
+	size     int64
+	pooled   bool
+	parent   *Buffer // of a sub-buffer
+	released atomic.Bool
+}
+
+func newBuffer(b *block, size int64, pooled bool) *Buffer {
+	b.users.Store(1)
+	return &Buffer{block: b, size: size, pooled: pooled}
+}
+
+// NewBuffer allocates a buffer straight from the driver, with undefined
+// contents. Alloc and Queue.Alloc are faster, and give zeros.
+func (a *Accelerator) NewBuffer(size int64, opts MemOptions) (*Buffer, error) {
+	if err := a.checkSize(size); err != nil {
+		return nil, err
+	}
+	b, err := a.newBlock(max(size, 1), opts) // OpenCL has no empty buffers
+	if err != nil {
+		return nil, err
+	}
+	return newBuffer(b, size, false), nil
+}
+
+func (a *Accelerator) checkSize(size int64) error {
+	if size < 0 {
+		return fmt.Errorf("a buffer cannot have %d bytes", size)
+	}
+	if size > a.device.MaxAlloc {
+		return fmt.Errorf("%w: %d bytes asked, and one allocation on %s holds at most %d", ErrOutOfMemory, size, a.ID(), a.device.MaxAlloc)
+	}
+	return nil
+}
+
+func (a *Accelerator) newBlock(size int64, opts MemOptions) (*block, error) {
+	b := &block{size: size, options: opts}
+	return b, a.allocate(b, kindBuffer, func() (uintptr, error) {
+		return a.create(cl.CreateBuffer, opts.flags(), uintptr(size), 0)
+	})
+}
+
+// WrapHost makes a buffer over host memory (CL_MEM_USE_HOST_PTR). A CPU device
+// works in it directly; with others, Map the buffer before looking at data.
+// Memory from outside Go's heap must stay mapped until the buffer's work is done.
+func (a *Accelerator) WrapHost(data []byte, access Access) (*Buffer, error) {
+	if len(data) == 0 {
+		return a.NewBuffer(0, MemOptions{Access: access})
+	}
+	flags := MemOptions{Access: access}.flags() | cl.MemUseHostPtr
+	handle, err := a.create(cl.CreateBuffer, flags, uintptr(len(data)), uintptr(unsafe.Pointer(&data[0])))
+	if err != nil {
+		return nil, err
+	}
+	b := &block{size: int64(len(data)), host: data}
+	a.adopt(&b.object, kindBuffer, handle, b)
+	return newBuffer(b, b.size, false), nil
+}
+
+// Size returns the buffer's length in bytes.
+func (b *Buffer) Size() int64 { return b.size }
+
+// Sub returns a buffer over part of b. The offset must be a multiple of
+// Info.Alignment. The memory lives until both are released.
+func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
+	a := b.block.acc
+	parent, err := b.block.get()
+	if err := cmp.Or(err, b.check(offset, size)); err != nil {
+		return nil, err
+	}
+	switch {
+	case b.parent != nil:
+		return nil, errors.New("a sub-buffer cannot be divided again")
+	case offset%a.device.Alignment != 0:
+		return nil, fmt.Errorf("a sub-buffer's offset must be a multiple of %d on %s, got %d", a.device.Alignment, a.ID(), offset)
+	case size == 0:
+		return a.NewBuffer(0, b.block.options)
+	}
+	region := [2]int64{offset, size}
+	handle, err := cl.CreateSubBuffer.Create(parent, 0, cl.BufferRegion, uintptr(unsafe.Pointer(&region)))
+	if err != nil {
+		return nil, a.failed(err)
+	}
+	part := &block{size: size, parent: b.block}
+	a.adopt(&part.object, kindBuffer, handle, part)
+	b.block.users.Add(1)
+	sub := newBuffer(part, size, false)
+	sub.parent = b
+	return sub, nil
+}
+
+// check fails unless the buffer is live and holds size bytes at offset. The
+// driver would check against the block, which may be larger.
+func (b *Buffer) check(offset, size int64) error {
+	if b.released.Load() {
+		return kindBuffer.released()
+	}
+	if offset < 0 || size < 0 || size > b.size-offset {
+		return fmt.Errorf("%d bytes at offset %d do not lie in a buffer of %d bytes", size, offset, b.size)
+	}
+	return nil
+}
+
+func (c *command) buffer(b *Buffer, offset, size int64) uintptr {
+	if c.fail(b.check(offset, size)); c.err != nil {
+		return 0
+	}
+	return b.block.use(c)
+}
+
+// Release gives the memory back. Commands already enqueued are not affected:
+// the pool reuses it only after them. A nil buffer is ignored.
+func (b *Buffer) Release() {
+	if b != nil && !b.released.Swap(true) {
+		b.leave()
+	}
+}
+
+func (b *Buffer) leave() {
+	if b.block.users.Add(-1) > 0 {
+		return
+	}
+	if b.pooled {
+		b.block.acc.pool.put(b.block)
+	} else {
+		b.block.retire()
+	}
+	if b.parent != nil {
+		b.parent.leave()
+	}
+}
+
+// retire frees a block without users. The driver keeps its own memory for the
+// commands in flight, and their queues keep ours.
+func (b *block) retire() {
+	for _, u := range b.uses {
+		if q := u.queue; b.host != nil {
+			q.mu.Lock()
+			if q.finished.Load() < u.command {
+				q.held = append(q.held, heldMemory{q.enqueued.Load() + 1, &b.host[0]})
+			}
+			q.mu.Unlock()
+		}
+	}
+	b.destroy()
+}

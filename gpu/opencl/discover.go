@@ -1,0 +1,133 @@
+package opencl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+	"github.com/clfleet/clfleet/gpu/opencl/internal/native"
+)
+
+// discovery is held while drivers start, which not all do safely in parallel.
+var discovery sync.Mutex
+
+// Devices returns the devices of every platform, best first: discrete GPUs,
+// integrated GPUs, accelerators, CPUs. With none, the error matches ErrNoDevice
+// and gives the command that installs one.
+func Devices() (devices []Device, err error) {
+	discovery.Lock()
+	defer discovery.Unlock()
+	if err := cl.Load(); errors.Is(err, native.ErrUnsupported) {
+		return nil, fmt.Errorf("%w: %w", ErrNoDevice, err)
+	} else if err != nil {
+		return nil, thisHost.noLoader(err)
+	}
+	native.KeepSignals(func() { devices, err = listDevices() })
+	if len(devices) == 0 {
+		return nil, thisHost.noPlatform(err)
+	}
+	rank(devices)
+	return devices, nil
+}
+
+// listDevices goes on past a broken platform, so it may return devices and an error.
+func listDevices() ([]Device, error) {
+	platforms, err := listIDs(cl.GetPlatformIDs)
+	errs := []error{err}
+	var devices []Device
+	for _, platform := range platforms {
+		ids, err := listIDs(cl.GetDeviceIDs, platform, cl.DeviceTypeAll)
+		errs = append(errs, err)
+		for _, id := range ids {
+			d, err := describe(platform, id)
+			if errs = append(errs, err); err == nil {
+				devices = append(devices, d)
+			}
+		}
+	}
+	return devices, errors.Join(errs...)
+}
+
+func listIDs(f *cl.Func, of ...uintptr) ([]uintptr, error) {
+	var (
+		ids   [256]uintptr
+		count uint32
+	)
+	g := cl.Getter{Func: f, Of: of}
+	g.Call(uintptr(len(ids)), uintptr(unsafe.Pointer(&ids)), uintptr(unsafe.Pointer(&count)))
+	if code := cl.CodeOf(g.Err); code == cl.DeviceNotFound || code == cl.PlatformNotFound {
+		return nil, nil
+	} else if g.Err != nil {
+		return nil, g.Err
+	}
+	return ids[:min(int(count), len(ids))], nil
+}
+
+// Select returns the devices that any selector matches, best first. A selector
+// is a device's ID, a type ("gpu", "accelerator", "cpu"), "all", a position in
+// the list of Devices, a PCI address, or part of a name, vendor or platform.
+// Case is ignored, and a selector that matches nothing is an error.
+//
+// With no selector it returns every GPU and accelerator, or else the CPU
+// devices. It refuses to fall back on those beside an NVIDIA GPU that OpenCL
+// cannot see, and says how to register it.
+func Select(selectors ...string) ([]Device, error) {
+	devices, err := Devices()
+	if err != nil {
+		return nil, err
+	}
+	return thisHost.choose(devices, selectors)
+}
+
+func (h host) choose(devices []Device, selectors []string) ([]Device, error) {
+	if len(selectors) == 0 {
+		if cpus := slices.IndexFunc(devices, func(d Device) bool { return d.Type == TypeCPU }); cpus > 0 {
+			return devices[:cpus], nil
+		}
+		if advice := h.hiddenGPU(devices); advice != "" && devices[0].Type == TypeCPU {
+			return nil, fmt.Errorf("%w for the GPU: %s\nTo run on the CPU instead, select the device \"cpu\" (CLFLEET_DEVICE=cpu)", ErrNoDevice, advice)
+		}
+		return devices, nil
+	}
+	picked := map[string]bool{}
+	for _, selector := range selectors {
+		found := false
+		for position, d := range devices {
+			if d.matches(selector, position) {
+				picked[d.ID], found = true, true
+			}
+		}
+		if !found {
+			var known strings.Builder
+			for _, d := range devices {
+				fmt.Fprintf(&known, "\n  %s (%s)", d.ID, d.Name)
+			}
+			message := fmt.Sprintf("matches %q; this machine has:%s\n%s", selector, &known, h.hiddenGPU(devices))
+			return nil, fmt.Errorf("%w %s", ErrNoDevice, strings.TrimSpace(message))
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !picked[d.ID] }), nil
+}
+
+func (i *Info) matches(selector string, position int) bool {
+	selector = strings.ToLower(strings.TrimSpace(selector))
+	switch DeviceType(selector) {
+	case "":
+		return false
+	case "all":
+		return true
+	case TypeGPU, TypeAccelerator, TypeCPU:
+		return i.Type == DeviceType(selector)
+	}
+	// Longer numbers are model names, such as 4090.
+	if n, err := strconv.Atoi(selector); err == nil && len(selector) <= 2 {
+		return n == position
+	}
+	return selector == i.ID || selector == i.PCI || selector == i.Adapter().Name ||
+		strings.Contains(strings.ToLower(i.Name+"\n"+i.Vendor+"\n"+i.Platform), selector)
+}

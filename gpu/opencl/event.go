@@ -1,0 +1,232 @@
+package opencl
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+	"github.com/clfleet/clfleet/gpu/opencl/internal/native"
+)
+
+// Event is the completion of one command.
+type Event struct {
+	object
+	queue   *Queue // nil for a user event
+	command uint64
+}
+
+// Times are a command's moments on the device's clock, whose zero is arbitrary.
+type Times struct {
+	Queued, Submitted, Started, Ended time.Duration
+}
+
+// Duration is how long the command ran.
+func (t Times) Duration() time.Duration { return t.Ended - t.Started }
+
+// flush makes sure that the command is on its way to the device.
+func (e *Event) flush() error {
+	if e.queue == nil || e.queue.flushed.Load() >= e.command {
+		return nil
+	}
+	// Releasing a queue flushes it.
+	if err := e.queue.Flush(); !errors.Is(err, ErrReleased) {
+		return err
+	}
+	return nil
+}
+
+// Done reports, without waiting, whether the command is complete.
+func (e *Event) Done() (bool, error) {
+	if err := e.flush(); err != nil {
+		return false, err
+	}
+	var done bool
+	err := e.inspect(func(frame *cl.Frame) (err error) {
+		done, err = e.acc.eventDone(frame, e.handle)
+		return err
+	})
+	if q := e.queue; done && q != nil && q.finished.Load() < e.command {
+		first := uint64(0)
+		if q.properties.OutOfOrder {
+			first = e.command
+		}
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.completed(first, e.command)
+	}
+	return done, err
+}
+
+// inspect runs f while the event cannot be released.
+func (e *Event) inspect(f func(*cl.Frame) error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.handle == 0 {
+		return kindEvent.released()
+	}
+	frame := frames.Get().(*cl.Frame)
+	defer frames.Put(frame)
+	return f(frame)
+}
+
+func (a *Accelerator) eventDone(frame *cl.Frame, event uintptr) (bool, error) {
+	status, err := frame.Query(cl.GetEventInfo, event, cl.EventStatus, 4)
+	if code := cl.Code(status); err == nil && code < 0 {
+		err = &Error{Call: "a command on the device", Code: code}
+	}
+	return err == nil && status == 0, a.commandFailed(err)
+}
+
+// Wait waits for the command. When ctx ends it returns the cause, and the command goes on.
+func (e *Event) Wait(ctx context.Context) error {
+	return e.acc.wait(ctx, e.Done, func() uintptr {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return retainEvent(e.handle)
+	})
+}
+
+// Times returns when a complete command of a profiling queue ran.
+func (e *Event) Times() (Times, error) {
+	var t [4]time.Duration
+	err := e.inspect(func(frame *cl.Frame) error {
+		for i := range t {
+			ns, err := frame.Query(cl.GetEventProfilingInfo, e.handle, cl.ProfilingQueued+uintptr(i), 8)
+			if err != nil {
+				return err
+			}
+			t[i] = time.Duration(ns)
+		}
+		return nil
+	})
+	return Times{t[0], t[1], t[2], t[3]}, err
+}
+
+// Release frees the event. The command is not affected. A nil event is ignored.
+func (e *Event) Release() {
+	if e != nil {
+		e.free()
+	}
+}
+
+// UserEvent is an event that the host completes, to hold commands back until then.
+type UserEvent struct {
+	*Event
+	set atomic.Bool
+}
+
+// NewUserEvent makes an incomplete event.
+func (a *Accelerator) NewUserEvent() (*UserEvent, error) {
+	handle, err := a.create(cl.CreateUserEvent)
+	if err != nil {
+		return nil, err
+	}
+	u := &UserEvent{Event: new(Event)}
+	a.adopt(&u.object, kindEvent, handle, u)
+	return u, nil
+}
+
+// Complete lets the waiting commands run. Only the first Complete or Fail counts.
+func (u *UserEvent) Complete() error { return u.setStatus(0) }
+
+// Fail makes the waiting commands fail.
+func (u *UserEvent) Fail() error { return u.setStatus(cl.FailedDependency) }
+
+func (u *UserEvent) setStatus(status cl.Code) error {
+	if u.set.Swap(true) {
+		return nil
+	}
+	return u.inspect(func(frame *cl.Frame) error {
+		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.handle, uintptr(status)))
+	})
+}
+
+// Release frees the event, first failing it if it is incomplete, since its
+// commands would wait for ever.
+func (u *UserEvent) Release() {
+	_ = u.Fail() // Health counts the error
+	u.free()
+}
+
+func (a *Accelerator) abandonUserEvents() {
+	for _, e := range a.registry.list(kindEvent) {
+		if u, ok := e.(*UserEvent); ok {
+			_ = u.Fail() // Health counts the error
+		}
+	}
+}
+
+func retainEvent(handle uintptr) uintptr {
+	if handle == 0 || cl.RetainEvent.Call(handle) != nil {
+		return 0
+	}
+	return handle
+}
+
+// wait returns once done does. It polls briefly, since short commands end
+// before a sleeping thread would wake. Then it blocks in the driver on the
+// event that retain gives or, where that would burn a core, polls between sleeps.
+func (a *Accelerator) wait(ctx context.Context, done func() (bool, error), retain func() uintptr) error {
+	var start time.Time
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if start.IsZero() {
+			start = time.Now()
+		}
+		switch waited := time.Since(start); {
+		case waited < a.adapter.Spin:
+			runtime.Gosched()
+		case a.adapter.BlockingWait:
+			a.block(ctx, retain())
+		default:
+			sleep(ctx, pollInterval(waited))
+		}
+	}
+}
+
+// pollInterval grows with the time waited, so that a long wait ends at most 5% late.
+func pollInterval(waited time.Duration) time.Duration {
+	return min(max(waited/20, 10*time.Microsecond), 5*time.Millisecond)
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	if d < time.Millisecond {
+		native.Nap(d)
+		return
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// block waits in the driver for a retained event, and releases it.
+func (a *Accelerator) block(ctx context.Context, event uintptr) {
+	if event == 0 {
+		return
+	}
+	ended := make(chan struct{})
+	wait := func() {
+		_ = cl.WaitForEvents.Call(1, uintptr(unsafe.Pointer(&event))) // the next poll reports the status
+		release(cl.ReleaseEvent, event)
+		close(ended)
+	}
+	if ctx.Done() == nil {
+		wait()
+		return
+	}
+	a.background.Go(wait)
+	select {
+	case <-ctx.Done():
+	case <-ended:
+	}
+}

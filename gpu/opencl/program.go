@@ -1,0 +1,242 @@
+package opencl
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+)
+
+// Source is everything that a program is built from.
+type Source struct {
+	Code string
+	// Headers are the files that #include finds by name. Code that includes
+	// other files is cached without regard to their contents.
+	Headers []Header
+	// Options go to the compiler as they are, with -cl-kernel-arg-info added.
+	Options string
+}
+
+// Header is an include file in memory.
+type Header struct{ Name, Text string }
+
+// Program is one caller's hold on a built program.
+type Program struct {
+	built    *built
+	compiled bool
+	released atomic.Bool
+}
+
+// Compiled reports whether Build waited for the compiler, rather than finding the program in a cache.
+func (p *Program) Compiled() bool { return p.compiled }
+
+// Log returns the compiler's warnings.
+func (p *Program) Log() string { return p.built.log }
+
+// KernelNames returns the program's kernels, sorted.
+func (p *Program) KernelNames() []string { return slices.Sorted(maps.Keys(p.built.kernels)) }
+
+// Kernel returns a kernel by name. It needs no release of its own.
+func (p *Program) Kernel(name string) (*Kernel, error) {
+	if p.released.Load() {
+		return nil, kindProgram.released()
+	}
+	k, ok := p.built.kernels[name]
+	if !ok {
+		return nil, fmt.Errorf("the program has no kernel %q; it has: %s", name, cmp.Or(strings.Join(p.KernelNames(), ", "), "none"))
+	}
+	return k, nil
+}
+
+// Release gives up the program and its kernels. The cache may keep them for the next Build.
+func (p *Program) Release() {
+	if p != nil && !p.released.Swap(true) {
+		p.built.leave()
+	}
+}
+
+// built is a program on the device, shared by the cache and its callers.
+type built struct {
+	object
+	log     string
+	kernels map[string]*Kernel
+	holders atomic.Int32
+}
+
+// join adds a holder, unless the last one has left.
+func (b *built) join() bool {
+	for {
+		if n := b.holders.Load(); n == 0 || b.holders.CompareAndSwap(n, n+1) {
+			return n > 0
+		}
+	}
+}
+
+func (b *built) leave() {
+	if b.holders.Add(-1) == 0 {
+		for _, k := range b.kernels {
+			k.free()
+		}
+		b.free()
+	}
+}
+
+// binary is a program as the disk cache stores it. It has the signatures too,
+// because drivers need not give them for a program loaded from a binary.
+type binary struct {
+	Code    []byte
+	Log     string
+	Kernels []KernelInfo
+}
+
+func (s Source) check() error {
+	for _, h := range s.Headers {
+		// Drivers write headers into a folder under these names.
+		if !filepath.IsLocal(h.Name) || strings.ContainsRune(h.Name, 0) {
+			return fmt.Errorf("the header name %q must be a relative path without \"..\"", h.Name)
+		}
+	}
+	if strings.ContainsRune(s.Options, 0) {
+		return fmt.Errorf("the compiler options %q contain a NUL byte", s.Options)
+	}
+	return nil
+}
+
+func (a *Accelerator) programFromText(text string) (uintptr, error) {
+	pointer := cl.Text(strings.TrimPrefix(text, "\ufeff") + "\n")
+	return a.create(cl.CreateProgramWithSource, 1, uintptr(unsafe.Pointer(&pointer)), 0)
+}
+
+// compile builds from source. key is the hash of all that the program depends on.
+func (a *Accelerator) compile(s Source, key string) (*built, error) {
+	options := cl.Text(strings.TrimSpace(s.Options + " -cl-kernel-arg-info"))
+	if len(s.Headers) > 0 {
+		// Drivers have caches of their own, which do not all look at headers.
+		s.Code += "\n\n// " + key
+	}
+	handle, err := a.programFromText(s.Code)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { release(cl.ReleaseProgram, handle) }()
+	if len(s.Headers) == 0 {
+		err = cl.BuildProgram.Call(handle, 0, 0, uintptr(options), 0, 0)
+	} else {
+		err = a.compileWithHeaders(handle, options, s.Headers)
+	}
+	log := a.buildLog(handle)
+	if err != nil {
+		return nil, a.buildFailed(err, log)
+	}
+	program := handle
+	if len(s.Headers) == 0 {
+		err = cl.RetainProgram.Call(handle)
+	} else {
+		program, err = cl.LinkProgram.Create(a.context.Load(), 0, 0, 0, 1, uintptr(unsafe.Pointer(&handle)), 0, 0)
+	}
+	if err != nil {
+		if program != 0 && program != handle {
+			log += a.buildLog(program)
+			release(cl.ReleaseProgram, program)
+		}
+		return nil, a.buildFailed(err, log)
+	}
+	return a.adoptProgram(program, log, nil)
+}
+
+func (a *Accelerator) compileWithHeaders(program uintptr, options unsafe.Pointer, headers []Header) error {
+	handles, names := make([]uintptr, len(headers)), make([]unsafe.Pointer, len(headers))
+	for i, h := range headers {
+		handle, err := a.programFromText(h.Text)
+		if err != nil {
+			return err
+		}
+		defer release(cl.ReleaseProgram, handle)
+		handles[i], names[i] = handle, cl.Text(h.Name)
+	}
+	return cl.CompileProgram.Call(program, 0, 0, uintptr(options), uintptr(len(headers)),
+		uintptr(unsafe.Pointer(&handles[0])), uintptr(unsafe.Pointer(&names[0])), 0, 0)
+}
+
+func (a *Accelerator) buildLog(program uintptr) string {
+	g := cl.Getter{Func: cl.GetProgramBuildInfo, Of: []uintptr{program, a.device.id}}
+	return g.Text(cl.ProgramBuildLog)
+}
+
+// buildFailed tells a fault of the source from one of the device.
+func (a *Accelerator) buildFailed(err error, log string) error {
+	switch cl.CodeOf(err) {
+	case cl.BuildFailure, cl.CompileFailure, cl.LinkFailure, cl.InvalidBuildOptions, cl.InvalidCompilerOptions, cl.InvalidBinary:
+		return &BuildError{Log: log, Err: err}
+	}
+	return a.failed(err)
+}
+
+// load builds from what the disk cache held.
+func (a *Accelerator) load(bin binary) (*built, error) {
+	code, size := unsafe.SliceData(bin.Code), uintptr(len(bin.Code))
+	handle, err := a.create(cl.CreateProgramWithBinary, 1, uintptr(unsafe.Pointer(&a.device.id)),
+		uintptr(unsafe.Pointer(&size)), uintptr(unsafe.Pointer(&code)), 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := cl.BuildProgram.Call(handle, 0, 0, 0, 0, 0); err != nil {
+		release(cl.ReleaseProgram, handle)
+		return nil, err
+	}
+	return a.adoptProgram(handle, bin.Log, bin.Kernels)
+}
+
+// adoptProgram takes over a built program and makes its kernels, asking the
+// driver about those that are not known.
+func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInfo) (*built, error) {
+	b := &built{log: log, kernels: map[string]*Kernel{}}
+	b.holders.Store(1)
+	a.adopt(&b.object, kindProgram, handle, b)
+	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{handle}}
+	names := strings.FieldsFunc(g.Text(cl.ProgramKernelNames), func(r rune) bool { return r == ';' })
+	err := a.failed(g.Err)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = b.addKernel(names[i], known)
+	}
+	if err != nil {
+		b.leave()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *built) addKernel(name string, known []KernelInfo) error {
+	handle, err := cl.CreateKernel.Create(b.handle, uintptr(cl.Text(name)))
+	if err != nil {
+		return b.acc.failed(err)
+	}
+	k := new(Kernel)
+	b.acc.adopt(&k.object, kindKernel, handle, k)
+	b.kernels[name] = k
+	if i := slices.IndexFunc(known, func(info KernelInfo) bool { return info.Name == name }); i >= 0 {
+		k.KernelInfo = known[i]
+	} else {
+		k.KernelInfo, err = b.acc.describeKernel(name, handle)
+	}
+	k.bound = make([]binding, len(k.Params))
+	return err
+}
+
+// export returns the program for the disk cache.
+func (b *built) export() (binary, error) {
+	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{b.handle}}
+	bin := binary{Log: b.log, Code: make([]byte, g.Int(cl.ProgramBinarySizes))}
+	code := unsafe.SliceData(bin.Code)
+	g.Call(cl.ProgramBinaries, unsafe.Sizeof(code), uintptr(unsafe.Pointer(&code)), 0)
+	for _, k := range b.kernels {
+		bin.Kernels = append(bin.Kernels, k.KernelInfo)
+	}
+	return bin, g.Err
+}

@@ -1,0 +1,341 @@
+package opencl
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+)
+
+// Priority is a hint to drivers that have cl_khr_priority_hints.
+type Priority int8
+
+// The priorities.
+const (
+	PriorityLow Priority = iota - 1
+	PriorityNormal
+	PriorityHigh
+)
+
+func (p Priority) String() string {
+	switch {
+	case p < PriorityNormal:
+		return "low"
+	case p > PriorityNormal:
+		return "high"
+	}
+	return "normal"
+}
+
+// QueueProperties are fixed when a queue is made.
+type QueueProperties struct {
+	// OutOfOrder allows commands to run in any order that their events permit.
+	// A device without such queues runs them in order, which is one of those.
+	OutOfOrder bool
+	// Profiling makes Event.Times work.
+	Profiling bool
+	Priority  Priority
+}
+
+// Sync ties a command to others. With the zero value the command follows the
+// queue's order alone, and enqueuing it allocates nothing.
+type Sync struct {
+	// After lists events that must complete first. Nil entries are skipped.
+	After []*Event
+	// Event, if not nil, receives the command's event, which the caller releases.
+	Event **Event
+}
+
+// Queue is a command queue. Its commands return once they are enqueued; wait
+// with Finish or an event. The queue keeps the host memory of a transfer alive,
+// and the caller leaves it alone until the transfer is complete.
+type Queue struct {
+	object
+	properties QueueProperties
+
+	// Commands are numbered from 1. All up to finished are known to be complete.
+	enqueued, finished, flushed atomic.Uint64
+	broken                      atomic.Pointer[error]
+
+	// The rest is guarded by object.mu. The driver reads and writes these
+	// fields, which as parts of a Queue are on the heap and cannot move.
+	frame   cl.Frame
+	waits   []uintptr
+	sizes   [3][3]uintptr
+	pattern [maxPattern]byte
+	event   uintptr
+	tail    uintptr // a marker, numbered tailAt, that shows progress; or 0
+	tailAt  uint64
+	held    []heldMemory
+}
+
+// heldMemory is host memory that a command may still use.
+type heldMemory struct {
+	command uint64
+	data    *byte
+}
+
+// NewQueue makes a command queue.
+func (a *Accelerator) NewQueue(p QueueProperties) (*Queue, error) {
+	var (
+		handle uintptr
+		err    error
+	)
+	if list := p.list(&a.device.Info); list[2] != 0 {
+		handle, err = a.create(cl.CreateCommandQueueWithProperties, a.device.id, uintptr(unsafe.Pointer(&list)))
+	} else {
+		handle, err = a.create(cl.CreateCommandQueue, a.device.id, list[1])
+	}
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{properties: p}
+	a.adopt(&q.object, kindQueue, handle, q)
+	return q, nil
+}
+
+// list returns the zero-terminated cl_queue_properties that the device can honour.
+func (p QueueProperties) list(device *Info) [5]uintptr {
+	list := [5]uintptr{cl.QueueProperties}
+	if p.OutOfOrder && device.OutOfOrder {
+		list[1] |= cl.QueueOutOfOrder
+	}
+	if p.Profiling {
+		list[1] |= cl.QueueProfiling
+	}
+	if p.Priority != PriorityNormal && device.Has("cl_khr_priority_hints") {
+		list[2], list[3] = cl.QueuePriority, cl.QueuePriorityLow
+		if p.Priority > PriorityNormal {
+			list[3] = cl.QueuePriorityHigh
+		}
+	}
+	return list
+}
+
+// Properties returns what the queue was made with.
+func (q *Queue) Properties() QueueProperties { return q.properties }
+
+// command is one enqueue, from Queue.begin to command.end. It remembers its
+// first error, so that its arguments can be gathered without checks in between.
+type command struct {
+	*Queue
+	number uint64
+	sync   Sync
+	host   *byte
+	err    error
+}
+
+func (q *Queue) begin(s Sync) command {
+	var err error
+	// An event may only be waited for once its own queue is flushed. This comes
+	// before the lock, so that no goroutine ever holds two queues.
+	for _, e := range s.After {
+		if e != nil && e.queue != q && err == nil {
+			err = e.flush()
+		}
+	}
+	q.mu.Lock()
+	c := command{Queue: q, number: q.enqueued.Load() + 1, sync: s, err: err}
+	if q.handle == 0 {
+		c.fail(kindQueue.released())
+	}
+	q.waits = q.waits[:0]
+	for _, e := range s.After {
+		if e != nil {
+			handle, err := e.get()
+			c.fail(err)
+			q.waits = append(q.waits, handle)
+		}
+	}
+	return c
+}
+
+func (c *command) fail(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// hold returns the address of host memory and keeps it alive for the command.
+func (c *command) hold(data []byte) uintptr {
+	c.host = unsafe.SliceData(data)
+	return cl.Addr(c.host)
+}
+
+// triple returns the address of a size_t[3], using scratch slot i.
+func (c *command) triple(i int, v [3]int) uintptr {
+	c.sizes[i] = [3]uintptr{uintptr(v[0]), uintptr(v[1]), uintptr(v[2])}
+	return cl.Addr(&c.sizes[i])
+}
+
+// end calls f with the queue, args, the wait list and the event.
+func (c *command) end(f *cl.Func, args ...uintptr) error {
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return c.err
+	}
+	var all [16]uintptr
+	return c.commit(c.frame.Call(f, c.arguments(all[:0], args)...))
+}
+
+func (c *command) arguments(all, args []uintptr) []uintptr {
+	var waits, event uintptr
+	if len(c.waits) > 0 {
+		waits = cl.Addr(&c.waits[0])
+	}
+	if c.sync.Event != nil {
+		event = cl.Addr(&c.event)
+	}
+	return append(append(append(all, c.handle), args...), uintptr(len(c.waits)), waits, event)
+}
+
+func (c *command) commit(err error) error {
+	if err != nil {
+		return c.acc.failed(err)
+	}
+	c.enqueued.Store(c.number)
+	if c.host != nil {
+		c.held = append(c.held, heldMemory{c.number, c.host})
+	}
+	if c.sync.Event != nil {
+		e := &Event{queue: c.Queue, command: c.number}
+		c.acc.adopt(&e.object, kindEvent, c.event, e)
+		*c.sync.Event = e
+	}
+	return nil
+}
+
+// Marker enqueues a command that completes after s.After or, if that is empty,
+// after everything before it.
+func (q *Queue) Marker(s Sync) error {
+	c := q.begin(s)
+	return c.end(cl.EnqueueMarkerWithWaitList)
+}
+
+// Barrier is a Marker that also holds back every later command.
+func (q *Queue) Barrier(s Sync) error {
+	c := q.begin(s)
+	return c.end(cl.EnqueueBarrierWithWaitList)
+}
+
+// Flush sends the enqueued commands to the device. Waiting does so too.
+func (q *Queue) Flush() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.flush()
+}
+
+func (q *Queue) flush() error {
+	if q.handle == 0 {
+		return kindQueue.released()
+	}
+	q.flushed.Store(q.enqueued.Load())
+	return q.acc.commandFailed(q.frame.Call(cl.Flush, q.handle))
+}
+
+// Done reports, without waiting, whether all work enqueued so far is complete.
+// On an idle queue it makes no driver call. An error means that the queue is
+// broken or released, and stays.
+func (q *Queue) Done() (bool, error) { return q.reached(q.enqueued.Load()) }
+
+// Finish waits for all work enqueued so far. When ctx ends it returns the
+// cause, and the work goes on.
+func (q *Queue) Finish(ctx context.Context) error {
+	last := q.enqueued.Load()
+	return q.acc.wait(ctx, func() (bool, error) { return q.reached(last) }, func() uintptr {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return retainEvent(q.tail)
+	})
+}
+
+// reached reports whether all commands up to a number are complete.
+func (q *Queue) reached(number uint64) (bool, error) {
+	if err := q.broken.Load(); err != nil {
+		return false, *err
+	}
+	if q.finished.Load() >= number {
+		return true, nil
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.finished.Load() < number {
+		if done, err := q.pollTail(); err != nil {
+			q.breakWith(err)
+			return false, err
+		} else if !done {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+func (q *Queue) breakWith(err error) { q.broken.CompareAndSwap(nil, &err) }
+
+func (q *Queue) pollTail() (bool, error) {
+	if q.handle == 0 {
+		return false, kindQueue.released()
+	}
+	if q.tail == 0 {
+		if err := q.frame.Call(cl.EnqueueMarkerWithWaitList, q.handle, 0, 0, cl.Addr(&q.event)); err != nil {
+			return false, q.acc.commandFailed(err)
+		}
+		q.tail, q.tailAt = q.event, q.enqueued.Load()
+		if err := q.flush(); err != nil {
+			return false, err
+		}
+	}
+	done, err := q.acc.eventDone(&q.frame, q.tail)
+	if done {
+		q.dropTail()
+		q.completed(0, q.tailAt)
+	}
+	return done, err
+}
+
+func (q *Queue) dropTail() {
+	if q.tail != 0 {
+		release(cl.ReleaseEvent, q.tail)
+		q.tail = 0
+	}
+}
+
+// completed notes that the commands numbered first to last are complete.
+func (q *Queue) completed(first, last uint64) {
+	if finished := q.finished.Load(); first <= finished+1 && last > finished {
+		q.finished.Store(last)
+	}
+	q.held = slices.DeleteFunc(q.held, func(h heldMemory) bool { return first <= h.command && h.command <= last })
+}
+
+// Release frees the queue. Its work runs on, and Release does not wait for it:
+// the accelerator keeps the queue, and the host memory in use, until it is done.
+func (q *Queue) Release() {
+	if done, err := q.Done(); done || err != nil {
+		q.destroy()
+		return
+	}
+	q.acc.background.Go(func() {
+		_ = q.Finish(context.Background()) // nobody is left to tell; Health counts it
+		q.destroy()
+	})
+}
+
+func (q *Queue) destroy() {
+	q.breakWith(kindQueue.released())
+	q.free()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.dropTail()
+}
+
+// passed reports whether a command can no longer touch memory.
+func (q *Queue) passed(number uint64) bool {
+	if q.finished.Load() >= number {
+		return true
+	}
+	done, _ := q.reached(number)
+	return done
+}
