@@ -40,4 +40,4 @@ opencl: build
 
 $(LINT):
 	@echo 'Installing golangci-lint $(LINT_VERSION) into $(@D)'
-	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	CGO_ENABLED= GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
