@@ -87,15 +87,20 @@ func (b *block) use(c *command) uintptr {
 	return b.handle
 }
 
-// pending returns a queue whose work may still touch a block that has no users, or nil.
-func (b *block) pending() *Queue {
+// readyFor reports whether no earlier command can touch a block without users
+// once the next queue, which may be nil, gets to it.
+func (b *block) readyFor(next *Queue) bool {
 	for _, u := range b.uses {
-		// A command that was refused never got its number.
-		if !u.queue.passed(min(u.command, u.queue.enqueued.Load())) {
-			return u.queue
+		if q := u.queue; q != next || q.properties.OutOfOrder {
+			// A command that was refused never got its number.
+			if last := min(u.command, q.enqueued.Load()); q.finished.Load() < last {
+				if done, _ := q.reached(last); !done {
+					return false
+				}
+			}
 		}
 	}
-	return nil
+	return true
 }
 
 func (b *block) destroy() {
@@ -245,7 +250,7 @@ func (b *block) retire() {
 		if q := u.queue; b.host != nil {
 			q.mu.Lock()
 			if q.finished.Load() < u.command {
-				q.held = append(q.held, heldMemory{q.enqueued.Load() + 1, &b.host[0]})
+				q.held = append(q.held, heldMemory{q.enqueued.Load(), &b.host[0]})
 			}
 			q.mu.Unlock()
 		}

@@ -1,6 +1,7 @@
 package opencl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -59,6 +60,17 @@ func (e *Event) Done() (bool, error) {
 		q.completed(first, e.command)
 	}
 	return done, err
+}
+
+// Running reports whether the command has left its queue: it runs, is complete or has failed.
+func (e *Event) Running() bool {
+	const running = 1 // statuses count down to 0 for complete, and errors are negative
+	var status uint64
+	err := cmp.Or(e.flush(), e.inspect(func(frame *cl.Frame) (err error) {
+		status, err = frame.Query(cl.GetEventInfo, e.handle, cl.EventStatus, 4)
+		return err
+	}))
+	return err != nil || int32(status) <= running
 }
 
 // inspect runs f while the event cannot be released.

@@ -60,6 +60,9 @@ func (a *Accelerator) describeKernel(name string, handle uintptr) (KernelInfo, e
 		PreferredMultiple: int(g.Int(cl.KernelPreferredMultiple)),
 		LocalMemory:       g.Int(cl.KernelLocalMemory),
 	}
+	if info.LocalMemory <= a.adapter.LocalOverhead {
+		info.LocalMemory = 0
+	}
 	arg := &cl.Getter{Func: cl.GetKernelArgInfo, Err: cmp.Or(k.Err, g.Err)}
 	for i := range info.Params {
 		arg.Of = []uintptr{handle, uintptr(i)}

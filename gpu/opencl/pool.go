@@ -1,7 +1,6 @@
 package opencl
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -21,8 +20,12 @@ type MemoryStats struct {
 	Evictions   int64 `json:"evictions"`
 }
 
-// maxIdleBlocks bounds the pool's handles, and the time to search it.
-const maxIdleBlocks = 1024
+const (
+	// maxIdleBlocks bounds the pool's handles, and the time to search it.
+	maxIdleBlocks = 1024
+	// maxBusyBlocks bounds how many blocks one request asks the driver about.
+	maxBusyBlocks = 16
+)
 
 // bufferPool accounts for all device memory and keeps released blocks for reuse.
 type bufferPool struct {
@@ -53,9 +56,20 @@ func (q *Queue) Upload(data []byte, opts MemOptions, s Sync) (*Buffer, error) {
 	return q.alloc(int64(len(data)), data, opts, s)
 }
 
+// AllocDirty takes a buffer from the pool as its last user left it, up to an
+// eighth past its end. It is for a caller that overwrites every byte before
+// anything reads it, and so need not pay for zeroing.
+func (a *Accelerator) AllocDirty(size int64, opts MemOptions) (*Buffer, error) {
+	b, err := a.pooledBlock(size, opts, nil)
+	if err != nil {
+		return nil, err
+	}
+	return newBuffer(b, size, true), nil
+}
+
 func (q *Queue) alloc(size int64, data []byte, opts MemOptions, s Sync) (*Buffer, error) {
 	for retried := false; ; retried = true {
-		b, err := q.acc.pooledBlock(size, opts)
+		b, err := q.acc.pooledBlock(size, opts, q)
 		if err != nil {
 			return nil, err
 		}
@@ -77,24 +91,31 @@ func (q *Queue) initialize(b *Buffer, data []byte, s Sync) error {
 	var zeros [maxPattern]byte
 	pattern := zeros[:min(b.size&-b.size, maxPattern)]
 	from := int64(len(data) / len(pattern) * len(pattern))
-	fence := func() error {
-		if q.properties.OutOfOrder {
-			return q.Barrier(Sync{})
-		}
-		return nil
-	}
 	if len(data) == 0 {
-		return cmp.Or(q.Fill(b, pattern, 0, b.size, s), fence())
+		return q.fenced(q.Fill(b, pattern, 0, b.size, s))
 	}
-	return cmp.Or(q.Fill(b, pattern, from, b.size-from, Sync{}), fence(), q.Write(b, 0, data, s), fence())
+	if from < b.size {
+		if err := q.fenced(q.Fill(b, pattern, from, b.size-from, Sync{})); err != nil {
+			return err
+		}
+	}
+	return q.fenced(q.Write(b, 0, data, s))
 }
 
-func (a *Accelerator) pooledBlock(size int64, opts MemOptions) (*block, error) {
+// fenced makes later commands follow one that was enqueued without error.
+func (q *Queue) fenced(err error) error {
+	if err == nil && q.properties.OutOfOrder {
+		return q.Barrier(Sync{})
+	}
+	return err
+}
+
+func (a *Accelerator) pooledBlock(size int64, opts MemOptions, next *Queue) (*block, error) {
 	if err := a.checkSize(size); err != nil {
 		return nil, err
 	}
 	class := min(sizeClass(size), a.device.MaxAlloc)
-	if b := a.pool.take(class, opts); b != nil {
+	if b := a.pool.take(class, opts, next); b != nil {
 		return b, nil
 	}
 	b, err := a.newBlock(class, opts)
@@ -105,20 +126,20 @@ func (a *Accelerator) pooledBlock(size int64, opts MemOptions) (*block, error) {
 	return b, err
 }
 
-// take returns an idle block that no command can still touch, or nil.
-func (p *bufferPool) take(size int64, opts MemOptions) *block {
+// take returns an idle block that is ready for the next queue to use it, or nil.
+func (p *bufferPool) take(size int64, opts MemOptions, next *Queue) *block {
 	var busy []*block
 	defer func() {
 		for _, b := range busy {
 			p.put(b)
 		}
 	}()
-	for {
+	for len(busy) < maxBusyBlocks {
 		b := p.remove(func(b *block) bool { return b.size == size && b.options == opts })
 		if b == nil {
 			return nil
 		}
-		if b.pending() == nil {
+		if b.readyFor(next) {
 			p.mu.Lock()
 			p.stats.Reuses++
 			p.mu.Unlock()
@@ -126,6 +147,7 @@ func (p *bufferPool) take(size int64, opts MemOptions) *block {
 		}
 		busy = append(busy, b)
 	}
+	return nil
 }
 
 // remove takes the oldest idle block that matches out of the pool.

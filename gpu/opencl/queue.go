@@ -330,12 +330,3 @@ func (q *Queue) destroy() {
 	defer q.mu.Unlock()
 	q.dropTail()
 }
-
-// passed reports whether a command can no longer touch memory.
-func (q *Queue) passed(number uint64) bool {
-	if q.finished.Load() >= number {
-		return true
-	}
-	done, _ := q.reached(number)
-	return done
-}

@@ -65,6 +65,9 @@ func (k *Kernel) complete(r *Range) (smallest int64, err error) {
 	if least := min(slices.Min(r.Global[:]), slices.Min(r.Offset[:])); least < 0 {
 		return 0, fmt.Errorf("a global size or offset is negative: %d", least)
 	}
+	if bits, most := k.acc.adapter.OffsetBits, slices.Max(r.Offset[:]); bits > 0 && most>>bits != 0 {
+		return 0, fmt.Errorf("the offset %d does not fit the %d bits that %s keeps of it", most, bits, k.acc.ID())
+	}
 	if slices.Contains(r.Global[:], 0) {
 		return 0, nil
 	}
