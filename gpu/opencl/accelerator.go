@@ -140,7 +140,7 @@ func (a *Accelerator) finishQueues(ctx context.Context) (int, error) {
 func (a *Accelerator) Close() error {
 	a.lifecycle.Lock()
 	defer a.lifecycle.Unlock()
-	a.abandonUserEvents()
+	a.releaseUserEvents()
 	// Failed work was reported to whoever waited for it, and must not keep memory from being freed.
 	_ = a.Synchronize(context.Background())
 	return a.destroyContext()

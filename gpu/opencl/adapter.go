@@ -21,6 +21,10 @@ type Adapter struct {
 	// BlockingWait says that the driver's own wait sleeps. Where it may spin, we
 	// poll between sleeps.
 	BlockingWait bool
+	// OwnCache says that the driver keeps programs on disk itself, and that asking
+	// it for a binary compiles every kernel, used or not, which can take many
+	// times as long as the build. Our entry then holds no binary.
+	OwnCache bool
 	// LocalOverhead is the local memory that the driver reports for a kernel that has none.
 	LocalOverhead int64
 	// OffsetBits is the width to which the driver cuts a global offset, or 0 if it does not.
@@ -37,7 +41,7 @@ var adapters = []struct {
 	marks []string
 	Adapter
 }{
-	{[]string{"portable computing language"}, Adapter{Name: "pocl", GroupSize: 256, Lanes: 8, Overlaps: true, Spin: cpuSpin, BlockingWait: true}},
+	{[]string{"portable computing language"}, Adapter{Name: "pocl", GroupSize: 256, Lanes: 8, Overlaps: true, Spin: cpuSpin, BlockingWait: true, OwnCache: true}},
 	{[]string{"nvidia"}, Adapter{Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, LocalOverhead: 1, OffsetBits: 32}},
 	{[]string{"amd", "advanced micro devices"}, Adapter{Name: "amd", GroupSize: 256, Lanes: 64, Spin: gpuSpin}},
 	{[]string{"intel"}, Adapter{Name: "intel", GroupSize: 128, Lanes: 8, Overlaps: true, Spin: gpuSpin}},

@@ -41,7 +41,7 @@ func (h host) driverAdvice() string {
 func (h host) hiddenGPU(devices []Device) string {
 	visible, set := h.lookupEnv("CUDA_VISIBLE_DEVICES")
 	masked := set && (visible == "" || visible == "-1") // hidden on purpose
-	if masked || h.find("dev/nvidia[0-9]*") == "" ||
+	if masked || !h.hasNVIDIA() ||
 		slices.ContainsFunc(devices, func(d Device) bool { return d.Adapter().Name == "nvidia" }) {
 		return ""
 	}
@@ -56,6 +56,16 @@ func (h host) hiddenGPU(devices []Device) string {
 		advice += "\n  export LD_LIBRARY_PATH=" + dir + ":$LD_LIBRARY_PATH"
 	}
 	return advice
+}
+
+// hasNVIDIA tries names, since a confined process may not list /dev.
+func (h host) hasNVIDIA() bool {
+	for i := range 16 {
+		if h.find(fmt.Sprint("dev/nvidia", i)) != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // nvidiaLibrary returns the path of one of the NVIDIA driver's libraries, or "".

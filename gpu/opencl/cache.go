@@ -23,7 +23,7 @@ import (
 type CacheStats struct {
 	Programs    int           `json:"programs"` // in memory now
 	MemoryHits  int64         `json:"memory_hits"`
-	DiskHits    int64         `json:"disk_hits"`
+	DiskHits    int64         `json:"disk_hits"` // with Adapter.OwnCache, programs that the driver has built before
 	Compiles    int64         `json:"compiles"`
 	CompileTime time.Duration `json:"compile_time_ns"`
 	Corrupt     int64         `json:"corrupt"`     // entries on disk that had to be built again
@@ -83,14 +83,6 @@ func digest(parts ...string) string {
 	return fmt.Sprintf("%x", h.Sum(nil))
 }
 
-func (c *programCache) key(s Source) string {
-	parts := []string{c.device, s.Code, s.Options}
-	for _, h := range s.Headers {
-		parts = append(parts, h.Name, h.Text)
-	}
-	return digest(parts...)
-}
-
 // update runs f under the lock, and then releases the programs that f evicted.
 func (c *programCache) update(f func()) {
 	c.mu.Lock()
@@ -129,7 +121,7 @@ func (a *Accelerator) Build(ctx context.Context, s Source) (*Program, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	key := a.cache.key(s)
+	key := digest(append(s.parts(), a.cache.device)...)
 	for {
 		e, cached := a.entry(key, s)
 		if !cached {
@@ -174,7 +166,7 @@ func (a *Accelerator) fill(e *cacheEntry, key string, s Source) {
 		ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
 		defer cancel()
 		defer c.disk.Lock(ctx, key)()
-		e.built = a.fetch(key)
+		e.built = a.fetch(key, s)
 	}
 	var took time.Duration
 	if e.built == nil {
@@ -199,7 +191,7 @@ func (a *Accelerator) fill(e *cacheEntry, key string, s Source) {
 }
 
 // fetch loads a program from disk, or returns nil.
-func (a *Accelerator) fetch(key string) (b *built) {
+func (a *Accelerator) fetch(key string, s Source) (b *built) {
 	c := a.cache
 	data, err := c.disk.Get(key)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -207,7 +199,12 @@ func (a *Accelerator) fetch(key string) (b *built) {
 	}
 	var bin binary
 	if err == nil && gob.NewDecoder(bytes.NewReader(data)).Decode(&bin) == nil {
-		b, _ = a.load(bin) // whatever is wrong, compiling mends it or reports it
+		// Whatever goes wrong here, compiling afresh mends it or reports it.
+		if len(bin.Code) > 0 {
+			b, _ = a.load(bin)
+		} else {
+			b, _ = a.compile(s, key) // from the driver's own cache
+		}
 	}
 	c.update(func() {
 		if b != nil {

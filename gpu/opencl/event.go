@@ -142,32 +142,27 @@ func (a *Accelerator) NewUserEvent() (*UserEvent, error) {
 	return u, nil
 }
 
-// Complete lets the waiting commands run. Only the first Complete or Fail counts.
-func (u *UserEvent) Complete() error { return u.setStatus(0) }
-
-// Fail makes the waiting commands fail.
-func (u *UserEvent) Fail() error { return u.setStatus(cl.FailedDependency) }
-
-func (u *UserEvent) setStatus(status cl.Code) error {
+// Complete lets the waiting commands run. Calling it again does nothing.
+func (u *UserEvent) Complete() error {
 	if u.set.Swap(true) {
 		return nil
 	}
 	return u.inspect(func(frame *cl.Frame) error {
-		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.handle, uintptr(status)))
+		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.handle, 0))
 	})
 }
 
-// Release frees the event, first failing it if it is incomplete, since its
-// commands would wait for ever.
+// Release completes the event, so that no command waits for ever, and frees it.
+// Failing it instead would abort the process on PoCL.
 func (u *UserEvent) Release() {
-	_ = u.Fail() // Health counts the error
+	_ = u.Complete() // Health counts the error
 	u.free()
 }
 
-func (a *Accelerator) abandonUserEvents() {
+func (a *Accelerator) releaseUserEvents() {
 	for _, e := range a.registry.list(kindEvent) {
 		if u, ok := e.(*UserEvent); ok {
-			_ = u.Fail() // Health counts the error
+			u.Release()
 		}
 	}
 }
@@ -205,9 +200,10 @@ func (a *Accelerator) wait(ctx context.Context, done func() (bool, error), retai
 	}
 }
 
-// pollInterval grows with the time waited, so that a long wait ends at most 5% late.
+// pollInterval grows with the time waited, as each poll costs a wake-up. A wait
+// of some milliseconds ends at most half a millisecond late, and a longer one 3%.
 func pollInterval(waited time.Duration) time.Duration {
-	return min(max(waited/20, 10*time.Microsecond), 5*time.Millisecond)
+	return min(waited/6, max(waited/32, 500*time.Microsecond), 20*time.Millisecond)
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -70,8 +70,8 @@ func (a *Accelerator) describeKernel(name string, handle uintptr) (KernelInfo, e
 			Name:  arg.Text(cl.ArgName),
 			Type:  arg.Text(cl.ArgTypeName),
 			Space: Space(arg.Int(cl.ArgAddress) - cl.ArgAddressGlobal),
-			Const: arg.Int(cl.ArgTypeQualifier)&cl.ArgTypeConst != 0,
 		}
+		p.Const = p.Space == SpaceConstant || arg.Int(cl.ArgTypeQualifier)&cl.ArgTypeConst != 0
 		switch arg.Int(cl.ArgAccess) {
 		case cl.ArgAccessReadOnly:
 			p.Access = ReadOnly

@@ -2,6 +2,7 @@ package opencl
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -98,14 +99,23 @@ type binary struct {
 func (s Source) check() error {
 	for _, h := range s.Headers {
 		// Drivers write headers into a folder under these names.
-		if !filepath.IsLocal(h.Name) || strings.ContainsRune(h.Name, 0) {
+		if !filepath.IsLocal(h.Name) {
 			return fmt.Errorf("the header name %q must be a relative path without \"..\"", h.Name)
 		}
 	}
-	if strings.ContainsRune(s.Options, 0) {
-		return fmt.Errorf("the compiler options %q contain a NUL byte", s.Options)
+	// Drivers stop reading at a NUL, and would silently build the part before it.
+	if slices.ContainsFunc(s.parts(), func(part string) bool { return strings.ContainsRune(part, 0) }) {
+		return errors.New("the source, a header or the options contain a NUL byte; save UTF-16 files as UTF-8")
 	}
 	return nil
+}
+
+func (s Source) parts() []string {
+	parts := []string{s.Code, s.Options}
+	for _, h := range s.Headers {
+		parts = append(parts, h.Name, h.Text)
+	}
+	return parts
 }
 
 func (a *Accelerator) programFromText(text string) (uintptr, error) {
@@ -231,12 +241,16 @@ func (b *built) addKernel(name string, known []KernelInfo) error {
 
 // export returns the program for the disk cache.
 func (b *built) export() (binary, error) {
-	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{b.handle}}
-	bin := binary{Log: b.log, Code: make([]byte, g.Int(cl.ProgramBinarySizes))}
-	code := unsafe.SliceData(bin.Code)
-	g.Call(cl.ProgramBinaries, unsafe.Sizeof(code), uintptr(unsafe.Pointer(&code)), 0)
+	bin := binary{Log: b.log}
+	if b.acc.adapter.OwnCache {
+		return bin, nil
+	}
 	for _, k := range b.kernels {
 		bin.Kernels = append(bin.Kernels, k.KernelInfo)
 	}
+	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{b.handle}}
+	bin.Code = make([]byte, g.Int(cl.ProgramBinarySizes))
+	code := unsafe.SliceData(bin.Code)
+	g.Call(cl.ProgramBinaries, unsafe.Sizeof(code), uintptr(unsafe.Pointer(&code)), 0)
 	return bin, g.Err
 }

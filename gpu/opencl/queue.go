@@ -247,6 +247,9 @@ func (q *Queue) Finish(ctx context.Context) error {
 	return q.acc.wait(ctx, func() (bool, error) { return q.reached(last) }, func() uintptr {
 		q.mu.Lock()
 		defer q.mu.Unlock()
+		if q.finished.Load() >= last {
+			return 0 // the tail may be another waiter's, behind later work
+		}
 		return retainEvent(q.tail)
 	})
 }

@@ -54,7 +54,7 @@ func (r *ResetReport) did(format string, args ...any) {
 // Reset brings the accelerator back to a clean state. Above ResetSoft, nothing
 // else may be creating or enqueuing meanwhile, and what the reset releases
 // gives ErrReleased afterwards. If ctx ends while work is still running,
-// nothing is released.
+// the reset stops there.
 func (a *Accelerator) Reset(ctx context.Context, level ResetLevel) (ResetReport, error) {
 	start, report := time.Now(), ResetReport{Device: a.ID(), Level: level}
 	if _, err := ParseResetLevel(string(level)); err != nil {
@@ -79,7 +79,7 @@ func (a *Accelerator) reset(ctx context.Context, r *ResetReport) error {
 		return fmt.Errorf("the accelerator is %w", ErrReleased)
 	}
 	if r.Level.Includes(ResetContext) {
-		a.abandonUserEvents()
+		a.releaseUserEvents()
 	}
 	queues, err := a.finishQueues(ctx)
 	switch {

@@ -12,7 +12,6 @@ const (
 	OutOfResources         Code = -5
 	OutOfHostMemory        Code = -6
 	BuildFailure           Code = -11
-	FailedDependency       Code = -14
 	CompileFailure         Code = -15
 	LinkFailure            Code = -17
 	InvalidCommandQueue    Code = -36

@@ -1,0 +1,209 @@
+package opencl_test
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+var (
+	plain opencl.MemOptions
+	now   opencl.Sync
+)
+
+func TestTransfersMatchAModel(t *testing.T) {
+	const size = 96
+	r := newRig(t, opencl.Options{})
+	rapid.Check(t, func(t *rapid.T) {
+		draw := func(least, most int64) int64 { return rapid.Int64Range(least, most).Draw(t, "n") }
+		data := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "data")
+		src, dst := upload(r, data...), must(opencl.Alloc[byte](r.ctx, r.q, size, plain))
+		defer src.Release()
+		defer dst.Release()
+		rect := opencl.Rect{Width: draw(0, 8), Rows: draw(0, 4), SrcOffset: draw(0, 40), SrcPitch: draw(8, 16), DstOffset: draw(0, 40), DstPitch: draw(8, 16)}
+		want := make([]byte, size)
+		for row := range rect.Rows {
+			copy(want[rect.DstOffset+row*rect.DstPitch:][:rect.Width], data[rect.SrcOffset+row*rect.SrcPitch:])
+		}
+		got := make([]byte, size)
+		switch rapid.SampledFrom([]string{"read", "write", "copy", "rows"}).Draw(t, "how") {
+		case "read":
+			check(r.q.ReadRect(src.Buffer, got, rect, now))
+			check(r.q.Write(dst.Buffer, 0, got, now))
+		case "write":
+			check(r.q.WriteRect(dst.Buffer, data, rect, now))
+		case "copy":
+			check(r.q.CopyRect(dst.Buffer, src.Buffer, rect, now))
+		case "rows":
+			for row := range rect.Rows {
+				check(r.q.Copy(dst.Buffer, rect.DstOffset+row*rect.DstPitch, src.Buffer, rect.SrcOffset+row*rect.SrcPitch, rect.Width, now))
+			}
+		}
+		if got := must(dst.Read(r.ctx, r.q)); !bytes.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestTransfersStayInBounds(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	y := upload[byte](r, 1, 2, 3, 4)
+	wantText(t, r.q.Write(y.Buffer, 2, make([]byte, 3), now), "3 bytes at offset 2", "4 bytes")
+	wantText(t, r.q.Read(y.Buffer, math.MaxInt64, make([]byte, 1), now), "do not lie")
+	wantText(t, r.q.Fill(y.Buffer, make([]byte, 3), 0, 3, now), "power of two")
+	wantText(t, r.q.Fill(y.Buffer, nil, 0, 4, now), "power of two")
+	wantText(t, r.q.ReadRect(y.Buffer, make([]byte, 3), opencl.Rect{Width: 2, Rows: 2, SrcPitch: 2, DstPitch: 2}, now), "host memory")
+	wantText(t, r.q.CopyRect(y.Buffer, y.Buffer, opencl.Rect{Width: 2, Rows: 2}, now), "0 bytes apart")
+	wantText(t, newRig(t, opencl.Options{}).q.Read(y.Buffer, 0, make([]byte, 1), now), "another accelerator")
+	check(y.Write(r.ctx, r.q, []byte{9}))
+	expect(r, y, 9, 2, 3, 4)
+	expect(r, upload[float64](r))
+}
+
+func TestPoolNeverShowsEarlierData(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	k, y := r.kernel("scale"), upload(r, make([]int32, 128)...)
+	for _, start := range [][]int32{nil, {1, 2, 3}} {
+		upload(r, slices.Repeat([]int32{-1}, 128)...).Release()
+		before := r.MemoryStats()
+		x := must(opencl.Alloc[int32](r.ctx, r.q, 3, plain))
+		if start != nil {
+			check(r.q.Fill(x.Buffer, []byte{7}, 0, 12, now))
+			x.Release()
+			x = upload(r, start...)
+		}
+		// The kernel reads past the array, into the rest of its size class.
+		check(r.launch(k, 128, y.Arg(), x.Arg(), opencl.Scalar[int32](1)))
+		expect(r, y, append(start, make([]int32, 128-len(start))...)...)
+		x.Release()
+		if after := r.MemoryStats(); after.Allocations != before.Allocations || after.Reuses == before.Reuses {
+			t.Errorf("the buffer was not reused: %+v", after)
+		}
+	}
+}
+
+func TestPoolWaitsForABuffersWork(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	slow, old := must(r.NewQueue(opencl.QueueProperties{})), upload[byte](r, 0)
+	gate := r.stall(slow)
+	check(slow.Fill(old.Buffer, []byte{9}, 0, 1, now))
+	old.Release()
+	y := upload[byte](r, 1)
+	check(gate.Complete())
+	check(slow.Finish(r.ctx))
+	expect(r, y, 1)
+	if must(r.AllocDirty(1, plain)); r.MemoryStats().Reuses != 1 {
+		t.Errorf("the finished buffer was not reused: %+v", r.MemoryStats())
+	}
+}
+
+func TestPoolKeepsItsBounds(t *testing.T) {
+	const limit, idle = 1 << 20, 1 << 19
+	r := newRig(t, opencl.Options{MemoryLimit: limit, PoolBytes: idle})
+	rapid.Check(t, func(t *rapid.T) {
+		var live []*opencl.Buffer
+		for _, size := range rapid.SliceOf(rapid.Int64Range(-limit/2, limit/2)).Draw(t, "sizes") {
+			if size < 0 && len(live) > 0 {
+				live[0].Release()
+				live = live[1:]
+			} else if size >= 0 {
+				fits := r.MemoryStats().Used+max(size, 1) <= limit
+				b, err := r.q.Alloc(size, plain, now)
+				if live = append(live, b); fits != (err == nil) {
+					t.Fatalf("%d bytes with %+v: %v", size, r.MemoryStats(), err)
+				}
+			}
+			if s := r.MemoryStats(); s.Used+s.Idle > limit || s.Idle > idle {
+				t.Fatalf("past a bound: %+v", s)
+			}
+		}
+		for _, b := range live {
+			b.Release()
+		}
+	})
+	_, err := r.q.Alloc(limit+1, plain, now)
+	wantError(t, err, opencl.ErrOutOfMemory)
+	_, err = r.NewBuffer(math.MaxInt64, plain)
+	wantError(t, err, opencl.ErrOutOfMemory)
+	if r.Trim(); r.Handles().Buffers != 0 || r.MemoryStats().Used != 0 {
+		t.Errorf("left after Trim: %+v, %+v", r.Handles(), r.MemoryStats())
+	}
+}
+
+func TestSubBufferKeepsItsParent(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	align := r.Info().Alignment
+	whole := upload(r, append(make([]byte, align), 1, 2, 3)...)
+	_, err := whole.Sub(1, 2)
+	wantText(t, err, "multiple of")
+	part := opencl.Array[byte]{Buffer: must(whole.Sub(align, 3))}
+	whole.Release()
+	upload(r, make([]byte, align+3)...).Release()
+	expect(r, part, 1, 2, 3)
+	if part.Release(); r.MemoryStats().Used != 0 {
+		t.Errorf("memory: %+v", r.MemoryStats())
+	}
+}
+
+func TestHostMemory(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	pinned := must(r.NewPinned(r.ctx, 4))
+	pinned.Bytes()[0] = 21
+	x, host := upload[int32](r, 0), []int32{0}
+	check(r.q.Write(x.Buffer, 0, pinned.Bytes(), now))
+	y := must(r.WrapHost(opencl.AsBytes(host), opencl.WriteOnly))
+	check(r.launch(r.kernel("scale"), 1, y.Arg(), x.Arg(), opencl.Scalar[int32](2)))
+	mapped := must(r.q.Map(y, 0, 4, now))
+	check(r.q.Finish(r.ctx))
+	if mapped[0] != 42 || host[0] != 42 {
+		t.Errorf("mapped %v, host %v", mapped, host)
+	}
+	check(r.q.Unmap(y, mapped, now))
+	y.Release()
+	pinned.Release()
+	pinned.Release()
+	if h := r.Handles(); h.Buffers != 1 || h.Queues != 1 {
+		t.Errorf("handles: %+v", h)
+	}
+}
+
+func TestImages(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	desc := opencl.ImageDesc{Width: 2, Height: 1, Channels: 4, Type: opencl.ChannelFloat}
+	first, flat := must(r.NewImage(desc)), must(r.NewImage(desc))
+	deep := must(r.NewImage(opencl.ImageDesc{Width: 1, Height: 1, Depth: 2, Channels: 4, Type: opencl.ChannelUnorm8, Access: opencl.ReadOnly}))
+	pixels := []float32{2, 0, 0, 0, 4, 0, 0, 0}
+	check(r.q.WriteImage(first, opencl.AsBytes(pixels), now))
+	check(r.q.CopyImage(flat, first, now))
+	check(r.q.CopyToImage(deep, upload[byte](r, 0, 0, 0, 0, 255, 0, 0, 0).Buffer, 0, now))
+	sampler := must(r.NewSampler(opencl.SamplerDesc{Addressing: opencl.AddressClampToEdge, Linear: true}))
+	k, y := r.kernel("sample"), upload[float32](r, 0, 0)
+	check(r.launch(k, 1, y.Arg(), flat.Arg(), deep.Arg(), sampler.Arg()))
+	expect(r, y, 3, 1)
+	wantText(t, r.launch(k, 1, y.Arg(), y.Arg(), deep.Arg(), sampler.Arg()), "image2d_t flat", "a buffer")
+
+	back := upload(r, make([]float32, 8)...)
+	check(r.q.CopyFromImage(back.Buffer, 0, flat, now))
+	expect(r, back, pixels...)
+	check(r.q.ClearImage(flat, now))
+	check(r.q.ReadImage(flat, opencl.AsBytes(pixels), now))
+	if check(r.q.Finish(r.ctx)); slices.Max(pixels) != 0 {
+		t.Errorf("a cleared image holds %v", pixels)
+	}
+
+	wantText(t, r.q.ReadImage(flat, nil, now), "32 bytes")
+	desc.Channels = 3
+	_, err := r.NewImage(desc)
+	wantText(t, err, "1, 2 or 4 channels")
+	for _, m := range []*opencl.Image{first, flat, deep} {
+		m.Release()
+	}
+	if sampler.Release(); r.Handles().Images+r.Handles().Samplers != 0 {
+		t.Errorf("handles: %+v", r.Handles())
+	}
+}
