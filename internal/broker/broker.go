@@ -177,12 +177,20 @@ type dialFunc func(context.Context) (conn net.Conn, token string, err error)
 // openThrough makes the connection, and every later one, with dial.
 func (c *Conn) openThrough(ctx context.Context, dial dialFunc) error {
 	d := &dialer{ctx: c.closed, dial: dial}
-	err := c.open(ctx, "nats://clfleet", nats.SkipHostLookup(), nats.SetCustomDialer(d),
-		nats.TokenHandler(func() string { return d.token }))
-	if errors.Is(err, nats.ErrNoServers) && d.err != nil {
-		return d.err // nats.go hides a refused connection's own error.
+	for attempt := 0; ; attempt++ {
+		err := c.open(ctx, "nats://clfleet", nats.SkipHostLookup(), nats.SetCustomDialer(d),
+			nats.TokenHandler(func() string { return d.token }))
+		switch {
+		case err == nil || ctx.Err() != nil || attempt == 3:
+			return err
+		case d.err != nil:
+			return d.err // nats.go hides a refused connection's own error.
+		}
+		// The broker answered and then died. The next dial starts another.
+		if err := sleep(ctx, backoff(attempt)); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
 // dialer adapts a dialFunc to nats.go, which dials and then asks for the token

@@ -79,7 +79,9 @@ func runChild(dir, limitText string, ready func()) error {
 	if c.clients, err = openLock(clientsLock); err != nil {
 		return err
 	}
-	debug.SetGCPercent(400)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+	}
 	if err = c.start(); err == nil {
 		ready()
 		err = c.serve()
@@ -111,7 +113,7 @@ func (c *child) serve() error {
 		}
 		// After a failed write nats-server refuses every write and purge of that
 		// stream until its store is opened again. The clients start the next broker.
-		if c.log.writeFailed.Load() {
+		if c.log.writeFailure.Load() != nil {
 			return errors.New("a write failed: restarting to reopen the store")
 		}
 		if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
@@ -151,6 +153,10 @@ func (c *child) start() (err error) {
 			return errors.New(*reason)
 		}
 		time.Sleep(100 * time.Microsecond)
+	}
+	// A stream that could not be opened would look as if it had never existed.
+	if reason := c.log.writeFailure.Load(); reason != nil {
+		return errors.New(*reason)
 	}
 	if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"log/slog"
@@ -64,8 +65,9 @@ type Size int64
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (s *Size) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n > Unbounded {
-		return fmt.Errorf("%q is not a size of at most %s: write it like 500MB or 50GiB", text, Size(Unbounded))
+	// humanize drops commas, which would make 1,5GB ten times too much.
+	if err != nil || n > Unbounded || bytes.ContainsRune(text, ',') {
+		return fmt.Errorf("%q is not a size of at most %s: write it like 500MB or 1.5GiB", text, Size(Unbounded))
 	}
 	*s = Size(n)
 	return nil

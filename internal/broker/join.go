@@ -14,6 +14,9 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A joining client and the gateway speak TLS. The client sends the join token as
@@ -44,7 +47,8 @@ func readInvitation(path string) (invitation, error) {
 		return in, fmt.Errorf("cannot open the join file that CLFLEET_JOIN names: %w", errors.Unwrap(err))
 	}
 	defer file.Close()
-	err = json.NewDecoder(io.LimitReader(file, maxJoinFile)).Decode(&in)
+	text := transform.NewReader(io.LimitReader(file, maxJoinFile), unicode.BOMOverride(transform.Nop))
+	err = json.NewDecoder(text).Decode(&in)
 	if in.Version > joinVersion {
 		return in, fmt.Errorf("join file %s has format %d, and this clfleet reads %d: upgrade it", path, in.Version, joinVersion)
 	}

@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -17,9 +18,9 @@ const (
 // serverLog keeps nats-server's warnings and errors in a small file. The log is
 // also the only place where the server tells of a failed start or write.
 type serverLog struct {
-	file        *os.File
-	fatal       atomic.Pointer[string]
-	writeFailed atomic.Bool
+	file         *os.File
+	fatal        atomic.Pointer[string]
+	writeFailure atomic.Pointer[string]
 }
 
 func openLog() (*serverLog, error) {
@@ -33,8 +34,8 @@ func openLog() (*serverLog, error) {
 // write drops a line that it cannot store: the broker matters more than its log.
 func (l *serverLog) write(level, format string, args []any) string {
 	text := fmt.Sprintf(format, args...)
-	if strings.Contains(strings.ToLower(text), "critical write error") {
-		l.writeFailed.Store(true)
+	if strings.Contains(strings.ToLower(text), "critical write error") || strings.Contains(text, syscall.ENOSPC.Error()) {
+		l.writeFailure.Store(&text)
 	}
 	if info, err := l.file.Stat(); err == nil && info.Size() > maxLogSize {
 		_ = l.file.Truncate(0)
