@@ -1,5 +1,7 @@
 package graph
 
+import "slices"
+
 // A Node is a checked step. Arrays are named by their index in [Plan.Arrays].
 // Nodes belong to their Plan and must not be changed.
 type Node struct {
@@ -29,9 +31,14 @@ type Node struct {
 	global, local, offset []*Expr
 	bounds                []*Expr // a loop's start, stop and step
 	slot                  int     // of a let's name, a loop's variable or a fill's index
+	name                  string  // what the step assigns to
 	id                    string
 	after                 []*Node // added dependencies
 	peeks                 []int   // arrays that the node's expressions read
+	looped                bool    // a loop whose body uses a loop's variable
+	weight                int     // how many steps a loop holds, nested ones too
+	uncertain             bool    // its sizes, or whether it runs, depend on a pass or on data
+	awaited               bool    // another node has it in after
 }
 
 // A Region is an array, or a flat range of it. [Env.Range] gives its bounds.
@@ -68,6 +75,8 @@ type Arg struct {
 	Width   int
 	Values  []*Expr
 	Sampler Sampler
+
+	shape []*Expr // of local memory
 }
 
 // A Sampler holds the arguments of clCreateSampler, as OpenCL numbers them.
@@ -94,7 +103,8 @@ type InputInfo struct {
 	Type  Type
 	Rank  int
 	Image int
-	Decl  string // as declared, such as "float[h, w]"
+	Decl  string   // as declared, such as "float[h, w]"
+	Dims  []string // for each axis its bare name, or "" where it is another expression
 }
 
 // OutputInfo describes an array that a job returns.
@@ -123,4 +133,27 @@ type NameInfo struct {
 	AlwaysFloat bool      // a param with a float default
 	Required    bool      // a param with no default, or an input
 	Input       InputInfo // for NameInput
+}
+
+// sizes lists the expressions that jobs must agree on to share the node.
+func (n *Node) sizes() []*Expr {
+	all := slices.Concat(n.global, n.local, n.offset, n.bounds, []*Expr{n.Dst.from, n.Dst.to, n.Src.from, n.Src.to})
+	for _, a := range n.Args {
+		all = append(all, a.shape...)
+	}
+	return slices.DeleteFunc(all, func(x *Expr) bool { return x == nil })
+}
+
+// values lists the node's other expressions.
+func (n *Node) values() []*Expr {
+	all := []*Expr{n.Value, n.Until}
+	for _, a := range n.Args {
+		all = append(all, a.Values...)
+	}
+	return slices.DeleteFunc(all, func(x *Expr) bool { return x == nil })
+}
+
+// transfers reports whether the node copies Src to Dst.
+func (n *Node) transfers() bool {
+	return n.Kind == StepCopy || n.Kind == StepWrite || n.Kind == StepRead
 }

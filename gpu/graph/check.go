@@ -1,0 +1,175 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
+)
+
+// passBudget is how many steps and fill elements a batch's jobs may check between
+// them, beyond the first pass of each loop. The executor meets the rest as it runs.
+const passBudget = 1 << 14
+
+// A check is a node to check, with those of its body.
+type check struct {
+	node *Node
+	body []check
+}
+
+func checks(block []*Node, wanted func(*Node) bool) (list []check) {
+	for _, n := range block {
+		if body := checks(n.Body, wanted); len(body) > 0 || wanted(n) {
+			list = append(list, check{n, body})
+		}
+	}
+	return list
+}
+
+// A checker walks one job's steps without a device.
+type checker struct {
+	*Env
+	key    []uint64 // the sizes met on the way
+	effort int      // one walk's share of passBudget
+	budget int
+}
+
+func (c *checker) begin() { c.key, c.budget = c.key[:0], c.effort }
+
+func (c *checker) note(sizes ...int64) {
+	for _, size := range sizes {
+		c.key = append(c.key, uint64(size))
+	}
+}
+
+func (c *checker) condition(x *Expr) error {
+	if v, err := c.eval(x, 0); err != nil || v.True() {
+		return err
+	}
+	var values []string
+	for slot := range x.scalars.all() {
+		values = append(values, fmt.Sprintf("%s = %s", c.plan.scalars[slot].Name, c.frame.Slots[slot].Value))
+	}
+	return failf(&x.Pos, "the job requires %s, which is false for %s", x, strings.Join(values, ", "))
+}
+
+// pictures checks the shapes of PNG outputs.
+func (c *checker) pictures() error {
+	for _, out := range c.plan.outputs {
+		if a := c.arrays[out.Array]; out.Format == "png" && (a.Len() == 0 || len(a.Shape) == 3 && a.Shape[2] > 4) {
+			return failf(&c.plan.arrays[out.Array].Pos, "%s has the shape %s, and a PNG needs at least one pixel and at most 4 channels", out.Name, formatShape(a.Shape))
+		}
+	}
+	return nil
+}
+
+// block checks steps, passing over what depends on the device's data.
+func (c *checker) block(list []check) error {
+	for _, step := range list {
+		if err := c.step(step); err != nil && !errors.Is(err, expr.ErrUnknown) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) step(step check) error {
+	switch n := step.node; n.Kind {
+	case StepKernel:
+		return c.kernel(n)
+	case StepFill:
+		return c.fill(n)
+	case StepCopy, StepWrite, StepRead:
+		dst, src, count, err := c.Copy(n)
+		c.note(dst, src, count)
+		return err
+	case StepSwap:
+		return c.checkSwap(n)
+	case StepLet:
+		return c.Let(n)
+	case StepFor:
+		return c.loop(n, step.body)
+	default:
+		return nil
+	}
+}
+
+func (c *checker) kernel(n *Node) error {
+	l, err := c.Launch(n)
+	for i := range l.Dims {
+		c.key = append(c.key, uint64(l.Global[i]), uint64(l.Local[i]), uint64(l.Offset[i]))
+	}
+	if err != nil || l.Empty() {
+		return err
+	}
+	for i := range n.Args {
+		if err := c.argument(&n.Args[i]); err != nil && !errors.Is(err, expr.ErrUnknown) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) argument(a *Arg) error {
+	switch a.Kind {
+	case ArgLocal:
+		size, err := c.LocalBytes(*a)
+		c.note(size)
+		return err
+	case ArgScalar:
+		_, err := c.eval(a.Values[0], 0)
+		return err
+	default:
+		var lane [8]byte
+		for _, x := range a.Values {
+			if err := c.put(x, 0, a.Type, lane[:]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (c *checker) fill(n *Node) error {
+	first, count, err := c.Range(n.Dst)
+	c.note(first, count)
+	if err != nil || count == 0 {
+		return err
+	}
+	var element [8]byte
+	dst := element[:c.plan.arrays[n.Dst.Array].Type.Size()]
+	return c.sample(count, n.Indexed, 1, func(i int64) error { return c.Fill(n, 0, first+i, dst) })
+}
+
+func (c *checker) loop(n *Node, body []check) error {
+	l, err := c.Loop(n)
+	c.note(l.Start, l.Step, l.Passes)
+	if err != nil || l.Passes == 0 {
+		return err
+	}
+	// With an until, only the first pass is sure to run.
+	return c.sample(l.Passes, n.looped && n.Until == nil, n.weight, func(pass int64) error {
+		c.Pass(n, l, pass)
+		if err := c.block(body); err != nil {
+			return err
+		}
+		_, err := c.Until(n)
+		return err
+	})
+}
+
+// sample tries the first of count cases. If they differ it goes on with the last
+// and then the others, for as long as the budget lasts.
+func (c *checker) sample(count int64, differ bool, cost int, try func(int64) error) error {
+	err := try(0)
+	for i := int64(0); err == nil && differ && i < count-1 && c.budget > 0; i++ {
+		c.budget -= cost
+		if i == 0 {
+			err = try(count - 1)
+		} else {
+			err = try(i)
+		}
+	}
+	return err
+}

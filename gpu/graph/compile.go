@@ -1,0 +1,242 @@
+package graph
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
+	"github.com/clfleet/clfleet/gpu/graph/internal/source"
+)
+
+// Compile checks g and plans it. It trusts nothing in g, and keeps a copy, so g
+// may be changed afterwards. A fault in the graph is an [*Error].
+func Compile(g *Graph) (*Plan, error) {
+	if err := g.withinLimits(); err != nil {
+		return nil, err
+	}
+	g = g.clone()
+	c := &compiler{
+		graph: g,
+		plan:  &Plan{graph: g, names: map[string]NameInfo{}, slotOf: map[string]int{}},
+		scope: map[string]*symbol{},
+		ids:   map[string]*Node{},
+	}
+	for _, pass := range []func(){c.sources, c.names, c.defaults, c.arrays, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
+		if pass(); c.err != nil {
+			return nil, c.err
+		}
+	}
+	c.plan.hash = g.Hash()
+	return c.plan, nil
+}
+
+// A compiler keeps its first error, after which read does nothing.
+type compiler struct {
+	graph  *Graph
+	plan   *Plan
+	scope  map[string]*symbol
+	ids    map[string]*Node
+	node   *Node // the step being read
+	tokens int
+	err    error
+}
+
+func (c *compiler) failf(at Pos, format string, args ...any) {
+	if c.err == nil {
+		c.err = at.Errorf(format, args...)
+	}
+}
+
+// origin names the graph in messages.
+func (g *Graph) origin() string { return fmt.Sprintf("%.1000s", cmp.Or(g.File, g.Name, "graph")) }
+
+// pos returns the place of t. Without a job file, the text itself must serve.
+func (g *Graph) pos(t Text) Pos {
+	if t.Line > 0 && g.File != "" {
+		return Pos{g.File, t.Line, t.Col}
+	}
+	if t.Text == "" {
+		return Pos{File: g.origin()}
+	}
+	return Pos{File: fmt.Sprintf("%.200s: in %.60q", g.origin(), t.Text)}
+}
+
+// declare brings a name into scope.
+func (c *compiler) declare(name string, s *symbol) {
+	switch old := c.scope[name]; {
+	case !expr.IsName(name) || len(name) > maxNameBytes:
+		c.failf(s.pos, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
+	case name == "null":
+		c.failf(s.pos, "null is reserved; choose another name")
+	case old != nil:
+		c.failf(s.pos, "%s is already %s (%s); choose another name", name, old.what, old.pos)
+	}
+	c.scope[name] = s
+}
+
+func (c *compiler) declareScalar(name string, at Pos, kind NameKind) {
+	p := c.plan
+	if p.slots == maxScalars {
+		c.failf(at, "there are more than %d params and dimensions", maxScalars)
+		return
+	}
+	s := &symbol{what: "a dimension", pos: at, index: p.slots}
+	if kind == NameParam {
+		s.what, s.pending = "a param", true
+	}
+	s.scalars.add(p.slots)
+	c.declare(name, s)
+	p.scalars = append(p.scalars, scalar{NameInfo: NameInfo{Name: name, Kind: kind}, pos: at})
+	p.slotOf[name] = p.slots
+	p.slots++
+}
+
+func (c *compiler) declareArray(info ArrayInfo, shape []*Expr) {
+	what := "a buffer"
+	if info.Input {
+		what = "an input"
+	}
+	c.declare(info.Name, &symbol{what: what, pos: info.Pos, isArray: true, index: len(c.plan.arrays)})
+	c.plan.arrays = append(c.plan.arrays, info)
+	c.plan.shapes = append(c.plan.shapes, shape)
+}
+
+// names declares the params, the arrays and the dimensions that inputs bind.
+func (c *compiler) names() {
+	g := c.graph
+	for _, d := range g.Params {
+		c.declareScalar(d.Name.Text, g.pos(d.Name), NameParam)
+	}
+	for i, d := range slices.Concat(g.Inputs, g.Buffers) {
+		c.declareArray(ArrayInfo{Name: d.Name.Text, Pos: g.pos(d.Name), Input: i < len(g.Inputs)}, nil)
+	}
+	for i, d := range g.Inputs {
+		c.read(d.Value, func(r *reader) {
+			r.skim = true
+			for _, dim := range r.arrayType(&c.plan.arrays[i]) {
+				if expr.IsName(dim.text) && c.scope[dim.text] == nil {
+					c.declareScalar(dim.text, dim.Pos, NameDimension)
+				}
+			}
+		})
+	}
+}
+
+func (c *compiler) defaults() {
+	p := c.plan
+	kinds := expr.Frame{Slots: make([]expr.Slot, p.slots)}
+	for slot, d := range c.graph.Params {
+		s, symbol := &p.scalars[slot], c.scope[d.Name.Text]
+		if s.Required = strings.TrimSpace(d.Value.Text) == ""; !s.Required {
+			if s.fallback = c.expression(d.Value); c.err != nil {
+				return
+			}
+			symbol.add(s.fallback.uses)
+			if s.AlwaysFloat = kinds.IsFloat(s.fallback.tree); s.AlwaysFloat {
+				kinds.Slots[slot].Value = expr.Float(0)
+			}
+		}
+		symbol.pending = false
+	}
+	for _, s := range p.scalars {
+		p.names[s.Name] = s.NameInfo
+	}
+}
+
+func (c *compiler) arrays() {
+	p := c.plan
+	for i, d := range slices.Concat(c.graph.Inputs, c.graph.Buffers) {
+		a := &p.arrays[i]
+		c.read(d.Value, func(r *reader) { p.shapes[i] = r.arrayType(a) })
+		if !a.Input {
+			continue
+		}
+		info := InputInfo{Name: a.Name, Array: i, Type: a.Type, Rank: a.Rank, Image: a.Image, Decl: d.Value.Text, Dims: make([]string, a.Rank)}
+		for axis, dim := range p.shapes[i] {
+			if expr.IsName(dim.text) {
+				info.Dims[axis] = dim.text
+			}
+			if p.names[dim.text].Kind == NameDimension {
+				s := &p.scalars[p.slotOf[dim.text]]
+				s.inputs = append(s.inputs, a.Name)
+			}
+		}
+		p.inputs = append(p.inputs, info)
+		p.names[a.Name] = NameInfo{Name: a.Name, Kind: NameInput, Required: true, Input: info}
+	}
+}
+
+func (c *compiler) conditions() {
+	for _, t := range c.graph.Require {
+		c.plan.require = append(c.plan.require, c.expression(t))
+	}
+}
+
+// options compiles each ${...}, and checks the options with a 1 in its place.
+func (c *compiler) options() {
+	t, p := c.graph.Options, c.plan
+	places := reader{c: c, text: t, cursor: c.graph.pos(t)}
+	var sample strings.Builder
+	for rest := t.Text; rest != ""; {
+		literal, after, found := strings.Cut(rest, "${")
+		part := optionPart{text: literal}
+		sample.WriteString(literal)
+		if rest = after; found {
+			at := places.pos(len(t.Text) - len(after))
+			inner, tail, closed := strings.Cut(after, "}")
+			if !closed {
+				c.failf(at, "this ${ has no closing }")
+			}
+			part.value, rest = c.expression(Text{inner, at.Line, at.Col}), tail
+			sample.WriteString("1")
+		}
+		p.options = append(p.options, part)
+	}
+	if _, err := source.ParseOptions(sample.String()); err != nil {
+		c.failf(c.graph.pos(t), "%v", err)
+	}
+}
+
+var outputFormats = []string{"npy", "png", "bin"}
+
+func (c *compiler) outputs() {
+	g, p := c.graph, c.plan
+	if len(g.Outputs) == 0 {
+		c.failf(Pos{File: g.origin()}, "there are no outputs; list the arrays to return")
+	}
+	seen := map[[2]string]bool{}
+	for _, t := range g.Outputs {
+		at := g.pos(t)
+		name, format, dotted := strings.Cut(strings.TrimSpace(t.Text), ".")
+		if format = strings.ToLower(format); !dotted {
+			format = "npy"
+		}
+		s, err := c.lookup(name, true)
+		if err != nil {
+			c.failf(at, "%v", err)
+			return
+		}
+		a := p.arrays[s.index]
+		switch stored := a.Type.Stored(); {
+		case !slices.Contains(outputFormats, format):
+			c.failf(at, "unknown output format %q%s", format, Suggest(format, outputFormats))
+		case seen[[2]string{name, format}]:
+			c.failf(at, "%s is an output twice", t.Text)
+		case format == "png" && stored != UChar && stored != UShort:
+			c.failf(at, "a PNG holds uchar or ushort, and %s holds %s; write it as .npy, or scale it into such a buffer", name, a.Type)
+		case format == "png" && a.Rank != 2 && a.Rank != 3:
+			c.failf(at, "a PNG has the shape [h, w] or [h, w, channels], and %s has %d dimension(s)", name, a.Rank)
+		}
+		seen[[2]string{name, format}] = true
+		out := OutputInfo{Name: name, Array: s.index, Type: a.Type, Format: format, DependsOn: p.dependsOn(p.shapes[s.index])}
+		if c.tokens += len(out.DependsOn); c.tokens > 2*maxTokens {
+			c.failf(at, "there are too many outputs")
+		}
+		if c.err != nil {
+			return
+		}
+		p.outputs = append(p.outputs, out)
+	}
+}

@@ -1,0 +1,183 @@
+package graph
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Access says, by kernel name, which arguments a kernel only reads. Only the
+// kernel's signature can tell; an argument that is missing here may be written.
+type Access map[string][]bool
+
+// ScheduleOptions says what is known of the device.
+type ScheduleOptions struct {
+	ReadOnly Access
+	Queues   int  // the most to use; 0 means 16
+	NoReuse  bool // give each array storage of its own, so that a guard names one array
+}
+
+// A Schedule is the live steps of a plan, placed on in-order queues.
+//
+// To run it, prepare Arrays so that all queues see them, walk Tasks in order,
+// wait for all queues, and read the outputs.
+type Schedule struct {
+	Tasks  []Task
+	Arrays []Placement // by index in Plan.Arrays
+	Queues int         // Task.Queue is below this; folding them onto fewer stays correct
+	Events int         // Task.ID is below this
+	Dead   []*Node     // steps that reach no output
+
+	plan *Plan
+}
+
+// A Placement says what storage an array needs.
+type Placement struct {
+	Used    bool // else it needs no storage, and an input no upload
+	Owner   int  // itself, or the array of the same type and shape whose storage it takes over
+	Zero    bool // its storage must be zeroed before the first task
+	Written bool // a task may change its storage, also under a swapped name
+}
+
+// A Task is a node on a queue. To run it, make Queue wait for the events of
+// Waits, zero the arrays of Clear, do the node, and if Signal keep an event
+// under ID. A buffer[i] is a blocking read on Queue.
+//
+// A let, swap, barrier or marker enqueues nothing of its own, but still waits and
+// signals. A loop runs Body once a pass. Body starts and ends on the loop's
+// Queue, where Until is read.
+type Task struct {
+	Node   *Node // nil for the fork and the join of a loop body with several queues
+	ID     int
+	Queue  int
+	After  []int // IDs of the tasks of this block that it depends on
+	Waits  []int // IDs of the tasks on other queues that it must wait for
+	Signal bool
+	Clear  []int
+	Body   []Task
+}
+
+const (
+	defaultQueues = 16
+	maxQueues     = 64
+)
+
+// Schedule drops dead steps, joins adjacent transfers, spreads independent
+// branches over queues and lets buffers share storage. The result means what the
+// steps mean from top to bottom.
+func (p *Plan) Schedule(opts ScheduleOptions) *Schedule {
+	opts.Queues = min(max(cmp.Or(opts.Queues, defaultQueues), 1), maxQueues)
+	s := &Schedule{plan: p, Queues: 1}
+	var live []*Node
+	live, s.Dead = p.prune(opts.ReadOnly)
+	top := s.place(live, 0, opts)
+	s.Tasks = top.tasks
+	s.placeArrays(top, opts)
+	return s
+}
+
+// A layout is one block's tasks on lanes, which are queues counted from the
+// block's own.
+type layout struct {
+	tasks []Task
+	lane  []int   // by task; -1 for none
+	clock []clock // by task
+	tails []int   // by lane: its last task
+}
+
+// A clock says, for each lane, that its tasks before this position have ended.
+type clock []int32
+
+// follows reports whether task i cannot start before task j ends.
+func (l *layout) follows(i, j int) bool { return i != j && l.clock[i].covers(l.lane[j], j) }
+
+func (c clock) covers(lane, task int) bool { return int(c[lane]) > task }
+
+func (c clock) merge(other clock) {
+	for lane := range c {
+		c[lane] = max(c[lane], other[lane])
+	}
+}
+
+// place lays a block out on the queues from base on.
+func (s *Schedule) place(block []*Node, base int, opts ScheduleOptions) *layout {
+	l := &layout{tasks: make([]Task, len(block)), lane: make([]int, len(block)), clock: make([]clock, len(block))}
+	for i, deps := range dependencies(block, opts.ReadOnly) {
+		if n := block[i]; n.Kind == StepLet && len(n.peeks) == 0 && len(n.after) == 0 && !n.awaited {
+			// The host does it on its way, so it takes no place on a lane.
+			l.tasks[i], l.lane[i] = Task{Node: n, ID: s.newID(), Queue: base}, -1
+			continue
+		}
+		deps = slices.DeleteFunc(deps, func(j int) bool { return l.lane[j] < 0 })
+		lane := l.choose(deps, opts.Queues)
+		t := Task{Node: block[i], ID: s.newID(), Queue: (base + lane) % opts.Queues}
+		s.Queues = max(s.Queues, t.Queue+1)
+		now := make(clock, opts.Queues)
+		if lane < len(l.tails) {
+			now.merge(l.clock[l.tails[lane]])
+		} else {
+			l.tails = append(l.tails, i)
+		}
+		// Latest first, since waiting for a late task often covers the early ones.
+		for _, j := range slices.Backward(deps) {
+			t.After = append(t.After, l.tasks[j].ID)
+			if !now.covers(l.lane[j], j) {
+				now.merge(l.clock[j])
+				t.Waits, l.tasks[j].Signal = append(t.Waits, l.tasks[j].ID), true
+			}
+		}
+		if t.Node.Kind == StepFor {
+			t.Body = s.enclose(s.place(t.Node.Body, t.Queue, opts), t.Queue)
+		}
+		now[lane] = int32(i + 1)
+		l.tasks[i], l.lane[i], l.clock[i], l.tails[lane] = t, lane, now, i
+	}
+	return l
+}
+
+func (s *Schedule) newID() int {
+	s.Events++
+	return s.Events - 1
+}
+
+// choose picks a lane on which a task waits for nothing that it does not need
+// anyway, else a new one, else the one that was used longest ago.
+func (l *layout) choose(deps []int, lanes int) int {
+	needs := make(clock, lanes)
+	for _, j := range deps {
+		needs.merge(l.clock[j])
+	}
+	for lane, tail := range l.tails {
+		if needs.covers(lane, tail) {
+			return lane
+		}
+	}
+	if len(l.tails) < lanes {
+		return len(l.tails)
+	}
+	return slices.Index(l.tails, slices.Min(l.tails))
+}
+
+// enclose makes a loop's body start and end on the loop's queue, so that one
+// pass ends before the next begins.
+func (s *Schedule) enclose(l *layout, queue int) []Task {
+	if len(l.tails) < 2 {
+		return l.tasks
+	}
+	fork := Task{ID: s.newID(), Queue: queue}
+	join := Task{ID: s.newID(), Queue: queue}
+	for lane := 1; lane < len(l.tails); lane++ {
+		if first := &l.tasks[slices.Index(l.lane, lane)]; len(first.Waits) == 0 {
+			first.Waits, fork.Signal = []int{fork.ID}, true
+		}
+		if tail := l.tails[lane]; !l.follows(l.tails[0], tail) {
+			join.Waits, l.tasks[tail].Signal = append(join.Waits, l.tasks[tail].ID), true
+		}
+	}
+	if fork.Signal {
+		l.tasks = slices.Insert(l.tasks, 0, fork)
+	}
+	if len(join.Waits) > 0 {
+		l.tasks = append(l.tasks, join)
+	}
+	return l.tasks
+}
