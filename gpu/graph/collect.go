@@ -18,7 +18,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph/internal/source"
 )
 
-var errSourceLimit = fmt.Errorf("sources and headers exceed the limit of %d MiB or %d files; give large tables as inputs", MaxSourceBytes>>20, MaxSourceFiles)
+// ErrSourceLimit is the error for sources past MaxSourceBytes or MaxSourceFiles.
+var ErrSourceLimit = fmt.Errorf("sources and headers exceed the limit of %d MiB or %d files; give large tables as inputs", MaxSourceBytes>>20, MaxSourceFiles)
 
 // Files says where a graph's sources and headers are found.
 type Files struct {
@@ -72,7 +73,7 @@ func (f Files) read(name string) (string, error) {
 		return "", err
 	}
 	if len(data) > MaxSourceBytes {
-		return "", errSourceLimit
+		return "", ErrSourceLimit
 	}
 	// Without a BOM the bytes stay as they are, so Latin-1 comments do too.
 	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
@@ -257,7 +258,7 @@ func (c *collector) find(l link, angled bool) (int, error) {
 			return 0, err
 		}
 		if c.bytes += len(text); c.bytes > MaxSourceBytes || len(c.files) >= MaxSourceFiles {
-			return 0, errSourceLimit
+			return 0, ErrSourceLimit
 		}
 		c.headers[name] = len(c.files) - c.sources
 		c.files = append(c.files, Source{Name: name, Text: text})

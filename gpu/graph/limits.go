@@ -53,7 +53,7 @@ func (g *Graph) withinLimits() error {
 	case len(g.Name) > maxNameBytes || len(g.File) > maxLineBytes:
 		return at.Errorf("the name is longer than %d bytes", maxNameBytes)
 	case sourceBytes > MaxSourceBytes || len(g.Sources)+len(g.Headers) > MaxSourceFiles:
-		return at.Errorf("%v", errSourceLimit)
+		return at.Errorf("%v", ErrSourceLimit)
 	case size.tooDeep != nil:
 		return g.pos(*size.tooDeep).Errorf("loops nest more than %d deep", MaxNesting)
 	case size.steps > maxSteps:
