@@ -43,7 +43,7 @@ func BenchmarkLaunchToDone(b *testing.B) {
 // BenchmarkWait reports the processor time that a waiting host uses. A user
 // event stands for the kernel, which on a CPU device would be counted too.
 func BenchmarkWait(b *testing.B) {
-	for _, d := range []time.Duration{10 * ms, 200 * ms} {
+	for _, d := range []time.Duration{10 * ms, time.Second} {
 		b.Run(fmt.Sprint(d), func(b *testing.B) {
 			r := newRig(b, opencl.Options{})
 			r.Adapt(polling)

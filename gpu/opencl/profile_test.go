@@ -77,8 +77,8 @@ func TestProfileIsBoundedAndSeesATrend(t *testing.T) {
 }
 
 func TestReport(t *testing.T) {
-	kernel := func(name string, from, to time.Duration) opencl.Command {
-		return opencl.Command{Step: "a\tb", Kernel: name, Times: during(from*ms, to*ms)}
+	kernel := func(name string, from, to int) opencl.Command {
+		return opencl.Command{Step: "a\tb", Kernel: name, Times: during(time.Duration(from)*ms, time.Duration(to)*ms)}
 	}
 	for want, r := range map[string]opencl.Request{
 		"Kernels take 80% of the time, and slow takes": {Commands: []opencl.Command{kernel("quick", 6, 8), kernel("slow", 0, 7)}},

@@ -10,6 +10,7 @@ package cl
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"unsafe"
@@ -144,7 +145,7 @@ type Getter struct {
 //go:uintptrescapes
 func (g *Getter) Call(args ...uintptr) {
 	if g.Err == nil {
-		g.Err = g.Func.Call(append(g.Of[:len(g.Of):len(g.Of)], args...)...)
+		g.Err = g.Func.Call(append(slices.Clip(g.Of), args...)...)
 	}
 }
 
