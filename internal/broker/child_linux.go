@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strconv"
 	"syscall"
 	"time"
@@ -51,6 +50,7 @@ func init() {
 type child struct {
 	log     *serverLog
 	disk    disk
+	memory  memory
 	clients *os.File
 
 	server  *server.Server
@@ -79,9 +79,7 @@ func runChild(dir, limitText string, ready func()) error {
 	if c.clients, err = openLock(clientsLock); err != nil {
 		return err
 	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(400)
-	}
+	collectRarely()
 	if err = c.start(); err == nil {
 		ready()
 		err = c.serve()
@@ -119,6 +117,7 @@ func (c *child) serve() error {
 		if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
 			return err
 		}
+		c.memory.trimIfIdle()
 	}
 	return nil
 }

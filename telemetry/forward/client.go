@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	"golang.org/x/net/http/httpguts"
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
 )
@@ -32,15 +31,17 @@ func setting(name string) string {
 // clientFromEnv picks the protocol. The clients read the other variables
 // themselves. Their own retries are off, as the stream does that without limit.
 func clientFromEnv() (otlptrace.Client, error) {
-	if err := errors.Join(check(general), check(forTraces)); err != nil {
-		return nil, err
+	endpoint := setting("ENDPOINT")
+	// The clients would fall back to localhost, or retry an empty host for ever.
+	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" && u.Scheme != "unix") {
+		return nil, fmt.Errorf("%w: %sENDPOINT must be a URL, such as http://collector:4318", ErrSettings, general)
 	}
 	// The specification's default endpoint is plain http://localhost, where Go's
 	// clients would try TLS.
-	plain := setting("ENDPOINT") == "" && setting("CERTIFICATE") == "" && setting("INSECURE") == ""
+	plain := endpoint == "" && setting("CERTIFICATE") == "" && setting("INSECURE") == ""
 
 	switch protocol := setting("PROTOCOL"); protocol {
-	case "", "http/protobuf":
+	case "", "http/protobuf", "http/json":
 		options := []otlptracehttp.Option{otlptracehttp.WithRetry(otlptracehttp.RetryConfig{})}
 		if plain {
 			options = append(options, otlptracehttp.WithInsecure())
@@ -57,24 +58,6 @@ func clientFromEnv() (otlptrace.Client, error) {
 		}
 		return otlptracegrpc.NewClient(options...), nil
 	default:
-		return nil, fmt.Errorf("%w: %sPROTOCOL is %q: use http/protobuf or grpc", ErrSettings, general, protocol)
+		return nil, fmt.Errorf("%w: %sPROTOCOL is %q: use http/protobuf, http/json or grpc", ErrSettings, general, protocol)
 	}
-}
-
-// check refuses what the clients would print, secrets and all, and then ignore.
-func check(prefix string) error {
-	if endpoint := strings.TrimSpace(os.Getenv(prefix + "ENDPOINT")); endpoint != "" {
-		if u, err := url.Parse(endpoint); err != nil || u.Host == "" && u.Scheme != "unix" {
-			return fmt.Errorf("%w: %sENDPOINT must be a URL, such as http://collector:4318", ErrSettings, prefix)
-		}
-	}
-	if headers := strings.TrimSpace(os.Getenv(prefix + "HEADERS")); headers != "" {
-		for header := range strings.SplitSeq(headers, ",") {
-			name, value, found := strings.Cut(header, "=")
-			if _, err := url.PathUnescape(value); err != nil || !found || !httpguts.ValidHeaderFieldName(strings.TrimSpace(name)) {
-				return fmt.Errorf("%w: %sHEADERS must be name=value pairs, percent-encoded and separated by commas", ErrSettings, prefix)
-			}
-		}
-	}
-	return nil
 }

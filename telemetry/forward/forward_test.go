@@ -1,0 +1,185 @@
+package forward_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/telemetry"
+	"github.com/clfleet/clfleet/telemetry/forward"
+)
+
+// TestMain keeps the tests away from any backend that the developer's shell names.
+func TestMain(m *testing.M) {
+	for _, v := range os.Environ() {
+		if name, _, _ := strings.Cut(v, "="); strings.HasPrefix(name, "OTEL_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	m.Run()
+}
+
+// backend counts the spans that it takes, by name. It never takes "poison", and
+// reports "partial" as rejected.
+type backend struct {
+	collectorpb.UnimplementedTraceServiceServer
+	down    atomic.Bool
+	refused atomic.Int64
+
+	mu    sync.Mutex
+	taken map[string]int
+}
+
+func (b *backend) Export(ctx context.Context, req *collectorpb.ExportTraceServiceRequest) (*collectorpb.ExportTraceServiceResponse, error) {
+	name := req.GetResourceSpans()[0].GetScopeSpans()[0].GetSpans()[0].GetName()
+	if b.down.Load() || name == "poison" || strings.Join(metadata.ValueFromIncomingContext(ctx, "key"), "") != "open sesame" {
+		b.refused.Add(1)
+		return nil, errors.New("refused")
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.taken[name]++
+	if name == "partial" {
+		return &collectorpb.ExportTraceServiceResponse{PartialSuccess: &collectorpb.ExportTracePartialSuccess{RejectedSpans: 1}}, nil
+	}
+	return &collectorpb.ExportTraceServiceResponse{}, nil
+}
+
+func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var req collectorpb.ExportTraceServiceRequest
+	if body, _ := io.ReadAll(r.Body); r.URL.Path != "/v1/traces" || proto.Unmarshal(body, &req) != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	resp, err := b.Export(metadata.NewIncomingContext(r.Context(), metadata.Pairs("key", r.Header.Get("Key"))), &req)
+	if err != nil {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	body, _ := proto.Marshal(resp)
+	w.Header().Set("Content-Type", "application/x-protobuf")
+	_, _ = w.Write(body)
+}
+
+func (b *backend) count(name string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.taken[name]
+}
+
+// serve starts a backend and points the environment at it.
+func serve(t *testing.T, protocol string) *backend {
+	b := &backend{taken: map[string]int{}}
+	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+	t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=open%20sesame")
+	if protocol != "grpc" {
+		server := httptest.NewServer(b)
+		t.Cleanup(server.Close)
+		t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.URL)
+		return b
+	}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	check(t, err)
+	server := grpc.NewServer()
+	collectorpb.RegisterTraceServiceServer(server, b)
+	go server.Serve(listener) //nolint:errcheck // It ends with Stop.
+	t.Cleanup(server.Stop)
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://"+listener.Addr().String())
+	return b
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting for " + what)
+		}
+	}
+}
+
+func TestOnlyWhatTheBackendTookIsAcknowledged(t *testing.T) {
+	for _, protocol := range []string{"http/protobuf", "grpc"} {
+		t.Run(protocol, func(t *testing.T) {
+			b, node := serve(t, protocol), brokertest.Server(t)
+			conn := node.Connect()
+			tracing, err := telemetry.Start(t.Context(), conn, "test")
+			check(t, err)
+			defer tracing.Shutdown(t.Context()) //nolint:errcheck // Nothing is left to flush.
+			record := func(names ...string) {
+				for _, name := range names {
+					_, span := tracing.Tracer().Start(t.Context(), name)
+					span.End()
+				}
+			}
+			run := func() (stop func()) {
+				ctx, cancel := context.WithCancel(t.Context())
+				done := make(chan error, 1)
+				go func() { done <- forward.Run(ctx, conn) }()
+				return func() { cancel(); check(t, <-done) }
+			}
+			onlyPoisonIsLeft := func() bool {
+				consumer, err := conn.JS.Consumer(t.Context(), telemetry.StreamName, forward.Consumer)
+				return err == nil && consumer.CachedInfo().NumPending == 0 && consumer.CachedInfo().NumAckPending == 1
+			}
+
+			b.down.Store(true)
+			record("poison", "partial", "early")
+			stop := run()
+			await(t, "retries", func() bool { return b.refused.Load() >= 5 })
+			b.down.Store(false)
+			await(t, "the outage's spans", func() bool { return b.count("early") > 0 && onlyPoisonIsLeft() })
+			stop()
+
+			record("later")
+			defer run()()
+			await(t, "a second forwarder", func() bool { return b.count("later") > 0 })
+			if b.count("early") != 1 || b.count("partial") != 1 {
+				t.Errorf("early was sent %d times, partial %d", b.count("early"), b.count("partial"))
+			}
+
+			node.Restart()
+			await(t, "the broker", conn.NATS.IsConnected)
+			record("after a restart")
+			await(t, "spans after a restart", func() bool { return b.count("after a restart") > 0 })
+
+			check(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
+			record("in a new stream")
+			await(t, "spans in a new stream", func() bool { return b.count("in a new stream") > 0 })
+		})
+	}
+}
+
+func TestBadSettings(t *testing.T) {
+	conn := brokertest.Server(t).Connect()
+	for name, value := range map[string]string{"PROTOCOL": "pigeon", "ENDPOINT": "ada:s3cr3t@127.0.0.1"} {
+		t.Run(name, func(t *testing.T) {
+			serve(t, "grpc")
+			t.Setenv("OTEL_EXPORTER_OTLP_TRACES_"+name, value)
+			if err := forward.Run(t.Context(), conn); !errors.Is(err, forward.ErrSettings) || !strings.Contains(err.Error(), name) || strings.Contains(err.Error(), "s3cr3t") {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

@@ -1,0 +1,179 @@
+package telemetry_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+
+	"go.opentelemetry.io/otel/attribute"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/telemetry"
+)
+
+// span makes a span whose times are in microseconds. Parent 0 is none.
+func span(id, parent uint64, name string, start, end uint64, attributes ...attribute.KeyValue) *tracepb.Span {
+	s := &tracepb.Span{
+		TraceId: bytes.Repeat([]byte{0xfb}, 16), SpanId: binary.BigEndian.AppendUint64(nil, id),
+		Name: name, StartTimeUnixNano: start * 1000, EndTimeUnixNano: end * 1000,
+	}
+	if parent != 0 {
+		s.ParentSpanId = binary.BigEndian.AppendUint64(nil, parent)
+	}
+	for _, kv := range attributes {
+		s.Attributes = append(s.Attributes, &commonpb.KeyValue{
+			Key: string(kv.Key), Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: kv.Value.AsString()}},
+		})
+	}
+	return s
+}
+
+func traceOf(spans ...*tracepb.Span) *telemetry.Trace {
+	return &telemetry.Trace{Data: []*tracepb.TracesData{
+		{ResourceSpans: []*tracepb.ResourceSpans{{ScopeSpans: []*tracepb.ScopeSpans{{Spans: spans}}}}},
+	}}
+}
+
+func written(t rapid.TB, write func(io.Writer, *telemetry.Trace) error, trace *telemetry.Trace) string {
+	var out strings.Builder
+	if err := write(&out, trace); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func failed(s *tracepb.Span, message string) *tracepb.Span {
+	s.Status = &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR, Message: message}
+	return s
+}
+
+func sample() *telemetry.Trace {
+	return traceOf(
+		span(1, 0, "run", 0, 32000),
+		span(2, 1, "batch", 4000, 28000, telemetry.WorkerKey.String("w1"), telemetry.DeviceKey.String("gpu0")),
+		span(3, 2, "blur", 8000, 20000, telemetry.QueueKey.String("0")),
+		failed(span(4, 2, "edges", 10000, 24000, telemetry.QueueKey.String("1")), "out of\n\x1b[2Jbounds"),
+	)
+}
+
+func TestWaterfall(t *testing.T) {
+	const want = `trace 00000000000000000000000000000000: 4 spans over 32ms, from 1970-01-01T00:00:00Z
+SPAN       START  TOOK
+run        0s     32ms  |████████████████████████████████| unknown
+  batch    4ms    24ms  |    ████████████████████████    | w1 gpu0
+    blur   8ms    12ms  |        ████████████            | queue 0
+    edges  10ms   14ms  |          ██████████████        | queue 1; FAILED: out of �[2Jbounds
+`
+	if got := strings.ReplaceAll(written(t, telemetry.WriteWaterfall, sample()), "  \n", "\n"); got != want {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestWaterfallFoldsButKeepsWhatMatters(t *testing.T) {
+	spans := []*tracepb.Span{
+		span(1, 0, "run", 0, 9000), span(2, 1, "batch", 500, 8277), failed(span(3, 700, "step", 700, 701), "needle"),
+	}
+	for id := uint64(10); id < 1010; id++ {
+		spans = append(spans, span(id, 1, "batch", id, id+1))
+	}
+	got := written(t, telemetry.WriteWaterfall, traceOf(spans...))
+	if strings.Count(got, "\n") != 11 || !strings.Contains(got, "needle") || !strings.Contains(got, "7.78ms") || !strings.Contains(got, "batch (995 more)") {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestOTLPHasHexIDsAndNumericEnums(t *testing.T) {
+	s := failed(span(0xab, 1, `","spanId":"AAAA"`, 1, 2), "")
+	s.Links = []*tracepb.Span_Link{{TraceId: make([]byte, 16)}}
+	trace := traceOf(s)
+	trace.Data = append(trace.Data, trace.Data...)
+	const line = `{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"fbfbfbfbfbfbfbfbfbfbfbfbfbfbfbfb","spanId":"00000000000000ab",` +
+		`"parentSpanId":"0000000000000001","name":"\",\"spanId\":\"AAAA\"","startTimeUnixNano":"1000","endTimeUnixNano":"2000",` +
+		`"links":[{"traceId":"00000000000000000000000000000000"}],"status":{"code":2}}]}]}]}` + "\n"
+	if got := written(t, telemetry.WriteOTLP, trace); got != line+line {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+type event struct {
+	Name, Ph string
+	TS, Dur  float64
+	PID, TID int
+	Args     struct{ Name string }
+}
+
+func perfetto(t rapid.TB, trace *telemetry.Trace) []event {
+	var file struct{ TraceEvents []event }
+	if err := json.Unmarshal([]byte(written(t, telemetry.WritePerfetto, trace)), &file); err != nil {
+		t.Fatal(err)
+	}
+	return file.TraceEvents
+}
+
+func TestPerfettoHasATrackPerQueue(t *testing.T) {
+	names := map[[2]int]string{}
+	var got []string
+	for _, e := range perfetto(t, sample()) {
+		if e.Ph == "M" {
+			names[[2]int{e.PID, e.TID}] = e.Args.Name
+		} else {
+			got = append(got, names[[2]int{e.PID}]+"/"+names[[2]int{e.PID, e.TID}]+"/"+e.Name)
+		}
+	}
+	if want := []string{"unknown/host/run", "w1 gpu0/host/batch", "w1 gpu0/queue 0/blur", "w1 gpu0/queue 1/edges"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+// Any spans at all, with cycles, repeats, reversed times and any text, are
+// drawn once each, nest on their threads, and send a terminal only text.
+func TestAnySpansCanBeDrawn(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		id, moment, text := rapid.Uint64Range(1, 20), rapid.Uint64Range(0, 40), rapid.String()
+		ids := map[uint64]bool{}
+		trace := traceOf(rapid.SliceOf(rapid.Custom(func(t *rapid.T) *tracepb.Span {
+			return failed(span(id.Draw(t, "id"), id.Draw(t, "parent")-1, text.Draw(t, "name"), moment.Draw(t, "start"), moment.Draw(t, "end"),
+				telemetry.QueueKey.String(rapid.SampledFrom([]string{"", "0", "\x1b\u202e"}).Draw(t, "queue"))), text.Draw(t, "message"))
+		})).Draw(t, "spans")...)
+		for _, s := range trace.Data[0].GetResourceSpans()[0].GetScopeSpans()[0].GetSpans() {
+			ids[binary.BigEndian.Uint64(s.GetSpanId())] = true
+		}
+
+		drawn := slices.DeleteFunc(perfetto(t, trace), func(e event) bool { return e.Ph != "X" })
+		if len(drawn) != len(ids) {
+			t.Fatalf("%d of %d spans are drawn", len(drawn), len(ids))
+		}
+		for _, a := range drawn {
+			for _, b := range drawn {
+				if a.TID == b.TID && a.TS < b.TS && b.TS < a.TS+a.Dur && b.TS+b.Dur > a.TS+a.Dur {
+					t.Fatalf("%v and %v overlap on one thread", a, b)
+				}
+			}
+		}
+		if out := written(t, telemetry.WriteWaterfall, trace); strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+			t.Fatalf("the waterfall is %q", out)
+		}
+	})
+}
+
+func TestExtremeTraces(t *testing.T) {
+	endless := span(1, 0, "endless", 0, 0)
+	endless.EndTimeUnixNano = math.MaxUint64
+	spans := []*tracepb.Span{endless}
+	for id := uint64(2); id <= 5000; id++ {
+		spans = append(spans, span(id, id-1, "deep", id, 10_000))
+	}
+	for line := range strings.Lines(written(t, telemetry.WriteWaterfall, traceOf(spans...))) {
+		if len(line) > 500 {
+			t.Fatalf("a line of %d bytes", len(line))
+		}
+	}
+}
