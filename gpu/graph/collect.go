@@ -133,6 +133,7 @@ type collector struct {
 	sources  int
 	folders  []string
 	headers  map[string]int // by name
+	infos    []fs.FileInfo  // by header
 	linked   map[link]int   // place in the file's Includes, or -1 if not found
 	computed []link
 	macros   source.Macros
@@ -250,8 +251,14 @@ func (c *collector) find(l link, angled bool) (int, error) {
 		if header, ok := c.headers[name]; ok {
 			return header, nil
 		}
-		if info, err := c.Stat(name); err != nil || !info.Mode().IsRegular() {
+		info, err := c.Stat(name)
+		if err != nil || !info.Mode().IsRegular() {
 			continue
+		}
+		// A file with two paths must stay one file, for #pragma once.
+		if header := slices.IndexFunc(c.infos, func(other fs.FileInfo) bool { return os.SameFile(info, other) }); header >= 0 {
+			c.headers[name] = header
+			return header, nil
 		}
 		text, err := c.read(name)
 		if err != nil {
@@ -260,7 +267,7 @@ func (c *collector) find(l link, angled bool) (int, error) {
 		if c.bytes += len(text); c.bytes > MaxSourceBytes || len(c.files) >= MaxSourceFiles {
 			return 0, ErrSourceLimit
 		}
-		c.headers[name] = len(c.files) - c.sources
+		c.headers[name], c.infos = len(c.infos), append(c.infos, info)
 		c.files = append(c.files, Source{Name: name, Text: text})
 		return c.headers[name], nil
 	}

@@ -129,31 +129,43 @@ func (s *sweep) group(first int) Group {
 	if len(s.columns) == 0 {
 		return g
 	}
-	g.Count = 1
+	g.Count = s.alike(first)
+	return g
+}
+
+// alike counts the jobs from first on that differ from it in nothing that
+// checkAll looks at. It must follow checkAll(first).
+func (s *sweep) alike(first int) int {
 	if !s.checkSwept(first) {
-		return g
+		return 1
 	}
 	s.groupKey = append(s.groupKey[:0], s.key...)
-	for first+g.Count < s.batch.Count && s.checkSwept(first+g.Count) && slices.Equal(s.key, s.groupKey) {
-		g.Count++
+	job := first + 1
+	for job < s.batch.Count && s.checkSwept(job) && slices.Equal(s.key, s.groupKey) {
+		job++
 	}
-	return g
+	return job - first
 }
 
 // failures returns the jobs from first on that fail the same check as it does.
 func (s *sweep) failures(first int, err error) Group {
 	g := Group{First: first, Count: 1, Err: err}
+	// Where no swept name causes the failure, the short check finds who shares it.
+	// That check may sample other passes of a loop, so it cannot speak for those.
+	if s.budget == s.effort {
+		g.Count = s.alike(first)
+	}
 	var failure, next *jobError
-	placed, alike := errors.As(err, &failure), true
+	placed, same := errors.As(err, &failure), true
 	for ; first+g.Count < s.batch.Count; g.Count++ {
 		_, other := s.checkAll(first + g.Count)
 		if placed && errors.As(other, &next) && next.check == failure.check {
-			alike = alike && next.fault.Message == failure.fault.Message
+			same = same && next.fault.Message == failure.fault.Message
 		} else if other == nil || other.Error() != err.Error() {
 			break
 		}
 	}
-	if !alike {
+	if !same {
 		g.Err = fmt.Errorf("%w (the values are those of the first of %d jobs that fail here)", err, g.Count)
 	}
 	return g
@@ -161,6 +173,7 @@ func (s *sweep) failures(first int, err error) Group {
 
 // checkAll gives one job every check, and returns its options.
 func (s *sweep) checkAll(job int) (string, error) {
+	s.begin()
 	if err := s.bindScalars(s.batch, job, 1); err != nil {
 		return "", err
 	}
@@ -176,14 +189,13 @@ func (s *sweep) checkAll(job int) (string, error) {
 	if err := s.pictures(); err != nil {
 		return "", err
 	}
-	s.begin()
 	if err := s.block(s.all); err != nil {
 		return "", err
 	}
 	return s.options()
 }
 
-// checkSwept moves from a job that passed checkAll to another, and leaves in key
+// checkSwept moves from the job that checkAll saw to another, and leaves in key
 // all that the two must agree on. If they do not, its answer means nothing.
 func (s *sweep) checkSwept(job int) bool {
 	s.begin()
