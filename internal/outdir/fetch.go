@@ -1,0 +1,105 @@
+package outdir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// LayoutOf lays out a stored run that takes no more jobs.
+func LayoutOf(ctx context.Context, run *jobs.Run) (*Layout, error) {
+	swept, err := run.Swept(ctx)
+	if err != nil {
+		return nil, err
+	}
+	n, _ := run.Jobs()
+	return NewLayout(run.Plan(), n, swept, run.Options().Meta)
+}
+
+// Owners lists the runs whose files a run may replace: itself, and those whose
+// failed jobs it runs again.
+func Owners(ctx context.Context, client *jobs.Client, run *jobs.Run) ([]string, error) {
+	owners := []string{run.Fingerprint()}
+	for run.Merged() {
+		original, err := client.Run(ctx, run.ReplayOf())
+		if errors.Is(err, jobs.ErrNotFound) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if !original.Created().Before(run.Created()) {
+			break // the original was deleted, and its id used again
+		}
+		run, owners = original, append(owners, original.Fingerprint())
+	}
+	return owners, nil
+}
+
+// Fetch waits for a run and writes its files. It shows each outcome to seen,
+// once. Only when the files are on disk does it let the run's retention start.
+func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome)) (Report, error) {
+	// Outcomes come in the same order on every pass over them.
+	shown := 0
+	pass := func() func(*jobs.Outcome) {
+		n := 0
+		return func(o *jobs.Outcome) {
+			if n++; n > shown {
+				shown = n
+				seen(o)
+			}
+		}
+	}
+	// The layout needs the number of jobs.
+	if _, sealed := run.Jobs(); !sealed {
+		show := pass()
+		for o, err := range run.Outcomes(ctx) {
+			if err != nil {
+				return Report{}, err
+			}
+			show(o)
+		}
+	}
+	layout, err := LayoutOf(ctx, run)
+	if err != nil {
+		return Report{}, err
+	}
+	for {
+		report, err := fetch(ctx, run, t, layout, pass())
+		switch {
+		case errors.Is(err, errRagged):
+		case err != nil:
+			return report, err
+		default:
+			return report, run.Fetched(ctx)
+		}
+	}
+}
+
+func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*jobs.Outcome)) (_ Report, err error) {
+	w, err := NewWriter(ctx, t, l, run.Values)
+	if err != nil {
+		return Report{}, err
+	}
+	defer func() { err = errors.Join(err, w.Close()) }()
+	// The writer's context ends the wait when a file cannot be written.
+	for o, err := range run.Outcomes(w.ctx) {
+		if err != nil {
+			return Report{}, cmp.Or(context.Cause(w.ctx), err)
+		}
+		seen(o)
+		if o.Failure != nil {
+			w.Fail(o.First, o.Count, *o.Failure)
+			continue
+		}
+		blocks := make([]Block, len(o.Outputs))
+		for i, out := range o.Outputs {
+			blocks[i] = Block{out.Array, out.Open}
+		}
+		if err := w.Put(o.First, o.Count, blocks); err != nil {
+			return Report{}, err
+		}
+	}
+	return w.Commit()
+}

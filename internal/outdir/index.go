@@ -1,0 +1,153 @@
+package outdir
+
+import (
+	"encoding/binary"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+)
+
+// valuesChunk is how many jobs' values are read at once.
+const valuesChunk = 64 << 10
+
+// MaxUnrun is the most cancelled jobs that are listed. Cancelling a sweep of a
+// billion must not start the writing of gigabytes.
+const MaxUnrun = 10_000_000
+
+// startIndex begins, as early as it is sure that they are wanted, the files
+// that say what each job was given: a .npy for each swept param, and jobs.csv.
+func (w *Writer) startIndex() {
+	if r := &w.report; w.indexed || r.Done == 0 || r.Jobs-r.Done-r.Failed > MaxUnrun {
+		return
+	}
+	w.indexed = true
+	params, table := w.layout.has(stacked), w.layout.has(perJob)
+	w.tasks.Go(func() error { return w.writeIndex(params, table) })
+}
+
+func (w *Writer) writeIndex(params, table bool) error {
+	for _, p := range w.layout.params {
+		if !params {
+			break
+		}
+		if err := w.stage.create(p.Name+".npy", func(f *os.File) error { return w.writeParam(f, p) }); err != nil {
+			return err
+		}
+	}
+	if !table {
+		return nil
+	}
+	return w.stage.create(jobsFile, func(f *os.File) error { return buffered(f, w.writeTable) })
+}
+
+func (w *Writer) chunk(param string, first int64) ([]graph.Value, error) {
+	if err := w.ctx.Err(); err != nil {
+		return nil, err
+	}
+	count := int(min(valuesChunk, w.layout.jobs-first))
+	values, err := w.values(w.ctx, param, first, count)
+	if err == nil && len(values) != count {
+		err = fmt.Errorf("the run has %d values of %s from job %d, where %d are due", len(values), param, first, count)
+	}
+	return values, err
+}
+
+var errNeedsFloats = errors.New("no integer type holds all the values")
+
+func (w *Writer) writeParam(f *os.File, p graph.NameInfo) error {
+	err := w.writeColumn(f, p.Name, p.AlwaysFloat)
+	if errors.Is(err, errNeedsFloats) {
+		return w.writeColumn(f, p.Name, true)
+	}
+	return err
+}
+
+// writeColumn writes a param as float64, int64 or uint64. Their headers are
+// equally long, so the header can come last, when the sign is known.
+func (w *Writer) writeColumn(f *os.File, param string, floats bool) error {
+	column := graph.Array{Type: graph.Long, Shape: []int{int(w.layout.jobs)}}
+	out := io.NewOffsetWriter(f, int64(len(arrayfile.Header(column, ""))))
+	data := make([]byte, 8*min(valuesChunk, w.layout.jobs))
+	negative := false
+	for first := int64(0); first < w.layout.jobs; first += valuesChunk {
+		values, err := w.chunk(param, first)
+		if err != nil {
+			return err
+		}
+		for i, v := range values {
+			switch {
+			case floats:
+				column.Type, v.Bits = graph.Double, math.Float64bits(v.Float())
+			case v.Kind == graph.KindFloat:
+				return errNeedsFloats
+			case v.Kind == graph.KindUint:
+				column.Type = graph.ULong
+			case int64(v.Bits) < 0:
+				negative = true
+			}
+			binary.LittleEndian.PutUint64(data[8*i:], v.Bits)
+		}
+		if negative && column.Type == graph.ULong {
+			return errNeedsFloats
+		}
+		if _, err := out.Write(data[:8*len(values)]); err != nil {
+			return err
+		}
+	}
+	_, err := f.WriteAt(arrayfile.Header(column, ""), 0)
+	return err
+}
+
+func (w *Writer) writeTable(out io.Writer) error {
+	l := w.layout
+	row := []string{"job", "label"}
+	for _, p := range l.meta.Patterns {
+		row = append(row, safeLabel(p.Input))
+	}
+	for _, p := range l.params {
+		row = append(row, p.Name)
+	}
+	// A graph may have a param called job.
+	for i := range 2 {
+		for slices.Contains(row[2:], row[i]) {
+			row[i] += "_"
+		}
+	}
+	table := csv.NewWriter(out)
+	if err := table.Write(row); err != nil {
+		return err
+	}
+	columns := make([][]graph.Value, len(l.params))
+	for job := range l.jobs {
+		row = append(row[:0], strconv.FormatInt(job, 10), l.labels.of(job))
+		for _, p := range l.meta.Patterns {
+			file := p.Files[p.index(job)]
+			if isFormula(file) {
+				file = "./" + file
+			}
+			row = append(row, file)
+		}
+		for i, p := range l.params {
+			if job%valuesChunk == 0 {
+				var err error
+				if columns[i], err = w.chunk(p.Name, job); err != nil {
+					return err
+				}
+			}
+			row = append(row, columns[i][job%valuesChunk].String())
+		}
+		if err := table.Write(row); err != nil {
+			return err
+		}
+	}
+	table.Flush()
+	return table.Error()
+}

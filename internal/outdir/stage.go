@@ -1,0 +1,230 @@
+package outdir
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const stagePrefix = "unfinished-"
+
+// stage is a hidden folder whose files move into the target once all are whole.
+type stage struct {
+	target Target
+	dir    string
+	stamp  time.Time
+	inUse  *flock.Flock
+}
+
+func newStage(t Target) (*stage, error) {
+	state := filepath.Join(t.Dir, stateFolder)
+	if err := os.MkdirAll(state, 0o777); err != nil {
+		return nil, err
+	}
+	// Each writer holds a shared lock. Whoever gets it exclusively is alone, and
+	// clears what killed writers left. Where the file system has no locks,
+	// nothing is cleared.
+	s := &stage{target: t, inUse: flock.New(filepath.Join(state, "writers.lock"), flock.SetPermissions(0o666))}
+	if alone, _ := s.inUse.TryLock(); alone {
+		entries, _ := os.ReadDir(state)
+		for _, e := range entries {
+			if strings.HasPrefix(e.Name(), stagePrefix) {
+				_ = os.RemoveAll(filepath.Join(state, e.Name())) // it may be another user's
+			}
+		}
+		_ = s.inUse.Unlock()
+	}
+	_ = s.inUse.RLock()
+
+	var err error
+	if s.dir, err = os.MkdirTemp(state, stagePrefix); err == nil {
+		s.stamp, err = storedTime(s.dir, time.Now())
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+// storedTime rounds t as the file system at path does.
+func storedTime(path string, t time.Time) (time.Time, error) {
+	if err := os.Chtimes(path, t, t); err != nil {
+		return t, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return t, err
+	}
+	return info.ModTime(), nil
+}
+
+func (s *stage) path(name string) string { return filepath.Join(s.dir, name) }
+
+// create writes a new file. Two names that the file system takes for one are an error.
+func (s *stage) create(name string, write func(*os.File) error) error {
+	return s.open(name, os.O_CREATE|os.O_EXCL, write)
+}
+
+// update writes into a file that was created before. No file stays open, so a
+// graph may have any number of outputs.
+func (s *stage) update(name string, write func(*os.File) error) error { return s.open(name, 0, write) }
+
+func (s *stage) open(name string, flags int, write func(*os.File) error) error {
+	f, err := os.OpenFile(s.path(name), os.O_WRONLY|flags, 0o666)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(f), f.Close())
+}
+
+// commit makes the staged files durable, moves them into the target, and
+// removes the files of the run's names that this fetch did not write.
+func (s *stage) commit(l *Layout) error {
+	files, err := s.stampAll(l)
+	if err != nil {
+		return err
+	}
+	if err := s.sync(l, files); err != nil {
+		return err
+	}
+	turn := flock.New(filepath.Join(s.target.Dir, stateFolder, "commit.lock"), flock.SetPermissions(0o666))
+	_ = turn.Lock() // see newStage
+	defer turn.Close()
+	if err := s.target.checkNames(l); err != nil {
+		return err
+	}
+	if err := s.target.record(s.stamp); err != nil {
+		return err
+	}
+	for _, folder := range l.folders() {
+		if err := s.moveFolder(l, folder); err != nil {
+			return err
+		}
+	}
+	for _, name := range l.topFiles() {
+		if err := s.move(name); err != nil {
+			return err
+		}
+	}
+	// The target and its parent may be new too.
+	return errors.Join(syncFolder(s.target.Dir), syncParent(s.target.Dir))
+}
+
+// eachFile visits the staged files, and never holds a folder's whole listing.
+func (s *stage) eachFile(l *Layout, visit func(name string) error) error {
+	for _, folder := range append(l.folders(), ".") {
+		if err := eachIn(s.path(folder), func(name string) error { return visit(filepath.Join(folder, name)) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func eachIn(folder string, visit func(name string) error) error {
+	dir, err := os.Open(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for {
+		entries, err := dir.ReadDir(1024)
+		for _, e := range entries {
+			if e.IsDir() {
+				continue
+			}
+			if err := visit(e.Name()); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stage) stampAll(l *Layout) (files int, err error) {
+	err = s.eachFile(l, func(name string) error {
+		files++
+		return os.Chtimes(s.path(name), s.stamp, s.stamp)
+	})
+	return files, err
+}
+
+// sync flushes the staged files. One sync of the file system is far quicker for
+// many, but for a few it would wait on what other programs are writing.
+func (s *stage) sync(l *Layout, files int) error {
+	if files > 16 {
+		if err := syncFileSystem(s.dir); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	return s.eachFile(l, func(name string) error { return s.update(name, (*os.File).Sync) })
+}
+
+func (s *stage) moveFolder(l *Layout, folder string) error {
+	to := filepath.Join(s.target.Dir, folder)
+	if _, err := os.Lstat(to); errors.Is(err, fs.ErrNotExist) {
+		if err := os.Rename(s.path(folder), to); errors.Is(err, fs.ErrNotExist) {
+			return nil // no job succeeded
+		} else if err != nil {
+			return err
+		}
+		return syncFolder(to)
+	}
+	for name := range l.filesIn(folder) {
+		if err := s.move(name); err != nil {
+			return err
+		}
+	}
+	return syncFolder(to)
+}
+
+// move puts a staged file in place. Where there is none, an older file of that
+// name must not pass for a result of this run.
+func (s *stage) move(name string) error {
+	to := filepath.Join(s.target.Dir, name)
+	err := os.Rename(s.path(name), to)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.Remove(to); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	return err
+}
+
+func syncFolder(path string) error {
+	if runtime.GOOS == "windows" { // which has no such call
+		return nil
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// Some network file systems refuse this, having nothing to flush.
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+func syncParent(path string) error {
+	if err := syncFolder(filepath.Join(path, "..")); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
+}
+
+func (s *stage) close() error { return errors.Join(os.RemoveAll(s.dir), s.inUse.Close()) }

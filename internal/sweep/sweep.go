@@ -1,0 +1,226 @@
+// Package sweep turns the NAME=VALUE, --each and --grid arguments of a command
+// line into the jobs of a run. It checks every file's header, reports all the
+// faults that it finds at once, and leaves the data on disk until it is sent.
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// Mode is how a name's values make jobs.
+type Mode uint8
+
+// The modes, named after their syntax.
+const (
+	Set  Mode = iota // one value for all jobs
+	Each             // a job per value, row by row with the other Each lists
+	Grid             // every job once for each value
+)
+
+// Assignment is one NAME=VALUES argument.
+type Assignment struct {
+	Mode Mode
+	Text string
+}
+
+func (a Assignment) String() string {
+	return []string{Set: "", Each: "--each ", Grid: "--grid "}[a.Mode] + a.Text
+}
+
+// Sweep is a checked command line.
+type Sweep struct {
+	// Spec has the graph, the values and the Meta that lays out the outputs.
+	Spec  jobs.Spec
+	Jobs  int64
+	Swept []string // the names given by Each or Grid
+	Files []string // every file that is read
+	Notes []string // what the user should know, a line each
+}
+
+// column is a name and its values.
+type column struct {
+	Assignment
+	graph.NameInfo
+	text  string // after the equals sign
+	count int64
+	arg   jobs.Arg
+
+	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
+	path  string                      // of the file that lists a param's values
+	files *fileSet                    // of an input
+}
+
+// Parse reads assignments, in the order typed, for a plan. Its error has a line
+// for each fault.
+func Parse(plan *graph.Plan, assignments []Assignment) (*Sweep, error) {
+	columns, err := parseColumns(plan, assignments)
+	if err != nil {
+		return nil, err
+	}
+	return assemble(plan, columns)
+}
+
+func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error) {
+	var columns []*column
+	var faults, strays []string
+	given := map[string]Assignment{}
+	for _, a := range assignments {
+		name, text, ok := strings.Cut(a.Text, "=")
+		if !ok && a.Mode == Set {
+			strays = append(strays, a.Text)
+			continue
+		}
+		if earlier, twice := given[name]; twice {
+			faults = append(faults, fmt.Sprintf("%s is given twice, as %s and as %s; if the shell expanded a pattern, put it in quotes", name, earlier, a))
+			continue
+		}
+		given[name] = a
+		c := &column{Assignment: a, text: text}
+		if err := c.parse(plan, name); err != nil {
+			faults = append(faults, err.Error())
+			continue
+		}
+		columns = append(columns, c)
+	}
+	if len(strays) > 0 {
+		faults = append(faults, strayFault(strays))
+	}
+	if len(faults) > 0 {
+		return nil, errors.New(strings.Join(faults, "\n"))
+	}
+	if err := shapeRawFiles(plan, columns); err != nil {
+		return nil, err
+	}
+	return columns, checkRows(columns)
+}
+
+func (c *column) parse(plan *graph.Plan, name string) (err error) {
+	if c.text == "" {
+		return fmt.Errorf("%s has no value: write %s=VALUE, with no space around the equals sign", c.Assignment, name)
+	}
+	if c.NameInfo, err = plan.Lookup(name); err != nil {
+		return fmt.Errorf("%s: %w", c.Assignment, err)
+	}
+	if c.Kind == graph.NameInput {
+		return c.parseFiles(plan)
+	}
+	if err := c.parseValues(); err != nil {
+		return fmt.Errorf("%s: %w", c.Assignment, err)
+	}
+	return nil
+}
+
+func strayFault(strays []string) string {
+	what := fmt.Sprintf("%q is not NAME=VALUE", strays[0])
+	if len(strays) > 1 {
+		what = fmt.Sprintf("%q and %d more arguments are not NAME=VALUE", strays[0], len(strays)-1)
+	}
+	if _, err := graph.ParseValue(strings.Trim(strays[0], ",")); err == nil {
+		return what + "; write a list without spaces, as in --each a=1,2,5"
+	}
+	dir := filepath.Dir(strays[0])
+	return fmt.Sprintf("%s; if the shell expanded a pattern into extra arguments, put it in quotes, as in --each 'NAME=%s'",
+		what, filepath.Join(dir, "*"+filepath.Ext(strays[0])))
+}
+
+func inMode(columns []*column, mode Mode) []*column {
+	return slices.DeleteFunc(slices.Clone(columns), func(c *column) bool { return c.Mode != mode })
+}
+
+func checkRows(columns []*column) error {
+	each := inMode(columns, Each)
+	if !slices.ContainsFunc(each, func(c *column) bool { return c.count != each[0].count }) {
+		return nil
+	}
+	counts := make([]string, len(each))
+	for i, c := range each {
+		counts[i] = fmt.Sprintf("%s has %d", c.Name, c.count)
+	}
+	return fmt.Errorf("--each lists go together row by row and must be equally long, but %s; --grid makes every combination", strings.Join(counts, ", "))
+}
+
+// countJobs multiplies the rows of Each by the values of every Grid.
+func countJobs(columns []*column) (int64, error) {
+	each := inMode(columns, Each)
+	n := int64(1)
+	for _, c := range append(inMode(columns, Grid), each[:min(1, len(each))]...) {
+		if c.count > jobs.MaxJobs/n {
+			return 0, fmt.Errorf("the sweep has more jobs than the limit of %d", int64(jobs.MaxJobs))
+		}
+		n *= c.count
+	}
+	return n, nil
+}
+
+// stride is how many jobs in a row have the same value of a swept column. The
+// rows of Each vary slowest.
+func stride(columns []*column, of *column) int64 {
+	grid := inMode(columns, Grid)
+	n := int64(1)
+	for _, c := range grid[slices.Index(grid, of)+1:] {
+		n *= c.count
+	}
+	return n
+}
+
+func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
+	n, err := countJobs(columns)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, Jobs: n}
+	meta := outdir.Meta{Fields: map[string]string{}}
+	lists := []*[]jobs.Arg{Set: &s.Spec.Set, Each: &s.Spec.Each, Grid: &s.Spec.Grid}
+	for _, c := range columns {
+		if c.files != nil {
+			c.arg = jobs.Stream(c.Name, c.files)
+		}
+		*lists[c.Mode] = append(*lists[c.Mode], c.arg)
+		if c.Mode != Set {
+			s.Swept = append(s.Swept, c.Name)
+		}
+		if c.path != "" {
+			s.Files = append(s.Files, c.path)
+		}
+		if c.files == nil {
+			continue
+		}
+		paths := c.files.paths()
+		s.Files = append(s.Files, paths...)
+		s.Notes = append(s.Notes, c.files.notes(c.Name)...)
+		if fields := c.files.fields(); fields != "" {
+			meta.Fields[c.Name] = fields
+		}
+		if c.files.pattern {
+			meta.Patterns = append(meta.Patterns, outdir.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
+		}
+	}
+	s.Notes = append(s.Notes, stemNotes(columns)...)
+	s.Spec.Meta, err = meta.Encode()
+	return s, err
+}
+
+// stemNotes warns of patterns that may be out of step, as when one lacks a file.
+func stemNotes(columns []*column) []string {
+	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool { return c.files == nil || !c.files.pattern })
+	var notes []string
+	for _, c := range patterns {
+		for i, f := range c.files.files {
+			first := patterns[0].files.files[i]
+			if outdir.Stem(filepath.ToSlash(first.Path)) != outdir.Stem(filepath.ToSlash(f.Path)) {
+				notes = append(notes, fmt.Sprintf("the files of %s and %s are paired in sorted order, but their stems differ: %s goes with %s",
+					patterns[0].Name, c.Name, first.Path, f.Path))
+				break
+			}
+		}
+	}
+	return notes
+}

@@ -1,0 +1,116 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// parseValues reads the value, list, range or file of a param or a dimension.
+func (c *column) parseValues() error {
+	path, key := arrayfile.SplitKey(c.text)
+	isFile := slices.Contains([]string{".npy", ".npz"}, strings.ToLower(filepath.Ext(path)))
+	isRange := strings.Contains(c.text, "..")
+	var values []graph.Value
+	var err error
+	switch {
+	case c.Mode == Set:
+		var v graph.Value
+		v, err = graph.ParseValue(c.text)
+		if err != nil && (isFile || isRange || strings.Contains(c.text, ",")) {
+			err = fmt.Errorf("%w; for a job per value, use --each %s", err, c.Text)
+		}
+		values = []graph.Value{v}
+	case isFile:
+		c.path = expandHome(path)
+		if values, err = arrayfile.ReadValues(c.path, key, c.Name); err == nil && len(values) == 0 {
+			err = errors.New("the array is empty, so there are no jobs")
+		}
+	case isRange:
+		return c.parseRange()
+	default:
+		values, err = parseList(c.text)
+	}
+	c.count, c.arg = int64(len(values)), jobs.Param(c.Name, values...)
+	c.value = func(row int64) graph.Value { return values[row] }
+	return err
+}
+
+func parseList(text string) ([]graph.Value, error) {
+	items := strings.Split(text, ",")
+	padded := func(item string) bool {
+		return len(item) > 1 && item[0] == '0' && strings.Trim(item, "0123456789") == ""
+	}
+	values := make([]graph.Value, len(items))
+	for i, item := range items {
+		if padded(item) && !padded(items[0]) {
+			return nil, fmt.Errorf("%s,%s looks like one number with a decimal or thousands comma; commas part the values, and a fraction takes a point", items[i-1], item)
+		}
+		if strings.Contains(item, ";") {
+			return nil, errors.New("part the values with commas, and write a fraction with a point, as in 0.5,1.5")
+		}
+		var err error
+		if values[i], err = graph.ParseValue(strings.TrimSpace(item)); err != nil {
+			return nil, fmt.Errorf("%w; values are 1,2,5 or 1..1000 or 3.5..4/1000 or a .npy file", err)
+		}
+	}
+	return values, nil
+}
+
+// parseRange reads first..last or first..last/points.
+func (c *column) parseRange() error {
+	firstText, rest, _ := strings.Cut(c.text, "..")
+	lastText, pointsText, spaced := strings.Cut(rest, "/")
+	if strings.HasPrefix(lastText, ".") {
+		return errors.New("a range has two dots, as in 1..1000; write a fraction with its zero, as in 0..0.5/11")
+	}
+	first, err := graph.ParseValue(firstText)
+	if err != nil {
+		return err
+	}
+	last, err := graph.ParseValue(lastText)
+	if err != nil {
+		return err
+	}
+	if spaced {
+		points, err := graph.ParseValue(pointsText)
+		n, whole := points.Int()
+		if err != nil || !whole || n < 1 {
+			return fmt.Errorf("the number of points must be a positive integer, not %q", pointsText)
+		}
+		c.count, c.arg = n, jobs.Linspace(c.Name, first.Float(), last.Float(), n)
+		return nil
+	}
+	if first.IsFloat() || last.IsFloat() {
+		return fmt.Errorf("a range of floats needs its number of points, as in %s/100", c.text)
+	}
+	steps := new(big.Int).Sub(exact(last), exact(first))
+	switch {
+	case steps.Sign() < 0:
+		return fmt.Errorf("the range is empty; write it upwards, as %s..%s", last, first)
+	case steps.BitLen() > 62:
+		return fmt.Errorf("%s values are too many for one run", steps.Add(steps, big.NewInt(1)))
+	}
+	c.count, c.arg = steps.Int64()+1, jobs.Range(c.Name, first, last)
+	c.value = func(row int64) graph.Value {
+		if exact(first).Sign() < 0 {
+			return graph.Int(int64(first.Bits) + row)
+		}
+		return graph.Uint(first.Bits + uint64(row))
+	}
+	return nil
+}
+
+func exact(v graph.Value) *big.Int {
+	if n, ok := v.Int(); ok {
+		return big.NewInt(n)
+	}
+	return new(big.Int).SetUint64(v.Bits)
+}
