@@ -1,0 +1,187 @@
+package jobs
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs/internal/store"
+)
+
+// Difference is one output of one job that is not the same, bit for bit, in two runs.
+type Difference struct {
+	Job      int64     `json:"job"`
+	Last     int64     `json:"last"` // above Job only for a range of jobs that failed in one of the runs
+	Output   string    `json:"output,omitempty"`
+	Elements int64     `json:"elements,omitempty"` // how many differ
+	MaxAbs   float64   `json:"max_abs,omitempty"`  // over the elements that are finite in both runs
+	MaxRel   float64   `json:"max_rel,omitempty"`
+	Devices  [2]string `json:"devices"`
+	Detail   string    `json:"detail,omitempty"` // what numbers cannot say
+}
+
+// Compare waits for two runs of the same graph, and yields their differences in job order.
+func Compare(ctx context.Context, a, b *Run) iter.Seq2[Difference, error] {
+	return func(yield func(Difference, error) bool) {
+		left, right := &seeker{run: a}, &seeker{run: b}
+		err := left.index(ctx)
+		if err == nil {
+			err = right.index(ctx)
+		}
+		na, _ := a.Jobs()
+		nb, _ := b.Jobs()
+		if err == nil && (na != nb || a.plan.Hash() != b.plan.Hash()) {
+			err = &InvalidError{fmt.Errorf("runs %s and %s do not have the same graph and number of jobs", a.ID(), b.ID())}
+		}
+		for job, more := int64(0), true; err == nil && more && job < na; {
+			var x, y *Outcome
+			if x, err = left.at(ctx, job); err != nil {
+				break
+			}
+			if y, err = right.at(ctx, job); err != nil {
+				break
+			}
+			both := store.Range{First: job, Last: min(x.First+x.Count, y.First+y.Count) - 1}
+			var found []Difference
+			found, err = compareOutcomes(ctx, x, y, both)
+			for i := 0; i < len(found) && more; i++ {
+				more = yield(found[i], nil)
+			}
+			if job = both.Last + 1; !more {
+				return
+			}
+		}
+		if err != nil {
+			yield(Difference{}, err)
+		}
+	}
+}
+
+// seeker reads a run's outcomes in job order, holding one batch at a time.
+type seeker struct {
+	run     *Run
+	batches []store.Range
+	current []*Outcome
+}
+
+func (s *seeker) index(ctx context.Context) error {
+	err := s.run.follow(ctx, true, func(_ *store.Record, jobs store.Range) (bool, error) {
+		s.batches = append(s.batches, jobs)
+		return true, nil
+	})
+	sort.Slice(s.batches, func(i, j int) bool { return s.batches[i].First < s.batches[j].First })
+	return err
+}
+
+// at returns the outcome that has a job, which is never before that of the last call.
+func (s *seeker) at(ctx context.Context, job int64) (*Outcome, error) {
+	for len(s.current) > 0 && s.current[0].First+s.current[0].Count <= job {
+		s.current = s.current[1:]
+	}
+	if len(s.current) == 0 {
+		jobs := s.batches[0]
+		s.batches = s.batches[1:]
+		record, err := s.run.client.store.Await(ctx, s.run.root.Key.Outcome(jobs))
+		if err != nil {
+			return nil, err
+		}
+		if s.current, err = s.run.decodeOutcome(ctx, record, jobs); err != nil {
+			return nil, err
+		}
+	}
+	return s.current[0], nil
+}
+
+func compareOutcomes(ctx context.Context, x, y *Outcome, jobs store.Range) ([]Difference, error) {
+	whole := Difference{Job: jobs.First, Last: jobs.Last, Devices: [2]string{x.Device, y.Device}}
+	if before, after := verdict(x), verdict(y); before != after {
+		whole.Detail = before + ", then " + after
+		return []Difference{whole}, nil
+	}
+	var found []Difference
+	for i, p := range x.Outputs {
+		q := y.Outputs[i]
+		if whole.Output = p.Name; !slices.Equal(p.Shape, q.Shape) || p.Size() != q.Size() {
+			d := whole
+			d.Detail = fmt.Sprintf("shape %v, then %v", p.Shape, q.Shape)
+			found = append(found, d)
+			continue
+		}
+		size := p.Size()
+		pr := p.body.Open(ctx, p.offset+(jobs.First-x.First)*size, jobs.Count()*size)
+		qr := q.body.Open(ctx, q.offset+(jobs.First-y.First)*size, jobs.Count()*size)
+		differences, err := compareArrays(pr, qr, p.Array, whole)
+		_, _ = pr.Close(), qr.Close() // closing a reader only stops its fetches
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, differences...)
+	}
+	slices.SortStableFunc(found, func(a, b Difference) int { return int(a.Job - b.Job) })
+	return found, nil
+}
+
+func verdict(o *Outcome) string {
+	if o.Failure != nil {
+		return string(o.Failure.Code)
+	}
+	return "succeeded"
+}
+
+// compareArrays compares the arrays of the jobs of whole, a block at a time.
+func compareArrays(x, y io.Reader, like graph.Array, whole Difference) (found []Difference, err error) {
+	width, size := int64(like.ElementSize()), like.Size()
+	total := size * (whole.Last - whole.Job + 1)
+	if total == 0 {
+		return nil, nil
+	}
+	block := min(total, max(1<<20/width, 1)*width)
+	p, q := make([]byte, block), make([]byte, block)
+	for at := int64(0); at < total; at += block {
+		n := min(block, total-at)
+		if _, err := io.ReadFull(x, p[:n]); err != nil {
+			return nil, err
+		}
+		if _, err := io.ReadFull(y, q[:n]); err != nil {
+			return nil, err
+		}
+		if bytes.Equal(p[:n], q[:n]) {
+			continue
+		}
+		for i := int64(0); i < n; i += width {
+			if bytes.Equal(p[i:i+width], q[i:i+width]) {
+				continue
+			}
+			if job := whole.Job + (at+i)/size; len(found) == 0 || found[len(found)-1].Job != job {
+				d := whole
+				d.Job, d.Last = job, job
+				found = append(found, d)
+			}
+			found[len(found)-1].add(like.Type, p[i:], q[i:])
+		}
+	}
+	return found, nil
+}
+
+func (d *Difference) add(t graph.Type, p, q []byte) {
+	if d.Elements++; t == graph.Record {
+		return
+	}
+	a, b := t.Stored().Get(p), t.Stored().Get(q)
+	x, y := a.Float(), b.Float()
+	distance := math.Abs(x - y)
+	if !a.IsFloat() && distance < 1<<53 { // large integers may round to the same double
+		distance = math.Abs(float64(int64(a.Bits - b.Bits)))
+	}
+	if math.IsNaN(distance) || math.IsInf(distance, 0) {
+		d.Detail = "a value that differs is not finite"
+	} else if distance > 0 {
+		d.MaxAbs, d.MaxRel = max(d.MaxAbs, distance), max(d.MaxRel, distance/max(math.Abs(x), math.Abs(y)))
+	}
+}

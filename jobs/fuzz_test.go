@@ -1,0 +1,42 @@
+package jobs
+
+import (
+	"testing"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs/internal/store"
+)
+
+// FuzzWire takes bytes as far as a worker would: decode, compile, check and load.
+func FuzzWire(f *testing.F) {
+	spec := sweep(3)
+	spec.Graph, spec.Grid = scale(true), []Arg{Input("x", ones(1), ones(2)), Param("b", graph.Int(1), graph.Int(2))}
+	l := must(spec.layOut(graph.Compile))
+	f.Add(must(store.Encode(l.root)), append(l.values, make([]byte, 24)...))
+	f.Add([]byte{0x81, 0xa7, 'c', 'o', 'l', 'u', 'm', 'n', 's', 0xdd, 0xff, 0xff, 0xff, 0xff}, []byte{})
+	f.Fuzz(func(t *testing.T, head, body []byte) {
+		_, _ = store.Unmarshal[outcome](head)
+		r, err := store.Unmarshal[root](head)
+		if err != nil || r.Graph == nil {
+			return
+		}
+		table, err := newTable(r.Columns, store.Inline(body), int64(len(body)), 0)
+		if err != nil {
+			return
+		}
+		jobs := Span{First: 1, Last: 20}
+		if plan, err := graph.Compile(r.Graph); err == nil {
+			for range table.groups(t.Context(), plan, jobs) {
+				continue
+			}
+		}
+		batches, err := table.load(t.Context(), jobs, heap{})
+		loaded := 0
+		for _, b := range batches {
+			loaded += b.Count
+		}
+		if err == nil && int64(loaded) != jobs.Count() {
+			t.Fatalf("loaded %d of %d jobs", loaded, jobs.Count())
+		}
+	})
+}

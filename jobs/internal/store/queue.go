@@ -1,0 +1,108 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// AckWait is how long a worker may be silent before its tickets go to another.
+const AckWait = 10 * time.Second
+
+// Queue hands out the tickets of a lane, each to one worker at a time.
+type Queue struct {
+	store    *Store
+	lane     Lane
+	consumer jetstream.Consumer
+	checked  time.Time
+}
+
+// Queue returns a lane's queue. Its Take is for one goroutine.
+func (s *Store) Queue(l Lane) *Queue { return &Queue{store: s, lane: l} }
+
+func (l Lane) consumer() jetstream.ConsumerConfig {
+	cfg := jetstream.ConsumerConfig{
+		Durable: l.Queue + "_" + l.Priority, FilterSubject: l.Tickets(),
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: AckWait,
+		// The defaults of these are shared by the whole fleet, or silently strand a message.
+		MaxAckPending: -1, MaxWaiting: 1 << 16, MaxDeliver: -1,
+	}
+	if l.Key != Any {
+		cfg.Durable, cfg.MemoryStorage, cfg.InactiveThreshold = "run_"+string(l.Key), true, time.Hour
+	}
+	return cfg
+}
+
+// Delivery is a ticket that this worker holds.
+type Delivery struct {
+	*Record
+	Msg         jetstream.Msg
+	Redelivered bool
+	Behind      uint64 // tickets that wait in the lane
+}
+
+// Take returns the lane's next ticket, or ErrIdle when none came within wait.
+func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error) {
+	if err := q.ensure(ctx); err != nil {
+		return nil, err
+	}
+	batch, err := q.consumer.Fetch(1, jetstream.FetchMaxWait(wait))
+	if err != nil {
+		return nil, err
+	}
+	msg := <-batch.Messages()
+	if msg == nil {
+		if err := batch.Error(); err != nil {
+			q.consumer = nil
+			return nil, err
+		}
+		return nil, ErrIdle
+	}
+	r, meta, err := q.store.record(msg)
+	if err != nil {
+		return nil, err
+	}
+	q.checked = time.Now()
+	return &Delivery{r, msg, meta.NumDelivered > 1, meta.NumPending}, nil
+}
+
+// ensure creates the consumer, and again after a long silence: a pull from one
+// that was deleted can look just like a pull from one that is empty.
+func (q *Queue) ensure(ctx context.Context) error {
+	if q.consumer != nil && time.Since(q.checked) < AckWait {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	cfg := q.lane.consumer()
+	consumer, err := q.store.tickets.Consumer(ctx, cfg.Durable)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = q.store.tickets.CreateConsumer(ctx, cfg)
+	}
+	if err == nil {
+		q.consumer, q.checked = consumer, time.Now()
+	}
+	return err
+}
+
+// Load returns how many of a lane's tickets workers hold, and how many wait.
+func (s *Store) Load(ctx context.Context, l Lane) (held, waiting int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	consumer, err := s.tickets.Consumer(ctx, l.consumer().Durable)
+	if err != nil {
+		return 0, 0, err
+	}
+	info := consumer.CachedInfo()
+	return info.NumAckPending, int(info.NumPending), nil
+}
+
+// DropQueue removes the consumer of one run's lane.
+func (s *Store) DropQueue(ctx context.Context, l Lane) error {
+	if err := s.tickets.DeleteConsumer(ctx, l.consumer().Durable); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return err
+	}
+	return nil
+}

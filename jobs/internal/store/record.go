@@ -1,0 +1,205 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Format is the version of everything that this package stores.
+const Format = 1
+
+// A message's data is the body, then the head; either may be a blob instead.
+const (
+	headerFormat = "Clfleet-Format"
+	headerHead   = "Clfleet-Head"
+	headerBody   = "Clfleet-Body"
+
+	// MaxHead bounds a head, which is decoded in memory.
+	MaxHead = 256 << 20
+)
+
+// Record is a stored message.
+type Record struct {
+	Subject string
+	Seq     uint64
+	Time    time.Time
+	Header  nats.Header
+
+	store *Store
+	data  []byte
+}
+
+func (s *Store) record(msg jetstream.Msg) (*Record, *jetstream.MsgMetadata, error) {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return nil, nil, err
+	}
+	return &Record{msg.Subject(), meta.Sequence.Stream, meta.Timestamp, msg.Headers(), s, msg.Data()}, meta, nil
+}
+
+// Draft is a record to be written.
+type Draft[H any] struct {
+	Subject string
+	Key     Key // owns the head's chunks, should it need any
+	Header  nats.Header
+	Head    H
+	Body    Body
+}
+
+// Create writes a record on a subject that has none, or returns ErrTaken. The
+// other writer may be an attempt of this same call whose answer was lost.
+func Create[H any](ctx context.Context, s *Store, d Draft[H]) error {
+	_, err := write(ctx, s, d, jetstream.WithExpectLastSequencePerSubject(0))
+	return err
+}
+
+// Ensure is Create for a record that every writer would write alike.
+func Ensure[H any](ctx context.Context, s *Store, d Draft[H]) error {
+	if err := Create(ctx, s, d); !errors.Is(err, ErrTaken) {
+		return err
+	}
+	return nil
+}
+
+// Swap replaces the record whose sequence is seq and returns the new sequence, or ErrTaken.
+func Swap[H any](ctx context.Context, s *Store, d Draft[H], seq uint64) (uint64, error) {
+	return write(ctx, s, d, jetstream.WithExpectLastSequencePerSubject(seq))
+}
+
+// Put replaces whatever control record the subject has.
+func Put[H any](ctx context.Context, s *Store, d Draft[H]) error {
+	_, err := write(ctx, s, d)
+	return err
+}
+
+func write[H any](ctx context.Context, s *Store, d Draft[H], opts ...jetstream.PublishOpt) (uint64, error) {
+	encoded, err := Encode(d.Head)
+	if err != nil {
+		return 0, err
+	}
+	if len(encoded) > MaxHead {
+		return 0, fmt.Errorf("a record of %d bytes is over the limit of %d", len(encoded), MaxHead)
+	}
+	head := Inline(encoded)
+	if len(d.Body.inline)+len(encoded) > s.maxData() {
+		head, err = s.writeBlob(ctx, d.Key, head.size, func(w io.Writer) error {
+			_, err := w.Write(encoded)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	header := nats.Header{headerFormat: {strconv.Itoa(Format)}, headerHead: {head.String()}}
+	if d.Body.size > 0 {
+		header.Set(headerBody, d.Body.String())
+	}
+	maps.Copy(header, d.Header)
+	return s.publish(ctx, &nats.Msg{Subject: d.Subject, Header: header, Data: append(d.Body.inline, head.inline...)}, opts...)
+}
+
+func (s *Store) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (seq uint64, err error) {
+	err = retry(ctx, func(ctx context.Context) error {
+		ack, err := s.conn.JS.PublishMsg(ctx, msg, opts...)
+		if err == nil {
+			seq = ack.Sequence
+		}
+		return err
+	})
+	return seq, err
+}
+
+// Decode decodes a record's head and returns its body. It trusts nothing in the message.
+func Decode[H any](ctx context.Context, r *Record) (head H, body Body, err error) {
+	if format := r.Header.Get(headerFormat); format != strconv.Itoa(Format) {
+		return head, body, fmt.Errorf("%w: it has format %q and this version of clfleet reads format %d", ErrMalformed, format, Format)
+	}
+	rest := r.data
+	if text := r.Header.Get(headerBody); text != "" {
+		if body, rest, err = r.store.parseBody(text, rest); err != nil {
+			return head, body, err
+		}
+	}
+	stored, rest, err := r.store.parseBody(r.Header.Get(headerHead), rest)
+	if err != nil {
+		return head, body, err
+	}
+	if stored.size > MaxHead || len(rest) > 0 {
+		return head, body, fmt.Errorf("%w: a head of %d bytes in a message of %d", ErrMalformed, stored.size, len(r.data))
+	}
+	encoded, err := stored.Slice(ctx, 0, stored.size)
+	if err != nil {
+		return head, body, err
+	}
+	head, err = Unmarshal[H](encoded)
+	return head, body, err
+}
+
+// Get returns the last record that matches a subject, or ErrMissing. On a
+// cluster, a ticket or outcome that was just stored may still be missing.
+func (s *Store) Get(ctx context.Context, subject string) (r *Record, err error) {
+	err = retry(ctx, func(ctx context.Context) (err error) {
+		r, err = s.get(ctx, subject)
+		return err
+	})
+	return r, err
+}
+
+// Await is Get for a record that is known to have been stored: it gives a
+// replica that lags a few seconds to catch up.
+func (s *Store) Await(ctx context.Context, subject string) (*Record, error) {
+	for pause := 2 * time.Millisecond; ; pause *= 2 {
+		r, err := s.Get(ctx, subject)
+		if !errors.Is(err, ErrMissing) || pause > 2*time.Second {
+			return r, err
+		}
+		if err := Sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *Store) get(ctx context.Context, subject string) (*Record, error) {
+	stream := s.streamOf(subject)
+	if stream == s.control {
+		msg, err := stream.GetLastMsgForSubject(ctx, subject)
+		if err != nil {
+			return nil, err
+		}
+		return &Record{msg.Subject, msg.Sequence, msg.Time, msg.Header, s, msg.Data}, nil
+	}
+	// The library's direct get puts the subject in the request's own, where a wildcard cannot stand.
+	request, err := json.Marshal(map[string]string{"last_by_subj": subject})
+	if err != nil {
+		return nil, err
+	}
+	msg, err := s.conn.NATS.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+stream.CachedInfo().Config.Name, request)
+	if err != nil {
+		return nil, err
+	}
+	switch status := msg.Header.Get("Status"); status {
+	case "":
+		return &Record{Subject: msg.Header.Get(jetstream.SubjectHeader), Header: msg.Header, store: s, data: msg.Data}, nil
+	case "404":
+		return nil, ErrMissing
+	default:
+		return nil, fmt.Errorf("reading %s: %s %s", subject, status, msg.Header.Get("Description"))
+	}
+}
+
+// Read is Get and Decode for a record without a body.
+func Read[H any](ctx context.Context, s *Store, subject string) (head H, r *Record, err error) {
+	if r, err = s.Get(ctx, subject); err == nil {
+		head, _, err = Decode[H](ctx, r)
+	}
+	return head, r, err
+}

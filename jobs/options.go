@@ -1,0 +1,92 @@
+package jobs
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs/internal/store"
+)
+
+// Priority orders the runs of a queue. Runs of one priority share the fleet.
+type Priority string
+
+// The priorities.
+const (
+	High   Priority = "high"
+	Normal Priority = "normal"
+	Low    Priority = "low"
+)
+
+var priorities = []Priority{High, Normal, Low}
+
+// ParsePriority returns the priority with this name.
+func ParsePriority(name string) (Priority, error) {
+	if !slices.Contains(priorities, Priority(name)) {
+		return "", &InvalidError{fmt.Errorf("the priority %q is not high, normal or low", name)}
+	}
+	return Priority(name), nil
+}
+
+// What the zero Options stand for.
+const (
+	DefaultQueue   = "default"
+	DefaultTimeout = time.Hour
+)
+
+// Options say how a run is to be run.
+type Options struct {
+	ID       string // made up when empty; the same id and content twice make one run
+	Queue    string
+	Priority Priority
+	Timeout  time.Duration // for each job, without compiling
+	Profile  bool          // time every step on the device
+	Alone    bool          // give each job launches and arrays of its own
+	Meta     []byte        // the caller's own, stored with the run
+}
+
+func (o Options) withDefaults() Options {
+	if o.ID == "" {
+		o.ID = NewID()
+	}
+	o.Queue, o.Priority, o.Timeout = cmp.Or(o.Queue, DefaultQueue), cmp.Or(o.Priority, Normal), cmp.Or(o.Timeout, DefaultTimeout)
+	return o
+}
+
+func (o Options) check() error {
+	if _, err := ParsePriority(string(o.Priority)); err != nil {
+		return err
+	}
+	if o.Timeout <= 0 {
+		return &InvalidError{errors.New("the timeout must be positive")}
+	}
+	return cmp.Or(ValidID(o.ID), ValidQueue(o.Queue))
+}
+
+// NewID returns a run id that sorts by time.
+func NewID() string {
+	return time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:6])
+}
+
+var idPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+
+// ValidID returns an error unless id can name a run, and so a subject and a folder.
+func ValidID(id string) error {
+	if !idPattern.MatchString(id) {
+		return &InvalidError{fmt.Errorf("the run id %q must be 1 to 64 letters, digits, '.', '_' or '-', and start with a letter or digit", id)}
+	}
+	return nil
+}
+
+// ValidQueue returns an error unless name can name a queue.
+func ValidQueue(name string) error {
+	if !store.ValidToken(name) {
+		return &InvalidError{fmt.Errorf("the queue name %q must be 1 to 64 letters, digits, '_' or '-'", name)}
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package jobs
+
+import (
+	"testing"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+func differences(t *testing.T, a, b *Run) (all []Difference) {
+	t.Helper()
+	for d, err := range Compare(t.Context(), a, b) {
+		check(t, err)
+		all = append(all, d)
+	}
+	return all
+}
+
+func TestReplay(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	for name, submit := range map[string]func(*testing.T, *Client) *Run{
+		"closed": func(t *testing.T, c *Client) *Run {
+			spec := sweep(n)
+			spec.Graph, spec.Set = scale(true), []Arg{Input("x", ones(20_000))}
+			return must(c.Submit(t.Context(), spec))
+		},
+		"open": func(t *testing.T, c *Client) *Run {
+			w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+			for job := range int64(n) {
+				must(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(20_000))))
+			}
+			check(t, w.Seal(t.Context()))
+			return w.Run
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newClient(t)
+			original := submit(t, c)
+			stop := newHand(t, c, "old").serve(10, 0, func(job int64) bool { return job%13 == 1 })
+			if _, failures := collect(t, original); len(failures) != 3 {
+				t.Fatalf("failures: %v", failures)
+			}
+			stop()
+
+			// The new device is off by two, which shows the jobs that it ran.
+			newHand(t, c, "new").serve(7, 2, nil)
+			merged := must(original.Replay(t.Context(), ReplayOptions{Failed: true}))
+			whole := must(original.Replay(t.Context(), ReplayOptions{}))
+			if got := differences(t, original, merged); len(got) != 3 || got[1].Job != 14 || got[1].Detail != "invalid, then succeeded" {
+				t.Errorf("differences of the failed jobs' replay: %+v", got)
+			}
+			want := Difference{Job: 2, Last: 2, Output: "y", Elements: 20_000, MaxAbs: 2, MaxRel: 0.5, Devices: [2]string{"old's device", "new's device"}}
+			if got := differences(t, original, whole); len(got) != n || got[2] != want {
+				t.Errorf("%d differences, the third %+v", len(got), got[2])
+			}
+
+			check(t, original.Delete(t.Context()))
+			outputs, _ := collect(t, merged)
+			for job := range int64(n) {
+				want := job
+				if job%13 == 1 {
+					want += 2
+				}
+				if outputs[job][0] != want {
+					t.Errorf("job %d of the merged replay is %d, want %d", job, outputs[job][0], want)
+				}
+			}
+		})
+	}
+}

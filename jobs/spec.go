@@ -1,0 +1,246 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs/internal/store"
+)
+
+const (
+	// checkedJobs is how many jobs are checked before a run is stored. Workers check the rest.
+	checkedJobs = 1_000_000
+	// listedErrors is how many bad jobs of a sweep over params an error names. Bad files are all named.
+	listedErrors = 100
+)
+
+// Spec describes a run. With neither Each nor Grid it has one job.
+type Spec struct {
+	Graph *graph.Graph
+	Set   []Arg // one value each, for all jobs
+	Each  []Arg // equally long; one job a row
+	Grid  []Arg // each multiplies the jobs, and the last varies fastest
+	Options
+}
+
+// Summary is the size of a run.
+type Summary struct {
+	Jobs        int64
+	InputBytes  int64
+	OutputBytes int64 // past a million jobs, estimated from those
+}
+
+// Check does all the checks that need no broker and no compiler. Its errors are *InvalidError.
+func (s Spec) Check() (Summary, error) {
+	l, err := s.layOut(graph.Compile)
+	if err != nil {
+		return Summary{}, err
+	}
+	return l.check(context.Background())
+}
+
+// Sample returns the first job's params and the shapes of its inputs.
+func (s Spec) Sample() (graph.Batch, error) {
+	l, err := s.layOut(graph.Compile)
+	if err != nil {
+		return graph.Batch{}, err
+	}
+	return l.table.batch(context.Background(), store.Range{})
+}
+
+// layout is a Spec as the columns and body of a root.
+type layout struct {
+	root    root
+	plan    *graph.Plan
+	values  []byte   // the start of the body: the params that are lists
+	sources []Source // by column; nil for a param
+	size    int64    // of the body
+	table   table    // has shapes and params, and no inputs' data
+}
+
+func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, error) {
+	o := s.withDefaults()
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	if s.Graph == nil {
+		return nil, &InvalidError{errors.New("the run has no graph")}
+	}
+	l := &layout{root: root{
+		ID: o.ID, Graph: s.Graph, Jobs: 1,
+		Queue: o.Queue, Priority: o.Priority, Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
+	}}
+	var err error
+	if l.plan, err = compile(s.Graph); err == nil {
+		err = l.addAll(s)
+	}
+	if err != nil {
+		return nil, &InvalidError{err}
+	}
+	return l, nil
+}
+
+func (l *layout) addAll(s Spec) (err error) {
+	for _, a := range s.Set {
+		if a.n > 1 {
+			return fmt.Errorf("%s has %d values: sweep it with Each or Grid", a.name, a.n)
+		}
+		if err := l.add(a, 1, false); err != nil {
+			return err
+		}
+	}
+	// Each is the outermost axis. An axis repeats each item for all jobs of the axes inside it.
+	axes := [][]Arg{s.Each}
+	for i := range s.Grid {
+		axes = append(axes, s.Grid[i:i+1])
+	}
+	repeats := make([]int64, len(axes))
+	for i, axis := range slices.Backward(axes) {
+		if repeats[i] = l.root.Jobs; len(axis) > 0 && axis[0].err == nil && axis[0].n > 0 {
+			if axis[0].n > MaxJobs/l.root.Jobs {
+				return fmt.Errorf("the sweep has more than %d jobs", int64(MaxJobs))
+			}
+			l.root.Jobs *= axis[0].n
+		}
+	}
+	for i, axis := range axes {
+		for _, a := range axis {
+			if err := l.add(a, repeats[i], true); err != nil {
+				return err
+			}
+			if a.n != axis[0].n {
+				return fmt.Errorf("%s has %d values and %s has %d: lists that go together must be equally long", axis[0].name, axis[0].n, a.name, a.n)
+			}
+		}
+	}
+	l.size = int64(len(l.values))
+	for i := range l.root.Columns {
+		if c := &l.root.Columns[i]; c.isInput() {
+			c.Offset = l.size
+			l.size += c.size()
+		}
+	}
+	l.table, err = newTable(l.root.Columns, store.Inline(l.values), l.size, 0)
+	return err
+}
+
+func (l *layout) add(a Arg, repeat int64, swept bool) error {
+	name, err := l.plan.Lookup(a.name)
+	if err != nil {
+		return err
+	}
+	if err := a.check(name); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(l.root.Columns, func(c column) bool { return c.Name == a.name }) {
+		return fmt.Errorf("%s is given twice", a.name)
+	}
+	c := column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, From: a.from, To: a.to}
+	src := a.input()
+	switch {
+	case src != nil:
+		for i := range a.n {
+			like, _ := src.Describe(i)
+			like.Type = name.Input.Type
+			c.stack(like)
+		}
+	case len(a.values) == 1:
+		c.From, c.To = new(a.values[0]), new(a.values[0])
+	case a.values != nil:
+		c.Offset = int64(len(l.values))
+		float := slices.ContainsFunc(a.values, graph.Value.IsFloat)
+		for _, v := range a.values {
+			l.values = appendValue(l.values, v, float)
+		}
+	}
+	l.root.Columns, l.sources = append(l.root.Columns, c), append(l.sources, src)
+	return nil
+}
+
+// check runs the plan's checks over the jobs, and lists each distinct fault.
+func (l *layout) check(ctx context.Context) (Summary, error) {
+	checked := store.Range{Last: min(l.root.Jobs, checkedJobs) - 1}
+	var output float64
+	var faults []error
+	seen := map[string]bool{}
+	for g, err := range l.table.groups(ctx, l.plan, checked) {
+		if err != nil {
+			return Summary{}, err
+		}
+		if g.Err == nil {
+			output += float64(g.OutputBytes) * float64(g.Count)
+			continue
+		}
+		files := l.origins(g.job)
+		if same := cmp.Or(files, g.Err.Error()); !seen[same] {
+			seen[same] = true
+			faults = append(faults, l.blame(g.job, files, g.Err))
+		}
+		if files == "" && len(faults) == listedErrors {
+			faults = append(faults, errors.New("later jobs were not checked"))
+			break
+		}
+	}
+	if faults != nil {
+		return Summary{}, &InvalidError{errors.Join(faults...)}
+	}
+	output *= float64(l.root.Jobs) / float64(checked.Count())
+	return Summary{Jobs: l.root.Jobs, InputBytes: l.size, OutputBytes: int64(min(output, 1<<61))}, nil
+}
+
+// origins names the files that a job's inputs come from.
+func (l *layout) origins(job int64) string {
+	var names []string
+	for i, src := range l.sources {
+		if src == nil {
+			continue
+		}
+		if _, origin := src.Describe(l.table[i].item(job)); origin != "" {
+			names = append(names, l.table[i].Name+"="+origin)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func (l *layout) blame(job int64, files string, err error) error {
+	switch {
+	case l.root.Jobs > 1 && files != "":
+		return fmt.Errorf("%w (job %d: %s)", err, job, files)
+	case l.root.Jobs > 1:
+		return fmt.Errorf("%w (job %d)", err, job)
+	case files != "":
+		return fmt.Errorf("%w (%s)", err, files)
+	}
+	return err
+}
+
+// writeBody writes the root's body, and fills in the hashes of all that went by.
+func (l *layout) writeBody(w io.Writer) error {
+	if _, err := w.Write(l.values); err != nil {
+		return err
+	}
+	for i, src := range l.sources {
+		if src == nil {
+			continue
+		}
+		sum := sha256.New()
+		if _, err := src.WriteTo(io.MultiWriter(w, sum)); err != nil {
+			return &InvalidError{err}
+		}
+		l.root.Columns[i].Hash = hex.EncodeToString(sum.Sum(nil))
+	}
+	content := l.root
+	content.Key, content.Trace, content.OwnTrace, content.Hash = "", "", false, ""
+	encoded, err := store.Encode(content)
+	sum := sha256.Sum256(append(encoded, l.values...))
+	l.root.Hash = hex.EncodeToString(sum[:])
+	return err
+}

@@ -1,0 +1,141 @@
+package jobs
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs/internal/store"
+)
+
+// Any range of any sweep reads as nested loops over its lists would give it.
+func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
+	g := scale(true)
+	rapid.Check(t, func(t *rapid.T) {
+		as := rapid.SliceOfN(rapid.Int64Range(0, 99), 1, 4).Draw(t, "a")
+		bs := rapid.Int64Range(1, 4).Draw(t, "b")
+		var xs []graph.Array
+		for i, n := range rapid.SliceOfN(rapid.IntRange(0, 2), 1, 5).Draw(t, "x") {
+			xs = append(xs, graph.ArrayOf(slices.Repeat([]int64{int64(i)}, n)))
+		}
+		var values []graph.Value
+		for _, a := range as {
+			values = append(values, graph.Int(a))
+		}
+		axes := rapid.Permutation([]Arg{Param("a", values...), Range("b", graph.Int(5), graph.Int(4+bs)), Input("x", xs...)}).Draw(t, "order")
+		l := must(Spec{Graph: g, Each: axes[:1], Grid: axes[1:]}.layOut(graph.Compile))
+		var body bytes.Buffer
+		must(0, l.writeBody(&body))
+		table := must(newTable(l.root.Columns, store.Inline(body.Bytes()), l.size, 0))
+
+		first := rapid.Int64Range(0, l.root.Jobs-1).Draw(t, "first")
+		last := rapid.Int64Range(first, l.root.Jobs-1).Draw(t, "last")
+		job := first
+		for _, b := range must(table.load(t.Context(), Span{First: first, Last: last}, heap{})) {
+			for i := range b.Count {
+				item, rest := map[string]int64{}, job
+				for _, axis := range slices.Backward(axes) {
+					item[axis.name], rest = rest%axis.n, rest/axis.n
+				}
+				x, size := b.Inputs["x"], int(b.Inputs["x"].Size())
+				a, bValue, data := b.Params["a"][i%len(b.Params["a"])], b.Params["b"][i%len(b.Params["b"])], x.Data[i*size%max(len(x.Data), 1):][:size]
+				if a != values[item["a"]] || bValue != graph.Int(5+item["b"]) || !bytes.Equal(data, xs[item["x"]].Data) {
+					t.Fatalf("job %d has a=%v b=%v x=%v, want items %v", job, a, bValue, data, item)
+				}
+				job++
+			}
+		}
+		if job != last+1 {
+			t.Fatalf("jobs end at %d, want %d", job-1, last)
+		}
+	})
+}
+
+func TestValuesKeepEveryBit(t *testing.T) {
+	c := newClient(t)
+	g := must(graph.New("g").Param("a", "").Code("kernel void f(global int *y) {}").Buffer("y", "int[1]").Steps(graph.Kernel("f(y)", "1")).Output("y").Build())
+	for name, test := range map[string]struct {
+		arg  Arg
+		want []graph.Value
+	}{
+		"extremes":       {Param("a", graph.Int(math.MinInt64), graph.Uint(math.MaxUint64)), []graph.Value{graph.Int(math.MinInt64), graph.Uint(math.MaxUint64)}},
+		"one float":      {Param("a", graph.Int(1), graph.Float(2.5)), []graph.Value{graph.Float(1), graph.Float(2.5)}},
+		"across zero":    {Range("a", graph.Int(-1), graph.Int(1)), []graph.Value{graph.Int(-1), graph.Int(0), graph.Int(1)}},
+		"across a long":  {Range("a", graph.Int(math.MaxInt64), graph.Uint(1<<63)), []graph.Value{graph.Int(math.MaxInt64), graph.Uint(1 << 63)}},
+		"both ends":      {Linspace("a", 0, 0.9, 4), []graph.Value{graph.Float(0), graph.Float(0.3), graph.Float(0.6), graph.Float(0.9)}},
+		"a single point": {Linspace("a", 2, 3, 1), []graph.Value{graph.Float(2)}},
+	} {
+		r := must(c.Submit(t.Context(), Spec{Graph: g, Each: []Arg{test.arg}}))
+		if got := must(r.Values(t.Context(), "a", 0, len(test.want))); !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+	}
+}
+
+func TestBadSpecsStoreNothing(t *testing.T) {
+	c, one, two := newClient(t), graph.Int(1), graph.Int(2)
+	for want, spec := range map[string]Spec{
+		"equally long":   {Each: []Arg{Param("a", one, two), Param("b", one)}},
+		"given twice":    {Set: []Arg{Param("a", one)}, Grid: []Arg{Param("a", one)}},
+		"has no values":  {Each: []Arg{Param("a")}},
+		"must go up":     {Each: []Arg{Range("a", two, one)}},
+		"more than":      {Grid: []Arg{Range("a", one, graph.Int(1<<30)), Range("b", one, graph.Int(1<<30))}},
+		"takes a number": {Set: []Arg{Input("a", ones(1))}},
+		"(job 2)":        {Each: []Arg{Range("a", graph.Int(-3), two)}},
+		"must be long":   {Graph: scale(true), Set: []Arg{Input("x", graph.ArrayOf([]float32{1}))}},
+		"run id":         {Options: Options{ID: "../up"}},
+		"queue name":     {Options: Options{Queue: "a.>"}},
+		"not high":       {Options: Options{Priority: "*"}},
+	} {
+		if spec.Graph == nil {
+			spec.Graph = scale(false)
+		}
+		_, err := c.Submit(t.Context(), spec)
+		if _, invalid := errors.AsType[*InvalidError](err); !invalid || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an InvalidError with %q", err, want)
+		}
+	}
+	if n := messages(t, c, "CLFLEET_RUNS") + messages(t, c, "CLFLEET_JOBS"); n != 0 {
+		t.Errorf("%d messages were stored", n)
+	}
+}
+
+func TestCoverageIsASet(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var set coverage
+		var model [40]bool
+		for range 30 {
+			first := rapid.Int64Range(0, 35).Draw(t, "first")
+			r := Span{First: first, Last: first + rapid.Int64Range(0, 4).Draw(t, "more")}
+			jobs := model[r.First : r.Last+1]
+			if set.contains(r) != !slices.Contains(jobs, false) {
+				t.Fatalf("%v contains %v: wrong", set, r)
+			}
+			if free := !slices.Contains(jobs, true); set.add(r) != free {
+				t.Fatalf("adding %v to %v: wrong", r, set)
+			} else if free {
+				copy(jobs, slices.Repeat([]bool{true}, len(jobs)))
+			}
+		}
+	})
+}
+
+func TestLandmarksBoundATrace(t *testing.T) {
+	for _, size := range []int64{1000, 77777, 5_000_000} {
+		traced := 0
+		for first := int64(0); first < 1e9; first += size {
+			if hasLandmark(Span{First: first, Last: first + size - 1}) {
+				traced++
+			}
+		}
+		if traced < 30 || traced > 230 {
+			t.Errorf("%d batches of %d jobs are traced", traced, size)
+		}
+	}
+}

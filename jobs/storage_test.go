@@ -1,0 +1,150 @@
+package jobs
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+)
+
+// bulky needs about two times mib MiB: its input and its result.
+func bulky(id string, mib int) Spec {
+	return Spec{Graph: scale(true), Set: []Arg{Input("x", ones(mib<<17)), Param("a", graph.Int(0))}, Options: Options{ID: id}}
+}
+
+func smallServer(t *testing.T) *brokertest.Node {
+	return brokertest.Server(t, func(o *server.Options) { o.JetStreamMaxStore = 40 << 20 })
+}
+
+func wantGone(t *testing.T, c *Client, id string, gone bool) {
+	t.Helper()
+	if _, err := c.Run(t.Context(), id); errors.Is(err, ErrNotFound) != gone {
+		t.Errorf("run %s: %v, want gone = %v", id, err, gone)
+	}
+}
+
+func TestAFullStoreRefusesAndDeleteMakesRoom(t *testing.T) {
+	t.Parallel()
+	c := connect(t, smallServer(t).Config())
+	first, second := must(c.Submit(t.Context(), bulky("first", 6))), must(c.Submit(t.Context(), bulky("second", 6)))
+	_, err := c.Submit(t.Context(), bulky("third", 8))
+	if !errors.Is(err, ErrFull) || !strings.Contains(err.Error(), "needs 16 MiB") || !strings.Contains(err.Error(), "room for") {
+		t.Fatalf("got %v, want a refusal with both sizes", err)
+	}
+	newHand(t, c, "w").serve(1, 0, nil)
+	wantIdentity(t, first, 1)
+	wantIdentity(t, second, 1)
+	if _, err := c.Submit(t.Context(), bulky("third", 8)); !errors.Is(err, ErrFull) {
+		t.Fatalf("unread results gave way: %v", err)
+	}
+	check(t, first.Delete(t.Context()))
+	wantIdentity(t, must(c.Submit(t.Context(), bulky("third", 8))), 1)
+}
+
+func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
+	t.Parallel()
+	c := connect(t, smallServer(t).Config())
+	newHand(t, c, "w").serve(1, 0, nil)
+	for _, id := range []string{"old", "new"} {
+		r := must(c.Submit(t.Context(), bulky(id, 6)))
+		wantIdentity(t, r, 1)
+		check(t, r.Fetched(t.Context()))
+	}
+	if _, err := c.Submit(t.Context(), bulky("hopeless", 30)); !errors.Is(err, ErrFull) {
+		t.Fatal(err)
+	}
+	wantGone(t, c, "old", false)
+	unfetched := must(c.Submit(t.Context(), bulky("unfetched", 8)))
+	wantGone(t, c, "old", true)
+	wantGone(t, c, "new", false)
+
+	wantIdentity(t, unfetched, 1)
+	later := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
+	later.ages.retention = 0
+	must(later.Unfinished(t.Context()))
+	wantGone(t, c, "new", true)
+	wantGone(t, c, "unfetched", false)
+}
+
+func TestCancelAndDeleteWorkWhenOthersFillTheServer(t *testing.T) {
+	t.Parallel()
+	c := connect(t, smallServer(t).Config())
+	cancelled, deleted := must(c.Submit(t.Context(), sweep(1000))), must(c.Submit(t.Context(), bulky("deleted", 2)))
+	for size := 512 << 10; size > 0; {
+		if _, err := c.conn.JS.Publish(t.Context(), "clfleet.data.other.filler", make([]byte, size)); err != nil {
+			size /= 2
+		}
+	}
+	if _, err := c.Submit(t.Context(), sweep(1)); !errors.Is(err, ErrFull) {
+		t.Errorf("a submit to a full server: %v", err)
+	}
+	check(t, cancelled.Cancel(t.Context()))
+	if s := must(cancelled.Status(t.Context())); s.Cancelled != 1000 {
+		t.Errorf("status %+v", s)
+	}
+	check(t, deleted.Delete(t.Context()))
+	wantGone(t, c, "deleted", true)
+}
+
+// stalling is an input whose upload stops halfway until it is told how to go on.
+type stalling struct {
+	arrays
+	halfway chan struct{}
+	then    chan error
+}
+
+func (s stalling) WriteTo(w io.Writer) (int64, error) {
+	data := s.arrays[0].Data
+	n, _ := w.Write(data[:len(data)/2])
+	close(s.halfway)
+	if err := <-s.then; err != nil {
+		return int64(n), err
+	}
+	_, err := w.Write(data[n:])
+	return int64(len(data)), err
+}
+
+func TestAnUploadThatStopsLeavesNothing(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	janitor := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
+	janitor.ages.upload = time.Nanosecond
+	for _, then := range []error{errors.New("a value does not fit"), nil} {
+		src := stalling{arrays{ones(1 << 20)}, make(chan struct{}), make(chan error)}
+		spec := bulky("upload", 8)
+		spec.Set[0] = Stream("x", src)
+		failed := make(chan error)
+		go func() { _, err := c.Submit(t.Context(), spec); failed <- err }()
+		<-src.halfway
+		if wantGone(t, c, "upload", true); then == nil { // the submitter is frozen, and wakes after a sweep
+			must(janitor.Unfinished(t.Context()))
+		}
+		src.then <- then
+		if err := <-failed; err == nil || then != nil && !errors.Is(err, then) {
+			t.Fatalf("Submit: %v", err)
+		}
+		if n := messages(t, c, "CLFLEET_DATA") + messages(t, c, "CLFLEET_JOBS"); n != 0 {
+			t.Errorf("%d messages are left", n)
+		}
+	}
+	newHand(t, c, "w").serve(1, 0, nil)
+	wantIdentity(t, must(c.Submit(t.Context(), bulky("upload", 8))), 1)
+}
+
+func TestARootWithoutItsTicketIsStarted(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	l := must(sweep(3).layOut(graph.Compile))
+	r, lease, err := c.create(t.Context(), &l.root, Summary{}, l.upload(c.store))
+	check(t, err)
+	lease.halt()
+	c.ages.upload = time.Nanosecond
+	newHand(t, c, "w").serve(1, 0, nil)
+	wantIdentity(t, r, 3)
+}

@@ -1,0 +1,111 @@
+package jobs
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+func addJob(t *testing.T, w *Writer, job int64, n int) {
+	t.Helper()
+	if got := must(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(n)))); got != job {
+		t.Errorf("job %d was numbered %d", job, got)
+	}
+}
+
+func TestResultsComeWhileJobsAreAdded(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	newHand(t, c, "w").serve(10, 0, nil)
+	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	addJob(t, w, 0, 1)
+	for result, err := range w.Results(t.Context()) {
+		if check(t, err); result.Job < 20 {
+			addJob(t, w, result.Job+1, 1)
+		} else {
+			check(t, w.Seal(t.Context()))
+		}
+	}
+	wantIdentity(t, must(c.Run(t.Context(), w.ID())), 21)
+	if _, err := w.Add(t.Context(), Param("a", graph.Int(0)), Input("x", ones(1))); !errors.Is(err, ErrSealed) {
+		t.Errorf("Add after Seal: %v", err)
+	}
+}
+
+func TestAddBatchesJobsOfAnySize(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	const n = 5000
+	for job := range int64(n) {
+		size := 1 + int(job%3)
+		if job%1000 == 7 {
+			size = 300_000
+		}
+		addJob(t, w, job, size)
+	}
+	check(t, w.Seal(t.Context()))
+	if tickets := messages(t, c, "CLFLEET_JOBS"); tickets > n/4 {
+		t.Errorf("%d jobs took %d messages", n, tickets)
+	}
+	newHand(t, c, "w").serve(200, 0, nil)
+	wantIdentity(t, w.Run, n)
+	if values := must(must(c.Run(t.Context(), w.ID())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
+		t.Errorf("%d values, ending in %v", len(values), values[len(values)-1])
+	}
+}
+
+func TestAddRefusesABadJobAndGoesOn(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	addJob(t, w, 0, 1)
+	for want, args := range map[string][]Arg{
+		"among the floats": {Param("a", graph.Float(0.5)), Input("x", ones(1))},
+		"first job gave a": {Param("b", graph.Int(1)), Input("x", ones(1))},
+		"gives 1 names":    {Param("a", graph.Int(1))},
+		"one value":        {Param("a", graph.Int(1), graph.Int(2)), Input("x", ones(1))},
+		"needs 16":         {Param("a", graph.Int(1)), Input("x", graph.Array{Type: graph.Long, Shape: []int{2}})},
+	} {
+		if _, err := w.Add(t.Context(), args...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	addJob(t, w, 1, 1)
+	check(t, w.Seal(t.Context()))
+	newHand(t, c, "w").serve(10, 0, nil)
+	wantIdentity(t, w.Run, 2)
+}
+
+func TestAnEmptyRunCompletes(t *testing.T) {
+	t.Parallel()
+	w := must(newClient(t).Open(t.Context(), Spec{Graph: scale(false)}))
+	check(t, w.Seal(t.Context()))
+	wantIdentity(t, w.Run, 0)
+	if s := must(w.Status(t.Context())); s.State != Succeeded {
+		t.Errorf("status %+v", s)
+	}
+}
+
+func TestTheRunOfASilentWriterIsSealedAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	addJob(t, w, 0, 1)
+	addJob(t, w, 1, 1)
+	check(t, w.Flush(t.Context()))
+	w.lease.halt()
+
+	other := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
+	other.ages = ages{upload: time.Nanosecond, writer: time.Nanosecond, retention: time.Hour}
+	newHand(t, other, "w").serve(10, 0, nil)
+	wantIdentity(t, must(other.Run(t.Context(), w.ID())), 2)
+
+	addJob(t, w, 2, 1)
+	if err := w.Seal(t.Context()); !errors.Is(err, ErrSealed) {
+		t.Errorf("a writer that wakes is not told that its job was not stored: %v", err)
+	}
+}
