@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/sweep"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var j jobArgs
+	format := "text"
+	cmd := &cobra.Command{
+		Use:   "check FILE [NAME=VALUE...]",
+		Short: "Check a job file, compile it and show its plan",
+		Long: `Check a job file, compile it where this machine has a device, and show its plan.
+
+It takes the values that run does, and runs no job. Inputs and params may be left out.`,
+		Example: "  submit check heat.yaml\n  submit check heat.yaml grid=plate.npy --format mermaid",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			plan, assignments, err := j.load(args)
+			if err != nil {
+				return err
+			}
+			access, err := a.check(cmd.Context(), plan, assignments)
+			if err != nil {
+				return err
+			}
+			schedule := plan.Schedule(graph.ScheduleOptions{ReadOnly: access})
+			if format == "mermaid" {
+				return a.print("%s", schedule.Mermaid())
+			}
+			return a.print("%s", schedule.Text())
+		},
+	}
+	j.bind(cmd)
+	choiceFlag(cmd, &format, "format", "how to show the plan", "text", "mermaid")
+	cmd.Flags().AddFlag(a.workerFlags.Lookup("device"))
+	return cmd
+}
+
+// check checks every job's values and compiles the first job. It returns which
+// arguments the kernels only read, if it got that far.
+func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.Assignment) (graph.Access, error) {
+	s, missing, err := sweep.Trial(plan, assignments)
+	if err != nil {
+		return nil, usage(err)
+	}
+	for _, note := range s.Notes {
+		a.note(note)
+	}
+	names := make([]string, len(missing))
+	for i, name := range missing {
+		names[i] = name.Name
+	}
+	if s.Spec.Graph == nil {
+		a.note("the kernels are not compiled: give " + strings.Join(names, ", "))
+		return nil, nil
+	}
+	batch, err := s.Spec.Sample()
+	if err != nil {
+		return nil, err
+	}
+
+	devices, err := a.worker.Devices(ctx, a.worker.Device...)
+	if errors.Is(err, opencl.ErrNoDevice) && len(a.worker.Device) == 0 {
+		a.note(fmt.Sprintf("the kernels are not compiled: %v", err))
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	device, err := executor.Start(ctx, devices[0].ID, executor.Config{Readable: a.worker.DriverPath})
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	result, err := device.Run(ctx, executor.Request{Plan: plan, Batches: []graph.Batch{batch}, CheckOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer result.Release()
+	if len(missing) > 0 {
+		a.note("made-up shapes and values stand in for " + strings.Join(names, ", "))
+	}
+	for _, note := range result.Notes {
+		a.note(note)
+	}
+	switch failure := result.Parts[0].Failure; {
+	case failure == nil:
+		a.say("the kernels compile for %s, and their arguments fit", device.Info().Name)
+	case failure.Code != executor.Build && blames(result.Parts[0], missing):
+		a.note("the kernels compile, but their arguments cannot be checked without real values")
+	default:
+		return nil, usage(fmt.Errorf("%s: %s", failure.Code, failure.Message))
+	}
+	return result.ReadOnly, nil
+}
+
+// blames reports whether a failure may be due to a value that was made up.
+func blames(part executor.Part, madeUp []graph.NameInfo) bool {
+	return slices.ContainsFunc(madeUp, func(name graph.NameInfo) bool {
+		return !part.Static || slices.Contains(part.DependsOn, name.Name)
+	})
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+// console prints results to standard output and all else to standard error,
+// around a progress bar. File names, build logs and printf text come from
+// users, so no control character passes through it.
+type console struct {
+	mu  sync.Mutex
+	bar *progressbar.ProgressBar // nil unless one is showing
+}
+
+// printable escapes what a terminal would act on. The escapes are also those of JSON.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
+		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+func (c *console) write(w io.Writer, text string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar != nil {
+		_ = c.bar.Clear() // its next update draws it again
+	}
+	_, err := io.WriteString(w, printable(text))
+	return err
+}
+
+// Write takes whole log lines.
+func (c *console) Write(p []byte) (int, error) { return len(p), c.write(os.Stderr, string(p)) }
+
+func line(format string, args ...any) string {
+	return strings.TrimSuffix(fmt.Sprintf(format, args...), "\n") + "\n"
+}
+
+// say tells the user something that is not the command's result.
+func (c *console) say(format string, args ...any) {
+	_ = c.write(os.Stderr, line(format, args...)) // there is nowhere else to say it
+}
+
+func (c *console) note(text string) { c.say("note: %s", text) }
+
+func (c *console) print(format string, args ...any) error {
+	return c.write(os.Stdout, line(format, args...))
+}
+
+func (c *console) printJSON(value any) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	return c.write(os.Stdout, text.String())
+}
+
+// table lines up rows of cells.
+func table(rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = printable(strings.Join(strings.Fields(cell), " "))
+		}
+		_, _ = fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t")) // to memory
+	}
+	_ = w.Flush()
+	return text.String()
+}
+
+// progress moves the bar, which only a terminal gets.
+func (c *console) progress(settled, total int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if total = max(total, settled, 1); c.bar != nil {
+		c.bar.ChangeMax64(total)
+	} else if term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb" {
+		c.bar = progressbar.NewOptions64(total,
+			progressbar.OptionSetWriter(os.Stderr),
+			progressbar.OptionSetWidth(20),
+			progressbar.OptionShowCount(),
+			progressbar.OptionShowIts(),
+			progressbar.OptionSetItsString("jobs"),
+			progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionClearOnFinish(),
+		)
+	} else {
+		return
+	}
+	_ = c.bar.Set64(settled) // only decoration is lost
+}
+
+func (c *console) endProgress() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar != nil {
+		_ = c.bar.Clear()
+		c.bar = nil
+	}
+}
+
+// count writes "1 job" or "1,000 jobs".
+func count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(n) + " " + noun
+}
+
+// jobRange writes "job 3" or "jobs 3-9".
+func jobRange(first, last int64) string {
+	if last > first {
+		return fmt.Sprintf("jobs %d-%d", first, last)
+	}
+	return fmt.Sprintf("job %d", first)
+}
+
+// rounded keeps about three digits of a duration.
+func rounded(d time.Duration) time.Duration {
+	unit := time.Duration(1)
+	for d/unit >= 1000 && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit)
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// outputFlags belong to the commands that write a run's outputs.
+type outputFlags struct {
+	out  string
+	json bool
+}
+
+func (f *outputFlags) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.out, "out", "", "write the outputs to `DIR` (default out/<run id>)")
+	cmd.Flags().BoolVar(&f.json, "json", false, "print the counts and the first errors as JSON")
+	cobra.CheckErr(cmd.MarkFlagDirname("out"))
+}
+
+func (f *outputFlags) dir(id string) string { return cmp.Or(f.out, filepath.Join("out", id)) }
+
+func (a *app) getCommand() *cobra.Command {
+	var f outputFlags
+	cmd := &cobra.Command{
+		Use:   "get RUN",
+		Short: "Wait for a run and write its outputs",
+		Long: `Wait for a run and write its outputs. It needs neither the job file nor the inputs.
+
+Ctrl-C stops the wait and leaves the run as it is.`,
+		Example:           "  submit get nightly --out results",
+		Args:              needs("a run's id", 1, 1),
+		ValidArgsFunction: a.completeRun,
+		RunE: a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
+			w := waiter{app: a, client: client, run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
+			result, err := w.wait(ctx)
+			if err != nil {
+				return err
+			}
+			return a.report(result, f.json)
+		}),
+	}
+	f.bind(cmd)
+	cmd.Flags().AddFlagSet(a.workerFlags)
+	return cmd
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+type replayFlags struct {
+	outputFlags
+	jobs.ReplayOptions
+	compare bool
+	since   string
+}
+
+func (a *app) replayCommand() *cobra.Command {
+	var f replayFlags
+	cmd := &cobra.Command{
+		Use:   "replay RUN | --since DURATION|TIME",
+		Short: "Run a stored run again",
+		Long: `Run a stored run again, as a new run. It needs neither the job file nor the inputs.
+
+With --since, each finished run since then is replayed in turn, into a folder of its own.`,
+		Example: `  submit replay nightly --failed --out results
+  submit replay nightly --compare --alone
+  submit replay --since 7d --compare`,
+		ValidArgsFunction: a.completeRun,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if f.since != "" {
+				return needs("either a run's id or --since", 0, 0)(cmd, args)
+			}
+			return needs("a run's id or --since", 1, 1)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if f.since != "" {
+				return a.replaySince(cmd.Context(), &f)
+			}
+			return a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
+				_, err := a.replay(ctx, client, run, &f)
+				return err
+			})(cmd, args)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&f.Failed, "failed", false, "run only the failed and cancelled jobs, and write the merged whole")
+	flags.BoolVar(&f.compare, "compare", false, "report the jobs whose outputs differ from the original's")
+	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
+	flags.StringVar(&f.Queue, "queue", "", "run on the workers of the queue `NAME` (default: the original's)")
+	flags.StringVar(&f.since, "since", "", "replay every run since `DURATION|TIME`, such as 7d or 2026-03-01")
+	f.bind(cmd)
+	flags.AddFlagSet(a.workerFlags)
+	return cmd
+}
+
+// replay reports whether it ran to its end with no Ctrl-C.
+func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Run, f *replayFlags) (ended bool, err error) {
+	w := waiter{app: a, client: client, began: time.Now(), cancels: true, fresh: true}
+	if f.compare {
+		if status, err := original.Status(ctx); err != nil {
+			return false, err
+		} else if !status.State.Final() {
+			return false, usage(fmt.Errorf("run %s is not complete, so there is nothing to compare with: wait for it with `submit get`", status.Run))
+		}
+	}
+	// Without a folder that was named, the replay's id makes a new one.
+	if f.out != "" && f.since == "" {
+		if err := checkReplayTarget(ctx, client, original, f); err != nil {
+			return false, err
+		}
+	}
+	if w.run, err = original.Replay(ctx, f.ReplayOptions); err != nil {
+		return false, err
+	}
+	if w.target.Dir = f.dir(w.run.ID()); f.out != "" && f.since != "" {
+		w.target.Dir = filepath.Join(f.out, w.run.ID())
+	}
+	r, err := w.wait(ctx)
+	if err != nil {
+		return false, err
+	}
+	if f.compare && !w.interrupted {
+		if r.comparison, err = a.compare(ctx, original, w.run, !f.json); err != nil {
+			return false, err
+		}
+	}
+	return !w.interrupted, a.report(r, f.json)
+}
+
+func checkReplayTarget(ctx context.Context, client *jobs.Client, original *jobs.Run, f *replayFlags) error {
+	layout, err := outdir.LayoutOf(ctx, original)
+	if err != nil {
+		return err
+	}
+	target := outdir.Target{Dir: f.out}
+	if f.Failed {
+		if target.Owners, err = outdir.Owners(ctx, client, original); err != nil {
+			return err
+		}
+	}
+	if err := target.Check(layout); err != nil {
+		return fmt.Errorf("%w; choose another --out", err)
+	}
+	return nil
+}
+
+func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
+	since, err := parseSince(f.since, time.Now())
+	if err != nil {
+		return usage(err)
+	}
+	return a.connect(ctx, func(client *jobs.Client) error {
+		runs, err := client.Runs(ctx, jobs.RunFilter{Since: since})
+		if err != nil {
+			return err
+		}
+		runs = slices.DeleteFunc(runs, func(s jobs.Status) bool {
+			return s.ReplayOf != "" || !s.State.Final() || f.Failed && s.State == jobs.Succeeded
+		})
+		a.say("replaying %s since %s", count(int64(len(runs)), "run"), since.Format(time.DateTime))
+		var outcome error
+		for _, status := range slices.Backward(runs) {
+			a.say("replaying run %s", status.Run)
+			original, err := client.Run(ctx, status.Run)
+			if errors.Is(err, jobs.ErrNotFound) {
+				a.note("it has left the store since the list was made")
+				continue
+			} else if err != nil {
+				return err
+			}
+			ended, err := a.replay(ctx, client, original, f)
+			if outcome = cmp.Or(err, outcome); !ended {
+				break
+			}
+		}
+		return outcome
+	})
+}
+
+// compare finds where two runs differ, and may print every difference.
+func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool) (*comparison, error) {
+	c := &comparison{Differences: []jobs.Difference{}}
+	next := int64(0) // a job may differ in several outputs
+	for d, err := range jobs.Compare(ctx, original, replay) {
+		if err == nil && show {
+			err = a.print("%s", describeDifference(d))
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(c.Differences) < listed {
+			c.Differences = append(c.Differences, d)
+		}
+		if end := max(d.Job, d.Last) + 1; end > next {
+			c.Different, next = c.Different+end-max(d.Job, next), end
+		}
+	}
+	n, _ := replay.Jobs()
+	if c.Different == 0 {
+		a.say("every job matches run %s, bit for bit", original.ID())
+	} else {
+		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), count(n, "job"))
+	}
+	return c, nil
+}
+
+func describeDifference(d jobs.Difference) string {
+	parts := []string{jobRange(d.Job, d.Last), d.Output}
+	if d.Elements > 0 {
+		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
+	}
+	parts = slices.DeleteFunc(append(parts, d.Detail), func(part string) bool { return part == "" })
+	return fmt.Sprintf("%s; first on %s, now on %s", strings.Join(parts, ": "), cmp.Or(d.Devices[0], "no device"), cmp.Or(d.Devices[1], "no device"))
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/jobfile"
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/internal/sweep"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// jobArgs is the part of a command line that says which jobs to run.
+type jobArgs struct{ swept []sweep.Assignment }
+
+func (j *jobArgs) bind(cmd *cobra.Command) {
+	cmd.Args, cmd.ValidArgsFunction = needs("a job file", 1, -1), completeJobFile
+	cmd.Flags().SortFlags = false
+	cmd.Flags().Var(sweepFlag{sweep.Each, &j.swept}, "each", "a job per value of `NAME=VALUES`; several go together row by row")
+	cmd.Flags().Var(sweepFlag{sweep.Grid, &j.swept}, "grid", "every job once for each value of `NAME=VALUES`")
+}
+
+// load reads the job file, and joins the other arguments to the flags.
+func (j *jobArgs) load(args []string) (*graph.Plan, []sweep.Assignment, error) {
+	g, err := jobfile.Load(args[0])
+	if err != nil {
+		return nil, nil, usage(err)
+	}
+	var all []sweep.Assignment
+	for _, text := range args[1:] {
+		all = append(all, sweep.Assignment{Mode: sweep.Set, Text: text})
+	}
+	plan, err := graph.Compile(g)
+	return plan, append(all, j.swept...), usage(err)
+}
+
+type runFlags struct {
+	jobArgs
+	outputFlags
+	jobs.Options
+	detach, overwrite bool
+}
+
+func (a *app) runCommand() *cobra.Command {
+	f := runFlags{Options: jobs.Options{Priority: jobs.Normal}}
+	cmd := &cobra.Command{
+		Use:   "run FILE [NAME=VALUE...]",
+		Short: "Run a job file and write its outputs",
+		Long: `Run a job file and write its outputs.
+
+NAME=VALUE sets a param, or names an input file that all jobs share: .npy, .png, .bin or
+file.npz:key. For --each and --grid, VALUES is one of these:
+
+  1,2,5            a list
+  1..1000          integers, with both ends
+  3.5..4/1000      1,000 evenly spaced points, with both ends
+  values.npy       a param's values, or an input's arrays along the first axis
+  'frames/*.png'   an input's files, in sorted order
+
+Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
+		Example: `  submit run heat.yaml grid=plate.npy passes=500
+  submit run blur.yaml --each 'img=photos/*.png' --out blurred
+  submit run logistic.yaml --grid r=3.5..4/1000 --grid seed=1..100
+  id=$(submit run logistic.yaml --each r=3..4/1000000 --detach)`,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd.Context(), args, &f) },
+	}
+	f.jobArgs.bind(cmd)
+	f.outputFlags.bind(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.overwrite, "overwrite", false, "replace other files in the folder, though never an input")
+	flags.BoolVar(&f.detach, "detach", false, "store the run, print its id and exit")
+	flags.StringVar(&f.ID, "id", "", "name the `RUN`; the same id and content twice make one run")
+	flags.StringVar(&f.Queue, "queue", jobs.DefaultQueue, "run on the workers of the queue `NAME`")
+	choiceFlag(cmd, (*string)(&f.Priority), "priority", "place in the queue", string(jobs.High), string(jobs.Normal), string(jobs.Low))
+	flags.DurationVar(&f.Timeout, "timeout", jobs.DefaultTimeout, "time limit for each job, without compiling")
+	flags.BoolVar(&f.Profile, "profile", false, "time every step on the device, and report it")
+	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
+	flags.AddFlagSet(a.workerFlags)
+	return cmd
+}
+
+const aloneHelp = "give each job launches and arrays of its own, to hunt a kernel's bug"
+
+func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
+	began := time.Now()
+	if f.Timeout <= 0 {
+		return usage(errors.New("--timeout must be above zero, as in 90s or 12h"))
+	}
+	plan, assignments, err := f.load(args)
+	if err != nil {
+		return err
+	}
+	s, err := sweep.Parse(plan, assignments)
+	if err != nil {
+		return usage(err)
+	}
+	f.Meta, f.ID = s.Spec.Meta, cmp.Or(f.ID, jobs.NewID())
+	if err := jobs.ValidID(f.ID); err != nil {
+		return usage(err)
+	}
+	s.Spec.Options = f.Options
+	for _, note := range s.Notes {
+		a.note(note)
+	}
+
+	stored := false
+	err = a.connect(ctx, func(client *jobs.Client) error {
+		if f.detach {
+			run, err := client.Submit(ctx, s.Spec)
+			if stored = err == nil; !stored {
+				return err
+			}
+			return a.detached(ctx, client, run, f)
+		}
+		target := outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files}
+		existed, err := checkTarget(ctx, client, plan, s, target)
+		if err != nil {
+			return err
+		}
+		run, err := client.Submit(ctx, s.Spec)
+		if stored = err == nil; !stored {
+			return err
+		}
+		w := waiter{app: a, client: client, run: run, target: target, began: began, cancels: true, fresh: !existed}
+		result, err := w.wait(ctx)
+		if err != nil {
+			return err
+		}
+		return a.report(result, f.json)
+	})
+	// Submit makes these checks, and they take a while. They are made here only
+	// so that bad input is reported as such, whatever the state of the broker.
+	if err != nil && !stored && ctx.Err() == nil && exitCode(err) != exitUsage {
+		if _, invalid := s.Spec.Check(); invalid != nil {
+			return invalid
+		}
+	}
+	return err
+}
+
+// checkTarget refuses a folder before the run is stored. It reports whether a
+// run of this id exists, whose files may then be there.
+func checkTarget(ctx context.Context, client *jobs.Client, plan *graph.Plan, s *sweep.Sweep, target outdir.Target) (existed bool, err error) {
+	if run, err := client.Run(ctx, s.Spec.ID); err == nil {
+		existed, target.Owners = true, []string{run.Fingerprint()}
+	} else if !errors.Is(err, jobs.ErrNotFound) {
+		return false, err
+	}
+	layout, err := outdir.NewLayout(plan, s.Jobs, s.Swept, s.Spec.Meta)
+	if err != nil {
+		return false, err
+	}
+	err = target.Check(layout)
+	if refused, ok := errors.AsType[*outdir.RefusedError](err); ok && refused.Exists {
+		return false, fmt.Errorf("%w; add --overwrite to replace them, or choose another --out", err)
+	} else if ok {
+		return false, fmt.Errorf("%w; choose another --out", err)
+	}
+	return existed, err
+}
+
+func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, f *runFlags) error {
+	n, _ := run.Jobs()
+	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), count(n, "job"))
+	if f.out != "" || f.overwrite {
+		a.note("a detached run writes no files, so give --out to `submit get`")
+	}
+	if client.Embedded() && !run.Served(ctx) {
+		a.note("no worker is running, so the jobs wait for `worker` or `submit get`")
+	}
+	if f.json {
+		return a.printJSON(newSummary(run.ID(), outdir.Report{Jobs: n}))
+	}
+	return a.print("%s", run.ID())
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+const recentRuns = 20
+
+func (a *app) statusCommand() *cobra.Command {
+	var asJSON bool
+	var limit int
+	cmd := &cobra.Command{
+		Use:               "status [RUN]",
+		Short:             "Show one run or the recent ones, and why a run waits",
+		Example:           "  submit status\n  submit status nightly --json",
+		Args:              needs("at most one run's id", 0, 1),
+		ValidArgsFunction: a.completeRun,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return a.listRuns(cmd.Context(), limit, asJSON)
+			}
+			return a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
+				return a.showRun(ctx, run, asJSON)
+			})(cmd, args)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON: an object for one run, else a list")
+	cmd.Flags().IntVar(&limit, "limit", recentRuns, "list the newest `N` runs, or all for 0")
+	return cmd
+}
+
+func (a *app) listRuns(ctx context.Context, limit int, asJSON bool) error {
+	return a.connect(ctx, func(client *jobs.Client) error {
+		runs, err := client.Runs(ctx, jobs.RunFilter{Limit: limit})
+		switch {
+		case err != nil:
+			return err
+		case asJSON:
+			return a.printJSON(append([]jobs.Status{}, runs...))
+		case len(runs) == 0:
+			return a.print("no runs are stored")
+		}
+		rows := [][]string{{"RUN", "NAME", "STATE", "JOBS", "DONE", "FAILED", "CANCELLED", "CREATED", "WAITING"}}
+		for _, s := range runs {
+			rows = append(rows, []string{
+				s.Run, s.Name, string(s.State), humanize.Comma(s.Jobs), humanize.Comma(s.Done), humanize.Comma(s.Failed),
+				humanize.Comma(s.Cancelled), humanize.Time(s.Created), s.Waiting,
+			})
+		}
+		return a.print("%s", table(rows))
+	})
+}
+
+func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
+	s, err := run.Status(ctx)
+	if err != nil {
+		return err
+	}
+	failures, err := storedFailures(ctx, run, s.Failed+s.Cancelled)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return a.printJSON(struct {
+			jobs.Status
+			Errors []jobError `json:"errors"`
+		}{s, firstErrors(failures)})
+	}
+	var rows [][]string
+	add := func(shown bool, label, value string) {
+		if shown {
+			rows = append(rows, []string{label, value})
+		}
+	}
+	add(true, "run", s.Run)
+	add(true, "name", s.Name)
+	add(s.ReplayOf != "", "replay of", s.ReplayOf)
+	add(true, "state", string(s.State))
+	add(true, "progress", tally(s.Jobs, s.Done, s.Failed, s.Cancelled))
+	add(s.Open, "open", "more jobs may come")
+	add(s.Rate > 0, "rate", humanize.CommafWithDigits(s.Rate, 2)+" jobs/s")
+	add(s.Left > 0, "time left", rounded(s.Left).String())
+	add(s.Waiting != "", "waiting", s.Waiting)
+	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
+	add(true, "created", s.Created.Local().Format(time.DateTime))
+	add(true, "updated", s.Updated.Local().Format(time.DateTime))
+	return a.print("%s%s", table(rows), describeFailures(failures))
+}
+
+// storedFailures reads outcomes until they show n jobs without a result, so it
+// does not wait for a run that is still going.
+func storedFailures(ctx context.Context, run *jobs.Run, n int64) ([]outdir.Failure, error) {
+	if n == 0 {
+		return nil, nil
+	}
+	var r outdir.Report
+	for o, err := range run.Outcomes(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		if o.Failure == nil {
+			continue
+		}
+		if r.Add(o.First, o.Count, *o.Failure); r.Failed+r.Cancelled >= n {
+			break
+		}
+	}
+	r.Merge()
+	return r.Failures, nil
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "cancel RUN...",
+		Short:             "Stop a run, and keep the results that it has",
+		Example:           "  submit cancel nightly",
+		Args:              needs("a run's id", 1, -1),
+		ValidArgsFunction: a.completeRun,
+		RunE: a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
+			if s, err := run.Status(ctx); err != nil {
+				return err
+			} else if s.State.Final() {
+				return a.print("run %s had already ended: %s", s.Run, tally(s.Jobs, s.Done, s.Failed, s.Cancelled))
+			}
+			if err := run.Cancel(ctx); err != nil {
+				return err
+			}
+			return a.print("run %s is cancelled", run.ID())
+		}),
+	}
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "delete RUN...",
+		Short:             "Stop a run and free its storage",
+		Long:              "Stop a run and free its storage on the broker. Output files stay where they are.",
+		Example:           "  submit delete nightly",
+		Args:              needs("a run's id", 1, -1),
+		ValidArgsFunction: a.completeRun,
+		RunE: a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
+			if err := run.Delete(ctx); err != nil {
+				return err
+			}
+			return a.print("run %s is deleted", run.ID())
+		}),
+	}
+}

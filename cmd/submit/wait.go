@@ -1,0 +1,180 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
+)
+
+// A run of a million jobs could otherwise flood the terminal.
+const (
+	maxPrintf = 1 << 20
+	maxNotes  = 20
+)
+
+// waiter follows one run to its end and writes its outputs.
+type waiter struct {
+	*app
+	client *jobs.Client
+	run    *jobs.Run
+	target outdir.Target
+	began  time.Time
+	// cancels makes Ctrl-C cancel the run.
+	cancels bool
+	// fresh means that this command stored the run.
+	fresh bool
+
+	interrupted bool // by Ctrl-C; read it once wait has returned
+	settled     atomic.Int64
+	printed     int
+	notes       map[string]bool
+	profile     *opencl.Profile
+}
+
+// result is a run whose outputs are on disk.
+type result struct {
+	outdir.Report
+	run, dir string
+	took     time.Duration
+	profile  *opencl.Profile
+	// comparison is set for a replay with --compare.
+	comparison *comparison
+}
+
+func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
+	var interrupted <-chan struct{}
+	if w.cancels {
+		var release func()
+		interrupted, release = w.signals.takeInterrupt()
+		defer release()
+		defer func() {
+			// Ctrl-C came too early for the watcher, or twice.
+			if sig, ok := errors.AsType[signalError](context.Cause(ctx)); ok && sig.signal == syscall.SIGINT && err != nil {
+				w.cancel(ctx)
+			}
+		}()
+	}
+	if w.target.Owners, err = outdir.Owners(ctx, w.client, w.run); err != nil {
+		return nil, err
+	}
+	stop, err := w.assist(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+	if w.cancels {
+		n, _ := w.run.Jobs()
+		w.say("run %s is stored, with %s", w.run.ID(), count(n, "job"))
+	}
+
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { w.watch(watching, interrupted) })
+	report, err := outdir.Fetch(ctx, w.run, w.target, w.seen)
+	stopWatching()
+	watcher.Wait()
+	w.endProgress()
+	if err != nil && !errors.Is(err, jobs.ErrDeleted) {
+		err = fmt.Errorf("%w\nThe run is still stored: `submit get %s --out DIR` writes its outputs", err, w.run.ID())
+	}
+	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, err
+}
+
+// assist lends this machine's devices to an unfinished run on the embedded broker.
+func (w *waiter) assist(ctx context.Context) (stop func(), err error) {
+	stop = func() {}
+	if !w.client.Embedded() {
+		return stop, nil
+	}
+	if !w.fresh {
+		if status, err := w.run.Status(ctx); err != nil || status.State.Final() {
+			return stop, err
+		}
+	}
+	w.worker.Logger = w.logger(slog.LevelError)
+	stop, err = worker.Assist(ctx, w.run, w.worker)
+	if err != nil && w.fresh && ctx.Err() == nil {
+		// Left in the store, it would start by surprise when a worker does.
+		err = errors.Join(err, w.run.Delete(ctx))
+	}
+	return stop, err
+}
+
+// watch says why the run waits when nothing has come for a while, and cancels it on Ctrl-C.
+func (w *waiter) watch(ctx context.Context, interrupted <-chan struct{}) {
+	tick := time.NewTicker(2 * time.Second)
+	defer tick.Stop()
+	var before int64
+	var reason string
+	for {
+		w.showProgress()
+		select {
+		case <-ctx.Done():
+			return
+		case <-interrupted:
+			interrupted, w.interrupted = nil, true
+			w.say("cancelling run %s and writing what is done; Ctrl-C again leaves that for `submit get`", w.run.ID())
+			w.cancel(ctx)
+		case <-tick.C:
+			if now := w.settled.Load(); now != before {
+				before, reason = now, ""
+			} else if status, err := w.run.Status(ctx); err == nil && status.Waiting != reason {
+				if reason = status.Waiting; reason != "" {
+					w.say("waiting: %s", reason)
+				}
+			}
+		}
+	}
+}
+
+func (w *waiter) cancel(ctx context.Context) {
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer stop()
+	if err := w.run.Cancel(ctx); err != nil {
+		w.say("run %s could not be cancelled: %v; try `submit cancel %[1]s`", w.run.ID(), err)
+	}
+}
+
+func (w *waiter) showProgress() {
+	n, _ := w.run.Jobs()
+	w.progress(w.settled.Load(), n)
+}
+
+func (w *waiter) seen(o *jobs.Outcome) {
+	if o.Printf != "" && w.printed < maxPrintf {
+		w.say("%s", o.Printf)
+		if w.printed += len(o.Printf); w.printed >= maxPrintf {
+			w.note("the rest of the kernels' printf text is left out")
+		}
+	}
+	for _, note := range o.Notes {
+		if w.notes[note] || len(w.notes) > maxNotes {
+			continue
+		}
+		if w.notes == nil {
+			w.notes = map[string]bool{}
+		}
+		if w.notes[note] = true; len(w.notes) > maxNotes {
+			note = "further notes are left out"
+		}
+		w.note(note)
+	}
+	if o.Profile != nil && w.run.Options().Profile {
+		if w.profile == nil {
+			w.profile = &opencl.Profile{}
+		}
+		w.profile.Merge(o.Profile)
+	}
+	w.settled.Add(o.Count)
+	w.showProgress()
+}

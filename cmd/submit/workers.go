@@ -1,0 +1,123 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+func (a *app) workersCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "workers",
+		Short:   "List the workers with their devices, pools, health and sensors",
+		Example: "  submit workers\n  submit workers --json",
+		Args:    needs("no arguments", 0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.connect(cmd.Context(), func(client *jobs.Client) error {
+				workers, err := client.Workers(cmd.Context())
+				switch {
+				case err != nil:
+					return err
+				case asJSON:
+					return a.printJSON(append([]jobs.WorkerInfo{}, workers...))
+				case len(workers) == 0:
+					return a.print("no workers are connected")
+				}
+				return a.print("%s", workerTable(workers))
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list with every counter")
+	return cmd
+}
+
+func workerTable(workers []jobs.WorkerInfo) string {
+	rows := [][]string{{"WORKER", "QUEUES", "DEVICE", "HEALTH", "BATCHES", "POOL", "MEMORY", "SENSORS"}}
+	for _, w := range workers {
+		for _, d := range w.Devices {
+			memory := d.Health.Memory
+			rows = append(rows, []string{
+				w.ID, strings.Join(w.Queues, ","), d.Info.ID + " (" + d.Info.Name + ")", describeHealth(w, d), strconv.Itoa(d.Batches),
+				fmt.Sprintf("%d of %d busy, %.0f%% hits", d.Pool.Size-d.Pool.Idle, d.Pool.Size, 100*d.Pool.HitRate),
+				humanize.IBytes(uint64(memory.Used)) + " of " + humanize.IBytes(uint64(memory.Limit)),
+				describeSensors(d.Sensors),
+			})
+		}
+	}
+	return table(rows)
+}
+
+func describeHealth(w jobs.WorkerInfo, d jobs.DeviceInfo) string {
+	state := "ok"
+	switch {
+	case d.Error != "":
+		state = d.Error
+	case !d.Health.Available:
+		state = "unavailable"
+	case w.Draining:
+		state = "draining"
+	}
+	if d.Health.Errors > 0 {
+		state += ", " + count(d.Health.Errors, "error")
+	}
+	if d.Restarts > 0 {
+		state += ", " + count(d.Restarts, "restart")
+	}
+	return state
+}
+
+func describeSensors(s opencl.Sensors) string {
+	var parts []string
+	add := func(reading *float64, scale float64, unit string) {
+		if reading != nil {
+			parts = append(parts, fmt.Sprintf("%.0f%s", *reading*scale, unit))
+		}
+	}
+	add(s.TemperatureC, 1, " °C")
+	add(s.PowerW, 1, " W")
+	add(s.Utilisation, 100, "% in use")
+	if s.Throttled != nil && *s.Throttled {
+		parts = append(parts, "throttled ("+strings.Join(s.ThrottleReasons, ", ")+")")
+	}
+	if parts == nil {
+		return "none"
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (a *app) resetCommand() *cobra.Command {
+	var level string
+	cmd := &cobra.Command{
+		Use:   "reset WORKER --level LEVEL",
+		Short: "Reset a worker's devices, without losing a job",
+		Long: `Reset a worker's devices, without losing a job. Each level includes those before it.
+
+  soft      finish all command queues
+  context   also clear the compile cache and events
+  hard      also free all memory and make a new context
+  full      also start a new executor and discover the device again`,
+		Example: "  submit workers\n  submit reset WORKER --level hard",
+		Args:    needs("a worker's id, as `submit workers` lists it", 1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.connect(cmd.Context(), func(client *jobs.Client) error {
+				reports, err := client.Reset(cmd.Context(), args[0], opencl.ResetLevel(level))
+				for _, r := range reports {
+					err = errors.Join(err, a.print("%s: %s reset in %s: %s", r.Device, r.Level, rounded(r.Duration), strings.Join(r.Actions, "; ")))
+				}
+				return err
+			})
+		},
+	}
+	choiceFlag(cmd, &level, "level", "how much to throw away",
+		string(opencl.ResetSoft), string(opencl.ResetContext), string(opencl.ResetHard), string(opencl.ResetFull))
+	cobra.CheckErr(cmd.MarkFlagRequired("level"))
+	return cmd
+}
