@@ -154,7 +154,7 @@ func (c *collector) scan(file int) error {
 		if name, literal := source.Literal(d.Rest); d.Includes() && literal {
 			err = c.follow(link{file, name}, d.Rest[0] == '<', false)
 		} else if d.Includes() {
-			c.computed = append(c.computed, link{file, d.Rest})
+			c.computed, err = append(c.computed, link{file, d.Rest}), c.count()
 		}
 		for _, name := range d.Probes() {
 			err = errors.Join(err, c.follow(link{file, name}, false, true))
@@ -237,12 +237,19 @@ func (c *collector) follow(l link, angled, computed bool) error {
 	return nil
 }
 
+func (c *collector) count() error {
+	if c.lookups++; c.lookups > maxLookups {
+		return fmt.Errorf("#include lines lead to more than the limit of %d paths to try", maxLookups)
+	}
+	return nil
+}
+
 // find returns the index of the header that l names, or -1.
 func (c *collector) find(l link, angled bool) (int, error) {
 	relative := strings.ReplaceAll(l.name, `\`, "/")
 	for _, folder := range c.searchPath(l.file, angled) {
-		if c.lookups++; c.lookups > maxLookups {
-			return 0, fmt.Errorf("#include lines name more than %d paths", maxLookups)
+		if err := c.count(); err != nil {
+			return 0, err
 		}
 		if path.IsAbs(relative) {
 			break

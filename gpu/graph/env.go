@@ -200,7 +200,8 @@ func (e *Env) bindDimensions(b Batch, in InputInfo) error {
 	case a.Size() < 0 || a.ElementSize() < 1:
 		return failf(at, "%s cannot have the shape %s with elements of %d bytes", in.Name, formatShape(a.Shape), a.ElementSize())
 	}
-	shape := append(e.arrays[in.Array].Shape[:0], a.Shape...)
+	shape := e.arrays[in.Array].Shape[:0]
+	shape = append(shape, a.Shape...)
 	// NumPy writes a lone number or struct with no axis or with one.
 	if a.Len() == 1 && len(shape)+in.Rank == 1 {
 		shape = append(shape, 1)[:in.Rank]

@@ -176,10 +176,21 @@ func TestPutIsExactOrRefuses(t *testing.T) {
 		t        graph.Type
 		in, want string
 	}{
-		{graph.ULong, "18446744073709551615", "18446744073709551615"}, {graph.Long, "9223372036854775808", ""}, {graph.UInt32, "-1", ""},
-		{graph.Char, "-128", "-128"}, {graph.Char, "-129", ""}, {graph.Int32, "1e3", "1000"}, {graph.Int32, "2.5", ""}, {graph.Long, "1e17", ""},
-		{graph.Float32, "1e39", ""}, {graph.Float32, "inf", "inf"}, {graph.Double, "3.14", "3.14"},
-		{graph.Half, "2049", "2048.0"}, {graph.Half, "2051", "2052.0"}, {graph.Half, "65519", "65504.0"}, {graph.Half, "65520", ""},
+		{graph.ULong, "18446744073709551615", "18446744073709551615"},
+		{graph.Long, "9223372036854775808", ""},
+		{graph.UInt32, "-1", ""},
+		{graph.Char, "-128", "-128"},
+		{graph.Char, "-129", ""},
+		{graph.Int32, "1e3", "1000"},
+		{graph.Int32, "2.5", ""},
+		{graph.Long, "1e17", ""},
+		{graph.Float32, "1e39", ""},
+		{graph.Float32, "inf", "inf"},
+		{graph.Double, "3.14", "3.14"},
+		{graph.Half, "2049", "2048.0"},
+		{graph.Half, "2051", "2052.0"},
+		{graph.Half, "65519", "65504.0"},
+		{graph.Half, "65520", ""},
 	} {
 		if err := c.t.Put(buf[:], must(graph.ParseValue(c.in))); (err != nil) != (c.want == "") || err == nil && c.t.Get(buf[:]).String() != c.want {
 			t.Errorf("%s as %s gives %v, %v", c.in, c.t, c.t.Get(buf[:]), err)

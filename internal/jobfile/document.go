@@ -122,6 +122,10 @@ func (d *document) syntaxError(err error) error {
 	switch message := fault.Message + " " + fault.ContextMsg; {
 	case strings.Contains(message, "depth"):
 		return at.Errorf("the job file nests more than the limit of %d levels", maxDepth)
+	case strings.HasPrefix(line, "```"):
+		hint = "; remove the Markdown fence around the text"
+	case strings.Contains(string(d.line(at.Line-1))+line, "\u00a0"):
+		hint = "; this line or the one above has a no-break space, so type its spaces again"
 	case strings.Contains(message, "tag"):
 		hint = "; YAML takes a leading ! for a tag, so put the expression in quotes"
 	case strings.Contains(message, "flow"):

@@ -4,7 +4,6 @@ package jobfile
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -187,7 +186,7 @@ func (d *document) step(n *yaml.Node, depth int) graph.Step {
 		}
 	}
 	if kind == 0 {
-		d.failf(n, "a step needs one of the keys %s", strings.Trim(fmt.Sprint(stepKinds), "[]"))
+		d.failf(n, "a step needs one of the keys %v", stepKinds)
 	}
 	for _, owner := range stepKinds {
 		for _, key := range stepKeys[owner] {

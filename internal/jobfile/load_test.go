@@ -133,6 +133,8 @@ var faults = []struct{ old, new, want string }{
 	{"    global: n\n", "    fill: grid = 1\n", "both a kernel and a fill"},
 	{"  - kernel", "    kernel", "steps is a list"},
 	{"[grid]\n", "[grid]\n---\nname: b\n", "j.yaml:11:1: a job file holds one YAML document"},
+	{"source", "```yaml\nsource", "Markdown fence"},
+	{"source: ", "source:\u00a0", "no-break space"},
 	{valid, "# nothing\n", "j.yaml: the job file is empty"},
 	{valid, "a\x00b\x00", "NUL bytes"},
 }

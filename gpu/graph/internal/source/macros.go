@@ -16,6 +16,7 @@ type Macros struct {
 const (
 	maxExpansionWork  = 2 << 20 // in tokens and bytes
 	maxExpansionDepth = 64
+	definitionWork    = 8 // what keeping a #define counts as
 )
 
 // ErrTooComplex is returned when the macros of #include lines expand without end.
@@ -24,7 +25,7 @@ var ErrTooComplex = errors.New("the macros in #include lines expand in too many 
 // Define records a directive if it is a #define.
 func (m *Macros) Define(d Directive) {
 	n := wordLength(d.Rest)
-	if d.Name != "define" || n == 0 {
+	if d.Name != "define" || n == 0 || !m.spend(definitionWork) {
 		return
 	}
 	if m.defined == nil {
@@ -87,6 +88,9 @@ func (m *Macros) expand(tokens, active []string) [][]string {
 		taken := 0
 		if !slices.Contains(active, name) {
 			for _, definition := range m.defined[name] {
+				if !m.spend(0) {
+					break
+				}
 				bodies, n := m.invoke(definition, tokens[i+1:], active)
 				taken = max(taken, n)
 				for _, body := range bodies {
