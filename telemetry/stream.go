@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -52,13 +53,13 @@ func EnsureStream(ctx context.Context, conn *broker.Conn) (jetstream.Stream, err
 }
 
 // Decode returns the spans in a message of the trace stream.
-func Decode(msg jetstream.Msg) (*tracepb.TracesData, error) {
-	if got := msg.Headers().Get(formatHeader); got != format {
+func Decode(header nats.Header, body []byte) (*tracepb.TracesData, error) {
+	if got := header.Get(formatHeader); got != format {
 		return nil, fmt.Errorf("a trace message has format %.20q, and this clfleet reads format %s", got, format)
 	}
 	data := new(tracepb.TracesData)
 	// OTLP nests a few levels deep, and the default allows ten thousand.
-	if err := (proto.UnmarshalOptions{RecursionLimit: 64}).Unmarshal(msg.Data(), data); err != nil {
+	if err := (proto.UnmarshalOptions{RecursionLimit: 64}).Unmarshal(body, data); err != nil {
 		return nil, fmt.Errorf("a trace message is not OTLP: %w", err)
 	}
 	return data, nil
@@ -76,8 +77,8 @@ type Trace struct {
 func Read(ctx context.Context, conn *broker.Conn, id trace.TraceID) (*Trace, error) {
 	t := &Trace{ID: id}
 	var unreadable error
-	err := each(ctx, conn, subject(id), func(msg jetstream.Msg) {
-		if data, err := Decode(msg); err == nil {
+	err := each(ctx, conn, subject(id), func(msg *jetstream.RawStreamMsg) {
+		if data, err := Decode(msg.Header, msg.Data); err == nil {
 			t.Data = append(t.Data, data)
 		} else {
 			t.Unreadable, unreadable = t.Unreadable+1, err
@@ -96,43 +97,38 @@ func Read(ctx context.Context, conn *broker.Conn, id trace.TraceID) (*Trace, err
 	return nil, fmt.Errorf("trace %s: %w", id, err)
 }
 
-// each visits the messages that a subject holds now, in order.
-func each(ctx context.Context, conn *broker.Conn, subject string, visit func(jetstream.Msg)) error {
-	consumer, err := conn.JS.CreateConsumer(ctx, StreamName, jetstream.ConsumerConfig{
-		FilterSubject: subject, AckPolicy: jetstream.AckNonePolicy,
-		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
-	})
+// each visits the messages that a subject holds now, in order. It asks for them
+// one by one because, unlike a consumer, that reads from the stream's leader and
+// can go on after any failure.
+func each(ctx context.Context, conn *broker.Conn, subject string, visit func(*jetstream.RawStreamMsg)) error {
+	stream, err := open(ctx, conn)
 	if err != nil {
 		return err
 	}
-	info := consumer.CachedInfo()
-	defer conn.JS.DeleteConsumer(ctx, StreamName, info.Name) //nolint:errcheck // It expires anyway.
-
-	for left := int(info.NumPending); left > 0; {
-		batch, err := consumer.FetchNoWait(min(left, 64))
-		if err != nil {
+	for next := uint64(1); next <= stream.CachedInfo().State.LastSeq; {
+		msg, err := broker.Patiently(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
+			return stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject))
+		})
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			break
+		} else if err != nil {
 			return err
 		}
-		before := left
-		for msg := range batch.Messages() {
-			visit(msg)
-			left--
-		}
-		if err := errors.Join(batch.Error(), ctx.Err()); err != nil {
-			return err
-		}
-		if left == before { // Either the rest has been discarded, or the broker is gone.
-			if now, err := consumer.Info(ctx); err != nil || now.NumPending == 0 {
-				return err
-			}
-		}
+		visit(msg)
+		next = msg.Sequence + 1
 	}
 	return nil
 }
 
+func open(ctx context.Context, conn *broker.Conn) (jetstream.Stream, error) {
+	return broker.Patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		return conn.JS.Stream(ctx, StreamName)
+	})
+}
+
 // Purge deletes a trace's spans.
 func Purge(ctx context.Context, conn *broker.Conn, id trace.TraceID) error {
-	stream, err := conn.JS.Stream(ctx, StreamName)
+	stream, err := open(ctx, conn)
 	if err == nil {
 		err = stream.Purge(ctx, jetstream.WithPurgeSubject(subject(id)))
 	}

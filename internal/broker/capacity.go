@@ -18,7 +18,7 @@ const Unbounded = 1 << 50
 // its account's limit in step with the disk's free space. A cluster does not
 // tell an ordinary account its servers' limits.
 func (c *Conn) Capacity(ctx context.Context) (used, limit int64, err error) {
-	info, err := patiently(ctx, c.JS.AccountInfo)
+	info, err := Patiently(ctx, c.JS.AccountInfo)
 	if err != nil {
 		return 0, 0, unavailable(fmt.Errorf("reading the store's size: %w", err))
 	}

@@ -44,12 +44,12 @@ func onSmallDisk(t *testing.T, test func(cfg broker.Config)) {
 	}
 }
 
-// fill stores chunks until one is refused for lack of room, and returns how many were taken.
-func fill(t *testing.T, conn *broker.Conn, subject string) (taken int) {
+// fill adds to data.doomed until there is no room, and returns how many chunks were taken.
+func fill(t *testing.T, conn *broker.Conn) (taken int) {
 	t.Helper()
 	eventually(t, func() error {
-		err := publish(conn, subject, chunk)
-		for ; err == nil; err = publish(conn, subject, chunk) {
+		err := publish(conn, "data.doomed", chunk)
+		for ; err == nil; err = publish(conn, "data.doomed", chunk) {
 			taken++
 		}
 		if broker.Full(err) {
@@ -103,7 +103,7 @@ func TestStoreLimit(t *testing.T) {
 	cfg.StoreLimit = 16 << 20
 	conn := brokertest.Connect(t, cfg)
 	mix(t, conn, 10)
-	if n := 20 + fill(t, conn, "data.doomed"); n < 58 || n >= 64 {
+	if n := 20 + fill(t, conn); n < 58 || n >= 64 {
 		t.Errorf("the store took %d chunks, and has room for 64", n)
 	}
 	deleteMakesRoom(t, conn, 10)
@@ -113,7 +113,7 @@ func TestStoreFillsTheDisk(t *testing.T) {
 	onSmallDisk(t, func(cfg broker.Config) {
 		conn := brokertest.Connect(t, cfg)
 		mix(t, conn, 20)
-		fill(t, conn, "data.doomed")
+		fill(t, conn)
 		deleteMakesRoom(t, conn, 20)
 		if n := conn.NATS.Stats().Reconnects; n != 0 {
 			t.Errorf("the broker restarted %d times", n)
@@ -125,7 +125,7 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 	onSmallDisk(t, func(cfg broker.Config) {
 		conn := brokertest.Connect(t, cfg)
 		mix(t, conn, 40)
-		fill(t, conn, "data.doomed")
+		fill(t, conn)
 		check(t, ensure(t, conn).Purge(t.Context(), jetstream.WithPurgeSubject("data.doomed")))
 		for range 80 {
 			eventually(t, func() error { return publish(conn, "data.doomed", chunk) })
@@ -137,7 +137,7 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 		hog(t, cfg.Home)
 		must(conn.JS.PublishAsync("data.doomed", chunk))
 		check(t, syscall.Kill(pid, syscall.SIGCONT))
-		fill(t, conn, "data.doomed")
+		fill(t, conn)
 		deleteMakesRoom(t, conn, 40)
 	})
 }

@@ -35,7 +35,7 @@ const patience = 45 * time.Second
 // server does not offer it.
 func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	cfg.Storage = jetstream.FileStorage
-	stream, err := patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := Patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := c.JS.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			stream, err = c.createStream(ctx, cfg)
@@ -83,8 +83,9 @@ func leaderless(info *jetstream.StreamInfo) bool {
 	return info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "")
 }
 
-// patiently repeats a request that is safe to repeat while its failure may pass.
-func patiently[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+// Patiently repeats a short request, which must be safe to repeat, for as long as
+// an election or a restart may take.
+func Patiently[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	deadline := time.Now().Add(patience)
 	for attempt := 0; ; attempt++ {
 		// A request sent during an election is dropped without an answer, so the

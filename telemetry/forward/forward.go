@@ -125,7 +125,7 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 
 // send uploads one message, and acknowledges it or asks for it again later.
 func (p *pump) send(ctx context.Context, msg jetstream.Msg) error {
-	data, err := telemetry.Decode(msg)
+	data, err := telemetry.Decode(msg.Headers(), msg.Data())
 	if err != nil {
 		p.conn.Logger().Warn("leaving a message for a newer forwarder", "error", err)
 		return msg.NakWithDelay(10 * time.Minute)
