@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/telemetry/metrics"
+	"github.com/clfleet/clfleet/worker"
+)
+
+func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
+	running, lingering, stop := twoSignals(ctx)
+	defer stop()
+
+	opts.Connection.Logger, opts.Work.Logger = log, log
+	client, err := jobs.Connect(running, opts.Connection)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, client.Close()) }()
+	if opts.Listen != "" {
+		file, err := client.Conn().Listen(running, opts.Listen)
+		if err != nil {
+			return err
+		}
+		log.Info("listening; copy the join file to other machines and name it in CLFLEET_JOIN", "address", opts.Listen, "join_file", file)
+	}
+
+	// The address is taken first, so that a worker that cannot be watched takes no batch.
+	var listener net.Listener
+	mux := http.NewServeMux()
+	if opts.HTTP != "" {
+		if listener, err = new(net.ListenConfig).Listen(running, "tcp", opts.HTTP); err != nil {
+			return err
+		}
+		defer func() { _ = listener.Close() }() // the server has closed it, if it came to run
+		provider, handler, err := metrics.New(running, "clfleet")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = provider.Shutdown(ctx) }() // it is only ever read from, and has nothing to flush
+		opts.MeterProvider = provider
+		mux.Handle("GET /metrics", handler)
+	}
+
+	w, err := worker.Start(running, client, opts.Work)
+	if err != nil {
+		return err
+	}
+	if listener != nil {
+		mux.Handle("GET /healthz", probe(func(context.Context) error { return w.Healthy() }))
+		mux.Handle("GET /readyz", probe(w.Ready))
+		defer serveHTTP(listener, mux, log)()
+	}
+	<-running.Done()
+	log.Info("draining; signal again to stop at once")
+	return w.Drain(lingering)
+}
+
+// twoSignals returns contexts that end at the first signal and at the second.
+func twoSignals(ctx context.Context) (first, second context.Context, stop func()) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	second, endSecond := context.WithCancel(ctx)
+	first, endFirst := context.WithCancel(second)
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		for _, end := range []context.CancelFunc{endFirst, endSecond} {
+			select {
+			case <-signals:
+			case <-second.Done():
+			}
+			end()
+		}
+	})
+	return first, second, func() { signal.Stop(signals); endSecond(); waiting.Wait() }
+}
+
+func serveHTTP(listener net.Listener, handler http.Handler, log *slog.Logger) (stop func()) {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	log.Info("serving metrics and health", "address", listener.Addr().String())
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Error("metrics and health are no longer served", "error", err)
+		}
+	})
+	return func() { _ = server.Close(); serving.Wait() }
+}
+
+func probe(check func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+		defer cancel()
+		if err := check(ctx); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}

@@ -1,0 +1,49 @@
+package worker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// assistCheck is how often an assistant looks for a standing worker.
+const assistCheck = time.Second
+
+// Assist works on one run for as long as no worker serves its queue, so that a
+// program that waits for a run needs no set-up. It takes no other run's jobs.
+// If there is neither a worker nor a device, the error matches opencl.ErrNoDevice.
+// stop hands back what is still running.
+func Assist(ctx context.Context, run *jobs.Run, cfg Config) (stop func(), err error) {
+	cfg.Queue = []string{run.Options().Queue}
+	cfg = cfg.withDefaults()
+	ctx, cancel := context.WithCancel(ctx)
+	var w *Worker
+	adapt := func() (err error) {
+		switch served := run.Served(ctx); {
+		case !served && w == nil:
+			w, err = start(ctx, run.Client(), cfg, run.Intake)
+		case served && w != nil:
+			err, w = w.Drain(ctx), nil
+		}
+		return err
+	}
+	if err := adapt(); err != nil {
+		cancel()
+		return nil, err
+	}
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for sleep(ctx, assistCheck); ctx.Err() == nil; sleep(ctx, assistCheck) {
+			if err := adapt(); err != nil && ctx.Err() == nil {
+				cfg.Logger.Warn("cannot work on the run", "run", run.ID(), "error", err)
+				sleep(ctx, 10*assistCheck)
+			}
+		}
+		if w != nil {
+			_ = w.Drain(ctx) // its executors are killed whatever it says
+		}
+	})
+	return func() { cancel(); watching.Wait() }, nil
+}

@@ -1,0 +1,149 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// sharedInputs keeps the inputs that all jobs of a run share, by their hash, so
+// that each crosses the network once for all devices of a worker.
+type sharedInputs struct {
+	limit int64 // on the bytes of those that no batch is using
+
+	mu      sync.Mutex
+	entries []*sharedInput // least recently used first
+}
+
+type sharedInput struct {
+	hash  string
+	size  int64
+	users int
+	used  time.Time
+
+	filling sync.Mutex
+	memory  *executor.Memory // nil until it is filled
+}
+
+// acquire returns an entry, which must be released even if it could not be filled.
+func (s *sharedInputs) acquire(hash string, size int64) *sharedInput {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := &sharedInput{hash: hash, size: size}
+	if i := slices.IndexFunc(s.entries, func(e *sharedInput) bool { return e.hash == hash && e.size == size }); i >= 0 {
+		e = s.entries[i]
+		s.entries = slices.Delete(s.entries, i, i+1)
+	}
+	e.users++
+	s.entries = append(s.entries, e)
+	return e
+}
+
+func (s *sharedInputs) release(entries []*sharedInput) {
+	s.mu.Lock()
+	for _, e := range entries {
+		e.users, e.used = e.users-1, time.Now()
+	}
+	s.mu.Unlock()
+	s.trim(sharedInputAge)
+}
+
+const (
+	// sharedInputAge is how long an unused input is kept.
+	sharedInputAge = 10 * time.Minute
+	// sharedInputGrace keeps even an input over the limit from one batch of its run to the next.
+	sharedInputGrace = 5 * time.Second
+	sharedInputCount = 256
+)
+
+// trim frees the unused entries that are too old or over the limit.
+func (s *sharedInputs) trim(maxAge time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var kept int64
+	for i, e := range slices.Backward(s.entries) {
+		if e.users > 0 {
+			continue
+		}
+		newer, age := len(s.entries)-1-i, time.Since(e.used)
+		fits := kept+e.size <= s.limit || newer < 4 && age < sharedInputGrace
+		if fits && newer < sharedInputCount && age < maxAge {
+			kept += e.size
+			continue
+		}
+		if s.entries = slices.Delete(s.entries, i, i+1); e.memory != nil {
+			e.memory.Release()
+		}
+	}
+}
+
+// batchMemory is the inputs of one batch, in memory that executors can read.
+type batchMemory struct {
+	inputs *sharedInputs
+	device int64 // its memory, in bytes
+	own    []*executor.Memory
+	shared []*sharedInput
+}
+
+func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
+	err := errors.New("the device has " + humanize.IBytes(uint64(m.device)))
+	if size <= m.device {
+		var memory *executor.Memory
+		if memory, err = executor.Alloc(size); err == nil {
+			return memory, nil
+		}
+	}
+	return nil, &jobs.Failure{Code: executor.OutOfMemory, Message: fmt.Sprintf("the job's inputs need %s: %v", humanize.IBytes(uint64(size)), err)}
+}
+
+// Alloc implements jobs.Memory.
+func (m *batchMemory) Alloc(size int64) ([]byte, error) {
+	if size == 0 {
+		return nil, nil
+	}
+	memory, err := m.alloc(size)
+	if err != nil {
+		return nil, err
+	}
+	m.own = append(m.own, memory)
+	return memory.Bytes(), nil
+}
+
+// Shared implements jobs.Memory.
+func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) ([]byte, error) {
+	if size == 0 {
+		return nil, fill(nil)
+	}
+	e := m.inputs.acquire(hash, size)
+	m.shared = append(m.shared, e)
+	e.filling.Lock()
+	defer e.filling.Unlock()
+	if e.memory == nil {
+		memory, err := m.alloc(size)
+		if err != nil {
+			return nil, err
+		}
+		if err := fill(memory.Bytes()); err != nil {
+			memory.Release()
+			return nil, err
+		}
+		e.memory = memory
+	}
+	return e.memory.Bytes(), nil
+}
+
+func (m *batchMemory) release() {
+	for _, memory := range m.own {
+		memory.Release()
+	}
+	if len(m.shared) > 0 {
+		m.inputs.release(m.shared)
+	}
+}

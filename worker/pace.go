@@ -1,0 +1,136 @@
+package worker
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// slice is how long a batch should keep a device. It bounds what a dead
+	// worker wastes, and how long a job of higher priority waits.
+	slice = 250 * time.Millisecond
+	// batchBytes bounds the values and results of a batch of several jobs.
+	batchBytes = 8 << 20
+)
+
+// pace is what a device has learned of one run's jobs.
+type pace struct {
+	// Both are halved at each batch, so that large and recent batches count most.
+	seconds, jobs float64
+	climber
+	hopeless bool // jobs have broken executors, and none has succeeded
+	traced   int  // batches
+	troubles int  // traced for what went wrong
+}
+
+func (p *pace) observe(jobs int64, busy time.Duration) {
+	p.seconds, p.jobs = p.seconds/2+busy.Seconds(), p.jobs/2+float64(jobs)
+}
+
+// cost is the seconds that a job takes: as measured here, else as hinted, else 0.
+func (p *pace) cost(hint float64) float64 {
+	if p.jobs > 0 {
+		return max(p.seconds/p.jobs, 1e-9)
+	}
+	if hint > 0 { // and so not NaN
+		return hint
+	}
+	return 0
+}
+
+// batchSize is how many jobs fill a slice, well within the timeout of any one.
+// A job of unknown cost runs alone.
+func batchSize(cost float64, timeout time.Duration) int64 {
+	if cost == 0 {
+		return 1
+	}
+	return int64(max(1, min(min(slice, timeout/8).Seconds()/cost, batchBytes)))
+}
+
+// overdue is when a batch has far outlasted its estimate.
+func overdue(jobs int64, cost float64) time.Duration {
+	return time.Duration(min(max(8*slice.Seconds(), 8*float64(jobs)*cost), 1e9) * float64(time.Second))
+}
+
+// share is the part of a device that a batch takes up. Beside short batches
+// there is room for one more, whose transfers then overlap with their kernels.
+func share(jobs int64, cost float64, width int) float64 {
+	switch {
+	case cost == 0:
+		return 1
+	case jobs > 1 || cost < slice.Seconds()/2:
+		return 1 / float64(width+1)
+	}
+	return 1 / float64(width)
+}
+
+// climber finds how many batches of a run are worth running at once. Sixteen
+// narrow kernels on a GPU are sixteen times as fast as one; sixteen wide ones
+// are no faster, and starve other workers. So it tries twice or half the width
+// for a while, and keeps what throughput speaks for.
+type climber struct {
+	doublings int // the width is 1<<doublings
+	trial     int // +1 or -1 while another width is on trial
+	base      float64
+	down      bool // the next trial
+	rest      int  // windows until it
+	failures  int  // trials in a row that changed nothing
+
+	start   time.Time
+	jobs    int64
+	batches int
+}
+
+const (
+	// window is the least time over which throughput is measured.
+	window = 2 * slice
+	// gain is how much faster a doubling must be, and loss how much slower a halving may be.
+	// The gap between them keeps the width from flapping.
+	gain, loss = 1.2, 0.93
+)
+
+func (c *climber) width() int { return 1 << c.doublings }
+
+// finished records a batch. Without a backlog there is nothing to measure or to gain.
+func (c *climber) finished(now time.Time, jobs int64, backlog bool, most int) {
+	if !backlog {
+		*c = climber{doublings: c.doublings - max(c.trial, 0)}
+		return
+	}
+	if c.start.IsZero() {
+		c.start = now
+		return
+	}
+	c.jobs, c.batches = c.jobs+jobs, c.batches+1
+	if took := now.Sub(c.start); took >= window && c.batches >= 2*(c.width()+1) {
+		c.step(float64(c.jobs)/took.Seconds(), most)
+		c.start, c.jobs, c.batches = now, 0, 0
+	}
+}
+
+func (c *climber) step(rate float64, most int) {
+	switch {
+	case c.trial > 0 && rate >= gain*c.base, c.trial < 0 && rate >= loss*c.base:
+		c.failures = 0
+	case c.trial != 0:
+		c.doublings -= c.trial
+		c.trial, c.down, c.failures = 0, !c.down, c.failures+1
+		c.rest = int(math.Pow(4, float64(min(c.failures, 4))))
+		return
+	case c.rest > 0:
+		c.rest--
+		return
+	}
+	canGrow, canShrink := 2*c.width() <= most, c.doublings > 0
+	if c.trial > 0 && !canGrow || c.trial < 0 && !canShrink {
+		c.trial, c.down, c.rest = 0, c.trial > 0, 16 // it has come to an end of the range
+		return
+	}
+	c.base, c.trial = rate, 0
+	if c.down = canShrink && (c.down || !canGrow); c.down {
+		c.trial = -1
+	} else if canGrow {
+		c.trial = 1
+	}
+	c.doublings += c.trial
+}

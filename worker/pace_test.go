@@ -1,0 +1,101 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// widths runs a climber on a device that can run so many batches side by side,
+// and returns how many batches ended at each width.
+func widths(c *climber, now *time.Time, parallel, batches int) map[int]int {
+	noise := rand.New(rand.NewPCG(1, uint64(parallel)))
+	seen := map[int]int{}
+	for range batches {
+		*now = now.Add(time.Duration(float64(slice) / float64(min(c.width(), parallel)) * (0.95 + noise.Float64()/10)))
+		seen[c.width()]++
+		c.finished(*now, 1, true, 16)
+	}
+	return seen
+}
+
+func TestWidthGrowsHoldsAndShrinksWithTheDevice(t *testing.T) {
+	var c climber
+	now := time.Unix(0, 0)
+	for _, parallel := range []int{1, 4, 16, 2, 1} {
+		widths(&c, &now, parallel, 20_000)
+		if seen := widths(&c, &now, parallel, 10_000); seen[parallel] < 9_000 {
+			t.Errorf("with room for %d, batches ran at widths %v", parallel, seen)
+		}
+	}
+}
+
+func TestNoBacklogNoGrowth(t *testing.T) {
+	var c climber
+	for i := range 100 {
+		c.finished(time.Unix(int64(i), 0), 1, false, 16)
+	}
+	if c.width() != 1 {
+		t.Errorf("width %d", c.width())
+	}
+}
+
+func TestSplitsCoverEachJobOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		n := rapid.Int64Range(2, 1e9).Draw(t, "run")
+		s := jobs.Span{First: rapid.Int64Range(0, n-2).Draw(t, "first")}
+		s.Last = rapid.Int64Range(s.First+1, n-1).Draw(t, "last")
+		size, width := rapid.Int64Range(1, s.Count()-1).Draw(t, "size"), rapid.Int64Range(1, maxFan).Draw(t, "fan")
+		for name, children := range map[string][]jobs.Span{"cut": cut(s, size, width), "divide": divide(s, maxFan), "spread": spread(s, n)} {
+			if name == "spread" && children == nil {
+				continue
+			}
+			next := map[int64]int64{}
+			for _, c := range children {
+				next[c.First] = c.Last + 1
+			}
+			at := s.First
+			for range children {
+				if next[at] <= at {
+					t.Fatalf("%s of %v has no child at %d: %v", name, s, at, children)
+				}
+				at = next[at]
+			}
+			if at != s.Last+1 || len(children) < 2 || len(children) > 2*jobs.Strata || name == "cut" && children[0].Count() > size {
+				t.Fatalf("%s of %v gave %v", name, s, children)
+			}
+		}
+	})
+}
+
+func TestOnlyAJobWithNothingElseToBlameIsCharged(t *testing.T) {
+	sigkill := fmt.Errorf("%w: %w", executor.ErrCrashed, executor.ErrSigkill)
+	for _, test := range []struct {
+		trial
+		jobs  int64
+		kills int
+		want  verdict
+	}{
+		{trial{executor.ErrCrashed, true, true}, 1, 0, guilty},
+		{trial{executor.ErrCrashed, true, true}, 2, 0, suspect},
+		{trial{executor.ErrCrashed, true, false}, 1, 0, runAloneAfresh},
+		{trial{executor.ErrCrashed, false, true}, 1, 0, runAloneAfresh},
+		{trial{sigkill, true, true}, 1, 1, runAloneAfresh},
+		{trial{sigkill, true, true}, 1, maxKills, guilty},
+		{trial{executor.ErrKilled, true, true}, 9, 0, runAlone},
+		{trial{errLate, true, false}, 1, 0, guilty},
+		{trial{errLate, false, false}, 1, 0, runAlone},
+		{trial{errors.New("out of bounds"), false, false}, 1, 0, runAlone},
+	} {
+		if got := judge(test.trial, test.jobs, test.kills); got != test.want {
+			t.Errorf("%+v: got %d", test, got)
+		}
+	}
+}

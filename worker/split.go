@@ -1,0 +1,53 @@
+package worker
+
+import "github.com/clfleet/clfleet/jobs"
+
+// maxFan bounds the pieces of a split, besides its remainder.
+const maxFan = 64
+
+// fan is how many pieces keep a fleet that holds so many batches busy until the
+// remainder comes round again. More would make other runs wait for their turn.
+func fan(held int, cost float64) int64 {
+	if cost == 0 {
+		return int64(min(held, maxFan))
+	}
+	return int64(min(max(2*held, 4), maxFan))
+}
+
+// cut takes up to fan pieces of size jobs off the front, and leaves a remainder.
+// The span must have more than size jobs.
+func cut(s jobs.Span, size, fan int64) []jobs.Span {
+	if pieces := (s.Count() + size - 1) / size; pieces <= fan+1 {
+		return divide(s, pieces)
+	}
+	head := jobs.Span{First: s.First, Last: s.First + fan*size - 1}
+	return append(divide(head, fan), jobs.Span{First: head.Last + 1, Last: s.Last})
+}
+
+// divide makes up to n pieces of equal size.
+func divide(s jobs.Span, n int64) []jobs.Span {
+	n = min(n, s.Count())
+	pieces := make([]jobs.Span, n)
+	for i := range n {
+		pieces[i] = jobs.Span{First: s.First + i*s.Count()/n, Last: s.First + (i+1)*s.Count()/n - 1}
+	}
+	return pieces
+}
+
+// spread puts one job of each stratum of a run first, to learn soon whether any
+// part of the run works. It returns nil for a span within one stratum.
+func spread(s jobs.Span, runJobs int64) []jobs.Span {
+	var probes, rest []jobs.Span
+	for first := s.First; first <= s.Last && runJobs >= jobs.Strata; {
+		next := ((first*jobs.Strata/runJobs+1)*runJobs + jobs.Strata - 1) / jobs.Strata
+		probes = append(probes, jobs.Span{First: first, Last: first})
+		if last := min(next-1, s.Last); last > first {
+			rest = append(rest, jobs.Span{First: first + 1, Last: last})
+		}
+		first = next
+	}
+	if len(probes) < 2 {
+		return nil
+	}
+	return append(probes, rest...)
+}
