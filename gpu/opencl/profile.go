@@ -116,12 +116,17 @@ func (p *Profile) Add(r Request) {
 	if len(r.Commands) == 0 {
 		return
 	}
-	for _, c := range r.Commands {
-		p.addCommand(c)
-	}
-	commands := slices.SortedFunc(slices.Values(r.Commands), func(a, b Command) int { return cmp.Compare(a.Started, b.Started) })
 	p.Profiled += r.Latency
 	p.Starved += r.LeaseWait
+	p.AddCommands(r.Commands)
+}
+
+// AddCommands counts early commands of a request that has too many to keep until Add.
+func (p *Profile) AddCommands(commands []Command) {
+	for _, c := range commands {
+		p.addCommand(c)
+	}
+	commands = slices.SortedFunc(slices.Values(commands), func(a, b Command) int { return cmp.Compare(a.Started, b.Started) })
 	p.Busy += covered(commands)
 	p.Computing += covered(slices.DeleteFunc(commands, func(c Command) bool { return c.Kernel == "" }))
 }

@@ -1,0 +1,136 @@
+// Package ctype finds out what the type names in a kernel's signature stand for.
+//
+// Drivers report a typedef under its own name, and say nothing of a struct's
+// size. For such names this package writes a probe: a kernel, compiled after
+// the user's source, that reports what the compiler knows.
+package ctype
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+// Type is a scalar, a vector or something opaque: a struct, a union or void.
+type Type struct {
+	Name    string     // as the driver reports it
+	Element graph.Type // zero if opaque
+	Width   int        // 1 for a scalar
+	Size    int        // zero for void and for incomplete types
+}
+
+// Opaque reports whether t is neither a scalar nor a vector.
+func (t Type) Opaque() bool { return t.Element == 0 }
+
+// String gives the name and, for a typedef, what it stands for.
+func (t Type) String() string {
+	if t.Opaque() || spell(t.Element, t.Width) == t.Name {
+		return t.Name
+	}
+	return fmt.Sprintf("%s (%s)", t.Name, spell(t.Element, t.Width))
+}
+
+func spell(element graph.Type, width int) string {
+	if width == 1 {
+		return element.String()
+	}
+	return element.String() + strconv.Itoa(width)
+}
+
+// builtins lists the scalars and vectors. A probe names one by its index plus 1.
+var builtins = func() (all []Type) {
+	for element := graph.Char; element <= graph.Double; element++ {
+		for _, width := range []int{1, 2, 3, 4, 8, 16} {
+			all = append(all, Type{spell(element, width), element, width, Lanes(width) * element.Size()})
+		}
+	}
+	return append(all, Type{"signed char", graph.Char, 1, 1})
+}()
+
+// Lanes is how many elements a vector of this width takes up.
+func Lanes(width int) int {
+	if width == 3 {
+		return 4
+	}
+	return width
+}
+
+// Builtin resolves a name that needs no probe.
+func Builtin(name string) (Type, bool) {
+	for _, t := range builtins {
+		if t.Name == name {
+			return t, true
+		}
+	}
+	// A struct with no name cannot be asked about either.
+	return Type{Name: name}, name == "void" || name == "sampler_t" || strings.HasPrefix(name, "image") && strings.HasSuffix(name, "_t") ||
+		strings.ContainsFunc(name, func(r rune) bool { return strings.ContainsRune("():/", r) })
+}
+
+// Query asks about one name. Its size can be asked for only if it is complete.
+type Query struct {
+	Name  string
+	Sized bool
+}
+
+const (
+	// ProbeKernel is the kernel that Probe defines. It runs as one work-item, and
+	// writes AnswerSize bytes for each query to its only argument.
+	ProbeKernel = "clfleet_probe"
+	// AnswerSize is the bytes of one answer.
+	AnswerSize = 16
+)
+
+// Probe returns the text that goes after the user's source.
+func Probe(queries []Query) string {
+	var b strings.Builder
+	b.WriteString("\n")
+	for _, t := range builtins {
+		if !strings.Contains(t.Name, " ") {
+			fmt.Fprintf(&b, "#undef %s\n", t.Name) // some programs define float as double
+		}
+	}
+	b.WriteString("#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n")
+	b.WriteString("#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif\n")
+	fmt.Fprintf(&b, "__kernel void %s(__global ulong *clfleet_out) {\n", ProbeKernel)
+	for i, q := range queries {
+		size := "0"
+		if q.Sized {
+			size = "sizeof(" + q.Name + ")"
+		}
+		fmt.Fprintf(&b, "clfleet_out[%d] = %s;\nclfleet_out[%d] = 0\n", 2*i+1, size, 2*i)
+		for code, t := range builtins {
+			term := fmt.Sprintf("+ %d * __builtin_types_compatible_p(%s, %s)\n", code+1, q.Name, t.Name)
+			switch {
+			case t.Element == graph.Double:
+				term = "#ifdef cl_khr_fp64\n" + term + "#endif\n"
+			case t.Element == graph.Half && t.Width > 1:
+				term = "#ifdef cl_khr_fp16\n" + term + "#endif\n"
+			}
+			b.WriteString(term)
+		}
+		b.WriteString(";\n")
+	}
+	b.WriteString("}\n")
+	return b.String()
+}
+
+// Answer reads what the probe wrote for the query with this name.
+func Answer(name string, answer []byte) Type {
+	t := Type{Size: int(binary.LittleEndian.Uint64(answer[8:]))}
+	if code := binary.LittleEndian.Uint64(answer); code-1 < uint64(len(builtins)) {
+		t = builtins[code-1]
+	}
+	t.Name = name
+	return t
+}
+
+// Holds reports whether a pointer to t may point at elements of type e.
+func (t Type) Holds(e graph.Type) bool {
+	e = e.Stored()
+	integer := func(t graph.Type) bool { return t != graph.Record && !t.IsFloat() }
+	return t.Opaque() || t.Element == e || integer(t.Element) && integer(e) && t.Element.Size() == e.Size()
+}

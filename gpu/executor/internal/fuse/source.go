@@ -1,0 +1,135 @@
+package fuse
+
+import (
+	"fmt"
+	"strings"
+)
+
+// axis holds the answers of the work-item functions for one dimension, as
+// OpenCL C in terms of the real functions.
+type axis struct{ globalID, globalSize, offset, groupID, groups, localID, localSize string }
+
+func native(dim int) axis {
+	call := func(name string) string { return fmt.Sprintf("get_%s(%d)", name, dim) }
+	return axis{call("global_id"), call("global_size"), call("global_offset"), call("group_id"), call("num_groups"), call("local_id"), call("local_size")}
+}
+
+// single is a dimension with one work-item.
+func single(offset string) axis { return axis{offset, "1", offset, "0", "1", "0", "1"} }
+
+// moved is a real dimension with other work-groups and another offset.
+func moved(dim int, groupID, groups, offset string) axis {
+	a := native(dim)
+	a.groupID, a.groups, a.offset = groupID, groups, offset
+	a.globalID = fmt.Sprintf("%s + %s * %s + %s", offset, groupID, a.localSize, a.localID)
+	a.globalSize = groups + " * " + a.localSize
+	return a
+}
+
+// axes returns a job's view of the launch that Shape.Launch makes, and its number.
+func (s Shape) axes() (axes [3]axis, job string) {
+	switch {
+	case s.Order == Packed:
+		return [3]axis{single(native(0).offset), single(native(1).offset), single(native(2).offset)},
+			"get_group_id(0) * get_local_size(0) + get_local_id(0)"
+	case s.Order == Interleaved:
+		return [3]axis{moved(0, "get_group_id(2)", "get_num_groups(2)", native(0).offset), native(1), single("0")}, "get_group_id(0)"
+	case s.Dims == 3:
+		groups := fmt.Sprintf("((uint)(get_global_offset(2) & %d) / (uint)get_local_size(2))", 1<<depthBits-1)
+		depth := moved(2, "((uint)get_group_id(2) % "+groups+")", groups, fmt.Sprintf("(get_global_offset(2) >> %d)", depthBits))
+		return [3]axis{native(0), native(1), depth}, "(uint)get_group_id(2) / " + groups
+	default:
+		return [3]axis{native(0), native(1), single("0")}, "get_group_id(2)"
+	}
+}
+
+// Prelude goes before the user's source.
+func (s Shape) Prelude() string {
+	axes, job := s.axes()
+	var functions, macros strings.Builder
+	define := func(result, name, parameters, body string) {
+		fmt.Fprintf(&functions, "__attribute__((always_inline)) %s clfleet_%s(%s) { return %s; }\n", result, name, parameters, body)
+	}
+	redirect := func(name, to string) { fmt.Fprintf(&macros, "#undef get_%s\n#define get_%[1]s clfleet_%s\n", name, to) }
+
+	define("size_t", "job", "void", job)
+	define("uint", "work_dim", "void", fmt.Sprint(s.Dims))
+	redirect("work_dim", "work_dim")
+	beyond := single("0")
+	for i, name := range [...]string{"global_id", "global_size", "global_offset", "group_id", "num_groups", "local_id", "local_size"} {
+		answer := func(a axis) string {
+			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]
+		}
+		define("size_t", name, "uint clfleet_d", fmt.Sprintf("clfleet_d == 0 ? %s : clfleet_d == 1 ? %s : clfleet_d == 2 ? %s : %s",
+			answer(axes[0]), answer(axes[1]), answer(axes[2]), answer(beyond)))
+		redirect(name, name)
+	}
+
+	// Before OpenCL C 2.0 these names are the user's to define.
+	const from20 = "#if __OPENCL_C_VERSION__ >= 200\n"
+	functions.WriteString(from20)
+	macros.WriteString(from20)
+	linear := func(id, size string) string {
+		return fmt.Sprintf("(%s * %s + %s) * %s + %s", at(id, 2), at(size, 1), at(id, 1), at(size, 0), at(id, 0))
+	}
+	define("size_t", "global_linear_id", "void", linear("(clfleet_global_id(D) - clfleet_global_offset(D))", "clfleet_global_size(D)"))
+	define("size_t", "local_linear_id", "void", linear("clfleet_local_id(D)", "clfleet_local_size(D)"))
+	redirect("global_linear_id", "global_linear_id")
+	redirect("local_linear_id", "local_linear_id")
+	redirect("enqueued_local_size", "local_size")
+	return functions.String() + "#endif\n" + macros.String() + "#endif\n"
+}
+
+func at(template string, dim int) string { return strings.ReplaceAll(template, "D", fmt.Sprint(dim)) }
+
+// Passing says how a wrapper receives one of the user's parameters.
+type Passing uint8
+
+const (
+	// Direct is the same for every job: the wrapper takes the argument as it is.
+	Direct Passing = iota
+	// Sliced is a pointer into a slab: the wrapper takes the slab, and a ulong2
+	// with job 0's offset and the distance between jobs, in bytes.
+	Sliced
+	// Tabled is a value that differs by job: the wrapper takes the ulong offset
+	// of its column in the table.
+	Tabled
+)
+
+// Param is one parameter of the user's kernel.
+type Param struct {
+	Passing Passing
+	// Type declares it, such as "const real" or "__read_only image2d_t". For a
+	// Sliced one it is the address space.
+	Type string
+}
+
+// Wrapper returns a kernel called name, to go after the user's source. Its first
+// arguments are the number of jobs, as a uint, and the table or null. The
+// other strings come from the compiler's own description of that source.
+func (s Shape) Wrapper(name, kernel string, params []Param) string {
+	declared := []string{"uint clfleet_jobs", "__global const uchar *clfleet_table"}
+	passed := make([]string, len(params))
+	for i, p := range params {
+		arg := fmt.Sprintf("clfleet_a%d", i)
+		switch p.Passing {
+		case Sliced:
+			// A void pointer converts to any other without naming its type.
+			declared = append(declared, fmt.Sprintf("%s uchar *%s, ulong2 %[2]s_at", p.Type, arg))
+			passed[i] = fmt.Sprintf("(%s void *)(%s + %[2]s_at.s0 + clfleet_j * %[2]s_at.s1)", p.Type, arg)
+		case Tabled:
+			declared = append(declared, "ulong "+arg)
+			passed[i] = fmt.Sprintf("((__global const %s *)(clfleet_table + %s))[clfleet_j]", p.Type, arg)
+		default:
+			declared = append(declared, p.Type+" "+arg)
+			passed[i] = arg
+		}
+	}
+	// An early return before a barrier, even one never taken, defeats CPU compilers.
+	spare := ""
+	if s.Order == Packed {
+		spare = "\tif (clfleet_j >= clfleet_jobs) return;\n"
+	}
+	return fmt.Sprintf("\n#undef %s\n__kernel void %s(%s) {\n\tconst size_t clfleet_j = clfleet_job();\n%s\t%[1]s(%[5]s);\n}\n",
+		kernel, name, strings.Join(declared, ", "), spare, strings.Join(passed, ", "))
+}

@@ -1,0 +1,56 @@
+package printout
+
+import (
+	"os"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+)
+
+// Start takes over standard output for the rest of the process's life.
+func Start() (*Capture, error) {
+	// Some drivers print through C's buffered stdout.
+	fflush, err := purego.Dlsym(purego.RTLD_DEFAULT, "fflush")
+	if err != nil {
+		return nil, err
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer writer.Close()
+	// Fd makes that end blocking, as a driver expects.
+	if err := unix.Dup3(int(writer.Fd()), unix.Stdout, 0); err != nil {
+		return nil, os.NewSyscallError("dup3", err)
+	}
+	pipe, err := reader.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	c := &Capture{turn: semaphore.NewWeighted(1)}
+	buffer := make([]byte, 32<<10)
+	// read reports whether there may be more. It reads under the lock, so that no
+	// text is ever between the pipe and c.
+	read := func(fd uintptr) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		n, _ := unix.Read(int(fd), buffer)
+		c.add(buffer[:max(n, 0)])
+		return n > 0
+	}
+	c.drain = func() {
+		purego.SyscallN(fflush, 0)
+		// Two reads empty a full pipe. More would chase a kernel that is still printing.
+		_ = pipe.Control(func(fd uintptr) { _ = read(fd) && read(fd) && read(fd) })
+	}
+	go func() {
+		_ = pipe.Read(func(fd uintptr) bool { // never ends
+			for read(fd) {
+				continue
+			}
+			return false
+		})
+	}()
+	return c, nil
+}
