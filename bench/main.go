@@ -1,0 +1,117 @@
+// Command bench measures clfleet, with its default settings, beside what it is compared with.
+//
+//	bench [-bin DIR] [-only NAME,...] SUITE...
+//
+// The suites are peers, gpu, scale and wide; docs/performance.md describes each.
+// Every result is checked, and a wrong one ends the benchmark.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"time"
+)
+
+type bench struct {
+	bin, peers, chart string
+	only              string
+	duration          time.Duration
+	repeats           int
+	dir               string // scratch
+	table             *tabwriter.Writer
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) (err error) {
+	b := &bench{table: tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)}
+	flag.StringVar(&b.bin, "bin", "bin", "`folder` with submit and worker")
+	flag.StringVar(&b.peers, "peers", "bench/peers/run", "the peers' run `script`; empty measures clfleet alone")
+	flag.StringVar(&b.chart, "chart", "", "write the peers suite's chart to this SVG `file`")
+	flag.StringVar(&b.only, "only", "", "`names` of the workloads to run, separated by commas")
+	flag.DurationVar(&b.duration, "duration", 3*time.Second, "length of a timed run")
+	flag.IntVar(&b.repeats, "repeats", 3, "timed runs, of which the median counts")
+	flag.Parse()
+	if b.bin, err = filepath.Abs(b.bin); err != nil {
+		return err
+	}
+	// The store must be on a disk: a temporary folder may be in memory, where a sync costs nothing.
+	cache, err := os.UserCacheDir()
+	if err == nil {
+		err = os.MkdirAll(cache, 0o700)
+	}
+	if err == nil {
+		b.dir, err = os.MkdirTemp(cache, "clfleet-bench")
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+
+	suites := map[string]func(context.Context) error{
+		"peers": b.peersSuite, "gpu": b.gpuSuite, "scale": b.scaleSuite, "wide": b.wideSuite,
+		// These two are the other process of a measurement.
+		"cold-client": coldClient, "bare-worker": bareWorker,
+	}
+	if flag.NArg() == 0 {
+		return errors.New("name a suite: peers, gpu, scale or wide")
+	}
+	for _, name := range flag.Args() {
+		if suites[name] == nil {
+			return fmt.Errorf("there is no suite %q", name)
+		}
+		if err := errors.Join(suites[name](ctx), b.table.Flush()); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (b *bench) wants(workload string) bool {
+	return b.only == "" || slices.Contains(strings.Split(b.only, ","), workload)
+}
+
+// row adds a line to the Markdown table that a suite prints at its end.
+func (b *bench) row(cells ...string) {
+	_, _ = fmt.Fprintln(b.table, "| "+strings.Join(cells, "\t| ")+"\t|") // Flush has the error
+}
+
+func (b *bench) heading(cells ...string) {
+	b.row(cells...)
+	b.row(slices.Repeat([]string{"---"}, len(cells))...)
+}
+
+// median repeats a measurement.
+func (b *bench) median(name string, measure func() (float64, error)) (float64, error) {
+	values := make([]float64, b.repeats)
+	for i := range values {
+		var err error
+		if values[i], err = measure(); err != nil {
+			return 0, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	fmt.Fprintf(os.Stderr, "%s: %.4g\n", name, values)
+	return middle(values), nil
+}
+
+func middle(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}
