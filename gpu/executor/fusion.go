@@ -48,13 +48,17 @@ func (r *run) fuse(g *group) error {
 	rehearse(env, g.schedule.Tasks, func(n *graph.Node, l graph.Launch) {
 		c := g.program.calls[n.Index]
 		w := g.wrappers[n.Index]
-		if g.program.whyNotFused(c) != "" || w != nil && w.shape.Order != fuse.Packed {
+		if g.program.whyNotFused(c) != "" {
+			g.mixed = true
+			return
+		}
+		if w != nil && w.shape.Order != fuse.Packed {
 			return
 		}
 		if w == nil {
 			w = g.newWrapper(c, env)
 		}
-		w.shape = fuse.Shape{Order: g.order(c, l), Dims: l.Dims}
+		w.shape = fuse.ShapeFor(g.order(c, l), fuse.Range{Dims: l.Dims, Offset: l.Offset})
 		g.wrappers[n.Index] = w
 	})
 	byShape := map[fuse.Shape][]int{}
@@ -68,11 +72,6 @@ func (r *run) fuse(g *group) error {
 			return environmental(err)
 		}
 	}
-	visit(g.schedule.Tasks, func(n *graph.Node) {
-		if n.Kind == graph.StepKernel && (g.wrappers[n.Index] == nil || g.wrappers[n.Index].kernel == nil) {
-			g.wrappers[n.Index], g.mixed = nil, true
-		}
-	})
 	return nil
 }
 
@@ -150,8 +149,9 @@ func (r *run) buildWrappers(g *group, shape fuse.Shape, nodes []int) error {
 		return shape.Prelude(), text.String()
 	})
 	if built == nil {
+		g.mixed = true
 		if errors.As(err, new(*Failure)) {
-			return nil // its jobs get a launch each
+			return nil
 		}
 		return err
 	}

@@ -26,9 +26,13 @@ func writeHeaders(cacheDir string, p graph.Program) (option string, err error) {
 			return "", fmt.Errorf("writing the program's headers: %w", err)
 		}
 	}
+	// Drivers split options at spaces, and some ignore quotes. A child works in the
+	// cache folder, so for it the path has only names of ours.
 	include := filepath.Join(folder, p.Dir)
-	if strings.Contains(include, " ") {
-		include = `"` + include + `"`
+	if cwd, err := os.Getwd(); err == nil && cwd == cacheDir {
+		include = filepath.Join("headers", p.Hash, p.Dir)
+	} else if strings.Contains(include, " ") {
+		return "", fmt.Errorf("the compiler cannot find headers under %q: choose a CacheDir without spaces", cacheDir)
 	}
 	return "-I " + include, nil
 }

@@ -42,8 +42,8 @@ func (p *piece) launch(l *lane, c *kernelCall) error {
 	if p.count > 1 && !p.unfused {
 		w = p.wrappers[c.node.Index]
 	}
-	if w != nil && !w.shape.Fits(fuse.Range(r), p.count) {
-		if !p.separate() {
+	if w == nil || w.kernel == nil || !w.shape.Fits(fuse.Range(r), p.count) {
+		if p.count > 1 && !p.separate() {
 			return errUnfusable
 		}
 		w = nil
@@ -155,7 +155,7 @@ func extend(buffer *[]byte, size, align int) (at int, added []byte) {
 // put writes one value, or one for each job.
 func (p *piece) put(c *kernelCall, a *argument, dst []byte, o *operand) error {
 	if a.role == asStruct {
-		if p.pristine(a.Array) {
+		if !p.uses[a.Array].written {
 			copy(dst, p.source(a.Array))
 			return nil
 		}

@@ -286,7 +286,7 @@ func (p *piece) downloadOutput(o *output, array int) error {
 		part.Count, part.Lead = step, s.Offset(job)
 		var err error
 		switch start := p.now(); {
-		case p.pristine(array):
+		case !p.uses[array].written && p.source(array) != nil:
 			slab.Repeat(dst, copy(dst, p.cut(job, step).source(array)))
 		case s.image != nil:
 			err = p.main().readImage(s.image, dst)

@@ -118,7 +118,7 @@ func (g *group) findUses() (alone bool, err error) {
 					g.uses[g.schedule.Arrays[a.Array].Owner].constant = true
 				}
 				// Such a struct has to be read back before each launch.
-				alone = alone || a.role == asStruct && !g.pristine(a.Array)
+				alone = alone || a.role == asStruct && g.uses[a.Array].written
 			}
 		default:
 		}
@@ -133,11 +133,6 @@ func (g *group) findUses() (alone bool, err error) {
 		alone = alone || info.Image != 0 && g.uses[array].stored && !g.uses[array].shared
 	}
 	return alone || plan.Sequential(), nil
-}
-
-// pristine reports whether an array is an input that no step changes.
-func (g *group) pristine(array int) bool {
-	return g.program.plan.Arrays()[array].Input && !g.uses[array].written
 }
 
 // layout returns an array's slab for count jobs. With separate, each job's part

@@ -53,7 +53,7 @@ func spawn(dir string, readable []string) (*child, error) {
 		Path:       sandbox.Self,
 		Args:       append([]string{childName, stageConfine, dir}, readable...),
 		Env:        sandbox.Environment(os.Environ(), dir),
-		Dir:        "/",
+		Dir:        dir,
 		Stderr:     new(tail),
 		ExtraFiles: []*os.File{theirs},
 		WaitDelay:  100 * time.Millisecond, // a linker that it started may hold stderr open

@@ -34,8 +34,8 @@ type group struct {
 	schedule *graph.Schedule
 	uses     []use      // by array
 	most     int        // jobs in a piece
-	wrappers []*wrapper // by node; nil for a kernel that gets a launch a job
-	mixed    bool       // there is such a kernel
+	wrappers []*wrapper // by node
+	mixed    bool       // some kernel is known to need a launch a job
 	helpers  helperKernels
 }
 

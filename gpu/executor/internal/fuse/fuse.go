@@ -36,14 +36,24 @@ const (
 type Shape struct {
 	Order Order
 	Dims  int
+	// Offset2 is a Stacked job's offset in dimension 2. The launch's own offset
+	// there carries the job's depth, being the only place that every function of
+	// the kernel can read.
+	Offset2 int
+}
+
+// ShapeFor returns the shape that fuses r in an order.
+func ShapeFor(order Order, r Range) Shape {
+	if order == Stacked {
+		return Shape{order, r.Dims, r.Offset[2]}
+	}
+	return Shape{order, r.Dims, 0}
 }
 
 const (
-	// A three-dimensional job's depth and offset share the global offset of
-	// dimension 2, the only place that every function of the kernel can read.
-	// Some drivers keep just 32 bits of it.
-	depthBits = 16
-	maxOffset = 1<<14 - 1
+	// PoCL compiles a small launch on the assumption that its offsets are small too.
+	maxDepth = 1<<16 - 2
+	// Some drivers keep just 32 bits of a size.
 	maxExtent = 1 << 30
 )
 
@@ -58,7 +68,7 @@ func (s Shape) Fits(r Range, jobs int) bool {
 	case Interleaved:
 		return r.Dims < 3 && r.Local[0]*jobs <= maxExtent
 	default:
-		return r.Global[2] < 1<<depthBits && r.Offset[2] <= maxOffset && r.Global[2]*jobs <= maxExtent
+		return r.Global[2] <= maxDepth && r.Offset[2] == s.Offset2 && r.Global[2]*jobs <= maxExtent
 	}
 }
 
@@ -73,7 +83,7 @@ func (s Shape) Launch(r Range, jobs, lanes int) Range {
 	case s.Order == Interleaved:
 		fused.Global[0], fused.Global[2] = jobs*r.Local[0], r.groups(0)
 	case r.Dims == 3:
-		fused.Global[2], fused.Offset[2] = jobs*r.Global[2], r.Offset[2]<<depthBits|r.Global[2]
+		fused.Global[2], fused.Offset[2] = jobs*r.Global[2], r.Global[2]
 	default:
 		fused.Global[2] = jobs
 	}

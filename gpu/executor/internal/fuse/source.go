@@ -35,8 +35,8 @@ func (s Shape) axes() (axes [3]axis, job string) {
 	case s.Order == Interleaved:
 		return [3]axis{moved(0, "get_group_id(2)", "get_num_groups(2)", native(0).offset), native(1), single("0")}, "get_group_id(0)"
 	case s.Dims == 3:
-		groups := fmt.Sprintf("((uint)(get_global_offset(2) & %d) / (uint)get_local_size(2))", 1<<depthBits-1)
-		depth := moved(2, "((uint)get_group_id(2) % "+groups+")", groups, fmt.Sprintf("(get_global_offset(2) >> %d)", depthBits))
+		groups := "((uint)get_global_offset(2) / (uint)get_local_size(2))"
+		depth := moved(2, "((uint)get_group_id(2) % "+groups+")", groups, fmt.Sprintf("(size_t)%dUL", s.Offset2))
 		return [3]axis{native(0), native(1), depth}, "(uint)get_group_id(2) / " + groups
 	default:
 		return [3]axis{native(0), native(1), single("0")}, "get_group_id(2)"
@@ -55,7 +55,7 @@ func (s Shape) Prelude() string {
 	define("size_t", "job", "void", job)
 	define("uint", "work_dim", "void", fmt.Sprint(s.Dims))
 	redirect("work_dim", "work_dim")
-	beyond := single("0")
+	beyond := native(3) // drivers disagree here, and a job must not notice
 	for i, name := range [...]string{"global_id", "global_size", "global_offset", "group_id", "num_groups", "local_id", "local_size"} {
 		answer := func(a axis) string {
 			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]

@@ -30,7 +30,7 @@ func Environment(environ []string, dir string) []string {
 			return name == p || strings.HasSuffix(p, "_") && strings.HasPrefix(name, p)
 		})
 	})
-	return append(kept, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
+	return append(kept, "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
 }
 
 // system is what drivers, their compilers and the linker that PoCL runs read.
