@@ -28,6 +28,9 @@ const (
 	exitUnavailable = 3 // no broker, no room or no device
 )
 
+// localBatchMemory keeps submit small while it also works on its run.
+const localBatchMemory = 96 << 20
+
 // app is what all commands share.
 type app struct {
 	*console
@@ -45,7 +48,7 @@ func main() { os.Exit(run(os.Args[1:])) }
 func run(args []string) int {
 	ctx, signals := watchSignals()
 	defer signals.close()
-	a := &app{console: &console{}, signals: signals}
+	a := &app{console: &console{}, signals: signals, worker: worker.Config{BatchMemory: localBatchMemory}}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -81,9 +84,16 @@ Exit codes: 0 success, 1 a job failed, 2 bad input, 3 no broker, room or device.
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	a.workerFlags = pflag.NewFlagSet("worker", pflag.ContinueOnError)
-	badSetting := errors.Join(settings.Bind(root.PersistentFlags(), &a.broker), settings.Bind(a.workerFlags, &a.worker))
-	a.workerFlags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Name != "device" })
+	a.workerFlags = pflag.NewFlagSet("local worker", pflag.ContinueOnError)
+	all := pflag.NewFlagSet("worker", pflag.ContinueOnError)
+	badSetting := errors.Join(settings.Bind(root.PersistentFlags(), &a.broker), settings.Bind(all, &a.worker))
+	all.VisitAll(func(f *pflag.Flag) {
+		// The local worker serves its run's queue, and nobody reads its metrics.
+		if f.Name != "queue" && f.Name != "objective" {
+			f.Hidden = f.Name != "device"
+			a.workerFlags.AddFlag(f)
+		}
+	})
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
@@ -94,7 +104,7 @@ Exit codes: 0 success, 1 a job failed, 2 bad input, 3 no broker, room or device.
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		a.runCommand(), a.checkCommand(), a.getCommand(), a.statusCommand(), a.cancelCommand(), a.replayCommand(),
-		a.traceCommand(), a.forwardCommand(), a.workersCommand(), a.resetCommand(), a.deleteCommand(),
+		a.traceCommand(), a.forwardCommand(), a.workersCommand(), a.resetCommand(), a.deleteCommand(), a.dashboardCommand(),
 	)
 	return root
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -85,6 +86,10 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	return cmd
 }
 
+// manyFiles is where the list of files becomes most of the heap. Collecting
+// sooner then saves much memory, at the cost of only a few more collections.
+const manyFiles = 20_000
+
 const aloneHelp = "give each job launches and arrays of its own, to hunt a kernel's bug"
 
 func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
@@ -109,6 +114,10 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		a.note(note)
 	}
 
+	if len(s.Files) > manyFiles {
+		debug.SetGCPercent(40)
+	}
+
 	stored := false
 	err = a.connect(ctx, func(client *jobs.Client) error {
 		if f.detach {
@@ -127,6 +136,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		if stored = err == nil; !stored {
 			return err
 		}
+		s = nil // the files' headers need not stay in memory for the wait
 		w := waiter{app: a, client: client, run: run, target: target, began: began, cancels: true, fresh: !existed}
 		result, err := w.wait(ctx)
 		if err != nil {

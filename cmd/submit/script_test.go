@@ -67,10 +67,13 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Fatalf("the output never matched")
 }
 
-// encodeArray makes a file's content from FILE TYPE SHAPE VALUE..., with a shape such as 2x3.
+// encodeArray makes a file's content from FILE TYPE SHAPE VALUE..., with a shape
+// such as 2x3 and a type such as float or record:8.
 func encodeArray(ts *testscript.TestScript, args []string) []byte {
 	var a graph.Array
-	a.Type, _ = graph.ParseType(args[1])
+	name, itemSize, _ := strings.Cut(args[1], ":")
+	a.Type, _ = graph.ParseType(name)
+	a.ItemSize, _ = strconv.Atoi(itemSize)
 	for size := range strings.SplitSeq(args[2], "x") {
 		n, err := strconv.Atoi(size)
 		ts.Check(err)

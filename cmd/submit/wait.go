@@ -71,7 +71,6 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer stop()
 	if w.cancels {
 		n, _ := w.run.Jobs()
 		w.say("run %s is stored, with %s", w.run.ID(), count(n, "job"))
@@ -84,10 +83,16 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	stopWatching()
 	watcher.Wait()
 	w.endProgress()
-	if err != nil && !errors.Is(err, jobs.ErrDeleted) {
-		err = fmt.Errorf("%w\nThe run is still stored: `submit get %s --out DIR` writes its outputs", err, w.run.ID())
+	stop()
+	if errors.Is(err, jobs.ErrDeleted) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%w\nThe run is still stored: `submit get %s --out DIR` writes its outputs", err, w.run.ID())
 	}
-	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, err
+	if err := w.run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
+		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
+	}
+	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
 }
 
 // assist lends this machine's devices to an unfinished run on the embedded broker.

@@ -38,7 +38,8 @@ func Owners(ctx context.Context, client *jobs.Client, run *jobs.Run) ([]string, 
 }
 
 // Fetch waits for a run and writes its files. It shows each outcome to seen,
-// once. Only when the files are on disk does it let the run's retention start.
+// once. When it returns without an error the files are on disk, and the caller
+// may mark the run as fetched.
 func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome)) (Report, error) {
 	// Outcomes come in the same order on every pass over them.
 	shown := 0
@@ -66,13 +67,8 @@ func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome
 		return Report{}, err
 	}
 	for {
-		report, err := fetch(ctx, run, t, layout, pass())
-		switch {
-		case errors.Is(err, errRagged):
-		case err != nil:
+		if report, err := fetch(ctx, run, t, layout, pass()); !errors.Is(err, errRagged) {
 			return report, err
-		default:
-			return report, run.Fetched(ctx)
 		}
 	}
 }

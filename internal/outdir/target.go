@@ -147,19 +147,20 @@ func (t Target) record(stamp time.Time) error {
 // inputTest returns a test for whether a path is one of the inputs, by any
 // name or link. The inputs are only looked at if it is called.
 func (t Target) inputTest() func(path string) bool {
-	type key struct{ size, modified int64 }
-	keyOf := func(info fs.FileInfo) key { return key{info.Size(), info.ModTime().UnixNano()} }
-	inputs := sync.OnceValue(func() map[key][]fs.FileInfo {
-		m := map[key][]fs.FileInfo{}
+	inputs := sync.OnceValue(func() map[uint64][]string {
+		m := map[uint64][]string{}
 		for _, path := range t.Inputs {
 			if info, err := os.Stat(path); err == nil {
-				m[keyOf(info)] = append(m[keyOf(info)], info)
+				m[identity(info)] = append(m[identity(info)], path)
 			}
 		}
 		return m
 	})
 	return func(path string) bool {
 		info, err := os.Stat(path)
-		return err == nil && slices.ContainsFunc(inputs()[keyOf(info)], func(in fs.FileInfo) bool { return os.SameFile(in, info) })
+		return err == nil && slices.ContainsFunc(inputs()[identity(info)], func(input string) bool {
+			other, err := os.Stat(input)
+			return err == nil && os.SameFile(info, other)
+		})
 	}
 }
