@@ -31,20 +31,37 @@ func WriteWaterfall(w io.Writer, t *Trace) error {
 		fmt.Fprintf(table, "%d messages are left out: they are damaged, or from a newer clfleet\n", t.Unreadable)
 	}
 	fmt.Fprintln(table, "SPAN\tSTART\tTOOK\t")
-	waterfall{table, tree.Duration}.draw(tree.Roots, Place{}, "")
+	for _, row := range tree.Rows() {
+		label := strings.Repeat("  ", row.Depth) + row.Label
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, brief(row.Start), brief(row.Duration),
+			strings.TrimSpace("|"+row.bar(tree.Duration)+"| "+row.Remark))
+	}
 	return table.Flush() // A table is buffered, so any error of w's comes here.
 }
 
-type waterfall struct {
-	w     io.Writer
-	total time.Duration
+// Row is a line of a waterfall: one span, or a folded series of like spans.
+type Row struct {
+	Depth int    `json:"depth"`
+	Label string `json:"label"`
+	// Start counts from the start of the tree.
+	Start    time.Duration `json:"start_ns"`
+	Duration time.Duration `json:"duration_ns"`
+	Folded   bool          `json:"folded,omitempty"`
+	Failed   bool          `json:"failed,omitempty"`
+	Remark   string        `json:"remark,omitempty"`
 }
 
-func (f waterfall) draw(siblings []*Span, parent Place, indent string) {
+// Rows lays the tree out as a waterfall, from top to bottom.
+func (t *Tree) Rows() []Row { return appendRows(nil, t.Roots, Place{}, 0) }
+
+func appendRows(rows []Row, siblings []*Span, parent Place, depth int) []Row {
 	shown, folded := fold(siblings)
 	for _, span := range shown {
-		f.line(indent+printable(span.Name, maxLabel), span.Start, span.Duration, '█', remarks(span, parent))
-		f.draw(span.Children, span.Place, indent+"  ")
+		rows = append(rows, Row{
+			Depth: depth, Label: printable(span.Name, maxLabel), Start: span.Start, Duration: span.Duration,
+			Failed: span.Failed, Remark: remarks(span, parent),
+		})
+		rows = appendRows(rows, span.Children, span.Place, depth+1)
 	}
 	for _, alike := range folded {
 		var end, sum time.Duration
@@ -52,17 +69,24 @@ func (f waterfall) draw(siblings []*Span, parent Place, indent string) {
 			end, sum = max(end, span.end()), sum+span.Duration
 		}
 		first := alike[0]
-		f.line(fmt.Sprintf("%s%s (%d more)", indent, printable(first.Name, maxLabel), len(alike)),
-			first.Start, end-first.Start, '░', brief(sum/time.Duration(len(alike)))+" on average")
+		rows = append(rows, Row{
+			Depth: depth, Label: fmt.Sprintf("%s (%d more)", printable(first.Name, maxLabel), len(alike)),
+			Start: first.Start, Duration: end - first.Start,
+			Folded: true, Remark: brief(sum/time.Duration(len(alike))) + " on average",
+		})
 	}
+	return rows
 }
 
-func (f waterfall) line(label string, start, took time.Duration, ink rune, remark string) {
-	cell := func(d time.Duration) int { return int(float64(d) / float64(max(f.total, 1)) * barWidth) }
-	from := min(cell(start), barWidth-1)
-	to := max(cell(start+took), from+1)
-	bar := strings.Repeat(" ", from) + strings.Repeat(string(ink), to-from) + strings.Repeat(" ", barWidth-to)
-	fmt.Fprintf(f.w, "%s\t%s\t%s\t%s\n", label, brief(start), brief(took), strings.TrimSpace("|"+bar+"| "+remark))
+func (r Row) bar(total time.Duration) string {
+	cell := func(d time.Duration) int { return int(float64(d) / float64(max(total, 1)) * barWidth) }
+	from := min(cell(r.Start), barWidth-1)
+	to := max(cell(r.Start+r.Duration), from+1)
+	ink := "█"
+	if r.Folded {
+		ink = "░"
+	}
+	return strings.Repeat(" ", from) + strings.Repeat(ink, to-from) + strings.Repeat(" ", barWidth-to)
 }
 
 // fold picks the siblings to show, and groups the others by name.
