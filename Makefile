@@ -23,7 +23,7 @@ run: opencl
 	@find '$(CURDIR)/out/mandelbrot' -name '*.png' -exec echo 'The picture is' {} ';'
 
 test: opencl
-	go test $(TESTFLAGS) $(PACKAGES)
+	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
 
 lint: $(LINT)
 	go vet $(PACKAGES)

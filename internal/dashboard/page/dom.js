@@ -1,0 +1,59 @@
+// Builds and updates the page. Strings only ever become text nodes.
+
+/** Makes an element from "tag.class.class". Children that are null or false are left out. */
+export function h(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  element.append(...children.flat().filter((child) => child));
+  return element;
+}
+
+export function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+export function svg(tag, attributes, ...children) {
+  const element = withAttributes(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes);
+  element.append(...children);
+  return element;
+}
+
+/** Draws pieces, each [class, start, length], on a track of a given length. */
+export function bar(total, ...pieces) {
+  const share = (n) => `${((100 * n) / (total || 1)).toFixed(2)}%`;
+  const drawn = pieces.filter(([, , length]) => length > 0);
+  return svg("svg", { class: "bar", "aria-hidden": true },
+    ...drawn.map(([kind, start, length]) => svg("rect", { class: kind, x: share(start), width: share(length), height: "100%" })));
+}
+
+/** Draws pieces, each [class, length], end to end. */
+export function stack(total, ...pieces) {
+  let end = 0;
+  return bar(total, ...pieces.map(([kind, length]) => [kind, (end += length) - length, length]));
+}
+
+export function table(columns, rows) {
+  return h("div.scroll", h("table", h("thead", h("tr", columns)), h("tbody", rows)));
+}
+
+/** Gives parent these children. Nodes stay where they can, and with them selection, focus and scrolling. */
+export function show(parent, ...children) {
+  const wanted = children.flat().filter((child) => child);
+  wanted.forEach((next, i) => {
+    const old = parent.childNodes[i];
+    if (!old) {
+      parent.append(next);
+    } else if (old.nodeName !== next.nodeName) {
+      old.replaceWith(next);
+    } else if (old.nodeType === Node.TEXT_NODE) {
+      if (old.data !== next.data) old.data = next.data;
+    } else if (!old.isEqualNode(next)) {
+      for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of next.attributes) old.setAttribute(name, value);
+      show(old, ...next.childNodes);
+    }
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
