@@ -141,7 +141,7 @@ func (e *Env) give(slot int, values []Value) error {
 	} else {
 		values = values[:1]
 	}
-	target.Column = target.Column[:0]
+	target.Column = slices.Grow(target.Column[:0], len(values))
 	for _, v := range values {
 		if target.Value = s.admit(v); target.Value.Kind == 0 {
 			return failf(&s.pos, "%s cannot be %s", s.Name, v)
@@ -319,7 +319,10 @@ func (e *Env) put(x *Expr, job int, t Type, dst []byte) error {
 	if err != nil {
 		return err
 	}
-	return x.explain(t.Put(dst, Value(v)))
+	if err := t.Put(dst, Value(v)); err != nil {
+		return x.explain(err)
+	}
+	return nil
 }
 
 // Column writes x as type t for every bound job, stride bytes apart.
