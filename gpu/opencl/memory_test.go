@@ -34,6 +34,7 @@ func TestTransfersMatchAModel(t *testing.T) {
 		switch rapid.SampledFrom([]string{"read", "write", "copy", "rows"}).Draw(t, "how") {
 		case "read":
 			check(r.q.ReadRect(src.Buffer, got, rect, now))
+			check(r.q.Finish(r.ctx)) // a driver may copy a small write's data at once
 			check(r.q.Write(dst.Buffer, 0, got, now))
 		case "write":
 			check(r.q.WriteRect(dst.Buffer, data, rect, now))

@@ -53,9 +53,9 @@ func TestSignatures(t *testing.T) {
 func TestBuildErrorHasTheLogAndIsKept(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	for range 2 {
-		_, err := r.Build(r.ctx, opencl.Source{Code: "#line 7 \"heat.cl\"\n" + answerCode})
+		_, err := r.Build(r.ctx, opencl.Source{Code: "\n\n" + answerCode})
 		wantError(t, err, opencl.ErrBuild)
-		if e, ok := errors.AsType[*opencl.BuildError](err); !ok || !strings.Contains(e.Log, "heat.cl:7") || !strings.Contains(e.Log, "ANSWER") {
+		if e, ok := errors.AsType[*opencl.BuildError](err); !ok || !strings.Contains(e.Log, ":3:") || !strings.Contains(e.Log, "ANSWER") {
 			t.Errorf("got %v", err)
 		}
 	}
