@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"testing/fstest"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 )
@@ -239,6 +240,12 @@ func TestBuildErrorIsAtTheUsersLineAndCompiledOnce(t *testing.T) {
 			t.Errorf("try %d: %+v, Compiled %v", i, part, result.Compiled)
 		}
 	}
+}
+
+func TestBuildErrorInAHeader(t *testing.T) {
+	files := fstest.MapFS{"k.cl": {Data: []byte("#include \"lib/a.h\"\nkernel void k(global int *x) {}")}, "lib/a.h": {Data: []byte("\nint f(void) { return nonesuch; }")}}
+	plan := compile(t, graph.New("broken").FS(files).Source("k.cl").Buffer("x", "int[1]").Steps(graph.Kernel("k(x)", "1")).Output("x"))
+	wantFailure(t, mustRun(t, open(t, Config{}), request(plan, 1, nil, nil)), Build, "lib/a.h:2:22: error: ")
 }
 
 func TestCheckOnlyNeedsNoDataAndLaunchesNothing(t *testing.T) {

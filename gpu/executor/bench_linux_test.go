@@ -109,7 +109,7 @@ func BenchmarkJobs(b *testing.B) {
 	req.Alone = true
 	benchmark(b, "shared-alone", p, req, 1)
 
-	unfusable := compile(b, graph.New("unfusable").Code(reductions).Param("k", "").Input("x", "float[n]").Buffer("sums", "float[1]").
+	unfusable := compile(b, graph.New("unfusable").Code(reductions+"#ifdef get_work_dim\n#endif").Param("k", "").Input("x", "float[n]").Buffer("sums", "float[1]").
 		Steps(graph.Kernel("scoped(x, k, sums)", "n").WithLocal("n")).Output("sums"))
 	benchmark(b, "unfusable", p, request(unfusable, 2048, params{"k": ints(series[int](2048)...)}, inputs{"x": inShared(b, 2048, 256)}), 1)
 

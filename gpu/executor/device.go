@@ -108,20 +108,20 @@ func (p *piece) placeOnDevice(array int) (err error) {
 			return err
 		}
 	}
-	if s.Count > 1 && s.Size < ownCommand {
-		rect := opencl.Rect{Width: s.Size, Rows: int64(s.Count), DstOffset: s.Lead, DstPitch: s.Stride}
-		if own {
-			rect.SrcPitch = s.Size
-		}
-		return p.move(l, nil, s.buffer, origin, rect)
+	rect := opencl.Rect{Width: s.Size, Rows: int64(s.Count), DstOffset: s.Lead, DstPitch: s.Stride}
+	if own {
+		rect.SrcPitch = s.Size
+	}
+	switch {
+	case origin != nil:
+		return p.copyRows(l, nil, s.buffer, origin, rect)
+	case source == nil && s.Count > 1 && s.Size < ownCommand:
+		return p.move(l, nil, s.buffer, nil, rect)
 	}
 	for job := 0; job < s.Count && err == nil; job++ {
-		switch {
-		case origin != nil:
-			err = l.copy(nil, s.buffer, origin, opencl.Rect{Width: s.Size, Rows: 1, DstOffset: s.Offset(job)})
-		case source != nil:
+		if source != nil {
 			err = l.write(nil, s.buffer, s.Offset(job), source[int64(job)*s.Size:][:s.Size])
-		default:
+		} else {
 			err = l.fill(nil, s.buffer, []byte{0}, s.Offset(job), s.Size)
 		}
 	}

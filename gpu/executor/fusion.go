@@ -27,11 +27,12 @@ type wrapper struct {
 }
 
 // whyNotFused returns what keeps a kernel from being called by a wrapper, or "".
-func (p *program) whyNotFused(c *kernelCall) string {
+func (r *run) whyNotFused(p *program, c *kernelCall) string {
 	switch {
-	case c.kernel.LocalMemory > 0:
-		// Called from another kernel, its variables would be shared by all work-groups.
-		return "it declares local variables; a local(...) argument would not"
+	case c.kernel.LocalMemory > 0 && r.acc.Adapter().Name != "nvidia":
+		// OpenCL leaves open what they mean in a kernel that another calls. PoCL lets
+		// all work-groups share them; NVIDIA's compiler gives each its own.
+		return "it declares local variables, rather than taking local(...) arguments"
 	case p.traits.Opaque:
 		return "the program has inline assembly or its own work-item functions"
 	}
@@ -48,7 +49,7 @@ func (r *run) fuse(g *group) error {
 	rehearse(env, g.schedule.Tasks, func(n *graph.Node, l graph.Launch) {
 		c := g.program.calls[n.Index]
 		w := g.wrappers[n.Index]
-		if g.program.whyNotFused(c) != "" {
+		if r.whyNotFused(g.program, c) != "" {
 			g.mixed = true
 			return
 		}
@@ -76,9 +77,8 @@ func (r *run) fuse(g *group) error {
 }
 
 func (g *group) order(c *kernelCall, l graph.Launch) fuse.Order {
-	hasLocal := slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal })
 	switch {
-	case l.Global == [3]int{1, 1, 1} && !hasLocal && !g.program.traits.Collective:
+	case l.Global == [3]int{1, 1, 1} && !c.cooperates:
 		return fuse.Packed
 	case l.Dims < 3 && g.sharedBytes(c) > cacheable:
 		return fuse.Interleaved
@@ -208,7 +208,7 @@ func (r *run) check(g *group) (err error) {
 	p.env.Read = func(int, int64) (graph.Value, error) { return graph.Value{}, unknown }
 	rehearse(p.env, g.schedule.Tasks, func(n *graph.Node, l graph.Launch) {
 		c := g.program.calls[n.Index]
-		if why := g.program.whyNotFused(c); why != "" {
+		if why := r.whyNotFused(g.program, c); why != "" {
 			r.note("%s: jobs cannot share launches of %s: %s", n.Pos, n.Kernel, why)
 		}
 		if fault := p.checkLaunch(c, l); err == nil && !errors.Is(fault, unknown) {

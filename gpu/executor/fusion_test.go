@@ -132,7 +132,7 @@ func TestReductionsKeepTheirBits(t *testing.T) {
 	const jobs, n = 1000, 1024
 	x := graph.ArrayOf(series[float32](n))
 	onBothPaths(t, preset(t, "high-throughput"), func(t *testing.T, e *Executor) {
-		for call, shared := range map[string]bool{"scoped(x, k + 3, sums)": false, "passed(x, k + 3, sums, local(float[256]))": true} {
+		for call, shared := range map[string]bool{"scoped(x, k + 3, sums)": e.acc.Adapter().Name == "nvidia", "passed(x, k + 3, sums, local(float[256]))": true} {
 			plan := compile(t, graph.New("reduce").Code(reductions).Param("k", "").Input("x", "float[n]").Buffer("sums", "float[64]").
 				Steps(graph.Kernel(call, "n"), graph.Kernel("twice(sums)", "64")).Output("sums"))
 			req := request(plan, jobs, params{"k": ints(series[int](jobs)...)}, inputs{"x": x})
@@ -189,6 +189,20 @@ func TestLaunchThatStopsFittingItsWrapperStartsAgain(t *testing.T) {
 		Steps(graph.For("t in range(3)", graph.Kernel("add(x, v)", "1 + t % 2").WithLocal("1"))).Output("x"))
 	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
 		wantOutput[int32](t, mustRun(t, e, request(plan, 2, params{"v": ints(1, 10)}, nil)), 0, 3, 1, 30, 10)
+	})
+}
+
+func TestJobsShareALargeInput(t *testing.T) {
+	const rows, columns, jobs = 512, 1024, 5
+	plan := compile(t, graph.New("rows").Code(`kernel void pick(global const int *m, int n, int k, global int *y) { y[get_global_id(0)] = m[get_global_id(0) * n + k]; }`).
+		Param("k", "").Input("m", "int[h, w]").Buffer("y", "int[h]").Steps(graph.Kernel("pick(m, w, k, y)", "h")).Output("y"))
+	var want []int32
+	for i := range int32(rows * jobs) {
+		want = append(want, i%rows*columns+i/rows)
+	}
+	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+		req := request(plan, jobs, params{"k": ints(series[int](jobs)...)}, inputs{"m": graph.ArrayOf(series[int32](rows*columns), rows, columns)})
+		fusedAndAlone(t, e, req, func(result *Result) { wantOutput(t, result, 0, want...) })
 	})
 }
 

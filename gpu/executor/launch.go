@@ -51,6 +51,11 @@ func (p *piece) launch(l *lane, c *kernelCall) error {
 	if err := cmp.Or(p.checkSizes(c, r), p.evaluate(c, w)); err != nil {
 		return err
 	}
+	if w != nil && w.shape.Order == fuse.Interleaved && p.info.Type == opencl.TypeCPU &&
+		!sizes.HasLocal && c.kernel.RequiredLocal[0] == 0 && !c.cooperates && !p.program.traits.Grouped {
+		// Nothing in the program can tell the size of its groups.
+		r.Local = fuse.Range(r).Narrow(p.sharedBytes(c) / cacheable)
+	}
 	if w != nil {
 		return p.launchFused(l, c, w, r)
 	}

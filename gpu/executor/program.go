@@ -1,15 +1,16 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/buildlog"
 	"github.com/clfleet/clfleet/gpu/executor/internal/ctype"
 	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -21,7 +22,6 @@ const (
 	// keptVariants bounds the wrappers of one program. It takes a new set of swept
 	// arguments to need another.
 	keptVariants = 32
-	maxLog       = 64 << 10
 )
 
 // A program is a plan compiled with one set of options.
@@ -223,7 +223,7 @@ func (r *run) keep(p *program, name string, describe func() (opencl.Source, erro
 	built, err = r.acc.Build(r.ctx, source)
 	var rejected *opencl.BuildError
 	if errors.As(err, &rejected) {
-		err = &Failure{Build, buildMessage(rejected)}
+		err = &Failure{Build, cmp.Or(buildlog.Tidy(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
 	} else if err != nil {
 		return nil, err
 	}
@@ -235,26 +235,6 @@ func (r *run) keep(p *program, name string, describe func() (opencl.Source, erro
 	}
 	p.built[name] = built
 	return built, err
-}
-
-// poclPlace matches how PoCL starts a diagnostic, and the place in its own
-// temporary file that it adds for a macro.
-var (
-	poclPlace    = regexp.MustCompile(`(?m)^(error|warning): (.+?:\d+:\d+)( <Spelling=[^>\n]*>+)?: `)
-	poclFarewell = regexp.MustCompile(`(?m)^Device .* failed to build the program.*$`)
-)
-
-// buildMessage puts the place first, where editors look for it.
-func buildMessage(e *opencl.BuildError) string {
-	log := e.Log
-	if len(log) > maxLog {
-		log = log[:maxLog] + "\n(the rest of the log is left out)"
-	}
-	log = poclFarewell.ReplaceAllString(poclPlace.ReplaceAllString(log, "$2: $1: "), "")
-	if log = strings.TrimSpace(strings.ToValidUTF8(log, "?")); log == "" {
-		return e.Err.Error()
-	}
-	return log
 }
 
 // resolveTypes returns the type of every name in the kernels' signatures, and

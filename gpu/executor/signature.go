@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/ctype"
@@ -16,6 +17,7 @@ type kernelCall struct {
 	kernel     *opencl.Kernel
 	args       []argument
 	seesGroups bool
+	cooperates bool // the work-items of a group may act together
 }
 
 type argument struct {
@@ -74,6 +76,7 @@ func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*opencl.Kerne
 			}
 			c.args = append(c.args, a)
 		}
+		c.cooperates = p.traits.Collective || c.kernel.LocalMemory > 0 || slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal })
 		p.calls[n.Index] = c
 	}
 	return nil

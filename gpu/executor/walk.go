@@ -177,7 +177,7 @@ func (p *piece) stage(l *lane, n *graph.Node, s *store, offset, size int64, vari
 		width := min(size-at, staging)
 		for job := 0; job < p.count; job += int(staging / width) {
 			rect := opencl.Rect{Width: width, Rows: min(staging/width, int64(p.count-job)), SrcPitch: width, DstOffset: s.Offset(job) + offset + at, DstPitch: s.Stride}
-			data, _, err := p.borrow(width * rect.Rows)
+			data, from, err := p.borrow(width * rect.Rows)
 			for row := int64(0); row < rect.Rows && err == nil && (row == 0 || varies); row++ {
 				err = values(job+int(row), at, data[row*width:][:width])
 			}
@@ -187,9 +187,11 @@ func (p *piece) stage(l *lane, n *graph.Node, s *store, offset, size int64, vari
 			if !varies {
 				slab.Repeat(data, int(width))
 			}
-			err = l.do(command{node: n, direction: opencl.ToDevice, bytes: int64(len(data))}, func(q *opencl.Queue, sync opencl.Sync) error {
-				return q.WriteRect(buffer, data, rect, sync)
-			})
+			if rect.SrcOffset = from; rect.Rows == 1 {
+				err = l.write(n, buffer, rect.DstOffset, data)
+			} else if err = p.publish(l, data, from); err == nil {
+				err = p.copyRows(l, n, buffer, p.scratch.mirror, rect)
+			}
 			if err = cmp.Or(err, p.pace()); err != nil {
 				return err
 			}
@@ -221,10 +223,7 @@ func (p *piece) copy(l *lane, n *graph.Node) error {
 	if dst.image != nil || src.image != nil {
 		return p.copyImage(l, n, dst, src, rect)
 	}
-	if !p.inHost && p.count > 1 && rect.Width < ownCommand {
-		return p.move(l, n, buffers[0], buffers[1], rect)
-	}
-	if src.Stride == 0 && p.count > 1 && rect.Width < ownCommand {
+	if p.inHost && src.Stride == 0 && p.count > 1 && rect.Width < ownCommand {
 		// OpenCL cannot repeat a row, but the host has this input.
 		shared := p.source(p.storage(n.Src.Array))[from*unit:]
 		return p.stage(l, n, dst, to*unit, rect.Width, false, func(_ int, at int64, data []byte) error {
@@ -232,13 +231,22 @@ func (p *piece) copy(l *lane, n *graph.Node) error {
 			return nil
 		})
 	}
-	if rect.Width < ownCommand {
-		return l.copy(n, buffers[0], buffers[1], rect)
+	return p.copyRows(l, n, buffers[0], buffers[1], rect)
+}
+
+// copyRows copies by whichever command is quickest for the rows' length.
+func (p *piece) copyRows(l *lane, n *graph.Node, dst, src *opencl.Buffer, r opencl.Rect) (err error) {
+	switch {
+	case r.Rows == 1 || r.Width >= ownCommand:
+		for row := int64(0); row < r.Rows && err == nil; row++ {
+			err = l.copy(n, dst, src, opencl.Rect{Width: r.Width, Rows: 1, SrcOffset: r.SrcOffset + row*r.SrcPitch, DstOffset: r.DstOffset + row*r.DstPitch})
+		}
+		return err
+	case p.inHost:
+		return l.copy(n, dst, src, r)
+	default:
+		return p.move(l, n, dst, src, r)
 	}
-	for job := 0; job < p.count && err == nil; job++ {
-		err = l.copy(n, buffers[0], buffers[1], opencl.Rect{Width: rect.Width, Rows: 1, SrcOffset: src.Offset(job) + from*unit, DstOffset: dst.Offset(job) + to*unit})
-	}
-	return err
 }
 
 func (p *piece) copyImage(l *lane, n *graph.Node, dst, src *store, r opencl.Rect) error {

@@ -6,7 +6,10 @@
 // they answer as they would in a launch of that job alone.
 package fuse
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Range is the index space of a launch. Unused dimensions have Global 1,
 // Local 1 and Offset 0.
@@ -16,6 +19,20 @@ type Range struct {
 }
 
 func (r Range) groups(dim int) int { return r.Global[dim] / r.Local[dim] }
+
+// Narrow returns a local size that cuts r into at least groups work-groups, as
+// far as that leaves a few work-items in each. A group then reads less of a shared
+// input, and the next job's finds that part still in its core's cache.
+func (r Range) Narrow(groups int64) [3]int {
+	for dim, least := range slices.Backward([]int{8, 1, 1}) {
+		for size := r.Local[dim] - 1; size >= least && int64(r.groups(0)*r.groups(1)*r.groups(2)) < groups; size-- {
+			if r.Global[dim]%size == 0 {
+				r.Local[dim] = size
+			}
+		}
+	}
+	return r.Local
+}
 
 // Order says where in a fused launch a job's work-items are.
 type Order uint8

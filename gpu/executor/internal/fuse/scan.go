@@ -16,6 +16,8 @@ type Traits struct {
 	Opaque bool
 	// Collective is set if it may act on a work-group as a whole.
 	Collective bool
+	// Grouped is set if it may ask about its work-group.
+	Grouped bool
 
 	// mentions maps each function and macro to the names in its definition.
 	mentions map[string][]string
@@ -85,6 +87,8 @@ func (t *Traits) note(name string) {
 		return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(name, p) })
 	}
 	switch {
+	case seesGroups(name):
+		t.Grouped = true
 	case name == "printf":
 		t.Prints = true
 	case name == "asm", name == "enqueue_kernel", hasPrefix("__asm", "__nvvm", "__builtin_amdgcn", "__builtin_ptx", "__ockl", "__spirv"):

@@ -1,0 +1,60 @@
+// Package buildlog makes every driver's compiler log name the user's own files
+// and lines, in the form that editors follow.
+package buildlog
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+const limit = 64 << 10
+
+var (
+	// PoCL puts the severity first, and adds a macro's place in a file of its own.
+	poclPlace    = regexp.MustCompile(`(?m)^(error|warning): (.+?:\d+:\d+)(?: <Spelling=.*?\d>)?: `)
+	poclFarewell = regexp.MustCompile(`(?m)^Device .* failed to build the program.*$`)
+	// NVIDIA's compiler ignores #line, and counts the lines of what it was given.
+	rawPlace      = regexp.MustCompile(`(<kernel>|\S*/clfleet-header-\d+\.h):(\d+)`)
+	lineDirective = regexp.MustCompile(`^#line (\d+) "(.*)"$`)
+	unescape      = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\?`, `?`)
+)
+
+// Tidy returns the start of the log that compiling code and headers gave.
+func Tidy(log, code string, headers []graph.Header) string {
+	if len(log) > limit {
+		log = log[:limit] + "\n(the rest of the log is left out)"
+	}
+	log = poclFarewell.ReplaceAllString(poclPlace.ReplaceAllString(log, "$2: $1: "), "")
+	texts := map[string]string{"<kernel>": code}
+	for _, h := range headers {
+		texts[path.Base(h.Path)] = h.Text
+	}
+	log = rawPlace.ReplaceAllStringFunc(log, func(place string) string {
+		match := rawPlace.FindStringSubmatch(place)
+		line, _ := strconv.Atoi(match[2])
+		return origin(texts[path.Base(match[1])], line, place)
+	})
+	return strings.TrimSpace(strings.ToValidUTF8(log, "?"))
+}
+
+// origin returns what the #line directives of text call one of its lines, or else place.
+func origin(text string, line int, place string) string {
+	for content := range strings.Lines(text) {
+		if line--; line <= 0 {
+			break
+		}
+		if !strings.HasPrefix(content, "#line ") {
+			continue
+		}
+		if match := lineDirective.FindStringSubmatch(strings.TrimSpace(content)); match != nil {
+			first, _ := strconv.Atoi(match[1])
+			place = fmt.Sprintf("%s:%d", unescape.Replace(match[2]), first+line-1)
+		}
+	}
+	return place
+}

@@ -1,0 +1,58 @@
+package shm
+
+import "testing"
+
+type counter struct{ freed int }
+
+func (c *counter) Freed(*Segment) { c.freed++ }
+
+func get(t *testing.T, p *Pool, size int64) *Segment {
+	t.Helper()
+	s, err := p.Get(size)
+	if err != nil || int64(len(s.Bytes())) < size {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestAnotherMappingSeesTheSameBytes(t *testing.T) {
+	var p Pool
+	s, other := get(t, &p, 100_000), get(t, &p, 1)
+	m, err := Map(s.File(), false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Unmap()
+	if s.Bytes()[99_999] = 7; m.Bytes()[99_999] != 7 || s.File().Truncate(0) == nil {
+		t.Error("the segment is not shared, or can shrink")
+	}
+	for _, want := range []*Segment{s, other} {
+		if got, offset := p.Find(want.Bytes()[10:]); got != want || offset != 10 {
+			t.Errorf("found segment %p at %d", got, offset)
+		}
+	}
+	if got, _ := p.Find(make([]byte, 10)); got != nil {
+		t.Error("found memory that is not in a segment")
+	}
+}
+
+func TestPoolReusesWithinItsBounds(t *testing.T) {
+	var p Pool
+	var watcher counter
+	var all []*Segment
+	for range maxIdle + 3 {
+		all = append(all, get(t, &p, 1))
+	}
+	for _, s := range all {
+		if !s.Watch(&watcher) || s.Watch(&watcher) {
+			t.Error("a watcher is new once")
+		}
+		s.Release()
+	}
+	if again := get(t, &p, 2); again != all[len(all)-1] || watcher.freed != 3 {
+		t.Errorf("%d were freed", watcher.freed)
+	}
+	if get(t, &p, 2*maxIdleBytes).Release(); p.idleBytes > maxIdleBytes {
+		t.Errorf("%d bytes are idle", p.idleBytes)
+	}
+}
