@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -70,14 +71,18 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 		return nil, err
 	}
 
-	devices, err := a.worker.Devices(ctx, a.worker.Device...)
+	config := executor.Config{Readable: a.worker.DriverPath}
+	if a.broker.Home != "" {
+		config.CacheDir = filepath.Join(a.broker.Home, "kernels")
+	}
+	devices, err := config.Discover(ctx, a.worker.Device...)
 	if errors.Is(err, opencl.ErrNoDevice) && len(a.worker.Device) == 0 {
 		a.note(fmt.Sprintf("the kernels are not compiled: %v", err))
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	device, err := executor.Start(ctx, devices[0].ID, executor.Config{Readable: a.worker.DriverPath})
+	device, err := executor.Start(ctx, devices[0].ID, config)
 	if err != nil {
 		return nil, err
 	}

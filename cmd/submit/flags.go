@@ -63,12 +63,12 @@ func needs(what string, least, most int) cobra.PositionalArgs {
 
 // parseSince reads a duration before now, or a time.
 func parseSince(text string, now time.Time) (time.Time, error) {
-	hours, scale := text, time.Duration(1)
+	hours, scale := text, 1
 	if days, ok := strings.CutSuffix(text, "d"); ok {
 		hours, scale = days+"h", 24
 	}
-	if d, err := time.ParseDuration(hours); err == nil && d > 0 && d < 100*365*24*time.Hour/scale {
-		return now.Add(-d * scale), nil
+	if d, err := time.ParseDuration(hours); err == nil && d > 0 && d.Hours()*float64(scale) < 100*365*24 {
+		return now.Add(-d * time.Duration(scale)), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {

@@ -55,8 +55,12 @@ func firstErrors(failures []outdir.Failure) []jobError {
 
 // report prints how a run ended. It returns errReported unless all went well.
 func (a *app) report(r *result, asJSON bool) error {
-	if r.profile != nil {
+	if r.profile != nil && asJSON {
 		a.say("%s", r.profile.Text())
+	} else if r.profile != nil {
+		if err := a.print("%s", r.profile.Text()); err != nil {
+			return err
+		}
 	}
 	if len(r.Failures) > 0 {
 		a.say("%s", describeFailures(r.Failures))

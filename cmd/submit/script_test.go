@@ -125,7 +125,8 @@ func standingWorker() {
 }
 
 // goProgram ID LENGTH... stores an open run of scale.yaml with a job for each
-// length of its input, and with Meta that submit did not write.
+// length of its input, and with Meta that submit did not write. With HOLD, it
+// seals the run only on Ctrl-C.
 func goProgram() {
 	ctx := context.Background()
 	client := must(jobs.Connect(ctx, jobs.Config{}))
@@ -135,6 +136,13 @@ func goProgram() {
 	for i, length := range os.Args[2:] {
 		x := graph.ArrayOf([]float32{1, 2, 3}[:must(strconv.Atoi(length))])
 		must(w.Add(ctx, jobs.Input("x", x), jobs.Param("a", graph.Int(int64(i+1)))))
+	}
+	must(0, w.Flush(ctx))
+	if os.Getenv("HOLD") != "" {
+		held, stop := signal.NotifyContext(ctx, os.Interrupt)
+		defer stop()
+		must(0, os.WriteFile("held", nil, 0o600))
+		<-held.Done()
 	}
 	must(0, w.Seal(ctx))
 }

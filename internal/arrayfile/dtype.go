@@ -114,7 +114,7 @@ func parseScalar(text string) (d dtype, descr string, err error) {
 		return d, "", errors.New("it holds Python objects; save numbers of one type and shape, as in np.save(path, np.array(x, dtype=np.float32))")
 	}
 	unknown := fmt.Errorf("unknown element type %.20q", text)
-	if len(code) < 2 || !strings.Contains("biufcVSUMm", code[:1]) {
+	if len(code) < 2 || !strings.ContainsAny(code[:1], "biufcVSUMm") {
 		return d, "", unknown
 	}
 	digits, unit, _ := strings.Cut(code[1:], "[") // M8[ns]
