@@ -45,17 +45,18 @@ type fleet struct {
 
 // device is the part of a worker's report that the page shows.
 type device struct {
-	Worker    string             `json:"worker"`
-	Queues    []string           `json:"queues"`
-	Draining  bool               `json:"draining"`
-	Name      string             `json:"name"`
-	Available bool               `json:"available"`
-	Error     string             `json:"error"`
-	Restarts  int64              `json:"restarts"`
-	Batches   int                `json:"batches"`
-	Pool      streams.Stats      `json:"pool"`
-	Memory    opencl.MemoryStats `json:"memory"`
-	Sensors   opencl.Sensors     `json:"sensors"`
+	Worker      string         `json:"worker"`
+	Queues      []string       `json:"queues"`
+	Draining    bool           `json:"draining"`
+	Name        string         `json:"name"`
+	Available   bool           `json:"available"`
+	Error       string         `json:"error"`
+	Restarts    int64          `json:"restarts"`
+	Batches     int            `json:"batches"`
+	Pool        streams.Stats  `json:"pool"`
+	Memory      int64          `json:"memory"` // of the jobs in flight
+	MemoryLimit int64          `json:"memory_limit"`
+	Sensors     opencl.Sensors `json:"sensors"`
 }
 
 type poller struct {
@@ -188,7 +189,8 @@ func (p *poller) readDevices(ctx context.Context) error {
 		for _, d := range w.Devices {
 			devices = append(devices, device{
 				Worker: w.ID, Queues: w.Queues, Draining: w.Draining, Name: d.Info.Name, Available: d.Health.Available, Error: d.Error,
-				Restarts: d.Restarts, Batches: d.Batches, Pool: d.Pool, Memory: d.Health.Memory, Sensors: d.Sensors,
+				Restarts: d.Restarts, Batches: d.Batches, Pool: d.Pool, Sensors: d.Sensors,
+				Memory: d.Statistics.Memory, MemoryLimit: d.Statistics.MemoryLimit,
 			})
 		}
 	}

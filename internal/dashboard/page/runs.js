@@ -29,7 +29,7 @@ export function runs(fleet, chosen) {
   const unlisted = fleet.unfinished - fleet.runs.filter((run) => !ended(run)).length;
   const rows = fleet.runs.map((run) => h(run.run === chosen ? "tr.chosen" : "tr",
     h("td", h("div.clip.name", run.name || "unnamed"), h("div.clip", link(run.run))),
-    h("td", state(run), h("div.clip.quiet", run.priority === "normal" ? run.queue : `${run.queue}, ${run.priority} priority`)),
+    h("td", state(run), h("div.clip.quiet", `on ${run.queue}`, run.priority !== "normal" && `, ${run.priority} priority`)),
     h("td",
       stack(run.jobs, [ended(run) ? "done" : "active", run.done], ["failed", run.failed], ["cancelled", run.cancelled]),
       h("div.quiet", progress(run), run.waiting && h("span.warn", ` · ${run.waiting}`))),
@@ -65,7 +65,7 @@ function waterfall(detail) {
       h("td", bar(total, [kind, Math.min(row.start_ns, total - length), length])),
       withAttributes(h("td.clip.quiet", row.remark), { title: row.remark ?? "" }));
   });
-  const columns = [h("th.wide", "Span"), h("th.number", "Took"), h("th", h("div.x", h("span", "0"), h("span", nanoseconds(total)))), h("th.wide", "Where")];
+  const columns = [h("th.wide", "Span"), h("th.number", "Took"), h("th", h("div.x", h("span", "0"), h("span", nanoseconds(total)))), h("th.wide", "Notes")];
   return [
     h("h3", "Waterfall ", h("span.id.quiet", `trace ${detail.trace}`)),
     h("div.waterfall", table(columns, rows)),

@@ -25,17 +25,17 @@ export function workers({ devices }) {
   const title = h("h2", "Workers");
   if (!devices) return [title];
   if (devices.length === 0) return [title, h("p.empty", "No worker is connected. Start one with ", h("code", "worker"), ".")];
-  const rows = devices.map(({ pool, memory, ...d }) => h("tr",
+  const rows = devices.map(({ pool, ...d }) => h("tr",
     h("td", h("div.clip.name", d.worker), h("div.clip.quiet", d.name)),
-    h("td", state(d), h("div.clip.quiet", (d.queues ?? []).join(", "))),
+    h("td", state(d), h("div.clip.quiet", `serves ${d.queues?.join(", ")}`)),
     h("td",
       stack(pool.size, ["active", pool.leased], ["folded", pool.pending]),
       h("div.quiet", d.error || [`${pool.size - pool.idle} of ${pool.size} in use · ${percent(pool.hit_rate)} hits`,
         pool.waiters > 0 && h("span.warn", ` · ${pool.waiters} waiting`)],
         d.restarts > 0 && h("span.warn", ` · ${count(d.restarts, "restart")}`))),
     h("td",
-      stack(memory.limit, ["active", memory.used], ["folded", memory.idle]),
-      h("div.quiet", !d.error && `${bytes(memory.used)} of ${bytes(memory.limit)}`)),
+      stack(d.memory_limit, ["active", d.memory]),
+      h("div.quiet", !d.error && `${bytes(d.memory)} of ${bytes(d.memory_limit)}`)),
     h("td", sensors(d.sensors))));
-  return [title, table([h("th.wide", "Worker"), h("th.medium", "State"), h("th", "Command queues"), h("th", "Memory"), h("th.sensors", "Sensors")], rows)];
+  return [title, table([h("th.wide", "Worker"), h("th.medium", "State"), h("th", "Command queues"), h("th", "Jobs' memory"), h("th.sensors", "Sensors")], rows)];
 }
