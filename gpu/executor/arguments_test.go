@@ -80,7 +80,7 @@ func TestVectorsNullAndConstantPointers(t *testing.T) {
 		s := float32(job % 100)
 		k[3*job+1], want = s, append(want, s+10, float32(job)*s+20, 3*s+30, 4*s)
 	}
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		req := request(plan, jobs, params{"a": ints(series[int](jobs)...)}, inputs{"k": graph.ArrayOf(k, 3)})
 		fusedAndAlone(t, e, req, func(result *Result) { wantOutput(t, result, 1, want...) })
 	})
@@ -96,7 +96,7 @@ func items(size, each int, weights ...float64) graph.Array {
 
 func TestStructsByValueAndByPointer(t *testing.T) {
 	plan := typedPlan(t, graph.Kernel("structs(d, one, many)", "1"), func(b *graph.Builder) { b.Input("one", "record[1]").Input("many", "record[n]") })
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		fusedAndAlone(t, e, request(plan, 2, nil, inputs{"one": items(16, 1, 1, 2), "many": items(16, 3, 0, 10, 0, 0, 20, 0)}), func(result *Result) {
 			wantOutput[float64](t, result, 0, 12, 0, 0, 0, 0, 24, 0, 0, 0, 0)
 		})
@@ -109,7 +109,7 @@ func TestStructsByValueAndByPointer(t *testing.T) {
 func TestStructByValueSeesEarlierSteps(t *testing.T) {
 	plan := typedPlan(t, graph.For("t in range(1)", graph.Fill("w[0] = 0.0"), graph.Fill("w[1] = a"), graph.Kernel("structs(d, w, pair)", "1"), graph.Copy("d[1:3] = w")),
 		func(b *graph.Builder) { b.Buffer("w", "double[2]").Input("pair", "double[4]") })
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		// A tag of 0 times an infinite weight shows that the weight arrived.
 		got := outputOf[float64](t, mustRun(t, e, request(plan, 2, params{"a": floats(math.Inf(1), 1)}, inputs{"pair": graph.ArrayOf([]float64{0, 0, 0, 5})})), 0)
 		if !math.IsNaN(got[0]) || got[5] != 5 {
@@ -200,7 +200,7 @@ kernel void deep(read_only image3d_t in, global float *out) { out[0] = read_imag
 `
 
 func TestImagesAndSamplers(t *testing.T) {
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		plan := compile(t, graph.New("sample").Code(imaging).Param("x", "0.0").Input("in", "image2d(float[h, w])").Buffer("out", "float[1]").
 			Steps(graph.Kernel("sample(in, sampler(clamp_to_edge, linear), x, out)", "1")).Output("out"))
 		fusedAndAlone(t, e, request(plan, 3, params{"x": floats(0.5, 1, 9)}, inputs{"in": graph.ArrayOf([]float32{2, 4}, 1, 2)}), func(result *Result) {

@@ -1,8 +1,10 @@
 package executor
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -78,8 +80,8 @@ func measure(b *testing.B, r runner, req Request, inFlight int) {
 }
 
 // benchmark keeps one process for all rounds of a benchmark.
-func benchmark(b *testing.B, name string, p runner, req Request, inFlight int) {
-	b.Run(name, func(b *testing.B) { measure(b, p, req, inFlight) })
+func benchmark(b *testing.B, name string, p runner, req Request) {
+	b.Run(name, func(b *testing.B) { measure(b, p, req, 1) })
 }
 
 func saxpyJobs(b *testing.B, jobs int) Request {
@@ -87,38 +89,38 @@ func saxpyJobs(b *testing.B, jobs int) Request {
 }
 
 func BenchmarkLoneJob(b *testing.B) {
-	benchmark(b, "process", start(b, testDevice, Config{}), saxpyJobs(b, 1), 1)
-	benchmark(b, "executor", open(b, Config{}), saxpyJobs(b, 1), 1)
+	benchmark(b, "process", start(b, testDevice, Config{}), saxpyJobs(b, 1))
+	benchmark(b, "executor", open(b, Config{}), saxpyJobs(b, 1))
 }
 
 func BenchmarkJobs(b *testing.B) {
 	p := start(b, testDevice, Config{})
-	benchmark(b, "sweep", p, request(squarePlan(b), 1<<18, params{"v": ints(series[int](1 << 18)...)}, nil), 1)
-	benchmark(b, "saxpy", p, saxpyJobs(b, 8192), 1)
+	benchmark(b, "sweep", p, request(squarePlan(b), 1<<18, params{"v": ints(series[int](1 << 18)...)}, nil))
+	benchmark(b, "saxpy", p, saxpyJobs(b, 8192))
 
 	chain := compile(b, graph.New("chain").Code(workloads).Input("x", "float[n]").Buffer("y", "float[n]").
 		Steps(graph.For("t in range(16)", graph.Kernel("affine(x, y)", "n"), graph.Swap("x", "y"))).Output("x"))
-	benchmark(b, "chain", p, request(chain, 64, nil, inputs{"x": inShared(b, 64, 16<<10)}), 1)
+	benchmark(b, "chain", p, request(chain, 64, nil, inputs{"x": inShared(b, 64, 16<<10)}))
 
 	shared := compile(b, graph.New("shared").Code(workloads).Input("m", "float[n, n]").Input("v", "float[n]").Buffer("y", "float[n]").
 		Steps(graph.Kernel("product(n, m, v, y)", "n")).Output("y"))
 	matrix := inShared(b, 1, 4096, 4096)
 	matrix.Key = "ones"
 	req := request(shared, 32, nil, inputs{"m": matrix, "v": inShared(b, 32, 4096)})
-	benchmark(b, "shared", p, req, 1)
+	benchmark(b, "shared", p, req)
 	req.Alone = true
-	benchmark(b, "shared-alone", p, req, 1)
+	benchmark(b, "shared-alone", p, req)
 
 	unfusable := compile(b, graph.New("unfusable").Code(reductions+"#ifdef get_work_dim\n#endif").Param("k", "").Input("x", "float[n]").Buffer("sums", "float[1]").
 		Steps(graph.Kernel("scoped(x, k, sums)", "n").WithLocal("n")).Output("sums"))
-	benchmark(b, "unfusable", p, request(unfusable, 2048, params{"k": ints(series[int](2048)...)}, inputs{"x": inShared(b, 2048, 256)}), 1)
+	benchmark(b, "unfusable", p, request(unfusable, 2048, params{"k": ints(series[int](2048)...)}, inputs{"x": inShared(b, 2048, 256)}))
 
 	narrow := compile(b, graph.New("narrow").Code(workloads).Param("k", "").Buffer("x", "float[256]").
 		Steps(graph.Kernel("orbit(x, 1.0 / (k + 2), 100000)", "256")).Output("x"))
 	jobs := 32 * p.Info().ComputeUnits
-	benchmark(b, "narrow", p, request(narrow, jobs, params{"k": ints(series[int](jobs)...)}, nil), 1)
+	benchmark(b, "narrow", p, request(narrow, jobs, params{"k": ints(series[int](jobs)...)}, nil))
 
-	benchmark(b, "million-passes", p, request(churnPlan(b), 1, params{"passes": ints(1e6)}, nil), 1)
+	benchmark(b, "million-passes", p, request(churnPlan(b), 1, params{"passes": ints(1e6)}, nil))
 }
 
 func BenchmarkCopies(b *testing.B) {
@@ -152,24 +154,46 @@ func BenchmarkOverlap(b *testing.B) {
 	plan := compile(b, graph.New("wide").Code(workloads).Param("steps", "").Input("x", "float[n]").Buffer("y", "float[n]").
 		Steps(graph.Kernel("labour(x, y, steps)", "n")).Output("y"))
 	req := request(plan, 1, params{"steps": ints(1000)}, inputs{"x": inShared(b, 1, n)})
-	kernelTime := func() time.Duration {
-		profiled := req
-		profiled.Profile = true
-		once(b, p, req)
-		return mustRun(b, p, profiled).Timing.Critical
-	}
-	req.Batches[0].Params["steps"] = ints(int(1000 * 10 * time.Millisecond / kernelTime()))
-	kernel := kernelTime()
+	req.Profile = true
+	once(b, p, req)
+	req.Batches[0].Params["steps"] = ints(int(1000 * 10 * time.Millisecond / mustRun(b, p, req).Timing.Critical))
 	b.Run("10ms", func(b *testing.B) {
-		measure(b, p, req, 3)
-		b.ReportMetric(100*float64(b.N)*kernel.Seconds()/b.Elapsed().Seconds(), "%busy")
+		w := &watched{runner: p}
+		measure(b, w, req, 3)
+		slices.SortFunc(w.kernels, func(a, b Span) int { return a.Start.Compare(b.Start) })
+		var idle time.Duration
+		first, until := w.kernels[len(w.kernels)-b.N], time.Time{}
+		for _, k := range w.kernels[len(w.kernels)-b.N:] {
+			if k != first {
+				idle += max(k.Start.Sub(until), 0)
+			}
+			until = slices.MaxFunc([]time.Time{until, k.End}, time.Time.Compare)
+		}
+		b.ReportMetric(100-100*idle.Seconds()/until.Sub(first.Start).Seconds(), "%busy")
 	})
+}
+
+// watched keeps the spans of a runner's kernels.
+type watched struct {
+	runner
+	mu      sync.Mutex
+	kernels []Span
+}
+
+func (w *watched) Run(ctx context.Context, req Request) (*Result, error) {
+	result, err := w.runner.Run(ctx, req)
+	if err == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.kernels = append(w.kernels, result.Spans[slices.IndexFunc(result.Spans, func(s Span) bool { return s.Name == "labour" })])
+	}
+	return result, err
 }
 
 func BenchmarkBranches(b *testing.B) {
 	req := request(branchesPlan(b, 16, "steps"), 1, params{"steps": ints(400_000)}, nil)
-	benchmark(b, "one-queue", start(b, testDevice, Config{Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}), req, 1)
-	benchmark(b, "pool", start(b, testDevice, Config{}), req, 1)
+	benchmark(b, "one-queue", start(b, testDevice, Config{Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}), req)
+	benchmark(b, "pool", start(b, testDevice, Config{}), req)
 }
 
 // procField returns a number from a file of a process under /proc.

@@ -81,7 +81,8 @@ func (p *piece) placeOnDevice(array int) (err error) {
 	if s.buffer, err = p.alloc(p.slabBytes(p.group, array, p.count, p.separate())); err != nil {
 		return err
 	}
-	if s.Guarded() {
+	before, _ := p.slackOf(p.group, array)
+	if s.Lead += before; s.Guarded() {
 		lead, _ := s.Guards()
 		pattern := slab.PatternFor(array)
 		if err := l.fill(nil, s.buffer, pattern[:], s.Lead-lead, s.Bytes()-s.Lead+lead); err != nil {

@@ -82,6 +82,8 @@ type Executor struct {
 	// inHost is set if kernels work directly in the memory of a buffer made over
 	// the host's. OpenCL does not promise that; PoCL's CPU devices do it.
 	inHost bool
+	// mirrored is mirroredPiece. Tests lower it.
+	mirrored int64
 	// compilesLate is set if the driver compiles again for each local size.
 	compilesLate bool
 
@@ -115,7 +117,7 @@ func New(acc *opencl.Accelerator, cfg Config) (*Executor, error) {
 	e.limit = cfg.memoryOf(e.info)
 	e.memory = semaphore.NewWeighted(e.limit)
 	e.residents.limit = e.limit / 2
-	e.blocks.Private = true
+	e.blocks.Private, e.mirrored = true, mirroredPiece
 	e.pins.acc = acc
 	e.stats.Profile.Objectives = slices.Clone(cfg.Objectives)
 	return e, nil

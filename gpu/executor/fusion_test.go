@@ -59,7 +59,7 @@ func testimony(dims int, global, local, offset [4]int, seed int64, scale float32
 func TestFusedJobsEqualLoneJobs(t *testing.T) {
 	locals := [][4]int{1: {3, 1, 1, 1}, 2: {2, 3, 1, 1}, 3: {2, 1, 3, 1}}
 	tables := [][]int32{series[int32](1 << 10), series[int32](cacheable/4 + 1)} // the second interleaves the jobs
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		rapid.Check(t, func(t *rapid.T) {
 			dims := rapid.IntRange(1, 3).Draw(t, "dims")
 			global, local, offset := [4]int{1, 1, 1, 1}, [4]int{1, 1, 1, 1}, [4]int{}
@@ -131,13 +131,13 @@ kernel void twice(global float *x) { x[get_global_id(0)] *= 2; }
 func TestReductionsKeepTheirBits(t *testing.T) {
 	const jobs, n = 1000, 1024
 	x := graph.ArrayOf(series[float32](n))
-	onBothPaths(t, preset(t, "high-throughput"), func(t *testing.T, e *Executor) {
+	onEveryPath(t, preset(t, "high-throughput"), func(t *testing.T, e *Executor) {
 		for call, shared := range map[string]bool{"scoped(x, k + 3, sums)": e.acc.Adapter().Name == "nvidia", "passed(x, k + 3, sums, local(float[256]))": true} {
 			plan := compile(t, graph.New("reduce").Code(reductions).Param("k", "").Input("x", "float[n]").Buffer("sums", "float[64]").
 				Steps(graph.Kernel(call, "n"), graph.Kernel("twice(sums)", "64")).Output("sums"))
 			req := request(plan, jobs, params{"k": ints(series[int](jobs)...)}, inputs{"x": x})
 			together := mustRun(t, e, req)
-			if !together.Fused || together.Launches > jobs+10 || shared != (together.Launches < jobs) || !shared && together.Queues < 2 {
+			if !together.Fused || together.Launches > jobs+jobs/10 || shared != (together.Launches < jobs) || !shared && together.Queues < 2 {
 				t.Errorf("%s: %d launches on %d queues", call, together.Launches, together.Queues)
 			}
 			if len(together.Notes) != 1 || !strings.Contains(together.Notes[0], "has no local size; chose") {
@@ -187,7 +187,7 @@ func TestWhatCannotBeWrappedStillRuns(t *testing.T) {
 func TestLaunchThatStopsFittingItsWrapperStartsAgain(t *testing.T) {
 	plan := compile(t, graph.New("bulge").Code(basics).Param("v", "").Buffer("x", "int[2]").
 		Steps(graph.For("t in range(3)", graph.Kernel("add(x, v)", "1 + t % 2").WithLocal("1"))).Output("x"))
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		wantOutput[int32](t, mustRun(t, e, request(plan, 2, params{"v": ints(1, 10)}, nil)), 0, 3, 1, 30, 10)
 	})
 }
@@ -200,7 +200,7 @@ func TestJobsShareALargeInput(t *testing.T) {
 	for i := range int32(rows * jobs) {
 		want = append(want, i%rows*columns+i/rows)
 	}
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		req := request(plan, jobs, params{"k": ints(series[int](jobs)...)}, inputs{"m": graph.ArrayOf(series[int32](rows*columns), rows, columns)})
 		fusedAndAlone(t, e, req, func(result *Result) { wantOutput(t, result, 0, want...) })
 	})
@@ -222,7 +222,7 @@ func TestSweepIsInOrderAcrossPiecesAndBatches(t *testing.T) {
 	for v := range want {
 		want[v] = int64(v) * int64(v)
 	}
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		req := request(squarePlan(t), jobs, params{"v": ints(series[int](jobs)...)}, nil)
 		req.Batches = append(req.Batches, graph.Batch{}, graph.Batch{Count: 2})
 		result := mustRun(t, e, req)

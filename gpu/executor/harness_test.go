@@ -59,20 +59,15 @@ func open(tb testing.TB, cfg Config) *Executor {
 	return e
 }
 
-// onBothPaths runs a test on the device's own way of holding slabs and, if that
-// is in the host's memory, also on the way of a device with memory of its own.
-func onBothPaths(t *testing.T, cfg Config, test func(*testing.T, *Executor)) {
+// onEveryPath runs a test with each way of holding slabs that the device can do.
+func onEveryPath(t *testing.T, cfg Config, test func(*testing.T, *Executor)) {
 	t.Helper()
-	inHost := false
-	t.Run("native", func(t *testing.T) {
-		e := open(t, cfg)
-		inHost = e.inHost
-		test(t, e)
-	})
-	if inHost {
-		t.Run("discrete", func(t *testing.T) {
+	for _, path := range []string{"in host", "mirrored", "on device"} {
+		t.Run(path, func(t *testing.T) {
 			e := open(t, cfg)
-			e.inHost = false
+			if e.inHost = e.inHost && path == "in host"; path == "on device" {
+				e.mirrored = -1
+			}
 			test(t, e)
 		})
 	}

@@ -268,7 +268,7 @@ func (p *piece) launchFused(l *lane, c *kernelCall, w *wrapper, r opencl.Range) 
 			if err != nil {
 				return err
 			}
-			binary.LittleEndian.PutUint64(place, uint64(s.Lead))
+			binary.LittleEndian.PutUint64(place, uint64(s.at(0)))
 			binary.LittleEndian.PutUint64(place[8:], uint64(s.Stride))
 			p.args = append(p.args, buffer.Arg(), opencl.Bytes(place))
 		case fuse.Tabled:
@@ -342,7 +342,7 @@ func (p *piece) enqueue(l *lane, c *kernelCall, k *opencl.Kernel, r opencl.Range
 func (p *piece) launchCold(l *lane, c *kernelCall, k *opencl.Kernel, r opencl.Range, jobs int) error {
 	// The wait may also be for kernels that fill the device, so it has a bound.
 	const patience = time.Minute
-	if err := p.lanes.finish(); err != nil {
+	if err := p.finish(); err != nil {
 		return err
 	}
 	start := time.Now()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestWritesOutsideAnArrayAreCaught(t *testing.T) {
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		// The largest is computed in the result's own memory.
 		for _, n := range []int{0, 1, 3, 1000, largeOutput / 4} {
 			for at, where := range map[int]string{n: "past the end of x,", n + 1000: "past the end of x,", -1: "before the start of x,"} {
@@ -25,7 +25,7 @@ func TestWritesOutsideAnArrayAreCaught(t *testing.T) {
 }
 
 func TestGuardsBetweenFusedJobs(t *testing.T) {
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		for _, at := range [][]int{{-1, 0, 0}, {0, 3, 0}, {0, -1, 0}, {0, 0, 3}, {0, 0, 16}} {
 			wantFailure(t, mustRun(t, e, request(pokePlan(t), 3, params{"at": ints(at...)}, nil)), OutOfBounds, "one of these 3 jobs", "outside x,")
 		}
@@ -40,7 +40,7 @@ func TestGuardsBetweenFusedJobs(t *testing.T) {
 }
 
 func TestOverrunOfBytesAndOfSwappedArrays(t *testing.T) {
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		plan := compile(t, graph.New("bytes").Code(basics).Buffer("x", "uchar[7]").Steps(graph.Kernel("poke(bytes(x), 1, 0)", "1")).Output("x"))
 		wantFailure(t, mustRun(t, e, request(plan, 1, nil, nil)), OutOfBounds, "past the end of x,")
 		plan = compile(t, graph.New("swapped").Code(basics).Buffer("a", "int[2]").Buffer("b", "int[2]").
@@ -50,7 +50,7 @@ func TestOverrunOfBytesAndOfSwappedArrays(t *testing.T) {
 }
 
 func TestUnwrittenOutputIsZero(t *testing.T) {
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		for _, n := range []int{5, 5000, largeOutput/4 + 1} {
 			for _, jobs := range []int{1, 3} {
 				dirty := compile(t, graph.New("dirty").Code(basics).Buffer("other", fmt.Sprintf("int[%d]", n)).Buffer("x", fmt.Sprintf("int[%d]", n)).
@@ -66,7 +66,7 @@ func TestUnwrittenOutputIsZero(t *testing.T) {
 
 func TestEveryJobStartsFromTheOriginalInput(t *testing.T) {
 	plan := compile(t, graph.New("add").Code(basics).Param("v", "").Input("x", "int[n]").Steps(graph.Kernel("add(x, v)", "n").WithLocal("1")).Output("x"))
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		for _, n := range []int{3, 5000, 60_001 * 2} {
 			x := graph.ArrayOf(series[int32](n))
 			x.Key = fmt.Sprint("series", n)
@@ -111,7 +111,7 @@ func TestSharedInputsStayOnTheDeviceWithinABound(t *testing.T) {
 func TestEachJobsArrayIsAligned(t *testing.T) {
 	plan := compile(t, graph.New("align").Code(`kernel void k(global const uchar *x, global int *out) { out[0] = (size_t)x % 128; out[1] = x[0]; }`).
 		Input("x", "uchar[n]").Buffer("out", "int[2]").Steps(graph.Kernel("k(x, out)", "1")).Output("out"))
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		for _, n := range []int{129, 4 * small, 4*small + 1} {
 			x := graph.ArrayOf(series[uint8](3*n + 1)[1:], n)
 			wantOutput(t, mustRun(t, e, request(plan, 3, nil, inputs{"x": x})), 0, 0, 1, 0, int32(uint8(n+1)), 0, int32(uint8(2*n+1)))
@@ -121,7 +121,7 @@ func TestEachJobsArrayIsAligned(t *testing.T) {
 
 func TestRequestsShrinkToFitTheDevice(t *testing.T) {
 	const limit, n, jobs = 3 << 20, 1 << 16, 40
-	onBothPaths(t, Config{MemoryLimit: limit}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{MemoryLimit: limit}, func(t *testing.T, e *Executor) {
 		want := make([]int32, n)
 		want[0] = 7
 		wantOutput(t, mustRun(t, e, request(pokePlan(t), jobs, params{"n": ints(n)}, nil)), 0, slices.Repeat(want, jobs)...)

@@ -190,6 +190,17 @@ func TestCrashSparesSharedInputs(t *testing.T) {
 	}
 }
 
+func TestCrashOrGuardStopsAnOverrunOfAnyLength(t *testing.T) {
+	p := start(t, pocl, Config{})
+	plan := compile(t, graph.New("overrun").Code(basics).Param("n", "").Buffer("x", "int[4]").Steps(graph.Kernel("add(x, 1)", "n").WithLocal("1")).Output("x"))
+	kept := mustRun(t, p, request(plan, 1, params{"n": ints(4)}, nil))
+	wantFailure(t, mustRun(t, p, request(plan, 1, params{"n": ints(50_000)}, nil)), OutOfBounds, "past the end of x")
+	if _, err := p.Run(t.Context(), request(plan, 1, params{"n": ints(1 << 20)}, nil)); !errors.Is(err, ErrCrashed) {
+		t.Errorf("got %v", err)
+	}
+	wantOutput[int32](t, kept, 0, 1, 1, 1, 1)
+}
+
 func TestHangIsKilledOnCancel(t *testing.T) {
 	p := start(t, pocl, Config{})
 	req := endless(t, p)

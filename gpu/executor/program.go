@@ -157,9 +157,6 @@ func (r *run) describe(p *program) (err error) {
 	if err != nil {
 		return err
 	}
-	if built == nil {
-		return errors.New("the compiler's verdict was lost")
-	}
 	kernels := map[string]*opencl.Kernel{}
 	for _, n := range p.plan.Nodes() {
 		if n.Kind == graph.StepKernel {
@@ -221,8 +218,7 @@ func (r *run) keep(p *program, name string, describe func() (opencl.Source, erro
 		return nil, err
 	}
 	built, err = r.acc.Build(r.ctx, source)
-	var rejected *opencl.BuildError
-	if errors.As(err, &rejected) {
+	if rejected, ok := errors.AsType[*opencl.BuildError](err); ok {
 		err = &Failure{Build, cmp.Or(buildlog.Tidy(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
 	} else if err != nil {
 		return nil, err

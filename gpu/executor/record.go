@@ -120,15 +120,15 @@ func (r *recorder) ran(jobs int, launches int64, fused bool) {
 }
 
 // copied records a transfer that the host made itself, from start until now.
-func (r *recorder) copied(what command, start time.Time) {
-	if !r.profiling {
+func (r *run) copied(direction opencl.Direction, bytes int64, start time.Time) {
+	if !r.profiling || !r.inHost {
 		return
 	}
 	at := start.Sub(r.begun)
 	times := opencl.Times{Queued: at, Submitted: at, Started: at, Ended: time.Since(r.begun)}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.add(what, times)
+	r.recorder.mu.Lock()
+	defer r.recorder.mu.Unlock()
+	r.add(command{direction: direction, bytes: bytes}, times)
 }
 
 // harvest records finished commands and releases their events.

@@ -79,7 +79,7 @@ func (p *piece) resident(array int, image opencl.ImageDesc) (_ *resident, err er
 		err = p.main().write(nil, r.buffer, 0, data)
 	}
 	// Other queues will use it without knowing of this one.
-	if err = cmp.Or(p.lanes.finish(), err); err != nil {
+	if err = cmp.Or(p.finish(), err); err != nil {
 		r.free()
 		return nil, err
 	}

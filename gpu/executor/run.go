@@ -59,7 +59,7 @@ func (e *Executor) run(ctx context.Context, req *Request, s *survey, outputs []b
 	defer e.gate.Release(1)
 	r := &run{Executor: e, req: req, results: outputs, props: e.pool.Properties()}
 	r.props.Profiling = r.props.Profiling || req.Profile
-	r.recorder.begin(req, r.props.Profiling)
+	r.begin(req, r.props.Profiling)
 	r.ctx, r.abort = context.WithCancelCause(ctx)
 	defer r.abort(nil)
 	defer e.residents.dropOwned(r)
@@ -181,6 +181,9 @@ func (r *run) take() (stretch, bool) {
 	if rest.most > 0 {
 		most = rest.most
 	}
+	if !r.inHost && (rest.mixed || rest.unfused) {
+		most = min(most, maxViews)
+	}
 	pieces := (rest.count + most - 1) / most
 	s := rest.cut(0, (rest.count+pieces-1)/pieces)
 	if *rest = rest.cut(s.count, rest.count-s.count); rest.count == 0 {
@@ -205,7 +208,7 @@ func (e *Executor) width() int {
 
 // recover decides what becomes of a piece that failed.
 func (r *run) recover(s stretch, err error) {
-	var some someJobs
+	var some jobErrors
 	switch fatal := r.fatal(err); {
 	case fatal != nil:
 		r.abort(fatal)
@@ -281,15 +284,15 @@ type staticError struct {
 
 func (e *staticError) Unwrap() error { return e.error }
 
-// someJobs is the error of a piece in which only the listed jobs are at fault.
-type someJobs []badJobs
+// jobErrors is the error of a piece in which only the listed jobs are at fault.
+type jobErrors []badJobs
 
 type badJobs struct {
 	first, count int // in the piece
 	err          error
 }
 
-func (s someJobs) Error() string { return s[0].err.Error() }
+func (s jobErrors) Error() string { return s[0].err.Error() }
 
 func (b badJobs) explain() error {
 	if b.count == 1 {
@@ -300,7 +303,7 @@ func (b badJobs) explain() error {
 
 // blame finds the jobs, of count, for which try fails. If there are none it returns err.
 func blame(count int, err error, try func(job int) error) error {
-	var some someJobs
+	var some jobErrors
 	for job := range count {
 		switch err, last := try(job), len(some)-1; {
 		case err == nil:

@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"fmt"
-
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/executor/internal/slab"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -12,7 +10,7 @@ import (
 const fullScratch = 8 << 20
 
 // scratch is host memory for what the host makes while the device runs: tables
-// of scalars, the values of fills, and room for small reads. A loop of any length
+// of scalars, the values of fills, and the guards' verdicts. A loop of any length
 // takes turns with the device over the same bytes.
 type scratch struct {
 	block  *shm.Segment
@@ -31,7 +29,7 @@ func (p *piece) borrow(size int64) (_ []byte, offset int64, err error) {
 	}
 	if s.block == nil || s.used+size > have {
 		if s.block != nil {
-			if err := p.lanes.finish(); err != nil {
+			if err := p.finish(); err != nil {
 				return nil, 0, err
 			}
 		}
@@ -39,12 +37,8 @@ func (p *piece) borrow(size int64) (_ []byte, offset int64, err error) {
 		s.round++
 		if have < fullScratch || have < size {
 			p.dropScratch()
-			if s.block, err = p.blocks.Get(max(size, 2*have)); err != nil {
-				return nil, 0, fmt.Errorf("%w: %w", opencl.ErrOutOfMemory, err)
-			}
-			if !p.inHost {
-				s.block.Watch(&p.pins)
-				p.pins.add(s.block.Bytes())
+			if s.block, err = p.hostBlock(max(size, 2*have)); err != nil {
+				return nil, 0, err
 			}
 		}
 	}

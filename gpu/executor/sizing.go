@@ -18,6 +18,12 @@ const (
 	// maxPieceJobs keeps launches below the size at which PoCL compiles a
 	// kernel once more, and which NVIDIA's hardware takes in one grid.
 	maxPieceJobs = 65536 - 128
+	// maxViews bounds the jobs of a piece that needs a sub-buffer for each.
+	// NVIDIA's driver takes longer over one the more its parent has.
+	maxViews = 64
+	// mirroredPiece is the size up to which a device's slabs are made and checked
+	// on the host, and cross the bus whole: two commands, however many arrays.
+	mirroredPiece = 512 << 10
 	// slack is unused memory on both sides of a slab on a device. An overrun that
 	// is longer than the guard ends there, and not in another request's memory.
 	slack = 256 << 10
@@ -146,19 +152,21 @@ func (r *run) layout(g *group, array, count int, separate bool) slab.Layout {
 	if !r.inHost && (separate || count == 1) {
 		align = r.info.Alignment
 	}
-	l := slab.New(count, size, align, u.written)
-	if u.written && !r.inHost && !u.constant {
-		l.Lead += slack
+	return slab.New(count, size, align, u.written)
+}
+
+// slackOf returns the slack before and after an array's slab, if that is a buffer
+// of its own. Constant memory is too small for any.
+func (r *run) slackOf(g *group, array int) (before, after int64) {
+	if u := g.uses[array]; r.inHost || !u.written || u.constant {
+		return 0, 0
 	}
-	return l
+	return slack, min(max(g.Arrays[array].Size()/16, slack), devicePiece)
 }
 
 func (r *run) slabBytes(g *group, array, count int, separate bool) int64 {
-	l := r.layout(g, array, count, separate)
-	if l.Lead > slack {
-		return l.Bytes() + min(max(l.Size/16, slack), devicePiece)
-	}
-	return l.Bytes()
+	before, after := r.slackOf(g, array)
+	return before + r.layout(g, array, count, separate).Bytes() + after
 }
 
 // footprint is the device memory that a piece needs.

@@ -113,7 +113,7 @@ func TestRandomGraphsEqualTopToBottom(t *testing.T) {
 	}
 	for name, cfg := range configs {
 		t.Run(name, func(t *testing.T) {
-			onBothPaths(t, cfg, func(t *testing.T, e *Executor) {
+			onEveryPath(t, cfg, func(t *testing.T, e *Executor) {
 				rapid.Check(t, func(t *rapid.T) {
 					for range 3 {
 						checkRandomGraph(t, e)
@@ -166,7 +166,7 @@ func TestLargeFillsAndCopies(t *testing.T) {
 		}
 		b[k*n] = k
 	}
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		result := mustRun(t, e, request(plan, jobs, params{"k": ints(0, 1, 2)}, inputs{"x": graph.ArrayOf(series[int32](n))}))
 		wantOutput(t, result, 0, a...)
 		wantOutput(t, result, 1, b...)
@@ -174,10 +174,19 @@ func TestLargeFillsAndCopies(t *testing.T) {
 	})
 }
 
+func TestFillThatReadsTheDeviceForEachElement(t *testing.T) {
+	plan := compile(t, graph.New("gather").Code(basics).Input("x", "int[n]").Buffer("y", "int[n]").Steps(graph.Fill("y[i] = x[n - 1 - i] for i")).Output("y"))
+	want := series[int32](1000)
+	slices.Reverse(want)
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		wantOutput(t, mustRun(t, e, request(plan, 1, nil, inputs{"x": graph.ArrayOf(series[int32](1000))})), 0, want...)
+	})
+}
+
 func TestUntilEndsEachJobsOwnLoop(t *testing.T) {
 	plan := compile(t, graph.New("until").Code(basics).Param("v", "").Buffer("x", "int[1]").
 		Steps(graph.For("t in range(10)", graph.Kernel("add(x, v)", "1"), graph.Let("left = 12 - x[0]")).WithUntil("left <= 0")).Output("x"))
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		result := mustRun(t, e, request(plan, 3, params{"v": ints(5, 1, 20)}, nil))
 		if wantOutput[int32](t, result, 0, 15, 10, 20); result.Launches != 14 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "ran out after 10 passes") {
 			t.Errorf("%d launches, notes %q", result.Launches, result.Notes)
@@ -188,7 +197,7 @@ func TestUntilEndsEachJobsOwnLoop(t *testing.T) {
 func TestLoopsOfEqualCountFuse(t *testing.T) {
 	plan := compile(t, graph.New("loop").Code(basics).Param("v", "").Param("passes", "").Buffer("x", "int[1]").
 		Steps(graph.For("t in range(passes)", graph.Kernel("add(x, v * t)", "1"))).Output("x"))
-	onBothPaths(t, Config{}, func(t *testing.T, e *Executor) {
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		// Every pass needs a new table, and together they outgrow the scratch memory.
 		result := mustRun(t, e, request(plan, 4, params{"v": ints(1, 2, 3, 4), "passes": ints(3000, 3000, 3000, 2)}, nil))
 		const sum = 3000 * 2999 / 2

@@ -93,18 +93,19 @@ func (p *piece) peek(array int, index int64) (graph.Value, error) {
 
 // fetch returns bytes of a lone job's array once the current lane has got that far.
 func (p *piece) fetch(s *store, offset, size int64) (data []byte, err error) {
+	// A driver may spin in a read that has to wait, so the wait comes first.
 	l := p.current
-	switch {
-	case s.host != nil:
-		data = s.Job(s.host, 0)[offset:][:size]
+	switch err = l.finish(); {
+	case err != nil:
+		return nil, err
+	case s.host != nil && p.inHost:
+		return s.Job(s.host, 0)[offset:][:size], nil
 	case s.image != nil:
-		if data, _, err = p.borrow(s.Size); err == nil {
-			data, err = data[offset:][:size], l.readImage(s.image, data)
-		}
+		data = make([]byte, s.Size)
+		data, err = data[offset:][:size], l.readImage(s.image, data)
 	default:
-		if data, _, err = p.borrow(size); err == nil {
-			err = l.read(s.buffer, s.Lead+offset, data)
-		}
+		data = make([]byte, size)
+		err = l.read(s.buffer, s.at(0)+offset, data)
 	}
 	return data, cmp.Or(err, l.finish())
 }
@@ -151,7 +152,7 @@ func (p *piece) set(l *lane, n *graph.Node, s *store, offset, size int64, elemen
 	}
 	buffer, err := p.whole(s)
 	for job := 0; job < p.count && err == nil; job++ {
-		err = l.fill(n, buffer, element, s.Offset(job)+offset, size)
+		err = l.fill(n, buffer, element, s.at(job)+offset, size)
 	}
 	return err
 }
@@ -176,7 +177,7 @@ func (p *piece) stage(l *lane, n *graph.Node, s *store, offset, size int64, vari
 	for at := int64(0); at < size; at += staging {
 		width := min(size-at, staging)
 		for job := 0; job < p.count; job += int(staging / width) {
-			rect := opencl.Rect{Width: width, Rows: min(staging/width, int64(p.count-job)), SrcPitch: width, DstOffset: s.Offset(job) + offset + at, DstPitch: s.Stride}
+			rect := opencl.Rect{Width: width, Rows: min(staging/width, int64(p.count-job)), SrcPitch: width, DstOffset: s.at(job) + offset + at, DstPitch: s.Stride}
 			data, from, err := p.borrow(width * rect.Rows)
 			for row := int64(0); row < rect.Rows && err == nil && (row == 0 || varies); row++ {
 				err = values(job+int(row), at, data[row*width:][:width])
@@ -209,7 +210,7 @@ func (p *piece) copy(l *lane, n *graph.Node) error {
 	unit := int64(p.Arrays[n.Dst.Array].ElementSize())
 	rect := opencl.Rect{
 		Width: count * unit, Rows: int64(p.count),
-		SrcOffset: src.Lead + from*unit, SrcPitch: src.Stride, DstOffset: dst.Lead + to*unit, DstPitch: dst.Stride,
+		SrcOffset: src.at(0) + from*unit, SrcPitch: src.Stride, DstOffset: dst.at(0) + to*unit, DstPitch: dst.Stride,
 	}
 	var buffers [2]*opencl.Buffer
 	for i, s := range []*store{dst, src} {

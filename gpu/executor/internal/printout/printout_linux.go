@@ -41,8 +41,12 @@ func Start() (*Capture, error) {
 	}
 	c.drain = func() {
 		purego.SyscallN(fflush, 0)
-		// Two reads empty a full pipe. More would chase a kernel that is still printing.
-		_ = pipe.Control(func(fd uintptr) { _ = read(fd) && read(fd) && read(fd) })
+		_ = pipe.Control(func(fd uintptr) {
+			// A pipe holds at most 1 MiB. Going on would chase a kernel that is still printing.
+			for left := 1 << 20; left > 0 && read(fd); {
+				left -= len(buffer)
+			}
+		})
 	}
 	go func() {
 		_ = pipe.Read(func(fd uintptr) bool { // never ends

@@ -30,7 +30,8 @@ func Environment(environ []string, dir string) []string {
 			return name == p || strings.HasSuffix(p, "_") && strings.HasPrefix(name, p)
 		})
 	})
-	return append(kept, "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
+	// A fault inside the driver should be reported in a line, not with every goroutine.
+	return append(kept, "GOTRACEBACK=none", "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
 }
 
 // system is what drivers, their compilers and the linker that PoCL runs read.
