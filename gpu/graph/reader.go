@@ -157,6 +157,8 @@ func (c *compiler) lookup(name string, array bool) (*symbol, error) {
 	switch {
 	case name == "null":
 		return nil, errors.New("null can only be a whole argument of a kernel")
+	case s == nil && name == "None":
+		return nil, errors.New("there is no None; write null for a pointer argument, or leave local out")
 	case s == nil:
 		var names []string
 		for known, other := range c.scope {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 
@@ -72,7 +73,7 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 	for _, folder := range d.items(top["include"]) {
 		name := slashed(d.text(folder).Text)
 		if info, err := files.Stat(name); err != nil || !info.IsDir() {
-			d.failf(folder, "there is no folder %q; paths are relative to the job file", name)
+			d.failf(folder, "there is no folder %q; %s", name, whyMissing(name))
 		}
 		files.Include = append(files.Include, name)
 	}
@@ -111,7 +112,7 @@ func (d *document) sources(root, source, code *yaml.Node, files graph.Files) (so
 		case strings.ContainsAny(name, "\n{"):
 			d.failf(item, "source names a file; for inline text write code: |")
 		case errors.Is(err, os.ErrNotExist):
-			d.failf(item, "there is no file %q; paths are relative to the job file", name)
+			d.failf(item, "there is no file %q; %s", name, whyMissing(name))
 		case err != nil:
 			d.failf(item, "%v", err)
 		case size > graph.MaxSourceBytes || len(sources) == graph.MaxSourceFiles:
@@ -216,3 +217,11 @@ var allStepKeys = sync.OnceValue(func() []string {
 	}
 	return keys
 })
+
+// whyMissing gives the likely reason that a path in a job file names nothing.
+func whyMissing(path string) string {
+	if strings.ContainsRune(path, utf8.RuneError) {
+		return "its accents were lost, so save the job file as UTF-8"
+	}
+	return "paths are relative to the job file"
+}

@@ -125,6 +125,9 @@ func (p *Parser) operand() *Node {
 		return p.operand()
 	case p.Accept("("):
 		inner := p.Expr()
+		if p.Token() == "," {
+			p.Failf(p.Offset(), "( ) holds one value; write sizes without it, as in global: w, h, and decimals with a point")
+		}
 		p.Expect(")")
 		return inner
 	case isNumber(token):
