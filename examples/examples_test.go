@@ -17,11 +17,16 @@ func level(x float64) float64 { return 255 * min(max(x, 0), 1) }
 func TestMandelbrot(t *testing.T) {
 	sh := newShell(t)
 	sh.runExample("mandelbrot/job.yaml")
+	sh.run(snippets("README.md", "sh")[0])
+	// On the set's edge, single and double precision part ways.
+	sh.compare("out/*/picture.png", 3, mandelbrot(-0.7, 3.2, 256), 1, 0.002)
+	sh.compare("out/*/picture/0.png", 3, mandelbrot(-0.745+0.113i, 0.1, 1000), 1, 0.03)
+}
 
-	const w, h, limit = 1200, 900, 256
-	var want []float64
+func mandelbrot(centre, span complex128, limit int) (want []float64) {
+	const w, h = 1200, 900
 	for i := range w * h {
-		c := -0.7 + complex(float64(i%w-w/2), float64(h/2-i/w))*3.2/w
+		c := centre + complex(float64(i%w-w/2), float64(h/2-i/w))*span/w
 		z, n := 0i, 0
 		for ; n < limit && real(z)*real(z)+imag(z)*imag(z) < 256; n++ {
 			z = z*z + c
@@ -36,8 +41,7 @@ func TestMandelbrot(t *testing.T) {
 		}
 		want = append(want, 255)
 	}
-	// On the set's edge, single and double precision part ways.
-	sh.compare("out/*/picture.png", 3, want, 1, 0.002)
+	return want
 }
 
 func TestPhotos(t *testing.T) {
