@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -63,7 +64,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	failures, err := storedFailures(ctx, run, s.Failed+s.Cancelled)
+	failures, err := storedFailures(ctx, run, s)
 	if err != nil {
 		return err
 	}
@@ -94,26 +95,18 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	return a.print("%s%s", table(rows), describeFailures(failures))
 }
 
-// storedFailures reads outcomes until they show n jobs without a result, so it
-// does not wait for a run that is still going.
-func storedFailures(ctx context.Context, run *jobs.Run, n int64) ([]outdir.Failure, error) {
-	if n == 0 {
+// storedFailures returns the failures so far, in job order.
+func storedFailures(ctx context.Context, run *jobs.Run, s jobs.Status) ([]outdir.Failure, error) {
+	if s.Failed+s.Cancelled == 0 {
 		return nil, nil
 	}
+	outcomes, err := run.Failures(ctx, math.MaxInt)
 	var r outdir.Report
-	for o, err := range run.Outcomes(ctx) {
-		if err != nil {
-			return nil, err
-		}
-		if o.Failure == nil {
-			continue
-		}
-		if r.Add(o.First, o.Count, *o.Failure); r.Failed+r.Cancelled >= n {
-			break
-		}
+	for _, o := range outcomes {
+		r.Add(o.First, o.Count, *o.Failure)
 	}
 	r.Merge()
-	return r.Failures, nil
+	return r.Failures, err
 }
 
 func (a *app) cancelCommand() *cobra.Command {

@@ -69,8 +69,7 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 		}
 		return []string{path}, false, nil
 	}
-	// Like the shell, leave out hidden files, such as the ._a.png that macOS adds.
-	paths, err = doublestar.FilepathGlob(path, doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors())
+	paths, err = glob(path)
 	switch {
 	case errors.Is(err, doublestar.ErrBadPattern):
 		return nil, false, errors.New(`the pattern has an unclosed [ or {; write \[ for the character itself`)
@@ -83,6 +82,24 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 	}
 	slices.Sort(paths)
 	return slices.Compact(paths), true, nil
+}
+
+// glob leaves out hidden files, such as the ._a.png that macOS adds. A folder
+// that exists as typed, such as "run [1]", stands only for itself.
+func glob(pattern string) ([]string, error) {
+	options := []doublestar.GlobOption{doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors()}
+	pattern = filepath.Clean(pattern)
+	for dir := filepath.Dir(pattern); strings.ContainsAny(dir, "*?[{}") && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(dir); err != nil {
+			continue
+		}
+		paths, err := doublestar.Glob(os.DirFS(dir), filepath.ToSlash(pattern[len(dir)+1:]), options...)
+		for i, path := range paths {
+			paths[i] = filepath.Join(dir, path)
+		}
+		return paths, err
+	}
+	return doublestar.FilepathGlob(pattern, options...)
 }
 
 // expandHome does what the shell would have done without the quotes around a pattern.

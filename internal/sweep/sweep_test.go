@@ -65,7 +65,7 @@ func save[T graph.Element](name string, data []T, shape ...int) {
 
 func samples(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for _, name := range []string{"v/b.npy", "v/a10.npy", "v/a9.npy", "v/Z.NPY", "v/._a9.npy", "w/1.npy", "w/2.npy", "w/3.npy", "odd[1].npy"} {
+	for _, name := range []string{"v/b.npy", "v/a10.npy", "v/a9.npy", "v/Z.NPY", "v/._a9.npy", "w/1.npy", "w/2.npy", "w/3.npy", "odd[1].npy", "run[1]{a}/x.npy"} {
 		save(name, []float64{1, 2, 3})
 	}
 	save("empty.npy", []float32{}, 0, 3)
@@ -95,6 +95,7 @@ func TestJobsAndShapes(t *testing.T) {
 		{planOf(), "--each a=18446744073709551614..18446744073709551615", 2, "18446744073709551614"},
 		{planOf(), "--grid a=v/b.npy --each b=01,02", 6, "1.0"},
 		{vector, "a=1 x=odd[1].npy", 1, "1 [3]"},
+		{vector, "a=1 --each x=run[1]{a}/*.npy", 1, "1 [3]"},
 		{vector, "a=1 --each x=m.npy", 2, "1 [3] [3]"},
 		{vector, "a=1 --each x=**/[12].bin", 2, "1 [12] [12]"},
 		{matrix, "a=1 x=m.bin w=4", 1, "1 [3 4]"},
