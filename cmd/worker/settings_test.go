@@ -1,0 +1,87 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/clfleet/clfleet/internal/settings"
+)
+
+var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
+
+const (
+	repository   = "../.."
+	settingsPage = repository + "/docs/settings.md"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// The worker has every setting that submit has, so its options make the whole table.
+func TestSettingsTable(t *testing.T) {
+	var want strings.Builder
+	want.WriteString("| Variable | Flag | Meaning |\n|---|---|---|\n")
+	for _, s := range must(settings.List(defaults)) {
+		meaning := s.Description
+		if s.Default != "" {
+			meaning += " (default " + s.Default + ")"
+		}
+		if s.Repeatable {
+			meaning += "; a list"
+		}
+		fmt.Fprintf(&want, "| `%s` | `--%s` | %s |\n", s.Variable, s.Flag, meaning)
+	}
+
+	page := string(must(os.ReadFile(settingsPage)))
+	got := regexp.MustCompile(`(?m)^\| Variable \| Flag .*\n(\|.*\n)*`).FindString(page)
+	switch {
+	case got == want.String():
+	case *update && got != "":
+		if err := os.WriteFile(settingsPage, []byte(strings.Replace(page, got, want.String(), 1)), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	default:
+		t.Errorf("the table in docs/settings.md is out of date: run `go test ./cmd/worker -run SettingsTable -update`. It should be:\n%s", &want)
+	}
+}
+
+// TestVariablesAreListed finds the variables that the programs read by name, and
+// those of ours that deployment files set.
+func TestVariablesAreListed(t *testing.T) {
+	read := regexp.MustCompile(`os\.(?:Getenv|LookupEnv)\("(\w+)"\)`)
+	set := regexp.MustCompile(`\b(CLFLEET_\w+)[=:]`)
+	page, tree := string(must(os.ReadFile(settingsPage))), os.DirFS(repository)
+	for folder, pattern := range map[string]*regexp.Regexp{
+		"cmd": read, "gpu": read, "internal": read, "jobs": read, "telemetry": read, "worker": read, "deploy": set, "docs": set,
+	} {
+		err := fs.WalkDir(tree, folder, func(name string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil:
+				return err
+			case entry.IsDir() && strings.HasSuffix(name, "test"): // helpers for tests
+				return fs.SkipDir
+			case entry.IsDir(), strings.HasSuffix(name, "_test.go"), strings.HasPrefix(entry.Name(), "."):
+				return nil
+			}
+			text, err := fs.ReadFile(tree, name)
+			for _, match := range pattern.FindAllStringSubmatch(string(text), -1) {
+				if !strings.Contains(page, "`"+match[1]+"`") {
+					t.Errorf("%s uses %s, which docs/settings.md does not list", name, match[1])
+				}
+			}
+			return err
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+// Package deploy_test checks the deployment files as far as that needs no Docker engine.
+package deploy_test
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func matches(pattern, text string) (found []string) {
+	for _, match := range regexp.MustCompile("(?m)"+pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+// newPassword runs make-env twice in a folder of its own.
+func newPassword(t *testing.T) string {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("compose")); err != nil {
+		t.Fatal(err)
+	}
+	env := filepath.Join(dir, ".env")
+	_ = os.Remove(env) // this checkout may have one
+	makeEnv := func() string {
+		must(exec.Command("sh", filepath.Join(dir, "make-env")).Output())
+		return string(must(os.ReadFile(env)))
+	}
+	text := makeEnv()
+	if mode := must(os.Stat(env)).Mode(); mode != 0o600 || makeEnv() != text {
+		t.Errorf(".env has mode %v, or was written again", mode)
+	}
+	return matches(`^NATS_PASSWORD=(\w{48})$`, text)[0]
+}
+
+func TestBrokerSyncsAndAsksForThePassword(t *testing.T) {
+	password := newPassword(t)
+	if newPassword(t) == password {
+		t.Error("two deployments got one password")
+	}
+	t.Setenv("CLIENT_PASSWORD", strconv.Quote(password))
+	t.Setenv("STORE_DIR", strconv.Quote(t.TempDir()))
+	t.Setenv("STORE_LIMIT", "-1")
+	node := brokertest.Server(t, func(o *server.Options) {
+		o.StoreDir = "" // the file names one
+		if err := o.ProcessConfigFile("compose/nats.conf"); err != nil {
+			t.Fatal(err)
+		}
+		o.Port, o.HTTPPort = server.RANDOM_PORT, 0
+	})
+	if !node.Server.JetStreamConfig().SyncAlways {
+		t.Error("the server does not sync every write")
+	}
+
+	if _, err := jobs.Connect(t.Context(), node.Config()); !errors.Is(err, jobs.ErrUnavailable) {
+		t.Errorf("connecting without the password gave %v", err)
+	}
+	t.Setenv("NATS_USER", "clfleet")
+	t.Setenv("NATS_PASSWORD", password)
+	if err := must(jobs.Connect(t.Context(), node.Config())).Close(); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestPortsAreOnLoopbackAndImagesArePinned(t *testing.T) {
+	var all strings.Builder
+	for _, name := range append(must(filepath.Glob("compose/compose*.yaml")), "compose/Dockerfile") {
+		all.Write(must(os.ReadFile(name)))
+	}
+	for what, rule := range map[string]struct{ find, want string }{
+		"port":  {`^ +ports:(.*)`, `^( !override)? \["127\.0\.0\.1:\d+:\d+"\]$`},
+		"image": {`^(?: +image:|FROM) (\S+)`, `^client$|:v?\d+\.\d+`},
+	} {
+		found := matches(rule.find, all.String())
+		if len(found) == 0 {
+			t.Errorf("no %s was found", what)
+		}
+		for _, text := range found {
+			if !regexp.MustCompile(rule.want).MatchString(text) {
+				t.Errorf("the %s %q does not match %s", what, text, rule.want)
+			}
+		}
+	}
+}
