@@ -24,7 +24,7 @@ const (
 )
 
 // rest is how long an answer is kept. It grows with the time that the answer
-// took, so a large or busy store spends at most a fifth of its time on one.
+// took, so that reading a large store takes about a fifth of the time at most.
 func rest(took time.Duration) time.Duration { return max(time.Second, 4*took) }
 
 // fleet is what the page shows until a run is opened. Its slices are never
@@ -85,8 +85,9 @@ func (p *poller) run(ctx context.Context) {
 }
 
 func (p *poller) repeat(ctx context.Context, read func(context.Context) error, last *error) {
+	var before time.Duration
 	for ctx.Err() == nil {
-		start, reconnects := time.Now(), p.client.Conn().NATS.Stats().Reconnects
+		start := time.Now()
 		reading, cancel := context.WithTimeout(ctx, readTimeout)
 		err := read(reading)
 		cancel()
@@ -94,15 +95,13 @@ func (p *poller) repeat(ctx context.Context, read func(context.Context) error, l
 		*last = err
 		p.mu.Unlock()
 
-		// Time spent waiting for a broker that was away is no sign of its load.
+		// One slow answer, as during an election, says nothing of the store's size.
 		took := time.Since(start)
-		if err != nil || p.client.Conn().NATS.Stats().Reconnects != reconnects {
-			took = 0
-		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(rest(took)):
+		case <-time.After(rest(min(took, before))):
 		}
+		before = took
 	}
 }
 
