@@ -151,30 +151,57 @@ func (p *piece) fetchFromDevice(dst []byte, src *opencl.Buffer, part slab.Layout
 	return l.read(packed, 0, dst)
 }
 
+// checkOnDevice reads the guards of a few large arrays back, and has a kernel
+// check those of many small ones. Reads are better where they will do: a kernel,
+// however small, waits for another request's to leave the device.
 func (p *piece) checkOnDevice() (func(array int) slab.Damage, error) {
-	size := 4 * int64(len(p.stores))
-	flags, err := p.alloc(size)
-	if err != nil {
-		return nil, err
-	}
-	err = p.main().fill(nil, flags, []byte{0}, 0, size)
-	for array := 0; array < len(p.stores) && err == nil; array++ {
-		if s := &p.stores[array]; s.Guarded() && s.image == nil {
-			lead, gap := s.Guards()
-			bytes, pattern := lead+gap*int64(s.Count), slab.PatternFor(array)
-			err = p.launchHelper(p.main(), command{}, p.helpers.check, bytes, s.buffer.Arg(), opencl.Scalar(s.Lead), opencl.Scalar(s.Stride), opencl.Scalar(s.Size),
-				opencl.Scalar(uint32(lead)), opencl.Scalar(uint32(gap)), opencl.Scalar(uint32(bytes)), opencl.Bytes(pattern[:]), flags.Arg(), opencl.Scalar(uint32(array)))
+	few := func(s *store) bool { return s.Count == 1 || s.Size >= ownCommand }
+	flagBytes := 4 * int64(len(p.stores))
+	size, places := flagBytes, make([]int64, len(p.stores))
+	for array := range p.stores {
+		if s := &p.stores[array]; s.guarded() && few(s) {
+			places[array], size = size, size+s.Hollow().Bytes()
 		}
 	}
-	if err != nil {
-		return nil, err
+	host, _, err := p.borrow(size)
+	var flags *opencl.Buffer
+	l := p.main()
+	for array := 0; array < len(p.stores) && err == nil; array++ {
+		s := &p.stores[array]
+		lead, gap := s.Guards()
+		switch {
+		case !s.guarded():
+		case few(s):
+			hollow, to := s.Hollow(), host[places[array]:]
+			err = l.read(s.buffer, s.Lead-lead, to[:lead])
+			for job := 0; job < s.Count && err == nil; job++ {
+				err = l.read(s.buffer, s.Offset(job)+s.Size, to[hollow.Offset(job)+hollow.Size:][:gap])
+			}
+		default:
+			if flags == nil {
+				if flags, err = p.alloc(flagBytes); err != nil {
+					return nil, err
+				}
+				err = l.fill(nil, flags, []byte{0}, 0, flagBytes)
+			}
+			bytes, pattern := lead+gap*int64(s.Count), slab.PatternFor(array)
+			err = cmp.Or(err, p.launchHelper(l, command{}, p.helpers.check, bytes, s.buffer.Arg(), opencl.Scalar(s.Lead), opencl.Scalar(s.Stride), opencl.Scalar(s.Size),
+				opencl.Scalar(uint32(lead)), opencl.Scalar(uint32(gap)), opencl.Scalar(uint32(bytes)), opencl.Bytes(pattern[:]), flags.Arg(), opencl.Scalar(uint32(array))))
+		}
 	}
-	answers, _, err := p.borrow(size)
-	if err != nil {
-		return nil, err
+	if flags != nil && err == nil {
+		err = l.read(flags, 0, host[:flagBytes])
 	}
-	damage := func(array int) slab.Damage { return slab.Damage(binary.LittleEndian.Uint32(answers[4*array:])) }
-	return damage, p.main().read(flags, 0, answers)
+	return func(array int) slab.Damage {
+		switch s := &p.stores[array]; {
+		case !s.guarded():
+			return 0
+		case few(s):
+			return s.Hollow().Check(host[places[array]:], slab.PatternFor(array))
+		default:
+			return slab.Damage(binary.LittleEndian.Uint32(host[4*array:]))
+		}
+	}, err
 }
 
 var channelTypes = map[graph.Type]opencl.ChannelType{
@@ -184,7 +211,7 @@ var channelTypes = map[graph.Type]opencl.ChannelType{
 	graph.Half: opencl.ChannelHalf, graph.Float32: opencl.ChannelFloat,
 }
 
-// placeImage makes an image, on any device. Images have no guards.
+// placeImage makes an image, on any device.
 func (p *piece) placeImage(array int) (err error) {
 	s, info, shape := &p.stores[array], p.program.plan.Arrays()[array], p.Arrays[array].Shape
 	desc := opencl.ImageDesc{Width: shape[info.Image-1], Height: shape[info.Image-2], Channels: 1, Type: channelTypes[info.Type]}

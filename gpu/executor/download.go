@@ -13,9 +13,6 @@ import (
 
 // download checks the guards and puts the outputs in the result's memory.
 func (p *piece) download() error {
-	if err := p.join(p.main()); err != nil {
-		return err
-	}
 	if p.mirror != nil {
 		if err := cmp.Or(p.main().read(p.mirror, slack, p.laid), p.finish()); err != nil {
 			return err
@@ -77,7 +74,7 @@ func (p *piece) checkGuards() (func(array int) slab.Damage, error) {
 		return p.checkOnDevice()
 	}
 	return func(array int) slab.Damage {
-		if s := &p.stores[array]; s.Guarded() && s.host != nil {
+		if s := &p.stores[array]; s.guarded() {
 			return s.Check(s.host, slab.PatternFor(array))
 		}
 		return 0

@@ -220,9 +220,9 @@ func (ls *lanes) pace() error {
 
 // finish waits until the device has done all that it was given.
 func (ls *lanes) finish() (err error) {
-	for _, l := range ls.all[1:] {
-		if l.busy {
-			err = cmp.Or(err, l.queue.Flush())
+	for _, l := range ls.all {
+		if l.busy && len(ls.all) > 1 {
+			_, _ = l.queue.Done() // sets the work going; finish gets any error again
 		}
 	}
 	for _, l := range ls.all {

@@ -39,6 +39,15 @@ func TestGuardsBetweenFusedJobs(t *testing.T) {
 	})
 }
 
+func TestGuardsBetweenLargeJobs(t *testing.T) {
+	const n = ownCommand/4 + 1
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		for _, at := range [][]int{{-1, 0}, {n, 0}, {0, n + 1000}} {
+			wantFailure(t, mustRun(t, e, request(pokePlan(t), 2, params{"at": ints(at...), "n": ints(n)}, nil)), OutOfBounds, "outside x,")
+		}
+	})
+}
+
 func TestOverrunOfBytesAndOfSwappedArrays(t *testing.T) {
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		plan := compile(t, graph.New("bytes").Code(basics).Buffer("x", "uchar[7]").Steps(graph.Kernel("poke(bytes(x), 1, 0)", "1")).Output("x"))

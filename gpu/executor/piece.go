@@ -96,8 +96,8 @@ func (p *piece) stages() error {
 		return err
 	}
 	// Reading behind the kernels saves a wait, but blocks in the driver, which may
-	// spin, unless the memory is pinned.
-	if p.inHost || !p.pins.has(p.results) {
+	// spin, unless the memory is pinned. Several queues are joined quickest here.
+	if p.inHost || len(p.all) > 1 || !p.pins.has(p.results) {
 		if err := p.finish(); err != nil {
 			return err
 		}

@@ -24,6 +24,9 @@ type store struct {
 // at is where a job's array starts in the buffer that whole returns.
 func (s *store) at(job int) int64 { return s.base + s.Offset(job) }
 
+// guarded reports whether the store is a slab with guards. Images have none.
+func (s *store) guarded() bool { return s.Guarded() && s.image == nil }
+
 // upload gives every array its storage and its first contents.
 func (p *piece) upload() error {
 	p.stores = append(p.stores[:0], make([]store, len(p.uses))...)

@@ -152,6 +152,13 @@ func (l Layout) Guards() (lead, gap int64) {
 	return min(l.Lead, MaxGuard), min(l.Stride-l.Size, MaxGuard)
 }
 
+// Hollow returns a layout with the same guards and next to nothing between them.
+// Its guards must be of the greatest length.
+func (l Layout) Hollow() Layout {
+	const word = int64(len(Pattern{}))
+	return Layout{Count: l.Count, Size: l.Size % word, Lead: MaxGuard, Stride: MaxGuard + word}
+}
+
 // Check compares the guards with what Lay put there.
 func (l Layout) Check(block []byte, p Pattern) (d Damage) {
 	var intact [MaxGuard + 4]byte
