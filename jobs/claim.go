@@ -111,25 +111,31 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 		}
 		o.Parts = append(o.Parts, stored)
 	}
-	return c.end(ctx, func() error {
+	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
+	var body store.Body
+	return c.end(ctx, func() (err error) {
 		if everyJob != nil {
 			// The halt settles this batch too, and spares other workers the compile.
-			if err := c.Run.halt(ctx, everyJob); err != nil {
-				return err
-			}
+			err = c.Run.halt(ctx, everyJob)
 		}
-		body, err := c.Run.client.store.Upload(ctx, c.batch.Key, size, func(w io.Writer) error {
-			for _, p := range result.Parts {
-				if _, err := arrays(p.Outputs).WriteTo(w); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		if err == nil && body.Size() != size {
+			body, err = c.upload(ctx, result, size)
+		}
 		if err != nil {
 			return err
 		}
 		return c.conclude(ctx, o, body)
+	})
+}
+
+func (c *Claim) upload(ctx context.Context, result *executor.Result, size int64) (store.Body, error) {
+	return c.Run.client.store.Upload(ctx, c.batch.Key, size, func(w io.Writer) error {
+		for _, p := range result.Parts {
+			if _, err := arrays(p.Outputs).WriteTo(w); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -258,8 +264,6 @@ func (c *Client) conclude(ctx context.Context, b batch, o outcome, body store.Bo
 	switch {
 	case err == nil:
 		return c.publishAll(ctx, b, o)
-	case errors.Is(err, ErrFull):
-		return errors.Join(err, body.Discard(ctx))
 	case !errors.Is(err, store.ErrTaken):
 		return err
 	}

@@ -16,7 +16,11 @@ import (
 // Cancel gives every unfinished job the failure "cancelled", and seals an open
 // run. It holds whether or not a worker is up.
 func (r *Run) Cancel(ctx context.Context) error {
-	return r.halt(ctx, &fault{string(executor.Cancelled), "the run was cancelled"})
+	err := r.halt(ctx, &fault{string(executor.Cancelled), "the run was cancelled"})
+	if errors.Is(err, ErrFull) {
+		return fmt.Errorf("%w, to its last byte; `submit delete` needs no room, and stops a run too", ErrFull)
+	}
+	return err
 }
 
 // halt gives every unfinished job a failure: this one, or that of an earlier halt.

@@ -66,13 +66,16 @@ func (ls *lanes) take(ctx context.Context) (*store.Delivery, error) {
 			}
 			continue
 		}
-		l, wait := ls.all[i], pullAlone
-		if slices.ContainsFunc(ls.all[i+1:], isReady) {
-			wait = pullAmongOthers
-		}
-		// A lane counts as empty only after a pull that began with its hint in place.
+		// A lane counts as empty only after a pull that began with its hint in place, and could not expire.
+		l, wait := ls.all[i], time.Duration(0)
+		l.ready.Store(false)
 		listening := l.hint.IsValid()
-		l.ready.Store(!listening)
+		if !listening {
+			l.ready.Store(true)
+			if wait = pullAlone; slices.ContainsFunc(ls.all[i+1:], isReady) {
+				wait = pullAmongOthers
+			}
+		}
 		d, err := l.queue.Take(ctx, wait)
 		switch {
 		case err == nil:

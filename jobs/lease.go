@@ -119,6 +119,27 @@ func (l *lease) finish(ctx context.Context, r *Run) error {
 	return err
 }
 
+// confirm makes sure that the fleet did not give up on the upload before it could
+// see the root. A second submitter may have completed the run, which frees its hold too.
+func (l *lease) confirm(ctx context.Context, r *Run) error {
+	err := l.update(ctx, func(*hold) {})
+	if errors.Is(err, ErrDeleted) {
+		if _, complete, err := r.tally(ctx); err != nil || complete {
+			return err
+		}
+	}
+	return err
+}
+
+// launch is finish for a run whose caller takes an error to mean that there is no run.
+func (l *lease) launch(ctx context.Context, r *Run) (*Run, error) {
+	if err := l.finish(ctx, r); err != nil {
+		l.abandon(ctx, &r.root)
+		return nil, err
+	}
+	return r, nil
+}
+
 func (r *Run) standAlone(ctx context.Context) error {
 	if err := r.seal(ctx); err != nil {
 		return err

@@ -68,7 +68,7 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 		lease.abandon(ctx, &next)
 		return nil, err
 	}
-	return replay, lease.finish(ctx, replay)
+	return lease.launch(ctx, replay)
 }
 
 // inputBytes is the size of all values that the run has stored.

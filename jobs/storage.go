@@ -149,7 +149,10 @@ func (c *Client) erase(ctx context.Context, id string, key store.Key) error {
 	if purgeErr := c.purge(ctx, id, key); purgeErr != nil || err == nil {
 		return purgeErr
 	}
-	return store.Put(ctx, c.store, tombstone)
+	if err := store.Urgently(ctx, c.store, tombstone, store.Put); !errors.Is(err, ErrFull) {
+		return err
+	}
+	return c.store.Purge(ctx, key.Hold()) // without it, workers look for the root
 }
 
 func (c *Client) purge(ctx context.Context, id string, key store.Key) error {

@@ -31,7 +31,7 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 	if errors.Is(err, ErrNotFound) {
 		var lease *lease
 		if run, lease, err = c.create(ctx, &l.root, size, l.upload(c.store)); err == nil {
-			return run, lease.finish(ctx, run)
+			return lease.launch(ctx, run)
 		}
 		if errors.Is(err, store.ErrTaken) {
 			run, err = c.Run(ctx, l.root.ID)
@@ -95,10 +95,13 @@ func (c *Client) createLeased(ctx context.Context, l *lease, r *root, size Summa
 		return nil, err
 	}
 	run, err := c.Run(ctx, r.ID)
-	if err == nil && run.root.Key != r.Key {
+	if err != nil {
+		return nil, err
+	}
+	if run.root.Key != r.Key {
 		return nil, store.ErrTaken
 	}
-	return run, err
+	return run, l.confirm(ctx, run)
 }
 
 // start publishes the one ticket from which all of a closed run's batches are cut.

@@ -43,12 +43,13 @@ type Delivery struct {
 	Behind      uint64 // tickets that wait in the lane
 }
 
-// Take returns the lane's next ticket, or ErrIdle when none came within wait.
+// Take returns the lane's next ticket, or ErrIdle when none came within wait. A
+// busy broker may let a short wait pass with tickets in the lane; one of 0 cannot.
 func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error) {
 	if err := q.ensure(ctx); err != nil {
 		return nil, err
 	}
-	batch, err := q.consumer.Fetch(1, jetstream.FetchMaxWait(wait))
+	batch, err := q.pull(wait)
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +67,13 @@ func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error)
 	}
 	q.checked = time.Now()
 	return &Delivery{r, msg, meta.NumDelivered > 1, meta.NumPending}, nil
+}
+
+func (q *Queue) pull(wait time.Duration) (jetstream.MessageBatch, error) {
+	if wait == 0 {
+		return q.consumer.FetchNoWait(1)
+	}
+	return q.consumer.Fetch(1, jetstream.FetchMaxWait(wait))
 }
 
 // ensure creates the consumer, and again after a long silence: a pull from one

@@ -146,43 +146,51 @@ func Decode[H any](ctx context.Context, r *Record) (head H, body Body, err error
 
 // Get returns the last record that matches a subject, or ErrMissing. On a
 // cluster, a ticket or outcome that was just stored may still be missing.
-func (s *Store) Get(ctx context.Context, subject string) (r *Record, err error) {
+func (s *Store) Get(ctx context.Context, subject string) (*Record, error) {
+	if s.streamOf(subject) == s.control {
+		return s.get(ctx, subject, s.fromLeader)
+	}
+	return s.get(ctx, subject, s.fromReplica)
+}
+
+// Await is Get for a record that is known to have been stored. The nearest
+// replica may lag for any time, so only the leader can say that it is gone; and
+// a leader that has just lost its place gets a few seconds to notice.
+func (s *Store) Await(ctx context.Context, subject string) (*Record, error) {
+	r, err := s.Get(ctx, subject)
+	for pause := 2 * time.Millisecond; errors.Is(err, ErrMissing) && pause < 4*time.Second; pause *= 2 {
+		if err := Sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+		r, err = s.get(ctx, subject, s.fromLeader)
+	}
+	return r, err
+}
+
+func (s *Store) get(ctx context.Context, subject string, from func(context.Context, string) (*Record, error)) (r *Record, err error) {
 	err = retry(ctx, func(ctx context.Context) (err error) {
-		r, err = s.get(ctx, subject)
+		r, err = from(ctx, subject)
 		return err
 	})
 	return r, err
 }
 
-// Await is Get for a record that is known to have been stored: it gives a
-// replica that lags a few seconds to catch up.
-func (s *Store) Await(ctx context.Context, subject string) (*Record, error) {
-	for pause := 2 * time.Millisecond; ; pause *= 2 {
-		r, err := s.Get(ctx, subject)
-		if !errors.Is(err, ErrMissing) || pause > 2*time.Second {
-			return r, err
-		}
-		if err := Sleep(ctx, pause); err != nil {
-			return nil, err
-		}
+func (s *Store) fromLeader(ctx context.Context, subject string) (*Record, error) {
+	msg, err := s.streamOf(subject).GetLastMsgForSubject(ctx, subject)
+	if err != nil {
+		return nil, err
 	}
+	return &Record{msg.Subject, msg.Sequence, msg.Time, msg.Header, s, msg.Data}, nil
 }
 
-func (s *Store) get(ctx context.Context, subject string) (*Record, error) {
-	stream := s.streamOf(subject)
-	if stream == s.control {
-		msg, err := stream.GetLastMsgForSubject(ctx, subject)
-		if err != nil {
-			return nil, err
-		}
-		return &Record{msg.Subject, msg.Sequence, msg.Time, msg.Header, s, msg.Data}, nil
-	}
+// fromReplica spares the data the leader's base64.
+func (s *Store) fromReplica(ctx context.Context, subject string) (*Record, error) {
 	// The library's direct get puts the subject in the request's own, where a wildcard cannot stand.
 	request, err := json.Marshal(map[string]string{"last_by_subj": subject})
 	if err != nil {
 		return nil, err
 	}
-	msg, err := s.conn.NATS.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+stream.CachedInfo().Config.Name, request)
+	msg, err := s.conn.NATS.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+s.streamOf(subject).CachedInfo().Config.Name, request)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,9 @@ func Open(ctx context.Context, conn *broker.Conn) (*Store, error) {
 	} {
 		g.Go(func() (err error) {
 			cfg.Discard = jetstream.DiscardNew
-			*stream, err = conn.EnsureStream(ctx, cfg)
+			if *stream, err = conn.EnsureStream(ctx, cfg); err == nil {
+				(*stream).CachedInfo().Config.AllowDirect = false // so that the handle's own gets go to the leader
+			}
 			return err
 		})
 	}
