@@ -96,8 +96,8 @@ func (d *device) restart(ctx context.Context) (*process, error) {
 	closeErr := d.process.Load().Close()
 	e, err := d.worker.launch(ctx, d.info.ID)
 	if err != nil {
-		if err = errors.Join(err, closeErr); ctx.Err() == nil {
-			d.broken.Store(&err)
+		if err = errors.Join(err, closeErr); ctx.Err() == nil && d.broken.Swap(&err) == nil {
+			d.log.Error("the executor cannot be started; trying on", "error", err)
 		}
 		return nil, err
 	}
@@ -108,18 +108,34 @@ func (d *device) restart(ctx context.Context) (*process, error) {
 	return p, nil
 }
 
+// keepAlive replaces an executor as soon as it dies, so that an idle device is ready and its health is known.
+func (d *device) keepAlive(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.process.Load().Dead():
+		}
+		if _, err := d.executor(ctx, false); err != nil {
+			sleep(ctx, time.Second)
+		}
+	}
+}
+
 // serve takes batches until taking ends, and returns when it has dealt with them all.
 func (d *device) serve(taking, running context.Context) {
 	var batches sync.WaitGroup
 	defer batches.Wait()
+	var warned time.Time // an outage fails every try alike
 	for d.gate.wait(taking) == nil {
 		b, err := d.take(taking, running)
 		if err == nil {
 			batches.Go(b.handle)
 			continue
 		}
-		if taking.Err() == nil {
+		if taking.Err() == nil && (jobs.Unreadable(err) || time.Since(warned) > 10*time.Second) {
 			d.log.Warn("no batch taken", "error", err)
+			warned = time.Now()
 		}
 		if !jobs.Unreadable(err) {
 			sleep(taking, 250*time.Millisecond)

@@ -85,6 +85,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, 
 	}
 	for _, d := range w.devices {
 		d.log.Info("serving", "name", d.info.Name, "queues", strings.Join(w.queues, ","))
+		w.loops.Go(func() { d.keepAlive(w.taking) })
 		w.loops.Go(func() { d.serve(w.taking, w.running) })
 	}
 	return w, nil

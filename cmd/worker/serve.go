@@ -18,10 +18,17 @@ import (
 	"github.com/clfleet/clfleet/worker"
 )
 
-func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
+func serve(ctx context.Context, opts options, log *slog.Logger) error {
 	running, lingering, stop := twoSignals(ctx)
 	defer stop()
+	err := serveUntil(running, lingering, opts, log)
+	if running.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil // it was asked to stop while it started
+	}
+	return err
+}
 
+func serveUntil(running, lingering context.Context, opts options, log *slog.Logger) (err error) {
 	opts.Connection.Logger, opts.Work.Logger = log, log
 	client, err := jobs.Connect(running, opts.Connection)
 	if err != nil {
@@ -48,7 +55,7 @@ func serve(ctx context.Context, opts options, log *slog.Logger) (err error) {
 		if err != nil {
 			return err
 		}
-		defer func() { _ = provider.Shutdown(ctx) }() // it is only ever read from, and has nothing to flush
+		defer func() { _ = provider.Shutdown(lingering) }() // it is only ever read from, and has nothing to flush
 		opts.MeterProvider = provider
 		mux.Handle("GET /metrics", handler)
 	}
