@@ -13,7 +13,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: build run test lint dist clean opencl
+.PHONY: build run test fault soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -24,6 +24,15 @@ run: opencl
 
 test: opencl
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
+
+# SEED=n repeats the runs and faults of an earlier time; 0 picks a seed.
+SEED ?= 0
+fault: opencl
+	go test -v -count 1 -timeout 30m -run TestFaults ./test/system -seed $(SEED) -jobs 1000000 -faults 200
+
+SOAK ?= 20m
+soak: opencl
+	go test -v -count 1 -timeout 0 -run TestSoak ./test/system -soak $(SOAK)
 
 lint: $(LINT)
 	go vet $(PACKAGES)

@@ -18,7 +18,7 @@ const module = "github.com/clfleet/clfleet/"
 // layers lists the folders from the top down. A package belongs to the longest
 // folder that holds it, and imports only from its own row and the rows below.
 var layers = [][]string{
-	{"bench", "deploy", "docs", "examples"},
+	{"bench", "deploy", "docs", "examples", "test"},
 	{"cmd"},
 	{"internal"},
 	{"worker"},

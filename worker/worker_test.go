@@ -81,8 +81,8 @@ type fleet struct {
 	*jobs.Client
 }
 
-func newFleet(t *testing.T) fleet {
-	cfg := brokertest.Server(t).Config()
+func newFleet(t *testing.T, options ...brokertest.Option) fleet {
+	cfg := brokertest.Server(t, options...).Config()
 	cfg.Home = home
 	c := must(jobs.Connect(t.Context(), cfg))
 	t.Cleanup(func() { check(t, c.Close()) })

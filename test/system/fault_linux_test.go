@@ -1,0 +1,187 @@
+package system
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "chooses the runs and faults of TestFaults; 0 picks one")
+	wantJobs   = flag.Int("jobs", 50_000, "least number of jobs in TestFaults")
+	wantFaults = flag.Int("faults", 0, "least number of faults in TestFaults, which always has one of each kind")
+)
+
+// A storm is a fleet under faults. Every client reaches the cluster through the proxies.
+type storm struct {
+	*machine
+	nodes      []*node
+	proxies    []*proxy
+	workers    []*slot
+	submitters []*slot
+	// Only the observer goes past the proxies.
+	client, observer *jobs.Client
+
+	healing sync.WaitGroup
+	// outage is held while a node is down, since a cluster of three bears the loss of one.
+	outage sync.Mutex
+	jobs   atomic.Int64 // in the runs begun so far
+	calm   atomic.Bool  // no more faults will come
+
+	mu     sync.Mutex
+	stored map[*jobs.Run]load
+}
+
+// slot holds the latest of the processes that take each other's place.
+type slot = atomic.Pointer[process]
+
+// TestFaults checks every result of sweeps, runs with large inputs and results, and
+// open runs, while processes are killed and frozen and connections are cut.
+// The seed fixes the runs and the order of faults, and the scheduler the rest.
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	if *seed == 0 {
+		*seed = rand.Uint64N(1e9)
+	}
+	t.Log("seed", *seed)
+	s, start := newStorm(t), time.Now()
+	var loads sync.WaitGroup
+	for i, next := range []func(*rand.Rand) load{
+		func(r *rand.Rand) load { return load{jobs: *wantJobs/16 + r.IntN(*wantJobs/8), in: 100, out: 1, spins: 5000} },
+		func(r *rand.Rand) load { return load{jobs: 200 + r.IntN(800), in: 1000, out: 1000, own: true, spins: 500_000} },
+		func(r *rand.Rand) load { return load{jobs: 4 + r.IntN(4), in: 10, out: 300_000, own: true, spins: 50_000_000} },
+		func(r *rand.Rand) load { return load{jobs: 1000 + r.IntN(4000), in: 4, out: 4, own: true, spins: 50_000} },
+	} {
+		loads.Go(func() { s.feed(i, next) })
+	}
+	counts := s.rage()
+	loads.Wait()
+	s.revive()
+	for _, w := range s.workers {
+		w.Load().says("msg=serving")
+		w.Load().signal(syscall.SIGTERM)
+	}
+	for _, w := range s.workers {
+		w.Load().exits(0)
+	}
+	s.audit()
+	total := 0
+	for _, f := range faults {
+		total += counts[f.name]
+		t.Logf("%4d %s", counts[f.name], f.name)
+	}
+	t.Logf("%d jobs in %d runs, through %d faults, in %v", s.jobs.Load(), len(s.stored), total, time.Since(start).Round(time.Second))
+}
+
+func newStorm(t *testing.T) *storm {
+	m := newMachine(t)
+	s := &storm{nodes: m.cluster(), stored: map[*jobs.Run]load{}, submitters: []*slot{{}, {}, {}}}
+	var direct, cabled []string
+	for _, n := range s.nodes {
+		p := m.proxy(n.address)
+		s.proxies, direct, cabled = append(s.proxies, p), append(direct, n.address), append(cabled, p.Addr().String())
+	}
+	s.observer = m.connect(strings.Join(direct, ","))
+	s.machine, s.client = m.with("NATS_URL="+strings.Join(cabled, ",")), m.connect(strings.Join(cabled, ","))
+	// The first compile takes seconds, which the faults would seldom leave it.
+	first := s.start("worker")
+	s.submit(0, s.command(load{id: "first", jobs: 100, in: 1, out: 1})...)
+	for _, p := range []*process{first, s.start("worker"), s.start("worker")} {
+		p.says("msg=serving")
+		s.workers = append(s.workers, new(slot))
+		s.workers[len(s.workers)-1].Store(p)
+	}
+	return s
+}
+
+// feed submits one run after another. The last feeder is a Go program, and the others are submit.
+func (s *storm) feed(feeder int, next func(*rand.Rand) load) {
+	random := rand.New(rand.NewPCG(*seed, uint64(feeder)))
+	for n := 0; !s.Failed() && (!s.calm.Load() || int(s.jobs.Load()) < *wantJobs); n++ {
+		l := next(random)
+		l.id, l.seed = fmt.Sprint("feeder", feeder, "-", n), random.Uint32()
+		s.jobs.Add(int64(l.jobs))
+		var r *jobs.Run
+		var err error
+		if feeder == len(s.submitters) {
+			r, err = runOpen(s.Context(), s.client, l, 100*time.Millisecond)
+		} else if err = s.submitUntilDone(s.submitters[feeder], l); err == nil {
+			r, err = s.observer.Run(s.Context(), l.id)
+		}
+		if err != nil {
+			s.Error(err)
+			return
+		}
+		s.mu.Lock()
+		s.stored[r] = l
+		s.mu.Unlock()
+	}
+}
+
+// submitUntilDone repeats a command that was killed or found no broker, as its user would.
+func (s *storm) submitUntilDone(in *slot, l load) error {
+	for args := s.command(l); ; {
+		p := s.start("submit", args...)
+		in.Store(p)
+		switch code := p.wait(); {
+		case code == 0:
+			return s.verifyFiles(l)
+		case code != -1 && !p.foundNoBroker():
+			return fmt.Errorf("%v exited with %d:\n%s", args, code, p.output())
+		}
+	}
+}
+
+// foundNoBroker reports whether the process ended because its first connection failed.
+func (p *process) foundNoBroker() bool {
+	return p.ProcessState.ExitCode() == 3 && strings.Contains(p.output(), "broker unavailable: NATS at ")
+}
+
+// audit reads the raw stream, where each job must be in exactly one record of results.
+func (s *storm) audit() {
+	stream := must(s.observer.Conn().JS.Stream(s.Context(), "CLFLEET_DATA"))
+	consumer := must(stream.OrderedConsumer(s.Context(), jetstream.OrderedConsumerConfig{FilterSubjects: []string{"clfleet.data.*.out.*.*"}, HeadersOnly: true}))
+	messages := must(consumer.Messages())
+	defer messages.Stop()
+	subjects, results := map[string]bool{}, map[string][]jobs.Span{}
+	for more := true; more; {
+		msg := must(messages.Next(jetstream.NextMaxWait(patience)))
+		more = must(msg.Metadata()).NumPending > 0
+		if subjects[msg.Subject()] {
+			s.Errorf("%s is stored twice", msg.Subject())
+		}
+		subjects[msg.Subject()] = true
+		var key string
+		var span jobs.Span
+		must(fmt.Sscanf(strings.ReplaceAll(msg.Subject(), ".", " "), "clfleet data %s out %d %d", &key, &span.First, &span.Last))
+		if msg.Headers().Get("Clfleet-Counts") != "" {
+			results[key] = append(results[key], span)
+		}
+	}
+	for r, l := range s.stored {
+		spans, next := results[r.Fingerprint()], int64(0)
+		slices.SortFunc(spans, func(a, b jobs.Span) int { return cmp.Compare(a.First, b.First) })
+		for _, span := range append(spans, jobs.Span{First: int64(l.jobs)}) {
+			if span.First != next {
+				s.Errorf("run %s: after the results before job %d come those from job %d", l.id, next, span.First)
+			}
+			next = span.Last + 1
+		}
+		// Results that were right when they were fetched must have survived the later faults.
+		if err := verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l); err != nil {
+			s.Error(err)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package system
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+var soakFor = flag.Duration("soak", 0, "how long TestSoak goes on; without it, the load runs once and nothing is sampled")
+
+// soak is a mixed load. Bad kernels go to a worker of their own: they restart
+// its executor, which would hide that executor's leaks.
+type soak struct {
+	*machine
+	client       *jobs.Client
+	broker       *node
+	calm, rough  standing
+	random       *rand.Rand
+	runs, rounds int
+	samples      map[string][]float64
+}
+
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	s := &soak{broker: m.node("broker", ""), random: rand.New(rand.NewPCG(1, 1)), samples: map[string][]float64{}}
+	s.machine, s.client = m.with("NATS_URL="+s.broker.address), m.connect(s.broker.address)
+	// Small caches fill early, so that the load shows whether they hold their bounds.
+	s.calm, s.rough = s.worker("--input-cache", "16MiB"), s.worker("--input-cache", "16MiB", "--queue", "rough")
+	start := time.Now()
+	if s.round(); *soakFor == 0 {
+		return
+	}
+	for time.Since(start) < *soakFor {
+		began := time.Now()
+		s.round()
+		time.Sleep(time.Since(began) / 2)
+		s.sample()
+	}
+	t.Logf("%d runs in %d rounds, in %v", s.runs, s.rounds, time.Since(start).Round(time.Second))
+	if n := s.calm.scrape().sum("clfleet_executor_restarts"); n > 0 {
+		t.Errorf("the executor that was to last was restarted %v times", n)
+	}
+	s.judge()
+}
+
+func (s *soak) load(jobs, in, out int) load {
+	s.runs++
+	return load{id: fmt.Sprint("run", s.runs), jobs: jobs/2 + s.random.IntN(jobs/2), in: in, out: out, seed: s.random.Uint32()}
+}
+
+// round does one of everything, and deletes it all again.
+func (s *soak) round() {
+	s.rounds++
+	first := s.runs + 1
+	sweep, files, blobs := s.load(200_000, 200_000, 1), s.load(2000, 500, 100), s.load(6, 1000, 400_000)
+	files.own, blobs.own = true, true
+	for i, l := range []load{sweep, files, blobs} {
+		l.salt = 3*(s.rounds-1) + i // a program that no cache has
+		s.submit(0, s.command(l)...)
+		s.check(s.verifyFiles(l))
+	}
+	open := s.load(5000, 16, 16)
+	open.own = true
+	_, err := runOpen(s.Context(), s.client, open, time.Millisecond)
+	s.check(err)
+
+	// Jobs that fail without harm to the executor: a build error, and an overrun.
+	broken, over := s.load(100_000, 1, 1), s.load(1000, 1, 1)
+	source := strings.Replace(string(must(os.ReadFile(s.path("mix.yaml")))), "SALT)", fmt.Sprint("oops", s.rounds, ")"), 1)
+	s.check(os.WriteFile(s.path("broken.yaml"), []byte(source), 0o600))
+	s.submit(1, slices.Replace(s.command(broken), 1, 2, "broken.yaml")...)
+	s.check(os.RemoveAll(s.path(broken.id)))
+	over.how, over.from, over.to = overrun, 7, 7
+	s.submit(1, s.command(over)...)
+	s.check(s.verifyFiles(over))
+
+	for _, stop := range []string{"cancel", "delete"} {
+		endless := s.load(10_000_000, 1, 1)
+		endless.spins = 100_000
+		s.submit(0, s.command(endless, "--detach")...)
+		s.calm.awaitKernel()
+		s.submit(0, stop, endless.id)
+	}
+
+	bad := s.load(1000, 1, 1)
+	bad.how, bad.from, bad.to = crash, 1, 1
+	args := []string{"--queue", "rough"}
+	if s.rounds%4 == 0 {
+		bad.how, bad.jobs, args = hang, 2, append(args, "--timeout", "300ms")
+	}
+	s.submit(1, s.command(bad, args...)...)
+	s.check(s.verifyFiles(bad))
+
+	for i := first; i <= s.runs; i++ {
+		if r, err := s.client.Run(s.Context(), fmt.Sprint("run", i)); err == nil {
+			s.check(r.Delete(s.Context()))
+		}
+	}
+}
+
+func (s *soak) sample() {
+	add := func(name string, value float64) { s.samples[name] = append(s.samples[name], value) }
+	system := func(name string, pid int) {
+		add(name+" MiB", (status(pid, "RssAnon")+status(pid, "RssShmem"))/1024)
+		add(name+" descriptors", float64(len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))))))
+		add(name+" threads", status(pid, "Threads"))
+	}
+	for name, w := range map[string]standing{"worker": s.calm, "worker of bad kernels": s.rough} {
+		system(name, w.Process.Pid)
+		add(name+" goroutines", w.scrape().sum("go_goroutines"))
+	}
+	system("executor", s.calm.executors()[0].Pid)
+	add("executor OpenCL handles", s.calm.scrape().sum("clfleet_opencl_handles"))
+	system("broker", s.broker.Process.Pid)
+	_, stacks := get(s.broker.monitor, "/stacksz")
+	add("broker goroutines", float64(strings.Count(stacks, "\ngoroutine ")))
+	info := must(s.client.Conn().JS.AccountInfo(s.Context()))
+	add("broker consumers", float64(info.Consumers))
+	add("store MiB", float64(info.Store)/(1<<20))
+}
+
+// judge compares the medians of the last two quarters of the load. The first two fill caches and pools.
+func (s *soak) judge() {
+	for _, name := range slices.Sorted(maps.Keys(s.samples)) {
+		var medians [4]float64
+		for i, all := 0, s.samples[name]; i < len(medians); i++ {
+			quarter := slices.Sorted(slices.Values(all[i*len(all)/4 : (i+1)*len(all)/4]))
+			medians[i] = quarter[len(quarter)/2]
+		}
+		s.Logf("%-34s %6.0f", name, medians)
+		if medians[3] > 1.1*slices.Max(medians[:3])+4 {
+			s.Errorf("%s grows", name)
+		}
+	}
+}

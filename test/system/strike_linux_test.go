@@ -1,0 +1,144 @@
+package system
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// A fault strikes the nth of three victims, and returns what heals it, or nil if that victim is not there.
+type fault struct {
+	name   string
+	weight int
+	strike func(s *storm, nth int) (heal func())
+}
+
+var faults = []fault{
+	{"SIGKILL of a worker", 8, func(s *storm, nth int) func() { return kill(s.workers[nth].Load().Process) }},
+	{"SIGSTOP of a worker", 8, func(s *storm, nth int) func() { return freeze(s.workers[nth].Load().Process) }},
+	{"SIGKILL of an executor", 9, func(s *storm, nth int) func() { return kill(s.executor(nth)) }},
+	{"SIGSTOP of an executor", 8, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
+	{"SIGKILL of a submitter", 8, func(s *storm, nth int) func() { return kill(s.submitters[nth].Load().Process) }},
+	{"SIGSTOP of a submitter", 6, func(s *storm, nth int) func() { return freeze(s.submitters[nth].Load().Process) }},
+	{"cut connections", 8, func(s *storm, nth int) func() { s.proxies[nth].cut(); return func() {} }},
+	{"stalled, then cut connections", 4, func(s *storm, nth int) func() { return s.proxies[nth].stall() }},
+	{"SIGKILL of a broker", 3, func(s *storm, nth int) func() { return s.killNodes(s.nodes[nth]) }},
+	{"SIGKILL of a stream's leader", 4, func(s *storm, nth int) func() { return s.killNodes(s.leader(nth)...) }},
+	{"SIGKILL of every broker", 1, func(s *storm, _ int) func() { return s.killNodes(s.nodes...) }},
+}
+
+// rage strikes with each kind of fault once, then with random ones, and counts them.
+// Faults overlap, and each waits until a device is running jobs.
+func (s *storm) rage() map[string]int {
+	defer s.healing.Wait()
+	defer s.calm.Store(true)
+	random, counts := rand.New(rand.NewPCG(*seed, 1<<32)), map[string]int{}
+	var weighted []fault
+	for _, f := range faults {
+		weighted = append(weighted, slices.Repeat([]fault{f}, f.weight)...)
+	}
+	order := random.Perm(len(faults))
+	for n := 0; !s.Failed() && (n < max(*wantFaults, len(faults)) || int(s.jobs.Load()) < *wantJobs); n++ {
+		f, nth, lasts := weighted[random.IntN(len(weighted))], random.IntN(3), time.Duration(random.IntN(1500))*time.Millisecond
+		if n < len(order) {
+			f = faults[order[n]]
+		} else if random.IntN(16) == 0 {
+			lasts += 11 * time.Second // past the ack wait, so that a frozen worker's batches go to another
+		}
+		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond)
+		var heal func()
+		for deadline := time.Now().Add(patience); heal == nil && !s.Failed(); nth = (nth + 1) % 3 {
+			if s.revive(); s.busy() {
+				heal = f.strike(s, nth)
+			} else if time.Now().After(deadline) {
+				s.Error("no job runs any more")
+			}
+		}
+		if heal != nil {
+			counts[f.name]++
+			s.healing.Go(func() { time.Sleep(lasts); heal() })
+		}
+	}
+	return counts
+}
+
+// revive replaces the workers that were killed, as a service manager would. No other may have ended.
+func (s *storm) revive() {
+	for _, w := range s.workers {
+		if p := w.Load(); !p.running() {
+			if p.ProcessState.ExitCode() != -1 && !p.foundNoBroker() {
+				s.Errorf("a worker ended by itself:\n%s", p.output())
+			}
+			w.Store(s.start("worker"))
+		}
+	}
+}
+
+// busy reports whether a device is running jobs at this moment, which Client.Workers is too patient to tell.
+func (s *storm) busy() bool {
+	time.Sleep(20 * time.Millisecond)
+	nc := s.observer.Conn().NATS
+	sub := must(nc.SubscribeSync(nats.NewInbox()))
+	defer sub.Unsubscribe()
+	for err := nc.PublishRequest("clfleet.workers", sub.Subject, nil); err == nil; {
+		var msg *nats.Msg
+		var info jobs.WorkerInfo
+		if msg, err = sub.NextMsg(100 * time.Millisecond); err == nil && msgpack.Unmarshal(msg.Data, &info) == nil && info.Devices[0].Pool.Leased > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *storm) executor(nth int) *os.Process {
+	if all := s.workers[nth].Load().executors(); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
+func kill(p *os.Process) (heal func()) {
+	if p == nil || p.Kill() != nil {
+		return nil
+	}
+	return func() {}
+}
+
+func freeze(p *os.Process) (heal func()) {
+	if p == nil || p.Signal(syscall.SIGSTOP) != nil {
+		return nil
+	}
+	return func() { _ = p.Signal(syscall.SIGCONT) } // it may have been killed since
+}
+
+// leader returns the node that leads the nth stream, if that can be learned now.
+func (s *storm) leader(nth int) []*node {
+	ctx, cancel := context.WithTimeout(s.Context(), time.Second)
+	defer cancel()
+	stream, err := s.observer.Conn().JS.Stream(ctx, []string{"CLFLEET_RUNS", "CLFLEET_JOBS", "CLFLEET_DATA"}[nth])
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return err != nil || n.name != stream.CachedInfo().Cluster.Leader })
+}
+
+// killNodes waits for no earlier outage: it strikes only when there is none.
+func (s *storm) killNodes(nodes ...*node) (heal func()) {
+	if len(nodes) == 0 || !s.outage.TryLock() {
+		return nil
+	}
+	for _, n := range nodes {
+		n.kill()
+	}
+	return func() {
+		defer s.outage.Unlock()
+		for _, n := range nodes {
+			n.restart()
+		}
+	}
+}
