@@ -192,8 +192,12 @@ func (w *watched) Run(ctx context.Context, req Request) (*Result, error) {
 
 func BenchmarkBranches(b *testing.B) {
 	req := request(branchesPlan(b, 16, "steps"), 1, params{"steps": ints(400_000)}, nil)
-	benchmark(b, "one-queue", start(b, testDevice, Config{Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}), req)
-	benchmark(b, "pool", start(b, testDevice, Config{}), req)
+	for name, cfg := range map[string]Config{"one-queue": {Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}, "pool": {}} {
+		b.Run(name, func(b *testing.B) {
+			benchmark(b, "process", start(b, testDevice, cfg), req)
+			benchmark(b, "executor", open(b, cfg), req)
+		})
+	}
 }
 
 // procField returns a number from a file of a process under /proc.
