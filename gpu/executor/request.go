@@ -91,7 +91,7 @@ type Part struct {
 }
 
 // A Failure is why jobs have no outputs.
-type Failure struct {
+type Failure struct { //nolint:errname // it is a stored outcome first, and an error second
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
 }
