@@ -26,8 +26,10 @@ func FuzzWire(f *testing.F) {
 		}
 		jobs := Span{First: 1, Last: 20}
 		if plan, err := graph.Compile(r.Graph); err == nil {
-			for range table.groups(t.Context(), plan, jobs) {
-				continue
+			for g, err := range table.groups(t.Context(), plan, jobs) {
+				if err == nil && g.Count < 1 {
+					t.Fatalf("a group of %d jobs", g.Count)
+				}
 			}
 		}
 		batches, err := table.load(t.Context(), jobs, heap{})

@@ -213,6 +213,6 @@ func (r *Run) Hopeless(ctx context.Context) (bool, error) {
 	if !sealed || len(hit) < Strata {
 		return true, nil
 	}
-	return true, r.halt(ctx, &fault{string(executor.Cancelled),
-		fmt.Sprintf("%d jobs spread over the whole run crashed, timed out or wrote out of bounds, and none succeeded", Strata)})
+	reason := fmt.Sprintf("%d jobs spread over the whole run crashed, timed out or wrote out of bounds, and none succeeded", Strata)
+	return true, r.halt(ctx, &fault{string(executor.Cancelled), reason})
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // Failure says why a job has no result.
-type Failure = executor.Failure
+type Failure = executor.Failure //nolint:errname // it is a job's outcome first, and an error second
 
 func faultOf(f *Failure) *fault {
 	if f == nil {

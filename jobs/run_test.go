@@ -252,7 +252,8 @@ func TestAClusterLosesItsLeader(t *testing.T) {
 	spec.Graph, spec.Set = scale(true), []Arg{Input("x", ones(150_000))}
 	r := must(c.Submit(t.Context(), spec))
 	newHand(t, c, "w").serve(1, 0, nil)
-	for range r.Outcomes(t.Context()) {
+	for _, err := range r.Outcomes(t.Context()) {
+		check(t, err)
 		break
 	}
 	cluster.Leader("CLFLEET_DATA").Stop()
@@ -264,6 +265,9 @@ func TestRunsListsTheNewestFirst(t *testing.T) {
 	c := newClient(t)
 	for _, id := range []string{"c", "a.1", "b"} {
 		must(c.Submit(t.Context(), Spec{Graph: scale(false), Set: []Arg{Param("a", graph.Int(1))}, Options: Options{ID: id}}))
+		for range 40 { // so that the runs lie far apart in their stream
+			must(c.conn.JS.Publish(t.Context(), "clfleet.ctl.other", nil))
+		}
 	}
 	if got := must(c.Runs(t.Context(), RunFilter{Limit: 2})); len(got) != 2 || got[0].Run != "b" || got[1].Run != "a.1" {
 		t.Errorf("got %+v", got)

@@ -151,19 +151,32 @@ type RunFilter struct {
 
 // Runs returns the status of stored runs, newest first.
 func (c *Client) Runs(ctx context.Context, filter RunFilter) ([]Status, error) {
-	var ids []string
-	for record, err := range c.store.Scan(ctx, store.Query{Filter: store.Roots, HeadersOnly: true}) {
-		if err != nil {
-			return nil, err
+	newest, err := c.store.Get(ctx, store.Roots)
+	if errors.Is(err, store.ErrMissing) {
+		return []Status{}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A stream is read forwards, so look at a tail that grows until it has enough runs.
+	limit := newest.Seq
+	if filter.Limit > 0 {
+		limit = min(limit, uint64(filter.Limit))
+	}
+	for tail := 16 * limit; ; tail *= 8 {
+		var ids []string
+		for record, err := range c.store.Scan(ctx, store.Query{Filter: store.Roots, After: newest.Seq - min(tail, newest.Seq), HeadersOnly: true}) {
+			if err != nil {
+				return nil, err
+			}
+			if !record.Time.Before(filter.Since) {
+				ids = append(ids, store.ParseRoot(record.Subject))
+			}
 		}
-		if !record.Time.Before(filter.Since) {
-			ids = append(ids, store.ParseRoot(record.Subject))
+		if slices.Reverse(ids); uint64(len(ids)) >= limit || tail >= newest.Seq {
+			return c.statuses(ctx, ids[:min(limit, uint64(len(ids)))])
 		}
 	}
-	if slices.Reverse(ids); filter.Limit > 0 {
-		ids = ids[:min(filter.Limit, len(ids))]
-	}
-	return c.statuses(ctx, ids)
 }
 
 // Unfinished returns the status of the runs that still have jobs to run, or may get some.
@@ -183,14 +196,12 @@ func (c *Client) Unfinished(ctx context.Context) ([]Status, error) {
 
 // statuses leaves out the runs that are gone, or that this release cannot read.
 func (c *Client) statuses(ctx context.Context, ids []string) ([]Status, error) {
+	ids = slices.DeleteFunc(ids, func(id string) bool { return ValidID(id) != nil })
 	all := make([]Status, len(ids))
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(parallelWrites)
 	for i, id := range ids {
 		g.Go(func() error {
-			if ValidID(id) != nil {
-				return nil
-			}
 			r, err := c.Run(ctx, id)
 			if err == nil {
 				all[i], err = r.Status(ctx)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
@@ -147,4 +148,59 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	c.ages.upload = time.Nanosecond
 	newHand(t, c, "w").serve(1, 0, nil)
 	wantIdentity(t, r, 3)
+}
+
+func TestAResultWaitsForRoomAndStatusSaysSo(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	r, h := must(c.Submit(t.Context(), bulky("waits", 2))), newHand(t, c, "w")
+	claim := h.claim()
+	// There is room for the result's chunks, as many as the input's, and not for its outcome.
+	cfg := must(c.conn.JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
+	cfg.MaxMsgs = 2 * int64(messages(t, c, cfg.Name))
+	must(c.conn.JS.UpdateStream(t.Context(), cfg))
+	stored := make(chan error)
+	go func() { stored <- claim.Complete(t.Context(), must(compute(t.Context(), claim, 0, nil))) }()
+	for !strings.Contains(must(r.Status(t.Context())).Waiting, "full") {
+		time.Sleep(10 * time.Millisecond)
+	}
+	// Had the refusal come on a retry, the outcome might be stored and name these chunks.
+	if n := messages(t, c, cfg.Name); int64(n) != cfg.MaxMsgs {
+		t.Errorf("%d chunks are stored, want %d", n, cfg.MaxMsgs)
+	}
+	cfg.MaxMsgs++
+	must(c.conn.JS.UpdateStream(t.Context(), cfg))
+	check(t, <-stored)
+	wantIdentity(t, r, 1)
+}
+
+func TestAnInputOutlivesAnOlderRunThatHadIt(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	stop, old := newHand(t, c, "w").serve(1, 0, nil), must(c.Submit(t.Context(), bulky("old", 2)))
+	wantIdentity(t, old, 1)
+	stop()
+	check(t, old.Fetched(t.Context()))
+	again, replay := must(c.Submit(t.Context(), bulky("again", 2))), must(old.Replay(t.Context(), ReplayOptions{}))
+	later := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
+	later.ages.retention = 0
+	must(later.Unfinished(t.Context()))
+	wantGone(t, c, "old", true)
+	newHand(t, later, "w").serve(1, 0, nil)
+	wantIdentity(t, again, 1)
+	wantIdentity(t, replay, 1)
+}
+
+func TestAReplicaThatLagsFailsNoJob(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	// The test answers in the replicas' place, as one that has nothing yet.
+	cfg := must(c.conn.JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
+	cfg.AllowDirect = false
+	must(c.conn.JS.UpdateStream(t.Context(), cfg))
+	must(c.conn.NATS.Subscribe("$JS.API.DIRECT.GET.CLFLEET_DATA", func(m *nats.Msg) {
+		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"404"}}})
+	}))
+	newHand(t, c, "w").serve(1, 0, nil)
+	wantIdentity(t, must(c.Submit(t.Context(), bulky("run", 2))), 1)
 }

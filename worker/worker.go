@@ -57,10 +57,14 @@ type Worker struct {
 func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	cfg = cfg.withDefaults()
 	w, err := start(ctx, c, cfg, func(worker, device string) (*jobs.Intake, error) { return c.Intake(worker, device, cfg.Queue...) })
-	if err == nil {
-		w.loops.Go(w.tidy)
+	if err != nil {
+		return nil, err
 	}
-	return w, err
+	w.loops.Go(w.tidy)
+	if s, err := w.devices[0].process.Load().Status(ctx); err == nil && s.Landlock == 0 && cfg.Launch == nil {
+		w.log.Warn("this system has no Landlock, so a job can reach all that this user can")
+	}
+	return w, nil
 }
 
 func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, device string) (*jobs.Intake, error)) (*Worker, error) {

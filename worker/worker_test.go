@@ -251,7 +251,8 @@ func TestEveryDeviceWorks(t *testing.T) {
 	r := f.submit(slow(24, 30_000_000))
 	f.succeeds(r)
 	devices := map[string]bool{}
-	for result := range r.Results(t.Context()) {
+	for result, err := range r.Results(t.Context()) {
+		check(t, err)
 		devices[result.Device()] = true
 	}
 	if len(devices) != 2 {

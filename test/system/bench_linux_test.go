@@ -13,7 +13,7 @@ import (
 // bench is one worker with default settings on the embedded broker, with its kernel compiled.
 type bench struct {
 	*machine
-	b *testing.B
+	b      *testing.B
 	client *jobs.Client
 	w      standing
 	runs   int

@@ -57,24 +57,34 @@ func TestFaults(t *testing.T) {
 	}
 	t.Log("seed", *seed)
 	s, start := newStorm(t), time.Now()
-	var loads sync.WaitGroup
+	var feeders atomic.Int32
 	for i, next := range []func(*rand.Rand) load{
-		func(r *rand.Rand) load { return load{jobs: *wantJobs/16 + r.IntN(*wantJobs/8), in: 100, out: 1, spins: 5000} },
-		func(r *rand.Rand) load { return load{jobs: 200 + r.IntN(800), in: 1000, out: 1000, own: true, spins: 500_000} },
-		func(r *rand.Rand) load { return load{jobs: 4 + r.IntN(4), in: 10, out: 300_000, own: true, spins: 50_000_000} },
-		func(r *rand.Rand) load { return load{jobs: 1000 + r.IntN(4000), in: 4, out: 4, own: true, spins: 50_000} },
+		func(r *rand.Rand) load {
+			return load{jobs: *wantJobs/16 + r.IntN(*wantJobs/8), in: 100, out: 1, spins: 10_000}
+		},
+		func(r *rand.Rand) load {
+			return load{jobs: 200 + r.IntN(800), in: 1000, out: 1000, own: true, spins: 500_000}
+		},
+		func(r *rand.Rand) load {
+			return load{jobs: 4 + r.IntN(4), in: 10, out: 300_000, own: true, spins: 50_000_000}
+		},
+		func(r *rand.Rand) load {
+			return load{jobs: 1000 + r.IntN(4000), in: 4, out: 4, own: true, spins: 50_000}
+		},
 	} {
-		loads.Go(func() { s.feed(i, next) })
+		feeders.Add(1)
+		go func() { defer feeders.Add(-1); s.feed(i, next) }()
 	}
 	counts := s.rage()
-	loads.Wait()
-	s.revive()
-	for _, w := range s.workers {
-		w.Load().says("msg=serving")
-		w.Load().signal(syscall.SIGTERM)
+	for ; feeders.Load() > 0; time.Sleep(100 * time.Millisecond) {
+		s.revive()
 	}
+	// A drain stores whatever late results the workers still hold, for the audit to see.
 	for _, w := range s.workers {
-		w.Load().exits(0)
+		p := w.Load()
+		if p.signal(syscall.SIGTERM); p.wait() != 0 && !p.wasStruck() {
+			t.Errorf("a worker did not drain:\n%s", p.output())
+		}
 	}
 	s.audit()
 	total := 0
@@ -138,15 +148,16 @@ func (s *storm) submitUntilDone(in *slot, l load) error {
 		switch code := p.wait(); {
 		case code == 0:
 			return s.verifyFiles(l)
-		case code != -1 && !p.foundNoBroker():
+		case !p.wasStruck():
 			return fmt.Errorf("%v exited with %d:\n%s", args, code, p.output())
 		}
 	}
 }
 
-// foundNoBroker reports whether the process ended because its first connection failed.
-func (p *process) foundNoBroker() bool {
-	return p.ProcessState.ExitCode() == 3 && strings.Contains(p.output(), "broker unavailable: NATS at ")
+// wasStruck reports whether a signal ended the process, or the failure of its first connection.
+func (p *process) wasStruck() bool {
+	code := p.ProcessState.ExitCode()
+	return code == -1 || code == 3 && strings.Contains(p.output(), "broker unavailable: NATS at ")
 }
 
 // audit reads the raw stream, where each job must be in exactly one record of results.

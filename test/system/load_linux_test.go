@@ -142,8 +142,11 @@ func verifyResults(ctx context.Context, r *jobs.Run, l load) error {
 			return fmt.Errorf("run %s: %w", l.id, err)
 		}
 		y, _ := graph.Elements[uint32](result.Output("y"))
+		if result.Failure != nil {
+			return fmt.Errorf("run %s: job %d: %w", l.id, result.Job, result.Failure)
+		}
 		if seen[result.Job] || len(y) != l.out {
-			return fmt.Errorf("run %s: job %d came twice or failed: %v", l.id, result.Job, result.Failure)
+			return fmt.Errorf("run %s: job %d came twice, or with %d elements", l.id, result.Job, len(y))
 		}
 		if err := l.verify(int(result.Job), y); err != nil {
 			return err

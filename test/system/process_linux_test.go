@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -98,7 +99,7 @@ func (m *machine) useHome(home string) {
 
 // with returns the same machine with more variables.
 func (m *machine) with(env ...string) *machine {
-	return &machine{m.TB, m.dir, append(m.env[:len(m.env):len(m.env)], env...)}
+	return &machine{m.TB, m.dir, slices.Concat(m.env, env)}
 }
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
@@ -145,9 +146,10 @@ func (m *machine) start(program string, args ...string) *process {
 		close(p.ended)
 	}()
 	m.Cleanup(func() {
-		if p.kill(); m.Failed() && p.ProcessState.ExitCode() != 0 {
+		outlived := p.running()
+		if p.kill(); outlived && m.Failed() {
 			text := p.output()
-			m.Logf("%v ended its output with:\n%s", p.Args, text[max(len(text)-1500, 0):])
+			m.Logf("%v was still running, and last said:\n%s", p.Args, text[max(len(text)-1500, 0):])
 		}
 	})
 	return p

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -74,7 +75,7 @@ func (s *storm) rage() map[string]int {
 func (s *storm) revive() {
 	for _, w := range s.workers {
 		if p := w.Load(); !p.running() {
-			if p.ProcessState.ExitCode() != -1 && !p.foundNoBroker() {
+			if !p.wasStruck() {
 				s.Errorf("a worker ended by itself:\n%s", p.output())
 			}
 			w.Store(s.start("worker"))
@@ -98,8 +99,10 @@ func (s *storm) busy() bool {
 	return false
 }
 
+// executor passes over a worker that is starting, which would rightly give up.
 func (s *storm) executor(nth int) *os.Process {
-	if all := s.workers[nth].Load().executors(); len(all) > 0 {
+	w := s.workers[nth].Load()
+	if all := w.executors(); len(all) > 0 && strings.Contains(w.output(), "msg=serving") {
 		return all[0]
 	}
 	return nil

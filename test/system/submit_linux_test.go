@@ -30,7 +30,9 @@ func TestCtrlCOnTheFirstSubmitSparesTheSecond(t *testing.T) {
 }
 
 // bulky has inputs of so many MiB.
-func bulky(id string, mib int) load { return load{id: id, jobs: mib, in: 1 << 18, out: 1000, own: true} }
+func bulky(id string, mib int) load {
+	return load{id: id, jobs: mib, in: 1 << 18, out: 1000, own: true}
+}
 
 func TestAnUploadThatIsKilledHalfwayCanBeRepeated(t *testing.T) {
 	t.Parallel()
@@ -91,5 +93,12 @@ func (m *machine) survivesBeingFull(fill func()) {
 	m.fetch(kept)
 	if out := m.submit(1, "get", "cancelled", "--json"); !strings.Contains(out, `"cancelled":1000`) {
 		m.Errorf("the cancelled run:\n%s", out)
+	}
+}
+
+func TestPrintfArrivesCappedAndADivisionByZeroIsSurvived(t *testing.T) {
+	t.Parallel()
+	if out := newMachine(t).submit(0, "run", "chatter.yaml"); !strings.Contains(out, "has a great deal to say") || len(out) > 2<<20 {
+		t.Errorf("submit printed %d bytes: %.500s", len(out), out)
 	}
 }

@@ -17,7 +17,9 @@ import (
 func endless(id string) load { return load{id: id, jobs: 1, in: 1, out: 1, how: hang} }
 
 // slow is jobs of a tenth of a second or more each.
-func slow(id string, jobs int) load { return load{id: id, jobs: jobs, in: 1, out: 1, spins: 100_000_000} }
+func slow(id string, jobs int) load {
+	return load{id: id, jobs: jobs, in: 1, out: 1, spins: 100_000_000}
+}
 
 // holding returns when the worker has a batch on its device, and keeps it there until release.
 func (w standing) holding() (release func()) {
@@ -88,7 +90,10 @@ func TestMetricsAndProbesTellTheTruth(t *testing.T) {
 	w := m.worker()
 	shows := func(series string, want float64) {
 		t.Helper()
-		m.await(fmt.Sprint(series, " is ", want), func() bool { s := w.scrape(); return s.sum(series) == want && strings.Contains(string(s), "clfleet_device_up") })
+		m.await(fmt.Sprint(series, " is ", want), func() bool {
+			s := w.scrape()
+			return s.sum(series) == want && strings.Contains(string(s), "clfleet_device_up")
+		})
 	}
 	w.awaitProbe("/readyz", http.StatusOK, "ok")
 	m.submit(1, m.command(load{id: "bad", jobs: 1000, in: 1, out: 1, how: overrun, from: 5, to: 6})...)
