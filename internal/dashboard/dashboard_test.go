@@ -57,7 +57,10 @@ func sweep(id, name, code string, n int64) jobs.Spec {
 }
 
 func status(method, url string) int {
-	response := must(http.DefaultClient.Do(must(http.NewRequest(method, url, nil))))
+	response, err := http.DefaultClient.Do(must(http.NewRequest(method, url, nil)))
+	if err != nil {
+		panic(err)
+	}
 	defer response.Body.Close()
 	return response.StatusCode
 }
@@ -183,8 +186,10 @@ func TestMeterCountsEachJobOnce(t *testing.T) {
 func TestEachMessageIsShownOnce(t *testing.T) {
 	build, crash := jobs.Failure{Code: executor.Build, Message: "log"}, jobs.Failure{Code: executor.Crashed, Message: "log"}
 	got := group([]*jobs.Outcome{
-		{First: 9, Count: 1, Failure: &build}, {First: 2, Count: 3, Failure: &build},
-		{First: 5, Count: 1, Failure: &crash}, {First: 0, Count: 2, Failure: &build, Worker: "w"},
+		{First: 9, Count: 1, Failure: &build},
+		{First: 2, Count: 3, Failure: &build},
+		{First: 5, Count: 1, Failure: &crash},
+		{First: 0, Count: 2, Failure: &build, Worker: "w"},
 	})
 	want := []failure{{build, 6, [][2]int64{{0, 4}, {9, 9}}, "w"}, {crash, 1, [][2]int64{{5, 5}}, ""}}
 	if !reflect.DeepEqual(got, want) {

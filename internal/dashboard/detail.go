@@ -97,15 +97,17 @@ func (d *details) read(ctx context.Context, id string) (out detail, err error) {
 		out.Failures = group(outcomes)
 	}
 	trace, err := telemetry.Read(ctx, d.client.Conn(), run.TraceID())
-	if errors.Is(err, jobs.ErrUnavailable) {
+	switch {
+	case errors.Is(err, jobs.ErrUnavailable):
 		return out, err
-	} else if err != nil {
+	case err != nil:
 		out.NoTrace = err.Error()
-		return out, nil
+	default:
+		tree := trace.Tree()
+		rows := tree.Rows()
+		out.Trace, out.Duration = tree.Trace, tree.Duration
+		out.Rows, out.MoreRows = rows[:min(len(rows), shownRows)], max(len(rows)-shownRows, 0)
 	}
-	tree := trace.Tree()
-	rows := tree.Rows()
-	out.Trace, out.Duration, out.Rows, out.MoreRows = tree.Trace, tree.Duration, rows[:min(len(rows), shownRows)], max(len(rows)-shownRows, 0)
 	return out, nil
 }
 

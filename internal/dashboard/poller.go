@@ -167,10 +167,10 @@ func (f *fleet) list(unfinished, newest []jobs.Status) {
 		f.Backlog += s.Jobs - s.Done - s.Failed - s.Cancelled
 	}
 	slices.SortFunc(unfinished, func(a, b jobs.Status) int {
-		switch {
-		case a.State == b.State:
+		switch a.State {
+		case b.State:
 			return b.Created.Compare(a.Created)
-		case a.State == jobs.Running:
+		case jobs.Running:
 			return -1
 		}
 		return 1
