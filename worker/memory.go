@@ -60,7 +60,8 @@ const (
 	sharedInputAge = 10 * time.Minute
 	// sharedInputGrace keeps even an input over the limit from one batch of its run to the next.
 	sharedInputGrace = 5 * time.Second
-	sharedInputCount = 256
+	// sharedInputCount bounds the unused inputs past their grace, since each holds a file descriptor.
+	sharedInputCount = 32
 )
 
 // trim frees the unused entries that are too old or over the limit.
@@ -73,8 +74,10 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 			continue
 		}
 		newer, age := len(s.entries)-1-i, time.Since(e.used)
-		fits := kept+e.size <= s.limit || newer < 4 && age < sharedInputGrace
-		if fits && newer < sharedInputCount && age < maxAge {
+		recent := age < sharedInputGrace
+		fits := kept+e.size <= s.limit || recent && newer < 4
+		few := newer < sharedInputCount || recent && newer < 8*sharedInputCount
+		if fits && few && age < maxAge {
 			kept += e.size
 			continue
 		}

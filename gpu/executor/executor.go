@@ -15,6 +15,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -207,6 +208,8 @@ type Status struct {
 	// Landlock is the version of the kernel's interface that confines a Process,
 	// or 0 where nothing does.
 	Landlock int `json:"landlock"`
+	// Goroutines counts those of the executor's whole process.
+	Goroutines int `json:"goroutines"`
 }
 
 // Statistics are always kept, from the executor's start.
@@ -228,7 +231,7 @@ type Statistics struct {
 
 // Status waits for no kernel and no compiler.
 func (e *Executor) Status() Status {
-	s := Status{Info: e.info, Health: e.acc.Health(), Sensors: e.acc.Sensors(), Pool: e.pool.Stats()}
+	s := Status{Info: e.info, Health: e.acc.Health(), Sensors: e.acc.Sensors(), Pool: e.pool.Stats(), Goroutines: runtime.NumGoroutine()}
 	e.tally(func(stats *Statistics) {
 		s.Statistics = *stats
 		s.Statistics.Profile = *stats.Profile.Clone()

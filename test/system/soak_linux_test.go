@@ -120,6 +120,11 @@ func (s *soak) sample() {
 	}
 	system("executor", s.calm.executors()[0].Pid)
 	add("executor OpenCL handles", s.calm.scrape().sum("clfleet_opencl_handles"))
+	for _, w := range must(s.client.Workers(s.Context())) {
+		if w.Queues[0] == jobs.DefaultQueue {
+			add("executor goroutines", float64(w.Devices[0].Goroutines))
+		}
+	}
 	system("broker", s.broker.Process.Pid)
 	_, stacks := get(s.broker.monitor, "/stacksz")
 	add("broker goroutines", float64(strings.Count(stacks, "\ngoroutine ")))
