@@ -135,6 +135,9 @@ func (b *batch) try(p *process, req executor.Request) (*executor.Result, trial) 
 	if err != nil {
 		return nil, t
 	}
+	if result.Compiled {
+		p.compiled.Add(1)
+	}
 	for _, part := range result.Parts {
 		if f := part.Failure; f != nil && !part.Static && (f.Code == executor.OutOfBounds || f.Code == executor.OutOfMemory) {
 			result.Release()

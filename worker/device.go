@@ -29,8 +29,12 @@ type Executor interface {
 // process is one life of a device's executor.
 type process struct {
 	Executor
-	begun, ended atomic.Int64 // requests
+	begun, ended, compiled atomic.Int64 // requests
 }
+
+// maxCompiled is how many requests with new kernels a process serves. PoCL never
+// unloads a kernel, and a process has only some 65,000 memory mappings.
+const maxCompiled = 1000
 
 func (p *process) alive() bool {
 	select {
@@ -144,7 +148,12 @@ func (d *device) serve(taking, running context.Context) {
 }
 
 func (d *device) take(taking, running context.Context) (*batch, error) {
-	if _, err := d.executor(taking, false); err != nil {
+	worn := d.process.Load().compiled.Load() >= maxCompiled && d.turns.TryAcquire(allTurns)
+	_, err := d.executor(taking, worn)
+	if worn {
+		d.turns.Release(allTurns)
+	}
+	if err != nil {
 		sleep(taking, time.Second)
 		return nil, err
 	}

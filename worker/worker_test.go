@@ -301,6 +301,16 @@ func TestResetsInMidRunLoseNoJob(t *testing.T) {
 	}
 }
 
+func TestAnExecutorThatHasLoadedManyKernelsIsReplaced(t *testing.T) {
+	f := newFleet(t)
+	d := f.worker(Config{}).devices[0]
+	d.process.Load().compiled.Store(maxCompiled - 1)
+	f.succeeds(f.submit(squares(1000, behave, 0, 0)))
+	if n := d.restarts.Load(); n != 1 {
+		t.Errorf("%d restarts", n)
+	}
+}
+
 func TestAnAssistantWorksOnItsOwnRunUntilAWorkerComes(t *testing.T) {
 	f := newFleet(t)
 	foreign, own := f.submit(squares(5, behave, 0, 0)), f.submit(squares(5, behave, 0, 0))

@@ -46,7 +46,8 @@ func TestSoak(t *testing.T) {
 		s.sample()
 	}
 	t.Logf("%d runs in %d rounds, in %v", s.runs, s.rounds, time.Since(start).Round(time.Second))
-	if n := s.calm.scrape().sum("clfleet_executor_restarts"); n > 0 {
+	// A worker replaces its executor after a thousand compiles, which takes over a hundred rounds.
+	if n := s.calm.scrape().sum("clfleet_executor_restarts"); n > float64(s.rounds/100) {
 		t.Errorf("the executor that was to last was restarted %v times", n)
 	}
 	s.judge()
