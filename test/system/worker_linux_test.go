@@ -21,10 +21,12 @@ func slow(id string, jobs int) load {
 	return load{id: id, jobs: jobs, in: 1, out: 1, spins: 100_000_000}
 }
 
-// holding returns when the worker has a batch on its device, and keeps it there until release.
-func (w standing) holding() (release func()) {
-	w.awaitKernel()
-	return freeze(w.executors()[0])
+// hold submits a load, and keeps the worker's first batch of it from ending until release.
+func (w standing) hold(l load) (release func()) {
+	release = freeze(w.executors()[0])
+	w.machine.submit(0, w.machine.command(l, "--detach")...)
+	w.machine.await("a batch is with the executor", func() bool { return w.scrape().sum("clfleet_device_busy_seconds") > 0 })
+	return release
 }
 
 func (m *machine) fetch(l load) {
@@ -38,8 +40,8 @@ func TestAKilledWorkerLosesNoJob(t *testing.T) {
 	m := newMachine(t)
 	m = m.with("NATS_URL=" + m.node("broker", "").address)
 	l, doomed := slow("run", 20), m.worker()
+	doomed.hold(l)
 	submit := m.start("submit", m.command(l)...)
-	doomed.holding()
 	executor := doomed.executors()[0]
 	doomed.kill()
 	m.await("its executor is gone", func() bool { return procFile(executor.Pid, "cmdline") == "" })
@@ -52,9 +54,7 @@ func TestOneSignalDrainsAndTwoStop(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	w, l := m.worker(), slow("drained", 1)
-	l.spins *= 10
-	m.submit(0, m.command(l, "--detach")...)
-	release := w.holding()
+	release := w.hold(l)
 	w.signal(syscall.SIGTERM)
 	w.awaitProbe("/readyz", http.StatusServiceUnavailable, "draining")
 	release()
