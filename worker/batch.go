@@ -156,6 +156,9 @@ func (b *batch) giveUp(err error) error {
 	switch {
 	case !isFailure && !errors.Is(err, errSuspect):
 		b.Release(b.storing, slice)
+		// The fault may last, so other devices get the first go at this batch and the next.
+		b.device.gate.occupy(b)
+		sleep(b.device.worker.taking, time.Second)
 		return err
 	case b.Count() > 1:
 		b.trace.trouble(err.Error())

@@ -40,15 +40,19 @@ const (
 	runAloneAfresh
 	suspect // split it
 	guilty
+	innocent // the machine is at fault: hand it back
 )
 
 // judge charges only a job that failed with nothing else to blame.
-func judge(t trial, jobs int64, kills int) verdict {
+func judge(t trial, count int64, kills int) verdict {
 	crashed := errors.Is(t.err, executor.ErrCrashed)
+	_, failed := errors.AsType[*jobs.Failure](t.err)
 	switch {
 	case errors.Is(t.err, executor.ErrKilled):
 		return runAlone // a bystander; alone, it cannot be one again
-	case jobs > 1:
+	case !crashed && !failed && !errors.Is(t.err, errLate):
+		return innocent
+	case count > 1:
 		return suspect
 	case crashed && (!t.solo || !t.fresh), errors.Is(t.err, executor.ErrSigkill) && kills < maxKills:
 		return runAloneAfresh
@@ -91,6 +95,8 @@ func (b *batch) run(req executor.Request) (*executor.Result, error) {
 		switch v := judge(t, b.Count(), kills); v {
 		case suspect:
 			return nil, fmt.Errorf("%w: %s", errSuspect, t.err.Error())
+		case innocent:
+			return nil, t.err
 		case guilty:
 			return nil, b.charge(t.err)
 		default:

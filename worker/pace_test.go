@@ -92,7 +92,8 @@ func TestOnlyAJobWithNothingElseToBlameIsCharged(t *testing.T) {
 		{trial{executor.ErrKilled, true, true}, 9, 0, runAlone},
 		{trial{errLate, true, false}, 1, 0, guilty},
 		{trial{errLate, false, false}, 1, 0, runAlone},
-		{trial{errors.New("out of bounds"), false, false}, 1, 0, runAlone},
+		{trial{&executor.Failure{Code: executor.OutOfBounds}, false, false}, 1, 0, runAlone},
+		{trial{errors.New("no space left"), true, true}, 1, 0, innocent},
 	} {
 		if got := judge(test.trial, test.jobs, test.kills); got != test.want {
 			t.Errorf("%+v: got %d", test, got)

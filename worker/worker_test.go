@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -381,6 +383,29 @@ func (s stepped) Run(ctx context.Context, req executor.Request) (*executor.Resul
 		result.Busy = time.Second
 	}
 	return result, err
+}
+
+// ailing is a device on a machine that fails its first request.
+type ailing struct {
+	Executor
+	cured *atomic.Bool
+}
+
+func (a ailing) Run(ctx context.Context, req executor.Request) (*executor.Result, error) {
+	if !a.cured.Swap(true) {
+		return nil, syscall.ENOSPC
+	}
+	return a.Executor.Run(ctx, req)
+}
+
+func TestAFaultOfTheMachineIsChargedToNoJob(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.worker(Config{Launch: func(ctx context.Context, device string) (Executor, error) {
+		p, err := executor.Start(ctx, device, must(Config{}.executor(home)))
+		return ailing{p, new(atomic.Bool)}, err
+	}})
+	f.succeeds(f.submit(squares(1, behave, 0, 0)))
 }
 
 func TestTenSlowJobsAndTwoWorkersAreFiveEach(t *testing.T) {
