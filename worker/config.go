@@ -73,11 +73,17 @@ func (c Config) Devices(ctx context.Context, selectors ...string) ([]opencl.Info
 	return executor.Config{Readable: c.DriverPath}.Discover(ctx, selectors...)
 }
 
+// CacheDir is the folder of a home in which kernels are compiled, or empty where there is no home.
+func CacheDir(home string) string {
+	if home == "" {
+		return ""
+	}
+	return filepath.Join(home, "kernels")
+}
+
 func (c Config) executor(home string) (cfg executor.Config, err error) {
 	cfg.MemoryLimit, cfg.Readable = int64(c.DeviceMemory), c.DriverPath
-	if home != "" {
-		cfg.CacheDir = filepath.Join(home, "kernels")
-	}
+	cfg.CacheDir = CacheDir(home)
 	for _, text := range c.Objective {
 		objective, err := opencl.ParseObjective(text)
 		if err != nil {
