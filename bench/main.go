@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -49,6 +50,9 @@ func run(ctx context.Context) (err error) {
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "length of a timed run")
 	flag.IntVar(&b.repeats, "repeats", 3, "timed runs, of which the median counts")
 	flag.Parse()
+	// Inputs and expected results take most of a gigabyte. By default as much garbage again would
+	// pile up before each collection, and a short run would measure the faults of its fresh pages.
+	debug.SetGCPercent(10)
 	if b.bin, err = filepath.Abs(b.bin); err != nil {
 		return err
 	}

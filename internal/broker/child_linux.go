@@ -79,7 +79,7 @@ func runChild(dir, limitText string, ready func()) error {
 	if c.clients, err = openLock(clientsLock); err != nil {
 		return err
 	}
-	collectRarely()
+	c.memory.steady()
 	if err = c.start(); err == nil {
 		ready()
 		err = c.serve()
@@ -117,7 +117,7 @@ func (c *child) serve() error {
 		if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
 			return err
 		}
-		c.memory.trimIfIdle()
+		c.memory.tend()
 	}
 	return nil
 }

@@ -2,29 +2,69 @@ package broker
 
 import (
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// memory lets the broker's heap grow while it moves bulk data, and gives it back
-// once that is over. The file store keeps its blocks in pools and weak caches, so
-// every collection makes it allocate and read them again.
+// memory keeps the broker at a steady size while it moves bulk data, and small
+// once that is over. Fresh pages are the largest cost of a write, above all in
+// a virtual machine, so both the heap and the page cache reuse their own.
 type memory struct {
+	ballast   []byte
 	allocated uint64 // in all, at the last tick
 	trimmedAt uint64 // allocated, at the last trim
 	lastBusy  time.Time
+	evicted   map[string]int // by folder, the number of the last block dropped from the page cache
 }
 
-func collectRarely() {
+// steady makes the collector run about every 64 MiB. The file store's blocks
+// outlive one collection, so a large percentage would feed its own growth; the
+// ballast, which is never touched and takes no memory, sets the pace instead.
+func (m *memory) steady() {
+	m.evicted = map[string]int{}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(400)
+		m.ballast = make([]byte, 128<<20)
+		debug.SetGCPercent(50)
 	}
 }
 
-// trimIfIdle is called every tick. An idle program may not collect for minutes.
-func (m *memory) trimIfIdle() {
+// evictOld drops all but each stream's newest blocks from the page cache. They
+// are synced, and most are never read again.
+func (m *memory) evictOld() {
+	const kept = 8                                            // of 8 MiB
+	folders, _ := filepath.Glob("jetstream/*/streams/*/msgs") // the pattern is valid
+	for _, folder := range folders {
+		block := func(n int) string { return filepath.Join(folder, strconv.Itoa(n)+".blk") }
+		last := lastBlock(folder)
+		done, known := m.evicted[folder]
+		for ; known && done < last-kept; done++ {
+			if f, err := os.Open(block(done + 1)); err == nil { // else it was purged
+				_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) // only advice
+				_ = f.Close()
+			}
+		}
+		m.evicted[folder] = max(done, last-kept)
+	}
+}
+
+func lastBlock(folder string) (last int) {
+	entries, _ := os.ReadDir(folder) // a stream may be deleted at any time
+	for _, e := range entries {
+		n, _ := strconv.Atoi(strings.TrimSuffix(e.Name(), ".blk"))
+		last = max(last, n)
+	}
+	return last
+}
+
+// tend is called every tick. An idle program may not collect for minutes.
+func (m *memory) tend() {
 	const (
 		busyPerTick = 256 << 10
 		worthATrim  = 8 << 20
@@ -37,6 +77,9 @@ func (m *memory) trimIfIdle() {
 	switch {
 	case m.allocated-before > busyPerTick:
 		m.lastBusy = time.Now()
+		if m.allocated-before > worthATrim {
+			m.evictOld()
+		}
 	case m.allocated-m.trimmedAt > worthATrim && time.Since(m.lastBusy) > idleFor:
 		runtime.GC() // Pools are emptied by the second collection.
 		debug.FreeOSMemory()
