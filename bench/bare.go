@@ -97,34 +97,47 @@ func (b *bench) bareLatency(ctx context.Context, js jetstream.JetStream) (ms flo
 	return ms, err
 }
 
-// bareBulk is the MiB a second at which the broker stores and returns 1 MiB messages, 16 at a time.
+// bareBulk is the MiB a second at which the broker stores and returns 32 MiB
+// values, four at a time, each as 1 MiB messages with eight in flight.
 func (b *bench) bareBulk(ctx context.Context, js jetstream.JetStream) (rate float64, err error) {
+	const chunks = 32
 	chunk := make([]byte, 1<<20-2<<10)
 	var sent atomic.Int64
+	putAndGet := func(stream jetstream.Stream) error {
+		first := sent.Add(chunks) - chunks
+		for _, get := range []bool{false, true} {
+			g, ctx := errgroup.WithContext(ctx)
+			g.SetLimit(8)
+			for i := range int64(chunks) {
+				g.Go(func() (err error) {
+					if subject := fmt.Sprint("bare.job.", first+i); get {
+						_, err = stream.GetLastMsgForSubject(ctx, subject)
+					} else {
+						_, err = js.Publish(ctx, subject, chunk)
+					}
+					return err
+				})
+			}
+			if err := g.Wait(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	err = withBareStreams(ctx, js, func(in, _ jetstream.Stream) error {
 		rate, err = b.warmMedian("bare bulk", func(d time.Duration) (float64, error) {
 			start, before := time.Now(), sent.Load()
-			for time.Since(start) < d {
-				first := sent.Add(64) - 64
-				for _, get := range []bool{false, true} {
-					g, ctx := errgroup.WithContext(ctx)
-					g.SetLimit(16)
-					for i := range int64(64) {
-						g.Go(func() (err error) {
-							if subject := fmt.Sprint("bare.job.", first+i); get {
-								_, err = in.GetLastMsgForSubject(ctx, subject)
-							} else {
-								_, err = js.Publish(ctx, subject, chunk)
-							}
-							return err
-						})
+			var values errgroup.Group
+			for range 4 {
+				values.Go(func() (err error) {
+					for err == nil && time.Since(start) < d {
+						err = putAndGet(in)
 					}
-					if err := g.Wait(); err != nil {
-						return 0, err
-					}
-				}
+					return err
+				})
 			}
-			return float64((sent.Load()-before)*int64(len(chunk))) / (1 << 20) / time.Since(start).Seconds(), nil
+			err := values.Wait()
+			return float64((sent.Load()-before)*int64(len(chunk))) / (1 << 20) / time.Since(start).Seconds(), err
 		})
 		return err
 	})

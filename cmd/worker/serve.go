@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -19,6 +20,9 @@ import (
 )
 
 func serve(ctx context.Context, opts options, log *slog.Logger) error {
+	// The heap is small beside the messages that pass through it, and would be collected every
+	// few of them. This is never touched and takes no memory, but the collector counts it.
+	defer runtime.KeepAlive(make([]byte, 24<<20))
 	running, lingering, stop := twoSignals(ctx)
 	defer stop()
 	err := serveUntil(running, lingering, opts, log)
