@@ -13,7 +13,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: build run test fault soak lint dist clean opencl
+.PHONY: bench build run test fault soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -37,6 +37,12 @@ soak: opencl
 lint: $(LINT)
 	go vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
+
+# BENCH names flags and suites: see docs/performance.md.
+BENCH ?= -chart docs/images/peers.svg peers
+bench: opencl
+	go build -o bin/ ./bench
+	$(if $(filter peers,$(BENCH)),export PEERS_ENV && PEERS_ENV=$$(bench/peers/setup) &&) bin/bench $(BENCH)
 
 dist:
 	scripts/dist '$(or $(VERSION),devel)' $(BUILD)

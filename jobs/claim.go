@@ -69,8 +69,8 @@ func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes i
 	return jobs, bytes, nil
 }
 
-// Cost is the seconds a job that came with the batch, or 0.
-func (c *Claim) Cost() float64 { return c.batch.Cost }
+// Hint is the one that came with the batch, if any.
+func (c *Claim) Hint() Hint { return c.batch.Hint }
 
 // Load returns the values of the batch's jobs.
 func (c *Claim) Load(ctx context.Context, mem Memory) ([]graph.Batch, error) {
@@ -155,14 +155,13 @@ func failed(jobs store.Range, f *fault) outcome {
 	return outcome{Parts: []part{{Count: jobs.Count(), Failure: f}}}
 }
 
-// Split replaces the batch with smaller ones, which queue in this order. They
-// carry cost, in seconds a job, to workers that have no measure of their own.
-func (c *Claim) Split(ctx context.Context, children []Span, cost float64) error {
+// Split replaces the batch with smaller ones, which queue in this order.
+func (c *Claim) Split(ctx context.Context, children []Span, hint Hint) error {
 	return c.end(ctx, func() error {
 		if !partitions(c.Span, children) {
 			return fmt.Errorf("%v is not a split of %v", children, c.Span)
 		}
-		return c.conclude(ctx, outcome{Children: children, Cost: cost}, store.Body{})
+		return c.conclude(ctx, outcome{Children: children, Hint: hint}, store.Body{})
 	})
 }
 
@@ -245,12 +244,12 @@ func (c *Claim) Stopped(ctx context.Context, cause error) error {
 	return nil
 }
 
-// Fleet returns how many batches of this queue and priority workers hold now.
+// Fleet returns how many batches of this queue and priority workers hold or are asking for now.
 func (c *Claim) Fleet(ctx context.Context) int {
 	lane := c.batch.Lane
 	lane.Key = c.intake.key
-	held, _, _ := c.intake.client.store.Load(ctx, lane) // only the width of a split depends on it
-	return max(held, 1)
+	load, _ := c.intake.client.store.Load(ctx, lane) // only the width of a split depends on it
+	return max(load.Held+load.Asking, 1)
 }
 
 // parallelWrites is how many small records one caller writes at once.
@@ -294,21 +293,20 @@ func (c *Client) resume(ctx context.Context, b batch, stored *store.Record) erro
 	return c.publishAll(ctx, b, o)
 }
 
-// publishAll publishes a split's children. The last, a run's remainder, goes
-// to the very tail of the queue: that is how runs take turns.
+// publishAll publishes a split's children: the first, which may be there
+// to measure the run's cost, and then the rest roughly in order.
 func (c *Client) publishAll(ctx context.Context, b batch, split outcome) error {
-	children := split.Children
-	if b.Cost = split.Cost; len(children) == 0 {
+	if len(split.Children) == 0 {
 		return nil
 	}
-	last := len(children) - 1
-	g, gctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelWrites)
-	for _, child := range children[:last] {
-		g.Go(func() error { return c.publish(gctx, b.Lane, b.ticket, child) })
-	}
-	if err := g.Wait(); err != nil {
+	b.Hint = split.Hint
+	if err := c.publish(ctx, b.Lane, b.ticket, split.Children[0]); err != nil {
 		return err
 	}
-	return c.publish(ctx, b.Lane, b.ticket, children[last])
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelWrites)
+	for _, child := range split.Children[1:] {
+		g.Go(func() error { return c.publish(ctx, b.Lane, b.ticket, child) })
+	}
+	return g.Wait()
 }

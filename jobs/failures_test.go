@@ -23,7 +23,7 @@ func TestFailuresDoNotWaitForTheRun(t *testing.T) {
 	wantFailed(10)
 
 	// One batch succeeds, one has three failures, and the third never runs.
-	check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 9}, {First: 10, Last: 19}, {First: 20, Last: 29}}, 0))
+	check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 9}, {First: 10, Last: 19}, {First: 20, Last: 29}}, Hint{}))
 	for range 3 {
 		if claim := h.claim(); claim.First < 20 {
 			fails := func(job int64) bool { return job == 11 || job == 14 || job == 19 }

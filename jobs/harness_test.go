@@ -151,7 +151,7 @@ func (h hand) serve(size, wrong int64, fails func(int64) bool) (stop func()) {
 				continue
 			}
 			if mid := c.First + c.Count()/2; c.Count() > size {
-				_ = c.Split(ctx, []Span{{First: c.First, Last: mid - 1}, {First: mid, Last: c.Last}}, 0)
+				_ = c.Split(ctx, []Span{{First: c.First, Last: mid - 1}, {First: mid, Last: c.Last}}, Hint{})
 			} else if result, err := compute(ctx, c, wrong, fails); err == nil {
 				_ = c.Complete(ctx, result)
 			} else {

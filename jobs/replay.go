@@ -50,14 +50,14 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 				return store.Body{}, err
 			}
 		}
-		return s.Clone(ctx, key, r.body)
+		return s.UploadRoot(ctx, key, r.body.Size(), r.root.Jobs, r.body.Filler(ctx))
 	}, trace.WithLinks(trace.Link{SpanContext: r.spanContext()}))
 	if err != nil {
 		return nil, err
 	}
 	if r.root.Jobs == 0 {
 		err = r.eachSegment(ctx, store.Range{Last: n - 1}, func(seg *segment) error {
-			body, err := s.Clone(ctx, next.Key, seg.body)
+			body, err := s.Upload(ctx, next.Key, seg.body.Size(), seg.body.Filler(ctx))
 			if err != nil {
 				return err
 			}

@@ -55,7 +55,7 @@ func TestOneIDMakesOneRun(t *testing.T) {
 			t.Fatal("one id made two runs")
 		}
 	}
-	if chunks, tickets := messages(t, c, "CLFLEET_DATA"), messages(t, c, "CLFLEET_JOBS"); chunks != 2 || tickets != 1 {
+	if chunks, tickets := messages(t, c, "CLFLEET_DATA"), messages(t, c, "CLFLEET_JOBS"); chunks != 3 || tickets != 1 {
 		t.Errorf("%d chunks and %d tickets, want those of one run", chunks, tickets)
 	}
 	other := ones(200_000)
@@ -84,8 +84,8 @@ func TestTheFirstOutcomeStands(t *testing.T) {
 		return frozen, other
 	}
 	frozen, other := twice()
-	check(t, other.Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 3}}, 0))
-	check(t, frozen.Split(t.Context(), []Span{{First: 0, Last: 1}, {First: 2, Last: 3}}, 0))
+	check(t, other.Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 3}}, Hint{}))
+	check(t, frozen.Split(t.Context(), []Span{{First: 0, Last: 1}, {First: 2, Last: 3}}, Hint{}))
 	h.complete(h.claim())
 	frozen, other = twice()
 	h.complete(other)
@@ -188,7 +188,7 @@ func TestAStaticFailureEndsABillionJobs(t *testing.T) {
 	h := newHand(t, c, "w")
 	for dependsOn, want := range map[string]int64{"b": 1e9, "a": 1} {
 		r := must(c.Submit(t.Context(), sweep(1e9)))
-		check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 1e9 - 1}}, 0))
+		check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 1e9 - 1}}, Hint{}))
 		part := executor.Part{Count: 1, Failure: &Failure{Code: executor.Build}, Static: true, DependsOn: []string{dependsOn}}
 		check(t, h.claim().Complete(t.Context(), &executor.Result{Parts: []executor.Part{part}}))
 		if s := must(r.Status(t.Context())); s.Failed != want {

@@ -118,7 +118,7 @@ func (r *Run) waiting(ctx context.Context) (string, error) {
 	}
 	for _, p := range priorities[:slices.Index(priorities, r.root.Priority)] {
 		lane.Priority = string(p)
-		if held, waiting, _ := r.client.store.Load(ctx, lane); !assisted && held+waiting > 0 {
+		if load, _ := r.client.store.Load(ctx, lane); !assisted && load.Held+load.Queued > 0 {
 			return fmt.Sprintf("runs of priority %s come first", p), nil
 		}
 	}

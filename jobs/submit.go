@@ -57,7 +57,7 @@ type uploader func(context.Context, store.Key) (store.Body, error)
 
 func (l *layout) upload(s *store.Store) uploader {
 	return func(ctx context.Context, key store.Key) (store.Body, error) {
-		return s.Upload(ctx, key, l.size, l.writeBody)
+		return s.UploadRoot(ctx, key, l.size, l.root.Jobs, l.writeBody)
 	}
 }
 
@@ -113,5 +113,5 @@ func (r *Run) start(ctx context.Context) error {
 }
 
 func (c *Client) publish(ctx context.Context, lane store.Lane, t ticket, jobs store.Range) error {
-	return store.Ensure(ctx, c.store, store.Draft[ticket]{Subject: lane.Cut(jobs), Head: ticket{Run: t.Run, Segment: t.Segment, Cost: t.Cost}})
+	return store.Ensure(ctx, c.store, store.Draft[ticket]{Subject: lane.Cut(jobs), Head: ticket{Run: t.Run, Segment: t.Segment, Hint: t.Hint}})
 }

@@ -69,14 +69,20 @@ type ticket struct {
 	Run     string   `msgpack:"run"`
 	Segment int64    `msgpack:"segment,omitempty"` // in an open run, the first job of the segment with the values
 	Columns []column `msgpack:"columns,omitempty"`
-	Cost    float64  `msgpack:"cost,omitempty"` // seconds a job, as the worker that cut it had measured
+	Hint    Hint     `msgpack:"hint,omitempty"`
+}
+
+// Hint is what the worker that cut a batch knew, for one that has yet to learn it.
+type Hint struct {
+	Cost  float64 `msgpack:"cost"`  // seconds a job
+	Fleet int     `msgpack:"fleet"` // see Claim.Fleet
 }
 
 // outcome is what became of a ticket: Children or Parts, never both. Its body
 // is each part's outputs in turn.
 type outcome struct {
 	Children []store.Range   `msgpack:"children,omitempty"`
-	Cost     float64         `msgpack:"cost,omitempty"` // for the tickets of Children
+	Hint     Hint            `msgpack:"hint,omitempty"` // for the tickets of Children
 	Parts    []part          `msgpack:"parts,omitempty"`
 	Worker   string          `msgpack:"worker,omitempty"`
 	Device   string          `msgpack:"device,omitempty"`

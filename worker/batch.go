@@ -21,6 +21,7 @@ type batch struct {
 	device *device
 	pace   *pace
 	cost   float64
+	fleet  int // its size, as last seen
 	// ctx ends when the batch should stop running, and storing when the worker gives up on its outcome too.
 	ctx, storing context.Context
 	trace        batchTrace
@@ -63,9 +64,9 @@ func (b *batch) work() error {
 
 // plan returns the children of a batch that should not run as it is, or else its bytes.
 func (b *batch) plan() (children []jobs.Span, bytes int64, err error) {
-	size := batchSize(b.cost, b.Run.Options().Timeout)
-	// The slack spares a batch that is just over the size.
-	fit, bytes, err := b.Fit(b.ctx, size*3/2, batchBytes*3/2)
+	timeout := b.Run.Options().Timeout
+	// The slack spares a batch that was cut by a slightly different estimate.
+	fit, bytes, err := b.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), batchBytes*3/2)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -76,7 +77,9 @@ func (b *batch) plan() (children []jobs.Span, bytes int64, err error) {
 			children = spread(b.Span, runJobs)
 		}
 		if children == nil {
-			children = cut(b.Span, max(fit*2/3, 1), fan(b.Fleet(b.ctx), b.cost))
+			b.fleet = b.Fleet(b.ctx)
+			size := batchSize(b.cost, sliceOf(float64(b.Count())*b.cost, b.fleet, timeout))
+			children = cut(b.Span, max(min(size, fit*2/3), 1), fan(b.fleet, b.cost))
 		}
 	case b.Redelivered && b.Count() > 1:
 		b.trace.trouble("its worker was lost")
@@ -138,7 +141,7 @@ func (b *batch) complete(result *executor.Result) error {
 func (b *batch) split(children []jobs.Span) error {
 	b.trace.children = len(children)
 	defer b.trace.stage("split", time.Now())
-	return b.Split(b.storing, children, b.cost)
+	return b.Split(b.storing, children, jobs.Hint{Cost: b.cost, Fleet: b.fleet})
 }
 
 // giveUp ends a batch that has no result.

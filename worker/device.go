@@ -169,7 +169,7 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 		b.pace = &pace{}
 		d.paces.Add(claim.Run.Fingerprint(), b.pace)
 	}
-	b.cost = b.pace.cost(claim.Cost())
+	b.cost, b.fleet = b.pace.cost(claim.Hint().Cost), claim.Hint().Fleet
 	d.gate.enter(b, share(claim.Count(), b.cost, b.pace.width()))
 	return b, nil
 }

@@ -15,7 +15,7 @@ const (
 
 // pace is what a device has learned of one run's jobs.
 type pace struct {
-	// Both are halved at each batch, so that large and recent batches count most.
+	// Both fade at each batch, so that large and recent batches count most.
 	seconds, jobs float64
 	climber
 	hopeless bool // jobs have broken executors, and none has succeeded
@@ -24,7 +24,11 @@ type pace struct {
 }
 
 func (p *pace) observe(jobs int64, busy time.Duration) {
-	p.seconds, p.jobs = p.seconds/2+busy.Seconds(), p.jobs/2+float64(jobs)
+	keep := 0.5
+	if jobs < 16 { // a few uneven jobs say little of the rest
+		keep = 0.9
+	}
+	p.seconds, p.jobs = p.seconds*keep+busy.Seconds(), p.jobs*keep+float64(jobs)
 }
 
 // cost is the seconds that a job takes: as measured here, else as hinted, else 0.
@@ -38,13 +42,25 @@ func (p *pace) cost(hint float64) float64 {
 	return 0
 }
 
-// batchSize is how many jobs fill a slice, well within the timeout of any one.
-// A job of unknown cost runs alone.
-func batchSize(cost float64, timeout time.Duration) int64 {
+// longestSlice grows with the fleet, so that the broker sees at most 200
+// batches a second from 400 devices. One of so many is soon free for urgent
+// work all the same. A slice stays well within the timeout of any one job.
+func longestSlice(fleet int, timeout time.Duration) time.Duration {
+	return min(max(slice, time.Duration(min(fleet, 400))*5*time.Millisecond), timeout/8)
+}
+
+// sliceOf shortens as the seconds of work that are left run out, so that a fleet ends together.
+func sliceOf(work float64, fleet int, timeout time.Duration) time.Duration {
+	seconds := min(max(work/float64(4*fleet), slice.Seconds()), longestSlice(fleet, timeout).Seconds())
+	return time.Duration(seconds * float64(time.Second))
+}
+
+// batchSize is how many jobs fill a time. A job of unknown cost runs alone.
+func batchSize(cost float64, d time.Duration) int64 {
 	if cost == 0 {
 		return 1
 	}
-	return int64(max(1, min(min(slice, timeout/8).Seconds()/cost, batchBytes)))
+	return int64(max(1, min(d.Seconds()/cost, batchBytes)))
 }
 
 // overdue is when a batch has far outlasted its estimate.
@@ -54,11 +70,12 @@ func overdue(jobs int64, cost float64) time.Duration {
 
 // share is the part of a device that a batch takes up. Beside short batches
 // there is room for one more, whose transfers then overlap with their kernels.
+// Behind a long one it would only wait, while another worker might be idle.
 func share(jobs int64, cost float64, width int) float64 {
 	switch {
 	case cost == 0:
 		return 1
-	case jobs > 1 || cost < slice.Seconds()/2:
+	case float64(jobs)*cost < slice.Seconds()/2:
 		return 1 / float64(width+1)
 	}
 	return 1 / float64(width)

@@ -100,3 +100,23 @@ func TestOnlyAJobWithNothingElseToBlameIsCharged(t *testing.T) {
 		}
 	}
 }
+
+func TestSlicesGrowWithTheFleetAndShrinkTowardsTheEnd(t *testing.T) {
+	for _, test := range []struct {
+		work    float64
+		fleet   int
+		timeout time.Duration
+		want    time.Duration
+	}{
+		{1e6, 1, time.Hour, slice},
+		{1e6, 200, time.Hour, time.Second},
+		{1e6, 5000, time.Hour, 2 * time.Second},
+		{400, 200, time.Hour, 500 * time.Millisecond},
+		{1, 200, time.Hour, slice},
+		{1e6, 200, time.Second, 125 * time.Millisecond},
+	} {
+		if got := sliceOf(test.work, test.fleet, test.timeout); got != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}

@@ -1,6 +1,10 @@
 package worker
 
-import "github.com/clfleet/clfleet/jobs"
+import (
+	"slices"
+
+	"github.com/clfleet/clfleet/jobs"
+)
 
 // maxFan bounds the pieces of a split, besides its remainder.
 const maxFan = 64
@@ -15,13 +19,14 @@ func fan(held int, cost float64) int64 {
 }
 
 // cut takes up to fan pieces of size jobs off the front, and leaves a remainder.
+// That queues in the middle, so that the fleet has work while it is cut in turn.
 // The span must have more than size jobs.
 func cut(s jobs.Span, size, fan int64) []jobs.Span {
 	if pieces := (s.Count() + size - 1) / size; pieces <= fan+1 {
 		return divide(s, pieces)
 	}
 	head := jobs.Span{First: s.First, Last: s.First + fan*size - 1}
-	return append(divide(head, fan), jobs.Span{First: head.Last + 1, Last: s.Last})
+	return slices.Insert(divide(head, fan), int(fan+1)/2, jobs.Span{First: head.Last + 1, Last: s.Last})
 }
 
 // divide makes up to n pieces of equal size.

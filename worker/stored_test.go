@@ -97,7 +97,7 @@ func writeStore(t *testing.T, path string) {
 	in := must(f.submit(spec("unfinished", 3)).Intake("worker", "device"))
 	defer in.Close()
 	claim, _, err := in.Next(ctx, ctx)
-	check(t, errors.Join(err, claim.Split(ctx, divide(claim.Span, 2), 0)))
+	check(t, errors.Join(err, claim.Split(ctx, divide(claim.Span, 2), jobs.Hint{})))
 
 	file := must(os.Create(path))
 	for _, stream := range []string{"CLFLEET_RUNS", "CLFLEET_JOBS", "CLFLEET_DATA"} {

@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -96,33 +97,46 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, 
 }
 
 func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, intake func(worker, device string) (*jobs.Intake, error)) (err error) {
+	var opening errgroup.Group
+	var mu sync.Mutex
+	open := func(selector string) {
+		opening.Go(func() error {
+			d, err := w.openDevice(ctx, selector)
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			w.devices = append(w.devices, d)
+			d.intake, err = intake(w.id, d.label())
+			return err
+		})
+	}
 	selectors := cfg.Device
 	if w.launch == nil {
 		w.launch = func(ctx context.Context, selector string) (Executor, error) {
 			return executor.Start(ctx, selector, exec)
 		}
-		found, err := exec.Discover(ctx, cfg.Device...)
-		if err != nil {
+		// Loading a driver is most of a start, so the first device does it while the others are looked for.
+		open(cmp.Or(selectors...))
+		found, err := exec.Discover(ctx, selectors...)
+		if err = cmp.Or(err, opening.Wait()); err != nil {
 			return err
 		}
 		selectors = nil
 		for _, info := range found {
-			selectors = append(selectors, info.ID)
+			if info.ID != w.devices[0].info.ID {
+				selectors = append(selectors, info.ID)
+			}
 		}
 	}
-	var opening errgroup.Group
-	w.devices = make([]*device, len(selectors))
-	for i, selector := range selectors {
-		opening.Go(func() (err error) {
-			if w.devices[i], err = w.openDevice(ctx, selector); err == nil {
-				w.devices[i].intake, err = intake(w.id, w.devices[i].label())
-			}
-			return err
-		})
+	for _, selector := range selectors {
+		open(selector)
 	}
 	if err := opening.Wait(); err != nil {
 		return err
 	}
+	slices.SortFunc(w.devices, func(a, b *device) int { return strings.Compare(a.info.ID, b.info.ID) })
 	if w.metrics, err = newMetrics(w, cfg.MeterProvider); err != nil {
 		return err
 	}
@@ -164,9 +178,6 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 		w.stopRunning()
 		err = w.metrics.close()
 		for _, d := range w.devices {
-			if d == nil {
-				continue
-			}
 			if d.intake != nil {
 				d.intake.Close()
 			}

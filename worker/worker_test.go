@@ -250,16 +250,20 @@ func TestEveryDeviceWorks(t *testing.T) {
 	t.Setenv("POCL_DEVICES", "pthread pthread")
 	f := newFleet(t)
 	f.worker(Config{})
-	r := f.submit(slow(24, 30_000_000))
-	f.succeeds(r)
+	r := f.submit(slow(1e9, 1_000_000))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
 	devices := map[string]bool{}
-	for result, err := range r.Results(t.Context()) {
-		check(t, err)
-		devices[result.Device()] = true
+	for result, err := range r.Results(ctx) {
+		if err != nil || result.Failure != nil {
+			t.Fatalf("after jobs on %v: %v, %v", devices, err, result.Failure)
+		}
+		if devices[result.Device()] = true; len(devices) == 2 {
+			break
+		}
 	}
-	if len(devices) != 2 {
-		t.Errorf("jobs ran on %v", devices)
-	}
+	check(t, r.Cancel(t.Context()))
+	f.failures(r) // checks the results
 }
 
 func TestDrainFinishesAndAStopHandsBack(t *testing.T) {

@@ -191,12 +191,14 @@ func (w *watched) Run(ctx context.Context, req Request) (*Result, error) {
 }
 
 func BenchmarkBranches(b *testing.B) {
-	req := request(branchesPlan(b, 16, "steps"), 1, params{"steps": ints(400_000)}, nil)
-	for name, cfg := range map[string]Config{"one-queue": {Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}, "pool": {}} {
-		b.Run(name, func(b *testing.B) {
-			benchmark(b, "process", start(b, testDevice, cfg), req)
-			benchmark(b, "executor", open(b, cfg), req)
-		})
+	for _, steps := range []int{400_000, 2_000_000} {
+		req := request(branchesPlan(b, 16, "steps"), 1, params{"steps": ints(steps)}, nil)
+		for name, cfg := range map[string]Config{"one-queue": {Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}, "pool": {}} {
+			b.Run(fmt.Sprint(steps, "-steps/", name), func(b *testing.B) {
+				benchmark(b, "process", start(b, testDevice, cfg), req)
+				benchmark(b, "executor", open(b, cfg), req)
+			})
+		}
 	}
 }
 

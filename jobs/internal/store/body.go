@@ -81,13 +81,25 @@ func (s *Store) InlineLimit() int64 { return int64(s.maxData() - headRoom) }
 // Upload makes a body, owned by a run, of the size bytes that fill writes.
 func (s *Store) Upload(ctx context.Context, key Key, size int64, fill func(io.Writer) error) (Body, error) {
 	if size > s.InlineLimit() {
-		return s.writeBlob(ctx, key, size, fill)
+		return s.writeBlob(ctx, key, size, maxChunk, fill)
 	}
 	b := bytes.NewBuffer(make([]byte, 0, size+512)) // a small head is appended in place
 	if err := fill(b); err != nil {
 		return Body{}, err
 	}
 	return Body{size: size, inline: b.Bytes()}, checkSize(int64(b.Len()), size)
+}
+
+// smallChunk is the least that is worth a message of its own.
+const smallChunk = 64 << 10
+
+// UploadRoot is Upload for the body of a run's root. Every worker reads the root,
+// and then a small part of the body for each of so many jobs.
+func (s *Store) UploadRoot(ctx context.Context, key Key, size, jobs int64, fill func(io.Writer) error) (Body, error) {
+	if size <= smallChunk {
+		return s.Upload(ctx, key, size, fill)
+	}
+	return s.writeBlob(ctx, key, size, max(size/min(max(jobs, 1), 64)+1, smallChunk), fill)
 }
 
 func checkSize(wrote, want int64) error {
@@ -105,8 +117,8 @@ func (b Body) Discard(ctx context.Context) error {
 	return b.store.Purge(ctx, b.key.chunk(b.blob, "*"))
 }
 
-func (s *Store) writeBlob(ctx context.Context, key Key, size int64, fill func(io.Writer) error) (Body, error) {
-	w := &blobWriter{Body: Body{size: size, store: s, key: key, blob: randomToken(), chunk: int64(min(s.maxData(), maxChunk))}}
+func (s *Store) writeBlob(ctx context.Context, key Key, size, chunk int64, fill func(io.Writer) error) (Body, error) {
+	w := &blobWriter{Body: Body{size: size, store: s, key: key, blob: randomToken(), chunk: min(int64(s.maxData()), maxChunk, chunk)}}
 	w.flight, w.ctx = errgroup.WithContext(ctx)
 	w.flight.SetLimit(window)
 	err := fill(w)
@@ -243,9 +255,9 @@ func (b Body) Slice(ctx context.Context, offset, n int64) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Clone copies the body for another run to own.
-func (s *Store) Clone(ctx context.Context, key Key, b Body) (Body, error) {
-	return s.Upload(ctx, key, b.size, func(w io.Writer) error { return b.Copy(ctx, w, 0, b.size) })
+// Filler returns what writes the whole body, to upload a copy of it.
+func (b Body) Filler(ctx context.Context) func(io.Writer) error {
+	return func(w io.Writer) error { return b.Copy(ctx, w, 0, b.size) }
 }
 
 // Inline returns a body that is held in memory.

@@ -53,7 +53,18 @@ func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error)
 	if err != nil {
 		return nil, err
 	}
-	msg := <-batch.Messages()
+	// A ticket that meets an abandoned pull waits out AckWait. That is no loss
+	// for a run's own lane, which is left when the run is over.
+	var leave <-chan struct{}
+	if q.lane.Key != Any {
+		leave = ctx.Done()
+	}
+	var msg jetstream.Msg
+	select {
+	case msg = <-batch.Messages():
+	case <-leave:
+		return nil, context.Cause(ctx)
+	}
 	if msg == nil {
 		if err := batch.Error(); err != nil {
 			q.consumer = nil
@@ -95,16 +106,22 @@ func (q *Queue) ensure(ctx context.Context) error {
 	return err
 }
 
-// Load returns how many of a lane's tickets workers hold, and how many wait.
-func (s *Store) Load(ctx context.Context, l Lane) (held, waiting int, err error) {
+// Load is how busy a lane is.
+type Load struct {
+	Held, Queued int // tickets
+	Asking       int // workers
+}
+
+// Load returns a lane's load now.
+func (s *Store) Load(ctx context.Context, l Lane) (Load, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	consumer, err := s.tickets.Consumer(ctx, l.consumer().Durable)
 	if err != nil {
-		return 0, 0, err
+		return Load{}, err
 	}
 	info := consumer.CachedInfo()
-	return info.NumAckPending, int(info.NumPending), nil
+	return Load{info.NumAckPending, int(info.NumPending), info.NumWaiting}, nil
 }
 
 // DropQueue removes the consumer of one run's lane.

@@ -91,7 +91,7 @@ func write[H any](ctx context.Context, s *Store, d Draft[H], opts ...jetstream.P
 	}
 	head := Inline(encoded)
 	if len(d.Body.inline)+len(encoded) > s.maxData() {
-		head, err = s.writeBlob(ctx, d.Key, head.size, func(w io.Writer) error {
+		head, err = s.writeBlob(ctx, d.Key, head.size, maxChunk, func(w io.Writer) error {
 			_, err := w.Write(encoded)
 			return err
 		})
