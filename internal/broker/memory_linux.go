@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// memory keeps the broker at a steady size while it moves bulk data, and small
+// memory bounds the broker's growth while it moves bulk data, and shrinks it
 // once that is over. Fresh pages are the largest cost of a write, above all in
 // a virtual machine, so both the heap and the page cache reuse their own.
 type memory struct {
@@ -24,14 +24,14 @@ type memory struct {
 	evicted   map[string]int // by folder, the number of the last block dropped from the page cache
 }
 
-// steady makes the collector run about every 64 MiB. The file store's blocks
-// outlive one collection, so a large percentage would feed its own growth; the
-// ballast, which is never touched and takes no memory, sets the pace instead.
+// steady makes the collector run after 64 MiB of garbage, or a quarter of the
+// heap. The file store holds ten seconds of traffic, so the percentage must be
+// small; the ballast, which is never touched and takes no memory, sets the floor.
 func (m *memory) steady() {
 	m.evicted = map[string]int{}
 	if os.Getenv("GOGC") == "" {
-		m.ballast = make([]byte, 128<<20)
-		debug.SetGCPercent(50)
+		m.ballast = make([]byte, 256<<20)
+		debug.SetGCPercent(25)
 	}
 }
 
