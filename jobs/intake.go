@@ -160,8 +160,8 @@ func (in *Intake) failUnreadable(ctx context.Context, c *Claim, cause error) err
 
 var errConcluded = errors.New("the batch has an outcome")
 
-// freshFor is the age below which a new segment is not worth a look for its
-// outcome. The look only saves work: an outcome is write-once either way.
+// freshFor is the age below which a new ticket is not worth a look for its
+// outcome, which waits behind bulk writes. The look only saves work: an outcome is write-once either way.
 const freshFor = 5 * time.Second
 
 // read fills in a claim from its ticket and its run, and returns why it should not run, if so.
@@ -174,7 +174,7 @@ func (in *Intake) read(ctx context.Context, c *Claim) (cause, err error) {
 		return nil, err
 	}
 	in.track(c, c.Run)
-	if !c.batch.Added || c.Redelivered || c.Run.root.Merged || c.Taken.Sub(c.delivery.Time) > freshFor {
+	if c.Redelivered || c.Run.root.Merged || c.Taken.Sub(c.delivery.Time) > freshFor {
 		stored, err := in.client.store.Get(ctx, c.batch.Key.Outcome(c.Span))
 		if err == nil {
 			return nil, cmp.Or(in.client.resume(ctx, c.batch, stored), errConcluded)

@@ -2,6 +2,11 @@
 
 package outdir
 
-import "errors"
+import (
+	"errors"
+	"os"
+)
 
 func syncFileSystem(string) error { return errors.ErrUnsupported }
+
+func startWriteBack(*os.File, int64, int64) {}

@@ -153,6 +153,7 @@ func (w *Writer) putBlock(o output, s stack, first, count int64, b Block) error 
 		defer r.Close()
 		if o.arrangement == stacked {
 			return w.stage.update(o.file(), func(f *os.File) error {
+				defer startWriteBack(f, s.offset+first*size, count*size)
 				return buffered(io.NewOffsetWriter(f, s.offset+first*size), func(out io.Writer) error {
 					_, err := io.CopyN(out, r, count*size)
 					return err
