@@ -145,7 +145,7 @@ func TestRequestsShrinkToFitTheDevice(t *testing.T) {
 }
 
 func TestPiecesShrinkWhenTheDriverRefusesMemory(t *testing.T) {
-	acc := opencltest.OpenWith(t, opencl.Options{MemoryLimit: 4 << 20, CacheDir: filepath.Join(cacheDir(), "programs")})
+	acc := opencltest.Open(t, opencl.Options{MemoryLimit: 4 << 20, CacheDir: filepath.Join(cacheDir(), "programs")})
 	e, err := New(acc, Config{CacheDir: cacheDir()})
 	if err != nil {
 		t.Fatal(err)

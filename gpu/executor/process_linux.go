@@ -34,11 +34,6 @@ type Process struct {
 
 // Discover lists the devices that selectors pick, as opencl.Select does, by
 // asking a short-lived child. Its error may match opencl.ErrNoDevice.
-func Discover(ctx context.Context, selectors ...string) ([]opencl.Info, error) {
-	return Config{}.Discover(ctx, selectors...)
-}
-
-// Discover is the function of that name, with the cache folder and readable paths of c.
 func (c Config) Discover(ctx context.Context, selectors ...string) ([]opencl.Info, error) {
 	child, devices, err := c.start(ctx, opDiscover, selectors)
 	if err != nil {

@@ -16,9 +16,6 @@ var errNeedsLinux = fmt.Errorf("%w: jobs run on Linux only, not on %s; set NATS_
 type Process struct{}
 
 // Discover fails with opencl.ErrNoDevice.
-func Discover(context.Context, ...string) ([]opencl.Info, error) { return nil, errNeedsLinux }
-
-// Discover fails with opencl.ErrNoDevice.
 func (Config) Discover(context.Context, ...string) ([]opencl.Info, error) { return nil, errNeedsLinux }
 
 // Start fails with opencl.ErrNoDevice.

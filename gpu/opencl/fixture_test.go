@@ -45,7 +45,7 @@ type rig struct {
 }
 
 func newRig(tb testing.TB, opts opencl.Options) *rig {
-	a := opencltest.OpenWith(tb, opts)
+	a := opencltest.Open(tb, opts)
 	return &rig{a, tb, tb.Context(), must(a.NewQueue(opencl.QueueProperties{}))}
 }
 

@@ -20,14 +20,8 @@ func Device(tb testing.TB) opencl.Device {
 	return devices[0]
 }
 
-// Open opens Device with default options, until the test ends.
-func Open(tb testing.TB) *opencl.Accelerator {
-	tb.Helper()
-	return OpenWith(tb, opencl.Options{})
-}
-
-// OpenWith is Open with options.
-func OpenWith(tb testing.TB, opts opencl.Options) *opencl.Accelerator {
+// Open opens Device until the test ends.
+func Open(tb testing.TB, opts opencl.Options) *opencl.Accelerator {
 	tb.Helper()
 	a, err := opencl.Open(Device(tb), opts)
 	if err != nil {
