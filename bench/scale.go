@@ -29,6 +29,7 @@ type simulated struct {
 func (*simulated) Info() opencl.Info {
 	return opencl.Info{ID: "simulated", Name: "simulated", GlobalMemory: 1 << 30}
 }
+
 func (s *simulated) Status(context.Context) (executor.Status, error) {
 	return executor.Status{Info: s.Info()}, nil
 }
@@ -138,8 +139,11 @@ func (b *bench) scaleRun(ctx context.Context, c *jobs.Client, mean time.Duration
 		if err != nil {
 			return err
 		}
-		if result.Failure != nil || graph.UInt32.Get(result.Output("y").Data) != micros[result.Job] {
-			return fmt.Errorf("job %d is wrong (%v)", result.Job, result.Failure)
+		if result.Failure != nil {
+			return result.Failure
+		}
+		if graph.UInt32.Get(result.Output("y").Data) != micros[result.Job] {
+			return fmt.Errorf("job %d is wrong", result.Job)
 		}
 		if done++; done == len(micros)/2 {
 			joined = time.Now()
