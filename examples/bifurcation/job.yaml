@@ -2,6 +2,7 @@
 #
 # A million jobs, each of which follows the logistic map for one growth rate r and
 # keeps a few points of the orbit that it settles on. draw.yaml makes a picture of them.
+name: bifurcation
 code: |
   kernel void orbit(float r, int settle, int keep, global float *points) {
     float x = 0.3f;

@@ -2,6 +2,7 @@
 #
 # Heat spreads from a plate's top edge, which is held at 1, to the other edges, which
 # are held at 0, until one pass changes no cell by more than the tolerance.
+name: heat
 source: heat.cl
 params:
   n: 96

@@ -2,6 +2,7 @@
 #
 # Each seed estimates pi from the share of 262,144 random darts that land in a circle.
 # pi.npy has one row a seed: their mean is the estimate, and their spread its error.
+name: montecarlo
 source: darts.cl
 params:
   seed:

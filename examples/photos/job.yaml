@@ -2,6 +2,7 @@
 #
 # Blurs each photo, sharpens it against that blur and darkens its corners.
 # The photos may differ in size, and each result is named after its photo.
+name: photos
 source: filters.cl
 params:
   sigma: 2.0    # of the blur, in pixels
