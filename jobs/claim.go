@@ -47,6 +47,11 @@ func Unreadable(err error) bool {
 	return errors.Is(err, store.ErrMalformed) || errors.Is(err, store.ErrMissing)
 }
 
+// UnreadableFailure is what the jobs of a batch get for an Unreadable error.
+func UnreadableFailure(err error) *Failure {
+	return &Failure{Code: executor.Invalid, Message: "a worker could not read the batch: " + err.Error()}
+}
+
 // Fit returns how many of the batch's first jobs, at least one and at most
 // maxJobs, have values and results that fit in maxBytes, and their size.
 func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes int64, err error) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/jobs/internal/store"
 )
 
@@ -149,7 +148,7 @@ func (in *Intake) triage(ctx context.Context, c *Claim) (needed bool, err error)
 }
 
 func (in *Intake) failUnreadable(ctx context.Context, c *Claim, cause error) error {
-	err := c.conclude(ctx, failed(c.Span, &fault{string(executor.Invalid), "a worker could not read the batch: " + cause.Error()}), store.Body{})
+	err := c.conclude(ctx, failed(c.Span, faultOf(UnreadableFailure(cause))), store.Body{})
 	if err != nil && !Unreadable(err) {
 		c.Release(ctx, time.Second)
 	} else {

@@ -152,10 +152,9 @@ func (b *batch) giveUp(err error) error {
 		return b.Stopped(b.storing, cause)
 	}
 	if jobs.Unreadable(err) {
-		err = &jobs.Failure{Code: executor.Invalid, Message: "a worker could not read the batch: " + err.Error()}
-		return b.fail(err)
+		return b.fail(jobs.UnreadableFailure(err))
 	}
-	_, isFailure := errors.AsType[*jobs.Failure](err)
+	f, isFailure := errors.AsType[*jobs.Failure](err)
 	switch {
 	case !isFailure && !errors.Is(err, errSuspect):
 		b.Release(b.storing, slice)
@@ -167,11 +166,10 @@ func (b *batch) giveUp(err error) error {
 		b.trace.trouble(err.Error())
 		return b.split(divide(b.Span, maxFan))
 	}
-	return b.fail(err)
+	return b.fail(f)
 }
 
-func (b *batch) fail(err error) error {
-	f, _ := errors.AsType[*jobs.Failure](err)
+func (b *batch) fail(f *jobs.Failure) error {
 	if err := b.Fail(b.storing, f); err != nil {
 		return err
 	}
