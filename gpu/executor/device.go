@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/slab"
@@ -234,8 +235,8 @@ func (p *piece) placeImage(array int) (err error) {
 			err = p.main().writeImage(nil, s.image, source)
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("%s: the image %s: %w", info.Pos, info.Name, err)
+	if err == nil || p.fatal(err) != nil || errors.Is(err, opencl.ErrOutOfMemory) {
+		return err
 	}
-	return nil
+	return beyondDevice(fmt.Errorf("%s: the image %s: %w", info.Pos, info.Name, err))
 }

@@ -108,6 +108,6 @@ func (p *piece) outOfBounds(array int, d slab.Damage) error {
 	} else if d == slab.Before {
 		where = "before the start of"
 	}
-	return &Failure{OutOfBounds, fmt.Sprintf("%s: %s wrote %s %s, which has %d elements",
+	return &Failure{Code: OutOfBounds, Message: fmt.Sprintf("%s: %s wrote %s %s, which has %d elements",
 		infos[array].Pos, who, where, strings.Join(spelt, " or "), p.Arrays[array].Len())}
 }

@@ -52,7 +52,7 @@ func writeFolder(folder string, headers []graph.Header) error {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(h.Text), 0o600)); err != nil {
 			// The path may be one that the job chose, such as a file inside a file.
 			if !strings.HasPrefix(filepath.Base(path), "clfleet-") {
-				return &Failure{Build, fmt.Sprintf("the header %s cannot be written: %v", h.Path, err)}
+				return &Failure{Code: Build, Scope: ScopeDevice, Message: fmt.Sprintf("the header %s cannot be written: %v", h.Path, err)}
 			}
 			return err
 		}

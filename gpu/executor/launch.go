@@ -101,11 +101,11 @@ func (p *piece) checkSizes(c *kernelCall, r opencl.Range) error {
 			return n.Pos.Errorf("the global size %d is not a multiple of the local size %d that %s requires; use roundup if the kernel checks its bounds", r.Global[d], local, n.Kernel)
 		}
 		if most := p.info.MaxWorkItemSizes[d]; local > most {
-			return n.Pos.Errorf("the local size %d is over the device's limit of %d in dimension %d", local, most, d)
+			return beyondDevice(n.Pos.Errorf("the local size %d is over the device's limit of %d in dimension %d", local, most, d))
 		}
 	}
 	if items := r.Local[0] * r.Local[1] * r.Local[2]; items > p.info.MaxWorkGroupSize {
-		return n.Pos.Errorf("a work-group of %d work-items is over the device's limit of %d", items, p.info.MaxWorkGroupSize)
+		return beyondDevice(n.Pos.Errorf("a work-group of %d work-items is over the device's limit of %d", items, p.info.MaxWorkGroupSize))
 	}
 	return nil
 }
@@ -121,7 +121,7 @@ func (p *piece) evaluate(c *kernelCall, w *wrapper) error {
 		if a.role == asLocal {
 			size, err := p.env.LocalBytes(a.Arg)
 			if local += size; err == nil && local > p.info.LocalMemory {
-				err = c.errorf(a, "with %s the kernel needs %d bytes of local memory, and the device has %d", a.Text, local, p.info.LocalMemory)
+				err = beyondDevice(c.errorf(a, "with %s the kernel needs %d bytes of local memory, and the device has %d", a.Text, local, p.info.LocalMemory))
 			}
 			if o.size = int(size); err != nil {
 				return err

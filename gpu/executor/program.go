@@ -219,7 +219,7 @@ func (r *run) keep(p *program, name string, describe func() (opencl.Source, erro
 	}
 	built, err = r.acc.Build(r.ctx, source)
 	if rejected, ok := errors.AsType[*opencl.BuildError](err); ok {
-		err = &Failure{Build, cmp.Or(buildlog.Tidy(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
+		err = &Failure{Code: Build, Scope: ScopeDevice, Message: cmp.Or(buildlog.Tidy(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
 	} else if err != nil {
 		return nil, err
 	}
@@ -267,7 +267,7 @@ func (r *run) resolveTypes(p *program, kernels map[string]*opencl.Kernel) (map[s
 		answers, err = r.probe(p, "probe without sizes", queries)
 	}
 	if failure := new(*Failure); errors.As(err, failure) {
-		return nil, &Failure{Build, "the compiler could not be asked about the kernels' parameter types: " + (*failure).Message}
+		return nil, &Failure{Code: Build, Scope: ScopeDevice, Message: "the compiler could not be asked about the kernels' parameter types: " + (*failure).Message}
 	} else if answers == nil {
 		return nil, errors.Join(errors.New("asking the compiler about types failed"), err)
 	}

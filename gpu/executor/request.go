@@ -94,6 +94,29 @@ type Part struct {
 type Failure struct { //nolint:errname // it is a stored outcome first, and an error second
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
+	// Scope says whose fault it is. It is not stored.
+	Scope Scope `json:"-"`
+}
+
+// A Scope is what a failure is to be blamed on.
+type Scope uint8
+
+const (
+	// ScopeJob is the job's own values, or what its kernels did with them.
+	ScopeJob Scope = iota
+	// ScopeProgram is the graph or its source: no device would do better.
+	ScopeProgram
+	// ScopeDevice is this kind of device, which lacks memory or a feature, or
+	// whose compiler refuses the source. Another kind may run the job.
+	ScopeDevice
+	// ScopeMachine is a passing state of this machine, such as a full disk. An
+	// executor reports it as Run's error, and never in a Part.
+	ScopeMachine
+)
+
+// beyondDevice returns err as the failure of a job that asks more than this kind of device has.
+func beyondDevice(err error) error {
+	return &Failure{Code: Invalid, Message: err.Error(), Scope: ScopeDevice}
 }
 
 func (f *Failure) Error() string { return string(f.Code) + ": " + f.Message }

@@ -229,7 +229,7 @@ func (r *run) recover(s stretch, err error) {
 		s.most, s.exclusive = (s.count+1)/2, s.count == 1
 		r.retry(s)
 	case errors.Is(err, opencl.ErrOutOfMemory):
-		r.fail(s, &Failure{OutOfMemory, fmt.Sprintf("the job needs %s, and the device could not give that of its %s: %v",
+		r.fail(s, &Failure{Code: OutOfMemory, Scope: ScopeDevice, Message: fmt.Sprintf("the job needs %s, and the device could not give that of its %s: %v",
 			formatBytes(s.DeviceBytes), formatBytes(r.limit), err)})
 	default:
 		r.fail(s, err)
@@ -265,9 +265,12 @@ func (r *run) retry(s stretch) {
 func (r *run) fail(s stretch, err error) {
 	part := Part{First: s.job + s.first, Count: s.count}
 	if !errors.As(err, &part.Failure) {
-		part.Failure = &Failure{Invalid, err.Error()}
+		part.Failure = &Failure{Code: Invalid, Message: err.Error()}
 	}
 	var static *staticError
+	if errors.As(err, &static) && part.Failure.Scope == ScopeJob {
+		part.Failure.Scope = ScopeProgram
+	}
 	if part.Static = errors.As(err, &static); part.Static {
 		part.DependsOn = slices.Concat(r.req.Plan.OptionsDependOn(), static.inputs)
 	}
@@ -320,7 +323,7 @@ func blame(count int, err error, try func(job int) error) error {
 }
 
 func tooLarge(need, have int64) error {
-	return &Failure{OutOfMemory, fmt.Sprintf("the job needs %s of device memory, and the device has %s for jobs", formatBytes(need), formatBytes(have))}
+	return &Failure{Code: OutOfMemory, Scope: ScopeDevice, Message: fmt.Sprintf("the job needs %s of device memory, and the device has %s for jobs", formatBytes(need), formatBytes(have))}
 }
 
 func formatBytes(n int64) string { return fmt.Sprintf("%s (%d bytes)", humanize.IBytes(uint64(n)), n) }

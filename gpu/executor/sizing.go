@@ -63,7 +63,7 @@ func (r *run) size(g *group) error {
 	for array, u := range g.uses {
 		size := g.Arrays[array].Size()
 		if u.stored && r.slabBytes(g, array, 1, false) > r.info.MaxAlloc {
-			return &Failure{OutOfMemory, fmt.Sprintf("%s needs %s, and one array on the device can have at most %s, with its guards",
+			return &Failure{Code: OutOfMemory, Scope: ScopeDevice, Message: fmt.Sprintf("%s needs %s, and one array on the device can have at most %s, with its guards",
 				g.program.plan.Arrays()[array].Name, formatBytes(size), formatBytes(r.info.MaxAlloc))}
 		}
 		switch {

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
@@ -125,7 +124,7 @@ func (p *piece) placeInHost(arrays []int, size int64) (err error) {
 func (p *piece) hostBlock(size int64) (*shm.Segment, error) {
 	block, err := p.blocks.Get(size)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", opencl.ErrOutOfMemory, err)
+		return nil, environmental(err)
 	}
 	if !p.inHost {
 		block.Watch(&p.pins)

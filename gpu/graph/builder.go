@@ -79,6 +79,13 @@ func (b *Builder) Require(conditions ...string) *Builder {
 	return b
 }
 
+// Needs keeps jobs to devices of a type, such as "gpu", or with an extension,
+// such as "cl_khr_fp64".
+func (b *Builder) Needs(needs ...string) *Builder {
+	b.graph.Needs = append(b.graph.Needs, needs...)
+	return b
+}
+
 // Steps adds steps, which mean what they would mean run in this order.
 func (b *Builder) Steps(steps ...Step) *Builder {
 	b.graph.Steps = append(b.graph.Steps, steps...)

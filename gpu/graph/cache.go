@@ -71,6 +71,7 @@ func (g *Graph) Hash() string {
 	d.texts(g.Require...)
 	d.texts(g.Outputs...)
 	d.steps(g.Steps)
+	d.strings(g.Needs...)
 	return d.sum()
 }
 
@@ -124,6 +125,7 @@ func (g *Graph) clone() *Graph {
 	c.Sources, c.Headers = cloneSources(g.Sources), cloneSources(g.Headers)
 	c.Params, c.Inputs, c.Buffers = slices.Clone(g.Params), slices.Clone(g.Inputs), slices.Clone(g.Buffers)
 	c.Require, c.Outputs, c.Steps = slices.Clone(g.Require), slices.Clone(g.Outputs), cloneSteps(g.Steps)
+	c.Needs = slices.Clone(g.Needs)
 	return &c
 }
 

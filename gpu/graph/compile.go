@@ -23,7 +23,7 @@ func Compile(g *Graph) (*Plan, error) {
 		scope: map[string]*symbol{},
 		ids:   map[string]*Node{},
 	}
-	for _, pass := range []func(){c.sources, c.names, c.defaults, c.arrays, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
+	for _, pass := range []func(){c.sources, c.needs, c.names, c.defaults, c.arrays, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
 		if pass(); c.err != nil {
 			return nil, c.err
 		}

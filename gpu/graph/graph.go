@@ -27,6 +27,7 @@ type Graph struct {
 	Buffers []Decl   `msgpack:"b,omitempty"`
 	Steps   []Step   `msgpack:"t"`
 	Outputs []Text   `msgpack:"o"`
+	Needs   []string `msgpack:"e,omitempty"` // device types and extensions
 }
 
 // Text is something that the user wrote, and where its first character is.

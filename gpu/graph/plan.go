@@ -66,6 +66,10 @@ func (p *Plan) Inputs() []InputInfo { return p.inputs }
 // Outputs lists the outputs as they were declared.
 func (p *Plan) Outputs() []OutputInfo { return p.outputs }
 
+// Needs lists the device types, of which a device must have one, and the
+// extensions, of which it must have all.
+func (p *Plan) Needs() []string { return p.graph.Needs }
+
 // Arrays lists the inputs and then the buffers.
 func (p *Plan) Arrays() []ArrayInfo { return p.arrays }
 
