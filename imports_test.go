@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"gpu/graph"},
 	{"gpu/streams"},
 	{"gpu/opencl"},
-	{"internal/settings", "internal/version"},
+	{"gpu/internal", "internal/settings", "internal/version"},
 }
 
 // bans names what a folder may not import, even through other packages of ours.

@@ -14,8 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
+	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl/internal/diskcache"
 )
 
@@ -37,38 +36,34 @@ const (
 	lockPatience = 10 * time.Second
 )
 
+// programCache keeps built programs in memory, and on disk for other processes.
 type programCache struct {
-	device string
+	device string // a digest of the device and its driver
+	memory *refcache.Cache[string, buildOutcome]
 	disk   *diskcache.Cache // nil without Options.CacheDir
 
-	mu       sync.Mutex
-	entries  *simplelru.LRU[string, *cacheEntry]
-	building map[string]*cacheEntry
-	evicted  []*built // to be left once mu is free
-	stats    CacheStats
+	mu    sync.Mutex
+	stats CacheStats // without what memory counts
 }
 
-// cacheEntry is the outcome of one build. A BuildError is kept like a program,
+// buildOutcome is a program, or else a *BuildError. That is kept like a program,
 // since building again would give the same.
-type cacheEntry struct {
-	ready    chan struct{} // closed when the rest is set
-	built    *built
-	err      error
-	compiled bool
+type buildOutcome struct {
+	built *built
+	err   error
 }
 
-func newProgramCache(device *Info, opts Options) (*programCache, error) {
-	c := &programCache{
-		device:   digest(cacheFormat, device.Platform, device.Name, device.Version, device.Driver)[:16],
-		building: map[string]*cacheEntry{},
+func newProgramCache(device *Info, opts Options) (c *programCache, err error) {
+	limits := refcache.Limits{Entries: cmp.Or(opts.CachePrograms, 128)}
+	c = &programCache{
+		device: digest(cacheFormat, device.Platform, device.Name, device.Version, device.Driver)[:16],
+		memory: refcache.New[string](limits, func(outcome buildOutcome) {
+			if outcome.built != nil {
+				outcome.built.destroy()
+			}
+		}),
 	}
-	var err error
-	c.entries, err = simplelru.NewLRU(cmp.Or(opts.CachePrograms, 128), func(_ string, e *cacheEntry) {
-		if e.built != nil {
-			c.evicted = append(c.evicted, e.built)
-		}
-	})
-	if err == nil && opts.CacheDir != "" {
+	if opts.CacheDir != "" {
 		c.disk, err = diskcache.Open(opts.CacheDir, c.device, cmp.Or(opts.CacheBytes, 512<<20))
 	}
 	return c, err
@@ -83,34 +78,24 @@ func digest(parts ...string) string {
 	return fmt.Sprintf("%x", h.Sum(nil))
 }
 
-// update runs f under the lock, and then releases the programs that f evicted.
-func (c *programCache) update(f func()) {
+func (c *programCache) count(change func(*CacheStats)) {
 	c.mu.Lock()
-	f()
-	evicted := c.evicted
-	c.evicted = nil
-	c.mu.Unlock()
-	for _, b := range evicted {
-		b.leave()
-	}
+	defer c.mu.Unlock()
+	change(&c.stats)
 }
 
 // forget empties the cache in memory and returns how many entries it had.
-func (c *programCache) forget() (n int) {
-	c.update(func() {
-		n = c.entries.Len()
-		c.entries.Purge()
-	})
-	return n
+func (c *programCache) forget() int {
+	return c.memory.Drop(func(string) bool { return true })
 }
 
 // CacheStats returns the compile cache's counters.
-func (a *Accelerator) CacheStats() (stats CacheStats) {
-	c := a.cache
-	c.update(func() {
-		stats = c.stats
-		stats.Programs = c.entries.Len()
-	})
+func (a *Accelerator) CacheStats() CacheStats {
+	memory := a.cache.memory.Stats()
+	a.cache.mu.Lock()
+	defer a.cache.mu.Unlock()
+	stats := a.cache.stats
+	stats.Programs, stats.MemoryHits = memory.Entries, memory.Hits
 	return stats
 }
 
@@ -121,73 +106,71 @@ func (a *Accelerator) Build(ctx context.Context, s Source) (*Program, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	key := digest(append(s.parts(), a.cache.device)...)
-	for {
-		e, cached := a.entry(key, s)
-		if !cached {
-			select {
-			case <-e.ready:
-			case <-ctx.Done():
-				return nil, context.Cause(ctx)
-			}
-		}
-		if e.err != nil {
-			return nil, e.err
-		}
-		// This fails if the program was evicted just now.
-		if e.built.join() {
-			return &Program{built: e.built, compiled: e.compiled && !cached}, nil
-		}
+	type result struct {
+		program *Program
+		err     error
 	}
-}
-
-// entry finds the entry for key, or starts to build it.
-func (a *Accelerator) entry(key string, s Source) (e *cacheEntry, cached bool) {
-	c := a.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if e, cached = c.entries.Get(key); !cached {
-		e = c.building[key]
-	}
-	if e != nil {
-		c.stats.MemoryHits++
-		return e, cached
-	}
-	fresh := &cacheEntry{ready: make(chan struct{})}
-	c.building[key] = fresh
+	results := make(chan result)
 	s.Headers = slices.Clone(s.Headers) // the build may outlive the call
-	a.background.Go(func() { a.fill(fresh, key, s) })
-	return fresh, false
+	a.background.Go(func() {
+		program, err := a.fromMemory(ctx, s)
+		select {
+		case results <- result{program, err}:
+		case <-ctx.Done():
+			program.Release()
+		}
+	})
+	select {
+	case r := <-results:
+		return r.program, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }
 
-func (a *Accelerator) fill(e *cacheEntry, key string, s Source) {
+// fromMemory returns a hold on the program in memory, which it puts there if need be.
+func (a *Accelerator) fromMemory(ctx context.Context, s Source) (*Program, error) {
+	key := digest(append(s.parts(), a.cache.device)...)
+	compiled := false
+	ref, err := a.cache.memory.Get(ctx, key, 0, func() (outcome buildOutcome, err error) {
+		outcome.built, compiled, err = a.fetchOrCompile(key, s)
+		if errors.Is(err, ErrBuild) {
+			return buildOutcome{err: err}, nil
+		}
+		return outcome, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	outcome := ref.Value()
+	if outcome.err != nil {
+		ref.Release()
+		return nil, outcome.err
+	}
+	return &Program{built: outcome.built, ref: ref, compiled: compiled}, nil
+}
+
+func (a *Accelerator) fetchOrCompile(key string, s Source) (b *built, compiled bool, err error) {
 	c := a.cache
 	if c.disk != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
 		defer cancel()
-		defer c.disk.Lock(ctx, key)()
-		e.built = a.fetch(key, s)
-	}
-	var took time.Duration
-	if e.built == nil {
-		start := time.Now()
-		e.built, e.err = a.compile(s, key)
-		e.compiled, took = true, time.Since(start)
-		if e.err == nil && c.disk != nil {
-			a.store(key, e.built)
+		unlock := c.disk.Lock(ctx, key)
+		defer unlock()
+		if b := a.fetch(key, s); b != nil {
+			return b, false, nil
 		}
 	}
-	c.update(func() {
-		if e.compiled {
-			c.stats.Compiles++
-			c.stats.CompileTime += took
-		}
-		delete(c.building, key)
-		if e.err == nil || errors.Is(e.err, ErrBuild) {
-			c.entries.Add(key, e)
-		}
+	start := time.Now()
+	b, err = a.compile(s, key)
+	c.count(func(stats *CacheStats) {
+		stats.Compiles++
+		stats.CompileTime += time.Since(start)
 	})
-	close(e.ready)
+	if err == nil && c.disk != nil {
+		a.store(key, b)
+	}
+	return b, true, err
 }
 
 // fetch loads a program from disk, or returns nil.
@@ -206,11 +189,11 @@ func (a *Accelerator) fetch(key string, s Source) (b *built) {
 			b, _ = a.compile(s, key) // from the driver's own cache
 		}
 	}
-	c.update(func() {
+	c.count(func(stats *CacheStats) {
 		if b != nil {
-			c.stats.DiskHits++
+			stats.DiskHits++
 		} else {
-			c.stats.Corrupt++
+			stats.Corrupt++
 		}
 	})
 	return b
@@ -222,6 +205,6 @@ func (a *Accelerator) store(key string, b *built) {
 	var data bytes.Buffer
 	bin, err := b.export()
 	if err != nil || gob.NewEncoder(&data).Encode(bin) != nil || c.disk.Put(key, data.Bytes()) != nil {
-		c.update(func() { c.stats.DiskErrors++ })
+		c.count(func(stats *CacheStats) { stats.DiskErrors++ })
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
 )
 
@@ -30,11 +31,12 @@ type Header struct{ Name, Text string }
 // Program is one caller's hold on a built program.
 type Program struct {
 	built    *built
+	ref      *refcache.Ref[buildOutcome]
 	compiled bool
 	released atomic.Bool
 }
 
-// Compiled reports whether Build waited for the compiler, rather than finding the program in a cache.
+// Compiled reports whether this call of Build ran the compiler, rather than finding the program in a cache.
 func (p *Program) Compiled() bool { return p.compiled }
 
 // Log returns the compiler's warnings.
@@ -58,7 +60,7 @@ func (p *Program) Kernel(name string) (*Kernel, error) {
 // Release gives up the program and its kernels. The cache may keep them for the next Build.
 func (p *Program) Release() {
 	if p != nil && !p.released.Swap(true) {
-		p.built.leave()
+		p.ref.Release()
 	}
 }
 
@@ -67,25 +69,13 @@ type built struct {
 	object
 	log     string
 	kernels map[string]*Kernel
-	holders atomic.Int32
 }
 
-// join adds a holder, unless the last one has left.
-func (b *built) join() bool {
-	for {
-		if n := b.holders.Load(); n == 0 || b.holders.CompareAndSwap(n, n+1) {
-			return n > 0
-		}
+func (b *built) destroy() {
+	for _, k := range b.kernels {
+		k.free()
 	}
-}
-
-func (b *built) leave() {
-	if b.holders.Add(-1) == 0 {
-		for _, k := range b.kernels {
-			k.free()
-		}
-		b.free()
-	}
+	b.free()
 }
 
 // binary is a program as the disk cache stores it. It has the signatures too,
@@ -207,7 +197,6 @@ func (a *Accelerator) load(bin binary) (*built, error) {
 // driver about those that are not known.
 func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInfo) (*built, error) {
 	b := &built{log: log, kernels: map[string]*Kernel{}}
-	b.holders.Store(1)
 	a.adopt(&b.object, kindProgram, handle, b)
 	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{handle}}
 	names := strings.FieldsFunc(g.Text(cl.ProgramKernelNames), func(r rune) bool { return r == ';' })
@@ -216,7 +205,7 @@ func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInf
 		err = b.addKernel(names[i], known)
 	}
 	if err != nil {
-		b.leave()
+		b.destroy()
 		return nil, err
 	}
 	return b, nil

@@ -95,17 +95,21 @@ func TestManyCallersShareOneBuild(t *testing.T) {
 	}
 }
 
-func TestEvictedProgramLivesWhileHeld(t *testing.T) {
+func TestForgottenProgramLivesWhileHeld(t *testing.T) {
 	r := newRig(t, opencl.Options{CachePrograms: 1})
 	held := must(r.Build(r.ctx, answering(1)))
 	r.expectAnswer(answering(2), 2)
+	if h := r.Handles(); h.Programs != 1 {
+		t.Errorf("the idle program stayed beyond the limit: %+v", h)
+	}
+	must(r.Reset(r.ctx, opencl.ResetContext))
 	k, y := must(held.Kernel("answer")), upload[int32](r, 0)
 	check(r.launch(k, 1, y.Arg()))
 	expect(r, y, 1)
 	held.Release()
 	held.Release()
 	wantError(t, r.launch(k, 1, y.Arg()), opencl.ErrReleased)
-	if h := r.Handles(); h.Programs != 1 || h.Kernels != 1 || !held.Compiled() {
+	if h := r.Handles(); h.Programs != 0 || h.Kernels != 0 || !held.Compiled() {
 		t.Errorf("handles: %+v", h)
 	}
 }
