@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/internal/dashboard"
+	"github.com/clfleet/clfleet/cmd/submit/internal/dashboard"
 	"github.com/clfleet/clfleet/jobs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/internal/sweep"
+	"github.com/clfleet/clfleet/cmd/submit/internal/sweep"
 	"github.com/clfleet/clfleet/jobs"
 )
 

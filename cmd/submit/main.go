@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/internal/outdir"
 	"github.com/clfleet/clfleet/internal/settings"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"

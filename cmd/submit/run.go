@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/sweep"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/jobfile"
-	"github.com/clfleet/clfleet/internal/outdir"
-	"github.com/clfleet/clfleet/internal/sweep"
 	"github.com/clfleet/clfleet/jobs"
 )
 

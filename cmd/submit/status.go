@@ -8,7 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/jobs"
 )
 

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/internal/outdir"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
 )

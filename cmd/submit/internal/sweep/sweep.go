@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/outdir"
 	"github.com/clfleet/clfleet/jobs"
 )
 
