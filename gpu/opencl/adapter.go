@@ -1,6 +1,7 @@
 package opencl
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -29,6 +30,17 @@ type Adapter struct {
 	LocalOverhead int64
 	// OffsetBits is the width to which the driver cuts a global offset, or 0 if it does not.
 	OffsetBits int
+	// PinsHost says that Accelerator.WrapHost page-locks the memory, which makes
+	// copies of it fast, and takes none of the device's own.
+	PinsHost bool
+
+	// firstFor is the type of device for which this driver is taken before any other.
+	firstFor DeviceType
+	// understatesGroups says that a kernel runs work-groups up to the device's
+	// limit, whatever limit the driver reports for that kernel.
+	understatesGroups bool
+	// builtinPrefix is what the driver puts before every name that is also that of a built-in function.
+	builtinPrefix string
 }
 
 const (
@@ -36,38 +48,59 @@ const (
 	cpuSpin = 20 * time.Microsecond // any longer takes a core from the kernel
 )
 
-// adapters are tried in order against the platform's name, then the vendor's.
+// adapters lists the drivers that we know, each with the lower-case words that
+// mark the name of its platform or vendor.
 var adapters = []struct {
-	marks []string
-	Adapter
+	marks   []string
+	adapter Adapter
 }{
-	{[]string{"portable computing language"}, Adapter{Name: "pocl", GroupSize: 256, Lanes: 8, Overlaps: true, Spin: cpuSpin, BlockingWait: true, OwnCache: true}},
-	{[]string{"nvidia"}, Adapter{Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, LocalOverhead: 1, OffsetBits: 32}},
-	{[]string{"amd", "advanced micro devices"}, Adapter{Name: "amd", GroupSize: 256, Lanes: 64, Spin: gpuSpin}},
-	{[]string{"intel"}, Adapter{Name: "intel", GroupSize: 128, Lanes: 8, Overlaps: true, Spin: gpuSpin}},
-	{[]string{"apple"}, Adapter{Name: "apple", GroupSize: 256, Lanes: 128, Spin: gpuSpin}},
+	{[]string{"portable computing language"}, Adapter{
+		Name: "pocl", GroupSize: 256, Lanes: 8, Spin: cpuSpin, firstFor: TypeCPU,
+		Overlaps: true, BlockingWait: true, OwnCache: true, builtinPrefix: "_cl_",
+	}},
+	{[]string{"nvidia"}, Adapter{
+		Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,
+		LocalOverhead: 1, OffsetBits: 32, PinsHost: true, understatesGroups: true,
+	}},
+	{[]string{"amd", "advanced micro devices"}, Adapter{
+		Name: "amd", GroupSize: 256, Lanes: 64, Spin: gpuSpin, firstFor: TypeGPU,
+		PinsHost: true,
+	}},
+	// Its discrete GPUs keep a copy of wrapped host memory in their own.
+	{[]string{"intel"}, Adapter{
+		Name: "intel", GroupSize: 128, Lanes: 8, Spin: gpuSpin, firstFor: TypeGPU,
+		Overlaps: true,
+	}},
+	{[]string{"apple"}, Adapter{
+		Name: "apple", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,
+	}},
 }
 
 var genericAdapter = Adapter{Name: "generic", GroupSize: 64, Lanes: 16, Spin: gpuSpin}
 
 // Adapter returns the adapter for the device's driver.
 func (i *Info) Adapter() Adapter {
-	adapter := findAdapter(i.Platform, i.Vendor)
+	adapter, known := findAdapter(i.Platform)
+	if !known {
+		// Another's driver, such as Mesa's, has the vendor's hardware but none of its driver's habits.
+		vendor, _ := findAdapter(i.Vendor)
+		adapter.Name, adapter.GroupSize, adapter.Lanes = vendor.Name, vendor.GroupSize, vendor.Lanes
+	}
 	if i.Type == TypeCPU {
 		adapter.Spin = cpuSpin
 	}
 	return adapter
 }
 
-func findAdapter(names ...string) Adapter {
-	for _, name := range names {
-		for _, a := range adapters {
-			for _, mark := range a.marks {
-				if strings.Contains(strings.ToLower(name), mark) {
-					return a.Adapter
-				}
-			}
+func findAdapter(name string) (_ Adapter, known bool) {
+	name = strings.ToLower(name)
+	for _, row := range adapters {
+		if slices.ContainsFunc(row.marks, func(mark string) bool { return strings.Contains(name, mark) }) {
+			return row.adapter, true
 		}
 	}
-	return genericAdapter
+	return genericAdapter, false
 }
+
+// sourceName undoes the driver's renaming of a kernel or a parameter.
+func (a *Adapter) sourceName(name string) string { return strings.TrimPrefix(name, a.builtinPrefix) }

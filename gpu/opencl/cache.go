@@ -31,7 +31,7 @@ type CacheStats struct {
 
 const (
 	// cacheFormat is part of every key, so entries of another layout are never found.
-	cacheFormat = "1"
+	cacheFormat = "2"
 	// lockPatience bounds the wait for another process's build, as it may be frozen.
 	lockPatience = 10 * time.Second
 )

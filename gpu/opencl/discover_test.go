@@ -121,6 +121,21 @@ func TestAdapters(t *testing.T) {
 	}
 }
 
+func TestOnlyDriversThatLockHostMemoryInPlacePinIt(t *testing.T) {
+	for platform, want := range map[string]bool{
+		"NVIDIA CUDA":                         true,
+		"AMD Accelerated Parallel Processing": true,
+		"Intel(R) OpenCL Graphics":            false,
+		"Portable Computing Language":         false,
+		"rusticl":                             false,
+	} {
+		info := Info{Platform: platform, Vendor: "NVIDIA Corporation", Type: TypeGPU}
+		if got := info.Adapter().PinsHost; got != want {
+			t.Errorf("%s: PinsHost is %v", platform, got)
+		}
+	}
+}
+
 func TestQueuePropertiesThatTheDeviceHas(t *testing.T) {
 	p := QueueProperties{OutOfOrder: true, Profiling: true, Priority: PriorityHigh}
 	if got := p.list(&Info{}); got != [5]uintptr{cl.QueueProperties, cl.QueueProfiling} {

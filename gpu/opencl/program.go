@@ -50,8 +50,9 @@ func (p *Program) Kernel(name string) (*Kernel, error) {
 	if p.released.Load() {
 		return nil, kindProgram.released()
 	}
-	k, ok := p.built.kernels[name]
-	if !ok {
+	// A name may have the driver's prefix in the source too.
+	k := cmp.Or(p.built.kernels[name], p.built.kernels[p.built.acc.adapter.sourceName(name)])
+	if k == nil {
 		return nil, fmt.Errorf("the program has no kernel %q; it has: %s", name, cmp.Or(strings.Join(p.KernelNames(), ", "), "none"))
 	}
 	return k, nil
@@ -199,20 +200,27 @@ func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInf
 	b := &built{log: log, kernels: map[string]*Kernel{}}
 	a.adopt(&b.object, kindProgram, handle, b)
 	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{handle}}
-	names := strings.FieldsFunc(g.Text(cl.ProgramKernelNames), func(r rune) bool { return r == ';' })
-	err := a.failed(g.Err)
-	for i := 0; i < len(names) && err == nil; i++ {
-		err = b.addKernel(names[i], known)
-	}
-	if err != nil {
+	symbols := strings.FieldsFunc(g.Text(cl.ProgramKernelNames), func(r rune) bool { return r == ';' })
+	if g.Err != nil {
 		b.destroy()
-		return nil, err
+		return nil, a.failed(g.Err)
+	}
+	for _, symbol := range symbols {
+		name := a.adapter.sourceName(symbol)
+		if slices.Contains(symbols, name) {
+			name = symbol
+		}
+		if err := b.addKernel(name, symbol, known); err != nil {
+			b.destroy()
+			return nil, err
+		}
 	}
 	return b, nil
 }
 
-func (b *built) addKernel(name string, known []KernelInfo) error {
-	handle, err := cl.CreateKernel.Create(b.handle, uintptr(cl.Text(name)))
+// addKernel makes the kernel that the source calls name, and the driver symbol.
+func (b *built) addKernel(name, symbol string, known []KernelInfo) error {
+	handle, err := cl.CreateKernel.Create(b.handle, uintptr(cl.Text(symbol)))
 	if err != nil {
 		return b.acc.failed(err)
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -40,6 +41,9 @@ func TestSignatures(t *testing.T) {
 	if !reflect.DeepEqual(k.Params, want) || k.LocalSize(64) != [3]int{4, 1, 1} || k.LocalMemory < 16 {
 		t.Errorf("got %+v", k.KernelInfo)
 	}
+	if !strings.Contains(k.Attributes, "reqd_work_group_size(4,") {
+		t.Errorf("the attributes are %q", k.Attributes)
+	}
 	if k := r.kernel("scale"); k.LocalMemory != 0 || !k.Params[1].Const {
 		t.Errorf("got %+v", k.KernelInfo)
 	}
@@ -48,6 +52,17 @@ func TestSignatures(t *testing.T) {
 	}
 	_, err := must(r.Build(r.ctx, source)).Kernel("scales")
 	wantText(t, err, `"scales"`, "sample, scale, sizes")
+}
+
+func TestKernelNamedLikeABuiltInFunction(t *testing.T) {
+	r := newRig(t, opencl.Options{})
+	p := must(r.Build(r.ctx, opencl.Source{Code: "kernel void sign(global int *y, int step) { y[0] = step; }"}))
+	k, y := must(p.Kernel("sign")), upload[int32](r, 0)
+	check(r.launch(k, 1, y.Arg(), opencl.Scalar[int32](3)))
+	expect(r, y, 3)
+	if names := p.KernelNames(); !slices.Equal(names, []string{"sign"}) || k.Name != "sign" || k.Params[1].Name != "step" {
+		t.Errorf("the program has %q, with %+v", names, k.KernelInfo)
+	}
 }
 
 func TestBuildErrorHasTheLogAndIsKept(t *testing.T) {

@@ -9,6 +9,7 @@ const (
 	DeviceTypeAll = 0xFFFFFFFF
 
 	DeviceType             = 0x1000
+	DeviceVendorID         = 0x1001
 	DeviceComputeUnits     = 0x1002
 	DeviceMaxWorkGroupSize = 0x1004
 	DeviceMaxWorkItemSizes = 0x1005
@@ -71,6 +72,7 @@ const (
 	ProgramBuildLog    = 0x1183
 
 	KernelNumArgs           = 0x1191
+	KernelAttributes        = 0x1195
 	ArgAddress              = 0x1196
 	ArgAccess               = 0x1197
 	ArgTypeName             = 0x1198
