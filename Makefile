@@ -13,7 +13,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: bench build run test fault soak lint dist clean opencl
+.PHONY: bench build run test drivers fault soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -24,6 +24,16 @@ run: opencl
 
 test: opencl
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
+
+# Each driver is installed under bin/drivers, and the system's own are left as they are.
+DRIVERS ?= pocl intel rusticl
+drivers: PACKAGES = ./gpu/executor/... ./examples
+drivers:
+	@failed=; for driver in $(DRIVERS); do \
+		echo "Testing on $$driver"; \
+		scripts/drivers $$driver go test -count 1 $(TESTFLAGS) $(PACKAGES) || failed="$$failed $$driver"; \
+	done; \
+	[ -z "$$failed" ] || { echo "Failed on:$$failed" >&2; exit 1; }
 
 # SEED=n repeats the runs and faults of an earlier time; 0 picks a seed.
 SEED ?= 0
