@@ -36,9 +36,9 @@ type Adapter struct {
 
 	// firstFor is the type of device for which this driver is taken before any other.
 	firstFor DeviceType
-	// understatesGroups says that a kernel runs work-groups up to the device's
-	// limit, whatever limit the driver reports for that kernel.
-	understatesGroups bool
+	// exactGroups says that the driver reports each kernel's true work-group limit.
+	// NVIDIA's says 256 for every kernel and Mesa 22's says 32, and both run larger groups.
+	exactGroups bool
 	// builtinPrefix is what the driver puts before every name that is also that of a built-in function.
 	builtinPrefix string
 }
@@ -56,20 +56,20 @@ var adapters = []struct {
 }{
 	{[]string{"portable computing language"}, Adapter{
 		Name: "pocl", GroupSize: 256, Lanes: 8, Spin: cpuSpin, firstFor: TypeCPU,
-		Overlaps: true, BlockingWait: true, OwnCache: true, builtinPrefix: "_cl_",
+		Overlaps: true, BlockingWait: true, OwnCache: true, exactGroups: true, builtinPrefix: "_cl_",
 	}},
 	{[]string{"nvidia"}, Adapter{
 		Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,
-		LocalOverhead: 1, OffsetBits: 32, PinsHost: true, understatesGroups: true,
+		LocalOverhead: 1, OffsetBits: 32, PinsHost: true,
 	}},
 	{[]string{"amd", "advanced micro devices"}, Adapter{
 		Name: "amd", GroupSize: 256, Lanes: 64, Spin: gpuSpin, firstFor: TypeGPU,
-		PinsHost: true,
+		PinsHost: true, exactGroups: true,
 	}},
 	// Its discrete GPUs keep a copy of wrapped host memory in their own.
 	{[]string{"intel"}, Adapter{
 		Name: "intel", GroupSize: 128, Lanes: 8, Spin: gpuSpin, firstFor: TypeGPU,
-		Overlaps: true,
+		Overlaps: true, exactGroups: true,
 	}},
 	{[]string{"apple"}, Adapter{
 		Name: "apple", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,

@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,8 +56,9 @@ type buildOutcome struct {
 
 func newProgramCache(device *Info, opts Options) (c *programCache, err error) {
 	limits := refcache.Limits{Entries: cmp.Or(opts.CachePrograms, 128)}
+	extensions := strings.Join(device.Extensions, " ") // which a driver's settings can change
 	c = &programCache{
-		device: digest(cacheFormat, device.Platform, device.Name, device.Version, device.Driver)[:16],
+		device: digest(cacheFormat, device.Platform, device.Name, device.Version, device.Driver, extensions)[:16],
 		memory: refcache.New[string](limits, func(outcome buildOutcome) {
 			if outcome.built != nil {
 				outcome.built.destroy()

@@ -9,10 +9,10 @@ import (
 // That can be more than the device's MaxWorkGroupSize: ROCm reports the size that
 // it prefers there, and runs any that the kernel was compiled for.
 func (k *Kernel) GroupLimit() int {
-	if k.acc.adapter.understatesGroups {
-		return k.acc.device.MaxWorkGroupSize
+	if k.acc.adapter.exactGroups {
+		return k.MaxWorkGroupSize
 	}
-	return k.MaxWorkGroupSize
+	return k.acc.device.MaxWorkGroupSize
 }
 
 // ItemLimits returns the largest local size that a launch of this kernel may have in each dimension.

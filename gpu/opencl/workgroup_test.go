@@ -57,6 +57,7 @@ func TestGroupLimitIsTheOneThatTheDriverEnforces(t *testing.T) {
 		"ROCm, for a kernel that requires a large group": {"AMD Accelerated Parallel Processing", 256, 1024, 1024},
 		"ROCm, for any other":                            {"AMD Accelerated Parallel Processing", 256, 256, 256},
 		"NVIDIA, which reports 256 for every kernel":     {"NVIDIA CUDA", 1024, 256, 1024},
+		"Mesa 22, which reports 32":                      {"rusticl", 1024, 32, 1024},
 		"Intel, for a kernel with many registers":        {"Intel(R) OpenCL Graphics", 1024, 512, 512},
 	} {
 		info := Info{Platform: test.platform, MaxWorkGroupSize: test.device, MaxWorkItemSizes: [3]int{1024, 1024, 64}}
