@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/sandbox"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/executor/internal/slab"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -59,7 +60,28 @@ func Start(ctx context.Context, selector string, cfg Config) (*Process, error) {
 	return p, nil
 }
 
+// start is startOnce, with the reason if it is confinement that hides the device.
 func (c Config) start(ctx context.Context, op op, selectors []string) (*child, []opencl.Info, error) {
+	child, devices, err := c.startOnce(ctx, op, selectors)
+	if !errors.Is(err, opencl.ErrNoDevice) {
+		return child, devices, err
+	}
+	refusal := sandbox.Refusal(func(readable string) bool {
+		wider := c
+		wider.Readable = append([]string{readable}, c.Readable...)
+		probe, _, err := wider.startOnce(ctx, opDiscover, selectors)
+		if err == nil {
+			probe.close()
+		}
+		return err == nil
+	})
+	if refusal != nil {
+		err = fmt.Errorf("%w: %w", opencl.ErrNoDevice, refusal)
+	}
+	return nil, nil, err
+}
+
+func (c Config) startOnce(ctx context.Context, op op, selectors []string) (*child, []opencl.Info, error) {
 	if err := c.resolvePaths(); err != nil {
 		return nil, nil, err
 	}

@@ -219,7 +219,7 @@ func (r *run) keep(p *program, name string, describe func() (opencl.Source, erro
 	}
 	built, err = r.acc.Build(r.ctx, source)
 	if rejected, ok := errors.AsType[*opencl.BuildError](err); ok {
-		err = &Failure{Code: Build, Scope: ScopeDevice, Message: cmp.Or(buildlog.Tidy(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
+		err = &Failure{Code: Build, Scope: ScopeDevice, Message: cmp.Or(buildlog.Rewrite(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
 	} else if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func spawn(dir string, readable []string) (*child, error) {
 	c.cmd = &exec.Cmd{
 		Path:       sandbox.Self,
 		Args:       append([]string{childName, stageConfine, dir}, readable...),
-		Env:        sandbox.Environment(os.Environ(), dir),
+		Env:        sandbox.Environment(os.Environ(), dir, nil),
 		Dir:        dir,
 		Stderr:     new(tail),
 		ExtraFiles: []*os.File{theirs},

@@ -3,6 +3,7 @@
 package buildlog
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -16,20 +17,27 @@ const limit = 64 << 10
 
 var (
 	// PoCL puts the severity first, and adds a macro's place in a file of its own.
-	poclPlace    = regexp.MustCompile(`(?m)^(error|warning): (.+?:\d+:\d+)(?: <Spelling=.*?\d>)?: `)
-	poclFarewell = regexp.MustCompile(`(?m)^Device .* failed to build the program.*$`)
+	poclPlace = regexp.MustCompile(`(?m)^(error|warning): (.+?:\d+:\d+)(?: <Spelling=.*?\d>)?: `)
+	// chatter is the lines in which PoCL, Intel's runtime and Mesa tell how far they got.
+	chatter = regexp.MustCompile(`(?m)^(Device .* failed to build the program.*|` +
+		`(Compilation|Linking|Device build) (started|done|failed)|Error executing LLVM compilation action\.)$\n?`)
+	refusedFile = regexp.MustCompile(`cannot open file '(.+)': Permission denied`)
 	// NVIDIA's compiler ignores #line, and counts the lines of what it was given.
 	rawPlace      = regexp.MustCompile(`(<kernel>|\S*/clfleet-header-\d+\.h):(\d+)`)
 	lineDirective = regexp.MustCompile(`^#line (\d+) "(.*)"$`)
 	unescape      = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\?`, `?`)
 )
 
-// Tidy returns the start of the log that compiling code and headers gave.
-func Tidy(log, code string, headers []graph.Header) string {
+// Rewrite returns the start of the log that compiling code and headers gave.
+func Rewrite(log, code string, headers []graph.Header) string {
 	if len(log) > limit {
 		log = log[:limit] + "\n(the rest of the log is left out)"
 	}
-	log = poclFarewell.ReplaceAllString(poclPlace.ReplaceAllString(log, "$2: $1: "), "")
+	log = chatter.ReplaceAllString(log, "")
+	log = poclPlace.ReplaceAllString(log, "$2: $1: ")
+	log = strings.ReplaceAll(log, "'_cl_", "'") // PoCL's names for the built-in functions
+	log = refusedFile.ReplaceAllString(log, "$0; if it is the driver's, start the worker with --driver-path '$1'")
+
 	texts := map[string]string{"<kernel>": code}
 	for _, h := range headers {
 		texts[path.Base(h.Path)] = h.Text
@@ -37,15 +45,17 @@ func Tidy(log, code string, headers []graph.Header) string {
 	log = rawPlace.ReplaceAllStringFunc(log, func(place string) string {
 		match := rawPlace.FindStringSubmatch(place)
 		line, _ := strconv.Atoi(match[2])
-		return origin(texts[path.Base(match[1])], line, place)
+		return cmp.Or(origin(texts[path.Base(match[1])], line), place)
 	})
 	return strings.TrimSpace(strings.ToValidUTF8(log, "?"))
 }
 
-// origin returns what the #line directives of text call one of its lines, or else place.
-func origin(text string, line int, place string) string {
+// origin returns what the #line directives of text call one of its lines, or "" if none comes before it.
+func origin(text string, line int) (place string) {
+	number := 0
 	for content := range strings.Lines(text) {
-		if line--; line <= 0 {
+		number++
+		if number >= line {
 			break
 		}
 		if !strings.HasPrefix(content, "#line ") {
@@ -53,7 +63,7 @@ func origin(text string, line int, place string) string {
 		}
 		if match := lineDirective.FindStringSubmatch(strings.TrimSpace(content)); match != nil {
 			first, _ := strconv.Atoi(match[1])
-			place = fmt.Sprintf("%s:%d", unescape.Replace(match[2]), first+line-1)
+			place = fmt.Sprintf("%s:%d", unescape.Replace(match[2]), first+line-number-1)
 		}
 	}
 	return place

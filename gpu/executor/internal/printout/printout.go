@@ -46,10 +46,12 @@ func (c *Capture) Begin(ctx context.Context, owner string) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.waiting--; err != nil {
+	c.waiting--
+	if err != nil {
 		return context.Cause(ctx)
 	}
-	c.owner, c.holders, c.text, c.dropped = owner, 1, nil, 0
+	c.owner, c.holders = owner, 1
+	c.text, c.dropped = nil, 0
 	return nil
 }
 
@@ -63,7 +65,8 @@ func (c *Capture) End() string {
 		text += fmt.Sprintf("\n(%d more bytes of printf text are left out)\n", c.dropped)
 	}
 	c.text, c.dropped = nil, 0
-	if c.holders--; c.holders == 0 {
+	c.holders--
+	if c.holders == 0 {
 		c.turn.Release(1)
 	}
 	return text

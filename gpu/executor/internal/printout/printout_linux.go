@@ -43,8 +43,10 @@ func Start() (*Capture, error) {
 		purego.SyscallN(fflush, 0)
 		_ = pipe.Control(func(fd uintptr) {
 			// A pipe holds at most 1 MiB. Going on would chase a kernel that is still printing.
-			for left := 1 << 20; left > 0 && read(fd); {
-				left -= len(buffer)
+			for range 1 << 20 / len(buffer) {
+				if !read(fd) {
+					break
+				}
 			}
 		})
 	}

@@ -52,16 +52,24 @@ func restrict(dir string, extra []string) error {
 		cache = cache.WithRefer()
 	}
 	rules := []landlock.Rule{cache}
-	for _, path := range slices.Concat(readable(), extra, []string{Self}) {
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
+	drivers := readRegistry()
+	for _, dir := range drivers.dirs {
+		rules = append(rules, landlock.PathAccess(ll.AccessFSReadDir, dir))
+	}
+	for _, path := range slices.Concat(readable(drivers), extra, []string{Self}) {
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+			continue
+		case info.IsDir():
 			rules = append(rules, landlock.RODirs(path))
-		} else if err == nil {
+		default:
 			rules = append(rules, landlock.ROFiles(path))
 		}
 	}
 	for _, path := range expand(devices...) {
 		rules = append(rules, landlock.RWFiles(path).WithIoctlDev())
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
+		if isDir(path) {
 			rules = append(rules, landlock.RODirs(path))
 		}
 	}

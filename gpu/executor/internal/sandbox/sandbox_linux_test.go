@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -11,10 +13,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
 )
 
 // TestMain lets this program be the confined one, as "confine DIR ADDRESS".
-// DIR/cache is its own folder, and ADDRESS is the test's listener.
+// DIR/cache is its own folder, and ADDRESS is the test's listener. As
+// "confine-reader EXTRA FILE..." it prints the files that it can read.
 func TestMain(m *testing.M) {
 	switch os.Args[0] {
 	case "confine":
@@ -32,6 +36,14 @@ func TestMain(m *testing.M) {
 		} {
 			if !errors.Is(err, os.ErrPermission) {
 				fmt.Println(name)
+			}
+		}
+	case "confine-reader":
+		fmt.Println(Enter(".", os.Args[1:2], append([]string{"reader"}, os.Args[2:]...)))
+	case "reader":
+		for _, file := range os.Args[1:] {
+			if _, err := os.ReadFile(file); err == nil {
+				fmt.Println(file)
 			}
 		}
 	default:
@@ -58,19 +70,111 @@ func TestConfinedProcessReachesOnlyItsOwnFolder(t *testing.T) {
 	}
 	got := strings.Fields(string(out))
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("under Landlock %d it could %q, want %q", Version(), got, want)
 	}
 }
 
-func TestOnlyTheLibrariesOfALibraryFolderAreReadable(t *testing.T) {
-	dir := t.TempDir()
-	library, notes := filepath.Join(dir, "libdriver.so.1"), filepath.Join(dir, "notes.txt")
-	if err := errors.Join(os.WriteFile(library, nil, 0o600), os.WriteFile(notes, nil, 0o600)); err != nil {
+// install makes empty files under a folder, and returns their paths.
+func install(t *testing.T, dir string, names ...string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, write(t, filepath.Join(dir, name), nil))
+	}
+	return paths
+}
+
+func write(t *testing.T, path string, data []byte) string {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("LD_LIBRARY_PATH", dir+"::.")
-	if paths := readable(); !slices.Contains(paths, library) || slices.Contains(paths, dir) || slices.Contains(paths, notes) || slices.Contains(paths, ".") {
-		t.Errorf("readable: %q", paths)
+	return path
+}
+
+// library returns an ELF file that has nothing but a run path.
+func library(t *testing.T, runPath string) []byte {
+	type layout struct {
+		Header   elf.Header64
+		Sections [3]elf.Section64
+		Dynamic  elf.Dyn64
+	}
+	var file layout
+	file.Header = elf.Header64{
+		Ident:   [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
+		Version: uint32(elf.EV_CURRENT), Shoff: uint64(unsafe.Offsetof(file.Sections)), Shnum: 3, Shentsize: uint16(unsafe.Sizeof(elf.Section64{})),
+	}
+	file.Sections[1] = elf.Section64{Type: uint32(elf.SHT_DYNAMIC), Off: uint64(unsafe.Offsetof(file.Dynamic)), Size: uint64(unsafe.Sizeof(file.Dynamic)), Link: 2}
+	file.Sections[2] = elf.Section64{Type: uint32(elf.SHT_STRTAB), Off: uint64(unsafe.Sizeof(file)), Size: uint64(len(runPath) + 1)}
+	file.Dynamic.Tag = int64(elf.DT_RUNPATH)
+	data, err := binary.Append(nil, binary.LittleEndian, file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return append(data, runPath+"\x00"...)
+}
+
+// readConfined returns those of files that a confined process can read, when it may also read extra.
+func readConfined(t *testing.T, extra string, files []string) []string {
+	out, err := (&exec.Cmd{Path: Self, Args: append([]string{"confine-reader", extra}, files...), Dir: t.TempDir()}).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' })
+}
+
+func TestDriverInAHomeFolderIsReadableAndNothingElseIs(t *testing.T) {
+	home := filepath.Join(t.TempDir(), "a [home]")
+	driver := write(t, filepath.Join(home, "lib/cpu/libdriver.so"), library(t, "$ORIGIN/..:."))
+	entry := write(t, filepath.Join(home, "driver.icd"), []byte(driver+"\n"))
+	drivers := install(t, home, "lib/libneeded.so.1.2", "lib/cpu/clbltfnz0.rtl", "lib/cpu/cllibraryz0.o", "lib/cpu/cl.cfg",
+		"lib/cpu/pocl/libdevice.so", "lib/share/pocl/kernel.bc")
+	drivers = append(drivers, driver)
+	own := install(t, home, "token", "lib/notes.social", "lib/folder.so/token", "lib/cpu/setup.cfg", "lib/cpu/main.o", "lib/cpu/pocl/token")
+	for name, variables := range map[string]map[string]string{
+		"a folder":  {"OCL_ICD_VENDORS": home},
+		"an entry":  {"OCL_ICD_VENDORS": entry},
+		"a library": {"OCL_ICD_VENDORS": driver},
+		"a path":    {"OPENCL_VENDOR_PATH": home},
+		"a name":    {"OCL_ICD_FILENAMES": "libdriver.so", "LD_LIBRARY_PATH": home + "::.:" + filepath.Dir(driver)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for variable, value := range variables {
+				t.Setenv(variable, value)
+			}
+			files, want := slices.Concat(drivers, own), drivers
+			if Version() == 0 {
+				want = files
+			}
+			if got := readConfined(t, "", files); !slices.Equal(got, want) {
+				t.Errorf("under Landlock %d it could read %q, want %q", Version(), got, want)
+			}
+		})
+	}
+}
+
+func TestRefusalNamesThePathAndTheFlag(t *testing.T) {
+	prefix := t.TempDir()
+	files := install(t, prefix, "lib/libdriver.so", "data/tables.bin")
+	t.Setenv("OCL_ICD_FILENAMES", files[0])
+	needing := func(files ...string) error {
+		return Refusal(func(readable string) bool { return slices.Equal(readConfined(t, readable, files), files) })
+	}
+	if err := needing(filepath.Join(prefix, "missing")); err != nil {
+		t.Errorf("confinement was blamed for a missing file: %v", err)
+	}
+	message := fmt.Sprint(needing(files...))
+	named := strings.Contains(message, files[0]) && strings.HasSuffix(message, "--driver-path "+prefix)
+	if confined := Version() > 0; named != confined {
+		t.Errorf("under Landlock %d the refusal is %s", Version(), message)
+	}
+}
+
+func TestEnvironmentHasOnlyWhatDriversRead(t *testing.T) {
+	passed := []string{"POCL_DEVICES=basic", "OverrideDefaultFP64Settings=1", "IGC_EnableDPEmulation=1", "NAMED=1", "VENDOR_MODE=1"}
+	hidden := []string{"NATS_URL=hush", "POCL_CACHE_DIR=/elsewhere", "NAMED_TOO=1", "PATHS=1"}
+	got := Environment(slices.Concat(hidden, passed), "/cache", []string{"NAMED", "VENDOR_"})
+	want := append(slices.Clone(passed), "GOTRACEBACK=none", "PWD=/cache", "HOME=/cache", "TMPDIR=/cache", "XDG_CACHE_HOME=/cache")
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
