@@ -79,7 +79,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, 
 	host, _ := os.Hostname() // only a label
 	w := &Worker{
 		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, client: c, launch: cfg.Launch,
-		maxWidth: exec.Pool.Limit(), batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
+		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
 		inputs: sharedInputs{limit: int64(cfg.InputCache)}, withdraw: func() {},
 	}
 	w.log = cfg.Logger.With("worker", w.id)

@@ -173,7 +173,7 @@ func (r *run) describe(p *program) (err error) {
 		return err
 	}
 	schedule := func(noReuse bool) func() *graph.Schedule {
-		options := graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: r.pool.Config().Limit(), NoReuse: noReuse}
+		options := graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: r.pool.Config().MaxQueues, NoReuse: noReuse}
 		return sync.OnceValue(func() *graph.Schedule { return p.plan.Schedule(options) })
 	}
 	reusing, separate := schedule(false), schedule(true)

@@ -201,9 +201,9 @@ func (r *run) take() (stretch, bool) {
 // width is how many queues can keep the device busy with unrelated work.
 func (e *Executor) width() int {
 	if e.info.Type == opencl.TypeCPU {
-		return min(e.pool.Config().Limit(), e.info.ComputeUnits+1)
+		return min(e.pool.Config().MaxQueues, e.info.ComputeUnits+1)
 	}
-	return e.pool.Config().Limit()
+	return e.pool.Config().MaxQueues
 }
 
 // recover decides what becomes of a piece that failed.

@@ -11,8 +11,8 @@ import (
 
 // Config describes a pool. Start from a Preset.
 type Config struct {
-	InitialQueues int // the size at the start, and always without Autoscale
-	MinQueues     int
+	InitialQueues int
+	MinQueues     int // that Autoscale leaves
 	MaxQueues     int
 
 	// AcquireTimeout bounds the wait for a lease. Zero leaves that to the caller.
@@ -24,7 +24,8 @@ type Config struct {
 	Priority   opencl.Priority
 
 	// Autoscale moves the size between MinQueues and MaxQueues, so that at least
-	// the share TargetHitRate of requests finds an idle queue.
+	// the share TargetHitRate of requests finds an idle queue. Without it every
+	// request that finds none adds a queue, up to MaxQueues, and none is given up.
 	Autoscale     bool
 	TargetHitRate float64
 }
@@ -89,14 +90,6 @@ func (c Config) Properties() opencl.QueueProperties {
 	return opencl.QueueProperties{OutOfOrder: c.OutOfOrder, Profiling: c.Profiling, Priority: c.Priority}
 }
 
-// Limit returns the most queues that the pool leases at once.
-func (c Config) Limit() int {
-	if c.Autoscale {
-		return c.MaxQueues
-	}
-	return c.InitialQueues
-}
-
 // floor returns the fewest queues that the pool keeps.
 func (c Config) floor() int {
 	if c.Autoscale {
@@ -127,9 +120,7 @@ func (s Settings) Config() (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	c.MaxQueues = given(s.MaxQueues, min(max(c.MaxQueues, given(s.MinQueues, 0), given(s.InitialQueues, 0)), queueCeiling))
-	c.MinQueues = given(s.MinQueues, max(1, min(c.MinQueues, c.MaxQueues, given(s.InitialQueues, c.MinQueues))))
-	c.InitialQueues = given(s.InitialQueues, min(max(c.InitialQueues, c.MinQueues), c.MaxQueues))
+	s.resize(&c)
 	c.AcquireTimeout = given(s.AcquireTimeout, c.AcquireTimeout)
 	c.OutOfOrder = given(s.OutOfOrder, c.OutOfOrder)
 	c.Profiling = given(s.Profiling, c.Profiling)
@@ -144,6 +135,17 @@ func (s Settings) Config() (Config, error) {
 	}
 	return c, c.Validate()
 }
+
+// resize sets the sizes that are given, and moves the others as little as keeps them in order.
+func (s Settings) resize(c *Config) {
+	needed := max(given(s.MinQueues, 0), given(s.InitialQueues, 0))
+	c.MaxQueues = given(s.MaxQueues, clamp(c.MaxQueues, needed, queueCeiling))
+	allowed := min(c.MaxQueues, given(s.InitialQueues, c.MaxQueues))
+	c.MinQueues = given(s.MinQueues, clamp(c.MinQueues, 1, max(allowed, 1)))
+	c.InitialQueues = given(s.InitialQueues, clamp(c.InitialQueues, c.MinQueues, c.MaxQueues))
+}
+
+func clamp(n, least, most int) int { return min(max(n, least), most) }
 
 func given[T any](setting *T, otherwise T) T {
 	if setting != nil {

@@ -33,7 +33,7 @@ func (p *Pool) Acquire(ctx context.Context, props opencl.QueueProperties) (Lease
 }
 
 // TryAcquire leases a queue without waiting, or fails with ErrBusy. Because it
-// cannot wait, it grows an autoscaling pool whatever the hit rate.
+// cannot wait, it grows the pool whatever the hit rate.
 func (p *Pool) TryAcquire(props opencl.QueueProperties) (Lease, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -84,7 +84,8 @@ func (l Lease) end(broken bool) {
 	}
 	s, p := l.slot, l.slot.pool
 	defer p.mu.Unlock()
-	s.state, s.broken = pending, s.broken || broken
+	s.state = pending
+	s.broken = s.broken || broken
 	p.counts.Pending++
 	var done bool
 	p.unlocked(func() { done, _ = s.queue.Done() }) // finish will see an error again
@@ -128,11 +129,12 @@ func (p *Pool) request(props opencl.QueueProperties, urgent bool) (Lease, error)
 	}
 	s := p.takeIdle(props)
 	p.record(s != nil)
-	if s == nil {
-		var err error
-		if s, err = p.takeNew(props, urgent); err != nil {
-			return Lease{}, err
-		}
+	if s != nil {
+		return s.grant(), nil
+	}
+	s, err := p.takeNew(props, urgent)
+	if err != nil {
+		return Lease{}, err
 	}
 	return s.grant(), nil
 }
@@ -180,7 +182,7 @@ func (p *Pool) takeNew(props opencl.QueueProperties, urgent bool) (*slot, error)
 func (s *slot) grant() Lease {
 	s.state, s.used = leased, true
 	s.lease++
-	return Lease{s, s.lease}
+	return Lease{slot: s, number: s.lease}
 }
 
 // put takes back a pending queue whose work has ended.

@@ -111,11 +111,11 @@ func (m *machine) Check(t *rapid.T) {
 	switch {
 	case s.Leased != len(m.held) || s.Pending != len(m.work) || s.Waiters != len(m.waiters):
 		t.Fatalf("want %d leased, %d pending and %d waiters; got %+v", len(m.held), len(m.work), len(m.waiters), s)
-	case s.Size < cfg.floor() || s.Size > cfg.Limit():
+	case s.Size < cfg.floor() || s.Size > cfg.MaxQueues:
 		t.Fatalf("the size is out of bounds: %+v", s)
 	case s.Size != m.driver.queues() || int64(s.Size) != s.Created-s.Destroyed:
 		t.Fatalf("the driver has %d queues: %+v", m.driver.queues(), s)
-	case s.Waiters > 0 && (s.Idle > 0 || s.Size < cfg.Limit() && time.Since(m.waiters[0].since) >= patience):
+	case s.Waiters > 0 && (s.Idle > 0 || s.Size < cfg.MaxQueues && time.Since(m.waiters[0].since) >= patience):
 		t.Fatalf("a waiter could be served: %+v", s)
 	}
 }

@@ -2,8 +2,8 @@ package streams
 
 import "time"
 
-// The pool grows at a request that it cannot serve, and shrinks only by queues
-// that went unused for a whole review period. That gap keeps it from flapping.
+// An autoscaling pool grows at a request that it cannot serve, and shrinks only by
+// queues that went unused for a whole review period. That gap keeps it from flapping.
 const (
 	// patience is how long a request waits before it gets a new queue although
 	// the hit rate is on target. A rare miss on short leases costs no queue, and
@@ -19,13 +19,16 @@ const (
 // grows decides whether a pool adds a queue for a request that found none idle.
 // An urgent request is one that cannot wait, or has waited long enough.
 func grows(cfg Config, size int, hitRate float64, urgent bool) bool {
-	return size < cfg.floor() || size < cfg.Limit() && (urgent || hitRate < cfg.TargetHitRate)
+	if size >= cfg.MaxQueues {
+		return false
+	}
+	return !cfg.Autoscale || urgent || size < cfg.MinQueues || hitRate < cfg.TargetHitRate
 }
 
 // keeps decides the size of a pool that used only some of its queues in the last
 // review period. It spares a quarter more, so that a load that wavers keeps them all.
 func keeps(cfg Config, size, used int) int {
-	return min(size, max(cfg.floor(), used+(used+3)/4))
+	return min(size, max(cfg.MinQueues, used+(used+3)/4))
 }
 
 // The methods below are called with mu held.
@@ -43,7 +46,7 @@ func (p *Pool) record(hit bool) {
 // schedulePatience sets no timer when no time is left: then the driver has
 // refused a queue, and a release is the next chance.
 func (p *Pool) schedulePatience(left time.Duration) {
-	if p.patience != nil || left <= 0 || len(p.slots) >= p.cfg.Limit() {
+	if p.patience != nil || left <= 0 || len(p.slots) >= p.cfg.MaxQueues {
 		return
 	}
 	p.patience = p.after(left, func() {
@@ -54,7 +57,7 @@ func (p *Pool) schedulePatience(left time.Duration) {
 
 // scheduleReview sets no timer at the minimum size, so an idle pool never wakes.
 func (p *Pool) scheduleReview() {
-	if p.review != nil || len(p.slots) <= p.cfg.floor() {
+	if !p.cfg.Autoscale || p.review != nil || len(p.slots) <= p.cfg.MinQueues {
 		return
 	}
 	p.review = p.after(reviewPeriod, func() {

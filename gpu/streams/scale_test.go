@@ -25,8 +25,8 @@ func TestGrows(t *testing.T) {
 		{"urgent", Default(), 4, 1, true, true},
 		{"below the minimum", Default(), 1, 1, false, true},
 		{"at the maximum", Default(), 16, 0, true, false},
-		{"no autoscaling", manual, 4, 0, true, false},
-		{"no autoscaling, a queue lost", manual, 3, 1, false, true},
+		{"no autoscaling", manual, 4, 1, false, true},
+		{"no autoscaling, at the maximum", manual, 16, 0, true, false},
 	} {
 		if got := grows(tc.cfg, tc.size, tc.hitRate, tc.urgent); got != tc.want {
 			t.Errorf("%s: got %v", tc.name, got)
@@ -138,13 +138,19 @@ func TestIdlePoolShrinksAndThenSleeps(t *testing.T) {
 	})
 }
 
-func TestFixedPoolKeepsItsSize(t *testing.T) {
+func TestPoolWithoutAutoscalingGrowsOnDemandAndStays(t *testing.T) {
 	cfg, err := Preset("low-latency")
 	wantErr(t, err, nil)
 	bubble(t, cfg, func(t *testing.T, p *Pool, _ *fakeDriver) {
-		load(t, p, 12, 20*time.Millisecond, time.Second)
+		if _, s := load(t, p, 2, 20*time.Millisecond, time.Second); s.Size != 2 {
+			t.Errorf("two clients gave %+v", s)
+		}
+		if _, s := load(t, p, 8, 20*time.Millisecond, time.Second); s.Size <= 2 || s.Waits != 0 {
+			t.Errorf("eight clients gave %+v", s)
+		}
+		load(t, p, 30, 20*time.Millisecond, time.Second)
 		time.Sleep(3 * reviewPeriod)
-		if s := p.Stats(); s.Created != 2 || s.Size != 2 {
+		if s := p.Stats(); s.Created != 8 || s.Size != 8 {
 			t.Errorf("got %+v", s)
 		}
 	})

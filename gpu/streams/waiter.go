@@ -51,7 +51,8 @@ func (w *Waiter) Cancel() {
 	w.pool.mu.Lock()
 	w.fail(context.Canceled)
 	if w.err == nil && !w.taken {
-		unwanted, w.lease, w.err = w.lease, Lease{}, context.Canceled
+		unwanted = w.lease
+		w.lease, w.err = Lease{}, context.Canceled
 	}
 	w.pool.mu.Unlock()
 	unwanted.Release()
@@ -181,10 +182,12 @@ func (q *waitQueue) serve(w *Waiter) {
 func (q *waitQueue) oldest() *Waiter {
 	var oldest *Waiter
 	for i := range q.byRank {
-		if first := q.byRank[i].Front(); first != nil {
-			if w := first.Value.(*Waiter); oldest == nil || w.arrival < oldest.arrival {
-				oldest = w
-			}
+		first := q.byRank[i].Front()
+		if first == nil {
+			continue
+		}
+		if w := first.Value.(*Waiter); oldest == nil || w.arrival < oldest.arrival {
+			oldest = w
 		}
 	}
 	return oldest
