@@ -28,7 +28,7 @@ func devicesCommand(opts *options, started *bool) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			all, err := opts.Devices(cmd.Context(), "all")
+			all, err := opts.Devices(cmd.Context(), opencl.SelectEveryDriver)
 			if err != nil {
 				return err
 			}

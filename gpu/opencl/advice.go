@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 )
 
 // host is a machine's file system, which tells why devices are missing.
@@ -26,6 +27,15 @@ func (h host) noPlatform(cause error) error {
 		return fmt.Errorf("%w: a driver failed (%w).\n%s", ErrNoDevice, cause, h.driverAdvice())
 	}
 	return fmt.Errorf("%w: no registered driver offers one.\n%s", ErrNoDevice, h.driverAdvice())
+}
+
+func (h host) noMatch(selector string, devices []Device) error {
+	var known strings.Builder
+	for _, d := range devices {
+		fmt.Fprintf(&known, "\n  %s (%s)", d.ID, d.Name)
+	}
+	message := fmt.Sprintf("matches %q; this machine has:%s\n%s", selector, &known, h.hiddenGPU(devices))
+	return fmt.Errorf("%w %s", ErrNoDevice, strings.TrimSpace(message))
 }
 
 func (h host) driverAdvice() string {

@@ -60,6 +60,7 @@ func (i *Info) Has(extension string) bool { return slices.Contains(i.Extensions,
 type Device struct {
 	Info
 	platform, id uintptr
+	vendorID     int64 // as on the PCI bus
 }
 
 func describe(platform, id uintptr) (Device, error) {
@@ -97,7 +98,8 @@ func describe(platform, id uintptr) (Device, error) {
 		info.Type = TypeCPU
 	}
 	info.PCI = pciAddress(&info, deviceGetter(id))
-	return Device{info, platform, id}, cmp.Or(p.Err, g.Err)
+	device := Device{Info: info, platform: platform, id: id, vendorID: g.Int(cl.DeviceVendorID)}
+	return device, cmp.Or(p.Err, g.Err)
 }
 
 func deviceGetter(id uintptr) *cl.Getter {
@@ -156,3 +158,41 @@ func (i *Info) tier() int {
 
 // speed is a rough peak rate, good only for ordering devices of one tier.
 func (i *Info) speed() int { return i.ComputeUnits * i.ClockMHz * i.Adapter().Lanes }
+
+// withoutTwins keeps one driver for each piece of hardware, since two would each
+// count on all of its memory and time.
+func withoutTwins(ranked []Device) (kept []Device) {
+	preferred := slices.Clone(ranked)
+	slices.SortStableFunc(preferred, func(a, b Device) int { return cmp.Compare(a.driverTier(), b.driverTier()) })
+	for _, d := range preferred {
+		if !slices.ContainsFunc(kept, d.isTwin) {
+			kept = append(kept, d)
+		}
+	}
+	return kept
+}
+
+// isTwin reports whether two devices may be the same hardware under different drivers.
+func (d *Device) isTwin(other Device) bool {
+	switch {
+	case d.Platform == other.Platform || d.Type != other.Type:
+		return false
+	case d.Type == TypeCPU:
+		return true
+	case d.PCI != "" && other.PCI != "":
+		return d.PCI == other.PCI
+	}
+	return d.vendorID != 0 && d.vendorID == other.vendorID // older versions of Mesa and PoCL give no address
+}
+
+// driverTier is lower for the driver to take: the first choice for the type of
+// device, then any other that has the OpenCL 1.2 that we need.
+func (d *Device) driverTier() int {
+	switch {
+	case d.Adapter().firstFor == d.Type:
+		return 0
+	case d.Version >= "OpenCL 1.2":
+		return 1
+	}
+	return 2
+}

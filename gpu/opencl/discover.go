@@ -22,9 +22,10 @@ var discovery sync.Mutex
 func Devices() (devices []Device, err error) {
 	discovery.Lock()
 	defer discovery.Unlock()
-	if err := cl.Load(); errors.Is(err, native.ErrUnsupported) {
+	switch err := cl.Load(); {
+	case errors.Is(err, native.ErrUnsupported):
 		return nil, fmt.Errorf("%w: %w", ErrNoDevice, err)
-	} else if err != nil {
+	case err != nil:
 		return nil, thisHost.noLoader(err)
 	}
 	native.KeepSignals(func() { devices, err = listDevices() })
@@ -45,7 +46,8 @@ func listDevices() ([]Device, error) {
 		errs = append(errs, err)
 		for _, id := range ids {
 			d, err := describe(platform, id)
-			if errs = append(errs, err); err == nil {
+			errs = append(errs, err)
+			if err == nil {
 				devices = append(devices, d)
 			}
 		}
@@ -62,16 +64,22 @@ func listIDs(f *cl.Func, of ...uintptr) ([]uintptr, error) {
 	g.Call(uintptr(len(ids)), uintptr(unsafe.Pointer(&ids)), uintptr(unsafe.Pointer(&count)))
 	if code := cl.CodeOf(g.Err); code == cl.DeviceNotFound || code == cl.PlatformNotFound {
 		return nil, nil
-	} else if g.Err != nil {
+	}
+	if g.Err != nil {
 		return nil, g.Err
 	}
 	return ids[:min(int(count), len(ids))], nil
 }
 
+// SelectEveryDriver is the selector for all that Devices returns, which has a GPU
+// or a processor once for each of its drivers.
+const SelectEveryDriver = "every-driver"
+
 // Select returns the devices that any selector matches, best first. A selector
 // is a device's ID, a type ("gpu", "accelerator", "cpu"), "all", a position in
 // the list of Devices, a PCI address, or part of a name, vendor or platform.
-// Case is ignored, and a selector that matches nothing is an error.
+// Case is ignored, and a selector that matches nothing is an error. Where it matches
+// one GPU or processor under several drivers, it takes the best of them.
 //
 // With no selector it returns every GPU and accelerator, or else the CPU
 // devices. It refuses to fall back on those beside an NVIDIA GPU that OpenCL
@@ -86,32 +94,41 @@ func Select(selectors ...string) ([]Device, error) {
 
 func (h host) choose(devices []Device, selectors []string) ([]Device, error) {
 	if len(selectors) == 0 {
-		if cpus := slices.IndexFunc(devices, func(d Device) bool { return d.Type == TypeCPU }); cpus > 0 {
-			return devices[:cpus], nil
-		}
-		if advice := h.hiddenGPU(devices); advice != "" && devices[0].Type == TypeCPU {
-			return nil, fmt.Errorf("%w for the GPU: %s\nTo run on the CPU instead, select the device \"cpu\" (CLFLEET_DEVICE=cpu)", ErrNoDevice, advice)
-		}
-		return devices, nil
+		return h.chooseBest(devices)
 	}
-	picked := map[string]bool{}
+	var chosen []Device
 	for _, selector := range selectors {
-		found := false
+		var matched []Device
 		for position, d := range devices {
 			if d.matches(selector, position) {
-				picked[d.ID], found = true, true
+				matched = append(matched, d)
 			}
 		}
-		if !found {
-			var known strings.Builder
-			for _, d := range devices {
-				fmt.Fprintf(&known, "\n  %s (%s)", d.ID, d.Name)
-			}
-			message := fmt.Sprintf("matches %q; this machine has:%s\n%s", selector, &known, h.hiddenGPU(devices))
-			return nil, fmt.Errorf("%w %s", ErrNoDevice, strings.TrimSpace(message))
+		if len(matched) == 0 {
+			return nil, h.noMatch(selector, devices)
 		}
+		if !strings.EqualFold(selector, SelectEveryDriver) {
+			matched = withoutTwins(matched)
+		}
+		chosen = append(chosen, matched...)
 	}
-	return slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !picked[d.ID] }), nil
+	return among(devices, chosen), nil
+}
+
+func (h host) chooseBest(devices []Device) ([]Device, error) {
+	if devices[0].Type != TypeCPU {
+		devices = slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Type == TypeCPU })
+	} else if advice := h.hiddenGPU(devices); advice != "" {
+		return nil, fmt.Errorf("%w for the GPU: %s\nTo run on the CPU instead, select the device \"cpu\" (CLFLEET_DEVICE=cpu)", ErrNoDevice, advice)
+	}
+	return among(devices, withoutTwins(devices)), nil
+}
+
+// among returns the chosen devices, once each and in the order of ranked.
+func among(ranked, chosen []Device) []Device {
+	return slices.DeleteFunc(slices.Clone(ranked), func(d Device) bool {
+		return !slices.ContainsFunc(chosen, func(c Device) bool { return c.ID == d.ID })
+	})
 }
 
 func (i *Info) matches(selector string, position int) bool {
@@ -119,7 +136,7 @@ func (i *Info) matches(selector string, position int) bool {
 	switch DeviceType(selector) {
 	case "":
 		return false
-	case "all":
+	case "all", SelectEveryDriver:
 		return true
 	case TypeGPU, TypeAccelerator, TypeCPU:
 		return i.Type == DeviceType(selector)

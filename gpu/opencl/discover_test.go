@@ -76,6 +76,41 @@ func TestSelectors(t *testing.T) {
 	}
 }
 
+func TestHardwareWithSeveralDriversIsTakenOnce(t *testing.T) {
+	const amd, intel = 0x1002, 0x8086
+	device := func(platform, version string, kind DeviceType, vendorID int64, pci string, units int) Device {
+		name := platform + "/" + pci
+		return Device{Info: Info{Platform: platform, Name: name, Version: version, Type: kind, PCI: pci, ComputeUnits: units, ClockMHz: 1}, vendorID: vendorID}
+	}
+	var (
+		rocm     = device("AMD APP", "OpenCL 2.0", TypeGPU, amd, "1", 2)
+		rusticl  = device("rusticl", "OpenCL 3.0", TypeGPU, amd, "1", 100)
+		second   = device("rusticl", "OpenCL 3.0", TypeGPU, amd, "2", 1)
+		clover   = device("Clover", "OpenCL 1.1 Mesa", TypeGPU, amd, "", 200)
+		arc      = device("Intel Graphics", "OpenCL 3.0", TypeGPU, intel, "", 1)
+		pocl     = device("Portable Computing Language", "OpenCL 3.0", TypeCPU, amd, "", 2)
+		llvmpipe = device("rusticl", "OpenCL 3.0", TypeCPU, 0, "", 8)
+	)
+	for _, test := range []struct {
+		selectors       string
+		installed, want []Device
+	}{
+		{"", []Device{rocm, rusticl, second, clover, arc, pocl}, []Device{rocm, second, arc}},
+		{"", []Device{clover, rusticl}, []Device{rusticl}},
+		{"", []Device{llvmpipe, pocl, pocl}, []Device{pocl, pocl}},
+		{"all", []Device{rocm, rusticl, pocl, llvmpipe}, []Device{rocm, pocl}},
+		{"gpu amd", []Device{rocm, rusticl}, []Device{rocm}},
+		{"rusticl", []Device{rocm, rusticl}, []Device{rusticl}},
+		{"0 1", []Device{rocm, rusticl}, []Device{rusticl, rocm}},
+		{SelectEveryDriver, []Device{rocm, rusticl}, []Device{rusticl, rocm}},
+	} {
+		got, err := fakeHost().choose(ranked(test.installed...), strings.Fields(test.selectors))
+		if err != nil || !slices.EqualFunc(got, test.want, func(a, b Device) bool { return a.Name == b.Name }) {
+			t.Errorf("%q among %s gave %s and %v", test.selectors, ids(ranked(test.installed...)), ids(got), err)
+		}
+	}
+}
+
 func TestAdviceGivesTheCommand(t *testing.T) {
 	const library = "usr/local/nvidia/lib64/libnvidia-opencl.so.1"
 	container, cpu := fakeHost("dev/nvidia0", library), ranked(machine[0])
