@@ -33,6 +33,7 @@ type Accelerator struct {
 	device   Device
 	adapter  Adapter
 	opened   time.Time
+	partSize int64 // the most bytes that the driver gets to move at once
 	registry registry
 	pool     bufferPool
 	cache    *programCache
@@ -61,7 +62,7 @@ func Open(d Device, opts Options) (*Accelerator, error) {
 	if min(opts.CacheBytes, int64(opts.CachePrograms), opts.MemoryLimit, opts.PoolBytes) < 0 {
 		return nil, fmt.Errorf("opencl.Options has a negative bound: %+v", opts)
 	}
-	a := &Accelerator{device: d, adapter: d.Adapter(), opened: time.Now()}
+	a := &Accelerator{device: d, adapter: d.Adapter(), opened: time.Now(), partSize: partSize}
 	a.pool.limit = min(cmp.Or(opts.MemoryLimit, d.GlobalMemory), d.GlobalMemory)
 	a.pool.idleLimit = cmp.Or(opts.PoolBytes, a.pool.limit/4)
 	var err error

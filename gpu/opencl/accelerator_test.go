@@ -108,9 +108,9 @@ func TestResetKeepsEverythingIfCancelled(t *testing.T) {
 func TestHealthCountsDriverErrors(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	y := upload[int32](r, 1, 2, 3)
-	err := r.q.Copy(y.Buffer, 0, y.Buffer, 4, 8, opencl.Sync{})
-	wantText(t, err, "clEnqueueCopyBuffer: CL_MEM_COPY_OVERLAP")
-	if h := r.Health(); h.Errors != 1 || h.LastError != err.Error() || !h.Available || h.Poisoned || h.Driver == "" || h.Memory.Used == 0 {
+	err := r.launch(r.kernel("scale"), 1, y.Arg(), y.Arg(), opencl.Scalar[int8](1))
+	wantText(t, err, "clSetKernelArg: CL_INVALID_ARG_SIZE")
+	if h := r.Health(); h.Errors != 1 || h.LastError != "clSetKernelArg: CL_INVALID_ARG_SIZE" || !h.Available || h.Poisoned || h.Driver == "" || h.Memory.Used == 0 {
 		t.Errorf("health: %+v", h)
 	}
 }

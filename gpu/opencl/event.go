@@ -18,6 +18,8 @@ type Event struct {
 	object
 	queue   *Queue // nil for a user event
 	command uint64
+	// firstPart is the driver's event for the first part of a command that has several, or 0.
+	firstPart uintptr
 }
 
 // Times are a command's moments on the device's clock, whose zero is arbitrary.
@@ -67,7 +69,7 @@ func (e *Event) Running() bool {
 	const running = 1 // statuses count down to 0 for complete, and errors are negative
 	var status uint64
 	err := cmp.Or(e.flush(), e.inspect(func(frame *cl.Frame) (err error) {
-		status, err = frame.Query(cl.GetEventInfo, e.handle, cl.EventStatus, 4)
+		status, err = frame.Query(cl.GetEventInfo, e.start(), cl.EventStatus, 4)
 		return err
 	}))
 	return err != nil || int32(status) <= running
@@ -104,24 +106,35 @@ func (e *Event) Wait(ctx context.Context) error {
 
 // Times returns when a complete command of a profiling queue ran.
 func (e *Event) Times() (Times, error) {
-	var t [4]time.Duration
-	err := e.inspect(func(frame *cl.Frame) error {
-		for i := range t {
-			ns, err := frame.Query(cl.GetEventProfilingInfo, e.handle, cl.ProfilingQueued+uintptr(i), 8)
-			if err != nil {
-				return err
-			}
-			t[i] = time.Duration(ns)
+	var t Times
+	err := e.inspect(func(frame *cl.Frame) (err error) {
+		moment := func(event, name uintptr) time.Duration {
+			ns, failure := frame.Query(cl.GetEventProfilingInfo, event, name, 8)
+			err = cmp.Or(err, failure)
+			return time.Duration(ns)
 		}
-		return nil
+		t.Queued = moment(e.start(), cl.ProfilingQueued)
+		t.Submitted = moment(e.start(), cl.ProfilingSubmitted)
+		t.Started = moment(e.start(), cl.ProfilingStarted)
+		t.Ended = moment(e.handle, cl.ProfilingEnded)
+		return err
 	})
-	return Times{t[0], t[1], t[2], t[3]}, err
+	return t, err
 }
+
+// start returns the driver's event that tells when the command began.
+func (e *Event) start() uintptr { return cmp.Or(e.firstPart, e.handle) }
 
 // Release frees the event. The command is not affected. A nil event is ignored.
 func (e *Event) Release() {
 	if e != nil {
-		e.free()
+		e.destroy()
+	}
+}
+
+func (e *Event) destroy() {
+	if e.free() {
+		releaseEvent(e.firstPart)
 	}
 }
 
@@ -164,6 +177,12 @@ func (a *Accelerator) releaseUserEvents() {
 		if u, ok := e.(*UserEvent); ok {
 			u.Release()
 		}
+	}
+}
+
+func releaseEvent(handle uintptr) {
+	if handle != 0 {
+		release(cl.ReleaseEvent, handle)
 	}
 }
 
@@ -225,7 +244,7 @@ func (a *Accelerator) block(ctx context.Context, event uintptr) {
 	ended := make(chan struct{})
 	wait := func() {
 		_ = cl.WaitForEvents.Call(1, uintptr(unsafe.Pointer(&event))) // the next poll reports the status
-		release(cl.ReleaseEvent, event)
+		releaseEvent(event)
 		close(ended)
 	}
 	if ctx.Done() == nil {

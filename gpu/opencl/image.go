@@ -110,10 +110,28 @@ func (m *Image) Release() {
 	}
 }
 
-// image returns the handle, origin and region of a whole image.
-func (c *command) image(m *Image) (handle, origin, region uintptr) {
-	return c.buffer(m.memory, 0, 0), c.triple(0, [3]int{}), c.triple(1, m.desc.region())
+// imagePart is some rows of a 2-D image, or some slices of a 3-D one.
+type imagePart struct {
+	origin, region uintptr
+	offset         int64 // among the image's bytes, tightly packed
 }
+
+func (c *command) eachImagePart(d ImageDesc, enqueue func(imagePart)) {
+	axis := 1
+	if d.Depth > 0 {
+		axis = 2
+	}
+	var origin [3]int
+	region := d.region()
+	layers := int64(region[axis])
+	layerSize := d.Size() / layers
+	for start, length := range c.parts(layers, layerSize) {
+		origin[axis], region[axis] = int(start), int(length)
+		enqueue(imagePart{origin: c.triple(0, origin), region: c.triple(1, region), offset: start * layerSize})
+	}
+}
+
+func (c *command) image(m *Image) uintptr { return c.buffer(m.memory, 0, 0) }
 
 // WriteImage copies data into an image.
 func (q *Queue) WriteImage(dst *Image, data []byte, s Sync) error {
@@ -130,16 +148,22 @@ func (q *Queue) hostImage(f *cl.Func, m *Image, data []byte, s Sync) error {
 	if int64(len(data)) != m.memory.size {
 		c.fail(fmt.Errorf("the image has %d bytes, and the host memory %d", m.memory.size, len(data)))
 	}
-	handle, origin, region := c.image(m)
-	return c.end(f, handle, 0, origin, region, 0, 0, c.hold(data))
+	image, host := c.image(m), c.hold(data)
+	c.eachImagePart(m.desc, func(part imagePart) {
+		c.call(f, image, nonBlocking, part.origin, part.region, 0, 0, host+uintptr(part.offset))
+	})
+	return c.end()
 }
 
 // ClearImage sets every channel of every pixel to zero.
 func (q *Queue) ClearImage(dst *Image, s Sync) error {
 	c := q.begin(s)
 	clear(q.pattern[:])
-	handle, origin, region := c.image(dst)
-	return c.end(cl.EnqueueFillImage, handle, cl.Addr(&q.pattern), origin, region)
+	image := c.image(dst)
+	c.eachImagePart(dst.desc, func(part imagePart) {
+		c.call(cl.EnqueueFillImage, image, cl.Addr(&q.pattern), part.origin, part.region)
+	})
+	return c.end()
 }
 
 // CopyImage copies between two images of one size and format.
@@ -148,66 +172,29 @@ func (q *Queue) CopyImage(dst, src *Image, s Sync) error {
 	if dst.desc.region() != src.desc.region() {
 		c.fail(fmt.Errorf("cannot copy an image of %v pixels to one of %v", src.desc.region(), dst.desc.region()))
 	}
-	handle, origin, region := c.image(src)
-	return c.end(cl.EnqueueCopyImage, handle, c.buffer(dst.memory, 0, 0), origin, origin, region)
+	from, to := c.image(src), c.image(dst)
+	c.eachImagePart(src.desc, func(part imagePart) {
+		c.call(cl.EnqueueCopyImage, from, to, part.origin, part.origin, part.region)
+	})
+	return c.end()
 }
 
 // CopyToImage fills an image from a buffer at a byte offset.
 func (q *Queue) CopyToImage(dst *Image, src *Buffer, offset int64, s Sync) error {
 	c := q.begin(s)
-	handle, origin, region := c.image(dst)
-	return c.end(cl.EnqueueCopyBufferToImage, c.buffer(src, offset, dst.memory.size), handle, uintptr(offset), origin, region)
+	from, to := c.buffer(src, offset, dst.memory.size), c.image(dst)
+	c.eachImagePart(dst.desc, func(part imagePart) {
+		c.call(cl.EnqueueCopyBufferToImage, from, to, uintptr(offset+part.offset), part.origin, part.region)
+	})
+	return c.end()
 }
 
 // CopyFromImage copies an image into a buffer at a byte offset.
 func (q *Queue) CopyFromImage(dst *Buffer, offset int64, src *Image, s Sync) error {
 	c := q.begin(s)
-	handle, origin, region := c.image(src)
-	return c.end(cl.EnqueueCopyImageToBuffer, handle, c.buffer(dst, offset, src.memory.size), origin, region, uintptr(offset))
+	from, to := c.image(src), c.buffer(dst, offset, src.memory.size)
+	c.eachImagePart(src.desc, func(part imagePart) {
+		c.call(cl.EnqueueCopyImageToBuffer, from, to, part.origin, part.region, uintptr(offset+part.offset))
+	})
+	return c.end()
 }
-
-// Addressing is what a sampler reads outside an image.
-type Addressing uint8
-
-// The addressing modes, in the order of their OpenCL constants.
-const (
-	AddressNone Addressing = iota
-	AddressClampToEdge
-	AddressClamp
-	AddressRepeat
-	AddressMirroredRepeat
-)
-
-// SamplerDesc describes a sampler.
-type SamplerDesc struct {
-	Normalized bool // coordinates run from 0 to 1
-	Addressing Addressing
-	Linear     bool // interpolate, rather than take the nearest pixel
-}
-
-// Sampler is the value of a sampler_t parameter.
-type Sampler struct{ object }
-
-// NewSampler makes a sampler.
-func (a *Accelerator) NewSampler(d SamplerDesc) (*Sampler, error) {
-	var normalized, linear uintptr
-	if d.Normalized {
-		normalized = 1
-	}
-	if d.Linear {
-		linear = 1
-	}
-	handle, err := a.create(cl.CreateSampler, normalized, cl.AddressNone+uintptr(d.Addressing), cl.FilterNearest+linear)
-	if err != nil {
-		return nil, err
-	}
-	s := new(Sampler)
-	a.adopt(&s.object, kindSampler, handle, s)
-	return s, nil
-}
-
-// Arg passes the sampler to a kernel.
-func (s *Sampler) Arg() Arg { return Arg{class: argSampler, object: &s.object} }
-
-// Release frees the sampler.
-func (s *Sampler) Release() { s.free() }

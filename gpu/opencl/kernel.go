@@ -188,11 +188,16 @@ func (q *Queue) Launch(k *Kernel, r Range, args []Arg, s Sync) error {
 	c := q.begin(s)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	items, err := k.complete(&r)
-	if c.fail(err); c.err == nil {
+	empty, err := k.complete(&r)
+	c.fail(err)
+	if c.err == nil {
 		k.bind(&c, args)
 	}
-	if err := c.transfer(items, cl.EnqueueNDRangeKernel, k.handle, uintptr(r.Dims), c.triple(0, r.Offset), c.triple(1, r.Global), c.triple(2, r.Local)); err != nil {
+	if !empty {
+		global, local, offset := c.triple(0, r.Global), c.triple(1, r.Local), c.triple(2, r.Offset)
+		c.call(cl.EnqueueNDRangeKernel, k.handle, uintptr(r.Dims), offset, global, local)
+	}
+	if err := c.end(); err != nil {
 		return fmt.Errorf("kernel %s: %w", k.Name, err)
 	}
 	return nil

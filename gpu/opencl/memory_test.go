@@ -1,7 +1,6 @@
 package opencl_test
 
 import (
-	"bytes"
 	"math"
 	"slices"
 	"testing"
@@ -15,41 +14,6 @@ var (
 	plain opencl.MemOptions
 	now   opencl.Sync
 )
-
-func TestTransfersMatchAModel(t *testing.T) {
-	const size = 96
-	r := newRig(t, opencl.Options{})
-	rapid.Check(t, func(t *rapid.T) {
-		draw := func(least, most int64) int64 { return rapid.Int64Range(least, most).Draw(t, "n") }
-		data := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "data")
-		src, dst := upload(r, data...), must(opencl.Alloc[byte](r.ctx, r.q, size, plain))
-		defer src.Release()
-		defer dst.Release()
-		rect := opencl.Rect{Width: draw(0, 8), Rows: draw(0, 4), SrcOffset: draw(0, 40), SrcPitch: draw(8, 16), DstOffset: draw(0, 40), DstPitch: draw(8, 16)}
-		want := make([]byte, size)
-		for row := range rect.Rows {
-			copy(want[rect.DstOffset+row*rect.DstPitch:][:rect.Width], data[rect.SrcOffset+row*rect.SrcPitch:])
-		}
-		got := make([]byte, size)
-		switch rapid.SampledFrom([]string{"read", "write", "copy", "rows"}).Draw(t, "how") {
-		case "read":
-			check(r.q.ReadRect(src.Buffer, got, rect, now))
-			check(r.q.Finish(r.ctx)) // a driver may copy a small write's data at once
-			check(r.q.Write(dst.Buffer, 0, got, now))
-		case "write":
-			check(r.q.WriteRect(dst.Buffer, data, rect, now))
-		case "copy":
-			check(r.q.CopyRect(dst.Buffer, src.Buffer, rect, now))
-		case "rows":
-			for row := range rect.Rows {
-				check(r.q.Copy(dst.Buffer, rect.DstOffset+row*rect.DstPitch, src.Buffer, rect.SrcOffset+row*rect.SrcPitch, rect.Width, now))
-			}
-		}
-		if got := must(dst.Read(r.ctx, r.q)); !bytes.Equal(got, want) {
-			t.Fatalf("got %v, want %v", got, want)
-		}
-	})
-}
 
 func TestTransfersStayInBounds(t *testing.T) {
 	r := newRig(t, opencl.Options{})

@@ -50,7 +50,8 @@ type Sync struct {
 
 // Queue is a command queue. Its commands return once they are enqueued; wait
 // with Finish or an event. The queue keeps the host memory of a transfer alive,
-// and the caller leaves it alone until the transfer is complete.
+// and the caller leaves it alone until the transfer is complete. A fill or copy of
+// over 1 GiB reaches the driver in parts, and still has one event.
 type Queue struct {
 	object
 	properties QueueProperties
@@ -117,107 +118,19 @@ func (p QueueProperties) list(device *Info) [5]uintptr {
 // Properties returns what the queue was made with.
 func (q *Queue) Properties() QueueProperties { return q.properties }
 
-// command is one enqueue, from Queue.begin to command.end. It remembers its
-// first error, so that its arguments can be gathered without checks in between.
-type command struct {
-	*Queue
-	number uint64
-	sync   Sync
-	host   *byte
-	err    error
-}
-
-func (q *Queue) begin(s Sync) command {
-	var err error
-	// An event may only be waited for once its own queue is flushed. This comes
-	// before the lock, so that no goroutine ever holds two queues.
-	for _, e := range s.After {
-		if e != nil && e.queue != q && err == nil {
-			err = e.flush()
-		}
-	}
-	q.mu.Lock()
-	c := command{Queue: q, number: q.enqueued.Load() + 1, sync: s, err: err}
-	if q.handle == 0 {
-		c.fail(kindQueue.released())
-	}
-	q.waits = q.waits[:0]
-	for _, e := range s.After {
-		if e != nil {
-			handle, err := e.get()
-			c.fail(err)
-			q.waits = append(q.waits, handle)
-		}
-	}
-	return c
-}
-
-func (c *command) fail(err error) {
-	if c.err == nil {
-		c.err = err
-	}
-}
-
-// hold returns the address of host memory and keeps it alive for the command.
-func (c *command) hold(data []byte) uintptr {
-	c.host = unsafe.SliceData(data)
-	return cl.Addr(c.host)
-}
-
-// triple returns the address of a size_t[3], using scratch slot i.
-func (c *command) triple(i int, v [3]int) uintptr {
-	c.sizes[i] = [3]uintptr{uintptr(v[0]), uintptr(v[1]), uintptr(v[2])}
-	return cl.Addr(&c.sizes[i])
-}
-
-// end calls f with the queue, args, the wait list and the event.
-func (c *command) end(f *cl.Func, args ...uintptr) error {
-	defer c.mu.Unlock()
-	if c.err != nil {
-		return c.err
-	}
-	var all [16]uintptr
-	return c.commit(c.frame.Call(f, c.arguments(all[:0], args)...))
-}
-
-func (c *command) arguments(all, args []uintptr) []uintptr {
-	var waits, event uintptr
-	if len(c.waits) > 0 {
-		waits = cl.Addr(&c.waits[0])
-	}
-	if c.sync.Event != nil {
-		event = cl.Addr(&c.event)
-	}
-	return append(append(append(all, c.handle), args...), uintptr(len(c.waits)), waits, event)
-}
-
-func (c *command) commit(err error) error {
-	if err != nil {
-		return c.acc.failed(err)
-	}
-	c.enqueued.Store(c.number)
-	if c.host != nil {
-		c.held = append(c.held, heldMemory{c.number, c.host})
-	}
-	if c.sync.Event != nil {
-		e := &Event{queue: c.Queue, command: c.number}
-		c.acc.adopt(&e.object, kindEvent, c.event, e)
-		*c.sync.Event = e
-	}
-	return nil
-}
-
 // Marker enqueues a command that completes after s.After or, if that is empty,
 // after everything before it.
 func (q *Queue) Marker(s Sync) error {
 	c := q.begin(s)
-	return c.end(cl.EnqueueMarkerWithWaitList)
+	c.call(cl.EnqueueMarkerWithWaitList)
+	return c.end()
 }
 
 // Barrier is a Marker that also holds back every later command.
 func (q *Queue) Barrier(s Sync) error {
 	c := q.begin(s)
-	return c.end(cl.EnqueueBarrierWithWaitList)
+	c.call(cl.EnqueueBarrierWithWaitList)
+	return c.end()
 }
 
 // Flush sends the enqueued commands to the device. Waiting does so too.
@@ -299,10 +212,8 @@ func (q *Queue) pollTail() (bool, error) {
 }
 
 func (q *Queue) dropTail() {
-	if q.tail != 0 {
-		release(cl.ReleaseEvent, q.tail)
-		q.tail = 0
-	}
+	releaseEvent(q.tail)
+	q.tail = 0
 }
 
 // completed notes that the commands numbered first to last are complete.

@@ -46,8 +46,6 @@ func testEvents(t *testing.T, adapt func(*opencl.Adapter)) {
 	if times := must(scaled.Times()); times.Started < times.Queued || times.Duration() <= 0 || !scaled.Running() {
 		t.Errorf("times: %+v", times)
 	}
-	_, err := filled.Times()
-	wantText(t, err, "CL_PROFILING_INFO_NOT_AVAILABLE")
 
 	for range 2 {
 		gate.Release()

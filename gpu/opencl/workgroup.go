@@ -106,23 +106,23 @@ func (g groupGoal) score(global, local [3]int) int {
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }
 
-// complete checks a range and chooses its local size if it has none. It returns
-// 0 if there is nothing to run. The caller holds k.mu.
-func (k *Kernel) complete(r *Range) (smallest int64, err error) {
+// complete checks a range and chooses its local size if it has none. An
+// empty range has nothing to run. The caller holds k.mu.
+func (k *Kernel) complete(r *Range) (empty bool, err error) {
 	if r.Dims < 1 || r.Dims > 3 {
-		return 0, fmt.Errorf("a launch has 1 to 3 dimensions, got %d", r.Dims)
+		return false, fmt.Errorf("a launch has 1 to 3 dimensions, got %d", r.Dims)
 	}
 	for d := r.Dims; d < 3; d++ {
 		r.Global[d], r.Offset[d] = 1, 0
 	}
 	if least := min(slices.Min(r.Global[:]), slices.Min(r.Offset[:])); least < 0 {
-		return 0, fmt.Errorf("a global size or offset is negative: %d", least)
+		return false, fmt.Errorf("a global size or offset is negative: %d", least)
 	}
 	if bits, most := k.acc.adapter.OffsetBits, slices.Max(r.Offset[:]); bits > 0 && most>>bits != 0 {
-		return 0, fmt.Errorf("the offset %d does not fit the %d bits that %s keeps of it", most, bits, k.acc.ID())
+		return false, fmt.Errorf("the offset %d does not fit the %d bits that %s keeps of it", most, bits, k.acc.ID())
 	}
 	if slices.Contains(r.Global[:], 0) {
-		return 0, nil
+		return true, nil
 	}
 	if r.Local == [3]int{} {
 		if k.chosenFor != r.Global {
@@ -133,7 +133,7 @@ func (k *Kernel) complete(r *Range) (smallest int64, err error) {
 	for d := r.Dims; d < 3; d++ {
 		r.Local[d] = 1
 	}
-	return 1, k.checkLocal(r.Global, r.Local)
+	return false, k.checkLocal(r.Global, r.Local)
 }
 
 func (k *Kernel) checkLocal(global, local [3]int) error {

@@ -87,6 +87,9 @@ const (
 	KernelLocalMemory       = 0x11B2
 	KernelPreferredMultiple = 0x11B3
 
-	EventStatus     = 0x11D3
-	ProfilingQueued = 0x1280 // submitted, started and ended follow
+	EventStatus        = 0x11D3
+	ProfilingQueued    = 0x1280
+	ProfilingSubmitted = 0x1281
+	ProfilingStarted   = 0x1282
+	ProfilingEnded     = 0x1283
 )
