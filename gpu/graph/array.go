@@ -79,7 +79,8 @@ func ArrayOf[T Element](data []T, shape ...int) Array {
 // aligned. Half arrays are read as their uint16 bits.
 func Elements[T Element](a Array) ([]T, error) {
 	t := typeOf[T]()
-	if t != a.Type.Stored() && (a.Type != Half || t != UShort) {
+	halfBits := a.Type == Half && t == UShort
+	if t != a.Type.Stored() && !halfBits {
 		return nil, fmt.Errorf("the array holds %s, not %s", a.Type, t)
 	}
 	n := len(a.Data) / t.Size()

@@ -10,7 +10,8 @@ var imageRanks = map[string]int{"image2d": 2, "image3d": 3}
 
 // arrayType reads float[h, w] or image2d(float[h, w]) into a and returns the shape.
 func (r *reader) arrayType(a *ArrayInfo) (shape []*Expr) {
-	if a.Image = imageRanks[r.Token()]; a.Image != 0 {
+	a.Image = imageRanks[r.Token()]
+	if a.Image != 0 {
 		r.Next()
 		r.Expect("(")
 	}
@@ -58,6 +59,8 @@ func suggestType(name string) string {
 	return Suggest(name, slices.Concat(typeNames[1:], []string{"image2d", "image3d"}))
 }
 
+var vectorWidths = map[string]int{"2": 2, "3": 3, "4": 4, "8": 8, "16": 16}
+
 // vectorType takes a name such as float4 apart. The width of any other is 0.
 func vectorType(name string) (lane Type, width int) {
 	base := strings.TrimRight(name, "0123456789")
@@ -65,7 +68,7 @@ func vectorType(name string) (lane Type, width int) {
 	if lane < Char || lane > Double {
 		return 0, 0
 	}
-	return lane, map[string]int{"2": 2, "3": 3, "4": 4, "8": 8, "16": 16}[name[len(base):]]
+	return lane, vectorWidths[name[len(base):]]
 }
 
 // lanes returns the elements that a vector takes in memory.

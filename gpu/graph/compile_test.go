@@ -135,8 +135,8 @@ func TestCache(t *testing.T) {
 	for _, g.Name = range []string{"second", "third"} {
 		must(cache.Compile(g))
 	}
-	if _, held := cache.Get(plans[0].Hash()); held || cache.Len() != 2 {
-		t.Errorf("the cache holds %d plans, the oldest among them: %v", cache.Len(), held)
+	if must(cache.Compile(everything())) == plans[0] {
+		t.Error("the oldest plan stayed beyond the limit")
 	}
 }
 
@@ -178,7 +178,7 @@ func FuzzCompile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		p.Text()
+		p.Schedule(graph.ScheduleOptions{}).Text()
 		jobs := 0
 		for group := range p.Groups(batch) {
 			if jobs += group.Count; group.Err == nil {

@@ -8,13 +8,6 @@ import (
 	"unicode"
 )
 
-// Text describes the plan as it is scheduled without a device, when any array
-// that a kernel is given may be written.
-func (p *Plan) Text() string { return p.Schedule(ScheduleOptions{}).Text() }
-
-// Mermaid draws the same schedule as Text.
-func (p *Plan) Mermaid() string { return p.Schedule(ScheduleOptions{}).Mermaid() }
-
 // Text describes the schedule for a terminal.
 func (s *Schedule) Text() string {
 	p := s.plan

@@ -37,16 +37,16 @@ func (g *Graph) withinLimits() error {
 			sourceBytes += len(include.Name) + 1
 		}
 	}
-	var size tally
-	size.texts(g.Options)
-	size.texts(g.Require...)
-	size.texts(g.Outputs...)
+	var size graphSize
+	size.addTexts(g.Options)
+	size.addTexts(g.Require...)
+	size.addTexts(g.Outputs...)
 	for _, decls := range [][]Decl{g.Params, g.Inputs, g.Buffers} {
 		for _, d := range decls {
-			size.texts(d.Name, d.Value)
+			size.addTexts(d.Name, d.Value)
 		}
 	}
-	size.block(g.Steps, 0)
+	size.addSteps(g.Steps, 0)
 	switch {
 	case g.Version != Version:
 		return at.Errorf("the graph has format %d and this program reads format %d; use one version of clfleet throughout", g.Version, Version)
@@ -68,33 +68,35 @@ func (g *Graph) withinLimits() error {
 	return nil
 }
 
-type tally struct {
+// A graphSize sums up the declarations and steps of a graph.
+type graphSize struct {
 	bytes, steps int
 	longest      Text
 	tooDeep      *Text
 }
 
-func (t *tally) texts(texts ...Text) {
+func (size *graphSize) addTexts(texts ...Text) {
 	for _, text := range texts {
-		t.bytes += len(text.Text)
-		if len(text.Text) > len(t.longest.Text) {
-			t.longest = text
+		size.bytes += len(text.Text)
+		if len(text.Text) > len(size.longest.Text) {
+			size.longest = text
 		}
 	}
 }
 
-func (t *tally) block(steps []Step, depth int) {
+func (size *graphSize) addSteps(steps []Step, depth int) {
 	for i := range steps {
 		s := &steps[i]
-		if t.steps++; t.steps > maxSteps {
+		size.steps++
+		if size.steps > maxSteps {
 			return
 		}
-		t.texts(s.Text, s.ID, s.Global, s.Local, s.Offset, s.Until)
-		t.texts(s.After...)
+		size.addTexts(s.Text, s.ID, s.Global, s.Local, s.Offset, s.Until)
+		size.addTexts(s.After...)
 		if len(s.Steps) > 0 && depth == MaxNesting {
-			t.tooDeep = &s.Text
+			size.tooDeep = &s.Text
 			return
 		}
-		t.block(s.Steps, depth+1)
+		size.addSteps(s.Steps, depth+1)
 	}
 }

@@ -15,20 +15,21 @@ type touch struct {
 // touches appends the arrays that n itself uses, leaving out its body.
 func (n *Node) touches(list []touch, readOnly Access) []touch {
 	for _, array := range n.peeks {
-		list = append(list, touch{array, false})
+		list = append(list, touch{array: array})
 	}
 	switch {
 	case n.Kind == StepKernel:
 		reads := readOnly[n.Kernel]
 		for i, a := range n.Args {
 			if a.Kind == ArgArray {
-				list = append(list, touch{a.Array, i >= len(reads) || !reads[i]})
+				list = append(list, touch{array: a.Array, writes: i >= len(reads) || !reads[i]})
 			}
 		}
 	case n.Kind == StepFill:
-		list = append(list, touch{n.Dst.Array, true})
+		list = append(list, touch{array: n.Dst.Array, writes: true})
 	case n.transfers() || n.Kind == StepSwap:
-		list = append(list, touch{n.Src.Array, n.Kind == StepSwap}, touch{n.Dst.Array, true})
+		list = append(list, touch{array: n.Src.Array, writes: n.Kind == StepSwap})
+		list = append(list, touch{array: n.Dst.Array, writes: true})
 	}
 	return list
 }
@@ -77,9 +78,11 @@ func dependencies(block []*Node, readOnly Access) [][]int {
 			}
 		}
 		if n.Kind == StepBarrier || n.Kind == StepMarker && len(n.after) == 0 {
-			list, open = append(list, open...), open[:0]
+			list = append(list, open...)
+			open = open[:0]
 		}
-		if open = append(open, i); n.Kind == StepBarrier {
+		open = append(open, i)
+		if n.Kind == StepBarrier {
 			barrier = []int{i}
 		}
 		slices.Sort(list)
@@ -94,7 +97,8 @@ func (c *compiler) order(steps []Step, block []*Node) []*Node {
 	if !slices.ContainsFunc(steps, func(s Step) bool { return len(s.After) > 0 }) {
 		return block
 	}
-	if c.link(steps, block); c.err != nil {
+	c.resolveAfter(steps, block)
+	if c.err != nil {
 		return nil
 	}
 	deps := dependencies(block, nil)
@@ -115,7 +119,8 @@ func (c *compiler) order(steps []Step, block []*Node) []*Node {
 		if placed[i] || c.err != nil {
 			return
 		}
-		if path = append(path, block[i]); entered[i] {
+		path = append(path, block[i])
+		if entered[i] {
 			c.cycle(path[slices.Index(path, block[i]):])
 			return
 		}
@@ -123,7 +128,9 @@ func (c *compiler) order(steps []Step, block []*Node) []*Node {
 		for _, j := range deps[i] {
 			visit(j)
 		}
-		path, placed[i], sorted = path[:len(path)-1], true, append(sorted, block[i])
+		path = path[:len(path)-1]
+		placed[i] = true
+		sorted = append(sorted, block[i])
 	}
 	for i := range block {
 		visit(i)
@@ -131,7 +138,8 @@ func (c *compiler) order(steps []Step, block []*Node) []*Node {
 	return sorted
 }
 
-func (c *compiler) link(steps []Step, block []*Node) {
+// resolveAfter finds the node behind each id that a step waits for.
+func (c *compiler) resolveAfter(steps []Step, block []*Node) {
 	ids := map[string]*Node{}
 	for _, n := range block {
 		if n.id != "" {
@@ -148,7 +156,8 @@ func (c *compiler) link(steps []Step, block []*Node) {
 			case n:
 				c.cycle([]*Node{n, n})
 			default:
-				n.after, other.awaited = append(n.after, other), true
+				n.after = append(n.after, other)
+				other.awaited = true
 			}
 		}
 	}

@@ -121,7 +121,7 @@ func (p *Plan) Program(options string) (Program, error) {
 }
 
 func (p Program) digest() string {
-	d := &digest{Hash: sha256.New()}
+	d := &digest{hash: sha256.New()}
 	d.strings(p.Text, p.Options, p.Dir)
 	for _, h := range p.Headers {
 		d.strings(h.Path, h.Text)

@@ -22,9 +22,10 @@ func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 			continue
 		}
 		touches := n.touches(nil, readOnly)
-		if r.kept[n.Index] = r.needed(n, touches); !r.kept[n.Index] {
+		if !r.needed(n, touches) {
 			continue
 		}
+		r.kept[n.Index] = true
 		if n.Kind == StepSwap {
 			r.live[n.Dst.Array], r.live[n.Src.Array] = r.live[n.Src.Array], r.live[n.Dst.Array]
 			continue
@@ -36,7 +37,8 @@ func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 			r.live[n.Dst.Array] = false
 		}
 	}
-	return r.filter(p.steps), slices.DeleteFunc(slices.Clone(p.nodes), func(n *Node) bool { return r.kept[n.Index] })
+	dead = slices.DeleteFunc(slices.Clone(p.nodes), func(n *Node) bool { return r.kept[n.Index] })
+	return r.filter(p.steps), dead
 }
 
 // overwrites reports whether n sets all of Dst without reading it.

@@ -52,7 +52,8 @@ func (c *compiler) read(t Text, parse func(*reader)) {
 	if r.Err != nil {
 		c.failf(r.pos(r.Err.Offset), "%s", r.Err.Message)
 	}
-	if c.tokens += r.Tokens; c.tokens > maxTokens {
+	c.tokens += r.Tokens
+	if c.tokens > maxTokens {
 		c.failf(r.cursor, "declarations and steps have more than %d tokens; write repeated steps as a loop", maxTokens)
 	}
 }
@@ -77,7 +78,8 @@ func (r *reader) pos(offset int) Pos {
 	passed := r.text.Text[r.offset:offset]
 	if i := strings.LastIndexByte(passed, '\n'); i >= 0 {
 		r.cursor.Line += strings.Count(passed, "\n")
-		r.cursor.Col, passed = r.text.Col, passed[i+1:]
+		r.cursor.Col = r.text.Col
+		passed = passed[i+1:]
 	}
 	r.cursor.Col += utf8.RuneCountInString(passed)
 	r.offset = offset

@@ -75,63 +75,87 @@ func (p *Plan) Schedule(opts ScheduleOptions) *Schedule {
 	return s
 }
 
-// A layout is one block's tasks on lanes, which are queues counted from the
-// block's own.
+// A layout is one block's tasks on its queues. It numbers them from 0 for the
+// queue that the block starts on, whichever Task.Queue that is.
 type layout struct {
 	tasks []Task
-	lane  []int   // by task; -1 for none
+	queue []int   // by task, or noQueue
 	clock []clock // by task
-	tails []int   // by lane: its last task
+	tails []int   // by queue: its last task
 }
 
-// A clock says, for each lane, that its tasks before this position have ended.
+// noQueue marks a task that the host does on its way.
+const noQueue = -1
+
+// A clock says, for each queue, that its tasks before this position have ended.
 type clock []int32
 
 // follows reports whether task i cannot start before task j ends.
-func (l *layout) follows(i, j int) bool { return i != j && l.clock[i].covers(l.lane[j], j) }
+func (l *layout) follows(i, j int) bool { return i != j && l.clock[i].covers(l.queue[j], j) }
 
-func (c clock) covers(lane, task int) bool { return int(c[lane]) > task }
+func (c clock) covers(queue, task int) bool { return int(c[queue]) > task }
 
 func (c clock) merge(other clock) {
-	for lane := range c {
-		c[lane] = max(c[lane], other[lane])
+	for queue := range c {
+		c[queue] = max(c[queue], other[queue])
 	}
+}
+
+// waitFor makes t wait for other.
+func (t *Task) waitFor(other *Task) {
+	t.Waits = append(t.Waits, other.ID)
+	other.Signal = true
+}
+
+// hostOnly reports whether n neither touches the device nor is ordered by an id.
+func (n *Node) hostOnly() bool {
+	return n.Kind == StepLet && len(n.peeks) == 0 && len(n.after) == 0 && !n.awaited
 }
 
 // place lays a block out on the queues from base on.
 func (s *Schedule) place(block []*Node, base int, opts ScheduleOptions) *layout {
-	l := &layout{tasks: make([]Task, len(block)), lane: make([]int, len(block)), clock: make([]clock, len(block))}
+	l := &layout{tasks: make([]Task, len(block)), queue: make([]int, len(block)), clock: make([]clock, len(block))}
 	for i, deps := range dependencies(block, opts.ReadOnly) {
-		if n := block[i]; n.Kind == StepLet && len(n.peeks) == 0 && len(n.after) == 0 && !n.awaited {
-			// The host does it on its way, so it takes no place on a lane.
-			l.tasks[i], l.lane[i] = Task{Node: n, ID: s.newID(), Queue: base}, -1
+		t := &l.tasks[i]
+		*t = Task{Node: block[i], ID: s.newID(), Queue: base}
+		if t.Node.hostOnly() {
+			l.queue[i] = noQueue
 			continue
 		}
-		deps = slices.DeleteFunc(deps, func(j int) bool { return l.lane[j] < 0 })
-		lane := l.choose(deps, opts.Queues)
-		t := Task{Node: block[i], ID: s.newID(), Queue: (base + lane) % opts.Queues}
+		deps = slices.DeleteFunc(deps, func(j int) bool { return l.queue[j] == noQueue })
+		l.enqueue(i, deps, opts.Queues)
+		t.Queue = (base + l.queue[i]) % opts.Queues
 		s.Queues = max(s.Queues, t.Queue+1)
-		now := make(clock, opts.Queues)
-		if lane < len(l.tails) {
-			now.merge(l.clock[l.tails[lane]])
-		} else {
-			l.tails = append(l.tails, i)
-		}
-		// Latest first, since waiting for a late task often covers the early ones.
-		for _, j := range slices.Backward(deps) {
-			t.After = append(t.After, l.tasks[j].ID)
-			if !now.covers(l.lane[j], j) {
-				now.merge(l.clock[j])
-				t.Waits, l.tasks[j].Signal = append(t.Waits, l.tasks[j].ID), true
-			}
-		}
 		if t.Node.Kind == StepFor {
-			t.Body = s.enclose(s.place(t.Node.Body, t.Queue, opts), t.Queue)
+			body := s.place(t.Node.Body, t.Queue, opts)
+			t.Body = s.enclose(body, t.Queue)
 		}
-		now[lane] = int32(i + 1)
-		l.tasks[i], l.lane[i], l.clock[i], l.tails[lane] = t, lane, now, i
 	}
 	return l
+}
+
+// enqueue puts task i on one of the queues, and has it wait for those of deps
+// that it would not follow anyway.
+func (l *layout) enqueue(i int, deps []int, queues int) {
+	queue := l.choose(deps, queues)
+	now := make(clock, queues)
+	if queue < len(l.tails) {
+		now.merge(l.clock[l.tails[queue]])
+		l.tails[queue] = i
+	} else {
+		l.tails = append(l.tails, i)
+	}
+	t := &l.tasks[i]
+	// Latest first, since waiting for a late task often covers the early ones.
+	for _, j := range slices.Backward(deps) {
+		t.After = append(t.After, l.tasks[j].ID)
+		if !now.covers(l.queue[j], j) {
+			now.merge(l.clock[j])
+			t.waitFor(&l.tasks[j])
+		}
+	}
+	now[queue] = int32(i + 1)
+	l.queue[i], l.clock[i] = queue, now
 }
 
 func (s *Schedule) newID() int {
@@ -139,19 +163,19 @@ func (s *Schedule) newID() int {
 	return s.Events - 1
 }
 
-// choose picks a lane on which a task waits for nothing that it does not need
+// choose picks a queue on which a task waits for nothing that it does not need
 // anyway, else a new one, else the one that was used longest ago.
-func (l *layout) choose(deps []int, lanes int) int {
-	needs := make(clock, lanes)
+func (l *layout) choose(deps []int, queues int) int {
+	needs := make(clock, queues)
 	for _, j := range deps {
 		needs.merge(l.clock[j])
 	}
-	for lane, tail := range l.tails {
-		if needs.covers(lane, tail) {
-			return lane
+	for queue, tail := range l.tails {
+		if needs.covers(queue, tail) {
+			return queue
 		}
 	}
-	if len(l.tails) < lanes {
+	if len(l.tails) < queues {
 		return len(l.tails)
 	}
 	return slices.Index(l.tails, slices.Min(l.tails))
@@ -159,18 +183,18 @@ func (l *layout) choose(deps []int, lanes int) int {
 
 // enclose makes a loop's body start and end on the loop's queue, so that one
 // pass ends before the next begins.
-func (s *Schedule) enclose(l *layout, queue int) []Task {
+func (s *Schedule) enclose(l *layout, loopQueue int) []Task {
 	if len(l.tails) < 2 {
 		return l.tasks
 	}
-	fork := Task{ID: s.newID(), Queue: queue}
-	join := Task{ID: s.newID(), Queue: queue}
-	for lane := 1; lane < len(l.tails); lane++ {
-		if first := &l.tasks[slices.Index(l.lane, lane)]; len(first.Waits) == 0 {
-			first.Waits, fork.Signal = []int{fork.ID}, true
+	fork := Task{ID: s.newID(), Queue: loopQueue}
+	join := Task{ID: s.newID(), Queue: loopQueue}
+	for queue := 1; queue < len(l.tails); queue++ {
+		if first := &l.tasks[slices.Index(l.queue, queue)]; len(first.Waits) == 0 {
+			first.waitFor(&fork)
 		}
-		if tail := l.tails[lane]; !l.follows(l.tails[0], tail) {
-			join.Waits, l.tasks[tail].Signal = append(join.Waits, l.tasks[tail].ID), true
+		if tail := l.tails[queue]; !l.follows(l.tails[0], tail) {
+			join.waitFor(&l.tasks[tail])
 		}
 	}
 	if fork.Signal {

@@ -131,7 +131,7 @@ func TestWriteAndReadHappenInPlace(t *testing.T) {
 }
 
 func TestMermaidKeepsTextAsText(t *testing.T) {
-	got := plan(builder().Steps(graph.For("i in range(2)", kernel("one(a, 1 < 2)").WithID(`"]<b>`)), graph.Copy("b = a")).Output("b")).Mermaid()
+	got := plan(builder().Steps(graph.For("i in range(2)", kernel("one(a, 1 < 2)").WithID(`"]<b>`)), graph.Copy("b = a")).Output("b")).Schedule(graph.ScheduleOptions{}).Mermaid()
 	want := `flowchart TD
   subgraph n0["for i in range(2)"]
     n1["#34;]#60;b#62;: kernel one(a, 1 #60; 2)<br>queue 0"]

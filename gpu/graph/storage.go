@@ -26,7 +26,8 @@ func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
 	for array, life := range lives {
 		info := p.arrays[array]
 		place := &s.Arrays[array]
-		place.Owner, place.Used = array, life.output || len(life.users) > 0
+		place.Owner = array
+		place.Used = life.output || len(life.users) > 0
 		place.Zero = place.Used && !info.Input
 		if info.Input || len(life.users) == 0 {
 			continue
@@ -49,13 +50,9 @@ func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
 	for i := range l.tasks {
 		for _, array := range starts[i] {
 			key := p.declaration(array)
-			list := free[key]
-			for k := len(list) - 1; k >= max(0, len(list)-reuseCandidates); k-- {
-				if !slices.ContainsFunc(lives[list[k]].lastUsers(l), func(j int) bool { return !l.follows(i, j) }) {
-					s.takeOver(array, list[k], &l.tasks[i])
-					free[key] = slices.Delete(list, k, k+1)
-					break
-				}
+			if k := l.reusable(free[key], lives, i); k >= 0 {
+				s.takeOver(array, free[key][k], &l.tasks[i])
+				free[key] = slices.Delete(free[key], k, k+1)
 			}
 		}
 		for _, array := range ends[i] {
@@ -65,14 +62,26 @@ func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
 	}
 }
 
-// lastUsers shortens users to the last one on each lane, and returns it.
+// reusable returns the place among arrays of a late one whose users have all ended when task starts, or -1.
+func (l *layout) reusable(arrays []int, lives []lifetime, task int) int {
+	mayOverlap := func(user int) bool { return !l.follows(task, user) }
+	for k := len(arrays) - 1; k >= max(0, len(arrays)-reuseCandidates); k-- {
+		if !slices.ContainsFunc(lives[arrays[k]].lastUsers(l), mayOverlap) {
+			return k
+		}
+	}
+	return -1
+}
+
+// lastUsers shortens users to the last one on each queue, and returns it.
 func (life *lifetime) lastUsers(l *layout) []int {
 	var seen [maxQueues]bool
 	kept := len(life.users)
 	for _, j := range slices.Backward(life.users) {
-		if !seen[l.lane[j]] {
+		if !seen[l.queue[j]] {
+			seen[l.queue[j]] = true
 			kept--
-			seen[l.lane[j]], life.users[kept] = true, j
+			life.users[kept] = j
 		}
 	}
 	life.users = life.users[kept:]
@@ -84,7 +93,8 @@ func (s *Schedule) takeOver(array, previous int, first *Task) {
 	place.Owner = s.Arrays[previous].Owner
 	s.Arrays[place.Owner].Written = true
 	if place.Zero {
-		place.Zero, first.Clear = false, append(first.Clear, array)
+		place.Zero = false
+		first.Clear = append(first.Clear, array)
 	}
 }
 

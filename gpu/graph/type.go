@@ -114,7 +114,9 @@ func (t Type) encode(v expr.Value) (uint64, error) {
 		most >>= 1
 		least = ^int64(most)
 	}
-	if whole.Negative() && int64(whole.Bits) < least || !whole.Negative() && whole.Bits > most {
+	tooSmall := whole.Negative() && int64(whole.Bits) < least
+	tooLarge := !whole.Negative() && whole.Bits > most
+	if tooSmall || tooLarge {
 		return 0, fmt.Errorf("%s does not fit %s, which holds %d to %d", v, t, least, most)
 	}
 	return whole.Bits, nil

@@ -82,7 +82,7 @@ steps
 output  n.npy
 output  n.bin
 `
-	if got := must(graph.Compile(g)).Text(); got != want {
+	if got := must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text(); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }
@@ -204,7 +204,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		if must(graph.Compile(g)).Text() == "" {
+		if must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text() == "" {
 			t.Error("an accepted job file has no plan")
 		}
 	})

@@ -183,8 +183,13 @@ func integers(o op, a, b Value) (Value, error) {
 			return Value{}, errOverflow
 		}
 		return signed(a.Negative() != b.Negative(), low)
-	case opMin, opMax:
-		if order(a, b) <= 0 == (o == opMin) {
+	case opMin:
+		if order(a, b) <= 0 {
+			return a, nil
+		}
+		return b, nil
+	case opMax:
+		if order(a, b) > 0 {
 			return a, nil
 		}
 		return b, nil

@@ -58,7 +58,7 @@ func (f *Frame) Eval(n *Node) (Value, error) {
 		return f.Read(int(n.index), a)
 	case n.op == opWhere:
 		return f.choose(n, a.True())
-	case a.True() == (n.op == opOr):
+	case n.op == opOr && a.True(), n.op == opAnd && !a.True():
 		return boolean(a.True()), nil
 	default:
 		b, err := f.Eval(n.b)

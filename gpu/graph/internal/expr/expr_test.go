@@ -26,7 +26,8 @@ func (letters) Array(string) (int, bool, error) { return 0, false, errors.New("u
 func compile(text string, a, b Value) (*Node, *Frame, error) {
 	p := NewParser(text, letters{})
 	n := p.Expr()
-	if p.Expect(""); p.Err != nil {
+	p.Expect("")
+	if p.Err != nil {
 		return nil, nil, errors.New(p.Err.Message)
 	}
 	return n, &Frame{Slots: []Slot{{Value: a}, {Value: b}}}, nil

@@ -96,7 +96,7 @@ func (p *Parser) Name(what string) string {
 // Failf records the first fault and moves to the end.
 func (p *Parser) Failf(offset int, format string, args ...any) {
 	if p.Err == nil {
-		p.Err = &Error{offset, fmt.Sprintf(format, args...)}
+		p.Err = &Error{Offset: offset, Message: fmt.Sprintf(format, args...)}
 	}
 	p.start, p.end = len(p.text), len(p.text)
 }
@@ -133,7 +133,7 @@ func IsName(s string) bool {
 	return s != "" && !isDigit(s[0])
 }
 
-func isWord(c byte) bool { return isDigit(c) || c == '_' || 'a' <= c|0x20 && c|0x20 <= 'z' }
+func isWord(c byte) bool { return isDigit(c) || c == '_' || 'a' <= lower(c) && lower(c) <= 'z' }
 
 func isNumber(s string) bool {
 	return s != "" && isDigit(s[0]) || len(s) > 1 && s[0] == '.' && isDigit(s[1])
@@ -146,13 +146,7 @@ func scan(text string, from int) (start, end int) {
 	n := 0
 	switch {
 	case isNumber(rest):
-		exponent := byte('e')
-		if len(rest) > 1 && rest[1]|0x20 == 'x' {
-			exponent = 'p'
-		}
-		for n < len(rest) && (isWord(rest[n]) || rest[n] == '.' || (rest[n] == '+' || rest[n] == '-') && rest[n-1]|0x20 == exponent) {
-			n++
-		}
+		n = numberLength(rest)
 	case rest != "" && isWord(rest[0]):
 		for n < len(rest) && isWord(rest[n]) {
 			n++
@@ -164,6 +158,24 @@ func scan(text string, from int) (start, end int) {
 	}
 	return start, start + n
 }
+
+// numberLength returns how much of text is one token that starts like a number, valid or not.
+func numberLength(text string) int {
+	exponent := byte('e')
+	if len(text) > 1 && lower(text[1]) == 'x' {
+		exponent = 'p'
+	}
+	for n := 1; n < len(text); n++ {
+		signOfExponent := (text[n] == '+' || text[n] == '-') && lower(text[n-1]) == exponent
+		if !isWord(text[n]) && text[n] != '.' && !signOfExponent {
+			return n
+		}
+	}
+	return len(text)
+}
+
+// lower returns a letter in lower case, and no letter for any other byte.
+func lower(c byte) byte { return c | 0x20 }
 
 func isPair(s string) bool {
 	switch s {

@@ -38,13 +38,18 @@ var (
 )
 
 // Int returns an integer Value.
-func Int(i int64) Value { return Value{uint64(i), KindInt} }
+func Int(i int64) Value { return Value{Bits: uint64(i), Kind: KindInt} }
 
 // Uint returns an integer Value.
-func Uint(u uint64) Value { return Value{u, KindInt + Kind(u>>63)} }
+func Uint(u uint64) Value {
+	if u > math.MaxInt64 {
+		return Value{Bits: u, Kind: KindUint}
+	}
+	return Int(int64(u))
+}
 
 // Float returns a floating-point Value.
-func Float(f float64) Value { return Value{math.Float64bits(f), KindFloat} }
+func Float(f float64) Value { return Value{Bits: math.Float64bits(f), Kind: KindFloat} }
 
 // IsFloat reports whether v is a double.
 func (v Value) IsFloat() bool { return v.Kind == KindFloat }
@@ -83,7 +88,7 @@ func (v Value) Real() (float64, error) {
 // Whole returns v as an integer, if that loses nothing.
 func (v Value) Whole() (Value, error) {
 	if !v.IsFloat() {
-		return Value{v.Bits, v.Kind &^ truncated}, nil
+		return Value{Bits: v.Bits, Kind: v.Kind &^ truncated}, nil
 	}
 	switch f := v.Float(); {
 	case f != math.Trunc(f):
@@ -160,7 +165,8 @@ func ParseValue(text string) (Value, error) {
 	case v.IsFloat():
 		return Float(-v.Float()), nil
 	}
-	if v, err = signed(true, v.Bits); err != nil {
+	v, err = signed(true, v.Bits)
+	if err != nil {
 		return Value{}, fmt.Errorf("%q is less than the least long", text)
 	}
 	return v, nil
@@ -213,6 +219,6 @@ func signed(negative bool, magnitude uint64) (Value, error) {
 	case magnitude > 1<<63:
 		return Value{}, errOverflow
 	default:
-		return Value{-magnitude, KindInt}, nil
+		return Value{Bits: -magnitude, Kind: KindInt}, nil
 	}
 }
