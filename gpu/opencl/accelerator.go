@@ -65,10 +65,11 @@ func Open(d Device, opts Options) (*Accelerator, error) {
 	a := &Accelerator{device: d, adapter: d.Adapter(), opened: time.Now(), partSize: partSize}
 	a.pool.limit = min(cmp.Or(opts.MemoryLimit, d.GlobalMemory), d.GlobalMemory)
 	a.pool.idleLimit = cmp.Or(opts.PoolBytes, a.pool.limit/4)
-	var err error
-	if a.cache, err = newProgramCache(&d.Info, opts); err != nil {
+	cache, err := newProgramCache(&d.Info, opts)
+	if err != nil {
 		return nil, err
 	}
+	a.cache = cache
 	if err := a.createContext(); err != nil {
 		return nil, fmt.Errorf("open %s: %w", d.ID, err)
 	}
@@ -87,9 +88,6 @@ func (a *Accelerator) ID() string { return a.device.ID }
 
 // Name returns the device's name.
 func (a *Accelerator) Name() string { return a.device.Name }
-
-// Type returns the device's type.
-func (a *Accelerator) Type() DeviceType { return a.device.Type }
 
 // Info returns the device's static properties.
 func (a *Accelerator) Info() Info { return a.device.Info }

@@ -23,7 +23,7 @@ func TestTwoDevicesHaveTheirOwnIDs(t *testing.T) {
 	}
 	for _, id := range []string{"pocl-cpu-0", "pocl-cpu-1"} {
 		a := must(opencl.OpenBest(opencl.Options{}, id))
-		if info := a.Info(); a.ID() != id || a.Type() != opencl.TypeCPU || a.Name() == "" || !a.Available() || info.GlobalMemory <= 0 {
+		if info := a.Info(); a.ID() != id || info.Type != opencl.TypeCPU || a.Name() == "" || !a.Available() || info.GlobalMemory <= 0 {
 			t.Errorf("opened %+v for %s", info, id)
 		}
 		check(a.Close())

@@ -14,9 +14,6 @@ type Adapter struct {
 	GroupSize int
 	// Lanes is the rough width of a compute unit, for ranking devices.
 	Lanes int
-	// Overlaps says that one out-of-order queue runs commands side by side.
-	// Where it does not, spread independent work over in-order queues.
-	Overlaps bool
 	// Spin is how long a wait polls before it gives up the processor.
 	Spin time.Duration
 	// BlockingWait says that the driver's own wait sleeps. Where it may spin, we
@@ -26,6 +23,8 @@ type Adapter struct {
 	// it for a binary compiles every kernel, used or not, which can take many
 	// times as long as the build. Our entry then holds no binary.
 	OwnCache bool
+	// CompilesAtLaunch says that the driver compiles a kernel again at its first launch with each local size.
+	CompilesAtLaunch bool
 	// LocalOverhead is the local memory that the driver reports for a kernel that has none.
 	LocalOverhead int64
 	// OffsetBits is the width to which the driver cuts a global offset, or 0 if it does not.
@@ -56,7 +55,7 @@ var adapters = []struct {
 }{
 	{[]string{"portable computing language"}, Adapter{
 		Name: "pocl", GroupSize: 256, Lanes: 8, Spin: cpuSpin, firstFor: TypeCPU,
-		Overlaps: true, BlockingWait: true, OwnCache: true, exactGroups: true, builtinPrefix: "_cl_",
+		BlockingWait: true, OwnCache: true, CompilesAtLaunch: true, exactGroups: true, builtinPrefix: "_cl_",
 	}},
 	{[]string{"nvidia"}, Adapter{
 		Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,
@@ -69,7 +68,7 @@ var adapters = []struct {
 	// Its discrete GPUs keep a copy of wrapped host memory in their own.
 	{[]string{"intel"}, Adapter{
 		Name: "intel", GroupSize: 128, Lanes: 8, Spin: gpuSpin, firstFor: TypeGPU,
-		Overlaps: true, exactGroups: true,
+		exactGroups: true,
 	}},
 	{[]string{"apple"}, Adapter{
 		Name: "apple", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,

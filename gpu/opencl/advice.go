@@ -15,7 +15,7 @@ type host struct {
 	lookupEnv func(string) (string, bool)
 }
 
-var thisHost = host{os.DirFS("/"), os.LookupEnv}
+var thisHost = host{files: os.DirFS("/"), lookupEnv: os.LookupEnv}
 
 func (h host) noLoader(cause error) error {
 	return fmt.Errorf("%w: the OpenCL loader is missing (%w). On Debian or Ubuntu, run:\n"+

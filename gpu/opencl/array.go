@@ -41,7 +41,7 @@ func newArray[T Element](ctx context.Context, q *Queue, size int64, data []byte,
 		b.Release()
 		return Array[T]{}, err
 	}
-	return Array[T]{b}, nil
+	return Array[T]{Buffer: b}, nil
 }
 
 // Len returns the number of elements.

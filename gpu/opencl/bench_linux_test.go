@@ -24,7 +24,8 @@ func BenchmarkLaunch(b *testing.B) {
 	launch := spinner(r)
 	b.ReportAllocs()
 	for i := uint32(0); b.Loop(); i++ {
-		if launch(i % 2); i%1024 == 0 {
+		launch(i % 2)
+		if i%1024 == 0 {
 			check(r.q.Finish(r.ctx))
 		}
 	}

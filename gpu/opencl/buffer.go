@@ -44,7 +44,8 @@ func (o MemOptions) flags() uintptr {
 
 // block is one cl_mem.
 type block struct {
-	object
+	acc     *Accelerator
+	object  object
 	size    int64
 	charged int64 // against the memory limit
 	options MemOptions
@@ -64,47 +65,50 @@ type use struct {
 
 // use returns the handle and notes that the command touches the block.
 func (b *block) use(c *command) uintptr {
-	if b.acc != c.acc {
-		c.fail(fmt.Errorf("the %s belongs to another accelerator", kinds[b.kind].name))
+	if b.acc != c.queue.acc {
+		c.fail(fmt.Errorf("the %s belongs to another accelerator", kinds[b.object.kind].name))
 		return 0
 	}
 	if b.parent != nil {
 		b.parent.use(c)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.handle == 0 {
-		c.fail(b.kind.released())
+	b.object.mu.Lock()
+	defer b.object.mu.Unlock()
+	if b.object.handle == 0 {
+		c.fail(b.object.kind.released())
 	}
 	for i := range b.uses {
-		if b.uses[i].queue == c.Queue {
+		if b.uses[i].queue == c.queue {
 			b.uses[i].command = c.number
-			return b.handle
+			return b.object.handle
 		}
 	}
 	b.uses = slices.DeleteFunc(b.uses, func(u use) bool { return u.queue.finished.Load() >= u.command })
-	b.uses = append(b.uses, use{c.Queue, c.number})
-	return b.handle
+	b.uses = append(b.uses, use{queue: c.queue, command: c.number})
+	return b.object.handle
 }
 
 // readyFor reports whether no earlier command can touch a block without users
 // once the next queue, which may be nil, gets to it.
 func (b *block) readyFor(next *Queue) bool {
 	for _, u := range b.uses {
-		if q := u.queue; q != next || q.properties.OutOfOrder {
-			// A command that was refused never got its number.
-			if last := min(u.command, q.enqueued.Load()); q.finished.Load() < last {
-				if done, _ := q.reached(last); !done {
-					return false
-				}
-			}
+		q := u.queue
+		if q == next && !q.properties.OutOfOrder {
+			continue
+		}
+		last := min(u.command, q.enqueued.Load()) // a command that was refused never got its number
+		if q.finished.Load() >= last {
+			continue
+		}
+		if done, _ := q.reached(last); !done {
+			return false
 		}
 	}
 	return true
 }
 
 func (b *block) destroy() {
-	if b.free() {
+	if b.object.free() {
 		b.acc.pool.refund(b.charged)
 	}
 }
@@ -147,7 +151,7 @@ func (a *Accelerator) checkSize(size int64) error {
 }
 
 func (a *Accelerator) newBlock(size int64, opts MemOptions) (*block, error) {
-	b := &block{size: size, options: opts}
+	b := &block{acc: a, size: size, options: opts}
 	return b, a.allocate(b, kindBuffer, func() (uintptr, error) {
 		return a.create(cl.CreateBuffer, opts.flags(), uintptr(size), 0)
 	})
@@ -165,7 +169,7 @@ func (a *Accelerator) WrapHost(data []byte, access Access) (*Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &block{size: int64(len(data)), host: data}
+	b := &block{acc: a, size: int64(len(data)), host: data}
 	a.adopt(&b.object, kindBuffer, handle, b)
 	return newBuffer(b, b.size, false), nil
 }
@@ -177,7 +181,7 @@ func (b *Buffer) Size() int64 { return b.size }
 // Info.Alignment. The memory lives until both are released.
 func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	a := b.block.acc
-	parent, err := b.block.get()
+	parent, err := b.block.object.get()
 	if err := cmp.Or(err, b.check(offset, size)); err != nil {
 		return nil, err
 	}
@@ -194,7 +198,7 @@ func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	if err != nil {
 		return nil, a.failed(err)
 	}
-	part := &block{size: size, parent: b.block}
+	part := &block{acc: a, size: size, parent: b.block}
 	a.adopt(&part.object, kindBuffer, handle, part)
 	b.block.users.Add(1)
 	sub := newBuffer(part, size, false)
@@ -215,7 +219,8 @@ func (b *Buffer) check(offset, size int64) error {
 }
 
 func (c *command) buffer(b *Buffer, offset, size int64) uintptr {
-	if c.fail(b.check(offset, size)); c.err != nil {
+	c.fail(b.check(offset, size))
+	if c.err != nil {
 		return 0
 	}
 	return b.block.use(c)
@@ -246,13 +251,9 @@ func (b *Buffer) leave() {
 // retire frees a block without users. The driver keeps its own memory for the
 // commands in flight, and their queues keep ours.
 func (b *block) retire() {
-	for _, u := range b.uses {
-		if q := u.queue; b.host != nil {
-			q.mu.Lock()
-			if q.finished.Load() < u.command {
-				q.held = append(q.held, heldMemory{q.enqueued.Load(), &b.host[0]})
-			}
-			q.mu.Unlock()
+	if b.host != nil {
+		for _, u := range b.uses {
+			u.queue.holdUntil(u.command, b.host)
 		}
 	}
 	b.destroy()

@@ -117,7 +117,7 @@ func (a *Accelerator) Build(ctx context.Context, s Source) (*Program, error) {
 	a.background.Go(func() {
 		program, err := a.fromMemory(ctx, s)
 		select {
-		case results <- result{program, err}:
+		case results <- result{program: program, err: err}:
 		case <-ctx.Done():
 			program.Release()
 		}
@@ -133,9 +133,8 @@ func (a *Accelerator) Build(ctx context.Context, s Source) (*Program, error) {
 // fromMemory returns a hold on the program in memory, which it puts there if need be.
 func (a *Accelerator) fromMemory(ctx context.Context, s Source) (*Program, error) {
 	key := digest(append(s.parts(), a.cache.device)...)
-	compiled := false
 	ref, err := a.cache.memory.Get(ctx, key, 0, func() (outcome buildOutcome, err error) {
-		outcome.built, compiled, err = a.fetchOrCompile(key, s)
+		outcome.built, err = a.fetchOrCompile(key, s)
 		if errors.Is(err, ErrBuild) {
 			return buildOutcome{err: err}, nil
 		}
@@ -149,10 +148,10 @@ func (a *Accelerator) fromMemory(ctx context.Context, s Source) (*Program, error
 		ref.Release()
 		return nil, outcome.err
 	}
-	return &Program{built: outcome.built, ref: ref, compiled: compiled}, nil
+	return &Program{built: outcome.built, ref: ref}, nil
 }
 
-func (a *Accelerator) fetchOrCompile(key string, s Source) (b *built, compiled bool, err error) {
+func (a *Accelerator) fetchOrCompile(key string, s Source) (*built, error) {
 	c := a.cache
 	if c.disk != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
@@ -160,11 +159,11 @@ func (a *Accelerator) fetchOrCompile(key string, s Source) (b *built, compiled b
 		unlock := c.disk.Lock(ctx, key)
 		defer unlock()
 		if b := a.fetch(key, s); b != nil {
-			return b, false, nil
+			return b, nil
 		}
 	}
 	start := time.Now()
-	b, err = a.compile(s, key)
+	b, err := a.compile(s, key)
 	c.count(func(stats *CacheStats) {
 		stats.Compiles++
 		stats.CompileTime += time.Since(start)
@@ -172,7 +171,7 @@ func (a *Accelerator) fetchOrCompile(key string, s Source) (b *built, compiled b
 	if err == nil && c.disk != nil {
 		a.store(key, b)
 	}
-	return b, true, err
+	return b, err
 }
 
 // fetch loads a program from disk, or returns nil.
@@ -206,7 +205,13 @@ func (a *Accelerator) store(key string, b *built) {
 	c := a.cache
 	var data bytes.Buffer
 	bin, err := b.export()
-	if err != nil || gob.NewEncoder(&data).Encode(bin) != nil || c.disk.Put(key, data.Bytes()) != nil {
+	if err == nil {
+		err = gob.NewEncoder(&data).Encode(bin)
+	}
+	if err == nil {
+		err = c.disk.Put(key, data.Bytes())
+	}
+	if err != nil {
 		c.count(func(stats *CacheStats) { stats.DiskErrors++ })
 	}
 }

@@ -18,7 +18,7 @@ const partSize = 1 << 30
 // The driver gets a large transfer in parts, each of which waits for the one
 // before. So the last one's event stands for all, in an out-of-order queue too.
 type command struct {
-	*Queue
+	queue  *Queue
 	number uint64
 	sync   Sync
 	host   *byte
@@ -39,15 +39,15 @@ func (q *Queue) begin(s Sync) command {
 			err = e.flush()
 		}
 	}
-	q.mu.Lock()
-	c := command{Queue: q, number: q.enqueued.Load() + 1, sync: s, err: err}
-	if q.handle == 0 {
+	q.object.mu.Lock()
+	c := command{queue: q, number: q.enqueued.Load() + 1, sync: s, err: err}
+	if q.object.handle == 0 {
 		c.fail(kindQueue.released())
 	}
 	q.waits = q.waits[:0]
 	for _, e := range s.After {
 		if e != nil {
-			handle, err := e.get()
+			handle, err := e.object.get()
 			c.fail(err)
 			q.waits = append(q.waits, handle)
 		}
@@ -69,15 +69,15 @@ func (c *command) hold(data []byte) uintptr {
 
 // triple returns the address of a size_t[3], using scratch slot i.
 func (c *command) triple(i int, v [3]int) uintptr {
-	c.sizes[i] = [3]uintptr{uintptr(v[0]), uintptr(v[1]), uintptr(v[2])}
-	return cl.Addr(&c.sizes[i])
+	c.queue.sizes[i] = [3]uintptr{uintptr(v[0]), uintptr(v[1]), uintptr(v[2])}
+	return cl.Addr(&c.queue.sizes[i])
 }
 
 // parts cuts count items, which lie stride bytes apart, into runs that span at most
 // partSize, or have one item. It yields each run's start and length until the command fails.
 func (c *command) parts(count, stride int64) iter.Seq2[int64, int64] {
 	return func(yield func(start, length int64) bool) {
-		most := max(c.acc.partSize/max(stride, 1), 1)
+		most := max(c.queue.acc.partSize/max(stride, 1), 1)
 		c.inParts = c.inParts || count > most
 		for start := int64(0); start < count && c.err == nil; start += most {
 			if !yield(start, min(most, count-start)) {
@@ -91,7 +91,7 @@ func (c *command) parts(count, stride int64) iter.Seq2[int64, int64] {
 func (c *command) call(f *cl.Func, args ...uintptr) {
 	if c.err == nil {
 		var all [16]uintptr
-		c.called(c.frame.Call(f, c.arguments(all[:0], args)...))
+		c.called(c.queue.frame.Call(f, c.arguments(all[:0], args)...))
 	}
 }
 
@@ -99,21 +99,21 @@ func (c *command) needsEvent() bool { return c.sync.Event != nil || c.inParts }
 
 func (c *command) arguments(all, args []uintptr) []uintptr {
 	var waits, event uintptr
-	if len(c.waits) > 0 {
-		waits = cl.Addr(&c.waits[0])
+	if len(c.queue.waits) > 0 {
+		waits = cl.Addr(&c.queue.waits[0])
 	}
 	if c.needsEvent() {
-		event = cl.Addr(&c.event)
+		event = cl.Addr(&c.queue.event)
 	}
-	all = append(all, c.handle)
+	all = append(all, c.queue.object.handle)
 	all = append(all, args...)
-	return append(all, uintptr(len(c.waits)), waits, event)
+	return append(all, uintptr(len(c.queue.waits)), waits, event)
 }
 
 // called takes note of the driver's answer to a call.
 func (c *command) called(err error) {
 	if err != nil {
-		c.err = c.acc.failed(err)
+		c.err = c.queue.acc.failed(err)
 		return
 	}
 	c.calls++
@@ -125,22 +125,22 @@ func (c *command) called(err error) {
 	} else {
 		releaseEvent(c.lastEvent)
 	}
-	c.lastEvent = c.event
-	c.waits = append(c.waits[:0], c.lastEvent)
+	c.lastEvent = c.queue.event
+	c.queue.waits = append(c.queue.waits[:0], c.lastEvent)
 }
 
 // end gives the caller the command's event, and unlocks the queue. OpenCL refuses
 // a transfer or a launch of nothing, so a command that made no call becomes a marker.
 func (c *command) end() error {
-	defer c.mu.Unlock()
+	defer c.queue.object.mu.Unlock()
 	if c.calls == 0 {
 		c.call(cl.EnqueueMarkerWithWaitList)
 	}
 	// The parts before one that failed still run.
 	if c.calls > 0 {
-		c.enqueued.Store(c.number)
+		c.queue.enqueued.Store(c.number)
 		if c.host != nil {
-			c.held = append(c.held, heldMemory{command: c.number, data: c.host})
+			c.queue.held = append(c.queue.held, heldMemory{command: c.number, data: c.host})
 		}
 	}
 	if c.err != nil || c.sync.Event == nil {
@@ -148,8 +148,8 @@ func (c *command) end() error {
 		releaseEvent(c.lastEvent)
 		return c.err
 	}
-	e := &Event{queue: c.Queue, command: c.number, firstPart: c.firstEvent}
-	c.acc.adopt(&e.object, kindEvent, c.lastEvent, e)
+	e := &Event{acc: c.queue.acc, queue: c.queue, command: c.number, firstPart: c.firstEvent}
+	c.queue.acc.adopt(&e.object, kindEvent, c.lastEvent, e)
 	*c.sync.Event = e
 	return nil
 }

@@ -15,7 +15,8 @@ import (
 
 // Event is the completion of one command.
 type Event struct {
-	object
+	acc     *Accelerator
+	object  object
 	queue   *Queue // nil for a user event
 	command uint64
 	// firstPart is the driver's event for the first part of a command that has several, or 0.
@@ -49,7 +50,7 @@ func (e *Event) Done() (bool, error) {
 	}
 	var done bool
 	err := e.inspect(func(frame *cl.Frame) (err error) {
-		done, err = e.acc.eventDone(frame, e.handle)
+		done, err = e.acc.eventDone(frame, e.object.handle)
 		return err
 	})
 	if q := e.queue; done && q != nil && q.finished.Load() < e.command {
@@ -57,8 +58,8 @@ func (e *Event) Done() (bool, error) {
 		if q.properties.OutOfOrder {
 			first = e.command
 		}
-		q.mu.Lock()
-		defer q.mu.Unlock()
+		q.object.mu.Lock()
+		defer q.object.mu.Unlock()
 		q.completed(first, e.command)
 	}
 	return done, err
@@ -77,9 +78,9 @@ func (e *Event) Running() bool {
 
 // inspect runs f while the event cannot be released.
 func (e *Event) inspect(f func(*cl.Frame) error) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.handle == 0 {
+	e.object.mu.Lock()
+	defer e.object.mu.Unlock()
+	if e.object.handle == 0 {
 		return kindEvent.released()
 	}
 	frame := frames.Get().(*cl.Frame)
@@ -89,7 +90,11 @@ func (e *Event) inspect(f func(*cl.Frame) error) error {
 
 func (a *Accelerator) eventDone(frame *cl.Frame, event uintptr) (bool, error) {
 	status, err := frame.Query(cl.GetEventInfo, event, cl.EventStatus, 4)
-	if code := cl.Code(status); err == nil && code < 0 {
+	switch code := cl.Code(status); {
+	case err != nil:
+	case code == -1: // PoCL's status for any failure, which is not the error of that number
+		err = errors.New("a command failed on the device")
+	case code < 0:
 		err = &Error{Call: "a command on the device", Code: code}
 	}
 	return err == nil && status == 0, a.commandFailed(err)
@@ -98,9 +103,9 @@ func (a *Accelerator) eventDone(frame *cl.Frame, event uintptr) (bool, error) {
 // Wait waits for the command. When ctx ends it returns the cause, and the command goes on.
 func (e *Event) Wait(ctx context.Context) error {
 	return e.acc.wait(ctx, e.Done, func() uintptr {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		return retainEvent(e.handle)
+		e.object.mu.Lock()
+		defer e.object.mu.Unlock()
+		return retainEvent(e.object.handle)
 	})
 }
 
@@ -116,14 +121,14 @@ func (e *Event) Times() (Times, error) {
 		t.Queued = moment(e.start(), cl.ProfilingQueued)
 		t.Submitted = moment(e.start(), cl.ProfilingSubmitted)
 		t.Started = moment(e.start(), cl.ProfilingStarted)
-		t.Ended = moment(e.handle, cl.ProfilingEnded)
+		t.Ended = moment(e.object.handle, cl.ProfilingEnded)
 		return err
 	})
 	return t, err
 }
 
 // start returns the driver's event that tells when the command began.
-func (e *Event) start() uintptr { return cmp.Or(e.firstPart, e.handle) }
+func (e *Event) start() uintptr { return cmp.Or(e.firstPart, e.object.handle) }
 
 // Release frees the event. The command is not affected. A nil event is ignored.
 func (e *Event) Release() {
@@ -133,7 +138,7 @@ func (e *Event) Release() {
 }
 
 func (e *Event) destroy() {
-	if e.free() {
+	if e.object.free() {
 		releaseEvent(e.firstPart)
 	}
 }
@@ -150,7 +155,7 @@ func (a *Accelerator) NewUserEvent() (*UserEvent, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &UserEvent{Event: new(Event)}
+	u := &UserEvent{Event: &Event{acc: a}}
 	a.adopt(&u.object, kindEvent, handle, u)
 	return u, nil
 }
@@ -161,7 +166,7 @@ func (u *UserEvent) Complete() error {
 		return nil
 	}
 	return u.inspect(func(frame *cl.Frame) error {
-		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.handle, 0))
+		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.object.handle, 0))
 	})
 }
 
@@ -169,7 +174,7 @@ func (u *UserEvent) Complete() error {
 // Failing it instead would abort the process on PoCL.
 func (u *UserEvent) Release() {
 	_ = u.Complete() // Health counts the error
-	u.free()
+	u.object.free()
 }
 
 func (a *Accelerator) releaseUserEvents() {

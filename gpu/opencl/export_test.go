@@ -17,9 +17,9 @@ func (a *Accelerator) CutAt(partSize int64) { a.partSize = partSize }
 func (e *Event) PartTimes() (first, last Times) {
 	timesOf := func(handle uintptr) Times {
 		var part Event
-		part.handle = handle
+		part.object.handle = handle
 		times, _ := part.Times() // zeros fail the test
 		return times
 	}
-	return timesOf(e.firstPart), timesOf(e.handle)
+	return timesOf(e.firstPart), timesOf(e.object.handle)
 }

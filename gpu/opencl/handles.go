@@ -55,8 +55,8 @@ func (k kind) released() error { return fmt.Errorf("the %s is %w", kinds[k].name
 
 // object is one driver handle.
 type object struct {
-	acc  *Accelerator
-	kind kind
+	registry *registry
+	kind     kind
 
 	mu     sync.Mutex
 	handle uintptr // 0 once released
@@ -73,8 +73,8 @@ type registry struct {
 
 // adopt makes o the holder of a new handle, to be freed through owner.
 func (a *Accelerator) adopt(o *object, k kind, handle uintptr, owner resource) {
-	o.acc, o.kind, o.handle = a, k, handle
 	r := &a.registry
+	*o = object{registry: r, kind: k, handle: handle}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.live[k] == nil {
@@ -105,7 +105,7 @@ func (o *object) free() bool {
 		return false
 	}
 	release(kinds[o.kind].release, handle)
-	r := &o.acc.registry
+	r := o.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.live[o.kind], o)

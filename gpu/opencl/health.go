@@ -29,18 +29,22 @@ type Health struct {
 type healthRecord struct {
 	poisoned atomic.Bool
 
-	mu     sync.Mutex
-	events Health // the fields about errors and resets
+	mu      sync.Mutex
+	history Health // the fields about errors and resets
 }
 
 // Health returns a snapshot. It waits for no kernel and no compiler.
 func (a *Accelerator) Health() Health {
 	a.health.mu.Lock()
-	h := a.health.events
+	h := a.health.history
 	a.health.mu.Unlock()
-	h.Available, h.Poisoned = a.Available(), a.health.poisoned.Load()
-	h.Driver, h.Uptime = a.device.Driver, time.Since(a.opened)
-	h.Memory, h.Cache, h.Handles = a.MemoryStats(), a.CacheStats(), a.Handles()
+	h.Available = a.Available()
+	h.Poisoned = a.health.poisoned.Load()
+	h.Driver = a.device.Driver
+	h.Uptime = time.Since(a.opened)
+	h.Memory = a.MemoryStats()
+	h.Cache = a.CacheStats()
+	h.Handles = a.Handles()
 	return h
 }
 
@@ -61,8 +65,8 @@ func (a *Accelerator) failed(err error) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.events.Errors++
-	h.events.LastError, h.events.LastErrorAt = err.Error(), time.Now()
+	h.history.Errors++
+	h.history.LastError, h.history.LastErrorAt = err.Error(), time.Now()
 	return err
 }
 

@@ -87,14 +87,14 @@ func (a *Accelerator) NewImage(d ImageDesc) (*Image, error) {
 	if d.Depth > 0 {
 		desc[0] = cl.Image3D
 	}
-	b := &block{size: d.Size()}
+	b := &block{acc: a, size: d.Size()}
 	err := a.allocate(b, kindImage, func() (uintptr, error) {
 		return a.create(cl.CreateImage, MemOptions{Access: d.Access}.flags(), uintptr(unsafe.Pointer(&format)), uintptr(unsafe.Pointer(&desc)), 0)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Image{newBuffer(b, b.size, false), d}, nil
+	return &Image{memory: newBuffer(b, b.size, false), desc: d}, nil
 }
 
 // Desc returns what the image was made with.

@@ -62,7 +62,8 @@ func TestPoolWaitsForABuffersWork(t *testing.T) {
 	check(gate.Complete())
 	check(slow.Finish(r.ctx))
 	expect(r, y, 1)
-	if must(r.AllocDirty(1, plain)); r.MemoryStats().Reuses != 1 {
+	must(r.AllocDirty(1, plain))
+	if r.MemoryStats().Reuses != 1 {
 		t.Errorf("the finished buffer was not reused: %+v", r.MemoryStats())
 	}
 }
@@ -79,7 +80,8 @@ func TestPoolKeepsItsBounds(t *testing.T) {
 			} else if size >= 0 {
 				fits := r.MemoryStats().Used+max(size, 1) <= limit
 				b, err := r.q.Alloc(size, plain, now)
-				if live = append(live, b); fits != (err == nil) {
+				live = append(live, b)
+				if fits != (err == nil) {
 					t.Fatalf("%d bytes with %+v: %v", size, r.MemoryStats(), err)
 				}
 			}
@@ -95,7 +97,8 @@ func TestPoolKeepsItsBounds(t *testing.T) {
 	wantError(t, err, opencl.ErrOutOfMemory)
 	_, err = r.NewBuffer(math.MaxInt64, plain)
 	wantError(t, err, opencl.ErrOutOfMemory)
-	if r.Trim(); r.Handles().Buffers != 0 || r.MemoryStats().Used != 0 {
+	r.Trim()
+	if r.Handles().Buffers != 0 || r.MemoryStats().Used != 0 {
 		t.Errorf("left after Trim: %+v, %+v", r.Handles(), r.MemoryStats())
 	}
 }
@@ -110,7 +113,8 @@ func TestSubBufferKeepsItsParent(t *testing.T) {
 	whole.Release()
 	upload(r, make([]byte, align+3)...).Release()
 	expect(r, part, 1, 2, 3)
-	if part.Release(); r.MemoryStats().Used != 0 {
+	part.Release()
+	if r.MemoryStats().Used != 0 {
 		t.Errorf("memory: %+v", r.MemoryStats())
 	}
 }
@@ -157,7 +161,8 @@ func TestImages(t *testing.T) {
 	expect(r, back, pixels...)
 	check(r.q.ClearImage(flat, now))
 	check(r.q.ReadImage(flat, opencl.AsBytes(pixels), now))
-	if check(r.q.Finish(r.ctx)); slices.Max(pixels) != 0 {
+	check(r.q.Finish(r.ctx))
+	if slices.Max(pixels) != 0 {
 		t.Errorf("a cleared image holds %v", pixels)
 	}
 
@@ -168,7 +173,8 @@ func TestImages(t *testing.T) {
 	for _, m := range []*opencl.Image{first, flat, deep} {
 		m.Release()
 	}
-	if sampler.Release(); r.Handles().Images+r.Handles().Samplers != 0 {
+	sampler.Release()
+	if r.Handles().Images+r.Handles().Samplers != 0 {
 		t.Errorf("handles: %+v", r.Handles())
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // nvml is NVIDIA's management library.
-type nvml struct{ native.Library }
+type nvml struct{ library native.Library }
 
 var loadNVML = sync.OnceValues(func() (nvml, bool) {
 	const name = "libnvidia-ml.so.1"
@@ -21,14 +21,15 @@ var loadNVML = sync.OnceValues(func() (nvml, bool) {
 		names = append(names, found)
 	}
 	lib, err := native.Open(names...)
-	return nvml{lib}, err == nil && nvml{lib}.call("nvmlInit_v2")
+	n := nvml{library: lib}
+	return n, err == nil && n.call("nvmlInit_v2")
 })
 
 // call reports whether the library has the function and it succeeded.
 //
 //go:uintptrescapes
 func (n nvml) call(name string, args ...uintptr) bool {
-	f := n.Symbol(name)
+	f := n.library.Symbol(name)
 	if f == 0 {
 		return false
 	}

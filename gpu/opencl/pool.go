@@ -41,8 +41,9 @@ type bufferPool struct {
 // sizeClass rounds up to one of eight steps between powers of two, which wastes
 // at most an eighth. Every class is a multiple of the widest fill pattern.
 func sizeClass(size int64) int64 {
-	step := max(int64(1)<<bits.Len64(uint64(size))>>4, 4*maxPattern)
-	return (max(size, 1) + step - 1) / step * step
+	nextPower := int64(1) << bits.Len64(uint64(size))
+	step := max(nextPower/16, 4*maxPattern)
+	return roundUp(max(size, 1), step)
 }
 
 // Alloc takes a buffer from the pool and enqueues its zeroing. Later commands
@@ -75,7 +76,8 @@ func (q *Queue) alloc(size int64, data []byte, opts MemOptions, s Sync) (*Buffer
 		}
 		// The slack is cleared too, or a kernel that reads too far would see old data.
 		buffer := newBuffer(b, b.size, true)
-		if err = q.initialize(buffer, data, s); err == nil {
+		err = q.initialize(buffer, data, s)
+		if err == nil {
 			buffer.size = size
 			return buffer, nil
 		}
@@ -89,7 +91,8 @@ func (q *Queue) alloc(size int64, data []byte, opts MemOptions, s Sync) (*Buffer
 
 func (q *Queue) initialize(b *Buffer, data []byte, s Sync) error {
 	var zeros [maxPattern]byte
-	pattern := zeros[:min(b.size&-b.size, maxPattern)]
+	alignment := b.size & -b.size // the largest power of two that divides it
+	pattern := zeros[:min(alignment, maxPattern)]
 	from := int64(len(data) / len(pattern) * len(pattern))
 	if len(data) == 0 {
 		return q.fenced(q.Fill(b, pattern, 0, b.size, s))
@@ -165,7 +168,7 @@ func (p *bufferPool) remove(match func(*block) bool) *block {
 }
 
 func (p *bufferPool) put(b *block) {
-	if _, err := b.get(); err != nil || b.size > p.idleLimit {
+	if _, err := b.object.get(); err != nil || b.size > p.idleLimit {
 		b.destroy()
 		return
 	}

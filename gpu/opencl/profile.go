@@ -52,15 +52,12 @@ type Objective struct {
 	Missed int64         `json:"missed"`
 }
 
-// Compliance returns the share of requests that ended in time, which is 1 of none.
-func (o Objective) Compliance() float64 { return 1 - ratio(o.Missed, o.Met+o.Missed) }
-
 // Holds reports whether enough requests ended in time.
 func (o Objective) Holds() bool { return float64(o.Met) >= o.Share*float64(o.Met+o.Missed) }
 
 func ratio[T ~int64](part, whole T) float64 { return float64(part) / float64(max(whole, 1)) }
 
-// Period is the requests that ended in one stretch of time.
+// Period is the requests that ended in one interval of time.
 type Period struct {
 	Start   int64         `json:"start_ms"` // Unix time, a multiple of Profile.PeriodMillis
 	Jobs    int64         `json:"jobs"`
@@ -105,9 +102,10 @@ type Profile struct {
 func (p *Profile) Add(r Request) {
 	p.Latency.Add(r.Latency)
 	p.LeaseWait.Add(r.LeaseWait)
-	p.addPeriod(Period{r.End.UnixMilli(), r.Jobs, r.Latency})
+	p.addPeriod(Period{Start: r.End.UnixMilli(), Jobs: r.Jobs, Latency: r.Latency})
 	for i := range p.Objectives {
-		if o := &p.Objectives[i]; r.Latency <= o.Within {
+		o := &p.Objectives[i]
+		if r.Latency <= o.Within {
 			o.Met++
 		} else {
 			o.Missed++
@@ -139,7 +137,7 @@ func (p *Profile) addCommand(c Command) {
 	mergeNamed(&p.Steps, c.Step, one)
 	mergeNamed(&p.Kernels, c.Kernel, one)
 	if c.Direction != "" {
-		p.mergeTransfers(c.Direction, Transfers{c.Bytes, one})
+		p.mergeTransfers(c.Direction, Transfers{Bytes: c.Bytes, Time: one})
 	}
 }
 
@@ -229,7 +227,8 @@ func (p *Profile) Merge(other *Profile) {
 		p.addPeriod(period)
 	}
 	for _, o := range other.Objectives {
-		if i := slices.IndexFunc(p.Objectives, func(own Objective) bool { return own.Within == o.Within && own.Share == o.Share }); i >= 0 {
+		same := func(own Objective) bool { return own.Within == o.Within && own.Share == o.Share }
+		if i := slices.IndexFunc(p.Objectives, same); i >= 0 {
 			p.Objectives[i].Met += o.Met
 			p.Objectives[i].Missed += o.Missed
 		} else {
@@ -257,7 +256,8 @@ func (p *Profile) Trend() float64 {
 	var halves [2]Period
 	for i, period := range p.Periods {
 		half := &halves[2*i/len(p.Periods)]
-		half.Jobs, half.Latency = half.Jobs+period.Jobs, half.Latency+period.Latency
+		half.Jobs += period.Jobs
+		half.Latency += period.Latency
 	}
 	return ratio(halves[1].Latency, halves[0].Latency) * ratio(halves[0].Jobs, halves[1].Jobs)
 }

@@ -59,7 +59,8 @@ func TestMergedProfilesEqualOne(t *testing.T) {
 		var sent opencl.Profile
 		check(json.Unmarshal(must(json.Marshal(profiles[1])), &sent))
 		merged := profiles[0].Clone()
-		if merged.Merge(&sent); !reflect.DeepEqual(*merged, profiles[2]) {
+		merged.Merge(&sent)
+		if !reflect.DeepEqual(*merged, profiles[2]) {
 			t.Fatalf("merged %+v\nwant %+v", *merged, profiles[2])
 		}
 	})
@@ -93,7 +94,8 @@ func TestReport(t *testing.T) {
 	} {
 		p := opencl.Profile{Objectives: []opencl.Objective{must(opencl.ParseObjective("p99.9=5ms")), must(opencl.ParseObjective("P50 = 1s"))}}
 		r.Latency = 10 * ms
-		if p.Add(r); !strings.Contains(p.Text(), want) || p.Objectives[0].Compliance() != 0 {
+		p.Add(r)
+		if !strings.Contains(p.Text(), want) || p.Objectives[0].Met != 0 {
 			t.Errorf("want %q in\n%s", want, p.Text())
 		}
 	}

@@ -32,15 +32,8 @@ type Header struct{ Name, Text string }
 type Program struct {
 	built    *built
 	ref      *refcache.Ref[buildOutcome]
-	compiled bool
 	released atomic.Bool
 }
-
-// Compiled reports whether this call of Build ran the compiler, rather than finding the program in a cache.
-func (p *Program) Compiled() bool { return p.compiled }
-
-// Log returns the compiler's warnings.
-func (p *Program) Log() string { return p.built.log }
 
 // KernelNames returns the program's kernels, sorted.
 func (p *Program) KernelNames() []string { return slices.Sorted(maps.Keys(p.built.kernels)) }
@@ -67,23 +60,22 @@ func (p *Program) Release() {
 
 // built is a program on the device, shared by the cache and its callers.
 type built struct {
-	object
-	log     string
+	acc     *Accelerator
+	object  object
 	kernels map[string]*Kernel
 }
 
 func (b *built) destroy() {
 	for _, k := range b.kernels {
-		k.free()
+		k.object.free()
 	}
-	b.free()
+	b.object.free()
 }
 
 // binary is a program as the disk cache stores it. It has the signatures too,
 // because drivers need not give them for a program loaded from a binary.
 type binary struct {
 	Code    []byte
-	Log     string
 	Kernels []KernelInfo
 }
 
@@ -125,30 +117,34 @@ func (a *Accelerator) compile(s Source, key string) (*built, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { release(cl.ReleaseProgram, handle) }()
-	if len(s.Headers) == 0 {
-		err = cl.BuildProgram.Call(handle, 0, 0, uintptr(options), 0, 0)
-	} else {
-		err = a.compileWithHeaders(handle, options, s.Headers)
+	defer release(cl.ReleaseProgram, handle)
+	if len(s.Headers) > 0 {
+		return a.compileAndLink(handle, options, s.Headers)
 	}
-	log := a.buildLog(handle)
-	if err != nil {
-		return nil, a.buildFailed(err, log)
+	if err := cl.BuildProgram.Call(handle, 0, 0, uintptr(options), 0, 0); err != nil {
+		return nil, a.buildFailed(err, a.buildLog(handle))
 	}
-	program := handle
-	if len(s.Headers) == 0 {
-		err = cl.RetainProgram.Call(handle)
-	} else {
-		program, err = cl.LinkProgram.Create(a.context.Load(), 0, 0, 0, 1, uintptr(unsafe.Pointer(&handle)), 0, 0)
+	if err := cl.RetainProgram.Call(handle); err != nil {
+		return nil, a.failed(err)
 	}
-	if err != nil {
-		if program != 0 && program != handle {
-			log += a.buildLog(program)
-			release(cl.ReleaseProgram, program)
-		}
-		return nil, a.buildFailed(err, log)
+	return a.adoptProgram(handle, nil)
+}
+
+// compileAndLink builds in two steps, which is the only way to give headers from memory.
+func (a *Accelerator) compileAndLink(source uintptr, options unsafe.Pointer, headers []Header) (*built, error) {
+	if err := a.compileWithHeaders(source, options, headers); err != nil {
+		return nil, a.buildFailed(err, a.buildLog(source))
 	}
-	return a.adoptProgram(program, log, nil)
+	linked, err := cl.LinkProgram.Create(a.context.Load(), 0, 0, 0, 1, uintptr(unsafe.Pointer(&source)), 0, 0)
+	if err == nil {
+		return a.adoptProgram(linked, nil)
+	}
+	log := a.buildLog(source)
+	if linked != 0 && linked != source {
+		log += a.buildLog(linked)
+		release(cl.ReleaseProgram, linked)
+	}
+	return nil, a.buildFailed(err, log)
 }
 
 func (a *Accelerator) compileWithHeaders(program uintptr, options unsafe.Pointer, headers []Header) error {
@@ -159,7 +155,8 @@ func (a *Accelerator) compileWithHeaders(program uintptr, options unsafe.Pointer
 			return err
 		}
 		defer release(cl.ReleaseProgram, handle)
-		handles[i], names[i] = handle, cl.Text(h.Name)
+		handles[i] = handle
+		names[i] = cl.Text(h.Name)
 	}
 	return cl.CompileProgram.Call(program, 0, 0, uintptr(options), uintptr(len(headers)),
 		uintptr(unsafe.Pointer(&handles[0])), uintptr(unsafe.Pointer(&names[0])), 0, 0)
@@ -191,13 +188,13 @@ func (a *Accelerator) load(bin binary) (*built, error) {
 		release(cl.ReleaseProgram, handle)
 		return nil, err
 	}
-	return a.adoptProgram(handle, bin.Log, bin.Kernels)
+	return a.adoptProgram(handle, bin.Kernels)
 }
 
 // adoptProgram takes over a built program and makes its kernels, asking the
 // driver about those that are not known.
-func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInfo) (*built, error) {
-	b := &built{log: log, kernels: map[string]*Kernel{}}
+func (a *Accelerator) adoptProgram(handle uintptr, known []KernelInfo) (*built, error) {
+	b := &built{acc: a, kernels: map[string]*Kernel{}}
 	a.adopt(&b.object, kindProgram, handle, b)
 	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{handle}}
 	symbols := strings.FieldsFunc(g.Text(cl.ProgramKernelNames), func(r rune) bool { return r == ';' })
@@ -220,12 +217,12 @@ func (a *Accelerator) adoptProgram(handle uintptr, log string, known []KernelInf
 
 // addKernel makes the kernel that the source calls name, and the driver symbol.
 func (b *built) addKernel(name, symbol string, known []KernelInfo) error {
-	handle, err := cl.CreateKernel.Create(b.handle, uintptr(cl.Text(symbol)))
+	handle, err := cl.CreateKernel.Create(b.object.handle, uintptr(cl.Text(symbol)))
 	if err != nil {
 		return b.acc.failed(err)
 	}
-	k := new(Kernel)
-	b.acc.adopt(&k.object, kindKernel, handle, k)
+	k := &Kernel{acc: b.acc}
+	b.acc.adopt(&k.object, kindKernel, handle, &k.object)
 	b.kernels[name] = k
 	if i := slices.IndexFunc(known, func(info KernelInfo) bool { return info.Name == name }); i >= 0 {
 		k.KernelInfo = known[i]
@@ -238,14 +235,14 @@ func (b *built) addKernel(name, symbol string, known []KernelInfo) error {
 
 // export returns the program for the disk cache.
 func (b *built) export() (binary, error) {
-	bin := binary{Log: b.log}
+	var bin binary
 	if b.acc.adapter.OwnCache {
 		return bin, nil
 	}
 	for _, k := range b.kernels {
 		bin.Kernels = append(bin.Kernels, k.KernelInfo)
 	}
-	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{b.handle}}
+	g := cl.Getter{Func: cl.GetProgramInfo, Of: []uintptr{b.object.handle}}
 	bin.Code = make([]byte, g.Int(cl.ProgramBinarySizes))
 	code := unsafe.SliceData(bin.Code)
 	g.Call(cl.ProgramBinaries, unsafe.Sizeof(code), uintptr(unsafe.Pointer(&code)), 0)

@@ -105,7 +105,7 @@ func TestManyCallersShareOneBuild(t *testing.T) {
 		group.Go(func() { must(r.Build(r.ctx, answering(1))).Release() })
 	}
 	group.Wait()
-	if s := r.CacheStats(); s.Compiles != 1 || s.MemoryHits != 15 || must(r.Build(r.ctx, answering(1))).Compiled() {
+	if s := r.CacheStats(); s.Compiles != 1 || s.MemoryHits != 15 {
 		t.Errorf("cache: %+v", s)
 	}
 }
@@ -124,7 +124,7 @@ func TestForgottenProgramLivesWhileHeld(t *testing.T) {
 	held.Release()
 	held.Release()
 	wantError(t, r.launch(k, 1, y.Arg()), opencl.ErrReleased)
-	if h := r.Handles(); h.Programs != 0 || h.Kernels != 0 || !held.Compiled() {
+	if h := r.Handles(); h.Programs != 0 || h.Kernels != 0 {
 		t.Errorf("handles: %+v", h)
 	}
 }
@@ -143,7 +143,8 @@ func testDiskCache(t *testing.T, adapt func(*opencl.Adapter)) {
 		r.Adapt(adapt)
 		r.expectAnswer(answering(3), 3)
 		got := r.CacheStats()
-		if got.CompileTime, got.Programs = 0, 0; got != want {
+		got.CompileTime, got.Programs = 0, 0
+		if got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		info := must(must(r.Build(r.ctx, answering(3))).Kernel("answer")).KernelInfo

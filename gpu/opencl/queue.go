@@ -53,7 +53,8 @@ type Sync struct {
 // and the caller leaves it alone until the transfer is complete. A fill or copy of
 // over 1 GiB reaches the driver in parts, and still has one event.
 type Queue struct {
-	object
+	acc        *Accelerator
+	object     object
 	properties QueueProperties
 
 	// Commands are numbered from 1. All up to finished are known to be complete.
@@ -80,21 +81,22 @@ type heldMemory struct {
 
 // NewQueue makes a command queue.
 func (a *Accelerator) NewQueue(p QueueProperties) (*Queue, error) {
-	var (
-		handle uintptr
-		err    error
-	)
-	if list := p.list(&a.device.Info); list[2] != 0 {
-		handle, err = a.create(cl.CreateCommandQueueWithProperties, a.device.id, uintptr(unsafe.Pointer(&list)))
-	} else {
-		handle, err = a.create(cl.CreateCommandQueue, a.device.id, list[1])
-	}
+	handle, err := a.createQueue(p)
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{properties: p}
+	q := &Queue{acc: a, properties: p}
 	a.adopt(&q.object, kindQueue, handle, q)
 	return q, nil
+}
+
+// createQueue keeps to the call of OpenCL 1.2 unless there is a priority to give.
+func (a *Accelerator) createQueue(p QueueProperties) (uintptr, error) {
+	list := p.list(&a.device.Info)
+	if hasPriority := list[2] != 0; hasPriority {
+		return a.create(cl.CreateCommandQueueWithProperties, a.device.id, uintptr(unsafe.Pointer(&list)))
+	}
+	return a.create(cl.CreateCommandQueue, a.device.id, list[1])
 }
 
 // list returns the zero-terminated cl_queue_properties that the device can honour.
@@ -135,17 +137,17 @@ func (q *Queue) Barrier(s Sync) error {
 
 // Flush sends the enqueued commands to the device. Waiting does so too.
 func (q *Queue) Flush() error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.object.mu.Lock()
+	defer q.object.mu.Unlock()
 	return q.flush()
 }
 
 func (q *Queue) flush() error {
-	if q.handle == 0 {
+	if q.object.handle == 0 {
 		return kindQueue.released()
 	}
 	q.flushed.Store(q.enqueued.Load())
-	return q.acc.commandFailed(q.frame.Call(cl.Flush, q.handle))
+	return q.acc.commandFailed(q.frame.Call(cl.Flush, q.object.handle))
 }
 
 // Done reports, without waiting, whether all work enqueued so far is complete.
@@ -158,8 +160,8 @@ func (q *Queue) Done() (bool, error) { return q.reached(q.enqueued.Load()) }
 func (q *Queue) Finish(ctx context.Context) error {
 	last := q.enqueued.Load()
 	return q.acc.wait(ctx, func() (bool, error) { return q.reached(last) }, func() uintptr {
-		q.mu.Lock()
-		defer q.mu.Unlock()
+		q.object.mu.Lock()
+		defer q.object.mu.Unlock()
 		if q.finished.Load() >= last {
 			return 0 // the tail may be another waiter's, behind later work
 		}
@@ -175,13 +177,15 @@ func (q *Queue) reached(number uint64) (bool, error) {
 	if q.finished.Load() >= number {
 		return true, nil
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.object.mu.Lock()
+	defer q.object.mu.Unlock()
 	for q.finished.Load() < number {
-		if done, err := q.pollTail(); err != nil {
+		done, err := q.pollTail()
+		if err != nil {
 			q.breakWith(err)
 			return false, err
-		} else if !done {
+		}
+		if !done {
 			return false, nil
 		}
 	}
@@ -191,11 +195,11 @@ func (q *Queue) reached(number uint64) (bool, error) {
 func (q *Queue) breakWith(err error) { q.broken.CompareAndSwap(nil, &err) }
 
 func (q *Queue) pollTail() (bool, error) {
-	if q.handle == 0 {
+	if q.object.handle == 0 {
 		return false, kindQueue.released()
 	}
 	if q.tail == 0 {
-		if err := q.frame.Call(cl.EnqueueMarkerWithWaitList, q.handle, 0, 0, cl.Addr(&q.event)); err != nil {
+		if err := q.frame.Call(cl.EnqueueMarkerWithWaitList, q.object.handle, 0, 0, cl.Addr(&q.event)); err != nil {
 			return false, q.acc.commandFailed(err)
 		}
 		q.tail, q.tailAt = q.event, q.enqueued.Load()
@@ -214,6 +218,15 @@ func (q *Queue) pollTail() (bool, error) {
 func (q *Queue) dropTail() {
 	releaseEvent(q.tail)
 	q.tail = 0
+}
+
+// holdUntil keeps host memory alive until a command is complete.
+func (q *Queue) holdUntil(command uint64, host []byte) {
+	q.object.mu.Lock()
+	defer q.object.mu.Unlock()
+	if q.finished.Load() < command {
+		q.held = append(q.held, heldMemory{command: q.enqueued.Load(), data: &host[0]})
+	}
 }
 
 // completed notes that the commands numbered first to last are complete.
@@ -239,8 +252,8 @@ func (q *Queue) Release() {
 
 func (q *Queue) destroy() {
 	q.breakWith(kindQueue.released())
-	q.free()
-	q.mu.Lock()
-	defer q.mu.Unlock()
+	q.object.free()
+	q.object.mu.Lock()
+	defer q.object.mu.Unlock()
 	q.dropTail()
 }

@@ -81,12 +81,14 @@ func TestHostMemoryLivesUntilItsTransferEnds(t *testing.T) {
 	data := make([]byte, y.Len())
 	alive := weak.Make(&data[0])
 	check(r.q.Write(y.Buffer, 0, data, opencl.Sync{}))
-	if runtime.GC(); alive.Value() == nil {
+	runtime.GC()
+	if alive.Value() == nil {
 		t.Error("the memory was collected under a pending write")
 	}
 	check(gate.Complete())
 	check(r.q.Finish(r.ctx))
-	if runtime.GC(); alive.Value() != nil {
+	runtime.GC()
+	if alive.Value() != nil {
 		t.Error("the queue still holds the memory")
 	}
 }

@@ -69,7 +69,7 @@ func (c *command) eachRect(r Rect, pitch int64, enqueue func(Rect)) {
 				DstOffset: r.DstOffset + row*r.DstPitch + column, DstPitch: r.DstPitch,
 			}
 			// Such a part has one row, and spares the driver a pitch that it may not take.
-			if pitch > c.acc.partSize {
+			if pitch > c.queue.acc.partSize {
 				part.SrcPitch, part.DstPitch = width, width
 			}
 			enqueue(part)

@@ -107,9 +107,10 @@ func describeTrend(trend float64) string {
 // ParseObjective reads "p99=50ms", which asks that 99% of requests end within 50 ms.
 func ParseObjective(text string) (Objective, error) {
 	left, right, _ := strings.Cut(strings.ToLower(text), "=")
-	percent, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(left), "p"), 64)
-	within, err2 := time.ParseDuration(strings.TrimSpace(right))
-	if inRange := percent > 0 && percent <= 100 && within > 0; err != nil || err2 != nil || !inRange {
+	percent, percentErr := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(left), "p"), 64)
+	within, withinErr := time.ParseDuration(strings.TrimSpace(right))
+	inRange := percent > 0 && percent <= 100 && within > 0
+	if percentErr != nil || withinErr != nil || !inRange {
 		return Objective{}, fmt.Errorf("latency objective %q: write a percentile and a time, such as p99=50ms or p99.9=2s", text)
 	}
 	return Objective{Within: within, Share: percent / 100}, nil

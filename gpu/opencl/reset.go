@@ -69,8 +69,8 @@ func (a *Accelerator) Reset(ctx context.Context, level ResetLevel) (ResetReport,
 	}
 	a.health.mu.Lock()
 	defer a.health.mu.Unlock()
-	a.health.events.Resets++
-	a.health.events.LastResetAt = time.Now()
+	a.health.history.Resets++
+	a.health.history.LastResetAt = time.Now()
 	return report, nil
 }
 

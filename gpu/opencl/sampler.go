@@ -22,7 +22,7 @@ type SamplerDesc struct {
 }
 
 // Sampler is the value of a sampler_t parameter.
-type Sampler struct{ object }
+type Sampler struct{ object object }
 
 // NewSampler makes a sampler.
 func (a *Accelerator) NewSampler(d SamplerDesc) (*Sampler, error) {
@@ -38,7 +38,7 @@ func (a *Accelerator) NewSampler(d SamplerDesc) (*Sampler, error) {
 		return nil, err
 	}
 	s := new(Sampler)
-	a.adopt(&s.object, kindSampler, handle, s)
+	a.adopt(&s.object, kindSampler, handle, &s.object)
 	return s, nil
 }
 
@@ -46,4 +46,4 @@ func (a *Accelerator) NewSampler(d SamplerDesc) (*Sampler, error) {
 func (s *Sampler) Arg() Arg { return Arg{class: argSampler, object: &s.object} }
 
 // Release frees the sampler.
-func (s *Sampler) Release() { s.free() }
+func (s *Sampler) Release() { s.object.free() }

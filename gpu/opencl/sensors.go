@@ -57,12 +57,16 @@ func (h host) hwmonSensors(device *Info) Sensors {
 			if !slices.Contains(cpuMonitors, h.text(dir, "name")) {
 				continue
 			}
-			if one := h.readMonitor(dir); s.TemperatureC == nil || one.TemperatureC != nil && *one.TemperatureC > *s.TemperatureC {
+			if one := h.readMonitor(dir); s.TemperatureC == nil || one.hotterThan(*s.TemperatureC) {
 				s = one
 			}
 		}
 	}
 	return s
+}
+
+func (s Sensors) hotterThan(celsius float64) bool {
+	return s.TemperatureC != nil && *s.TemperatureC > celsius
 }
 
 func (h host) readMonitor(dir string) Sensors {
@@ -74,7 +78,8 @@ func (h host) readMonitor(dir string) Sensors {
 		ClockMHz:     h.reading(dir, 1e6, "freq1_input"),
 	}
 	if alarm := h.reading(dir, 1, "temp1_crit_alarm"); alarm != nil {
-		if s.Throttled = new(*alarm != 0); *s.Throttled {
+		s.Throttled = new(*alarm != 0)
+		if *s.Throttled {
 			s.ThrottleReasons = []string{"temperature"}
 		}
 	}

@@ -36,14 +36,15 @@ func bucketOf(d time.Duration) uint16 {
 
 func (b Bucket) middle() time.Duration {
 	shift := max(int(b.Index)/steps-1, 0)
-	return time.Duration(int(b.Index)-shift*steps)<<shift + 1<<shift>>1
+	width := time.Duration(1) << shift
+	return time.Duration(int(b.Index)-shift*steps)*width + width/2
 }
 
 // Add counts one duration. A negative one, from a coarse clock, counts as zero.
 func (s *Stat) Add(d time.Duration) {
 	d = max(d, 0)
 	s.extend(1, d, d, d)
-	s.count(Bucket{bucketOf(d), 1})
+	s.count(Bucket{Index: bucketOf(d), Count: 1})
 }
 
 // Merge adds all of other's durations.
@@ -65,8 +66,10 @@ func (s *Stat) extend(count int64, total, least, most time.Duration) {
 	if s.Count == 0 {
 		s.Min = least
 	}
-	s.Count, s.Total = s.Count+count, s.Total+total
-	s.Min, s.Max = min(s.Min, least), max(s.Max, most)
+	s.Count += count
+	s.Total += total
+	s.Min = min(s.Min, least)
+	s.Max = max(s.Max, most)
 }
 
 func (s *Stat) count(b Bucket) {
@@ -84,7 +87,8 @@ func (s Stat) Mean() time.Duration { return s.Total / time.Duration(max(s.Count,
 func (s Stat) Quantile(q float64) time.Duration {
 	rank := int64(math.Ceil(q * float64(s.Count)))
 	for _, b := range s.Buckets {
-		if rank -= b.Count; rank <= 0 {
+		rank -= b.Count
+		if rank <= 0 {
 			return min(max(b.middle(), s.Min), s.Max)
 		}
 	}

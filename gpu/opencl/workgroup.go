@@ -104,7 +104,7 @@ func (g groupGoal) score(global, local [3]int) int {
 	return share*min(items, g.items/4+1)*g.items + items
 }
 
-func roundUp(n, step int) int { return (n + step - 1) / step * step }
+func roundUp[T int | int64](n, step T) T { return (n + step - 1) / step * step }
 
 // complete checks a range and chooses its local size if it has none. An
 // empty range has nothing to run. The caller holds k.mu.

@@ -134,7 +134,6 @@ func TestStress(t *testing.T) {
 			return err
 		}
 		defer l.Release()
-		defer l.end(random.IntN(20) == 0)
 		_, shared := holders.LoadOrStore(l.Queue(), true)
 		defer holders.Delete(l.Queue())
 		if done, err := l.Queue().Done(); shared || !done {

@@ -72,20 +72,13 @@ func (l Lease) Synchronize(ctx context.Context) error {
 
 // Release gives the queue back without waiting for its work. Releasing again
 // does nothing, even when the queue has a new holder.
-func (l Lease) Release() { l.end(false) }
-
-// Discard is Release for a queue that its holder found broken: once its work has
-// ended, the pool replaces it.
-func (l Lease) Discard() { l.end(true) }
-
-func (l Lease) end(broken bool) {
+func (l Lease) Release() {
 	if !l.lock() {
 		return
 	}
 	s, p := l.slot, l.slot.pool
 	defer p.mu.Unlock()
 	s.state = pending
-	s.broken = s.broken || broken
 	p.counts.Pending++
 	var done bool
 	p.unlocked(func() { done, _ = s.queue.Done() }) // finish will see an error again

@@ -27,7 +27,6 @@ func TestSecondReleaseSparesTheNextHolder(t *testing.T) {
 
 	take(t, p)
 	first.Release()
-	first.Discard()
 	Lease{}.Release()
 	wantStates(t, p, 0, 1, 0)
 	wantErr(t, first.Synchronize(t.Context()), ErrReleased)
@@ -35,7 +34,6 @@ func TestSecondReleaseSparesTheNextHolder(t *testing.T) {
 
 func TestBrokenQueueIsReplaced(t *testing.T) {
 	for name, breakIt := range map[string]func(Lease){
-		"discarded":       Lease.Discard,
 		"failed on lease": func(l Lease) { fake(l).start()(errDriver); l.Release() },
 		"failed pending":  func(l Lease) { end := fake(l).start(); l.Release(); end(errDriver) },
 	} {
@@ -70,7 +68,8 @@ func TestDriverRefusesQueues(t *testing.T) {
 
 		// With no queue left to wait for, the waiter gets the driver's error.
 		w = join(t, p, opencl.PriorityNormal)
-		l.Discard()
+		fake(l).start()(errDriver)
+		l.Release()
 		_, err = w.Wait(t.Context())
 		wantErr(t, err, errDriver)
 

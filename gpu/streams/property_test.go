@@ -80,8 +80,10 @@ func (m *machine) Release(t *rapid.T) {
 	l := pick(t, &m.held)
 	if busy {
 		m.work = append(m.work, fake(l).start())
+	} else if broken {
+		fake(l).start()(errDriver)
 	}
-	l.end(broken)
+	l.Release()
 	m.stale = append(m.stale, l)
 }
 
@@ -130,7 +132,8 @@ func TestRandomUseKeepsTheInvariants(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			m := &machine{driver: &fakeDriver{limit: -1}}
 			var err error
-			if m.pool, err = newPool("fake", cfg, m.driver.open); err != nil {
+			m.pool, err = newPool("fake", cfg, m.driver.open)
+			if err != nil {
 				t.Fatal(err)
 			}
 			defer m.pool.Close()

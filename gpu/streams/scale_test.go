@@ -92,7 +92,8 @@ func TestHigherTargetBuysMoreQueues(t *testing.T) {
 		cfg.TargetHitRate = target
 		bubble(t, cfg, func(t *testing.T, p *Pool, _ *fakeDriver) {
 			hitRate, s := load(t, p, 16, patience/20, 200*time.Millisecond)
-			if sizes = append(sizes, s.Size); hitRate < target {
+			sizes = append(sizes, s.Size)
+			if hitRate < target {
 				t.Errorf("the hit rate is %.2f, for a target of %v", hitRate, target)
 			}
 		})

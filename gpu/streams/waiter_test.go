@@ -46,7 +46,8 @@ func TestNobodyStarves(t *testing.T) {
 	for turn := 1; turn <= 30; turn++ {
 		waiters = append(waiters, join(t, p, opencl.PriorityHigh))
 		var served int
-		if l, served = handOver(t, l, waiters); served < 3 {
+		l, served = handOver(t, l, waiters)
+		if served < 3 {
 			turns = append(turns, turn)
 		}
 	}

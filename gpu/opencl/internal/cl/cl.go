@@ -72,7 +72,7 @@ var Load = sync.OnceValue(func() error {
 
 func (f *Func) invoke(args []uintptr) (uintptr, error) {
 	if f.addr == 0 {
-		return 0, &Error{f.name + " (missing from the OpenCL loader)", InvalidOperation}
+		return 0, &Error{Call: f.name + " (missing from the OpenCL loader)", Code: InvalidOperation}
 	}
 	r, _, _ := purego.SyscallN(f.addr, args...)
 	return r, nil
@@ -80,7 +80,7 @@ func (f *Func) invoke(args []uintptr) (uintptr, error) {
 
 func (f *Func) check(code Code) error {
 	if code != 0 {
-		return &Error{f.name, code}
+		return &Error{Call: f.name, Code: code}
 	}
 	return nil
 }
@@ -104,7 +104,8 @@ type Frame struct {
 
 // Call is Func.Call without allocation.
 func (fr *Frame) Call(f *Func, args ...uintptr) error {
-	r, err := f.invoke(fr.args[:copy(fr.args[:], args)])
+	n := copy(fr.args[:], args)
+	r, err := f.invoke(fr.args[:n])
 	if err != nil {
 		return err
 	}

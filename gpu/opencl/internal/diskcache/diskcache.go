@@ -37,7 +37,7 @@ func Open(dir, group string, limit int64) (*Cache, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("the compile cache needs a folder: %w", err)
 	}
-	return &Cache{dir, group + "-", limit}, nil
+	return &Cache{dir: dir, group: group + "-", limit: limit}, nil
 }
 
 func (c *Cache) path(key string) string { return filepath.Join(c.dir, c.group+key+suffix) }
@@ -74,7 +74,8 @@ func (c *Cache) Put(key string, data []byte) error {
 		return err
 	}
 	_, err = f.Write(append(checksum(key, data), data...))
-	if err = cmp.Or(err, f.Close()); err == nil {
+	err = cmp.Or(err, f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), c.path(key))
 	}
 	if err != nil {
@@ -82,7 +83,8 @@ func (c *Cache) Put(key string, data []byte) error {
 	}
 	var total int64
 	for _, e := range c.entries() {
-		if total += e.Size(); total > c.limit {
+		total += e.Size()
+		if total > c.limit {
 			c.remove(e)
 		}
 	}

@@ -63,7 +63,8 @@ func TestLockGivesUpOnAFrozenHolder(t *testing.T) {
 	defer c.Lock(t.Context(), "key")()
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	if c.Lock(ctx, "key")(); ctx.Err() == nil {
+	c.Lock(ctx, "key")()
+	if ctx.Err() == nil {
 		t.Error("two held the lock at once")
 	}
 }

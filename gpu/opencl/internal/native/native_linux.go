@@ -50,7 +50,8 @@ func KeepSignals(f func()) {
 	f()
 	for sig := syscall.Signal(1); int(sig) < len(saved); sig++ {
 		var now sigaction
-		if swapAction(sig, nil, &now); now != saved[sig] && sig != syscall.SIGFPE {
+		swapAction(sig, nil, &now)
+		if now != saved[sig] && sig != syscall.SIGFPE {
 			swapAction(sig, &saved[sig], nil)
 		}
 	}
