@@ -28,7 +28,7 @@ test: opencl
 # Each driver is installed under bin/drivers, and the system's own are left as they are.
 DRIVERS ?= pocl intel rusticl
 drivers: PACKAGES = ./gpu/executor/... ./examples
-drivers:
+drivers: opencl
 	@failed=; for driver in $(DRIVERS); do \
 		echo "Testing on $$driver"; \
 		scripts/drivers $$driver go test -count 1 $(TESTFLAGS) $(PACKAGES) || failed="$$failed $$driver"; \
