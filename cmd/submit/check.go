@@ -84,7 +84,7 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 		return nil, err
 	}
 	defer device.Close()
-	result, err := device.Run(ctx, executor.Request{Plan: plan, Batches: []graph.Batch{batch}, CheckOnly: true})
+	result, err := device.Run(ctx, executor.Request{Plan: plan, Batches: []graph.Batch{batch}, CheckOnly: true, Explain: true})
 	if err != nil {
 		return nil, err
 	}
@@ -98,12 +98,23 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	switch failure := result.Parts[0].Failure; {
 	case failure == nil:
 		a.say("the kernels compile for %s, and their arguments fit", device.Info().Name)
+		a.saySharing(result.Sharing)
 	case failure.Code != executor.Build && blames(result.Parts[0], missing):
 		a.note("the kernels compile, but their arguments cannot be checked without real values")
 	default:
 		return nil, usage(fmt.Errorf("%s: %s", failure.Code, failure.Message))
 	}
 	return result.ReadOnly, nil
+}
+
+func (a *app) saySharing(kernels []executor.Sharing) {
+	for _, k := range kernels {
+		if k.Obstacle == "" {
+			a.say("%s: jobs share its launches", k.Kernel)
+		} else {
+			a.say("%s: each job needs a launch of its own: %s", k.Kernel, k.Obstacle)
+		}
+	}
 }
 
 // blames reports whether a failure may be due to a value that was made up.

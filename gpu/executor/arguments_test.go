@@ -40,7 +40,10 @@ func floats(values ...float64) (column []graph.Value) {
 }
 
 // typedPlan calls every kernel that takes a typedef, so that all such plans share one probe.
-func typedPlan(t tester, step graph.Step, declare func(*graph.Builder)) *graph.Plan {
+func typedPlan(t *testing.T, step graph.Step, declare func(*graph.Builder)) *graph.Plan {
+	if acc, err := accelerator(); err == nil && !slices.Contains(acc.Info().Extensions, "cl_khr_fp64") {
+		t.Skip("the device has no double")
+	}
 	b := graph.New("typed").Code(typed).Buffer("d", "double[5]").Buffer("f", "float[4]").Buffer("u", "ulong[1]").Buffer("s", "char[16]").Param("a", "3.14")
 	if declare != nil {
 		declare(b)

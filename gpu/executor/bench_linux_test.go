@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -27,6 +28,12 @@ kernel void labour(global const float *x, global float *out, int steps) {
 	for (int i = 0; i < steps; i++) v = fma(v, 0.999f, 0.5f);
 	out[get_global_id(0)] = v;
 }
+kernel void relax(global float *v, global int *moving, float rate) {
+	float step = rate * (1 - v[get_global_id(0)]);
+	v[get_global_id(0)] += step;
+	if (step > 1e-3f) moving[0] = 1;
+}
+kernel void sum(global uint *s, int k) { atomic_add(s, get_global_id(0) * k); }
 kernel void product(int n, global const float16 *matrix, global const float16 *vector, global float *out) {
 	float16 sum = 0;
 	for (int k = 0; k < n / 16; k++) sum += matrix[get_global_id(0) * (n / 16) + k] * vector[k];
@@ -50,7 +57,7 @@ func inShared(b *testing.B, count int, shape ...int) graph.Array {
 	return a
 }
 
-func once(b *testing.B, r runner, req Request) {
+func once(b *testing.B, r anyExecutor, req Request) {
 	result, err := r.Run(b.Context(), req)
 	if err != nil || result.Parts[0].Failure != nil {
 		b.Fatal(err, result)
@@ -59,7 +66,7 @@ func once(b *testing.B, r runner, req Request) {
 }
 
 // measure runs a request b.N times, with some in flight at once.
-func measure(b *testing.B, r runner, req Request, inFlight int) {
+func measure(b *testing.B, r anyExecutor, req Request, inFlight int) {
 	repeat := func(n int) {
 		var all sync.WaitGroup
 		var begun atomic.Int64
@@ -80,7 +87,7 @@ func measure(b *testing.B, r runner, req Request, inFlight int) {
 }
 
 // benchmark keeps one process for all rounds of a benchmark.
-func benchmark(b *testing.B, name string, p runner, req Request) {
+func benchmark(b *testing.B, name string, p anyExecutor, req Request) {
 	b.Run(name, func(b *testing.B) { measure(b, p, req, 1) })
 }
 
@@ -114,6 +121,21 @@ func BenchmarkJobs(b *testing.B) {
 	unfusable := compile(b, graph.New("unfusable").Code(reductions+"#ifdef get_work_dim\n#endif").Param("k", "").Input("x", "float[n]").Buffer("sums", "float[1]").
 		Steps(graph.Kernel("scoped(x, k, sums)", "n").WithLocal("n")).Output("sums"))
 	benchmark(b, "unfusable", p, request(unfusable, 2048, params{"k": ints(series[int](2048)...)}, inputs{"x": inShared(b, 2048, 256)}))
+
+	relax := func(until string) Request {
+		loop := graph.For("t in range(50)", graph.Fill("moving = 0"), graph.Kernel("relax(v, moving, rate)", "256")).WithUntil(until)
+		plan := compile(b, graph.New("relax").Code(workloads).Param("k", "").Param("rate", "0.09 + 2e-6 * k").
+			Buffer("v", "float[256]").Buffer("moving", "int[1]").Steps(loop).Output("v"))
+		return request(plan, 8192, params{"k": ints(series[int](8192)...)}, nil)
+	}
+	benchmark(b, "passes", p, relax(""))
+	benchmark(b, "until", p, relax("moving[0] == 0"))
+
+	sizes := rand.New(rand.NewPCG(1, 2)).Perm(1 << 16)
+	for name, global := range map[string]string{"one-size": "250", "ragged": "100 + k % 301"} {
+		plan := compile(b, graph.New(name).Code(workloads).Param("k", "").Buffer("s", "uint[1]").Steps(graph.Kernel("sum(s, k)", global)).Output("s"))
+		benchmark(b, name, p, request(plan, len(sizes), params{"k": ints(sizes...)}, nil))
+	}
 
 	narrow := compile(b, graph.New("narrow").Code(workloads).Param("k", "").Buffer("x", "float[256]").
 		Steps(graph.Kernel("orbit(x, 1.0 / (k + 2), 100000)", "256")).Output("x"))
@@ -158,7 +180,7 @@ func BenchmarkOverlap(b *testing.B) {
 	once(b, p, req)
 	req.Batches[0].Params["steps"] = ints(int(1000 * 10 * time.Millisecond / mustRun(b, p, req).Timing.Critical))
 	b.Run("10ms", func(b *testing.B) {
-		w := &watched{runner: p}
+		w := &watched{anyExecutor: p}
 		measure(b, w, req, 3)
 		slices.SortFunc(w.kernels, func(a, b Span) int { return a.Start.Compare(b.Start) })
 		var idle time.Duration
@@ -175,13 +197,13 @@ func BenchmarkOverlap(b *testing.B) {
 
 // watched keeps the spans of a runner's kernels.
 type watched struct {
-	runner
+	anyExecutor
 	mu      sync.Mutex
 	kernels []Span
 }
 
 func (w *watched) Run(ctx context.Context, req Request) (*Result, error) {
-	result, err := w.runner.Run(ctx, req)
+	result, err := w.anyExecutor.Run(ctx, req)
 	if err == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -2,9 +2,9 @@
 //
 // An [Executor] works in this process. A [Process] is one in a confined child,
 // which survives kernels that crash or never end. Both cut a [Request] into
-// pieces that fit the device, lay each array of a piece's jobs out in one guarded
-// slab, and let those jobs share every launch that can be shared safely. A job's
-// results are the same, bit for bit, as if it had run alone.
+// pieces that fit the device, keep the arrays of a piece's jobs far apart, and let
+// those jobs share every launch that can be shared safely. A job's results are the
+// same, bit for bit, as if it had run alone.
 package executor
 
 import (
@@ -15,14 +15,17 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
 )
@@ -43,6 +46,12 @@ type Config struct {
 	// Readable lists further files and folders that a Process may read, for a
 	// driver that is installed in an unusual place.
 	Readable []string
+	// DriverEnv names further environment variables that a Process gets. A name
+	// that ends in an underscore is a prefix.
+	DriverEnv []string
+	// NoWorkarounds builds every kernel as it is, also one that tests show the
+	// driver may miscompile.
+	NoWorkarounds bool
 }
 
 func (c *Config) resolvePaths() (err error) {
@@ -80,27 +89,25 @@ type Executor struct {
 	cfg  Config
 	pool *streams.Pool
 
-	// inHost is set if kernels work directly in the memory of a buffer made over
-	// the host's. OpenCL does not promise that; PoCL's CPU devices do it.
-	inHost bool
-	// mirrored is mirroredPiece. Tests lower it.
-	mirrored int64
-	// compilesLate is set if the driver compiles again for each local size.
-	compilesLate bool
+	driver *drivertest.Driver
+	store  *memory.Store
+	limit  int64 // of the store
 
-	gate   *semaphore.Weighted // a request holds 1, Reset and Close everything
-	closed bool                // guarded by gate
-	memory *semaphore.Weighted // bytes on the device, up to limit
-	limit  int64
+	gate     *semaphore.Weighted // a request holds 1, Reset and Close everything
+	closed   bool                // guarded by gate
+	turn     *semaphore.Weighted // is held for a call that takesTurns
+	requests atomic.Uint64
+	programs *refcache.Cache[programKey, *program]
+	outputs  shm.Pool
 
-	programs  programCache
-	residents residentCache
-	blocks    shm.Pool
-	pins      pins
-	printout  *printout.Capture // nil unless the process's standard output is ours
+	// These are set in a child.
+	printout       *printout.Capture
+	inputsReadOnly bool
+	runaway        func(*Failure) // is told of stray writes that will end the process
 
-	mu    sync.Mutex // guards stats
-	stats Statistics
+	mu     sync.Mutex    // guards the rest
+	medium memory.Medium // once it is known
+	stats  Statistics
 }
 
 // New makes an executor. The accelerator stays the caller's, to close afterwards.
@@ -112,16 +119,49 @@ func New(acc *opencl.Accelerator, cfg Config) (*Executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Executor{acc: acc, info: acc.Info(), cfg: cfg, pool: pool, gate: semaphore.NewWeighted(everything)}
-	e.compilesLate = acc.Adapter().Name == "pocl"
-	e.inHost = e.compilesLate && e.info.Type == opencl.TypeCPU
-	e.limit = cfg.memoryOf(e.info)
-	e.memory = semaphore.NewWeighted(e.limit)
-	e.residents.limit = e.limit / 2
-	e.blocks.Private, e.mirrored = true, mirroredPiece
-	e.pins.acc = acc
+	e := &Executor{
+		acc: acc, info: acc.Info(), cfg: cfg, pool: pool, limit: cfg.memoryOf(acc.Info()),
+		driver:   drivertest.New(acc, filepath.Join(cfg.CacheDir, "drivers")),
+		gate:     semaphore.NewWeighted(everything),
+		turn:     semaphore.NewWeighted(1),
+		programs: refcache.New[programKey](refcache.Limits{Entries: keptPrograms}, (*program).free),
+	}
+	e.store = memory.NewStore(acc, e.limit)
+	e.outputs.Private = true
 	e.stats.Profile.Objectives = slices.Clone(cfg.Objectives)
 	return e, nil
+}
+
+// findMedium returns the host's memory if kernels can work in it, and else the device's own.
+func (e *Executor) findMedium(ctx context.Context) (memory.Medium, error) {
+	e.mu.Lock()
+	medium := e.medium
+	e.mu.Unlock()
+	if medium != nil {
+		return medium, nil
+	}
+	medium = e.store.Device()
+	if e.info.Type == opencl.TypeCPU {
+		direct, err := e.driver.Passes(ctx, drivertest.HostMemory)
+		if err != nil {
+			return nil, err
+		}
+		if host, err := e.store.Host(e.inputsReadOnly); direct && err == nil {
+			medium = host
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.medium = cmp.Or(e.medium, medium)
+	return e.medium, nil
+}
+
+// width is how many queues can keep the device busy with unrelated launches.
+func (e *Executor) width() int {
+	if e.info.Type == opencl.TypeCPU {
+		return min(e.pool.Config().MaxQueues, e.info.ComputeUnits+1)
+	}
+	return e.pool.Config().MaxQueues
 }
 
 // Run runs a request. What is wrong with jobs is in the result's Parts; an error
@@ -135,11 +175,11 @@ func (e *Executor) Run(ctx context.Context, req Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := e.blocks.Get(s.bytes)
+	outputs, err := e.outputs.Get(s.bytes)
 	if err != nil {
 		return nil, err
 	}
-	outputs.Watch(&e.pins)
+	e.store.Watch(outputs)
 	result, err := e.run(ctx, &req, &s, outputs.Bytes(), nil)
 	return s.complete(result, outputs, err)
 }
@@ -171,14 +211,13 @@ func (e *Executor) Reset(ctx context.Context, level opencl.ResetLevel) (report o
 		return err
 	}
 	if level.Includes(opencl.ResetContext) {
-		e.programs.clear()
+		e.dropPrograms()
 	}
 	if !level.Includes(opencl.ResetHard) {
 		err = reset()
 		return report, err
 	}
-	e.residents.dropIdle()
-	e.pins.clear()
+	e.store.Clear()
 	err = e.pool.Recreate(ctx, reset)
 	return report, err
 }
@@ -191,71 +230,9 @@ func (e *Executor) Close() error {
 	}
 	defer e.gate.Release(everything)
 	e.closed = true
-	e.programs.clear()
-	e.residents.dropIdle()
-	e.pins.clear()
+	e.dropPrograms()
+	e.store.Clear()
 	return e.pool.Close()
 }
 
-// Status is a snapshot of an executor and its device.
-type Status struct {
-	Info opencl.Info `json:"info"`
-	// Health includes the buffer pool's and compile cache's counters, and the live handles.
-	Health     opencl.Health  `json:"health"`
-	Sensors    opencl.Sensors `json:"sensors"`
-	Pool       streams.Stats  `json:"pool"`
-	Statistics Statistics     `json:"statistics"`
-	// Landlock is the version of the kernel's interface that confines a Process,
-	// or 0 where nothing does.
-	Landlock int `json:"landlock"`
-	// Goroutines counts those of the executor's whole process.
-	Goroutines int `json:"goroutines"`
-}
-
-// Statistics are always kept, from the executor's start.
-type Statistics struct {
-	Requests int64 `json:"requests"`
-	Jobs     int64 `json:"jobs"`
-	Launches int64 `json:"launches"`
-	// FusedJobs counts the jobs that shared a launch.
-	FusedJobs int64 `json:"fused_jobs"`
-	// Memory is the bytes that the jobs in flight have reserved, of MemoryLimit.
-	Memory      int64 `json:"memory"`
-	MemoryLimit int64 `json:"memory_limit"`
-	// Resident describes the shared inputs that are kept on the device.
-	Resident ResidentStats `json:"resident"`
-	// Profile has every request's latency and the objectives. It has the commands
-	// of profiled requests only, or of all if the pool's queues are profiling.
-	Profile opencl.Profile `json:"profile"`
-}
-
-// Status waits for no kernel and no compiler.
-func (e *Executor) Status() Status {
-	s := Status{Info: e.info, Health: e.acc.Health(), Sensors: e.acc.Sensors(), Pool: e.pool.Stats(), Goroutines: runtime.NumGoroutine()}
-	e.tally(func(stats *Statistics) {
-		s.Statistics = *stats
-		s.Statistics.Profile = *stats.Profile.Clone()
-	})
-	s.Statistics.MemoryLimit, s.Statistics.Resident = e.limit, e.residents.snapshot()
-	return s
-}
-
-func (e *Executor) tally(update func(*Statistics)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	update(&e.stats)
-}
-
-// reserve waits until the device has room for size bytes.
-func (e *Executor) reserve(ctx context.Context, size int64) error {
-	if err := e.memory.Acquire(ctx, size); err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	e.tally(func(s *Statistics) { s.Memory += size })
-	return nil
-}
-
-func (e *Executor) unreserve(size int64) {
-	e.tally(func(s *Statistics) { s.Memory -= size })
-	e.memory.Release(size)
-}
+func (e *Executor) dropPrograms() { e.programs.Drop(func(programKey) bool { return true }) }

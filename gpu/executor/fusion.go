@@ -1,86 +1,102 @@
 package executor
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
-	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// errUnfusable makes a piece start again with one launch a job.
-var errUnfusable = errors.New("the launch cannot be fused")
+const (
+	// cacheable is the size up to which a shared input stays in a cache anyway.
+	cacheable = 256 << 10
+	// worthPadding is the number of work-items from which better groups repay a wrapper for one job.
+	worthPadding = 4096
+)
 
-// cacheable is the size up to which a shared input stays in a cache anyway.
-const cacheable = 256 << 10
-
-// A wrapper is how a group's jobs share the launches of one step.
-type wrapper struct {
-	shape  fuse.Shape
-	params []fuse.Param
-	name   string
-	kernel *opencl.Kernel // nil if the wrapper does not build
+// launchFused gives the jobs of a share one launch of a wrapper, and reports whether it could.
+func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) {
+	p := l.piece
+	if p.family.obstacle(c) != "" {
+		return false, nil
+	}
+	r, mask := l.rangeOf(c, s)
+	// A lone job has a wrapper only for the sake of its work-groups.
+	if len(p.jobs) == 1 && mask == fuse.Exact {
+		return false, nil
+	}
+	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
+	if shape.Order == fuse.Interleaved && p.device.Type == opencl.TypeCPU && mask == fuse.Exact && s.cover.Local[0] == 0 {
+		r.Local = r.Narrow(l.sharedBytes(c) / cacheable)
+	}
+	if !shape.Fits(r, len(s.jobs)) {
+		return false, nil
+	}
+	wrapper, err := l.wrapper(c, shape)
+	if err != nil || wrapper == nil {
+		return false, err
+	}
+	if err := l.bindWrapper(q, c, s); err != nil {
+		return false, err
+	}
+	// Jobs share work-groups only once there are enough to keep every unit busy.
+	perGroup := min(64, wrapper.Kernel.MaxWorkGroupSize)
+	if len(s.jobs) < perGroup*p.device.ComputeUnits {
+		perGroup = 1
+	}
+	err = q.Launch(queues.Command{Node: c.node, Jobs: len(s.jobs)}, wrapper, opencl.Range(shape.Launch(r, len(s.jobs), perGroup)), l.args)
+	if l.refused(err) || errors.Is(err, opencl.ErrOutOfMemory) {
+		return false, nil // a wrapper may need more registers or argument space than the kernel
+	}
+	p.launches++
+	p.fused = p.fused || len(s.jobs) > 1
+	return true, err
 }
 
-// whyNotFused returns what keeps a kernel from being called by a wrapper, or "".
-func (r *run) whyNotFused(p *program, c *kernelCall) string {
+// rangeOf returns the range that covers a share's jobs, and how they end that it has room for beyond theirs.
+func (l *launcher) rangeOf(c *call, s share) (fuse.Range, fuse.Mask) {
+	p := l.piece
+	r := fuse.Range{Dims: s.cover.Dims, Global: s.cover.Global, Local: s.cover.Local, Offset: s.cover.Offset}
+	masked := fuse.ByItem
+	if p.device.Type == opencl.TypeCPU {
+		masked = fuse.ByGroup
+	}
+	if r.Local[0] == 0 && l.wantsPadding(c, s) {
+		r.Local = l.paddedLocalSize(c, r.Global)
+		if !c.traits.SeesSize || r.HidesPadding() {
+			return r, masked
+		}
+		r.Local = [3]int{}
+	}
+	if r.Local[0] == 0 {
+		r.Local = l.localSize(c, s.cover)
+	}
+	if s.uneven {
+		return r, masked
+	}
+	return r, fuse.Exact
+}
+
+// wantsPadding reports whether a kernel that is blind to its groups should get a
+// size of them that need not divide its launch. Jobs that differ do, since a
+// driver may compile again for each local size.
+func (l *launcher) wantsPadding(c *call, s share) bool {
+	p := l.piece
+	differ := s.uneven || p.family.uneven && !p.request.Alone
+	if differ {
+		return s.uneven || s.cover.Items() > 1
+	}
+	return s.cover.Items()*len(s.jobs) >= worthPadding && wasteful(s.cover.Global, l.localSize(c, s.cover))
+}
+
+func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 	switch {
-	case c.kernel.LocalMemory > 0 && r.acc.Adapter().Name != "nvidia":
-		// OpenCL leaves open what they mean in a kernel that another calls. PoCL lets
-		// all work-groups share them; NVIDIA's compiler gives each its own.
-		return "it declares local variables, rather than taking local(...) arguments"
-	case p.traits.Opaque:
-		return "the program has inline assembly or its own work-item functions"
-	}
-	return ""
-}
-
-// fuse builds the wrappers for a group's kernels, one program for each shape.
-func (r *run) fuse(g *group) error {
-	env := g.program.plan.NewEnv()
-	if err := env.Bind(g.batch, g.First, g.Count); err != nil {
-		return err
-	}
-	g.wrappers = make([]*wrapper, len(g.program.calls))
-	rehearse(env, g.schedule.Tasks, func(n *graph.Node, l graph.Launch) {
-		c := g.program.calls[n.Index]
-		w := g.wrappers[n.Index]
-		if r.whyNotFused(g.program, c) != "" {
-			g.mixed = true
-			return
-		}
-		if w != nil && w.shape.Order != fuse.Packed {
-			return
-		}
-		if w == nil {
-			w = g.newWrapper(c, env)
-		}
-		w.shape = fuse.ShapeFor(g.order(c, l), fuse.Range{Dims: l.Dims, Offset: l.Offset})
-		g.wrappers[n.Index] = w
-	})
-	byShape := map[fuse.Shape][]int{}
-	for node, w := range g.wrappers {
-		if w != nil {
-			byShape[w.shape] = append(byShape[w.shape], node)
-		}
-	}
-	for shape, nodes := range byShape {
-		if err := r.buildWrappers(g, shape, nodes); err != nil {
-			return environmental(err)
-		}
-	}
-	return nil
-}
-
-func (g *group) order(c *kernelCall, l graph.Launch) fuse.Order {
-	switch {
-	case l.Global == [3]int{1, 1, 1} && !c.cooperates:
+	case r.Global == [3]int{1, 1, 1} && mask == fuse.Exact && c.takes(fuse.Shape{Order: fuse.Packed, Dims: r.Dims}):
 		return fuse.Packed
-	case l.Dims < 3 && g.sharedBytes(c) > cacheable:
+	case r.Dims < 3 && l.sharedBytes(c) > cacheable:
 		return fuse.Interleaved
 	default:
 		return fuse.Stacked
@@ -88,132 +104,122 @@ func (g *group) order(c *kernelCall, l graph.Launch) fuse.Order {
 }
 
 // sharedBytes is how much a kernel is given that is the same memory for all jobs.
-func (g *group) sharedBytes(c *kernelCall) (size int64) {
+func (l *launcher) sharedBytes(c *call) (size int64) {
+	p := l.piece
 	for i := range c.args {
-		if a := &c.args[i]; (a.role == asPointer || a.role == asImage) && g.uses[a.Array].shared {
-			size += g.Arrays[a.Array].Size()
+		a := &c.args[i]
+		if a.role == asImage || a.role == asPointer && p.family.arrays[a.given.Array].Kind == memory.Shared {
+			size += p.starts[a.given.Array].Sizes[0]
 		}
 	}
 	return size
 }
 
-func (g *group) newWrapper(c *kernelCall, env *graph.Env) *wrapper {
-	w := &wrapper{params: make([]fuse.Param, len(c.args))}
-	name := []byte("clfleet_" + c.node.Kernel + "_")
-	for i := range c.args {
-		a := &c.args[i]
-		space := "__global"
-		if a.param.Space == opencl.SpaceConstant {
-			space = "__constant"
-		}
-		p := fuse.Param{Type: a.param.Type}
-		switch a.role {
-		case asPointer:
-			p = fuse.Param{Passing: fuse.Sliced, Type: space}
-		case asNull:
-			p.Type = space + " void *"
-		case asLocal:
-			p.Type = "__local " + p.Type
-		case asNumbers, asStruct:
-			if g.varies(a, env) {
-				p.Passing = fuse.Tabled
-			}
-		case asImage, asSampler: // a shared image is read-only, which is the default
-		}
-		w.params[i], name = p, append(name, '0'+byte(p.Passing))
-	}
-	w.name = string(name)
-	return w
-}
-
-// varies reports whether a value may differ between the jobs bound to env.
-func (g *group) varies(a *argument, env *graph.Env) bool {
-	if a.role == asStruct {
-		return !g.uses[a.Array].shared
-	}
-	return slices.ContainsFunc(a.Values, env.Varies)
-}
-
-func (r *run) buildWrappers(g *group, shape fuse.Shape, nodes []int) error {
-	distinct := map[string]int{}
-	for _, node := range nodes {
-		distinct[g.wrappers[node].name] = node
-	}
-	names := slices.Sorted(maps.Keys(distinct))
-	built, err := r.build(g.program, fmt.Sprint(shape, names), func() (string, string) {
-		var text strings.Builder
-		for _, name := range names {
-			node := distinct[name]
-			text.WriteString(shape.Wrapper(name, g.program.calls[node].node.Kernel, g.wrappers[node].params))
-		}
-		return shape.Prelude(), text.String()
-	})
-	if built == nil {
-		g.mixed = true
-		if errors.As(err, new(*Failure)) {
-			return nil
-		}
-		return err
-	}
-	for _, node := range nodes {
-		w := g.wrappers[node]
-		if w.kernel, err = built.Kernel(w.name); err != nil {
+// wrapper returns a call's wrapper, or nil if the driver has refused it.
+func (l *launcher) wrapper(c *call, shape fuse.Shape) (*queues.Kernel, error) {
+	p := l.piece
+	program, key := p.family.program, wrapperKey{shape, c.unoptimised}
+	set, built := program.builtWrappers(key)
+	if !built {
+		err := p.queues.Compile(func() (err error) {
+			set, err = p.compiler.buildWrappers(program, key)
 			return err
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	if set.refusal != "" {
+		p.recorder.notef("%s: each job gets a launch of %s to itself: %s", c.node.Pos, c.node.Kernel, set.refusal)
+	}
+	return set.kernels[c.wrapperName], nil
 }
 
-// rehearse shows kernel the launches that tasks would make in the first pass of
-// every loop, and then in the last. It skips what it cannot work out beforehand.
-func rehearse(env *graph.Env, tasks []graph.Task, kernel func(*graph.Node, graph.Launch)) {
-	looped := false
-	var walk func(tasks []graph.Task, last bool) bool
-	walk = func(tasks []graph.Task, last bool) bool {
-		for _, t := range tasks {
-			switch n := t.Node; {
-			case n == nil:
-			case n.Kind == graph.StepLet && env.Let(n) != nil:
-				return false
-			case n.Kind == graph.StepKernel:
-				if l, err := env.Launch(n); err == nil && !l.Empty() {
-					kernel(n, l)
-				}
-			case n.Kind == graph.StepFor:
-				if loop, err := env.Loop(n); err == nil && loop.Passes > 0 {
-					looped = true
-					if env.Pass(n, loop, 0); last {
-						env.Pass(n, loop, loop.Passes-1)
-					}
-					walk(t.Body, last)
-				}
+// bindWrapper sends the table of a share's jobs, and sets the arguments of the wrapper that reads it.
+func (l *launcher) bindWrapper(q *queues.Queue, c *call, s share) error {
+	const leading = 4 // arguments, which are known last
+	l.table = l.table[:0]
+	l.args = resized(l.args, leading)
+	for i := range c.args {
+		switch a := &c.args[i]; c.wrapper.Params[i].Passing {
+		case fuse.Placed:
+			places, err := l.placesOf(q, a, s.jobs)
+			if err != nil {
+				return err
 			}
+			column, cells := l.addColumn(8, len(places))
+			for row, place := range places {
+				binary.LittleEndian.PutUint64(cells[8*row:], uint64(place.At))
+			}
+			l.args = append(l.args, places[0].Buffer.Arg(), column)
+		case fuse.Tabled:
+			l.args = append(l.args, l.addOperand(&l.operands[i], s.jobs))
+		case fuse.Direct:
+			l.args = append(l.args, l.direct(c, i, s.jobs))
 		}
-		return true
 	}
-	if walk(tasks, false); looped {
-		walk(tasks, true)
-	}
+	sizes := l.addSizes(s)
+	table, err := l.piece.workspace.Table(q, l.table)
+	copy(l.args, []opencl.Arg{opencl.Scalar(uint32(len(s.jobs))), table.Buffer.Arg(), opencl.Scalar(table.At), sizes})
+	return err
 }
 
-// check does for a group's first job what a launch would check, without launching.
-func (r *run) check(g *group) (err error) {
-	p := &piece{run: r, stretch: stretch{group: g, count: 1}, env: g.program.plan.NewEnv()}
-	p.steps = make([]stepState, len(g.program.calls))
-	if err := p.env.Bind(g.batch, g.First, 1); err != nil {
-		return err
+// placesOf returns where an array of each job is, or one place if they share it.
+func (l *launcher) placesOf(q *queues.Queue, a *argument, jobs []int) ([]memory.Place, error) {
+	p, array := l.piece, a.given.Array
+	if p.family.arrays[array].Kind == memory.Shared {
+		jobs = jobs[:1]
 	}
-	// A value that is read from the device cannot be known here.
-	unknown := errors.New("unknown")
-	p.env.Read = func(int, int64) (graph.Value, error) { return graph.Value{}, unknown }
-	rehearse(p.env, g.schedule.Tasks, func(n *graph.Node, l graph.Launch) {
-		c := g.program.calls[n.Index]
-		if why := r.whyNotFused(g.program, c); why != "" {
-			r.note("%s: jobs cannot share launches of %s: %s", n.Pos, n.Kernel, why)
+	l.places = resized(l.places, len(jobs))
+	for row, job := range jobs {
+		l.places[row] = p.place(job, array)
+	}
+	if a.param.Space == opencl.SpaceConstant {
+		return p.workspace.ConstantPlaces(q, p.storage(jobs[0], array), l.places)
+	}
+	return l.places, nil
+}
+
+// addColumn makes room in the table for some values, and returns the argument that finds them.
+func (l *launcher) addColumn(size, rows int) (column opencl.Arg, cells []byte) {
+	const align = 128 // suits every type
+	at := (len(l.table) + align - 1) / align * align
+	l.table = append(l.table, make([]byte, at+size*rows-len(l.table))...)
+	if rows == 1 {
+		size = 0
+	}
+	return opencl.Scalar(fuse.Column{At: uint32(at), Step: uint32(size)}.Word()), l.table[at:]
+}
+
+func (l *launcher) addOperand(o *operand, jobs []int) opencl.Arg {
+	if !o.varies {
+		jobs = jobs[:1]
+	}
+	column, cells := l.addColumn(o.size, len(jobs))
+	if len(cells) == len(o.values) {
+		copy(cells, o.values)
+		return column
+	}
+	for row, job := range jobs {
+		copy(cells[row*o.size:], o.of(job))
+	}
+	return column
+}
+
+func (l *launcher) addSizes(s share) opencl.Arg {
+	jobs, dims := s.jobs, s.cover.Dims
+	if !s.uneven {
+		jobs = jobs[:1]
+	}
+	column, cells := l.addColumn(8*dims, len(jobs))
+	for row, job := range jobs {
+		global := &s.cover.Global
+		if s.uneven {
+			global = &l.sizes[job].Global
 		}
-		if fault := p.checkLaunch(c, l); err == nil && !errors.Is(fault, unknown) {
-			err = fault
+		for dim := range dims {
+			binary.LittleEndian.PutUint64(cells[8*(row*dims+dim):], uint64(global[dim]))
 		}
-	})
-	return err
+	}
+	return column
 }

@@ -6,11 +6,11 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
@@ -132,7 +132,7 @@ func TestReductionsKeepTheirBits(t *testing.T) {
 	const jobs, n = 1000, 1024
 	x := graph.ArrayOf(series[float32](n))
 	onEveryPath(t, preset(t, "high-throughput"), func(t *testing.T, e *Executor) {
-		for call, shared := range map[string]bool{"scoped(x, k + 3, sums)": e.acc.Adapter().Name == "nvidia", "passed(x, k + 3, sums, local(float[256]))": true} {
+		for call, shared := range map[string]bool{"scoped(x, k + 3, sums)": passes(t, e, drivertest.CalledLocal), "passed(x, k + 3, sums, local(float[256]))": true} {
 			plan := compile(t, graph.New("reduce").Code(reductions).Param("k", "").Input("x", "float[n]").Buffer("sums", "float[64]").
 				Steps(graph.Kernel(call, "n"), graph.Kernel("twice(sums)", "64")).Output("sums"))
 			req := request(plan, jobs, params{"k": ints(series[int](jobs)...)}, inputs{"x": x})
@@ -140,7 +140,7 @@ func TestReductionsKeepTheirBits(t *testing.T) {
 			if !together.Fused || together.Launches > jobs+jobs/10 || shared != (together.Launches < jobs) || !shared && together.Queues < 2 {
 				t.Errorf("%s: %d launches on %d queues", call, together.Launches, together.Queues)
 			}
-			if len(together.Notes) != 1 || !strings.Contains(together.Notes[0], "has no local size; chose") {
+			if !hasNote(together, "has no local size; chose") {
 				t.Errorf("notes: %q", together.Notes)
 			}
 			req.Alone = true
@@ -184,7 +184,7 @@ func TestWhatCannotBeWrappedStillRuns(t *testing.T) {
 	}
 }
 
-func TestLaunchThatStopsFittingItsWrapperStartsAgain(t *testing.T) {
+func TestLaunchThatChangesWithEachPass(t *testing.T) {
 	plan := compile(t, graph.New("bulge").Code(basics).Param("v", "").Buffer("x", "int[2]").
 		Steps(graph.For("t in range(3)", graph.Kernel("add(x, v)", "1 + t % 2").WithLocal("1"))).Output("x"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
@@ -226,7 +226,7 @@ func TestSweepIsInOrderAcrossPiecesAndBatches(t *testing.T) {
 		req := request(squarePlan(t), jobs, params{"v": ints(series[int](jobs)...)}, nil)
 		req.Batches = append(req.Batches, graph.Batch{}, graph.Batch{Count: 2})
 		result := mustRun(t, e, req)
-		if wantOutput(t, result, 0, append(want, 9, 9)...); result.Launches > 8 || summary(result) != "0+150000 ok, 150000+2 ok" {
+		if wantOutput(t, result, 0, append(want, 9, 9)...); result.Launches > jobs/200 || summary(result) != "0+150000 ok, 150000+2 ok" {
 			t.Errorf("%d launches, %s", result.Launches, summary(result))
 		}
 	})

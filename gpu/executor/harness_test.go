@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -31,7 +32,7 @@ func cacheDir() string {
 	return filepath.Join(dir, "clfleet", "executor-tests")
 }
 
-type runner interface {
+type anyExecutor interface {
 	Run(context.Context, Request) (*Result, error)
 }
 
@@ -59,18 +60,31 @@ func open(tb testing.TB, cfg Config) *Executor {
 	return e
 }
 
-// onEveryPath runs a test with each way of holding slabs that the device can do.
+// onEveryPath runs a test with the medium that the executor finds and, if that is
+// another, with the device's own memory.
 func onEveryPath(t *testing.T, cfg Config, test func(*testing.T, *Executor)) {
 	t.Helper()
-	for _, path := range []string{"in host", "mirrored", "on device"} {
-		t.Run(path, func(t *testing.T) {
-			e := open(t, cfg)
-			if e.inHost = e.inHost && path == "in host"; path == "on device" {
-				e.mirrored = -1
-			}
-			test(t, e)
-		})
+	e := open(t, cfg)
+	direct := inHost(t, e)
+	_ = e.Close() // its queues would count as the others' leak
+	if direct {
+		t.Run("in host", func(t *testing.T) { test(t, open(t, cfg)) })
 	}
+	t.Run("on device", func(t *testing.T) { test(t, onDevice(open(t, cfg))) })
+}
+
+func onDevice(e *Executor) *Executor {
+	e.medium = e.store.Device()
+	return e
+}
+
+func inHost(t tester, e *Executor) bool {
+	t.Helper()
+	medium, err := e.findMedium(t.Context())
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return reflect.TypeOf(medium) != reflect.TypeOf(e.store.Device())
 }
 
 func preset(tb testing.TB, name string) Config {
@@ -128,7 +142,7 @@ func series[T graph.Element | int](n int) []T {
 	return values
 }
 
-func mustRun(t tester, r runner, req Request) *Result {
+func mustRun(t tester, r anyExecutor, req Request) *Result {
 	t.Helper()
 	result, err := r.Run(t.Context(), req)
 	if err != nil {
@@ -178,6 +192,10 @@ func wantFailure(t tester, result *Result, code Code, phrases ...string) Part {
 		t.Fatalf("got %v, want %s with %q", f, code, phrases)
 	}
 	return result.Parts[0]
+}
+
+func hasNote(result *Result, phrase string) bool {
+	return slices.ContainsFunc(result.Notes, func(note string) bool { return strings.Contains(note, phrase) })
 }
 
 // summary gives each part's jobs and outcome, as in "0+3 ok, 3+1 invalid".

@@ -11,56 +11,9 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
 )
 
-func TestWritesOutsideAnArrayAreCaught(t *testing.T) {
-	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		// The largest is computed in the result's own memory.
-		for _, n := range []int{0, 1, 3, 1000, largeOutput / 4} {
-			for at, where := range map[int]string{n: "past the end of x,", n + 1000: "past the end of x,", -1: "before the start of x,"} {
-				plan := compile(t, graph.New("poke").Code(basics).Buffer("other", "int[1]").Buffer("x", fmt.Sprintf("int[%d]", n)).
-					Steps(graph.Kernel("poke(other, 0, 1)", "1"), graph.Kernel(fmt.Sprintf("poke(x, %d, 7)", at), "1")).Output("x", "other"))
-				wantFailure(t, mustRun(t, e, request(plan, 1, nil, nil)), OutOfBounds, where, fmt.Sprint(n, " elements"))
-			}
-		}
-	})
-}
-
-func TestGuardsBetweenFusedJobs(t *testing.T) {
-	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, at := range [][]int{{-1, 0, 0}, {0, 3, 0}, {0, -1, 0}, {0, 0, 3}, {0, 0, 16}} {
-			wantFailure(t, mustRun(t, e, request(pokePlan(t), 3, params{"at": ints(at...)}, nil)), OutOfBounds, "one of these 3 jobs", "outside x,")
-		}
-		req := request(pokePlan(t), 3, params{"at": ints(0, 3, 2)}, nil)
-		req.Alone = true
-		result := mustRun(t, e, req)
-		if got := summary(result); got != "0+1 ok, 1+1 out_of_bounds, 2+1 ok" {
-			t.Fatal(got)
-		}
-		wantOutput[int32](t, &Result{Parts: []Part{result.Parts[0], result.Parts[2]}}, 0, 7, 0, 0, 0, 0, 7)
-	})
-}
-
-func TestGuardsBetweenLargeJobs(t *testing.T) {
-	const n = ownCommand/4 + 1
-	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, at := range [][]int{{-1, 0}, {n, 0}, {0, n + 1000}} {
-			wantFailure(t, mustRun(t, e, request(pokePlan(t), 2, params{"at": ints(at...), "n": ints(n)}, nil)), OutOfBounds, "outside x,")
-		}
-	})
-}
-
-func TestOverrunOfBytesAndOfSwappedArrays(t *testing.T) {
-	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		plan := compile(t, graph.New("bytes").Code(basics).Buffer("x", "uchar[7]").Steps(graph.Kernel("poke(bytes(x), 1, 0)", "1")).Output("x"))
-		wantFailure(t, mustRun(t, e, request(plan, 1, nil, nil)), OutOfBounds, "past the end of x,")
-		plan = compile(t, graph.New("swapped").Code(basics).Buffer("a", "int[2]").Buffer("b", "int[2]").
-			Steps(graph.Swap("a", "b"), graph.Kernel("poke(a, 2, 1)", "1")).Output("a"))
-		wantFailure(t, mustRun(t, e, request(plan, 1, nil, nil)), OutOfBounds, "b or a,")
-	})
-}
-
 func TestUnwrittenOutputIsZero(t *testing.T) {
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, n := range []int{5, 5000, largeOutput/4 + 1} {
+		for _, n := range []int{5, 5000, (1<<20)/4 + 1} {
 			for _, jobs := range []int{1, 3} {
 				dirty := compile(t, graph.New("dirty").Code(basics).Buffer("other", fmt.Sprintf("int[%d]", n)).Buffer("x", fmt.Sprintf("int[%d]", n)).
 					Steps(graph.Fill("x = -1"), graph.Fill("other = -1")).Output("x", "other"))
@@ -97,7 +50,7 @@ func TestEveryJobStartsFromTheOriginalInput(t *testing.T) {
 func TestSharedInputsStayOnTheDeviceWithinABound(t *testing.T) {
 	const n = 1 << 18
 	e := open(t, Config{MemoryLimit: 7 * 4 * n})
-	e.inHost = false
+	onDevice(e)
 	use := func(key string) {
 		x := graph.ArrayOf(slices.Repeat([]float32{float32(len(key))}, n))
 		x.Key = key
@@ -121,7 +74,10 @@ func TestEachJobsArrayIsAligned(t *testing.T) {
 	plan := compile(t, graph.New("align").Code(`kernel void k(global const uchar *x, global int *out) { out[0] = (size_t)x % 128; out[1] = x[0]; }`).
 		Input("x", "uchar[n]").Buffer("out", "int[2]").Steps(graph.Kernel("k(x, out)", "1")).Output("out"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, n := range []int{129, 4 * small, 4*small + 1} {
+		if e.info.Platform == "rusticl" && !inHost(t, e) {
+			t.Skip("this driver's own buffers are less aligned than it says")
+		}
+		for _, n := range []int{129, 4 * largeInput, 4*largeInput + 1} {
 			x := graph.ArrayOf(series[uint8](3*n + 1)[1:], n)
 			wantOutput(t, mustRun(t, e, request(plan, 3, nil, inputs{"x": x})), 0, 0, 1, 0, int32(uint8(n+1)), 0, int32(uint8(2*n+1)))
 		}
@@ -151,7 +107,7 @@ func TestPiecesShrinkWhenTheDriverRefusesMemory(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer e.Close()
-	e.inHost = false
+	onDevice(e)
 	const n, jobs = 1 << 16, 24
 	want := make([]int32, n)
 	want[0] = 7

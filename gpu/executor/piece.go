@@ -1,133 +1,177 @@
 package executor
 
 import (
-	"context"
+	"errors"
 	"slices"
-	"time"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/gpu/streams"
 )
 
-// A piece is jobs that are on the device together. A runner uses one value for
-// all its pieces, one after another.
+// A piece is jobs that are on the device together, numbered from 0. A runner uses
+// one value for all its pieces, one after another.
+//
+// The jobs go through the steps side by side. A step takes the list of those that
+// have come to it, so one that has failed or left a loop is simply not in that.
 type piece struct {
-	*run
-	stretch
-	lanes
-	env     *graph.Env
-	current *lane // of the task being walked
+	device   *opencl.Info
+	request  *Request
+	queues   *queues.Set
+	compiler compiler
+	recorder *recorder
 
-	stores  []store        // by array
-	steps   []stepState    // by node
-	block   *shm.Segment   // of the slabs that the host lays out
-	mirror  *opencl.Buffer // its copy, on a device with memory of its own
-	laid    []byte         // the part of block in use
-	scratch scratch
-	owned   []*opencl.Buffer
+	family    *family
+	workspace *memory.Workspace // nil if the jobs are only checked
+	spans     []span
+	jobs      []graph.Job
+	groups    []*group // by job
+	all       []int    // 0, 1, 2 and so on
+	env       *graph.Env
+	starts    []memory.Start // by array
+	peeks     peeks
 
-	args   []opencl.Arg // of the launch being made
-	values []byte       // its arguments that all jobs share
-	table  []byte       // and those that they do not
-
+	failures []failedJobs
+	failed   []bool // by job
 	launches int64
 	fused    bool
+
+	launcher launcher
+	// These only save allocations.
+	extents   []extent
+	moves     []memory.Move
+	transfers []memory.Transfer
 }
 
-func newPiece(r *run, lease streams.Lease) *piece {
-	p := &piece{run: r}
-	p.open(r, lease)
-	return p
-}
-
-func (p *piece) close() { p.shrink(0) }
-
-// execute runs some jobs, and leaves the device idle whatever happens.
-func (p *piece) execute(s stretch) error {
-	if p.group == nil || p.program != s.program {
-		p.env, p.steps = s.program.plan.NewEnv(), make([]stepState, len(s.program.calls))
+// begin starts a lot's jobs.
+func (p *piece) begin(l lot, workspace *memory.Workspace) {
+	if p.family == nil || p.family.program != l.family.program {
+		p.env = l.family.program.plan.NewEnv()
+		p.launcher = launcher{piece: p, steps: make([]stepState, len(l.family.program.calls))}
+	}
+	p.family, p.workspace, p.spans = l.family, workspace, l.spans
+	p.jobs, p.groups = p.jobs[:0], p.groups[:0]
+	for _, s := range l.spans {
+		g := &s.group.checked
+		for i := range s.count {
+			p.jobs = append(p.jobs, graph.Job{Group: g, Index: g.First + s.first + i})
+			p.groups = append(p.groups, s.group)
+		}
+	}
+	for len(p.all) < l.count {
+		p.all = append(p.all, len(p.all))
+	}
+	p.all = p.all[:l.count]
+	p.env.Bind(p.jobs)
+	if workspace != nil {
 		p.env.Read = p.peek
 	}
-	p.stretch, p.launches, p.fused = s, 0, false
-	if err := p.env.Bind(s.batch, s.First+s.first, s.count); err != nil {
-		return err
-	}
-	need := min(p.footprint(s.group, s.count, p.separate()), p.limit)
-	if s.exclusive {
-		need = p.limit
-	}
-	if err := p.reserve(p.ctx, need); err != nil {
-		return err
-	}
-	defer p.unreserve(need)
-	defer p.release()
-
-	want := s.schedule.Queues
-	if p.separate() {
-		want = max(want, min(s.count, p.width()))
-	}
-	p.grow(want, s.schedule.Events)
-	err := p.stages()
-	if failed := p.finish(); failed != nil {
-		return failed
-	}
-	p.ran(s.count, p.launches, p.fused && err == nil)
-	return err
+	p.failures = nil
+	p.failed = zeroed(p.failed, l.count)
+	p.launches, p.fused = 0, false
 }
 
-// separate reports whether some kernel needs each job's arrays as buffers of their own.
-func (p *piece) separate() bool { return p.count > 1 && (p.mixed || p.unfused) }
-
-func (p *piece) stages() error {
-	start := time.Now()
-	if err := p.upload(); err != nil {
-		return err
-	}
-	start = p.span("upload", start, p.count)
-	if len(p.all) > 1 {
-		// This is quicker than making every queue wait for the first.
-		if err := p.finish(); err != nil {
-			return err
-		}
-	}
-	if err := p.walk(p.schedule.Tasks); err != nil {
-		return err
-	}
-	// Reading behind the kernels saves a wait, but blocks in the driver, which may
-	// spin, unless the memory is pinned. Several queues are joined quickest here.
-	if p.inHost || len(p.all) > 1 || !p.pins.has(p.results) {
-		if err := p.finish(); err != nil {
-			return err
-		}
-	}
-	start = p.span("run", start, p.count)
-	defer p.span("read back", start, p.count)
-	return p.download()
+// zeroed returns n zero values, in the memory of old if that has room.
+func zeroed[T bool | byte](old []T, n int) []T {
+	values := resized(old, n)
+	clear(values)
+	return values
 }
 
-// release frees the piece's memory. The device must be done with it.
-func (p *piece) release() {
-	for _, b := range slices.Backward(p.owned) {
-		b.Release()
+// resized is zeroed for a caller that sets each value before it reads it.
+func resized[S ~[]T, T any](old S, n int) S { return slices.Grow(old[:0], n)[:n] }
+
+func (p *piece) fusedJobs() int {
+	if p.fused {
+		return len(p.jobs)
 	}
-	for i := range p.stores {
-		if s := &p.stores[i]; s.resident != nil {
-			p.residents.leave(s.resident)
-		} else {
-			s.image.Release()
-		}
-	}
-	p.owned, p.stores, p.mirror = p.owned[:0], p.stores[:0], nil
-	p.dropScratch()
-	if p.block != nil {
-		p.block.Release()
-		p.block = nil
-	}
-	p.shrink(1)
+	return 0
 }
 
-// background is for waits that must not be abandoned: until they end, the device
-// may still use the memory.
-var background = context.Background()
+// storage returns the array in whose place a job's array of some name lies now.
+func (p *piece) storage(job, array int) int {
+	return p.family.schedule.Arrays[p.env.Storage(job, array)].Owner
+}
+
+func (p *piece) place(job, array int) memory.Place {
+	return p.workspace.Places(p.storage(job, array))[job]
+}
+
+// array returns the type and shape of a job's array.
+func (p *piece) array(job, array int) *graph.Array { return &p.jobs[job].Group.Arrays[array] }
+
+// evaluate calls f for each of some jobs, with the Env on it, and returns those
+// for which it has succeeded. The others have failed at the step n, or depend on a
+// value that is not known. Unless the jobs vary, f is called for the first alone.
+//
+// f is called again for a job if it wanted data from the device.
+func (p *piece) evaluate(q *queues.Queue, n *graph.Node, jobs []int, vary bool, f func(job int) error) ([]int, error) {
+	todo := jobs
+	if !vary {
+		todo = jobs[:min(len(jobs), 1)]
+	}
+	var dropped []int
+	for len(todo) > 0 {
+		var waiting []int
+		for _, job := range todo {
+			p.env.Focus(job)
+			p.peeks.job = job
+			err := f(job)
+			switch {
+			case err == nil:
+			case errors.Is(err, errNotFetched):
+				waiting = append(waiting, job)
+			case vary:
+				dropped = append(dropped, job)
+				p.fail(n, err, job)
+			default:
+				p.fail(n, err, jobs...)
+				return nil, nil
+			}
+		}
+		if err := p.fetch(q); err != nil {
+			return nil, err
+		}
+		todo = waiting
+	}
+	return without(jobs, dropped), nil
+}
+
+// without returns the jobs that are not in dropped. It changes only dropped.
+func without(jobs, dropped []int) []int {
+	if len(dropped) == 0 {
+		return jobs
+	}
+	slices.Sort(dropped)
+	return slices.DeleteFunc(slices.Clone(jobs), func(job int) bool {
+		_, found := slices.BinarySearch(dropped, job)
+		return found
+	})
+}
+
+// fail ends jobs at a step, unless all that is wrong is that a check cannot know some value.
+func (p *piece) fail(n *graph.Node, err error, jobs ...int) {
+	if errors.Is(err, graph.ErrUnknown) {
+		return
+	}
+	failure := failureOf(err)
+	for _, job := range jobs {
+		p.failed[job] = true
+		p.failures = append(p.failures, failedJobs{span: p.spanOf(job), failure: failure, step: n})
+	}
+}
+
+func (p *piece) spanOf(job int) span {
+	j := p.jobs[job]
+	return span{p.groups[job], j.Index - j.Group.First, 1}
+}
+
+// alive returns the jobs that have not failed.
+func (p *piece) alive(jobs []int) []int {
+	hasFailed := func(job int) bool { return p.failed[job] }
+	if len(p.failures) == 0 || !slices.ContainsFunc(jobs, hasFailed) {
+		return jobs
+	}
+	return slices.DeleteFunc(slices.Clone(jobs), hasFailed)
+}

@@ -25,9 +25,9 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// pocl selects the device for every test that crashes or hangs: on a GPU they
+// cpu selects the device for every test that crashes or hangs: on a GPU they
 // could harm its other users.
-const pocl = "portable computing language"
+const cpu = "cpu"
 
 func start(tb testing.TB, selector string, cfg Config) *Process {
 	tb.Helper()
@@ -52,7 +52,7 @@ func status(tb testing.TB, p *Process) Status {
 }
 
 // begin returns once a request is running.
-func begin(ctx context.Context, r runner, req Request) <-chan error {
+func begin(ctx context.Context, r anyExecutor, req Request) <-chan error {
 	started, ended := make(chan struct{}), make(chan error, 1)
 	req.Started = sync.OnceFunc(func() { close(started) })
 	go func() {
@@ -69,7 +69,9 @@ func begin(ctx context.Context, r runner, req Request) <-chan error {
 
 // endless returns a request whose one kernel never ends, already compiled.
 func endless(t *testing.T, p *Process) Request {
-	mustRun(t, p, request(churnPlan(t), 1, nil, nil))
+	if notes := mustRun(t, p, request(churnPlan(t), 1, nil, nil)).Notes; len(notes) > 0 {
+		t.Skip("no kernel is endless here: ", notes)
+	}
 	return request(churnPlan(t), 1, params{"steps": ints(math.MaxInt)}, nil)
 }
 
@@ -129,7 +131,7 @@ func TestProcessServesMorePlansThanItKeeps(t *testing.T) {
 
 func TestDiscover(t *testing.T) {
 	cfg := Config{CacheDir: cacheDir()}
-	if devices, err := cfg.Discover(t.Context(), pocl); err != nil || devices[0].Type != opencl.TypeCPU {
+	if devices, err := cfg.Discover(t.Context(), cpu); err != nil || devices[0].Type != opencl.TypeCPU {
 		t.Errorf("got %v, %v", devices, err)
 	}
 	if _, err := cfg.Discover(t.Context(), "no such device"); !errors.Is(err, opencl.ErrNoDevice) {
@@ -148,11 +150,11 @@ func TestRestartCompilesNothing(t *testing.T) {
 }
 
 func TestCrashEndsEveryRequestInFlight(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	mustRun(t, p, request(pokePlan(t), 1, nil, nil))
 	mustRun(t, p, request(churnPlan(t), 1, nil, nil))
 	bystander := begin(t.Context(), p, request(churnPlan(t), 1, params{"passes": ints(math.MaxInt)}, nil))
-	_, err := p.Run(t.Context(), request(pokePlan(t), 1, params{"at": ints(1 << 44)}, nil))
+	_, err := p.Run(t.Context(), request(pokePlan(t), 1, params{"at": ints(1 << 56)}, nil))
 	if !errors.Is(err, ErrCrashed) || errors.Is(err, ErrSigkill) || !strings.Contains(err.Error(), "segmentation fault") {
 		t.Errorf("the guilty request got %v", err)
 	}
@@ -160,11 +162,11 @@ func TestCrashEndsEveryRequestInFlight(t *testing.T) {
 		t.Errorf("the other request got %v", err)
 	}
 	<-p.Dead()
-	wantOutput[int32](t, mustRun(t, start(t, pocl, Config{}), request(pokePlan(t), 1, nil, nil)), 0, 7, 0, 0)
+	wantOutput[int32](t, mustRun(t, start(t, cpu, Config{}), request(pokePlan(t), 1, nil, nil)), 0, 7, 0, 0)
 }
 
 func TestCrashByKillFromOutside(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	ended := begin(t.Context(), p, endless(t, p))
 	if err := syscall.Kill(p.PID(), syscall.SIGKILL); err != nil {
 		t.Fatal(err)
@@ -175,7 +177,7 @@ func TestCrashByKillFromOutside(t *testing.T) {
 }
 
 func TestCrashSparesSharedInputs(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	plan := compile(t, graph.New("liar").Code(`kernel void liar(global const int *x, global int *y) { ((global int *)x)[0] = y[0] + 1; }`).
 		Input("x", "int[n]").Buffer("y", "int[1]").Steps(graph.Kernel("liar(x, y)", "1")).Output("y"))
 	memory, err := Alloc(1 << 20)
@@ -190,19 +192,20 @@ func TestCrashSparesSharedInputs(t *testing.T) {
 	}
 }
 
-func TestCrashOrGuardStopsAnOverrunOfAnyLength(t *testing.T) {
-	p := start(t, pocl, Config{})
+func TestCrashOrGapStopsAnOverrunOfAnyLength(t *testing.T) {
+	p := start(t, cpu, Config{})
 	plan := compile(t, graph.New("overrun").Code(basics).Param("n", "").Buffer("x", "int[4]").Steps(graph.Kernel("add(x, 1)", "n").WithLocal("1")).Output("x"))
 	kept := mustRun(t, p, request(plan, 1, params{"n": ints(4)}, nil))
-	wantFailure(t, mustRun(t, p, request(plan, 1, params{"n": ints(50_000)}, nil)), OutOfBounds, "past the end of x")
-	if _, err := p.Run(t.Context(), request(plan, 1, params{"n": ints(1 << 20)}, nil)); !errors.Is(err, ErrCrashed) {
+	wantFailure(t, mustRun(t, p, request(plan, 1, params{"n": ints(1 << 20)}, nil)), OutOfBounds, "past the end of x", "at index 4")
+	_, err := p.Run(t.Context(), request(plan, 1, params{"n": ints(1 << 30)}, nil))
+	if failure, ok := errors.AsType[*Failure](err); !errors.Is(err, ErrCrashed) || !ok || failure.Code != OutOfBounds || !strings.Contains(failure.Message, "past the end of x") {
 		t.Errorf("got %v", err)
 	}
 	wantOutput[int32](t, kept, 0, 1, 1, 1, 1)
 }
 
 func TestHangIsKilledOnCancel(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	req := endless(t, p)
 	ctx, cancel := context.WithCancelCause(t.Context())
 	guilty, bystander := begin(ctx, p, req), begin(t.Context(), p, req)
@@ -223,7 +226,7 @@ func TestHangIsKilledOnCancel(t *testing.T) {
 }
 
 func TestHangOfAFrozenChild(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	if err := syscall.Kill(p.PID(), syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
@@ -236,7 +239,7 @@ func TestHangOfAFrozenChild(t *testing.T) {
 
 func TestCancelBetweenLaunchesSparesTheProcess(t *testing.T) {
 	p := start(t, testDevice, Config{})
-	p.grace = time.Minute // a loaded machine must not make it a kill
+	p.child.Grace = time.Minute // a loaded machine must not make it a kill
 	mustRun(t, p, request(churnPlan(t), 1, nil, nil))
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := begin(ctx, p, request(churnPlan(t), 1, params{"passes": ints(math.MaxInt)}, nil))
@@ -248,7 +251,7 @@ func TestCancelBetweenLaunchesSparesTheProcess(t *testing.T) {
 }
 
 func TestDivisionByZeroIsSurvived(t *testing.T) {
-	p := start(t, pocl, Config{})
+	p := start(t, cpu, Config{})
 	plan := compile(t, graph.New("divide").Code(basics).Param("a", "7").Param("b", "").Buffer("x", "int[2]").Steps(graph.Kernel("divide(x, a, b)", "1")).Output("x"))
 	got := outputOf[int32](t, mustRun(t, p, request(plan, 3, params{"a": ints(7, math.MinInt32, 7), "b": ints(0, -1, 2)}, nil)), 0)
 	if !slices.Equal(got[4:], []int32{3, 1}) {
@@ -281,7 +284,9 @@ func TestPrintfReachesItsOwnRequest(t *testing.T) {
 }
 
 func TestResetInMidRunLosesNothing(t *testing.T) {
-	p := start(t, pocl, Config{CacheDir: filepath.Join(cacheDir(), "resets")})
+	cfg := Config{CacheDir: filepath.Join(cacheDir(), "resets")}
+	mustRun(t, start(t, cpu, cfg), request(squarePlan(t), 1, nil, nil)) // so that the driver's tests are not among the builds
+	p := start(t, cpu, cfg)
 	plan := compile(t, graph.New("one").Code(`kernel void one(global int *x) { x[0] = 1; }`).Buffer("x", "int[1]").Steps(graph.Kernel("one(x)", "1")).Output("x"))
 	var stop atomic.Bool
 	var load sync.WaitGroup
@@ -312,7 +317,8 @@ func TestResetInMidRunLosesNothing(t *testing.T) {
 func TestChildHasNoSecretsAndItsOwnGroup(t *testing.T) {
 	t.Setenv("NATS_TOKEN", "hush")
 	t.Setenv("POCL_KERNEL_CACHE", "1")
-	p := start(t, testDevice, Config{})
+	t.Setenv("VENDOR_SWITCH", "on")
+	p := start(t, testDevice, Config{DriverEnv: []string{"VENDOR_SWITCH"}})
 	read := func(name string) string {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), name))
 		if err != nil {
@@ -320,7 +326,7 @@ func TestChildHasNoSecretsAndItsOwnGroup(t *testing.T) {
 		}
 		return string(text)
 	}
-	if environ := read("environ"); strings.Contains(environ, "hush") || !strings.Contains(environ, "POCL_KERNEL_CACHE=1") {
+	if environ := read("environ"); strings.Contains(environ, "hush") || !strings.Contains(environ, "POCL_KERNEL_CACHE=1") || !strings.Contains(environ, "VENDOR_SWITCH=on") {
 		t.Errorf("environment: %q", environ)
 	}
 	if limits := strings.Join(strings.Fields(read("limits")), " "); !strings.Contains(limits, "Max core file size 0 0") {
@@ -391,7 +397,7 @@ func TestChildOutlivesTheThreadThatStartedIt(t *testing.T) {
 func TestHangDiesWithItsParent(t *testing.T) {
 	const variable = "CLFLEET_TEST_PARENT"
 	if os.Getenv(variable) != "" {
-		p := start(t, pocl, Config{})
+		p := start(t, cpu, Config{})
 		begin(t.Context(), p, endless(t, p))
 		// A stopped child cannot notice that the link has closed.
 		_ = syscall.Kill(p.PID(), syscall.SIGSTOP)

@@ -5,303 +5,203 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/buildlog"
-	"github.com/clfleet/clfleet/gpu/executor/internal/ctype"
-	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/internal/csource"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-const (
-	keptPrograms = 64
-	// keptVariants bounds the wrappers of one program. It takes a new set of swept
-	// arguments to need another.
-	keptVariants = 32
-)
+const keptPrograms = 64
+
+type programKey struct{ plan, options string }
 
 // A program is a plan compiled with one set of options.
 type program struct {
-	plan    *graph.Plan
-	options string
-	users   int // guarded by programCache.mu; the cache is one
+	plan *graph.Plan
+	// failure is why no job of it can run. The fields below may then be unset.
+	failure *Failure
 
-	// The holder of compiling sets these once.
-	compiling chan struct{}
-	ready     bool
-	err       error
-	source    graph.Program
-	traits    fuse.Traits
-	calls     []*kernelCall // by node index
-	readOnly  graph.Access
-	schedule  func(noReuse bool) *graph.Schedule
+	source   graph.Program
+	unit     csource.Unit
+	calls    []*call // by node
+	readOnly graph.Access
+	prints   bool
+	widest   int      // bytes of the widest type that a kernel writes
+	notes    []string // for each request that uses it
+	// reusing lets buffers share storage, and separate does not.
+	reusing, separate func() *graph.Schedule
 
 	mu       sync.Mutex // guards the rest
-	built    map[string]*opencl.Program
+	builds   []*opencl.Program
 	samplers []*opencl.Sampler
-	launched map[variant]struct{}
+	wrappers map[wrapperKey]wrapperSet
 }
 
-type programCache struct {
-	mu     sync.Mutex
-	recent []*program // oldest first
-}
-
-// join returns the program, perhaps not yet compiled, to be left afterwards.
-func (c *programCache) join(plan *graph.Plan, options string) *program {
-	c.mu.Lock()
-	var p, evicted *program
-	if i := slices.IndexFunc(c.recent, func(p *program) bool { return p.plan.Hash() == plan.Hash() && p.options == options }); i >= 0 {
-		p = c.recent[i]
-		c.recent = slices.Delete(c.recent, i, i+1)
-	} else if len(c.recent) == keptPrograms {
-		evicted = c.recent[0]
-		c.recent = slices.Delete(c.recent, 0, 1)
-	}
-	if p != nil && p.overgrown() {
-		p, evicted = nil, p
-	}
-	if p == nil {
-		p = &program{
-			plan: plan, options: options, users: 1, compiling: make(chan struct{}, 1),
-			built: map[string]*opencl.Program{}, launched: map[variant]struct{}{},
-		}
-	}
-	p.users++
-	c.recent = append(c.recent, p)
-	c.mu.Unlock()
-	if evicted != nil {
-		c.leave(evicted)
-	}
-	return p
-}
-
-func (p *program) overgrown() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.built) > keptVariants
-}
-
-func (c *programCache) leave(programs ...*program) {
-	for _, p := range programs {
-		c.mu.Lock()
-		p.users--
-		last := p.users == 0
-		c.mu.Unlock()
-		if !last {
-			continue
-		}
-		for _, built := range p.built {
-			built.Release()
-		}
-		for _, sampler := range p.samplers {
-			sampler.Release()
-		}
+func (p *program) note(text string) {
+	if !slices.Contains(p.notes, text) {
+		p.notes = append(p.notes, text)
 	}
 }
 
-func (c *programCache) clear() {
-	c.mu.Lock()
-	all := c.recent
-	c.recent = nil
-	c.mu.Unlock()
-	c.leave(all...)
+func (p *program) free() {
+	for _, built := range p.builds {
+		built.Release()
+	}
+	for _, sampler := range p.samplers {
+		sampler.Release()
+	}
+}
+
+// A compiler builds programs for one request.
+type compiler struct {
+	ctx      context.Context
+	executor *Executor
+	recorder *recorder
 }
 
 // compile builds the user's source and checks each kernel step against its
-// signature. A fault of the plan is kept, and never tried again.
-func (r *run) compile(p *program) error {
-	select {
-	case p.compiling <- struct{}{}:
-		defer func() { <-p.compiling }()
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
+// signature. A fault of the plan is the program's failure, and is never tried again.
+func (c compiler) compile(plan *graph.Plan, options string) (*program, error) {
+	defer c.recorder.compiled(time.Now())
+	p := &program{plan: plan, wrappers: map[wrapperKey]wrapperSet{}}
+	err := c.describe(p, options)
+	if _, faulty := errors.AsType[*graph.Error](err); faulty {
+		err = &Failure{Code: Invalid, Scope: ScopeProgram, Message: err.Error()}
 	}
-	if p.ready {
-		return p.err
+	if err != nil && !errors.As(err, &p.failure) {
+		p.free()
+		return nil, err
 	}
-	err := r.describe(p)
-	var failure *Failure
-	var fault *graph.Error
-	if errors.As(err, &failure) || errors.As(err, &fault) {
-		p.err = &staticError{error: err}
-	} else if err != nil {
-		return environmental(err)
-	}
-	p.ready = true
-	return p.err
+	return p, nil
 }
 
-// environmental marks an error that no job is to blame for.
-func environmental(err error) error {
-	if errors.Is(err, opencl.ErrPoisoned) {
+func (c compiler) describe(p *program, options string) (err error) {
+	if p.source, err = p.plan.Program(options); err != nil {
 		return err
 	}
-	return &environmentError{err}
-}
-
-func (r *run) describe(p *program) (err error) {
-	if p.source, err = p.plan.Program(p.options); err != nil {
+	p.unit = unitOf(p.source)
+	reading := read(p.unit)
+	// This comes before the build too, as some drivers crash on such a program.
+	if err := reading.refuseState(p.plan); err != nil {
 		return err
 	}
-	texts := []string{p.source.Text}
-	for _, h := range p.source.Headers {
-		texts = append(texts, h.Text)
-	}
-	p.traits = fuse.Scan(texts...)
-	built, err := r.build(p, "", func() (string, string) { return "", "" })
+	built, err := c.build(p, variant{})
 	if err != nil {
 		return err
 	}
-	kernels := map[string]*opencl.Kernel{}
-	for _, n := range p.plan.Nodes() {
-		if n.Kind == graph.StepKernel {
-			if kernels[n.Kernel], err = built.Kernel(n.Kernel); err != nil {
-				return n.Pos.Errorf("%v", err)
-			}
+	kernels := map[string]*queues.Kernel{}
+	for n := range kernelNodes(p.plan) {
+		k, err := built.Kernel(n.Kernel)
+		if err != nil {
+			return n.Pos.Errorf("%v", err)
 		}
+		kernels[n.Kernel] = queues.NewKernel(c.executor.acc, k)
 	}
-	types, err := r.resolveTypes(p, kernels)
+	types, err := c.ask(p, kernels, reading)
 	if err != nil {
 		return err
 	}
-	if err := p.bind(r.acc, kernels, types); err != nil {
+	if err := cmp.Or(reading.refuseState(p.plan), p.bind(c.executor.acc, kernels, types, reading)); err != nil {
 		return err
 	}
+	if err := c.suitDriver(p); err != nil {
+		return err
+	}
+	p.prints = reading.outline.Prints
 	schedule := func(noReuse bool) func() *graph.Schedule {
-		options := graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: r.pool.Config().MaxQueues, NoReuse: noReuse}
+		options := graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: c.executor.pool.Config().MaxQueues, NoReuse: noReuse}
 		return sync.OnceValue(func() *graph.Schedule { return p.plan.Schedule(options) })
 	}
-	reusing, separate := schedule(false), schedule(true)
-	p.schedule = func(noReuse bool) *graph.Schedule {
-		if noReuse {
-			return separate()
-		}
-		return reusing()
-	}
+	p.reusing, p.separate = schedule(false), schedule(true)
 	return nil
 }
 
-// build returns the user's source compiled between two texts of ours, and keeps
-// it under a name. If it does not compile, the first call returns a *Failure and
-// later ones nil.
-func (r *run) build(p *program, name string, around func() (before, after string)) (*opencl.Program, error) {
-	return r.keep(p, name, func() (opencl.Source, error) {
-		before, after := around()
-		source := opencl.Source{Code: before + p.source.Text, Options: p.source.Options}
-		if after != "" {
-			source.Code += "#line 1 \"clfleet\"\n" + after
+func kernelNodes(plan *graph.Plan) iter.Seq[*graph.Node] {
+	return func(yield func(*graph.Node) bool) {
+		for _, n := range plan.Nodes() {
+			if n.Kind == graph.StepKernel && !yield(n) {
+				return
+			}
 		}
-		if len(p.source.Headers) == 0 {
-			return source, nil
-		}
-		option, err := writeHeaders(r.cfg.CacheDir, p.source)
-		source.Options += " " + option
-		return source, err
-	})
+	}
 }
 
-func (r *run) keep(p *program, name string, describe func() (opencl.Source, error)) (*opencl.Program, error) {
-	p.mu.Lock()
-	built, known := p.built[name]
-	p.mu.Unlock()
-	if known {
-		return built, nil
+// unitOf names each header as an #include does.
+func unitOf(source graph.Program) csource.Unit {
+	unit := csource.Unit{Text: source.Text, Headers: map[string]string{}}
+	for _, h := range source.Headers {
+		name, _ := filepath.Rel(source.Dir, h.Path) // both are relative
+		unit.Headers[filepath.ToSlash(name)] = h.Text
 	}
-	defer r.compiled(time.Now())
-	source, err := describe()
-	if err != nil {
-		return nil, err
+	return unit
+}
+
+// A variant is a way to build the user's source.
+type variant struct {
+	before, after string // code of ours
+	marked        bool   // with a macro in each branch
+	unoptimised   bool
+}
+
+const noOptimising = "-cl-opt-disable"
+
+// build returns a variant, which the program keeps. If it does not compile, the error is a *Failure.
+func (c compiler) build(p *program, v variant) (*opencl.Program, error) {
+	user := p.source
+	if v.marked {
+		marked, _ := p.unit.Marked()
+		user = graph.Program{Text: marked.Text, Options: user.Options, Dir: user.Dir, Hash: user.Hash + "-marked"}
+		for name, text := range marked.Headers {
+			user.Headers = append(user.Headers, graph.Header{Path: path.Join(user.Dir, name), Text: text})
+		}
 	}
-	built, err = r.acc.Build(r.ctx, source)
+	source := opencl.Source{Code: v.before + user.Text, Options: user.Options}
+	if v.after != "" {
+		source.Code += cleanSlate(p.unit) + v.after
+	}
+	if v.unoptimised {
+		source.Options += " " + noOptimising
+	}
+	if len(user.Headers) > 0 {
+		option, err := writeHeaders(c.executor.cfg.CacheDir, user)
+		if err != nil {
+			return nil, err
+		}
+		source.Options += " " + option
+	}
+	built, err := c.executor.acc.Build(c.ctx, source)
 	if rejected, ok := errors.AsType[*opencl.BuildError](err); ok {
-		err = &Failure{Code: Build, Scope: ScopeDevice, Message: cmp.Or(buildlog.Rewrite(rejected.Log, source.Code, p.source.Headers), rejected.Err.Error())}
-	} else if err != nil {
+		log := buildlog.Rewrite(rejected.Log, source.Code, user.Headers)
+		return nil, &Failure{Code: Build, Scope: ScopeDevice, Message: cmp.Or(log, rejected.Err.Error())}
+	}
+	if err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if other := p.built[name]; other != nil {
-		built.Release()
-		return other, nil
-	}
-	p.built[name] = built
-	return built, err
+	p.builds = append(p.builds, built)
+	return built, nil
 }
 
-// resolveTypes returns the type of every name in the kernels' signatures, and
-// for a pointer of what it points to.
-func (r *run) resolveTypes(p *program, kernels map[string]*opencl.Kernel) (map[string]ctype.Type, error) {
-	types, byValue := map[string]ctype.Type{}, map[string]bool{}
-	var queries []ctype.Query
-	for _, k := range kernels {
-		for _, param := range k.Params {
-			if !param.Pointer() && param.Space != opencl.SpacePrivate {
-				continue // an image
-			}
-			name := pointee(param)
-			byValue[name] = byValue[name] || !param.Pointer()
-			if _, seen := types[name]; seen {
-				continue
-			}
-			t, builtin := ctype.Builtin(name)
-			if types[name] = t; !builtin {
-				queries = append(queries, ctype.Query{Name: name, Sized: true})
-			}
+// cleanSlate puts the code after the user's out of reach of its macros, and of -Werror.
+func cleanSlate(unit csource.Unit) string {
+	var text strings.Builder
+	text.WriteString("#line 1 \"clfleet\"\n#pragma clang diagnostic ignored \"-Weverything\"\n")
+	for _, name := range slices.Sorted(maps.Keys(unit.Defined())) {
+		// A branch that the compiler skips may define what it would not let us undefine.
+		if csource.IsName(name) && name != "defined" {
+			fmt.Fprintf(&text, "#undef %s\n", name)
 		}
 	}
-	if queries == nil {
-		return types, nil
-	}
-	slices.SortFunc(queries, func(a, b ctype.Query) int { return strings.Compare(a.Name, b.Name) })
-	answers, err := r.probe(p, "probe", queries)
-	if answers == nil && (err == nil || errors.As(err, new(*Failure))) {
-		// A pointer may be to an incomplete type.
-		for i := range queries {
-			queries[i].Sized = byValue[queries[i].Name]
-		}
-		answers, err = r.probe(p, "probe without sizes", queries)
-	}
-	if failure := new(*Failure); errors.As(err, failure) {
-		return nil, &Failure{Code: Build, Scope: ScopeDevice, Message: "the compiler could not be asked about the kernels' parameter types: " + (*failure).Message}
-	} else if answers == nil {
-		return nil, errors.Join(errors.New("asking the compiler about types failed"), err)
-	}
-	for i, q := range queries {
-		types[q.Name] = ctype.Answer(q.Name, answers[i*ctype.AnswerSize:])
-	}
-	return types, nil
-}
-
-func pointee(p opencl.Param) string { return strings.TrimSpace(strings.TrimSuffix(p.Type, "*")) }
-
-func (r *run) probe(p *program, name string, queries []ctype.Query) ([]byte, error) {
-	built, err := r.build(p, name, func() (string, string) { return "", ctype.Probe(queries) })
-	if built == nil {
-		return nil, err
-	}
-	defer r.compiled(time.Now())
-	kernel, err := built.Kernel(ctype.ProbeKernel)
-	if err != nil {
-		return nil, err
-	}
-	lease, err := r.pool.Acquire(r.ctx, r.props)
-	if err != nil {
-		return nil, err
-	}
-	defer lease.Release()
-	q := lease.Queue()
-	out, err := opencl.Alloc[byte](r.ctx, q, len(queries)*ctype.AnswerSize, opencl.MemOptions{})
-	if err != nil {
-		return nil, err
-	}
-	defer out.Release()
-	if err := q.Launch(kernel, opencl.Global(1), []opencl.Arg{out.Arg()}, opencl.Sync{}); err != nil {
-		return nil, fmt.Errorf("asking the compiler about types: %w", err)
-	}
-	return out.Read(r.ctx, q)
+	return text.String()
 }

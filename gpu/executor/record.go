@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
@@ -21,7 +22,8 @@ const (
 // A recorder gathers what a run reports beside its outputs.
 type recorder struct {
 	clock     clock
-	profiling bool
+	profiling bool // the queues time their commands
+	wanted    bool // and the request has asked for the times
 	begun     time.Time
 	leaseWait time.Duration
 
@@ -40,32 +42,24 @@ type recorder struct {
 	nodes    []NodeTime    // by index
 }
 
-func (r *recorder) begin(req *Request, profiling bool) {
-	r.begun, r.profiling = time.Now(), profiling
+func newRecorder(req *Request, profiling bool) *recorder {
+	r := &recorder{begun: time.Now(), profiling: profiling, wanted: req.Profile}
 	r.clock.started, r.clock.paused = req.Started, req.Paused
 	if profiling {
 		r.nodes = make([]NodeTime, len(req.Plan.Nodes()))
 	}
+	return r
 }
 
-// now is the time if anything will ask for it.
-func (r *recorder) now() (t time.Time) {
-	if r.profiling {
-		t = time.Now()
-	}
-	return t
-}
-
-func (r *recorder) note(format string, args ...any) {
+func (r *recorder) note(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.result.Notes) == maxNotes {
-		return
-	}
-	if text := fmt.Sprintf(format, args...); !slices.Contains(r.result.Notes, text) {
+	if len(r.result.Notes) < maxNotes && !slices.Contains(r.result.Notes, text) {
 		r.result.Notes = append(r.result.Notes, text)
 	}
 }
+
+func (r *recorder) notef(format string, args ...any) { r.note(fmt.Sprintf(format, args...)) }
 
 // span records a stage that ends now, and returns that time.
 func (r *recorder) span(name string, start time.Time, jobs int) time.Time {
@@ -86,76 +80,88 @@ func (r *recorder) compiled(start time.Time) {
 	r.result.Compiled = true
 }
 
+// Compiling implements queues.Observer.
+func (r *recorder) Compiling() (ended func()) {
+	start := time.Now()
+	r.clock.pause()
+	return func() {
+		r.compiled(start)
+		r.clock.resume()
+	}
+}
+
 func (r *recorder) leased(asked time.Time) {
 	r.leaseWait = r.span("lease", asked, 0).Sub(asked)
 	r.clock.start()
 }
 
-// takeTrack numbers a queue for as long as the request holds it.
-func (r *recorder) takeTrack() int {
+// TakeTrack implements queues.Observer.
+func (r *recorder) TakeTrack() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	track := slices.Index(r.tracks, false)
 	if track < 0 {
-		track, r.tracks = len(r.tracks), append(r.tracks, false)
+		track = len(r.tracks)
+		r.tracks = append(r.tracks, false)
 	}
-	r.tracks[track], r.result.Queues = true, len(r.tracks)
+	r.tracks[track] = true
+	r.result.Queues = len(r.tracks)
 	return track
 }
 
-func (r *recorder) returnTrack(track int) {
+// ReturnTrack implements queues.Observer.
+func (r *recorder) ReturnTrack(track int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tracks[track] = false
 }
 
-func (r *recorder) ran(jobs int, launches int64, fused bool) {
+func (r *recorder) ran(launches int64, fusedJobs int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.result.Launches += launches
-	if fused {
-		r.result.Fused = true
-		r.fusedJobs += int64(jobs)
-	}
+	r.result.Fused = r.result.Fused || fusedJobs > 0
+	r.fusedJobs += int64(fusedJobs)
 }
 
-// copied records a transfer that the host made itself, from start until now.
-func (r *run) copied(direction opencl.Direction, bytes int64, start time.Time) {
-	if !r.profiling || !r.inHost {
-		return
-	}
+// Done implements queues.Observer.
+func (r *recorder) Done(what queues.Command, start time.Time) {
 	at := start.Sub(r.begun)
 	times := opencl.Times{Queued: at, Submitted: at, Started: at, Ended: time.Since(r.begun)}
-	r.recorder.mu.Lock()
-	defer r.recorder.mu.Unlock()
-	r.add(command{direction: direction, bytes: bytes}, times)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.add(what, times)
 }
 
-// harvest records finished commands and releases their events.
-func (r *recorder) harvest(commands []timedCommand) {
+// Harvest implements queues.Observer.
+func (r *recorder) Harvest(commands []queues.Timed) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range commands {
-		t, err := c.event.Times()
-		if c.event.Release(); err != nil {
+		t, err := c.Event.Times()
+		c.Event.Release()
+		if err != nil {
 			continue // it failed, and so does the request
 		}
 		if !r.synced {
-			r.skew, r.synced = c.enqueued.Sub(r.begun)-t.Queued, true
+			r.skew = c.Enqueued.Sub(r.begun) - t.Queued
+			r.synced = true
 		}
 		t = opencl.Times{Queued: t.Queued + r.skew, Submitted: t.Submitted + r.skew, Started: t.Started + r.skew, Ended: t.Ended + r.skew}
-		if name := r.add(c.command, t); name != "" && r.deviceSpans < maxDeviceSpans {
+		name := r.add(c.Command, t)
+		if name != "" && r.deviceSpans < maxDeviceSpans {
 			r.deviceSpans++
-			r.result.Spans = append(r.result.Spans, Span{name, r.begun.Add(t.Started), r.begun.Add(t.Ended), true, c.track, c.jobs})
+			r.result.Spans = append(r.result.Spans, Span{name, r.begun.Add(t.Started), r.begun.Add(t.Ended), true, c.Track, c.Command.Jobs})
 		}
 	}
 }
 
-func (r *recorder) add(what command, t opencl.Times) (name string) {
-	c := opencl.Command{Direction: what.direction, Bytes: what.bytes, Times: t}
-	name = string(what.direction)
-	if n := what.node; n != nil {
-		c.Step, c.Kernel, name = n.Label, n.Kernel, n.Label
+func (r *recorder) add(what queues.Command, t opencl.Times) (name string) {
+	c := opencl.Command{Direction: what.Direction, Bytes: what.Bytes, Times: t}
+	name = string(what.Direction)
+	if n := what.Node; n != nil {
+		c.Step, c.Kernel = n.Label, n.Kernel
+		name = n.Label
 		sum := &r.nodes[n.Index]
 		*sum = NodeTime{n.Index, n.Label, sum.Commands + 1, sum.Total + t.Duration()}
 	}
@@ -169,17 +175,14 @@ func (r *recorder) add(what command, t opencl.Times) (name string) {
 }
 
 // report completes the result and adds the request to the executor's statistics.
-func (r *run) report(s *survey) {
+func (r *recorder) report(e *Executor, jobs int, schedule *graph.Schedule) {
 	r.result.Busy = r.clock.elapsed()
-	request := opencl.Request{End: time.Now(), Latency: r.leaseWait + r.result.Busy, LeaseWait: r.leaseWait, Commands: r.commands}
-	for i := range s.groups {
-		request.Jobs += int64(s.groups[i].Count)
-	}
+	request := opencl.Request{End: time.Now(), Jobs: int64(jobs), Latency: r.leaseWait + r.result.Busy, LeaseWait: r.leaseWait, Commands: r.commands}
 	if r.profiling {
-		r.profile.Objectives = slices.Clone(r.cfg.Objectives)
+		r.profile.Objectives = slices.Clone(e.cfg.Objectives)
 		r.profile.Add(request)
 	}
-	r.tally(func(stats *Statistics) {
+	e.withStatistics(func(stats *Statistics) {
 		stats.Requests++
 		stats.Jobs += request.Jobs
 		stats.Launches += r.result.Launches
@@ -190,13 +193,11 @@ func (r *run) report(s *survey) {
 			stats.Profile.Add(request)
 		}
 	})
-	if !r.req.Profile {
+	if !r.wanted {
 		return
 	}
 	timing := &Timing{Parallelism: float64(r.working) / float64(max(r.profile.Busy, 1))}
-	if i := slices.IndexFunc(s.groups, func(g group) bool { return g.schedule != nil }); i >= 0 {
-		timing.CriticalPath, timing.Critical = criticalPath(s.groups[i].schedule.Tasks, r.nodes)
-	}
+	timing.CriticalPath, timing.Critical = criticalPath(schedule.Tasks, r.nodes)
 	timing.Nodes = slices.DeleteFunc(r.nodes, func(n NodeTime) bool { return n.Commands == 0 })
 	r.result.Profile, r.result.Timing = r.profile.Clone(), timing
 	r.result.Profile.Objectives = nil
@@ -223,7 +224,8 @@ func criticalPath(tasks []graph.Task, nodes []NodeTime) (path []string, total ti
 			c.labels, c.total = []string{t.Node.Label}, nodes[t.Node.Index].Total
 		}
 		c.total += c.previous.total
-		if chains[t.ID] = c; c.total >= longest.total {
+		chains[t.ID] = c
+		if c.total >= longest.total {
 			longest = c
 		}
 	}
@@ -235,39 +237,3 @@ func criticalPath(tasks []graph.Task, nodes []NodeTime) (path []string, total ti
 	slices.Reverse(path)
 	return path, longest.total
 }
-
-// A clock measures a request's time without its compiling, and tells the caller.
-type clock struct {
-	started, paused func()
-
-	mu     sync.Mutex
-	pauses int // runners that wait for the compiler
-	since  time.Time
-	before time.Duration
-}
-
-func (c *clock) start() {
-	if c.since = time.Now(); c.started != nil {
-		c.started()
-	}
-}
-
-func (c *clock) pause() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.pauses++; c.pauses == 1 {
-		if c.before = c.elapsed(); c.paused != nil {
-			c.paused()
-		}
-	}
-}
-
-func (c *clock) resume() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.pauses--; c.pauses == 0 {
-		c.start()
-	}
-}
-
-func (c *clock) elapsed() time.Duration { return c.before + time.Since(c.since) }

@@ -1,9 +1,9 @@
 package executor
 
 import (
-	"errors"
 	"time"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/child"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -22,6 +22,8 @@ type Request struct {
 	// CheckOnly builds the program and checks arguments and launch sizes, but
 	// runs nothing. Inputs need no Data, and the Parts have none.
 	CheckOnly bool
+	// Explain, with CheckOnly, also builds wrappers and gives Result.Sharing.
+	Explain bool
 
 	// Owner names whose jobs these are. A driver's printf text does not say which
 	// launch wrote it, so requests that may print take turns, except those that
@@ -65,8 +67,17 @@ type Result struct {
 	// ReadOnly is set with CheckOnly. With it, graph.Plan.Schedule gives the
 	// plan as it would run.
 	ReadOnly graph.Access
+	// Sharing is set with Explain. It has each kernel that runs.
+	Sharing []Sharing
 
 	memory *shm.Segment
+}
+
+// Sharing says whether jobs share the launches of a kernel.
+type Sharing struct {
+	Kernel string
+	// Obstacle is empty if they do. Otherwise it has the file, the line and the reason.
+	Obstacle string
 }
 
 // Release frees the memory of the outputs, which must not be used afterwards.
@@ -89,64 +100,6 @@ type Part struct {
 	// Outputs are in the order of Plan.Outputs. Each has Count arrays back to back.
 	Outputs []graph.Array
 }
-
-// A Failure is why jobs have no outputs.
-type Failure struct { //nolint:errname // it is a stored outcome first, and an error second
-	Code    Code   `json:"code"`
-	Message string `json:"message"`
-	// Scope says whose fault it is. It is not stored.
-	Scope Scope `json:"-"`
-}
-
-// A Scope is what a failure is to be blamed on.
-type Scope uint8
-
-const (
-	// ScopeJob is the job's own values, or what its kernels did with them.
-	ScopeJob Scope = iota
-	// ScopeProgram is the graph or its source: no device would do better.
-	ScopeProgram
-	// ScopeDevice is this kind of device, which lacks memory or a feature, or
-	// whose compiler refuses the source. Another kind may run the job.
-	ScopeDevice
-	// ScopeMachine is a passing state of this machine, such as a full disk. An
-	// executor reports it as Run's error, and never in a Part.
-	ScopeMachine
-)
-
-// beyondDevice returns err as the failure of a job that asks more than this kind of device has.
-func beyondDevice(err error) error {
-	return &Failure{Code: Invalid, Message: err.Error(), Scope: ScopeDevice}
-}
-
-func (f *Failure) Error() string { return string(f.Code) + ": " + f.Message }
-
-// Code is a kind of failure.
-type Code string
-
-// An executor reports the first four. OutOfBounds on a Part of several jobs
-// means that at least one of them is guilty: run fewer at a time, or Alone, to
-// find it. The others are for the caller to charge once Run has failed.
-const (
-	Invalid     Code = "invalid"
-	Build       Code = "build"
-	OutOfMemory Code = "out_of_memory"
-	OutOfBounds Code = "out_of_bounds"
-	Crashed     Code = "crashed"
-	Timeout     Code = "timeout"
-	Cancelled   Code = "cancelled"
-)
-
-var (
-	// ErrCrashed means that the process died, or that the device's context is
-	// unusable. Any request then in flight may be the cause.
-	ErrCrashed = errors.New("the executor crashed")
-	// ErrSigkill comes with ErrCrashed when something outside killed the process.
-	ErrSigkill = errors.New("it was killed from outside, by a user or for lack of memory")
-	// ErrKilled means that the executor was closed, or its process killed to stop
-	// another request. This request is not at fault.
-	ErrKilled = errors.New("the executor was stopped")
-)
 
 // A Span is a stage of a request or a command on the device, in wall time.
 type Span struct {
@@ -186,14 +139,10 @@ type Memory struct {
 	size    int64
 }
 
-// Input and output segments are kept apart so that a child on a CPU device can
-// map inputs read-only: no kernel can then change what a later job starts from.
-var inputMemory, outputMemory shm.Pool
-
 // Alloc returns size bytes of shared memory, which may hold earlier data.
 // Released memory is kept for reuse, within a bound and for a few seconds.
 func Alloc(size int64) (*Memory, error) {
-	segment, err := inputMemory.Get(size)
+	segment, err := child.Inputs.Get(size)
 	if err != nil {
 		return nil, err
 	}

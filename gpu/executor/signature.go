@@ -7,21 +7,37 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/ctype"
+	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/executor/internal/traits"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// A kernelCall is a kernel step whose arguments fit the kernel's signature.
-type kernelCall struct {
-	node       *graph.Node
-	kernel     *opencl.Kernel
-	args       []argument
-	seesGroups bool
-	cooperates bool // the work-items of a group may act together
+// A call is a kernel step whose arguments fit the kernel's signature.
+type call struct {
+	node   *graph.Node
+	kernel *queues.Kernel
+	args   []argument
+	traits traits.Kernel
+	// cooperates is set if the work-items of a group may act together.
+	cooperates bool
+
+	wrapper     fuse.Wrapper
+	wrapperName string
+	// obstacle says where and why no wrapper can be used, if so.
+	obstacle    string
+	unoptimised bool // it is built so, to avoid a fault of the driver
+	takesTurns  bool // no two of its work-groups may run at once
+}
+
+// blind reports whether the kernel does the same in work-groups of any size.
+func (c *call) blind() bool {
+	return !c.traits.SeesGroups && !c.cooperates && c.kernel.Kernel.RequiredLocal[0] == 0
 }
 
 type argument struct {
-	graph.Arg
+	given   graph.Arg // as the step has it
 	param   opencl.Param
 	ctype   ctype.Type
 	role    role
@@ -41,43 +57,59 @@ const (
 	asSampler
 )
 
-func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*opencl.Kernel, types map[string]ctype.Type) error {
-	p.calls, p.readOnly = make([]*kernelCall, len(p.plan.Nodes())), graph.Access{}
-	seesGroups := map[string]bool{}
-	for name, k := range kernels {
-		seesGroups[name] = p.traits.SeesGroups(name)
-		for _, param := range k.Params {
-			p.readOnly[name] = append(p.readOnly[name], readsOnly(param))
-		}
-	}
-	for _, n := range p.plan.Nodes() {
-		if n.Kind != graph.StepKernel {
-			continue
-		}
-		c := &kernelCall{node: n, kernel: kernels[n.Kernel], seesGroups: seesGroups[n.Kernel]}
-		if params := c.kernel.Params; len(n.Args) != len(params) {
-			names := make([]string, len(params))
-			for i, param := range params {
-				names[i] = param.Name
+// bind makes a call of each kernel step.
+func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*queues.Kernel, types map[string]ctype.Type, r *reading) error {
+	p.calls = make([]*call, len(p.plan.Nodes()))
+	p.readOnly = graph.Access{}
+	known := map[string]traits.Kernel{}
+	for n := range kernelNodes(p.plan) {
+		if _, seen := known[n.Kernel]; !seen {
+			known[n.Kernel] = r.kernel(n)
+			for _, param := range kernels[n.Kernel].Kernel.Params {
+				p.readOnly[n.Kernel] = append(p.readOnly[n.Kernel], readsOnly(param))
 			}
-			return n.Pos.Errorf("%s takes %d arguments, got %d: (%s)", n.Kernel, len(params), len(n.Args), strings.Join(names, ", "))
 		}
-		for i, param := range c.kernel.Params {
-			a := argument{Arg: n.Args[i], param: param, ctype: types[pointee(param)]}
-			var err error
-			if a.role, err = a.match(p.plan.Arrays()); err != nil {
-				return c.errorf(&a, "%v", err)
-			}
-			if a.role == asSampler {
-				if a.sampler, err = acc.NewSampler(samplerDesc(a.Sampler)); err != nil {
-					return c.errorf(&a, "%v", err)
-				}
-				p.samplers = append(p.samplers, a.sampler)
-			}
-			c.args = append(c.args, a)
+		c := &call{node: n, kernel: kernels[n.Kernel], traits: known[n.Kernel]}
+		if err := p.bindArguments(acc, c, types); err != nil {
+			return err
 		}
-		c.cooperates = p.traits.Collective || c.kernel.LocalMemory > 0 || slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal })
+		hasLocal := c.traits.Local != nil || c.kernel.Kernel.LocalMemory > 0 || slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal })
+		c.cooperates = c.traits.Collective || hasLocal
+		if c.traits.Obstacle != nil {
+			c.obstacle = c.traits.Obstacle.String()
+		}
+		c.wrapper = c.describeWrapper()
+		c.wrapperName = c.wrapper.Name()
+		p.widest = max(p.widest, c.traits.Widest)
 		p.calls[n.Index] = c
+	}
+	return nil
+}
+
+func (p *program) bindArguments(acc *opencl.Accelerator, c *call, types map[string]ctype.Type) (err error) {
+	n, params := c.node, c.kernel.Kernel.Params
+	if len(n.Args) != len(params) {
+		names := make([]string, len(params))
+		for i, param := range params {
+			names[i] = param.Name
+		}
+		return n.Pos.Errorf("%s takes %d arguments, got %d: (%s)", n.Kernel, len(params), len(n.Args), strings.Join(names, ", "))
+	}
+	for i, param := range params {
+		a := argument{given: n.Args[i], param: param, ctype: types[pointee(param)]}
+		if a.role, err = a.match(p.plan.Arrays()); err != nil {
+			return c.errorf(&a, "%v", err)
+		}
+		if a.role == asSampler {
+			if a.sampler, err = acc.NewSampler(samplerDesc(a.given.Sampler)); err != nil {
+				return beyondDevice(c.errorf(&a, "%v", err))
+			}
+			p.samplers = append(p.samplers, a.sampler)
+		}
+		if a.role == asPointer && !readsOnly(param) {
+			p.widest = max(p.widest, a.ctype.Size)
+		}
+		c.args = append(c.args, a)
 	}
 	return nil
 }
@@ -95,54 +127,54 @@ func samplerDesc(s graph.Sampler) opencl.SamplerDesc {
 }
 
 // errorf places an error at an argument, and names its parameter.
-func (c *kernelCall) errorf(a *argument, format string, args ...any) error {
+func (c *call) errorf(a *argument, format string, args ...any) error {
 	declared := a.param.Type
 	if a.ctype.Name != "" {
 		declared = strings.Replace(declared, a.ctype.Name, a.ctype.String(), 1)
 	}
-	return a.Pos.Errorf("%s's parameter %s, of type %s: %s", c.node.Kernel, a.param.Name, declared, fmt.Sprintf(format, args...))
+	return a.given.Pos.Errorf("%s's parameter %s, of type %s: %s", c.node.Kernel, a.param.Name, declared, fmt.Sprintf(format, args...))
 }
 
 // match checks all that does not depend on a job's values.
 func (a *argument) match(arrays []graph.ArrayInfo) (role, error) {
 	want := func(ok bool, r role, what string) (role, error) {
 		if !ok {
-			return r, fmt.Errorf("it takes %s, not %s", what, a.Text)
+			return r, fmt.Errorf("it takes %s, not %s", what, a.given.Text)
 		}
 		return r, nil
 	}
-	isArray := a.Kind == graph.ArgArray
+	isArray := a.given.Kind == graph.ArgArray
 	switch p, t := a.param, a.ctype; {
 	case p.Space == opencl.SpaceLocal:
-		if a.Kind == graph.ArgLocal && !a.Bytes && !t.Holds(a.Type) {
-			return asLocal, fmt.Errorf("%s holds %s", a.Text, a.Type)
+		if a.given.Kind == graph.ArgLocal && !a.given.Bytes && !t.Holds(a.given.Type) {
+			return asLocal, fmt.Errorf("%s holds %s", a.given.Text, a.given.Type)
 		}
-		return want(a.Kind == graph.ArgLocal, asLocal, "local memory, such as local(float[256])")
-	case p.Pointer() && a.Kind == graph.ArgNull:
+		return want(a.given.Kind == graph.ArgLocal, asLocal, "local memory, such as local(float[256])")
+	case p.Pointer() && a.given.Kind == graph.ArgNull:
 		return asNull, nil
 	case p.Pointer():
-		if isArray && !a.Bytes && !t.Holds(arrays[a.Array].Type) {
-			return asPointer, fmt.Errorf("%s holds %s; declare it with the kernel's type, or write bytes(%[1]s) to pass it as it is", a.Text, arrays[a.Array].Type)
+		if isArray && !a.given.Bytes && !t.Holds(arrays[a.given.Array].Type) {
+			return asPointer, fmt.Errorf("%s holds %s; declare it with the kernel's type, or write bytes(%[1]s) to pass it as it is", a.given.Text, arrays[a.given.Array].Type)
 		}
-		return want(isArray && arrays[a.Array].Image == 0, asPointer, "an array or null")
+		return want(isArray && arrays[a.given.Array].Image == 0, asPointer, "an array or null")
 	case p.Space != opencl.SpacePrivate:
 		dims := 0
 		if isArray {
-			dims = arrays[a.Array].Image
+			dims = arrays[a.given.Array].Image
 		}
 		// A typedef hides which kind of image it is.
 		named := strings.HasPrefix(p.Type, "image") && strings.HasSuffix(p.Type, "_t")
 		return want(dims > 0 && (!named || p.Type == fmt.Sprintf("image%dd_t", dims)), asImage, "an image of that kind, declared like image2d(float[h, w])")
-	case p.Type == "sampler_t" || a.Kind == graph.ArgSampler:
-		return want(a.Kind == graph.ArgSampler && t.Opaque(), asSampler, "a value of that type")
-	case t.Opaque() || isArray && a.Bytes:
-		return want(isArray && arrays[a.Array].Image == 0, asStruct, "an input that holds its bytes")
+	case p.Type == "sampler_t" || a.given.Kind == graph.ArgSampler:
+		return want(a.given.Kind == graph.ArgSampler && t.Opaque(), asSampler, "a value of that type")
+	case t.Opaque() || isArray && a.given.Bytes:
+		return want(isArray && arrays[a.given.Array].Image == 0, asStruct, "an input that holds its bytes")
 	case t.Width > 1:
-		return want(a.Kind == graph.ArgVector && a.Width == t.Width && t.Holds(a.Type), asNumbers, fmt.Sprintf("a vector, written %s%d(...)", t.Element, t.Width))
+		return want(a.given.Kind == graph.ArgVector && a.given.Width == t.Width && t.Holds(a.given.Type), asNumbers, fmt.Sprintf("a vector, written %s%d(...)", t.Element, t.Width))
 	case isArray:
-		return asNumbers, fmt.Errorf("it takes a number, and %s is an array; %[1]s[0] reads one element", a.Text)
+		return asNumbers, fmt.Errorf("it takes a number, and %s is an array; %[1]s[0] reads one element", a.given.Text)
 	default:
-		return want(a.Kind == graph.ArgScalar, asNumbers, "a number")
+		return want(a.given.Kind == graph.ArgScalar, asNumbers, "a number")
 	}
 }
 
@@ -154,7 +186,7 @@ func (p *program) checkArrays(arrays []graph.Array) error {
 			if a.role != asPointer && a.role != asStruct {
 				continue
 			}
-			if err := a.fits(arrays[a.Array]); err != nil {
+			if err := a.fits(arrays[a.given.Array]); err != nil {
 				return c.errorf(a, "%v", err)
 			}
 		}
@@ -167,12 +199,12 @@ var errPacked = errors.New("NumPy packs a structured array unless it is made wit
 func (a *argument) fits(array graph.Array) error {
 	t, last := a.ctype, len(array.Shape)-1
 	switch {
-	case array.Type == graph.Record && !a.Bytes && t.Size > 0 && array.ItemSize != t.Size:
-		return fmt.Errorf("a record of %s has %d bytes and the compiler's sizeof is %d; %w", a.Text, array.ItemSize, t.Size, errPacked)
+	case array.Type == graph.Record && !a.given.Bytes && t.Size > 0 && array.ItemSize != t.Size:
+		return fmt.Errorf("a record of %s has %d bytes and the compiler's sizeof is %d; %w", a.given.Text, array.ItemSize, t.Size, errPacked)
 	case a.role == asStruct && t.Size > 0 && array.Size() != int64(t.Size):
-		return fmt.Errorf("%s has %d bytes and the compiler's sizeof is %d", a.Text, array.Size(), t.Size)
-	case a.role == asPointer && !a.Bytes && t.Width == 3 && (array.Len()%4 != 0 || last > 0 && array.Shape[last]%4 != 0):
-		return fmt.Errorf("%s has the shape %v, but a %s3 takes four elements; pad its last axis to 4", a.Text, array.Shape, t.Element)
+		return fmt.Errorf("%s has %d bytes and the compiler's sizeof is %d", a.given.Text, array.Size(), t.Size)
+	case a.role == asPointer && !a.given.Bytes && t.Width == 3 && (array.Len()%4 != 0 || last > 0 && array.Shape[last]%4 != 0):
+		return fmt.Errorf("%s has the shape %v, but a %s3 takes four elements; pad its last axis to 4", a.given.Text, array.Shape, t.Element)
 	}
 	return nil
 }

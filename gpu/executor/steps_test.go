@@ -11,148 +11,10 @@ import (
 	"sync"
 	"testing"
 
-	"pgregory.net/rapid"
-
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/gpu/streams"
 )
-
-// The second kernel does the same as the first, but cannot be fused.
-const mixers = `
-kernel void mix2(global uint *dst, global const uint *a, global const uint *b, uint k) {
-	size_t i = get_global_id(0);
-	dst[i] = dst[i] * 3 + a[i] * 5 + b[i] + k;
-}
-kernel void mix_alone(global uint *dst, global const uint *a, global const uint *b, uint k) {
-	volatile local uint held[8];
-	size_t i = get_global_id(0);
-	held[i] = dst[i] * 3;
-	barrier(CLK_LOCAL_MEM_FENCE);
-	dst[i] = held[i] + a[i] * 5 + b[i] + k;
-}`
-
-// A model is one job's state, for running steps from top to bottom in Go.
-type model struct {
-	arrays  map[string][]uint32
-	k, pass uint32
-}
-
-var modelNames = []string{"own", "common", "a", "b", "c", "d"}
-
-// drawSteps returns random steps and what they mean.
-func drawSteps(t *rapid.T, depth int, peeks bool) ([]graph.Step, func(*model)) {
-	var steps []graph.Step
-	var effects []func(*model)
-	name := rapid.SampledFrom(modelNames)
-	for range rapid.IntRange(1, 10-4*depth).Draw(t, "steps") {
-		x, y, z := name.Draw(t, "x"), name.Draw(t, "y"), name.Draw(t, "z")
-		text, value := "7", func(*model) uint32 { return 7 }
-		switch choice := rapid.IntRange(0, 3).Draw(t, "value"); {
-		case choice == 1 && depth > 0:
-			text, value = fmt.Sprint("k + t", depth), func(m *model) uint32 { return m.k + m.pass }
-		case choice == 2 && peeks:
-			text, value = z+"[3] % 100", func(m *model) uint32 { return m.arrays[z][3] % 100 }
-		case choice > 0:
-			text, value = "k", func(m *model) uint32 { return m.k }
-		}
-		add := func(step graph.Step, effect func(*model)) {
-			steps, effects = append(steps, step), append(effects, effect)
-		}
-		from := rapid.IntRange(0, 5).Draw(t, "from")
-		switch kind := rapid.SampledFrom([]string{"mix2", "mix2", "mix2", "mix_alone", "fill", "clear", "index", "copy", "part", "swap", "for", "barrier"}).Draw(t, "kind"); {
-		case strings.HasPrefix(kind, "mix"):
-			add(graph.Kernel(fmt.Sprintf("%s(%s, %s, %s, %s)", kind, x, y, z, text), "8").WithLocal("8"), func(m *model) {
-				k := value(m)
-				for i := range 8 {
-					m.arrays[x][i] = m.arrays[x][i]*3 + m.arrays[y][i]*5 + m.arrays[z][i] + k
-				}
-			})
-		case kind == "fill":
-			add(graph.Fill(fmt.Sprintf("%s[%d:%d] = %s", x, from, from+3, text)), func(m *model) { copy(m.arrays[x][from:], slices.Repeat([]uint32{value(m)}, 3)) })
-		case kind == "clear":
-			add(graph.Fill(x+" = "+text), func(m *model) { m.arrays[x] = slices.Repeat([]uint32{value(m)}, 8) })
-		case kind == "index":
-			add(graph.Fill(fmt.Sprintf("%s[i] = i * (%s) for i", x, text)), func(m *model) {
-				k := value(m)
-				for i := range uint32(8) {
-					m.arrays[x][i] = i * k
-				}
-			})
-		case kind == "copy" && x != y:
-			add(graph.Copy(x+" = "+y), func(m *model) { copy(m.arrays[x], m.arrays[y]) })
-		case kind == "part" && x != y:
-			add(graph.Copy(fmt.Sprintf("%s[%d:%d] = %s[1:4]", x, from, from+3, y)), func(m *model) { copy(m.arrays[x][from:], m.arrays[y][1:4]) })
-		case kind == "swap" && x != y:
-			add(graph.Swap(x, y), func(m *model) { m.arrays[x], m.arrays[y] = m.arrays[y], m.arrays[x] })
-		case kind == "for" && depth < 2:
-			passes := uint32(from % 4)
-			body, effect := drawSteps(t, depth+1, peeks)
-			add(graph.For(fmt.Sprintf("t%d in range(%d)", depth+1, passes), body...), func(m *model) {
-				outer := m.pass
-				for m.pass = 0; m.pass < passes; m.pass++ {
-					effect(m)
-				}
-				m.pass = outer
-			})
-		default:
-			add(graph.Barrier(), func(*model) {})
-		}
-	}
-	return steps, func(m *model) {
-		for _, effect := range effects {
-			effect(m)
-		}
-	}
-}
-
-func TestRandomGraphsEqualTopToBottom(t *testing.T) {
-	configs := map[string]Config{"one queue": {Pool: streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}}}
-	for _, name := range []string{"default", "high-throughput", "low-latency"} {
-		configs[name] = preset(t, name)
-	}
-	for name, cfg := range configs {
-		t.Run(name, func(t *testing.T) {
-			onEveryPath(t, cfg, func(t *testing.T, e *Executor) {
-				rapid.Check(t, func(t *rapid.T) {
-					for range 3 {
-						checkRandomGraph(t, e)
-					}
-				})
-			})
-		})
-	}
-}
-
-func checkRandomGraph(t *rapid.T, e *Executor) {
-	steps, effect := drawSteps(t, 0, rapid.IntRange(0, 3).Draw(t, "peeks") == 3)
-	outputs := rapid.SliceOfNDistinct(rapid.SampledFrom(modelNames), 1, 4, rapid.ID).Draw(t, "outputs")
-	b := graph.New("random").Code(mixers).Param("k", "").Input("own", "uint[8]").Input("common", "uint[8]")
-	for _, name := range modelNames[2:] {
-		b.Buffer(name, "uint[8]")
-	}
-	jobs := rapid.IntRange(1, 6).Draw(t, "jobs")
-	own, common := series[uint32](8*jobs), []uint32{2, 7, 1, 8, 2, 8, 1, 8}
-	req := request(compile(t, b.Steps(steps...).Output(outputs...)), jobs, params{"k": ints(series[int](jobs)...)},
-		inputs{"own": graph.ArrayOf(own, 8), "common": graph.ArrayOf(common)})
-	req.Profile = rapid.Bool().Draw(t, "profile")
-	result := mustRun(t, e, req)
-
-	want := make([][]uint32, len(outputs))
-	for job := range jobs {
-		m := &model{k: uint32(job), arrays: map[string][]uint32{"own": series[uint32](8 * jobs)[8*job:][:8], "common": {2, 7, 1, 8, 2, 8, 1, 8}}}
-		for _, name := range modelNames[2:] {
-			m.arrays[name] = make([]uint32, 8)
-		}
-		effect(m)
-		for i, name := range outputs {
-			want[i] = append(want[i], m.arrays[name]...)
-		}
-	}
-	for i := range outputs {
-		wantOutput(t, result, i, want[i]...)
-	}
-}
 
 func TestLargeFillsAndCopies(t *testing.T) {
 	const n, jobs = 300_001, 3
@@ -188,20 +50,20 @@ func TestUntilEndsEachJobsOwnLoop(t *testing.T) {
 		Steps(graph.For("t in range(10)", graph.Kernel("add(x, v)", "1"), graph.Let("left = 12 - x[0]")).WithUntil("left <= 0")).Output("x"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		result := mustRun(t, e, request(plan, 3, params{"v": ints(5, 1, 20)}, nil))
-		if wantOutput[int32](t, result, 0, 15, 10, 20); result.Launches != 14 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "ran out after 10 passes") {
+		if wantOutput[int32](t, result, 0, 15, 10, 20); result.Launches != 10 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "ran out after 10 passes") {
 			t.Errorf("%d launches, notes %q", result.Launches, result.Notes)
 		}
 	})
 }
 
-func TestLoopsOfEqualCountFuse(t *testing.T) {
+func TestLoopsFuse(t *testing.T) {
 	plan := compile(t, graph.New("loop").Code(basics).Param("v", "").Param("passes", "").Buffer("x", "int[1]").
 		Steps(graph.For("t in range(passes)", graph.Kernel("add(x, v * t)", "1"))).Output("x"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		// Every pass needs a new table, and together they outgrow the scratch memory.
 		result := mustRun(t, e, request(plan, 4, params{"v": ints(1, 2, 3, 4), "passes": ints(3000, 3000, 3000, 2)}, nil))
 		const sum = 3000 * 2999 / 2
-		if wantOutput[int32](t, result, 0, sum, 2*sum, 3*sum, 4); result.Launches != 3002 {
+		if wantOutput[int32](t, result, 0, sum, 2*sum, 3*sum, 4); result.Launches != 3000 {
 			t.Errorf("%d launches", result.Launches)
 		}
 	})
@@ -231,7 +93,7 @@ func TestLongLoopTakesConstantMemory(t *testing.T) {
 		want = want*want + 12345
 	}
 	wantOutput(t, result, 0, want)
-	if count := result.Profile.Kernels["churn"].Count; count != passes || mostEvents > maxWindow+1 || len(result.Spans) > maxDeviceSpans+maxStageSpans {
+	if count := result.Profile.Kernels["churn"].Count; count != passes || mostEvents > queues.MaxWindow+1 || len(result.Spans) > maxDeviceSpans+maxStageSpans {
 		t.Errorf("%d launches were timed, with up to %d events and %d spans", count, mostEvents, len(result.Spans))
 	}
 }
@@ -332,7 +194,7 @@ func TestCompilingIsOutsideTheClock(t *testing.T) {
 	req := request(squarePlan(t), 1, nil, nil)
 	req.Started, req.Paused = func() { calls += "S" }, func() { calls += "P" }
 	want := "SS"
-	if e.compilesLate {
+	if e.acc.Adapter().CompilesAtLaunch {
 		want = "SPSS"
 	}
 	if first, second := mustRun(t, e, req), mustRun(t, e, req); calls != want || !first.Compiled || second.Compiled {

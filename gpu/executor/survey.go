@@ -7,42 +7,33 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
-	"github.com/clfleet/clfleet/gpu/executor/internal/slab"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
-
-// largeOutput is the size from which an output keeps its guards in the result's
-// memory, so that a CPU device can compute it in place.
-const largeOutput = 1 << 20
 
 // A survey cuts a request into groups and gives each output its place in one
 // block of memory. A Process and its child make the same survey of a request, so
 // only failures need to travel back.
 type survey struct {
 	groups []group
+	jobs   int
 	bytes  int64 // of the block
 }
 
+// A group is consecutive jobs whose arrays have the same shapes.
 type group struct {
-	graph.Group
-	batch   graph.Batch
-	job     int // the request's number for its first job
-	outputs []output
-
-	// The rest is set as the group is prepared to run.
-	program  *program
-	schedule *graph.Schedule
-	uses     []use      // by array
-	most     int        // jobs in a piece
-	wrappers []*wrapper // by node
-	mixed    bool       // some kernel is known to need a launch a job
-	helpers  helperKernels
+	checked graph.Group
+	batch   int     // in the request
+	job     int     // the request's number for its first job
+	outputs []int64 // where in the block each output's first job is
 }
 
-type output struct {
-	at int64 // in the block
-	slab.Layout
+// A span is consecutive jobs of a group.
+type span struct {
+	group        *group
+	first, count int // in the group
 }
+
+func (g *group) whole() span { return span{g, 0, g.checked.Count} }
 
 // surveyOf gives no room to a job whose arrays pass the device's memory.
 func surveyOf(req *Request, deviceMemory int64) (survey, error) {
@@ -50,45 +41,42 @@ func surveyOf(req *Request, deviceMemory int64) (survey, error) {
 	if req.Plan == nil {
 		return s, errors.New("the request has no plan")
 	}
-	job := 0
-	for _, batch := range req.Batches {
+	for i, batch := range req.Batches {
 		if batch.Count < 0 {
 			return s, fmt.Errorf("a batch cannot have %d jobs", batch.Count)
 		}
-		for g := range req.Plan.Groups(batch) {
-			placed := group{Group: g, batch: batch, job: job + g.First}
-			if g.Err == nil && g.OutputBytes > deviceMemory {
-				placed.Err = tooLarge(g.DeviceBytes, deviceMemory)
+		for checked := range req.Plan.Groups(batch) {
+			g := group{checked: checked, batch: i, job: s.jobs + checked.First}
+			if checked.Err == nil && checked.OutputBytes > deviceMemory {
+				g.checked.Err = tooLarge(checked.DeviceBytes, deviceMemory)
 			}
-			if placed.Err == nil && !req.CheckOnly {
-				placed.outputs = s.place(g)
+			if g.checked.Err == nil && !req.CheckOnly {
+				g.outputs = s.place(&checked)
 			}
-			s.groups = append(s.groups, placed)
+			s.groups = append(s.groups, g)
 		}
-		job += batch.Count
+		s.jobs += batch.Count
 	}
 	return s, nil
 }
 
-func (s *survey) place(g graph.Group) []output {
-	outputs := make([]output, len(g.Outputs))
+// place puts the outputs of small groups close together, so that they can cross the bus in one copy.
+func (s *survey) place(g *graph.Group) []int64 {
+	outputs := make([]int64, len(g.Outputs))
 	for i, a := range g.Outputs {
-		layout := slab.Layout{Count: g.Count, Size: a.Size(), Stride: a.Size()}
-		if a.Size() >= largeOutput {
-			layout = slab.New(g.Count, a.Size(), 4096, true)
-			// Neighbouring pieces run at once, so each job has a leading guard of its own.
-			layout.Stride += layout.Lead
-		}
-		outputs[i] = output{slab.RoundUp(s.bytes, max(layout.Lead, 64)), layout}
-		s.bytes = outputs[i].at + layout.Bytes()
+		const align = 16
+		outputs[i] = (s.bytes + align - 1) / align * align
+		s.bytes = outputs[i] + int64(g.Count)*a.Size()
 	}
 	return outputs
 }
 
-// of returns count jobs' outputs from job first of the group. They must be dense.
-func (o output) of(block []byte, first, count int) []byte {
-	start, size := o.at+o.Offset(first), int64(count)*o.Size
-	return block[start : start+size : start+size]
+// output returns one output of the span's jobs.
+func (s span) output(block []byte, output int) []byte {
+	size := s.group.checked.Outputs[output].Size()
+	start := s.group.outputs[output] + int64(s.first)*size
+	end := start + int64(s.count)*size
+	return block[start:end:end]
 }
 
 // complete gives a result, which has the failed parts, all others and their memory.
@@ -110,16 +98,18 @@ func (s *survey) parts(block []byte, failed []Part) ([]Part, error) {
 	parts := make([]Part, 0, len(s.groups)+len(failed))
 	for i := range s.groups {
 		g := &s.groups[i]
-		for next, end := g.job, g.job+g.Count; next < end; next += parts[len(parts)-1].Count {
+		end := g.job + g.checked.Count
+		for next := g.job; next < end; next += parts[len(parts)-1].Count {
 			until := end
 			if len(failed) > 0 {
 				until = min(end, failed[0].First)
 			}
 			switch {
-			case until > next && g.Err == nil:
-				parts = append(parts, g.part(block, next, until-next))
+			case until > next && g.checked.Err == nil:
+				parts = append(parts, span{g, next - g.job, until - next}.part(block))
 			case until == next && failed[0].Failure != nil && failed[0].Count > 0 && failed[0].Count <= end-next:
-				parts, failed = append(parts, failed[0]), failed[1:]
+				parts = append(parts, failed[0])
+				failed = failed[1:]
 			default:
 				return nil, fmt.Errorf("the executor's account of job %d makes no sense", next)
 			}
@@ -128,14 +118,11 @@ func (s *survey) parts(block []byte, failed []Part) ([]Part, error) {
 	return parts, nil
 }
 
-// part returns as many of count jobs as have their outputs back to back.
-func (g *group) part(block []byte, job, count int) Part {
-	if slices.ContainsFunc(g.outputs, output.Guarded) {
-		count = 1
-	}
-	p := Part{First: job, Count: count, Outputs: slices.Clone(g.Outputs)}
-	for i, o := range g.outputs {
-		p.Outputs[i].Data = o.of(block, job-g.job, count)
+// part returns jobs that have succeeded.
+func (s span) part(block []byte) Part {
+	p := Part{First: s.group.job + s.first, Count: s.count, Outputs: slices.Clone(s.group.checked.Outputs)}
+	for i := range s.group.outputs {
+		p.Outputs[i].Data = s.output(block, i)
 	}
 	return p
 }

@@ -29,36 +29,44 @@ func checks(block []*Node, wanted func(*Node) bool) (list []check) {
 
 // A checker walks one job's steps without a device.
 type checker struct {
-	*Env
-	key    []uint64 // the sizes met on the way
+	env    *Env
+	key    []uint64 // what decides which checks a job meets
+	work   float32  // the sum of the launch sizes and passes met on the way
+	items  int      // of the largest launch
 	effort int      // one walk's share of passBudget
 	budget int
 }
 
-func (c *checker) begin() { c.key, c.budget = c.key[:0], c.effort }
+func (c *checker) begin() {
+	c.key = c.key[:0]
+	c.work, c.items = 0, 0
+	c.budget = c.effort
+}
 
-func (c *checker) note(sizes ...int64) {
-	for _, size := range sizes {
-		c.key = append(c.key, uint64(size))
+// skips notes that a step is skipped, and the checks within it too.
+func (c *checker) skips(n *Node, skipped bool) bool {
+	if skipped {
+		c.key = append(c.key, uint64(n.Index))
 	}
+	return skipped
 }
 
 func (c *checker) condition(x *Expr) error {
-	if v, err := c.eval(x, 0); err != nil || v.True() {
+	if v, err := c.env.eval(x); err != nil || v.True() {
 		return err
 	}
 	var values []string
 	for slot := range x.scalars.all() {
-		values = append(values, fmt.Sprintf("%s = %s", c.plan.scalars[slot].Name, c.frame.Slots[slot].Value))
+		values = append(values, fmt.Sprintf("%s = %s", c.env.plan.scalars[slot].Name, c.env.frame.Slots[slot].Value))
 	}
 	return failf(&x.Pos, "the job requires %s, which is false for %s", x, strings.Join(values, ", "))
 }
 
 // pictures checks the shapes of PNG outputs.
 func (c *checker) pictures() error {
-	for _, out := range c.plan.outputs {
-		if a := c.arrays[out.Array]; out.Format == "png" && (a.Len() == 0 || len(a.Shape) == 3 && a.Shape[2] > 4) {
-			return failf(&c.plan.arrays[out.Array].Pos, "%s has the shape %s, and a PNG needs at least one pixel and at most 4 channels", out.Name, formatShape(a.Shape))
+	for _, out := range c.env.plan.outputs {
+		if a := c.env.arrays[out.Array]; out.Format == "png" && (a.Len() == 0 || len(a.Shape) == 3 && a.Shape[2] > 4) {
+			return failf(&c.env.plan.arrays[out.Array].Pos, "%s has the shape %s, and a PNG needs at least one pixel and at most 4 channels", out.Name, formatShape(a.Shape))
 		}
 	}
 	return nil
@@ -81,13 +89,12 @@ func (c *checker) step(step check) error {
 	case StepFill:
 		return c.fill(n)
 	case StepCopy, StepWrite, StepRead:
-		dst, src, count, err := c.Copy(n)
-		c.note(dst, src, count)
+		_, _, _, err := c.env.Copy(n)
 		return err
 	case StepSwap:
-		return c.checkSwap(n)
+		return c.env.checkSwap(n)
 	case StepLet:
-		return c.Let(n)
+		return c.env.Let(n)
 	case StepFor:
 		return c.loop(n, step.body)
 	default:
@@ -96,13 +103,12 @@ func (c *checker) step(step check) error {
 }
 
 func (c *checker) kernel(n *Node) error {
-	l, err := c.Launch(n)
-	for i := range l.Dims {
-		c.key = append(c.key, uint64(l.Global[i]), uint64(l.Local[i]), uint64(l.Offset[i]))
-	}
-	if err != nil || l.Empty() {
+	l, err := c.env.Launch(n)
+	if err != nil || c.skips(n, l.Empty()) {
 		return err
 	}
+	c.work += float32(l.Items())
+	c.items = max(c.items, l.Items())
 	for i := range n.Args {
 		if err := c.argument(&n.Args[i]); err != nil && !errors.Is(err, expr.ErrUnknown) {
 			return err
@@ -114,17 +120,20 @@ func (c *checker) kernel(n *Node) error {
 func (c *checker) argument(a *Arg) error {
 	switch a.Kind {
 	case ArgLocal:
-		size, err := c.LocalBytes(*a)
-		c.note(size)
+		_, err := c.env.LocalBytes(*a)
 		return err
 	case ArgScalar:
-		_, err := c.eval(a.Values[0], 0)
+		_, err := c.env.eval(a.Values[0])
 		return err
 	default:
 		var lane [8]byte
 		for _, x := range a.Values {
-			if err := c.put(x, 0, a.Type, lane[:]); err != nil {
+			v, err := c.env.Eval(x)
+			if err != nil {
 				return err
+			}
+			if err := a.Type.Put(lane[:], v); err != nil {
+				return x.explain(err)
 			}
 		}
 		return nil
@@ -132,29 +141,28 @@ func (c *checker) argument(a *Arg) error {
 }
 
 func (c *checker) fill(n *Node) error {
-	first, count, err := c.Range(n.Dst)
-	c.note(first, count)
-	if err != nil || count == 0 {
+	first, count, err := c.env.Range(n.Dst)
+	if err != nil || c.skips(n, count == 0) {
 		return err
 	}
 	var element [8]byte
-	dst := element[:c.plan.arrays[n.Dst.Array].Type.Size()]
-	return c.sample(count, n.Indexed, 1, func(i int64) error { return c.Fill(n, 0, first+i, dst) })
+	dst := element[:c.env.plan.arrays[n.Dst.Array].Type.Size()]
+	return c.sample(count, n.Indexed, 1, func(i int64) error { return c.env.Fill(n, first+i, dst) })
 }
 
 func (c *checker) loop(n *Node, body []check) error {
-	l, err := c.Loop(n)
-	c.note(l.Start, l.Step, l.Passes)
-	if err != nil || l.Passes == 0 {
+	l, err := c.env.Loop(n)
+	if err != nil || c.skips(n, l.Passes == 0) {
 		return err
 	}
+	c.work += float32(l.Passes)
 	// With an until, only the first pass is sure to run.
 	return c.sample(l.Passes, n.looped && n.Until == nil, n.weight, func(pass int64) error {
-		c.Pass(n, l, pass)
+		c.env.Pass(n, l, pass)
 		if err := c.block(body); err != nil {
 			return err
 		}
-		_, err := c.Until(n)
+		_, err := c.env.Until(n)
 		return err
 	})
 }

@@ -11,7 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clfleet/clfleet/gpu/graph/internal/source"
+	"github.com/clfleet/clfleet/gpu/graph/internal/options"
+	"github.com/clfleet/clfleet/gpu/internal/csource"
 )
 
 // Attach gives g the headers that its sources reach through #include lines,
@@ -28,8 +29,8 @@ func (f Files) Attach(g *Graph) error {
 	c.sources = len(c.files)
 	c.folders = slices.Concat(f.Include, slices.Compact(c.folders))
 	// Compile reports bad options, at their place.
-	options, _ := source.ParseOptions(substitution.ReplaceAllString(g.Options.Text, anyNumber))
-	for d := range source.Directives(options.Macros) {
+	parsed, _ := options.Parse(substitution.ReplaceAllString(g.Options.Text, anyNumber))
+	for d := range csource.Directives(parsed.Macros) {
 		c.macros.Define(d)
 	}
 	// A new header can define a macro that an earlier #include uses.
@@ -64,7 +65,7 @@ type collector struct {
 	infos    []fs.FileInfo       // by header
 	followed map[includeLine]int // place in the file's Includes, or -1 if not found
 	computed []includeLine
-	macros   source.Macros
+	macros   csource.Macros
 	bytes    int
 	lookups  int
 }
@@ -76,10 +77,10 @@ type includeLine struct {
 }
 
 func (c *collector) scan(file int) error {
-	for d := range source.Directives(c.files[file].Text) {
+	for d := range csource.Directives(c.files[file].Text) {
 		c.macros.Define(d)
 		var err error
-		switch name, literal := source.Literal(d.Rest); {
+		switch name, literal := csource.Literal(d.Rest); {
 		case !d.Includes():
 		case literal:
 			angled := d.Rest[0] == '<'

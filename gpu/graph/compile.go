@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
-	"github.com/clfleet/clfleet/gpu/graph/internal/source"
 )
 
 // Compile checks g and plans it. It trusts nothing in g, and keeps a copy, so g
@@ -171,31 +170,6 @@ func (c *compiler) arrays() {
 func (c *compiler) conditions() {
 	for _, t := range c.graph.Require {
 		c.plan.require = append(c.plan.require, c.expression(t))
-	}
-}
-
-// options compiles each ${...}, and checks the options with a 1 in its place.
-func (c *compiler) options() {
-	t, p := c.graph.Options, c.plan
-	places := reader{c: c, text: t, cursor: c.graph.pos(t)}
-	var sample strings.Builder
-	for rest := t.Text; rest != ""; {
-		literal, after, found := strings.Cut(rest, "${")
-		part := optionPart{text: literal}
-		sample.WriteString(literal)
-		if rest = after; found {
-			at := places.pos(len(t.Text) - len(after))
-			inner, tail, closed := strings.Cut(after, "}")
-			if !closed {
-				c.failf(at, "this ${ has no closing }")
-			}
-			part.value, rest = c.expression(Text{inner, at.Line, at.Col}), tail
-			sample.WriteString("1")
-		}
-		p.options = append(p.options, part)
-	}
-	if _, err := source.ParseOptions(sample.String()); err != nil {
-		c.failf(c.graph.pos(t), "%v", err)
 	}
 }
 

@@ -30,6 +30,13 @@ func (u *uses) add(other uses) {
 	u.peeked = u.peeked || other.peeked
 }
 
+func usesOf(exprs []*Expr) (all uses) {
+	for _, x := range exprs {
+		all.add(x.uses)
+	}
+	return all
+}
+
 // String returns the expression as it was written, and "" for nil.
 func (x *Expr) String() string {
 	if x == nil {

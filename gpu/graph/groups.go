@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+
+	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
 )
 
-// A Group is a stretch of a batch whose jobs share options, shapes, launch
-// sizes, offsets, local memory sizes, ranges and loop counts, or fail the same
-// check. Only scalar and vector arguments, lets and fill values vary within it.
+// A Group is consecutive jobs of a batch that have the same options and shapes,
+// or fail the same check. They may differ in all else.
 type Group struct {
 	First, Count int
 	Err          error // if set, the fields below are not
@@ -19,6 +20,26 @@ type Group struct {
 	Outputs     []Array // the same for Plan.Outputs
 	OutputBytes int64   // of one job
 	DeviceBytes int64   // of one job's arrays, before any are dropped or reused
+	Items       int     // work-items in the largest launch of the first job, as far as that is known
+	// Work is nil unless the jobs differ in launch sizes or passes. It then has a
+	// number for each, which grows with those and is the same for equal jobs.
+	Work []float32
+
+	scalars []expr.Value // of the first job
+	swept   *swept
+}
+
+// swept says which scalars differ between the jobs of a batch.
+type swept struct {
+	columns  []column
+	defaults []int     // the slots whose default depends on a column
+	reached  scalarSet // the slots of both
+}
+
+// A column is the values that a batch gives a param or a dimension, by job.
+type column struct {
+	slot   int
+	values []Value
 }
 
 // Groups checks every job of b as far as that needs no compiler and no data, and
@@ -44,41 +65,36 @@ func (p *Plan) Groups(b Batch) iter.Seq[Group] {
 
 // A sweep is a batch, and the part of the plan that its swept names reach.
 type sweep struct {
-	checker
-	batch Batch
-	swept scalarSet
+	checker checker
+	env     *Env
+	batch   Batch
+	swept   *swept
 
-	columns  []column
-	defaults []int // slots
-	require  []*Expr
-	shapes   []*Expr // and options
-	steps    []check
-	all      []check
+	require []*Expr
+	shapes  []*Expr // and options
+	steps   []check
+	all     []check
 
 	groupKey []uint64
 }
 
-type column struct {
-	slot   int
-	values []Value
-	pinned bool
-}
-
 func newSweep(p *Plan, b Batch) *sweep {
-	s := &sweep{checker: checker{Env: p.NewEnv(), effort: max(passBudget/b.Count, 2)}, batch: b}
+	s := &sweep{env: p.NewEnv(), batch: b, swept: &swept{}}
+	s.checker = checker{env: s.env, effort: max(passBudget/b.Count, 2)}
 	s.all = checks(p.steps, func(*Node) bool { return true })
 	for slot, scalar := range p.scalars {
 		if values := b.Params[scalar.Name]; len(values) == b.Count && b.Count > 1 {
-			s.swept.add(slot)
-			s.columns = append(s.columns, column{slot, values, p.pinned.has(slot)})
+			s.swept.reached.add(slot)
+			s.swept.columns = append(s.swept.columns, column{slot, values})
 		}
 	}
-	if len(s.columns) == 0 {
+	if len(s.swept.columns) == 0 {
 		return s
 	}
 	for slot, scalar := range p.scalars {
 		if _, given := b.Params[scalar.Name]; !given && s.reaches(scalar.fallback) {
-			s.defaults = append(s.defaults, slot)
+			s.swept.reached.add(slot)
+			s.swept.defaults = append(s.swept.defaults, slot)
 		}
 	}
 	s.require = s.reached(p.require)
@@ -92,7 +108,7 @@ func newSweep(p *Plan, b Batch) *sweep {
 	return s
 }
 
-func (s *sweep) reaches(x *Expr) bool { return x != nil && x.scalars.meets(&s.swept) }
+func (s *sweep) reaches(x *Expr) bool { return x != nil && x.scalars.meets(&s.swept.reached) }
 
 func (s *sweep) reached(all []*Expr) []*Expr {
 	return slices.DeleteFunc(slices.Clone(all), func(x *Expr) bool { return !s.reaches(x) })
@@ -123,28 +139,54 @@ func (s *sweep) group(first int) Group {
 	switch {
 	case g.Err == nil:
 		s.describe(&g)
-	case len(s.columns) > 0:
+	case len(s.swept.columns) > 0:
 		return s.failures(first, g.Err)
 	}
-	if len(s.columns) == 0 {
+	if len(s.swept.columns) == 0 {
 		return g
 	}
-	g.Count = s.alike(first)
+	g.Count, g.Work = s.alike(first)
 	return g
 }
 
-// alike counts the jobs from first on that differ from it in nothing that
-// checkAll looks at. It must follow checkAll(first).
-func (s *sweep) alike(first int) int {
+// alike counts the jobs from first on that would fare as it did in checkAll,
+// which it must follow.
+func (s *sweep) alike(first int) (count int, work []float32) {
 	if !s.checkSwept(first) {
-		return 1
+		return 1, nil
 	}
-	s.groupKey = append(s.groupKey[:0], s.key...)
-	job := first + 1
-	for job < s.batch.Count && s.checkSwept(job) && slices.Equal(s.key, s.groupKey) {
-		job++
+	if len(s.swept.defaults)+len(s.require)+len(s.shapes)+len(s.steps) == 0 {
+		return s.admitted(first), nil
 	}
-	return job - first
+	s.groupKey = append(s.groupKey[:0], s.checker.key...)
+	usual := s.checker.work
+	for count = 1; first+count < s.batch.Count; count++ {
+		if !s.checkSwept(first+count) || !slices.Equal(s.checker.key, s.groupKey) {
+			break
+		}
+		if work == nil && s.checker.work != usual {
+			work = slices.Repeat([]float32{usual}, count)
+		}
+		if work != nil {
+			work = append(work, s.checker.work)
+		}
+	}
+	return count, work
+}
+
+// admitted counts the jobs from first on whose values their names can have.
+func (s *sweep) admitted(first int) int {
+	count := s.batch.Count - first
+	for _, c := range s.swept.columns {
+		scalar := &s.env.plan.scalars[c.slot]
+		for i, v := range c.values[first:][:count] {
+			if scalar.admit(v).Kind == 0 {
+				count = i
+				break
+			}
+		}
+	}
+	return count
 }
 
 // failures returns the jobs from first on that fail the same check as it does.
@@ -152,8 +194,8 @@ func (s *sweep) failures(first int, err error) Group {
 	g := Group{First: first, Count: 1, Err: err}
 	// Where no swept name causes the failure, the short check finds who shares it.
 	// That check may sample other passes of a loop, so it cannot speak for those.
-	if s.budget == s.effort {
-		g.Count = s.alike(first)
+	if s.checker.budget == s.checker.effort {
+		g.Count, _ = s.alike(first)
 	}
 	var failure, next *jobError
 	placed, same := errors.As(err, &failure), true
@@ -173,71 +215,74 @@ func (s *sweep) failures(first int, err error) Group {
 
 // checkAll gives one job every check, and returns its options.
 func (s *sweep) checkAll(job int) (string, error) {
-	s.begin()
-	if err := s.bindScalars(s.batch, job, 1); err != nil {
+	s.checker.begin()
+	if err := s.env.bindScalars(s.batch, job); err != nil {
 		return "", err
 	}
 	// Conditions come first: they are there to explain what would fail later.
-	for _, x := range s.plan.require {
-		if err := s.condition(x); err != nil {
+	for _, x := range s.env.plan.require {
+		if err := s.checker.condition(x); err != nil {
 			return "", err
 		}
 	}
-	if err := s.bindArrays(); err != nil {
+	if err := s.env.bindArrays(); err != nil {
 		return "", err
 	}
-	if err := s.pictures(); err != nil {
+	if err := s.checker.pictures(); err != nil {
 		return "", err
 	}
-	if err := s.block(s.all); err != nil {
+	if err := s.checker.block(s.all); err != nil {
 		return "", err
 	}
-	return s.options()
+	return s.env.options()
 }
 
 // checkSwept moves from the job that checkAll saw to another, and leaves in key
 // all that the two must agree on. If they do not, its answer means nothing.
 func (s *sweep) checkSwept(job int) bool {
-	s.begin()
-	for _, c := range s.columns {
-		v := s.plan.scalars[c.slot].admit(c.values[job])
+	s.checker.begin()
+	for _, c := range s.swept.columns {
+		v := s.env.plan.scalars[c.slot].admit(c.values[job])
 		if v.Kind == 0 {
 			return false
 		}
-		s.frame.Slots[c.slot].Value = v
-		if c.pinned {
-			s.key = append(s.key, v.Bits, uint64(v.Kind))
-		}
+		s.env.frame.Slots[c.slot].Value = v
 	}
-	for _, slot := range s.defaults {
-		if s.assign(slot, s.plan.scalars[slot].fallback) != nil {
+	for _, slot := range s.swept.defaults {
+		if s.env.assign(slot, s.env.plan.scalars[slot].fallback) != nil {
 			return false
 		}
 	}
 	for _, x := range s.require {
-		if v, err := s.frame.Eval(x.tree); err != nil || !v.True() {
+		if v, err := s.env.frame.Eval(x.tree); err != nil || !v.True() {
 			return false
 		}
 	}
 	for _, x := range s.shapes {
-		v, err := s.Eval(x, 0)
+		v, err := s.env.Eval(x)
 		if err != nil {
 			return false
 		}
-		s.key = append(s.key, v.Bits, uint64(v.Kind&KindFloat))
+		s.checker.key = append(s.checker.key, v.Bits, uint64(v.Kind&KindFloat))
 	}
-	return s.block(s.steps) == nil
+	return s.checker.block(s.steps) == nil
 }
 
 func (s *sweep) describe(g *Group) {
-	g.Arrays = slices.Clone(s.arrays)
+	g.Items = s.checker.items
+	g.swept = s.swept
+	g.scalars = make([]expr.Value, len(s.env.plan.scalars))
+	for slot := range g.scalars {
+		g.scalars[slot] = s.env.frame.Slots[slot].Value
+	}
+	g.Arrays = slices.Clone(s.env.arrays)
 	for i := range g.Arrays {
 		a := &g.Arrays[i]
 		a.Shape = append([]int{}, a.Shape...)
 		g.DeviceBytes += a.Size()
 	}
-	g.Outputs = make([]Array, len(s.plan.outputs))
-	for i, out := range s.plan.outputs {
+	g.Outputs = make([]Array, len(s.env.plan.outputs))
+	for i, out := range s.env.plan.outputs {
 		g.Outputs[i] = g.Arrays[out.Array]
 		g.OutputBytes += g.Outputs[i].Size()
 	}

@@ -39,21 +39,26 @@ func TestGroupsCutWhereJobsDiffer(t *testing.T) {
 	base := func(steps ...graph.Step) *graph.Builder {
 		return builder().Param("k", "").Param("half", "int(k / 2)").Steps(kernel("one(a, k)")).Steps(steps...).Output("a")
 	}
-	for want, b := range map[string]*graph.Builder{
-		"6":           base(kernel("one(a, k * 2, float2(k, 0))"), graph.Fill("a = k"), graph.Let("q = k"), kernel("one(a, q)")),
-		"2 2 2":       base(graph.Kernel("one(a)", "half")),
-		"3 3":         base().Options("-DBIG=${k > 2}"),
-		"4 2":         base().Buffer("z", "int[k / 4]"),
-		"5 1":         base(graph.For("i in range(k / 5)", kernel("one(a)"))),
-		"1 5":         base(kernel("one(a, local(int[1 + (k > 0)]))")),
-		"6!":          base(graph.Fill("a = k"), graph.Fill("a[9] = 1")),
-		"2! 4":        base(graph.Kernel("one(a, 1 / 0)", "k < 2")),
-		"2 4!":        base().Require("k < 2"),
-		"3 1! 2":      base(graph.Let("q = k - 3"), kernel("one(a, 1 / q)")),
-		"4 2!":        base(graph.Fill("a[0] = 0"), graph.For("i in range(3)", graph.Let("q = i + 1"), graph.Fill("a = 1 / (q * k < 12)"))),
-		"1 1 1 1 2!":  base(graph.Fill("a[k] = 1")),
-		"1 1 1 1 1 1": base(graph.For("i in range(1000000)", graph.Kernel("one(a)", "1 + (i == 500000) * k"))),
+	for _, c := range []struct {
+		want string
+		b    *graph.Builder
+	}{
+		{"6", base(kernel("one(a, k * 2, float2(k, 0))"), graph.Fill("a = k"), graph.Let("q = k"), kernel("one(a, q)"))},
+		{"6", base(graph.Kernel("one(a, local(int[1 + (k > 0)]))", "k + 1"))},
+		{"6", base(graph.For("i in range(1000000 + k)", graph.Kernel("one(a)", "1 + (i == 500000) * k")))},
+		{"2 4", base(graph.Kernel("one(a)", "half"))},
+		{"3 3", base().Options("-DBIG=${k > 2}")},
+		{"4 2", base().Buffer("z", "int[k / 4]")},
+		{"5 1", base(graph.For("i in range(k / 5)", kernel("one(a)")))},
+		{"6!", base(graph.Fill("a = k"), graph.Fill("a[9] = 1"))},
+		{"2! 4", base(graph.Kernel("one(a, 1 / 0)", "k < 2"))},
+		{"2 4!", base().Require("k < 2")},
+		{"3 1! 2", base(graph.Let("q = k - 3"), kernel("one(a, 1 / q)"))},
+		{"4 2!", base(graph.Fill("a[0] = 0"), graph.For("i in range(3)", graph.Let("q = i + 1"), graph.Fill("a = 1 / (q * k < 12)")))},
+		{"4 2!", base(graph.Fill("a[k] = 1"))},
+		{"4 2!", base(graph.For("i in range(k + 1)", graph.Fill("a[i] = 1")))},
 	} {
+		want, b := c.want, c.b
 		var got []string
 		for g := range plan(b).Groups(sweepOf("k", ints(0, 1, 2, 3, 4, 5))) {
 			got = append(got, fmt.Sprint(g.Count)+map[bool]string{true: "!"}[g.Err != nil])
@@ -132,14 +137,49 @@ func TestBatchFaults(t *testing.T) {
 	}
 }
 
-func TestColumnsFollowEachJob(t *testing.T) {
+func TestEnvFollowsJobsOfSeveralBatches(t *testing.T) {
 	p := plan(builder().Param("k", "1.0").Param("h", "k / 2").Steps(graph.Let("q = h + n"), kernel("one(a, q, n)")).Output("a"))
-	env, args, got := p.NewEnv(), p.Nodes()[1].Args, make([]float32, 2)
-	check(env.Bind(sweepOf("k", ints(0, 1, 3)), 1, 2))
-	check(env.Let(p.Nodes()[0]))
-	check(env.Column(args[1].Values[0], graph.Float32, graph.ArrayOf(got).Data, 4))
-	if !slices.Equal(got, []float32{4.5, 5.5}) || env.Varies(args[2].Values[0]) {
-		t.Errorf("got %v", got)
+	swept, lone := firstGroup(p, sweepOf("k", ints(0, 1, 3))), firstGroup(p, sweepOf("k", ints(8)))
+	env, args := p.NewEnv(), p.Nodes()[1].Args
+	env.Bind([]graph.Job{{Group: &swept, Index: 2}, {Group: &lone}, {Group: &swept, Index: 1}})
+	for job := range 3 {
+		env.Focus(job)
+		check(env.Let(p.Nodes()[0]))
+	}
+	for job, want := range []float64{5.5, 8, 4.5} {
+		env.Focus(job)
+		if got := must(env.Eval(args[1].Values[0])).Float(); got != want {
+			t.Errorf("job %d has %v, want %v", job, got, want)
+		}
+	}
+	if env.Varies(args[2].Values[0]) {
+		t.Error("n varies")
+	}
+}
+
+func TestWorkOrdersUnevenJobs(t *testing.T) {
+	p := plan(builder().Param("k", "").Steps(graph.Kernel("one(a)", "k")).Output("a"))
+	if work := firstGroup(p, sweepOf("k", ints(5, 5, 9, 2))).Work; !slices.Equal(work, []float32{5, 5, 9, 2}) {
+		t.Errorf("got %v", work)
+	}
+	if work := firstGroup(p, sweepOf("k", ints(5, 5))).Work; work != nil {
+		t.Errorf("equal jobs have the work %v", work)
+	}
+}
+
+func TestOptionsAreValidC(t *testing.T) {
+	p := plan(builder().Param("k", "").Options("-DA=${k} -DB=${k}f").Steps(kernel("one(a)")).Output("a"))
+	for value, want := range map[string]string{
+		"0.5":                  "-DA=0.5 -DB=0.5f",
+		"inf":                  "-DA=INFINITY -DB=INFINITY",
+		"-inf":                 "-DA=-INFINITY -DB=-INFINITY",
+		"nan":                  "-DA=NAN -DB=NAN",
+		"18446744073709551615": "-DA=18446744073709551615UL -DB=18446744073709551615UL",
+		"-9223372036854775808": "-DA=(-9223372036854775807L-1) -DB=(-9223372036854775807L-1)",
+	} {
+		if got := firstGroup(p, sweepOf("k", []graph.Value{must(graph.ParseValue(value))})).Options; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
 	}
 }
 

@@ -30,6 +30,7 @@ type Node struct {
 
 	global, local, offset []*Expr
 	bounds                []*Expr // a loop's start, stop and step
+	sized                 uses    // what sizes depend on
 	slot                  int     // of a let's name, a loop's variable or a fill's index
 	name                  string  // what the step assigns to
 	id                    string
@@ -135,7 +136,10 @@ type NameInfo struct {
 	Input       InputInfo // for NameInput
 }
 
-// sizes lists the expressions that jobs must agree on to share the node.
+// Dims returns how many dimensions a kernel's launch has.
+func (n *Node) Dims() int { return len(n.global) }
+
+// sizes lists the expressions that give launch sizes, local memory, ranges and passes.
 func (n *Node) sizes() []*Expr {
 	all := slices.Concat(n.global, n.local, n.offset, n.bounds, []*Expr{n.Dst.from, n.Dst.to, n.Src.from, n.Src.to})
 	for _, a := range n.Args {

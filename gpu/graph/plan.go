@@ -33,11 +33,8 @@ type Plan struct {
 	steps []*Node // the top block, in the order that it runs
 	nodes []*Node
 
-	// pinned holds the scalars that must be equal within a group, because
-	// checking a job does not show all that they do to its launches.
-	pinned     scalarSet
-	sequential bool
-	prints     bool // a kernel may call printf, so none is dead
+	swaps  bool // a step is a swap
+	prints bool // a kernel may call printf, so none is dead
 }
 
 // A scalar is a param or a dimension.
@@ -46,12 +43,6 @@ type scalar struct {
 	pos      Pos
 	fallback *Expr    // a param's default, or nil
 	inputs   []string // whose shapes bind a dimension
-}
-
-// An optionPart is literal text and the ${...} after it, which may be nil.
-type optionPart struct {
-	text  string
-	value *Expr
 }
 
 // Graph returns the graph that was compiled.
@@ -76,10 +67,6 @@ func (p *Plan) Arrays() []ArrayInfo { return p.arrays }
 // Nodes lists every step as it was written, nested and dead ones too.
 func (p *Plan) Nodes() []*Node { return p.nodes }
 
-// Sequential reports whether a step uses until or buffer[i], so that each job
-// must be walked on its own.
-func (p *Plan) Sequential() bool { return p.sequential }
-
 // Params lists the params as they were declared.
 func (p *Plan) Params() []NameInfo {
 	params := make([]NameInfo, len(p.graph.Params))
@@ -102,10 +89,7 @@ func (p *Plan) OptionsDependOn() []string {
 }
 
 func (p *Plan) dependsOn(exprs []*Expr) (names []string) {
-	var all uses
-	for _, x := range exprs {
-		all.add(x.uses)
-	}
+	all := usesOf(exprs)
 	for slot := range all.scalars.all() {
 		names = append(append(names, p.scalars[slot].Name), p.scalars[slot].inputs...)
 	}
@@ -186,7 +170,7 @@ func (p *Plan) partialEnv(known map[string]Value) (*Env, error) {
 	e := p.NewEnv()
 	for name := range known {
 		if slot, ok := p.slotOf[name]; ok {
-			if err := e.give(slot, []Value{known[name]}); err != nil {
+			if err := e.give(slot, known[name]); err != nil {
 				return nil, err
 			}
 		}

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clfleet/clfleet/gpu/graph/internal/source"
+	"github.com/clfleet/clfleet/gpu/graph/internal/options"
+	"github.com/clfleet/clfleet/gpu/internal/csource"
 )
 
 // A Program is what the compiler is given.
@@ -88,9 +89,9 @@ func outside(name string) bool {
 
 // Program returns the compiler's input for a [Group]'s Options. Every line keeps
 // the file and number that the user knows it by.
-func (p *Plan) Program(options string) (Program, error) {
+func (p *Plan) Program(expanded string) (Program, error) {
 	g := p.graph
-	parsed, err := source.ParseOptions(options)
+	parsed, err := options.Parse(expanded)
 	if err != nil {
 		return Program{}, g.pos(g.Options).Errorf("%v", err)
 	}
@@ -169,8 +170,8 @@ func (s Source) resolved() string {
 	var text strings.Builder
 	text.WriteString(lineDirective(s.Name, s.Line+1))
 	done := 0
-	for d := range source.Directives(s.Text) {
-		name, literal := source.Literal(d.Rest)
+	for d := range csource.Directives(s.Text) {
+		name, literal := csource.Literal(d.Rest)
 		header, travels := headers[name]
 		if !d.Includes() || !literal || !travels && !outside(name) {
 			continue

@@ -41,7 +41,7 @@ type command struct {
 // simulate returns the outputs of one job whose arrays have n elements.
 func simulate(p *graph.Plan, s *graph.Schedule, b graph.Batch, n int, seed uint64) (outputs [][]int64) {
 	m := &machine{env: p.NewEnv(), random: rand.New(rand.NewPCG(seed, 0)), queues: make([][]command, s.Queues), events: map[int]*bool{}}
-	check(m.env.Bind(b, 0, 1))
+	m.env.Bind([]graph.Job{{Group: new(firstGroup(p, b))}})
 	m.memory = make([][]int64, len(s.Arrays))
 	for i, place := range s.Arrays {
 		switch info := p.Arrays()[i]; {
@@ -94,7 +94,7 @@ func topToBottom(p *graph.Plan) *graph.Schedule {
 	return s
 }
 
-func (m *machine) array(name int) []int64 { return m.memory[m.env.Storage(name)] }
+func (m *machine) array(name int) []int64 { return m.memory[m.env.Storage(0, name)] }
 
 func (m *machine) enqueue(do func(), waits ...*bool) {
 	m.queues[m.current] = append(m.queues[m.current], command{waits, do})
@@ -138,7 +138,7 @@ func (m *machine) step(t graph.Task) {
 		first, count, err := m.env.Range(n.Dst)
 		check(err)
 		values, dst := make([]int64, count), m.array(n.Dst.Array)
-		check(m.env.Fill(n, 0, first, graph.ArrayOf(values).Data))
+		check(m.env.Fill(n, first, graph.ArrayOf(values).Data))
 		m.enqueue(func() { copy(dst[first:], values) })
 	case graph.StepCopy, graph.StepWrite, graph.StepRead:
 		to, from, count, err := m.env.Copy(n)
@@ -146,7 +146,7 @@ func (m *machine) step(t graph.Task) {
 		dst, src := m.array(n.Dst.Array), m.array(n.Src.Array)
 		m.enqueue(func() { copy(dst[to:to+count], src[from:]) })
 	case graph.StepSwap:
-		m.env.Swap(n)
+		m.env.Swap(0, n)
 	case graph.StepLet:
 		check(m.env.Let(n))
 	case graph.StepFor:
@@ -170,7 +170,7 @@ func (m *machine) kernel(n *graph.Node) {
 	mix := int64(n.Index)
 	for i, a := range n.Args {
 		if a.Kind == graph.ArgScalar {
-			mix += int64(must(m.env.Eval(a.Values[0], 0)).Bits)
+			mix += int64(must(m.env.Eval(a.Values[0])).Bits)
 		} else if all = append(all, m.array(a.Array)); !access[n.Kernel][i] {
 			written = append(written, m.array(a.Array))
 		}

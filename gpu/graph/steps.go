@@ -15,7 +15,7 @@ func (c *compiler) steps() {
 	}
 	c.plan.steps = c.block(c.graph.Steps, nil, Text{})
 	if c.err == nil {
-		c.pin(c.plan.steps, false)
+		markPasses(c.plan.steps, false)
 	}
 }
 
@@ -35,7 +35,7 @@ func (c *compiler) block(steps []Step, loop *Node, until Text) []*Node {
 		}
 	}
 	if until.Text != "" {
-		c.node, c.plan.sequential = loop, true
+		c.node = loop
 		loop.Until = c.expression(until)
 	}
 	for _, name := range lets {
@@ -62,6 +62,7 @@ func (c *compiler) step(s *Step) *Node {
 	case StepCopy, StepWrite, StepRead:
 		c.read(s.Text, func(r *reader) { r.transfer(n) })
 	case StepSwap:
+		c.plan.swaps = true
 		c.read(s.Text, func(r *reader) { r.swap(n) })
 	case StepLet:
 		c.read(s.Text, func(r *reader) { r.let(n) })
@@ -72,6 +73,7 @@ func (c *compiler) step(s *Step) *Node {
 	default:
 		c.failf(n.Pos, "unknown %s", s.Kind)
 	}
+	n.sized = usesOf(n.sizes())
 	n.Label = cmp.Or(n.id, n.Kernel, strings.TrimSpace(n.Kind.String()+" "+n.name))
 	return n
 }
@@ -338,31 +340,21 @@ func (c *compiler) loop(n *Node, s *Step) {
 	if c.err != nil {
 		return
 	}
-	// Jobs that share a loop share its bounds, so the variable uses no scalar.
-	c.variable(n, n.name, "a loop's variable", n.Pos, uses{looped: true})
+	variable := usesOf(n.bounds)
+	variable.looped = true
+	c.variable(n, n.name, "a loop's variable", n.Pos, variable)
 	n.Body = c.block(s.Steps, n, s.Until)
 	n.weight = len(c.plan.nodes) - n.Index - 1
 	delete(c.scope, n.name)
 }
 
-// pin finds the scalars that shape launches in passes which a check may skip.
-// It reports whether the block uses a loop's variable.
-func (c *compiler) pin(block []*Node, uncertain bool) (looped bool) {
+// markPasses marks the steps whose sizes a check may not see in every pass, and
+// the loops whose passes differ. It reports whether the block uses a loop's variable.
+func markPasses(block []*Node, uncertain bool) (looped bool) {
 	for _, n := range block {
-		varies := uncertain
-		for _, x := range n.sizes() {
-			varies = varies || x.looped || x.peeked
-		}
-		for _, x := range n.sizes() {
-			if looped = looped || x.looped; varies {
-				c.plan.pinned.addAll(&x.scalars)
-			}
-		}
-		for _, x := range n.values() {
-			looped = looped || x.looped
-		}
-		n.uncertain, n.looped = varies, c.pin(n.Body, varies)
-		looped = looped || n.looped
+		n.uncertain = uncertain || n.sized.looped || n.sized.peeked
+		n.looped = markPasses(n.Body, n.uncertain)
+		looped = looped || n.looped || n.sized.looped || usesOf(n.values()).looped
 	}
 	return looped
 }

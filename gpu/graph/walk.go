@@ -19,13 +19,17 @@ type Launch struct {
 // Empty reports whether the launch is skipped.
 func (l Launch) Empty() bool { return l.Global[0] == 0 || l.Global[1] == 0 || l.Global[2] == 0 }
 
+// Items counts the work-items.
+func (l Launch) Items() int { return l.Global[0] * l.Global[1] * l.Global[2] }
+
 // Launch returns a kernel's sizes. Only Global is set in an Empty one.
 func (e *Env) Launch(n *Node) (Launch, error) {
 	l := Launch{Dims: len(n.global), Global: [3]int{1, 1, 1}}
 	if err := e.sizes(l.Global[:], n.global); err != nil || l.Empty() {
 		return l, err
 	}
-	if l.HasLocal = n.local != nil; l.HasLocal {
+	if n.local != nil {
+		l.HasLocal = true
 		l.Local = [3]int{1, 1, 1}
 	}
 	if err := e.sizes(l.Local[:], n.local); err != nil {
@@ -118,10 +122,10 @@ func (e *Env) Copy(n *Node) (dst, src, count int64, err error) {
 	return dst, src, count, err
 }
 
-// Fill writes one job's elements of a fill to dst, from the flat index first.
+// Fill writes the elements of a fill to dst, from the flat index first.
 // Unless the node is Indexed they are all alike, and a dst of one element gives
 // the pattern.
-func (e *Env) Fill(n *Node, job int, first int64, dst []byte) error {
+func (e *Env) Fill(n *Node, first int64, dst []byte) error {
 	t := e.plan.arrays[n.Dst.Array].Type
 	size := t.Size()
 	for at := 0; at+size <= len(dst); at += size {
@@ -132,7 +136,7 @@ func (e *Env) Fill(n *Node, job int, first int64, dst []byte) error {
 			copy(dst[at:], dst[:size])
 			continue
 		}
-		v, err := e.eval(n.Value, job)
+		v, err := e.eval(n.Value)
 		if err != nil {
 			return err
 		}
@@ -151,13 +155,14 @@ func (e *Env) Fill(n *Node, job int, first int64, dst []byte) error {
 	return nil
 }
 
-// Let gives a let's name its value, for every bound job.
+// Let gives a let's name its value. Unless that Varies, one call serves all jobs.
 func (e *Env) Let(n *Node) error { return e.assign(n.slot, n.Value) }
 
-// Swap exchanges the storage of a swap's two names.
-func (e *Env) Swap(n *Node) {
+// Swap exchanges the storage of a swap's two names, for one job.
+func (e *Env) Swap(job int, n *Node) {
+	storage := e.storage[job*len(e.plan.arrays):]
 	a, b := n.Dst.Array, n.Src.Array
-	e.storage[a], e.storage[b] = e.storage[b], e.storage[a]
+	storage[a], storage[b] = storage[b], storage[a]
 }
 
 func (e *Env) checkSwap(n *Node) error {
@@ -169,8 +174,13 @@ func (e *Env) checkSwap(n *Node) error {
 		e.plan.arrays[n.Dst.Array].Name, formatShape(a.Shape), e.plan.arrays[n.Src.Array].Name, formatShape(b.Shape))
 }
 
-// Storage returns the array whose storage a name stands for after the swaps so far.
-func (e *Env) Storage(array int) int { return e.storage[array] }
+// Storage returns the array whose storage a name stands for, after a job's swaps so far.
+func (e *Env) Storage(job, array int) int {
+	if len(e.storage) == 0 {
+		return array
+	}
+	return int(e.storage[job*len(e.plan.arrays)+array])
+}
 
 // A Loop is an evaluated range.
 type Loop struct {
@@ -198,16 +208,18 @@ func (e *Env) Loop(n *Node) (l Loop, err error) {
 		return Loop{}, failf(&n.bounds[2].Pos, "the step of a range cannot be 0")
 	}
 	if low < high {
-		if l.Passes = int64((uint64(high-low)-1)/stride + 1); l.Passes <= 0 {
+		l.Passes = int64((uint64(high-low)-1)/stride + 1)
+		if l.Passes <= 0 {
 			return Loop{}, failf(&n.Pos, "the loop has more passes than a long can count")
 		}
 	}
 	return l, nil
 }
 
-// Pass sets a loop's variable for a pass, counted from 0.
+// Pass sets a loop's variable for a pass, counted from 0. Unless the loop's
+// SizesVary, one call serves all jobs.
 func (e *Env) Pass(n *Node, l Loop, pass int64) {
-	e.frame.Slots[n.slot].Value = expr.Int(l.Start + pass*l.Step)
+	e.store(n.slot, &n.sized, expr.Int(l.Start+pass*l.Step))
 }
 
 // Until reports whether the loop ends after this pass.
@@ -215,6 +227,6 @@ func (e *Env) Until(n *Node) (bool, error) {
 	if n.Until == nil {
 		return false, nil
 	}
-	v, err := e.eval(n.Until, 0)
+	v, err := e.eval(n.Until)
 	return v.True(), err
 }

@@ -6,7 +6,6 @@
 package ctype
 
 import (
-	"encoding/binary"
 	"fmt"
 	"strconv"
 	"strings"
@@ -76,34 +75,41 @@ type Query struct {
 	Sized bool
 }
 
-const (
-	// ProbeKernel is the kernel that Probe defines. It runs as one work-item, and
-	// writes AnswerSize bytes for each query to its only argument.
-	ProbeKernel = "clfleet_probe"
-	// AnswerSize is the bytes of one answer.
-	AnswerSize = 16
-)
+// Source returns how a name that a driver reports is written. Compilers shorten
+// "unsigned X" to "uX" also where OpenCL C has no such word.
+func Source(name string) string {
+	if rest, ok := strings.CutPrefix(name, "ulong long"); ok {
+		return "unsigned long long" + rest
+	}
+	if rest, ok := strings.CutPrefix(name, "u__int128"); ok {
+		return "unsigned __int128" + rest
+	}
+	return name
+}
 
-// Probe returns the text that goes after the user's source.
+// AnswerWords is how many ulongs answer one query.
+const AnswerWords = 2
+
+// Pragmas go before the kernel that has a Probe.
+const Pragmas = `#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+`
+
+// Probe returns statements that write the answers to the ulong array clfleet_out.
 func Probe(queries []Query) string {
 	var b strings.Builder
-	b.WriteString("\n")
-	for _, t := range builtins {
-		if !strings.Contains(t.Name, " ") {
-			fmt.Fprintf(&b, "#undef %s\n", t.Name) // some programs define float as double
-		}
-	}
-	b.WriteString("#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif\n")
-	b.WriteString("#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif\n")
-	fmt.Fprintf(&b, "__kernel void %s(__global ulong *clfleet_out) {\n", ProbeKernel)
 	for i, q := range queries {
 		size := "0"
 		if q.Sized {
-			size = "sizeof(" + q.Name + ")"
+			size = "sizeof(" + Source(q.Name) + ")"
 		}
 		fmt.Fprintf(&b, "clfleet_out[%d] = %s;\nclfleet_out[%d] = 0\n", 2*i+1, size, 2*i)
 		for code, t := range builtins {
-			term := fmt.Sprintf("+ %d * __builtin_types_compatible_p(%s, %s)\n", code+1, q.Name, t.Name)
+			term := fmt.Sprintf("+ %d * __builtin_types_compatible_p(%s, %s)\n", code+1, Source(q.Name), t.Name)
 			switch {
 			case t.Element == graph.Double:
 				term = "#ifdef cl_khr_fp64\n" + term + "#endif\n"
@@ -114,14 +120,13 @@ func Probe(queries []Query) string {
 		}
 		b.WriteString(";\n")
 	}
-	b.WriteString("}\n")
 	return b.String()
 }
 
 // Answer reads what the probe wrote for the query with this name.
-func Answer(name string, answer []byte) Type {
-	t := Type{Size: int(binary.LittleEndian.Uint64(answer[8:]))}
-	if code := binary.LittleEndian.Uint64(answer); code-1 < uint64(len(builtins)) {
+func Answer(name string, answer []uint64) Type {
+	t := Type{Size: int(answer[1])}
+	if code := answer[0]; code-1 < uint64(len(builtins)) {
 		t = builtins[code-1]
 	}
 	t.Name = name

@@ -1,7 +1,7 @@
 // Package fuse lets many jobs share one kernel launch.
 //
 // It writes a wrapper kernel that finds its job, points each array argument at
-// that job's part of a slab, reads that job's scalars from a table and calls the
+// that job's array, reads that job's scalars from a table and calls the
 // user's kernel unchanged. A prelude redefines the work-item functions, so that
 // they answer as they would in a launch of that job alone.
 package fuse
@@ -49,9 +49,23 @@ const (
 	Packed
 )
 
+// Mask says whether a launch has more work-items than its jobs, and how the spare ones end.
+type Mask uint8
+
+const (
+	// Exact launches have none.
+	Exact Mask = iota
+	// ByItem has each work-item compare its place with its job's size.
+	ByItem
+	// ByGroup spares the work-groups inside a job that comparison, at the cost of
+	// a second copy of the kernel. A CPU's compiler can then use vector instructions.
+	ByGroup
+)
+
 // Shape is what a prelude is written for. Kernels of one Shape share a program.
 type Shape struct {
 	Order Order
+	Mask  Mask
 	Dims  int
 	// Offset2 is a Stacked job's offset in dimension 2. The launch's own offset
 	// there carries the job's depth, being the only place that every function of
@@ -60,12 +74,28 @@ type Shape struct {
 }
 
 // ShapeFor returns the shape that fuses r in an order.
-func ShapeFor(order Order, r Range) Shape {
+func ShapeFor(order Order, mask Mask, r Range) Shape {
+	s := Shape{Order: order, Mask: mask, Dims: r.Dims}
 	if order == Stacked {
-		return Shape{order, r.Dims, r.Offset[2]}
+		s.Offset2 = r.Offset[2]
 	}
-	return Shape{order, r.Dims, 0}
+	return s
 }
+
+// Padded returns r with each global size rounded up to a multiple of the local one.
+func (r Range) Padded() Range {
+	for dim, local := range r.Local {
+		r.Global[dim] = (r.Global[dim] + local - 1) / local * local
+	}
+	return r
+}
+
+// padBits is how many bits of the launch's third offset carry each dimension's
+// padding, so that get_global_size can leave it out.
+const padBits = 8
+
+// HidesPadding reports whether jobs still learn their true size in a launch that pads r.
+func (r Range) HidesPadding() bool { return r.Dims < 3 && slices.Max(r.Local[:]) <= 1<<padBits }
 
 const (
 	// PoCL compiles a small launch on the assumption that its offsets are small too.
@@ -76,33 +106,38 @@ const (
 
 // Fits reports whether jobs launches of r can be fused in this shape.
 func (s Shape) Fits(r Range, jobs int) bool {
-	if r.Dims != s.Dims || float64(r.groups(0))*float64(r.groups(1))*float64(r.groups(2))*float64(jobs) > math.MaxInt32 {
+	r = r.Padded()
+	if float64(r.groups(0))*float64(r.groups(1))*float64(r.groups(2))*float64(jobs) > math.MaxInt32 {
 		return false
 	}
 	switch s.Order {
 	case Packed:
-		return r.Global == [3]int{1, 1, 1}
+		return true
 	case Interleaved:
-		return r.Dims < 3 && r.Local[0]*jobs <= maxExtent
+		return r.Local[0]*jobs <= maxExtent
 	default:
-		return r.Global[2] <= maxDepth && r.Offset[2] == s.Offset2 && r.Global[2]*jobs <= maxExtent
+		return r.Global[2] <= maxDepth && r.Global[2]*jobs <= maxExtent
 	}
 }
 
-// Launch returns the three-dimensional launch that does r for each of jobs.
-// Packed jobs go lanes to a work-group.
-func (s Shape) Launch(r Range, jobs, lanes int) Range {
-	fused := r
+// Launch returns the three-dimensional launch that does r for each of jobs. Only
+// with a Mask may r need padding. Packed jobs go perGroup to a work-group.
+func (s Shape) Launch(r Range, jobs, perGroup int) Range {
+	padded := r.Padded()
+	fused := padded
 	fused.Dims = 3
 	switch {
 	case s.Order == Packed:
-		fused.Global[0], fused.Local[0] = (jobs+lanes-1)/lanes*lanes, lanes
+		fused.Global[0], fused.Local[0] = (jobs+perGroup-1)/perGroup*perGroup, perGroup
 	case s.Order == Interleaved:
-		fused.Global[0], fused.Global[2] = jobs*r.Local[0], r.groups(0)
+		fused.Global[0], fused.Global[2] = jobs*r.Local[0], padded.groups(0)
 	case r.Dims == 3:
-		fused.Global[2], fused.Offset[2] = jobs*r.Global[2], r.Global[2]
+		fused.Global[2], fused.Offset[2] = jobs*padded.Global[2], padded.Global[2]
 	default:
 		fused.Global[2] = jobs
+	}
+	if s.Mask != Exact && r.HidesPadding() {
+		fused.Offset[2] = (padded.Global[0] - r.Global[0]) | (padded.Global[1]-r.Global[1])<<padBits
 	}
 	return fused
 }

@@ -2,6 +2,7 @@ package fuse
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -9,8 +10,10 @@ import (
 // OpenCL C in terms of the real functions.
 type axis struct{ globalID, globalSize, offset, groupID, groups, localID, localSize string }
 
-func native(dim int) axis {
-	call := func(name string) string { return fmt.Sprintf("get_%s(%d)", name, dim) }
+func native(dim int) axis { return nativeAt(strconv.Itoa(dim)) }
+
+func nativeAt(dim string) axis {
+	call := func(name string) string { return fmt.Sprintf("get_%s(%s)", name, dim) }
 	return axis{call("global_id"), call("global_size"), call("global_offset"), call("group_id"), call("num_groups"), call("local_id"), call("local_size")}
 }
 
@@ -46,6 +49,11 @@ func (s Shape) axes() (axes [3]axis, job string) {
 // Prelude goes before the user's source.
 func (s Shape) Prelude() string {
 	axes, job := s.axes()
+	if s.Mask != Exact && s.Dims < 3 {
+		for dim := range s.Dims {
+			axes[dim].globalSize += fmt.Sprintf(" - (get_global_offset(2) >> %d & %d)", dim*padBits, 1<<padBits-1)
+		}
+	}
 	var functions, macros strings.Builder
 	define := func(result, name, parameters, body string) {
 		fmt.Fprintf(&functions, "__attribute__((always_inline)) %s clfleet_%s(%s) { return %s; }\n", result, name, parameters, body)
@@ -55,7 +63,8 @@ func (s Shape) Prelude() string {
 	define("size_t", "job", "void", job)
 	define("uint", "work_dim", "void", fmt.Sprint(s.Dims))
 	redirect("work_dim", "work_dim")
-	beyond := native(3) // drivers disagree here, and a job must not notice
+	// Drivers disagree past the third dimension, and a job must not notice. Some fail on a literal 3.
+	beyond := nativeAt("clfleet_d")
 	for i, name := range [...]string{"global_id", "global_size", "global_offset", "group_id", "num_groups", "local_id", "local_size"} {
 		answer := func(a axis) string {
 			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]
@@ -81,55 +90,3 @@ func (s Shape) Prelude() string {
 }
 
 func at(template string, dim int) string { return strings.ReplaceAll(template, "D", fmt.Sprint(dim)) }
-
-// Passing says how a wrapper receives one of the user's parameters.
-type Passing uint8
-
-const (
-	// Direct is the same for every job: the wrapper takes the argument as it is.
-	Direct Passing = iota
-	// Sliced is a pointer into a slab: the wrapper takes the slab, and a ulong2
-	// with job 0's offset and the distance between jobs, in bytes.
-	Sliced
-	// Tabled is a value that differs by job: the wrapper takes the ulong offset
-	// of its column in the table.
-	Tabled
-)
-
-// Param is one parameter of the user's kernel.
-type Param struct {
-	Passing Passing
-	// Type declares it, such as "const real" or "__read_only image2d_t". For a
-	// Sliced one it is the address space.
-	Type string
-}
-
-// Wrapper returns a kernel called name, to go after the user's source. Its first
-// arguments are the number of jobs, as a uint, and the table or null. The
-// other strings come from the compiler's own description of that source.
-func (s Shape) Wrapper(name, kernel string, params []Param) string {
-	declared := []string{"uint clfleet_jobs", "__global const uchar *clfleet_table"}
-	passed := make([]string, len(params))
-	for i, p := range params {
-		arg := fmt.Sprintf("clfleet_a%d", i)
-		switch p.Passing {
-		case Sliced:
-			// A void pointer converts to any other without naming its type.
-			declared = append(declared, fmt.Sprintf("%s uchar *%s, ulong2 %[2]s_at", p.Type, arg))
-			passed[i] = fmt.Sprintf("(%s void *)(%s + %[2]s_at.s0 + clfleet_j * %[2]s_at.s1)", p.Type, arg)
-		case Tabled:
-			declared = append(declared, "ulong "+arg)
-			passed[i] = fmt.Sprintf("((__global const %s *)(clfleet_table + %s))[clfleet_j]", p.Type, arg)
-		default:
-			declared = append(declared, p.Type+" "+arg)
-			passed[i] = arg
-		}
-	}
-	// An early return before a barrier, even one never taken, defeats CPU compilers.
-	spare := ""
-	if s.Order == Packed {
-		spare = "\tif (clfleet_j >= clfleet_jobs) return;\n"
-	}
-	return fmt.Sprintf("\n#undef %s\n__kernel void %s(%s) {\n\tconst size_t clfleet_j = clfleet_job();\n%s\t%[1]s(%[5]s);\n}\n",
-		kernel, name, strings.Join(declared, ", "), spare, strings.Join(passed, ", "))
-}

@@ -1,0 +1,123 @@
+package executor
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/executor/internal/traits"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// suitDriver adapts each kernel to what the driver gets wrong. A test runs only
+// for a kernel that it bears on.
+func (c compiler) suitDriver(p *program) error {
+	var unoptimised *opencl.Program // once it is needed
+	withoutOptimising := func(name string) (k *opencl.Kernel, err error) {
+		if unoptimised == nil {
+			if unoptimised, err = c.build(p, variant{unoptimised: true}); err != nil {
+				return nil, err
+			}
+		}
+		return unoptimised.Kernel(name)
+	}
+	for _, call := range p.calls {
+		if call == nil {
+			continue
+		}
+		if err := cmp.Or(c.suitLocals(call), c.warnOfShortLoops(p, call)); err != nil {
+			return err
+		}
+		risk, test, err := c.findRisk(call, withoutOptimising)
+		if err != nil {
+			return err
+		}
+		if risk != nil {
+			err = c.workAround(p, call, risk, test, withoutOptimising)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// suitLocals keeps a kernel's local variables to one work-group, on a driver that
+// does so only for those of the kernel that is launched.
+func (c compiler) suitLocals(call *call) error {
+	if call.traits.Local == nil && call.kernel.Kernel.LocalMemory == 0 {
+		return nil
+	}
+	separate, err := c.executor.driver.Passes(c.ctx, drivertest.CalledLocal)
+	if err != nil || separate {
+		return err
+	}
+	const what = "it has local variables, which this driver would share between jobs; pass local(...) arguments in their place"
+	place := call.node.Pos.String()
+	if call.traits.Local != nil {
+		place = call.traits.Local.Pos.String()
+	}
+	call.obstacle = cmp.Or(call.obstacle, place+": "+what)
+	call.takesTurns = call.traits.CalledLocal != nil
+	return nil
+}
+
+// warnOfShortLoops tells of a fault for which there is no cure, and which most loops never meet.
+func (c compiler) warnOfShortLoops(p *program, call *call) error {
+	if !call.traits.Loops || c.executor.info.Type != opencl.TypeCPU {
+		return nil
+	}
+	passes, err := c.executor.driver.Passes(c.ctx, drivertest.LongLoop)
+	if err == nil && !passes {
+		p.note(fmt.Sprintf("%s: this driver ends a kernel's loops early, so %s gives wrong results if they are long; use PoCL on a processor", call.node.Pos, call.node.Kernel))
+	}
+	return err
+}
+
+// findRisk returns what the driver may miscompile in a kernel, or nil, and the test that shows that.
+func (c compiler) findRisk(call *call, withoutOptimising func(string) (*opencl.Kernel, error)) (*traits.Finding, drivertest.Test, error) {
+	if c.executor.cfg.NoWorkarounds {
+		return nil, drivertest.Test{}, nil
+	}
+	if risk := call.traits.BranchBarrier; risk != nil {
+		passes, err := c.executor.driver.Passes(c.ctx, drivertest.BranchBarrier)
+		if err != nil || !passes {
+			return risk, drivertest.BranchBarrier, err
+		}
+	}
+	test, risk := drivertest.LocalScalar, call.traits.PlainLocal
+	if risk == nil {
+		return nil, test, nil
+	}
+	passes, err := c.executor.driver.Passes(c.ctx, test)
+	if err != nil || passes {
+		return nil, test, err
+	}
+	// The fault takes a variable out of local memory, and so shows in the kernel's
+	// size. The driver gives no size for the variables of a kernel that is called.
+	plain, err := withoutOptimising(call.node.Kernel)
+	if err != nil || call.traits.CalledLocal == nil && plain.LocalMemory <= call.kernel.Kernel.LocalMemory {
+		return nil, test, err
+	}
+	return risk, test, nil
+}
+
+func (c compiler) workAround(p *program, call *call, risk *traits.Finding, test drivertest.Test, withoutOptimising func(string) (*opencl.Kernel, error)) error {
+	cured, err := c.executor.driver.Passes(c.ctx, test.With(noOptimising))
+	if err != nil {
+		return err
+	}
+	problem := fmt.Sprintf("%s: this driver may miscompile %s, as %s", risk.Pos, call.node.Kernel, risk.What)
+	if !cured {
+		return &Failure{Code: Build, Scope: ScopeDevice, Message: problem + "; use another driver, or --no-workarounds to run it all the same"}
+	}
+	k, err := withoutOptimising(call.node.Kernel)
+	if err != nil {
+		return err
+	}
+	call.kernel = queues.NewKernel(c.executor.acc, k)
+	call.unoptimised = true
+	p.note(problem + "; it is built with " + noOptimising + ", which is slower")
+	return nil
+}

@@ -1,0 +1,182 @@
+package executor
+
+import (
+	"flag"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+func passes(t *testing.T, e *Executor, test drivertest.Test) bool {
+	t.Helper()
+	passes, err := e.driver.Passes(t.Context(), test)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return passes
+}
+
+func worksAround(result *Result) bool { return hasNote(result, noOptimising) }
+
+func TestKernelsThatDriversMiscompile(t *testing.T) {
+	for _, c := range []struct {
+		test drivertest.Test
+		body string
+		want []int32
+	}{
+		{drivertest.LocalScalar, "local int s; s = 0; B if (me == 3) s += v; B out[me] = s;", slices.Repeat([]int32{7}, 8)},
+		{drivertest.LocalScalar, "local int s[2]; s[1] = 0; B if (me == 3) s[1] += v; B out[me] = s[1];", slices.Repeat([]int32{7}, 8)},
+		{
+			drivertest.BranchBarrier,
+			"local int t[8]; t[me] = me; B if (v > 0) { if (me == 7) t[0] = 9; B if (me == 7) out[0] = t[0]; } else { if (me == 7) out[0] = t[0]; }",
+			[]int32{9, 0, 0, 0, 0, 0, 0, 0},
+		},
+	} {
+		plan := planOf(t, "#define B barrier(CLK_LOCAL_MEM_FENCE);\nkernel void k(global int *out, int v) { int me = get_local_id(0); "+c.body+" }", "", "8")
+		t.Run("by default", func(t *testing.T) {
+			e := open(t, Config{})
+			result := mustRun(t, e, request(plan, 2, params{"v": ints(7)}, nil))
+			wantOutput(t, result, 0, slices.Repeat(c.want, 2)...)
+			if worksAround(result) == passes(t, e, c.test) {
+				t.Errorf("notes: %q", result.Notes)
+			}
+		})
+		t.Run("turned off", func(t *testing.T) {
+			if result := mustRun(t, open(t, Config{NoWorkarounds: true}), request(plan, 1, params{"v": ints(7)}, nil)); worksAround(result) {
+				t.Errorf("notes: %q", result.Notes)
+			}
+		})
+	}
+}
+
+func TestTiledKernelsStayOptimised(t *testing.T) {
+	plan := planOf(t, `kernel void k(global int *out, int v) {
+		local int tile[8];
+		int me = get_local_id(0), sum = 0;
+		for (int round = 0; round < v; round++) {
+			tile[me] = round;
+			barrier(CLK_LOCAL_MEM_FENCE);
+			for (int i = 0; i < 8; i++) sum += tile[i];
+			barrier(CLK_LOCAL_MEM_FENCE);
+		}
+		if (me < v) out[me] = sum;
+	}`, "", "8")
+	result := mustRun(t, open(t, Config{}), request(plan, 1, params{"v": ints(3)}, nil))
+	wantOutput[int32](t, result, 0, 24, 24, 24, 0, 0, 0, 0, 0)
+	if worksAround(result) {
+		t.Errorf("notes: %q", result.Notes)
+	}
+}
+
+// drawBarriers returns statements with barriers, in loops and perhaps in branches.
+func drawBarriers(t *rapid.T) string {
+	pick := func(choices ...string) string { return rapid.SampledFrom(choices).Draw(t, "choice") + " " }
+	tail := func() string {
+		return pick("if (me == 15) out[0] = t[me];", "if (me == 4 * v + 3) out[0] = t[me];", "if (me < v) out[me] = t[15 - me] + own;", "out[me] += own;")
+	}
+	work := func() string {
+		return pick(
+			"own += t[(me + 1) % 16]; B t[me] = own; B",
+			"if (me < v) t[me] += t[me + v]; B",
+			"s = v; B if (me == 3) s += own; B own += s; B",
+			"for (int z = 2; z <= 4 * v + 4; z *= 2) { if ((me + 1) % z == 0) t[me] += t[me - z / 2]; B }",
+			"for (int z = 8; z > 0; z /= 2) { B if (me < z) t[me] += t[me + z]; } B",
+			"for (int z = 0; z < v - 2; z++) { for (int y = 0; y < me % 3; y++) own += t[y]; B t[me] ^= own; B }",
+		)
+	}
+	return pick(
+		work()+work(),
+		work()+tail()+" B "+work(),
+		"for (int o = 0; o < v; o++) { "+work()+tail()+" B }",
+		"if (v > 2) { "+work()+tail()+" B } else { "+tail()+" } B",
+		"if (v > 2) { "+work()+" } else { "+work()+" }",
+		"if (v > 2) { "+tail()+" return; } "+work(),
+		"for (int o = 0; o < 4; o++) { "+work()+" if (o == v) break; "+work()+" }",
+	) + tail()
+}
+
+var barrierKernels = flag.Int("barrier-kernels", 6, "how many random kernels with barriers to try, up to -rapid.checks")
+
+// What the executor leaves optimised must equal what the compiler makes without optimising.
+// Each kernel costs PoCL two compiles, so the default is a few.
+func TestWorkaroundsCoverRandomBarriers(t *testing.T) {
+	e := open(t, Config{})
+	tried := 0
+	rapid.Check(t, func(t *rapid.T) {
+		code := "#define B barrier(CLK_LOCAL_MEM_FENCE);\nkernel void k(global int *out, int v) { local int t[16], s; int me = get_local_id(0), own = 3 * me + 1; t[me] = own; B " + drawBarriers(t) + " }"
+		tried++
+		if tried > *barrierKernels {
+			return
+		}
+		if !strings.Contains(code, " s = v") {
+			code = strings.Replace(code, ", s;", ";", 1)
+		}
+		run := func(options string) *Result {
+			req := request(planOf(t, code, options, "16"), 2, params{"v": ints(1, 3)}, nil)
+			req.Alone = true
+			return mustRun(t, e, req)
+		}
+		wantOutput(t, run(""), 0, outputOf[int32](t, run(noOptimising), 0)...)
+	})
+}
+
+const calledLocal = `
+kernel void inner(global int *out, int v) {
+	local int ring[64];
+	int me = get_local_id(0), sum = 0;
+	for (int round = 0; round < 200; round++) {
+		ring[me] = v;
+		barrier(CLK_LOCAL_MEM_FENCE);
+		sum += ring[(me + round) % 64];
+		barrier(CLK_LOCAL_MEM_FENCE);
+	}
+	out[get_global_id(0)] = sum;
+}
+kernel void k(global int *out, int v) { inner(out, v); }`
+
+func TestLocalVariablesOfACalledKernelAreEachJobsOwn(t *testing.T) {
+	const jobs = 500
+	e, plan := open(t, Config{}), planOf(t, calledLocal, "", "64")
+	var want []int32
+	for v := range int32(jobs) {
+		want = append(want, slices.Repeat([]int32{200 * v}, 64)...)
+	}
+	var requests sync.WaitGroup
+	for _, alone := range []bool{false, false, true} {
+		requests.Go(func() {
+			req := request(plan, jobs, params{"v": ints(series[int](jobs)...)}, nil)
+			req.Alone = alone
+			wantOutput(t, mustRun(t, e, req), 0, want...)
+		})
+	}
+	requests.Wait()
+
+	plan = compile(t, graph.New("groups").Code(calledLocal).Buffer("out", "int[256]").Steps(graph.Kernel("k(out, 1)", "256").WithLocal("64")).Output("out"))
+	result := mustRun(t, e, request(plan, 1, nil, nil))
+	if passes(t, e, drivertest.CalledLocal) {
+		wantOutput(t, result, 0, slices.Repeat([]int32{200}, 256)...)
+	} else {
+		wantFailure(t, result, Invalid, "4 work-groups of k share the local variable at code1.cl:3")
+	}
+}
+
+func TestAVerdictIsKeptOnDisk(t *testing.T) {
+	e, folder := open(t, Config{}), t.TempDir()
+	lookups := func() int64 {
+		stats := e.acc.CacheStats()
+		return stats.MemoryHits + stats.DiskHits + stats.Compiles
+	}
+	for _, want := range []int64{1, 0} {
+		before := lookups()
+		e.driver = drivertest.New(e.acc, folder)
+		if !passes(t, e, drivertest.Wrapping) || lookups()-before != want {
+			t.Errorf("the test was built %d times, want %d", lookups()-before, want)
+		}
+	}
+}

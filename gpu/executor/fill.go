@@ -1,0 +1,164 @@
+package executor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// staging is the most of one array that the host computes for one command of a fill.
+const staging = 1 << 20
+
+// An extent is the bytes that a fill or a copy of one job covers.
+type extent struct {
+	to, from, size int64
+	pattern        memory.Pattern
+}
+
+// extentsOf sets the extents of jobs, and returns those for which f has succeeded.
+func (p *piece) extentsOf(q *queues.Queue, n *graph.Node, jobs []int, f func(job int, unit int64) (extent, error)) ([]int, error) {
+	vary := p.env.SizesVary(n) || p.env.Varies(n.Value)
+	p.extents = resized(p.extents, len(p.jobs))
+	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) (err error) {
+		p.extents[job], err = f(job, int64(p.array(job, n.Dst.Array).ElementSize()))
+		return err
+	})
+	if !vary {
+		for _, job := range jobs {
+			p.extents[job] = p.extents[jobs[0]]
+		}
+	}
+	return jobs, err
+}
+
+// clear zeroes arrays that take over the storage of others.
+func (p *piece) clear(q *queues.Queue, arrays, jobs []int) error {
+	if len(arrays) == 0 {
+		return nil
+	}
+	p.moves = p.moves[:0]
+	for _, array := range arrays {
+		for _, job := range jobs {
+			p.moves = append(p.moves, memory.Fill(p.place(job, array), p.array(job, array).Size(), 0))
+		}
+	}
+	return p.workspace.Move(q, nil, p.moves)
+}
+
+func (p *piece) isImage(array int) bool { return p.family.program.plan.Arrays()[array].Image != 0 }
+
+func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
+	computed := n.Indexed || p.isImage(n.Dst.Array)
+	var element [8]byte
+	jobs, err := p.extentsOf(q, n, jobs, func(_ int, unit int64) (extent, error) {
+		first, count, err := p.env.Range(n.Dst)
+		if err == nil && count > 0 && !computed {
+			err = p.env.Fill(n, first, element[:unit])
+		}
+		return extent{to: first * unit, size: count * unit, pattern: memory.PatternOf(element[:unit])}, err
+	})
+	switch {
+	case err != nil || len(jobs) == 0:
+		return err
+	case computed:
+		return p.fillFromHost(q, n, jobs)
+	}
+	p.moves = p.moves[:0]
+	for _, job := range jobs {
+		if e := &p.extents[job]; e.size > 0 {
+			p.moves = append(p.moves, memory.Fill(p.place(job, n.Dst.Array).Plus(e.to), e.size, e.pattern))
+		}
+	}
+	return p.workspace.Move(q, n, p.moves)
+}
+
+// fillFromHost computes whole arrays on the host: an image at once, and any other a part at a time.
+func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err error) {
+	vary := p.env.SizesVary(n) || p.env.Varies(n.Value)
+	unit := int64(p.array(jobs[0], n.Dst.Array).ElementSize())
+	largest := p.extents[slices.MaxFunc(jobs, func(a, b int) int { return cmp.Compare(p.extents[a].size, p.extents[b].size) })].size
+	step := int64(staging)
+	if p.isImage(n.Dst.Array) {
+		step = largest
+	}
+	values := make([][]byte, len(p.jobs))
+	for at := int64(0); at < largest && len(jobs) > 0; at += step {
+		jobs, err = p.evaluate(q, n, jobs, vary, func(job int) error {
+			values[job] = resized(values[job], int(min(max(p.extents[job].size-at, 0), step)))
+			return p.env.Fill(n, at/unit, values[job])
+		})
+		if err != nil {
+			return err
+		}
+		if !vary {
+			for _, job := range jobs {
+				values[job] = values[jobs[0]]
+			}
+		}
+		if err := cmp.Or(p.write(q, n, jobs, at, values), p.queues.Pace()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write puts each job's values in a step's array, from a byte on.
+func (p *piece) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, values [][]byte) error {
+	if p.isImage(n.Dst.Array) {
+		pixels := make([]memory.Pixels, len(jobs))
+		for i, job := range jobs {
+			pixels[i] = memory.Pixels{Image: p.image(job, n.Dst.Array), Data: values[job]}
+		}
+		return p.workspace.WriteImages(q, n, pixels)
+	}
+	p.transfers = p.transfers[:0]
+	for _, job := range jobs {
+		p.transfers = append(p.transfers, memory.Transfer{Place: p.place(job, n.Dst.Array).Plus(at), Data: values[job]})
+	}
+	return p.workspace.Write(q, n, p.transfers)
+}
+
+func (p *piece) copy(q *queues.Queue, n *graph.Node, jobs []int) error {
+	toImage, fromImage := p.isImage(n.Dst.Array), p.isImage(n.Src.Array)
+	jobs, err := p.extentsOf(q, n, jobs, func(job int, unit int64) (extent, error) {
+		to, from, count, err := p.env.Copy(n)
+		if err == nil && toImage && fromImage && p.image(job, n.Dst.Array).Desc() != p.image(job, n.Src.Array).Desc() {
+			err = n.Pos.Errorf("%s: the two images differ in shape", n.Text)
+		}
+		return extent{to: to * unit, from: from * unit, size: count * unit}, err
+	})
+	if err != nil {
+		return err
+	}
+	p.moves = p.moves[:0]
+	for _, job := range jobs {
+		switch e := &p.extents[job]; {
+		case e.size == 0:
+		case toImage || fromImage:
+			if err := p.copyImage(q, n, job); err != nil {
+				return err
+			}
+		default:
+			p.moves = append(p.moves, memory.Move{To: p.place(job, n.Dst.Array).Plus(e.to), From: p.place(job, n.Src.Array).Plus(e.from), Size: e.size})
+		}
+	}
+	return p.workspace.Move(q, n, p.moves)
+}
+
+func (p *piece) copyImage(q *queues.Queue, n *graph.Node, job int) error {
+	var images [2]*opencl.Image
+	var place memory.Place
+	offsets := [2]int64{p.extents[job].to, p.extents[job].from}
+	for side, array := range [2]int{n.Dst.Array, n.Src.Array} {
+		if p.isImage(array) {
+			images[side] = p.image(job, array)
+		} else {
+			place = p.place(job, array).Plus(offsets[side])
+		}
+	}
+	return p.workspace.CopyImage(q, n, images[0], images[1], place)
+}

@@ -1,0 +1,40 @@
+package fence
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestStrayWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
+	if err := Start(); err != nil {
+		t.Fatal(err)
+	}
+	z := Reserve(1<<36, 1<<36)
+	if err := z.Open(1<<20, 1<<16); err != nil {
+		t.Fatal(err)
+	}
+	z.Bytes()[1<<20] = z.Bytes()[1<<30] + 1
+	z.Bytes()[1<<35+5] = 7
+	if got := z.Strays(); !slices.Equal(got, []int64{1<<35 + 5}) {
+		t.Errorf("got the strays %v", got)
+	}
+	z.Release()
+
+	z = Reserve(Size(), Size())
+	defer z.Release()
+	if z.Bytes()[1<<20] != 0 || z.Bytes()[1<<35+5] != 0 || Reserve(1, 1) != nil {
+		t.Error("the zone has old data, or the space has room beside all of it")
+	}
+}
+
+func TestOtherFaultsStillReachGo(t *testing.T) {
+	if err := Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("a nil pointer gave no panic")
+		}
+	}()
+	t.Log(*slices.Repeat([]*int{nil}, 2)[1])
+}

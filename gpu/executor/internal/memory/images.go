@@ -1,0 +1,166 @@
+package memory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// ErrImage means that the device has no image of some size or format.
+var ErrImage = errors.New("the device cannot make an image")
+
+// Pixels is the bytes of an image in the host's memory.
+type Pixels struct {
+	Image *opencl.Image
+	Data  []byte
+}
+
+// Image returns a job's image.
+func (w *Workspace) Image(array, job int) *opencl.Image { return w.images[array][job] }
+
+func (w *Workspace) newImage(desc opencl.ImageDesc) (*opencl.Image, error) {
+	image, err := w.store.acc.NewImage(desc)
+	if err != nil && !errors.Is(err, opencl.ErrOutOfMemory) && !errors.Is(err, opencl.ErrPoisoned) {
+		return nil, fmt.Errorf("%w: %w", ErrImage, err)
+	}
+	return image, err
+}
+
+// loadImages keeps the images of the last piece where they have the right size.
+func (w *Workspace) loadImages(array int, start *Start) (err error) {
+	if w.layout.Arrays[array].Kind == SharedImage {
+		r, err := w.resident(start, start.Images[0])
+		w.images[array] = slices.Repeat([]*opencl.Image{r.image}, len(start.Images))
+		return err
+	}
+	if w.images[array] == nil {
+		w.images[array] = make([]*opencl.Image, w.layout.Jobs)
+	}
+	pixels := make([]Pixels, len(start.Images))
+	for job, desc := range start.Images {
+		image := &w.images[array][job]
+		if *image == nil || (*image).Desc() != desc {
+			(*image).Release()
+			if *image, err = w.newImage(desc); err != nil {
+				return err
+			}
+		}
+		pixels[job].Image = *image
+		if start.Data != nil {
+			pixels[job].Data = start.Of(job)
+		}
+	}
+	if start.Data != nil && together(pixels) {
+		return w.WriteImages(w.queues.Main(), nil, pixels)
+	}
+	for _, p := range pixels {
+		if err := writeImage(w.queues.Main(), p.Image, p.Data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// together reports whether images are small enough to cross the bus in one copy.
+func together(pixels []Pixels) bool {
+	return len(pixels) > fewMoves && len(pixels[0].Data) < ownCommand
+}
+
+// writeImage writes zeros if data is nil.
+func writeImage(q *queues.Queue, image *opencl.Image, data []byte) error {
+	what := queues.Command{Direction: opencl.ToDevice, Bytes: image.Desc().Size()}
+	if data == nil {
+		what.Direction = opencl.Filling
+	}
+	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error {
+		if data == nil {
+			return q.ClearImage(image, s)
+		}
+		return q.WriteImage(image, data, s)
+	})
+}
+
+// stageImages returns scratch memory for images, and the part of it for each.
+func (w *Workspace) stageImages(pixels []Pixels) (staged Transfer, parts []Transfer, err error) {
+	var size int64
+	for _, p := range pixels {
+		parts = append(parts, Transfer{Place{At: size}, p.Data})
+		size += roundUp(int64(len(p.Data)), widest)
+	}
+	staged, err = w.stage(size)
+	for i := range parts {
+		parts[i].Place = staged.Place.Plus(parts[i].Place.At)
+	}
+	return staged, parts, err
+}
+
+// WriteImages fills images with one copy from the host. The data is free once it returns.
+func (w *Workspace) WriteImages(q *queues.Queue, n *graph.Node, pixels []Pixels) error {
+	staged, parts, err := w.stageImages(pixels)
+	if err != nil {
+		return err
+	}
+	for _, part := range parts {
+		copy(staged.Data[part.Place.At-staged.Place.At:], part.Data)
+	}
+	err = w.arena.publish(q, staged)
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = copyImage(q, n, pixels[i].Image, nil, parts[i].Place)
+	}
+	return err
+}
+
+// ReadImages copies images to the host's memory. The data is there once q has finished.
+func (w *Workspace) ReadImages(q *queues.Queue, pixels []Pixels) error {
+	if !together(pixels) {
+		for _, p := range pixels {
+			what := queues.Command{Direction: opencl.FromDevice, Bytes: int64(len(p.Data))}
+			if err := q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.ReadImage(p.Image, p.Data, s) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	staged, parts, err := w.stageImages(pixels)
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = copyImage(q, nil, nil, pixels[i].Image, parts[i].Place)
+	}
+	if err != nil {
+		return err
+	}
+	return w.collectThenScatter(q, staged, parts)
+}
+
+// CopyImage copies between two images or, where one is nil, between the other and a place.
+func (w *Workspace) CopyImage(q *queues.Queue, n *graph.Node, to, from *opencl.Image, place Place) error {
+	if to != nil && from != nil {
+		return copyImage(q, n, to, from, Place{})
+	}
+	bounded, err := w.arena.within(place, cmp.Or(to, from).Desc().Size())
+	if err != nil {
+		return err
+	}
+	if bounded.Buffer != place.Buffer {
+		defer bounded.Buffer.Release()
+	}
+	return copyImage(q, n, to, from, bounded)
+}
+
+func copyImage(q *queues.Queue, n *graph.Node, to, from *opencl.Image, place Place) error {
+	what := queues.Command{Node: n, Direction: opencl.OnDevice, Bytes: cmp.Or(to, from).Desc().Size()}
+	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error {
+		switch {
+		case from == nil:
+			return q.CopyToImage(to, place.Buffer, place.At, s)
+		case to == nil:
+			return q.CopyFromImage(place.Buffer, place.At, from, s)
+		default:
+			return q.CopyImage(to, from, s)
+		}
+	})
+}

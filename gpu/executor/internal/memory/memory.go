@@ -1,0 +1,161 @@
+// Package memory decides where jobs' arrays lie, and moves their bytes.
+//
+// Every array that a job may write has a slot of its own, far from all others,
+// and the space around it is watched. What "far" and "watched" mean depends on
+// the medium: the host's memory, in which a CPU device works, or a device's own.
+package memory
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// Kind says how an array is kept.
+type Kind uint8
+
+// The kinds of array.
+const (
+	Unused      Kind = iota
+	Slotted          // each job has it in a slot
+	Lent             // an input that is only read, and may differ by job
+	Shared           // one that is the same for all jobs
+	Image            // each job has its own
+	SharedImage      // one that is only read, and the same for all jobs
+)
+
+// An Array is what a Layout needs to know of one of a graph's arrays.
+type Array struct {
+	Kind     Kind
+	Room     int64 // the most bytes that a job has of it
+	Constant bool  // a kernel takes it as a constant pointer
+}
+
+// Demand describes jobs that could go to the device together.
+type Demand struct {
+	Arrays []Array
+	Jobs   int // at most
+	Items  int // work-items in a job's largest launch
+	// Tight asks for the least gaps, as the device has refused more.
+	Tight  bool
+	Widest int // bytes of the widest type that a kernel writes
+}
+
+// A Layout is how many jobs go to the device together, and what they take there.
+type Layout struct {
+	Arrays []Array
+	Jobs   int
+	// Streams is how many such pieces at once keep the device busy.
+	Streams int
+	// Footprint is the bytes of the device's memory that one takes.
+	Footprint int64
+	// Fresh asks for a workspace that no job has used.
+	Fresh bool
+
+	// reach is how far a stray write can go and still be caught. On a device it
+	// is the most: a small array's is less.
+	reach int64
+}
+
+// lone reports whether the layout is for one job. Each array then has its whole
+// reach to itself, so that a stray write can be told from another array's.
+func (l *Layout) lone() bool { return l.Jobs == 1 }
+
+// holds reports whether a workspace of this layout serves for another.
+func (l *Layout) holds(other *Layout) bool {
+	return l.reach == other.reach && l.lone() == other.lone() && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
+}
+
+// bytesOf sums the room of the arrays of some kinds.
+func bytesOf(arrays []Array, kinds ...Kind) (total int64) {
+	for _, a := range arrays {
+		if slices.Contains(kinds, a.Kind) {
+			total += a.Room
+		}
+	}
+	return total
+}
+
+// A Place is a byte of memory, as kernels reach it.
+type Place struct {
+	Buffer *opencl.Buffer
+	At     int64
+}
+
+// Plus returns the place so many bytes further on.
+func (p Place) Plus(bytes int64) Place { return Place{p.Buffer, p.At + bytes} }
+
+// A Transfer is bytes that cross between the host and a place.
+type Transfer struct {
+	Place Place
+	Data  []byte
+}
+
+// A Stray is a write outside an array.
+type Stray struct {
+	Array  int
+	Offset int64 // in bytes, from the array's start
+}
+
+// A Medium is a kind of memory that arrays lie in.
+type Medium interface {
+	// Lends reports whether kernels can read inputs of size bytes each, which lie
+	// back to back in data, without a slot.
+	Lends(data []byte, size int64) bool
+	// Share tells of blocks of the host's memory that data will come from or go to.
+	Share(blocks ...[]byte)
+
+	// plan returns the best layout within limit bytes or, if there is none, the smallest.
+	plan(d Demand, limit int64) Layout
+	// open makes room for a workspace. It may give fewer jobs than the layout has.
+	open(w *Workspace) (arena, error)
+}
+
+// An arena is the part of a workspace that depends on the medium. Its commands go to a queue.
+type arena interface {
+	// lend returns the places of an input that is only read.
+	lend(q *queues.Queue, array int, start *Start, places []Place) error
+	// write and read cross between the host's memory and the arena's.
+	write(q *queues.Queue, transfers []Transfer) error
+	read(q *queues.Queue, transfers []Transfer) error
+	// readsBehind reports whether a read is quickest when it is enqueued behind
+	// other commands, rather than after a wait for them.
+	readsBehind() bool
+	move(q *queues.Queue, what queues.Command, moves []Move) error
+	// window returns a new buffer that starts at a place.
+	window(q *queues.Queue, p Place, size int64) (*opencl.Buffer, error)
+	// within returns the same bytes inside the bounds of a buffer, which is new if it is another.
+	within(p Place, size int64) (Place, error)
+	// asConstant returns places from which a kernel can take an array as constant memory.
+	asConstant(q *queues.Queue, array int, places []Place) ([]Place, error)
+
+	// mirror returns the buffer through which kernels see a block of scratch memory.
+	// publish makes a part of that what the block has, and collect the reverse.
+	mirror(block []byte) (*opencl.Buffer, error)
+	publish(q *queues.Queue, t Transfer) error
+	collect(q *queues.Queue, t Transfer) error
+	// inScratch returns the place by which a Move knows staged bytes.
+	inScratch(t Transfer) Place
+
+	// prepare makes the slots of so many jobs ready for use.
+	prepare(q *queues.Queue, jobs int) error
+	// inspect finishes q, and looks for a stray write of so many jobs.
+	inspect(q *queues.Queue, jobs int) (*Stray, error)
+	free()
+}
+
+// widest is the alignment of OpenCL C's widest type. A kernel may cast its
+// pointer to any type that fits in the array.
+const widest = 128
+
+// alignment is what a kernel may count on for an array of size bytes.
+func alignment(size int64) int64 {
+	return max(min(widest, int64(1)<<bits.Len64(uint64(size))>>1), 1)
+}
+
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
+
+// scatter returns a number that looks random, and is the same for the same n.
+func scatter(n int) int64 { return int64(uint64(n+1) * 0x9E3779B97F4A7C15 >> 33) }

@@ -1,0 +1,170 @@
+package memory
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// A Move copies bytes between two places that do not overlap, or is a Fill.
+type Move struct {
+	To, From Place
+	Size     int64
+}
+
+// Fill returns the move that sets bytes to a pattern.
+func Fill(to Place, size int64, p Pattern) Move { return Move{to, Place{At: int64(p)}, size} }
+
+func (m *Move) fills() bool { return m.From.Buffer == nil }
+
+// A row is a move as the helper kernels read it.
+type row struct {
+	to, from int64
+	size     int32
+	fills    int32
+}
+
+const (
+	// longestRow cuts a move into parts that many work-groups can share.
+	longestRow = 128 << 10
+	// fewMoves are quicker as commands of their own than as a table and a launch.
+	fewMoves = 2
+)
+
+//go:embed helpers.cl
+var helperSource string
+
+// helpers are the kernels that do many small moves in one launch, and check gaps.
+type helpers struct {
+	kernels atomic.Pointer[helperKernels] // nil until they are needed
+	mu      sync.Mutex                    // is held to build them
+}
+
+type helperKernels struct {
+	program     *opencl.Program
+	move, check *queues.Kernel
+}
+
+// helpers returns the kernels, and builds them if it has to.
+func (w *Workspace) helpers() (*helperKernels, error) {
+	h, acc := &w.store.helpers, w.store.acc
+	if kernels := h.kernels.Load(); kernels != nil {
+		return kernels, nil
+	}
+	err := w.queues.Compile(func() error {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.kernels.Load() != nil {
+			return nil
+		}
+		program, err := acc.Build(w.queues.Context(), opencl.Source{Code: helperSource})
+		if err != nil {
+			return fmt.Errorf("building the executor's own kernels: %w", err)
+		}
+		move, errMove := program.Kernel("move")
+		check, errCheck := program.Kernel("check")
+		if err := cmp.Or(errMove, errCheck); err != nil {
+			program.Release()
+			return err
+		}
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, check)})
+		return nil
+	})
+	return h.kernels.Load(), err
+}
+
+func (h *helpers) clear() {
+	if kernels := h.kernels.Swap(nil); kernels != nil {
+		kernels.program.Release()
+	}
+}
+
+// appendRows adds the rows of a move.
+func appendRows(rows []row, m *Move) []row {
+	for at := int64(0); at < m.Size; at += longestRow {
+		r := row{to: m.To.At + at, from: m.From.At + at, size: int32(min(m.Size-at, longestRow))}
+		if m.fills() {
+			r.from, r.fills = m.From.At, 1
+		}
+		rows = append(rows, r)
+	}
+	return rows
+}
+
+func tableOf(rows []row) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(rows))), len(rows)*int(unsafe.Sizeof(row{})))
+}
+
+// moveByKernel does moves with a launch for each pair of buffers among them.
+func (w *Workspace) moveByKernel(q *queues.Queue, what queues.Command, moves []Move) error {
+	kernels, err := w.helpers()
+	if err != nil {
+		return err
+	}
+	for len(moves) > 0 {
+		to, from := moves[0].To.Buffer, moves[0].From.Buffer
+		w.rows, what.Bytes = w.rows[:0], 0
+		for len(moves) > 0 && moves[0].To.Buffer == to && (from == nil || moves[0].fills() || moves[0].From.Buffer == from) {
+			from = cmp.Or(from, moves[0].From.Buffer)
+			what.Bytes += moves[0].Size
+			w.rows = appendRows(w.rows, &moves[0])
+			moves = moves[1:]
+		}
+		if len(w.rows) == 0 {
+			continue
+		}
+		table, err := w.Table(q, tableOf(w.rows))
+		if err != nil {
+			return err
+		}
+		if err := w.launchRows(q, what, kernels.move, table, len(w.rows), to, from); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// launchRows launches a helper over a table of rows that have what.Bytes together.
+func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.Kernel, table Place, rows int, a, b *opencl.Buffer) error {
+	// A GPU's work-items share a row, at some 64 bytes each. A CPU's has it alone.
+	shift, local := 0, 32
+	if w.store.acc.Info().Type != opencl.TypeCPU {
+		shift, local = min(bits.Len64(uint64(what.Bytes/int64(rows)/64)), 8), 256
+	}
+	local = min(local, k.Kernel.GroupLimit())
+	r := opencl.Range{Dims: 1, Global: [3]int{int(roundUp(int64(rows)<<shift, int64(local))), 1, 1}, Local: [3]int{local, 1, 1}}
+	return q.Launch(what, k, r, []opencl.Arg{
+		table.Buffer.Arg(), opencl.Scalar(table.At), opencl.Scalar(uint32(rows)), opencl.Scalar(uint32(shift)), a.Arg(), b.Arg(),
+	})
+}
+
+// moveByCommand does a move within the bounds of its buffers.
+func moveByCommand(q *queues.Queue, what queues.Command, m Move) error {
+	what.Bytes = m.Size
+	if !m.fills() {
+		return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error {
+			return q.Copy(m.To.Buffer, m.To.At, m.From.Buffer, m.From.At, m.Size, s)
+		})
+	}
+	// Drivers fill a pattern at a time, so a longer one is faster.
+	var wide [16]byte
+	Pattern(m.From.At).paint(wide[:], m.To.At)
+	either := m.To.At | m.Size
+	pattern := wide[:min(either&-either, int64(len(wide)))]
+	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.Fill(m.To.Buffer, pattern, m.To.At, m.Size, s) })
+}
+
+// suitsCommand reports whether the driver can do a move: a fill's pattern must
+// repeat within the alignment of its range.
+func (m *Move) suitsCommand() bool {
+	either := m.To.At | m.Size
+	period := int(min(either&-either, 8))
+	return m.Size > 0 && (!m.fills() || bits.RotateLeft64(uint64(m.From.At), 8*period) == uint64(m.From.At))
+}

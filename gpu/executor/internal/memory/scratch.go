@@ -1,0 +1,119 @@
+package memory
+
+import (
+	"bytes"
+	"hash/maphash"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// fullPage is the size at which a page of scratch memory is used again instead of grown.
+const fullPage = 4 << 20
+
+// scratch is memory that both the host and kernels reach, for what is made while
+// the device runs: tables, the values of fills, and small arrays on their way. A
+// loop of any length takes turns with the device over the same two pages.
+type scratch struct {
+	current, previous page
+	used              int64
+	tables            map[tableKey]Transfer // those in the current page
+}
+
+type page struct {
+	block  *shm.Segment
+	mirror *opencl.Buffer
+}
+
+// A tableKey has the queue, as another would not have waited for the table to arrive.
+type tableKey struct {
+	hash  uint64
+	queue int
+}
+
+func (p *page) size() int64 {
+	if p.block == nil {
+		return 0
+	}
+	return int64(len(p.block.Bytes()))
+}
+
+func (p *page) free() {
+	p.mirror.Release()
+	if p.block != nil {
+		p.block.Release()
+	}
+	*p = page{}
+}
+
+func (s *scratch) free() {
+	s.current.free()
+	s.previous.free()
+}
+
+// stage returns size bytes of scratch memory. Commands may use them that are
+// enqueued before the second call from now.
+func (w *Workspace) stage(size int64) (Transfer, error) {
+	s := &w.scratch
+	if s.current.block == nil || s.used+size > s.current.size() {
+		if err := w.turnPage(size); err != nil {
+			return Transfer{}, err
+		}
+	}
+	staged := Transfer{Place{s.current.mirror, s.used}, s.current.block.Bytes()[s.used:][:size]}
+	s.used += roundUp(size, max(w.store.acc.Info().Alignment, widest))
+	return staged, nil
+}
+
+// turnPage goes on to the other page, which it makes large enough for size bytes.
+func (w *Workspace) turnPage(size int64) (err error) {
+	s := &w.scratch
+	if s.previous.block != nil {
+		if err := w.queues.Finish(); err != nil {
+			return err
+		}
+	}
+	size = max(size, min(4*s.current.size(), fullPage, w.store.limit/64))
+	s.current, s.previous = s.previous, s.current
+	s.used = 0
+	s.tables = nil
+	if s.current.block != nil && s.current.size() >= size {
+		return nil
+	}
+	s.current.free()
+	if s.current.block, err = w.store.blocks.Get(size); err != nil {
+		return err
+	}
+	w.store.Watch(s.current.block)
+	w.medium.Share(s.current.block.Bytes())
+	if s.current.mirror, err = w.arena.mirror(s.current.block.Bytes()); err != nil {
+		s.current.free()
+	}
+	return err
+}
+
+var tableSeed = maphash.MakeSeed()
+
+// Table puts data where the next commands of q can read it, unless it is there
+// already, as it is for most passes of a loop.
+func (w *Workspace) Table(q *queues.Queue, data []byte) (Place, error) {
+	s := &w.scratch
+	key := tableKey{maphash.Bytes(tableSeed, data), q.Number()}
+	if known, ok := s.tables[key]; ok && bytes.Equal(known.Data, data) {
+		return known.Place, nil
+	}
+	staged, err := w.stage(int64(len(data)))
+	if err != nil {
+		return Place{}, err
+	}
+	copy(staged.Data, data)
+	if err := w.arena.publish(q, staged); err != nil {
+		return Place{}, err
+	}
+	if s.tables == nil {
+		s.tables = map[tableKey]Transfer{}
+	}
+	s.tables[key] = staged
+	return staged.Place, nil
+}

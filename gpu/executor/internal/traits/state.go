@@ -1,0 +1,90 @@
+package traits
+
+import "github.com/clfleet/clfleet/gpu/internal/csource"
+
+// A variable is one that keeps its value from one launch to the next.
+type variable struct {
+	kind string
+	pos  csource.Pos
+	rank int // how many subscripts lead to one element
+}
+
+func isConst(name string) bool {
+	return name == "const" || name == "constant" || name == "__constant" || name == "constexpr"
+}
+
+func (p *Program) declareStatics(body tokens) {
+	for at, t := range body {
+		if t.Text == "static" {
+			p.declare(body.statementAround(at), "static variable")
+		}
+	}
+}
+
+// declare notes the variables of a declaration that are not constant.
+func (p *Program) declare(declaration tokens, kind string) {
+	if declaration.has("typedef") {
+		return
+	}
+	constantType := false
+	for _, declarator := range declaration.split(",") {
+		var name csource.Token
+		v := variable{kind: kind}
+		constant, pointer := constantType, false
+		tag := false // the next name is that of a type
+		for rest := declarator.until("="); len(rest) > 0; rest = rest[len(rest.group()):] {
+			switch t := rest[0]; {
+			case t.Text == "*":
+				constant, pointer = false, true
+			case t.Text == "[":
+				v.rank++
+			case isConst(t.Text):
+				constant = true
+				constantType = constantType || !pointer
+			case csource.IsName(t.Text) && !tag && !rest.startsWith(tagWords...):
+				name = t
+			}
+			tag = rest.startsWith(tagWords...)
+		}
+		if name.Text != "" && !constant {
+			v.pos = name.Pos
+			p.variables[name.Text] = v
+		}
+	}
+}
+
+var (
+	tagWords    = []string{"struct", "union", "enum"}
+	assignments = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
+)
+
+// stateWrite finds a use of a lasting variable that is more than reading one value.
+func (p *Program) stateWrite(body tokens) *Finding {
+	for at, t := range body {
+		v, lasting := p.variables[t.Text]
+		if !lasting || at == 0 || body[at-1:].startsWith(".", "->") || body.declares(at) {
+			continue
+		}
+		before := at - 1
+		for before > 0 && body[before:].startsWith("(") {
+			before--
+		}
+		after, subscripts := body[at+1:], 0
+		for after.startsWith("[", ")") {
+			if after.startsWith("[") {
+				subscripts++
+			}
+			after = after[len(after.group()):]
+		}
+		if subscripts < v.rank || after.startsWith(assignments...) || after.startsWith(".") || body[before:].startsWith("&", "++", "--") {
+			return &Finding{v.pos, t.Text + " is a " + v.kind + " that kernels may write"}
+		}
+	}
+	return nil
+}
+
+// declares reports whether the name at a token is being declared, rather than used.
+func (ts tokens) declares(at int) bool {
+	previous := ts[at-1:]
+	return csource.IsName(previous[0].Text) && !previous.startsWith("return", "else", "do", "case")
+}

@@ -1,0 +1,131 @@
+package traits
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/clfleet/clfleet/gpu/internal/csource"
+)
+
+func kernelOf(t *testing.T, text string) Kernel {
+	t.Helper()
+	source, err := csource.Unit{Text: text}.Preprocess(map[csource.Branch]bool{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	k, found := Parse(source).Kernel("k")
+	if !found {
+		t.Fatalf("no kernel in %q", text)
+	}
+	return k
+}
+
+// words lists what is true of a kernel.
+func words(k Kernel) string {
+	var list []string
+	for word, is := range map[string]bool{
+		"prints": k.Prints, "groups": k.SeesGroups, "size": k.SeesSize, "collective": k.Collective, "obstacle": k.Obstacle != nil,
+		"local": k.Local != nil, "plain": k.PlainLocal != nil, "called": k.CalledLocal != nil, "branch": k.BranchBarrier != nil, "state": k.State != nil,
+	} {
+		if is {
+			list = append(list, word)
+		}
+	}
+	slices.Sort(list)
+	return strings.Join(list, " ")
+}
+
+func TestKernels(t *testing.T) {
+	for text, want := range map[string]string{
+		"// printf(barrier)\nkernel void k() { constant char *s = \"asm\"; }":                                 "",
+		"void other() { asm(\"\"); get_local_id(0); }\nkernel void k() { int other; }":                        "",
+		"#define ME get_local_id(0)\nint f() { return ME; }\nkernel void k() { f(); }":                        "groups",
+		"#define K(name) kernel void name() { get_num_groups(0); printf(\"\"); }\nK(k)":                       "groups prints size",
+		"#define TRAP asm(\"trap;\")\nkernel void k() {}":                                                     "",
+		"#define TRAP asm(\"trap;\")\nkernel void k() { TRAP; }":                                              "obstacle",
+		"#undef get_global_id\nkernel void k() {}":                                                            "obstacle",
+		"kernel __attribute__((nonesuch)) void k();\nkernel void k() {}":                                      "obstacle",
+		"kernel void k() { sub_group_reduce_add(1); }":                                                        "collective obstacle",
+		"__attribute__((intel_reqd_sub_group_size(4))) kernel void k() { sub_group_barrier(0); }":             "collective",
+		"kernel void k(local int *p) { local int *q = (local int *)p, *r; }":                                  "",
+		"kernel void k() { local int *q, s; }":                                                                "local plain",
+		"kernel void k() { volatile local int t[2 * 4]; }":                                                    "local",
+		"kernel void inner() { local int s; }\nkernel void k() { inner(); }":                                  "called local plain",
+		"struct __attribute__((packed)) s { int a; };\nenum { b };\nkernel void k() { struct s v; v.a = b; }": "",
+	} {
+		if got := words(kernelOf(t, text)); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestLastingVariables(t *testing.T) {
+	const variables = "global int total = f(0), table[2][2] = {{1, 2}}; constant int fixed[1] = {0}; const struct { int a; } pair = {0};\n"
+	for body, writes := range map[string]bool{
+		"x = total + table[0][1]; f(fixed, pair.a); y.total = 1;": false,
+		"static const int c = 1; static int n = 0; x = n == c;":   false,
+		"total += 1;":                 true,
+		"if (x) (total)++;":           true,
+		"atomic_inc(&total);":         true,
+		"f(table[0]);":                true,
+		"table[x][y] = 1;":            true,
+		"static int n = 0; ++n;":      true,
+		"if (x) f(); else total = 1;": true,
+	} {
+		if k := kernelOf(t, variables+"kernel void k() {"+body+"}"); (k.State != nil) != writes {
+			t.Errorf("%s: got %v", body, k.State)
+		}
+	}
+}
+
+func TestBarriersThatAPathMisses(t *testing.T) {
+	const helper = "#define B barrier(0);\nvoid sync() { B }\n"
+	for body, missed := range map[string]bool{
+		"B if (x) y = 1; else { y = 2; } B if (x) return; y = 3;":           false,
+		"for (;;) { for (;;) if (x) break; B do { sync(); } while (x); } B": false,
+		"if (64 >= 32) { B }":                     false,
+		"if (x) { B }":                            true,
+		"if (x) y = 1; else sync();":              true,
+		"if (x) return; B":                        true,
+		"while (x) { B if (y) continue; z++; }":   true,
+		"switch (x) { case 1: { B } default: ; }": true,
+		"x ? sync() : f();":                       true,
+	} {
+		if k := kernelOf(t, helper+"kernel void k() {"+body+"}"); (k.BranchBarrier != nil) != missed {
+			t.Errorf("%s: got %v", body, k.BranchBarrier)
+		}
+	}
+}
+
+func TestAttributesAndWidth(t *testing.T) {
+	k := kernelOf(t, "#define N 8\nkernel __attribute__((reqd_work_group_size(N, 1, 1), noinline)) void k(global const float16 *a, global int *b) { *(global double2 *)b = 2 * a[0].x; }")
+	if want := []string{"reqd_work_group_size ( 8 , 1 , 1 )"}; !slices.Equal(k.Attributes, want) || k.Widest != 16 {
+		t.Errorf("got %q and %d bytes", k.Attributes, k.Widest)
+	}
+}
+
+func TestOutline(t *testing.T) {
+	for text, want := range map[string]bool{
+		"#if A\nkernel void k() { get_global_id(0); }\n#endif": false,
+		"#if defined(get_global_id)\n#endif":                   true,
+		"#if A\n#define TRAP asm()\n#endif":                    true,
+		"local int s;":                                         true,
+	} {
+		if _, closer := Outline(csource.Unit{Text: text}); closer != want {
+			t.Errorf("%q: got %v", text, closer)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add("int n; [[a]] kernel void k() __attribute__((b)) { static int s; do if (n++) barrier(0); while (get_group_id(0)); }}")
+	f.Fuzz(func(t *testing.T, text string) {
+		unit := csource.Unit{Text: text}
+		source, _ := unit.Preprocess(map[csource.Branch]bool{})
+		k, _ := Parse(source).Kernel("k")
+		if outline, closer := Outline(unit); k.SeesGroups && !outline.SeesGroups && !closer {
+			t.Error("a kernel sees groups that the program never names")
+		}
+	})
+}

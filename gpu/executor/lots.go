@@ -1,0 +1,187 @@
+package executor
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+const (
+	// maxOwnObjects bounds the jobs of a piece that need a sub-buffer or an image
+	// each. NVIDIA's driver takes longer over a sub-buffer the more its parent has.
+	maxOwnObjects = 64
+	// smallJob is the bytes up to which jobs get the same room, however they differ.
+	smallJob = 4 << 10
+)
+
+// A lot is jobs of a family that are alike enough in size to have one layout.
+type lot struct {
+	family *family
+	demand memory.Demand
+	layout memory.Layout
+	spans  []span
+	count  int  // jobs in spans
+	each   bool // some kernel needs a launch for each job
+	// exclusive is set after a job has failed for lack of memory: it then gets all.
+	exclusive bool
+}
+
+// with returns a lot like l of other jobs.
+func (l lot) with(spans []span) lot {
+	l.spans, l.count = spans, 0
+	for _, s := range spans {
+		l.count += s.count
+	}
+	return l
+}
+
+// cut takes the first count jobs out of l.
+func (l *lot) cut(count int) lot {
+	var spans []span
+	for left := count; left > 0; {
+		next := &l.spans[0]
+		taken := min(next.count, left)
+		spans = append(spans, span{next.group, next.first, taken})
+		left -= taken
+		next.first += taken
+		next.count -= taken
+		if next.count == 0 {
+			l.spans = l.spans[1:]
+		}
+	}
+	l.count -= count
+	return l.with(spans)
+}
+
+// cutPiece takes the next piece out of l, so that all of them come to the same size.
+func (l *lot) cutPiece() lot {
+	pieces := (l.count + l.layout.Jobs - 1) / l.layout.Jobs
+	return l.cut((l.count + pieces - 1) / pieces)
+}
+
+// ordered returns a family's jobs, the largest first. Equal ones then stand
+// together, wherever they stood in the request, and a launch covers little more than they need.
+func (f *family) ordered() []span {
+	var spans []span
+	if !f.uneven {
+		for _, g := range f.groups {
+			spans = append(spans, g.whole())
+		}
+		return spans
+	}
+	// A key has a size above the number of its span. The bits of a float sort as it does.
+	var keys []uint64
+	add := func(s span, size float32) {
+		keys = append(keys, uint64(^math.Float32bits(size))<<32|uint64(len(spans)))
+		spans = append(spans, s)
+	}
+	for _, g := range f.groups {
+		switch {
+		case f.ragged:
+			add(g.whole(), float32(g.checked.DeviceBytes))
+		case g.checked.Work == nil:
+			add(g.whole(), float32(g.checked.Items))
+		default:
+			for job, work := range g.checked.Work {
+				add(span{g, job, 1}, work)
+			}
+		}
+	}
+	slices.Sort(keys)
+	sorted := make([]span, len(spans))
+	for i, key := range keys {
+		sorted[i] = spans[uint32(key)]
+	}
+	return sorted
+}
+
+// A planner cuts families into lots that fit a device.
+type planner struct {
+	executor *Executor
+	medium   memory.Medium
+	alone    bool
+
+	lots   []lot
+	failed []failedJobs // those that are too large
+}
+
+func (p *planner) add(f *family) {
+	spans := f.ordered()
+	for len(spans) > 0 {
+		arrays, count := f.alike(spans)
+		p.plan(f, arrays, spans[:count:count])
+		spans = spans[count:]
+	}
+}
+
+// alike counts the spans, from the first, that fill a good part of the room that
+// all of them need, and returns that room.
+func (f *family) alike(spans []span) (arrays []memory.Array, count int) {
+	arrays = slices.Clone(f.arrays)
+	var room int64
+	var previous *group
+	for ; count < len(spans); count++ {
+		g := spans[count].group
+		if g == previous {
+			continue
+		}
+		if room > max(2*g.checked.DeviceBytes, smallJob) {
+			break
+		}
+		previous, room = g, 0
+		for array := range arrays {
+			a, size := &arrays[array], g.checked.Arrays[array].Size()
+			if count > 0 && size != a.Room && size < smallJob {
+				size = 1 << bits.Len64(uint64(size)) // so that the next batch finds the same layout
+			}
+			a.Room = max(a.Room, size)
+			room += a.Room
+		}
+	}
+	return arrays, count
+}
+
+func (p *planner) plan(f *family, arrays []memory.Array, spans []span) {
+	e := p.executor
+	l := lot{family: f, each: f.launchesEach()}.with(spans)
+	l.demand = memory.Demand{Arrays: arrays, Jobs: l.count, Items: spans[0].group.checked.Items, Widest: f.program.widest}
+	ownImages := slices.ContainsFunc(arrays, func(a memory.Array) bool { return a.Kind == memory.Image })
+	if ownImages || l.each && e.info.Type != opencl.TypeCPU {
+		l.demand.Jobs = min(l.demand.Jobs, maxOwnObjects)
+	}
+	if p.alone {
+		l.demand.Jobs = 1
+	}
+	l.layout = e.store.Plan(p.medium, l.demand)
+	failure := p.whyTooLarge(&l)
+	switch {
+	case failure == nil:
+		p.lots = append(p.lots, l)
+	case len(spans) == 1:
+		p.failed = append(p.failed, failedJobs{span: spans[0], failure: failure})
+	default:
+		// Each may still fit by itself.
+		for i := range spans {
+			own, _ := f.alike(spans[i : i+1])
+			p.plan(f, own, spans[i:i+1:i+1])
+		}
+	}
+}
+
+func (p *planner) whyTooLarge(l *lot) *Failure {
+	e := p.executor
+	if l.layout.Footprint > e.limit {
+		return tooLarge(l.layout.Footprint, e.limit)
+	}
+	for array, a := range l.demand.Arrays {
+		if a.Kind != memory.Unused && a.Room > e.info.MaxAlloc {
+			return outOfMemory(fmt.Sprintf("%s needs %s, and one array on the device can have at most %s",
+				l.family.program.plan.Arrays()[array].Name, formatBytes(a.Room), formatBytes(e.info.MaxAlloc)))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,213 @@
+package csource
+
+import (
+	"errors"
+	"path"
+	"strings"
+)
+
+const (
+	// maxUnitWork bounds the preprocessing of a unit, in tokens and bytes.
+	maxUnitWork     = 64 << 20
+	maxIncludeDepth = 64
+)
+
+var (
+	// ErrUndecided means that a condition is one that only the compiler can decide.
+	ErrUndecided = errors.New("the compiler has to say which branches it takes")
+	errTooLarge  = errors.New("its macros and headers expand too far")
+)
+
+// Preprocessed is a unit as the compiler's parser gets it, but for the macros of
+// the driver, which stay as they are.
+type Preprocessed struct {
+	// Code has the tokens. One out of a macro has the place where that was used.
+	Code []Token
+	// Macros has each name that a directive defined, undefined or asked about.
+	Macros []Token
+}
+
+// Preprocess follows a unit's directives and expands its macros. Taken has the
+// branches that the compiler took. Without it, only include guards and defaults
+// are understood, and any other condition gives ErrUndecided.
+func (u Unit) Preprocess(taken map[Branch]bool) (Preprocessed, error) {
+	p := &preprocessor{unit: u, taken: taken, once: map[string]bool{}}
+	p.macros.spent = -maxUnitWork
+	err := p.read(mainFile, 0)
+	return p.out, err
+}
+
+type preprocessor struct {
+	unit   Unit
+	taken  map[Branch]bool
+	macros Macros // with one definition of each
+	once   map[string]bool
+	out    Preprocessed
+
+	// The code since the last directive, and the place of each token.
+	pending []string
+	places  []Pos
+}
+
+// A condition is an open #if.
+type condition struct {
+	active  bool // the branch being read
+	settled bool // no later branch can be
+}
+
+func (p *preprocessor) read(file string, depth int) error {
+	text := p.unit.file(file)
+	if depth > maxIncludeDepth || !p.macros.spend(len(text)) {
+		return errTooLarge
+	}
+	open := []condition{{active: true}}
+	for pos, l := range placedLines(text) {
+		d, isDirective := l.directive()
+		innermost := &open[len(open)-1]
+		var err error
+		switch {
+		case !isDirective && innermost.active:
+			p.add(l.text, pos)
+		case !isDirective:
+		case strings.HasPrefix(d.Name, "if"):
+			open = append(open, condition{settled: !innermost.active})
+			err = p.branch(&open[len(open)-1], file, d, pos)
+		case d.opensBranch() && len(open) > 1:
+			err = p.branch(innermost, file, d, pos)
+		case d.Name == "endif" && len(open) > 1:
+			open = open[:len(open)-1]
+		case innermost.active:
+			err = p.obey(file, d, pos, depth)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return p.expandPending()
+}
+
+func (p *preprocessor) add(code string, pos Pos) {
+	for _, token := range append(tokenize(code), " ") {
+		p.pending = append(p.pending, token)
+		p.places = append(p.places, pos)
+	}
+}
+
+// branch decides whether the lines after d are read.
+func (p *preprocessor) branch(c *condition, file string, d Directive, pos Pos) error {
+	if c.settled {
+		c.active = false
+		return nil
+	}
+	for _, token := range tokenize(d.Rest) {
+		if IsName(token) {
+			p.out.Macros = append(p.out.Macros, Token{token, pos})
+		}
+	}
+	_, defined := p.macros.defined[d.Macro()]
+	switch {
+	case defined && (d.Name == "ifdef" || d.Name == "ifndef"):
+		c.active = d.Name == "ifdef"
+	case d.Name == "else":
+		c.active = true
+	case p.taken != nil:
+		c.active = p.taken[Branch{file, d.Start}]
+	case guards(d, p.unit.file(file)):
+		c.active = true
+	default:
+		return ErrUndecided
+	}
+	c.settled = c.active
+	return nil
+}
+
+// guards reports whether d is an #ifndef that goes on to define its name, and
+// that is not the kind of name that a driver defines.
+func guards(d Directive, text string) bool {
+	name := d.Macro()
+	if d.Name != "ifndef" || strings.HasPrefix(name, "_") || strings.HasPrefix(strings.ToLower(name), "cl_") {
+		return false
+	}
+	for l := range lines(text[d.End:]) {
+		next, _ := l.directive()
+		return next.Name == "define" && next.Macro() == name
+	}
+	return false
+}
+
+func (p *preprocessor) obey(file string, d Directive, pos Pos, depth int) error {
+	switch {
+	case d.Name == "pragma" && d.Rest == "once":
+		p.once[file] = true
+	case d.Name == "define" || d.Name == "undef":
+		err := p.expandPending()
+		delete(p.macros.defined, d.Macro())
+		p.macros.Define(d)
+		p.out.Macros = append(p.out.Macros, Token{d.Macro(), pos})
+		return err
+	case d.Includes():
+		return p.include(d.Rest, depth)
+	}
+	return nil
+}
+
+func (p *preprocessor) include(operand string, depth int) error {
+	names, err := p.macros.Names(operand)
+	if err != nil {
+		return errTooLarge
+	}
+	for _, name := range names {
+		name = path.Clean(name)
+		if _, travels := p.unit.Headers[name]; travels && !p.once[name] {
+			return p.read(name, depth+1)
+		}
+	}
+	return nil
+}
+
+// expandPending moves the pending code to the output, a macro's use at a time.
+func (p *preprocessor) expandPending() error {
+	for at := 0; at < len(p.pending); {
+		pos := p.places[at]
+		tokens := p.pending[at : at+1]
+		at++
+		// What a macro gives may end in the name of another, whose arguments follow.
+		for first := true; len(tokens) > 0; first = false {
+			last := len(tokens) - 1
+			taken, used := p.use(tokens[last], p.pending[at:])
+			if !used || taken == 0 && !first {
+				break
+			}
+			p.emit(tokens[:last], pos)
+			expanded := p.macros.expand(append([]string{tokens[last]}, p.pending[at:at+taken]...), nil)
+			if len(expanded) == 0 || !p.macros.spend(taken) {
+				return errTooLarge
+			}
+			tokens = trim(expanded[0])
+			at += taken
+		}
+		p.emit(tokens, pos)
+	}
+	p.pending = p.pending[:0]
+	p.places = p.places[:0]
+	return nil
+}
+
+// use reports whether a name is the use of a macro, and how many of the following
+// tokens are its arguments.
+func (p *preprocessor) use(name string, following []string) (taken int, used bool) {
+	definitions := p.macros.defined[name]
+	if len(definitions) == 0 || !strings.HasPrefix(definitions[0], "(") {
+		return 0, len(definitions) > 0
+	}
+	_, taken = arguments(following)
+	return taken, taken > 0
+}
+
+func (p *preprocessor) emit(tokens []string, pos Pos) {
+	for _, text := range tokens {
+		if text != " " && text != "" {
+			p.out.Code = append(p.out.Code, Token{text, pos})
+		}
+	}
+}

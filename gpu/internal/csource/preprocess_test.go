@@ -1,0 +1,74 @@
+package csource
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func spell(tokens []Token) string {
+	texts := make([]string, len(tokens))
+	for i, t := range tokens {
+		texts[i] = t.Text
+	}
+	return strings.Join(texts, " ")
+}
+
+func TestPreprocess(t *testing.T) {
+	headers := map[string]string{
+		"guarded.h":  "#ifndef G\n#define G\nguarded\n#endif",
+		"once.h":     "#pragma once\nonce",
+		"template.h": "NAME",
+	}
+	for text, want := range map[string]string{
+		"a /* b */ += '\"' // c\n\"d \\\" e\" f\\\ng":                                    `a += '"' "d \" e" fg`,
+		"#define A(x, y) x##_##y(y)\nA(k,\n2) A":                                         "k_2 ( 2 ) A",
+		"#define A(x, y) x##y z\nA(k,)":                                                  "k z",
+		"#define F(x) [x]\n#define A F\nA(1) A (2)":                                      "[ 1 ] [ 2 ]",
+		"#define F(x) [x]\n#define PICK(x) F\nPICK(1)(2)":                                "[ 2 ]",
+		"#define V(a, ...) a(__VA_ARGS__)\nV(f, 1, (2, 3)) V(g)":                         "f ( 1 , ( 2 , 3 ) ) g ( )",
+		"#define A A + 1\nA\n#undef A\nA":                                                "A + 1 A",
+		"#define A\n#ifdef A\nyes\n#elif B\n#if C\n#endif\n#else\nno\n#endif":            "yes",
+		"#include \"guarded.h\"\n#include \"./guarded.h\"":                               "guarded",
+		"#define H \"once.h\"\n#include H\n#include H":                                   "once",
+		"#define NAME a\n#include <template.h>\n#define NAME b\n#include \"template.h\"": "a b",
+	} {
+		got, err := Unit{text, headers}.Preprocess(nil)
+		if err != nil || spell(got.Code) != want {
+			t.Errorf("%q: got %q, %v; want %q", text, spell(got.Code), err, want)
+		}
+	}
+}
+
+func TestTheCompilerDecidesBranches(t *testing.T) {
+	u := Unit{Text: "#line 10 \"a \\\"b.cl\"\n#if X\none\n#elif Y /* a\nb */\ntwo\n#endif"}
+	if _, err := u.Preprocess(nil); !errors.Is(err, ErrUndecided) {
+		t.Errorf("got %v", err)
+	}
+	marked, branches := u.Marked()
+	if !strings.Contains(marked.Text, "b */\n#define "+Marker(1)+"\ntwo") {
+		t.Errorf("marked: %s", marked.Text)
+	}
+	got, err := u.Preprocess(map[Branch]bool{branches[1]: true})
+	if want := []Token{{"two", Pos{`a "b.cl`, 14}}}; err != nil || !slices.Equal(got.Code, want) {
+		t.Errorf("got %v, %v", got.Code, err)
+	}
+}
+
+func TestEndlessIncludeIsRefused(t *testing.T) {
+	const text = `#include "a.h"`
+	if _, err := (Unit{text, map[string]string{"a.h": text}}).Preprocess(nil); !errors.Is(err, errTooLarge) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzPreprocess(f *testing.F) {
+	f.Add("#define A(x, ...) x ## __VA_ARGS__ #x\n#if B\n#else\nA(1, 2)\n#endif\n'")
+	f.Fuzz(func(t *testing.T, text string) {
+		got, _ := Unit{Text: text}.Preprocess(map[Branch]bool{})
+		if slices.ContainsFunc(got.Code, func(t Token) bool { return t.Text == "" }) {
+			t.Error("a token is empty")
+		}
+	})
+}
