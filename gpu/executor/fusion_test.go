@@ -24,11 +24,11 @@ func TestMain(m *testing.M) {
 }
 
 // witness writes down what every work-item function tells each work-item, in a
-// function of its own and for one dimension more than any launch has.
+// function of its own.
 const witness = `
-#define FIELDS 31
+#define FIELDS 24
 void testify(global long *out) {
-	for (uint d = 0; d < 4; d++) {
+	for (uint d = 0; d < 3; d++) {
 		*out++ = get_global_id(d); *out++ = get_global_size(d); *out++ = get_global_offset(d);
 		*out++ = get_group_id(d); *out++ = get_num_groups(d); *out++ = get_local_id(d); *out++ = get_local_size(d);
 	}
@@ -39,14 +39,14 @@ kernel void witness(global long *out, global const int *table, long seed, float 
 	for (int d = 2; d >= 0; d--) i = i * get_global_size(d) + get_global_id(d) - get_global_offset(d);
 	out += i * FIELDS;
 	testify(out);
-	out[29] = seed + table[i];
-	out[30] = as_int(scale * (float)i);
+	out[22] = seed + table[i];
+	out[23] = as_int(scale * (float)i);
 }`
 
 // testimony is what witness must write, by the OpenCL specification.
-func testimony(dims int, global, local, offset [4]int, seed int64, scale float32) (want []int64) {
+func testimony(dims int, global, local, offset [3]int, seed int64, scale float32) (want []int64) {
 	for i := range global[0] * global[1] * global[2] {
-		for d, id := range [4]int{i % global[0], i / global[0] % global[1], i / global[0] / global[1], 0} {
+		for d, id := range [3]int{i % global[0], i / global[0] % global[1], i / global[0] / global[1]} {
 			for _, v := range []int{id + offset[d], global[d], offset[d], id / local[d], global[d] / local[d], id % local[d], local[d]} {
 				want = append(want, int64(v))
 			}
@@ -57,12 +57,12 @@ func testimony(dims int, global, local, offset [4]int, seed int64, scale float32
 }
 
 func TestFusedJobsEqualLoneJobs(t *testing.T) {
-	locals := [][4]int{1: {3, 1, 1, 1}, 2: {2, 3, 1, 1}, 3: {2, 1, 3, 1}}
+	locals := [][3]int{1: {3, 1, 1}, 2: {2, 3, 1}, 3: {2, 1, 3}}
 	tables := [][]int32{series[int32](1 << 10), series[int32](cacheable/4 + 1)} // the second interleaves the jobs
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		rapid.Check(t, func(t *rapid.T) {
 			dims := rapid.IntRange(1, 3).Draw(t, "dims")
-			global, local, offset := [4]int{1, 1, 1, 1}, [4]int{1, 1, 1, 1}, [4]int{}
+			global, local, offset := [3]int{1, 1, 1}, [3]int{1, 1, 1}, [3]int{}
 			shifted, single := rapid.Bool().Draw(t, "shifted"), rapid.IntRange(0, 3).Draw(t, "single") == 3
 			if !single {
 				local = locals[dims]
@@ -79,9 +79,9 @@ func TestFusedJobsEqualLoneJobs(t *testing.T) {
 			if single && rapid.Bool().Draw(t, "crowded") {
 				jobs += 128 * e.info.ComputeUnits // enough to share work-groups
 			}
-			list := func(sizes [4]int) string { return formatSizes([3]int(sizes[:3]), dims) }
+			list := func(sizes [3]int) string { return formatSizes(sizes, dims) }
 			plan := compile(t, graph.New("witness").Code(witness).Param("seed", "").Param("scale", "1.0").Input("table", "int[n]").
-				Buffer("out", fmt.Sprintf("long[%d]", 31*global[0]*global[1]*global[2])).
+				Buffer("out", fmt.Sprintf("long[%d]", 24*global[0]*global[1]*global[2])).
 				Steps(graph.Kernel("witness(out, table, seed, scale)", list(global)).WithLocal(list(local)).WithOffset(list(offset))).Output("out"))
 
 			seed, scale := rapid.Int64Range(-1<<60, 1<<60).Draw(t, "seed"), rapid.Float32Range(1, 1e6).Draw(t, "scale")
@@ -99,11 +99,6 @@ func TestFusedJobsEqualLoneJobs(t *testing.T) {
 			}
 			req.Alone = true
 			alone := mustRun(t, e, req)
-			for i, got := range outputOf[int64](t, alone, 0) {
-				if i%31/7 == 3 { // PoCL's sizes for a fourth dimension are not the specification's
-					want[i] = got
-				}
-			}
 			wantOutput(t, fused, 0, want...)
 			if wantOutput(t, alone, 0, want...); alone.Fused || alone.Launches != int64(jobs) {
 				t.Fatalf("Alone made %d launches", alone.Launches)

@@ -2,7 +2,6 @@ package fuse
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -10,10 +9,8 @@ import (
 // OpenCL C in terms of the real functions.
 type axis struct{ globalID, globalSize, offset, groupID, groups, localID, localSize string }
 
-func native(dim int) axis { return nativeAt(strconv.Itoa(dim)) }
-
-func nativeAt(dim string) axis {
-	call := func(name string) string { return fmt.Sprintf("get_%s(%s)", name, dim) }
+func native(dim int) axis {
+	call := func(name string) string { return fmt.Sprintf("get_%s(%d)", name, dim) }
 	return axis{call("global_id"), call("global_size"), call("global_offset"), call("group_id"), call("num_groups"), call("local_id"), call("local_size")}
 }
 
@@ -63,8 +60,7 @@ func (s Shape) Prelude() string {
 	define("size_t", "job", "void", job)
 	define("uint", "work_dim", "void", fmt.Sprint(s.Dims))
 	redirect("work_dim", "work_dim")
-	// Drivers disagree past the third dimension, and a job must not notice. Some fail on a literal 3.
-	beyond := nativeAt("clfleet_d")
+	beyond := single("0") // as OpenCL has it; some drivers fail if they are asked
 	for i, name := range [...]string{"global_id", "global_size", "global_offset", "group_id", "num_groups", "local_id", "local_size"} {
 		answer := func(a axis) string {
 			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]
