@@ -23,6 +23,7 @@ var layers = [][]string{
 	{"internal"},
 	{"worker"},
 	{"jobs"},
+	{"internal/runstore"},
 	{"telemetry"},
 	{"internal/broker"},
 	{"gpu/executor"},

@@ -54,7 +54,8 @@ func bareWorker(ctx context.Context) error {
 	messages, err := follow(ctx, stream, jetstream.AckExplicitPolicy)
 	for err == nil {
 		var m jetstream.Msg
-		if m, err = messages.Next(jetstream.NextContext(ctx)); err == nil {
+		m, err = messages.Next(jetstream.NextContext(ctx))
+		if err == nil {
 			_, err = js.Publish(ctx, "bare.result.0", m.Data()[:len(m.Data())/2])
 			err = errors.Join(err, m.Ack())
 		}

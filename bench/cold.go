@@ -77,7 +77,8 @@ func (b *bench) cold(ctx context.Context) (seconds, mib float64, err error) {
 		return 0, 0, err
 	}
 	memory = nil
-	if seconds, err = b.median("cold", measure); err != nil {
+	seconds, err = b.median("cold", measure)
+	if err != nil {
 		return 0, 0, err
 	}
 	return seconds, middle(memory), nil

@@ -91,7 +91,8 @@ func (b *bench) gpuSuite(ctx context.Context) error {
 		steps uint32
 	}{{256, narrowSteps}, {1, 0}, {wideItems, wideSteps}} {
 		var err error
-		if host[i], err = direct(ctx, w.items, w.steps, b.duration/3); err != nil {
+		host[i], err = direct(ctx, w.items, w.steps, b.duration/3)
+		if err != nil {
 			return err
 		}
 	}

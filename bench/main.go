@@ -53,7 +53,8 @@ func run(ctx context.Context) (err error) {
 	// Inputs and expected results take most of a gigabyte. By default as much garbage again would
 	// pile up before each collection, and a short run would measure the faults of its fresh pages.
 	debug.SetGCPercent(10)
-	if b.bin, err = filepath.Abs(b.bin); err != nil {
+	b.bin, err = filepath.Abs(b.bin)
+	if err != nil {
 		return err
 	}
 	// The store must be on a disk: a temporary folder may be in memory, where a sync costs nothing.
@@ -107,7 +108,8 @@ func (b *bench) median(name string, measure func() (float64, error)) (float64, e
 	values := make([]float64, b.repeats)
 	for i := range values {
 		var err error
-		if values[i], err = measure(); err != nil {
+		values[i], err = measure()
+		if err != nil {
 			return 0, fmt.Errorf("%s: %w", name, err)
 		}
 	}

@@ -81,7 +81,8 @@ func (b *bench) others(ctx context.Context, workload string, retrying bool) (map
 			args = append(args, "--mode=tasks")
 		}
 		var err error
-		if all[name], err = b.peer(ctx, args...); err != nil {
+		all[name], err = b.peer(ctx, args...)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -160,7 +161,8 @@ func (b *bench) throughputRows(ctx context.Context) (rows []comparison, err erro
 		if err != nil {
 			return nil, err
 		}
-		if c.peers = pick(all, func(m measurement) float64 { return m.Jobs + m.MiB }); w.mib == 0 {
+		c.peers = pick(all, func(m measurement) float64 { return m.Jobs + m.MiB })
+		if w.mib == 0 {
 			rows = append(rows, c)
 			continue
 		}

@@ -145,7 +145,8 @@ func (b *bench) scaleRun(ctx context.Context, c *jobs.Client, mean time.Duration
 		if graph.UInt32.Get(result.Output("y").Data) != micros[result.Job] {
 			return fmt.Errorf("job %d is wrong", result.Job)
 		}
-		if done++; done == len(micros)/2 {
+		done++
+		if done == len(micros)/2 {
 			joined = time.Now()
 			joining.Go(func() error { return b.simulate(lateCtx, &late, func() {}) })
 		}

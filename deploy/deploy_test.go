@@ -69,12 +69,12 @@ func TestBrokerSyncsAndAsksForThePassword(t *testing.T) {
 		t.Error("the server does not sync every write")
 	}
 
-	if _, err := jobs.Connect(t.Context(), node.Config()); !errors.Is(err, jobs.ErrUnavailable) {
+	if _, err := jobs.Connect(t.Context(), jobs.Config(node.Config())); !errors.Is(err, jobs.ErrUnavailable) {
 		t.Errorf("connecting without the password gave %v", err)
 	}
 	t.Setenv("NATS_USER", "clfleet")
 	t.Setenv("NATS_PASSWORD", password)
-	if err := must(jobs.Connect(t.Context(), node.Config())).Close(); err != nil {
+	if err := must(jobs.Connect(t.Context(), jobs.Config(node.Config()))).Close(); err != nil {
 		t.Error(err)
 	}
 }
@@ -97,5 +97,17 @@ func TestPortsAreOnLoopbackAndImagesArePinned(t *testing.T) {
 				t.Errorf("the %s %q does not match %s", what, text, rule.want)
 			}
 		}
+	}
+}
+
+// The script runs here as Slurm runs it, with a worker that only prints its settings.
+func TestTheSlurmScriptBecomesAWorkerOfTheLoginNode(t *testing.T) {
+	bin := t.TempDir()
+	must(0, os.WriteFile(filepath.Join(bin, "worker"), []byte("#!/bin/sh\necho $PPID $CLFLEET_JOIN $CLFLEET_QUEUE $CLFLEET_EXIT_WHEN_IDLE \"$@\"\n"), 0o700))
+	job := exec.Command("/bin/sh", "slurm/worker.sbatch", "--device", "gpu")
+	job.Env = []string{"PATH=" + bin, "HOME=/home/ada"}
+	want := strconv.Itoa(os.Getpid()) + " /home/ada/.local/state/clfleet/join.json slurm 2m --device gpu\n"
+	if got := string(must(job.Output())); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -7,11 +7,12 @@ import (
 	"math"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 )
 
 // MaxJobs is the most jobs in one run.
-const MaxJobs = store.MaxJobs
+const MaxJobs = records.MaxJobs
 
 // An Arg is the value, or the values, of one param, dimension or input.
 type Arg struct {
@@ -36,18 +37,10 @@ func Range(name string, first, last graph.Value) Arg {
 	switch {
 	case first.IsFloat() || last.IsFloat() || !first.Valid() || !last.Valid():
 		a.err = errors.New("a range needs integers")
-	case a.n < 1 || a.n > MaxJobs || countFrom(first, a.n-1) != last:
+	case a.n < 1 || a.n > MaxJobs || table.CountFrom(first, a.n-1) != last:
 		a.err = fmt.Errorf("the range %v..%v must go up, and have at most %d values", first, last, int64(MaxJobs))
 	}
 	return a
-}
-
-func countFrom(first graph.Value, steps int64) graph.Value {
-	bits := first.Bits + uint64(steps)
-	if first.Kind == graph.KindInt && int64(first.Bits) < 0 {
-		return graph.Int(int64(bits))
-	}
-	return graph.Uint(bits)
 }
 
 // Linspace gives a param n evenly spaced values from first to last, both included.
@@ -64,7 +57,7 @@ func Input(name string, each ...graph.Array) Arg {
 	return Arg{name: name, n: int64(len(each)), arrays: each}
 }
 
-// Stream gives an input arrays that need not fit in memory.
+// Stream is Input for arrays that need not fit in memory.
 func Stream(name string, src Source) Arg { return Arg{name: name, n: src.Len(), source: src} }
 
 // A Source is a list of arrays whose shapes are known before their data is read.
@@ -85,7 +78,8 @@ func (s arrays) Describe(i int64) (graph.Array, string) { return s[i], "" }
 func (s arrays) WriteTo(w io.Writer) (total int64, err error) {
 	for _, a := range s {
 		n, err := w.Write(a.Data)
-		if total += int64(n); err != nil {
+		total += int64(n)
+		if err != nil {
 			return total, err
 		}
 	}
@@ -118,13 +112,26 @@ func (a *Arg) check(name graph.NameInfo) error {
 			return fmt.Errorf("%s: make values with graph.Int, graph.Uint or graph.Float", a.name)
 		}
 	}
+	for i := int64(0); a.source != nil && i < a.n; i++ {
+		like, _ := a.source.Describe(i)
+		if err := checkType(like, name); err != nil {
+			return err
+		}
+	}
 	for _, array := range a.arrays {
-		if array.Type.Stored() != name.Input.Type.Stored() || len(array.Shape) != name.Input.Rank {
-			return fmt.Errorf("%s is %v%v, and must be %s", a.name, array.Type, array.Shape, name.Input.Decl)
+		if err := checkType(array, name); err != nil {
+			return err
 		}
 		if int64(len(array.Data)) != array.Size() {
 			return fmt.Errorf("%s has %d bytes, and %v%v needs %d", a.name, len(array.Data), array.Type, array.Shape, array.Size())
 		}
+	}
+	return nil
+}
+
+func checkType(a graph.Array, input graph.NameInfo) error {
+	if a.Type.Stored() != input.Input.Type.Stored() || len(a.Shape) != input.Input.Rank {
+		return fmt.Errorf("%s is %v%v, and must be %s", input.Name, a.Type, a.Shape, input.Input.Decl)
 	}
 	return nil
 }

@@ -2,20 +2,17 @@
 //
 // A run is many jobs of one graph. [Client.Submit] stores a run whose jobs are
 // all known; [Client.Open] starts one that takes jobs a call at a time. Once
-// stored, every job gets exactly one stored result or failure, whatever dies
-// when. [Intake] and [Claim] are the other end of the wire, for workers.
+// stored, every job gets exactly one stored result or failure, whatever dies when.
 package jobs
 
 import (
 	"context"
 	"errors"
-	"time"
+	"log/slog"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
-	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -23,15 +20,15 @@ var (
 	// ErrUnavailable means that the broker could not be reached, or refused.
 	ErrUnavailable = broker.ErrUnavailable
 	// ErrFull means that the store has no room for a run.
-	ErrFull = store.ErrFull
+	ErrFull = records.ErrFull
 	// ErrNotFound means that there is no such run or worker.
-	ErrNotFound = errors.New("not found")
+	ErrNotFound = runstore.ErrNotFound
 	// ErrConflict means that a run with this id has other content.
 	ErrConflict = errors.New("a run with this id and other content exists")
 	// ErrDeleted means that the run was deleted while it was in use.
-	ErrDeleted = errors.New("the run was deleted")
+	ErrDeleted = runstore.ErrDeleted
 	// ErrSealed means that the run takes no more jobs.
-	ErrSealed = errors.New("the run is sealed")
+	ErrSealed = runstore.ErrSealed
 )
 
 // An InvalidError says what is wrong with a run's graph, options or values.
@@ -41,41 +38,40 @@ type InvalidError struct{ Err error }
 func (e *InvalidError) Error() string { return e.Err.Error() }
 func (e *InvalidError) Unwrap() error { return e.Err }
 
-// Config says where the broker is. The zero value follows the environment,
-// and uses the embedded broker where that names none.
-type Config = broker.Config
+// Size is a number of bytes, which settings write as 500MB or 2GiB.
+type Size = broker.Size
+
+// Config says where the broker is. Server comes first, then Join, then NATS_URL,
+// then CLFLEET_JOIN; with none of them the broker is the embedded one in Home.
+// Credentials come from the variables of the nats command, such as NATS_CREDS.
+type Config struct {
+	Server     string `desc:"NATS server URLs, separated by commas (default $NATS_URL, else the embedded broker)"`
+	Home       string `desc:"folder for the embedded broker's data and for caches (default: the user's state folder)"`
+	Join       string `desc:"join file written by worker --listen on another machine"`
+	TLSFirst   bool   `split_words:"true" desc:"start TLS before the server's greeting, for a server with handshake_first"`
+	Replicas   int    `desc:"copies of each new stream (default 3 on a cluster, else 1)"`
+	StoreLimit Size   `split_words:"true" desc:"most that the store may hold, such as 50GiB (default: what the disk or server allows)"`
+
+	// Logger hears of lost connections, refused requests and evicted runs. Nil is silent.
+	Logger *slog.Logger `ignored:"true"`
+}
 
 // Client is a connection to a fleet. It is safe for concurrent use.
 type Client struct {
-	conn    *broker.Conn
-	store   *store.Store
+	store   *runstore.Store
 	tracing *telemetry.Tracing
-	plans   *graph.Cache
-	// claimed holds the runs that this client's workers have met.
-	claimed *lru.Cache[store.Key, *Run]
-	ages    ages
-}
-
-// cleanupTimeout bounds work that goes on after its caller gave up.
-const cleanupTimeout = 5 * time.Second
-
-func detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 }
 
 // Connect finds the broker, starting the embedded one if need be, and creates
 // the streams that are missing.
 func Connect(ctx context.Context, cfg Config) (*Client, error) {
-	claimed, err := lru.New[store.Key, *Run](64)
+	conn, err := broker.Connect(ctx, broker.Config(cfg))
 	if err != nil {
 		return nil, err
 	}
-	conn, err := broker.Connect(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{conn: conn, plans: graph.NewCache(64), claimed: claimed, ages: defaultAges}
-	if c.store, err = store.Open(ctx, conn); err == nil {
+	c := &Client{}
+	c.store, err = runstore.Open(ctx, conn)
+	if err == nil {
 		c.tracing, err = telemetry.Start(ctx, conn, "clfleet")
 	}
 	if err != nil {
@@ -87,18 +83,16 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 
 // Close sends the spans that are still in memory, and disconnects. Stored runs go on.
 func (c *Client) Close() error {
-	ctx, cancel := detach(context.Background())
-	defer cancel()
-	_ = c.tracing.Shutdown(ctx) // lost spans fail nothing
-	c.conn.Close()
+	_ = c.tracing.Shutdown(context.Background()) // lost spans fail nothing
+	c.store.Conn.Close()
 	return nil
 }
 
 // Embedded reports whether the broker is the embedded one.
-func (c *Client) Embedded() bool { return c.conn.Embedded }
+func (c *Client) Embedded() bool { return c.store.Conn.Embedded }
 
-// Conn is the connection to the broker.
-func (c *Client) Conn() *broker.Conn { return c.conn }
+// Conn is the connection to the broker, as package telemetry takes it.
+func (c *Client) Conn() *broker.Conn { return c.store.Conn }
 
 // Tracing publishes spans to the fleet's trace stream.
 func (c *Client) Tracing() *telemetry.Tracing { return c.tracing }

@@ -2,16 +2,17 @@ package jobs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"iter"
 	"math"
 	"slices"
-	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // Difference is one output of one job that is not the same, bit for bit, in two runs.
@@ -29,53 +30,62 @@ type Difference struct {
 // Compare waits for two runs of the same graph, and yields their differences in job order.
 func Compare(ctx context.Context, a, b *Run) iter.Seq2[Difference, error] {
 	return func(yield func(Difference, error) bool) {
-		left, right := &seeker{run: a}, &seeker{run: b}
-		err := left.index(ctx)
-		if err == nil {
-			err = right.index(ctx)
-		}
-		na, _ := a.Jobs()
-		nb, _ := b.Jobs()
-		if err == nil && (na != nb || a.plan.Hash() != b.plan.Hash()) {
-			err = &InvalidError{fmt.Errorf("runs %s and %s do not have the same graph and number of jobs", a.ID(), b.ID())}
-		}
-		for job, more := int64(0), true; err == nil && more && job < na; {
-			var x, y *Outcome
-			if x, err = left.at(ctx, job); err != nil {
-				break
-			}
-			if y, err = right.at(ctx, job); err != nil {
-				break
-			}
-			both := store.Range{First: job, Last: min(x.First+x.Count, y.First+y.Count) - 1}
-			var found []Difference
-			found, err = compareOutcomes(ctx, x, y, both)
-			for i := 0; i < len(found) && more; i++ {
-				more = yield(found[i], nil)
-			}
-			if job = both.Last + 1; !more {
-				return
-			}
-		}
+		err := compare(ctx, a, b, func(d Difference) bool { return yield(d, nil) })
 		if err != nil {
 			yield(Difference{}, err)
 		}
 	}
 }
 
+func compare(ctx context.Context, a, b *Run, yield func(Difference) bool) error {
+	left, right := &seeker{run: a}, &seeker{run: b}
+	if err := left.index(ctx); err != nil {
+		return err
+	}
+	if err := right.index(ctx); err != nil {
+		return err
+	}
+	jobs, _ := a.Jobs()
+	if other, _ := b.Jobs(); jobs != other || a.Plan().Hash() != b.Plan().Hash() {
+		return &InvalidError{fmt.Errorf("runs %s and %s do not have the same graph and number of jobs", a.ID(), b.ID())}
+	}
+	for job := int64(0); job < jobs; {
+		x, err := left.at(ctx, job)
+		if err != nil {
+			return err
+		}
+		y, err := right.at(ctx, job)
+		if err != nil {
+			return err
+		}
+		both := records.Range{First: job, Last: min(x.First+x.Count, y.First+y.Count) - 1}
+		found, err := compareOutcomes(ctx, x, y, both)
+		if err != nil {
+			return err
+		}
+		for _, d := range found {
+			if !yield(d) {
+				return nil
+			}
+		}
+		job = both.Last + 1
+	}
+	return nil
+}
+
 // seeker reads a run's outcomes in job order, holding one batch at a time.
 type seeker struct {
 	run     *Run
-	batches []store.Range
+	batches []runstore.Settlement
 	current []*Outcome
 }
 
 func (s *seeker) index(ctx context.Context) error {
-	err := s.run.follow(ctx, true, func(_ *store.Record, jobs store.Range) (bool, error) {
-		s.batches = append(s.batches, jobs)
-		return true, nil
+	err := s.run.stored.Follow(ctx, true, func(batch runstore.Settlement) bool {
+		s.batches = append(s.batches, batch)
+		return true
 	})
-	sort.Slice(s.batches, func(i, j int) bool { return s.batches[i].First < s.batches[j].First })
+	slices.SortFunc(s.batches, func(a, b runstore.Settlement) int { return cmp.Compare(a.Jobs.First, b.Jobs.First) })
 	return err
 }
 
@@ -85,20 +95,16 @@ func (s *seeker) at(ctx context.Context, job int64) (*Outcome, error) {
 		s.current = s.current[1:]
 	}
 	if len(s.current) == 0 {
-		jobs := s.batches[0]
-		s.batches = s.batches[1:]
-		record, err := s.run.client.store.Await(ctx, s.run.root.Key.Outcome(jobs))
+		outcomes, err := s.run.read(ctx, s.batches[0])
 		if err != nil {
 			return nil, err
 		}
-		if s.current, err = s.run.decodeOutcome(ctx, record, jobs); err != nil {
-			return nil, err
-		}
+		s.current, s.batches = outcomes, s.batches[1:]
 	}
 	return s.current[0], nil
 }
 
-func compareOutcomes(ctx context.Context, x, y *Outcome, jobs store.Range) ([]Difference, error) {
+func compareOutcomes(ctx context.Context, x, y *Outcome, jobs records.Range) ([]Difference, error) {
 	whole := Difference{Job: jobs.First, Last: jobs.Last, Devices: [2]string{x.Device, y.Device}}
 	if before, after := verdict(x), verdict(y); before != after {
 		whole.Detail = before + ", then " + after
@@ -107,7 +113,8 @@ func compareOutcomes(ctx context.Context, x, y *Outcome, jobs store.Range) ([]Di
 	var found []Difference
 	for i, p := range x.Outputs {
 		q := y.Outputs[i]
-		if whole.Output = p.Name; !slices.Equal(p.Shape, q.Shape) || p.Size() != q.Size() {
+		whole.Output = p.Name
+		if !slices.Equal(p.Shape, q.Shape) || p.Size() != q.Size() {
 			d := whole
 			d.Detail = fmt.Sprintf("shape %v, then %v", p.Shape, q.Shape)
 			found = append(found, d)
@@ -170,7 +177,8 @@ func compareArrays(x, y io.Reader, like graph.Array, whole Difference) (found []
 }
 
 func (d *Difference) add(t graph.Type, p, q []byte) {
-	if d.Elements++; t == graph.Record {
+	d.Elements++
+	if t == graph.Record {
 		return
 	}
 	a, b := t.Stored().Get(p), t.Stored().Get(q)

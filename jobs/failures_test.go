@@ -7,7 +7,7 @@ import (
 
 func TestFailuresDoNotWaitForTheRun(t *testing.T) {
 	c := newClient(t)
-	r, h := must(c.Submit(t.Context(), sweep(30))), newHand(t, c, "w")
+	r := must(c.Submit(t.Context(), sweep(30)))
 	wantFailed := func(limit int, want ...int64) {
 		t.Helper()
 		var got []int64
@@ -23,15 +23,9 @@ func TestFailuresDoNotWaitForTheRun(t *testing.T) {
 	wantFailed(10)
 
 	// One batch succeeds, one has three failures, and the third never runs.
-	check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 9}, {First: 10, Last: 19}, {First: 20, Last: 29}}, Hint{}))
-	for range 3 {
-		if claim := h.claim(); claim.First < 20 {
-			fails := func(job int64) bool { return job == 11 || job == 14 || job == 19 }
-			check(t, claim.Complete(t.Context(), must(compute(t.Context(), claim, 0, fails))))
-		} else {
-			defer claim.Release(t.Context(), 0)
-		}
-	}
+	fails := func(job int64) bool { return job == 11 || job == 14 || job == 19 }
+	check(t, conclude(t.Context(), c, "w", batchOf(r, 0, 9), 0, fails))
+	check(t, conclude(t.Context(), c, "w", batchOf(r, 10, 19), 0, fails))
 	wantFailed(10, 11, 14, 19)
 	wantFailed(2, 11, 14)
 }

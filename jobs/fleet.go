@@ -12,7 +12,8 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // WorkerInfo is a worker's own account of itself.
@@ -32,82 +33,33 @@ type DeviceInfo struct {
 	Batches  int           `json:"batches"`         // in hand now
 	Busy     time.Duration `json:"busy_ns"`         // with at least one batch in its executor
 	Restarts int64         `json:"restarts"`        // of its executor process
-	Error    string        `json:"error,omitempty"` // why the executor did not answer
+	Error    string        `json:"error,omitempty"` // why it is unwell, or its executor did not answer
 }
 
-// Operable is a worker as operators see it.
-type Operable interface {
-	Info(context.Context) WorkerInfo
-	Reset(context.Context, opencl.ResetLevel) ([]opencl.ResetReport, error)
-}
-
-// Requests to workers are core NATS messages, and are not stored.
+// A roll call has no list to check against, so it ends when answers stop coming.
 const (
-	subjectWorkers = "clfleet.workers"
-	subjectReset   = "clfleet.reset."
-
-	// A roll call has no list to check against, so it ends when answers stop coming.
 	rollCallFirst = 2 * time.Second
 	rollCallNext  = 300 * time.Millisecond
 )
 
-type resetAnswer struct {
-	Reports []opencl.ResetReport `msgpack:"reports"`
-	Error   string               `msgpack:"error,omitempty"`
-}
-
-// Announce answers operators' requests to a worker, until withdraw is called.
-func (c *Client) Announce(ctx context.Context, id string, w Operable) (withdraw func(), err error) {
-	if !store.ValidToken(id) {
-		return nil, &InvalidError{fmt.Errorf("%q cannot name a worker", id)}
-	}
-	roll, err := c.conn.NATS.Subscribe(subjectWorkers, func(m *nats.Msg) { respond(m, w.Info(ctx)) })
-	if err != nil {
-		return nil, err
-	}
-	reset, err := c.conn.NATS.Subscribe(subjectReset+id, func(m *nats.Msg) {
-		var answer resetAnswer
-		level, err := store.Unmarshal[opencl.ResetLevel](m.Data)
-		if err == nil {
-			answer.Reports, err = w.Reset(ctx, level)
-		}
-		if err != nil {
-			answer.Error = err.Error()
-		}
-		respond(m, answer)
-	})
-	// Unsubscribing fails only where the subscription is gone already.
-	withdraw = func() { _, _ = roll.Unsubscribe(), reset.Unsubscribe() }
-	if err != nil {
-		withdraw()
-		return nil, err
-	}
-	return withdraw, nil
-}
-
-func respond[T any](m *nats.Msg, answer T) {
-	if data, err := store.Encode(answer); err == nil {
-		_ = m.Respond(data) // the asker times out
-	}
-}
-
 // Workers returns the workers that are connected now, by id.
 func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
-	nc := c.conn.NATS
+	nc := c.Conn().NATS
 	sub, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
 		defer func() { _ = sub.Unsubscribe() }()
-		err = nc.PublishRequest(subjectWorkers, sub.Subject, nil)
+		err = nc.PublishRequest(records.RollCall, sub.Subject, nil)
 	}
 	workers := []WorkerInfo{}
 	for wait := rollCallFirst; err == nil; wait = rollCallNext {
 		var m *nats.Msg
 		waiting, cancel := context.WithTimeout(ctx, wait)
 		m, err = sub.NextMsgWithContext(waiting)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			break
 		}
-		if info, err := store.Unmarshal[WorkerInfo](m.Data); err == nil {
+		if info, err := records.Unmarshal[WorkerInfo](m.Data); err == nil {
 			workers = append(workers, info)
 		}
 	}
@@ -122,21 +74,21 @@ func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
 // wait for the batches on the device, and a full reset runs them again.
 func (c *Client) Reset(ctx context.Context, worker string, level opencl.ResetLevel) ([]opencl.ResetReport, error) {
 	notFound := fmt.Errorf("worker %q: %w", worker, ErrNotFound)
-	if !store.ValidToken(worker) {
+	if !records.ValidToken(worker) {
 		return nil, notFound
 	}
-	request, err := store.Encode(level)
+	request, err := records.Encode(level)
 	if err != nil {
 		return nil, err
 	}
-	m, err := c.conn.NATS.RequestWithContext(ctx, subjectReset+worker, request)
+	m, err := c.Conn().NATS.RequestWithContext(ctx, records.Reset(worker), request)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, notFound
 	}
 	if err != nil {
 		return nil, err
 	}
-	answer, err := store.Unmarshal[resetAnswer](m.Data)
+	answer, err := records.Unmarshal[runstore.ResetAnswer](m.Data)
 	if err == nil && answer.Error != "" {
 		err = fmt.Errorf("worker %s: %s", worker, answer.Error)
 	}

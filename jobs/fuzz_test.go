@@ -4,7 +4,9 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 )
 
 // FuzzWire takes bytes as far as a worker would: decode, compile, check and load.
@@ -12,27 +14,27 @@ func FuzzWire(f *testing.F) {
 	spec := sweep(3)
 	spec.Graph, spec.Grid = scale(true), []Arg{Input("x", ones(1), ones(2)), Param("b", graph.Int(1), graph.Int(2))}
 	l := must(spec.layOut(graph.Compile))
-	f.Add(must(store.Encode(l.root)), append(l.values, make([]byte, 24)...))
+	f.Add(must(records.Encode(l.root)), append(l.values, make([]byte, 24)...))
 	f.Add([]byte{0x81, 0xa7, 'c', 'o', 'l', 'u', 'm', 'n', 's', 0xdd, 0xff, 0xff, 0xff, 0xff}, []byte{})
 	f.Fuzz(func(t *testing.T, head, body []byte) {
-		_, _ = store.Unmarshal[outcome](head)
-		r, err := store.Unmarshal[root](head)
+		_, _ = records.Unmarshal[runstore.Outcome](head)
+		r, err := records.Unmarshal[runstore.Root](head)
 		if err != nil || r.Graph == nil {
 			return
 		}
-		table, err := newTable(r.Columns, store.Inline(body), int64(len(body)), 0)
+		values, err := table.New(r.Columns, records.Inline(body), int64(len(body)), 0)
 		if err != nil {
 			return
 		}
-		jobs := Span{First: 1, Last: 20}
+		jobs := records.Range{First: 1, Last: 20}
 		if plan, err := graph.Compile(r.Graph); err == nil {
-			for g, err := range table.groups(t.Context(), plan, jobs) {
+			for g, err := range values.Groups(t.Context(), plan, jobs) {
 				if err == nil && g.Count < 1 {
 					t.Fatalf("a group of %d jobs", g.Count)
 				}
 			}
 		}
-		batches, err := table.load(t.Context(), jobs, heap{})
+		batches, err := values.Load(t.Context(), jobs, heap{})
 		loaded := 0
 		for _, b := range batches {
 			loaded += b.Count

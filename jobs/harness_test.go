@@ -2,16 +2,20 @@ package jobs
 
 import (
 	"context"
+	"errors"
+	"io"
+	"sync"
 	"testing"
 	"time"
 
-	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// These tests play the worker by hand, to choose the order of events. Package
-// worker tests the same wire with a real device.
+// These tests play the worker by hand, to choose the order of events and the
+// results. Package worker tests the same runs with a real device.
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -35,7 +39,7 @@ func connect(t testing.TB, cfg Config) *Client {
 	return c
 }
 
-func newClient(t testing.TB) *Client { return connect(t, brokertest.Server(t).Config()) }
+func newClient(t testing.TB) *Client { return connect(t, Config(brokertest.Server(t).Config())) }
 
 // scale is y = a * x, with x = [1] where there is no input.
 func scale(input bool) *graph.Graph {
@@ -69,98 +73,95 @@ func (heap) Shared(_ string, size int64, fill func([]byte) error) ([]byte, error
 	return data, fill(data)
 }
 
-type hand struct {
-	testing.TB
-	*Intake
+// conclude stores what scale's kernel gives, plus an error, for some jobs of a batch. Jobs for which fails is true fail.
+func conclude(ctx context.Context, c *Client, name string, b runstore.Batch, wrong int64, fails func(job int64) bool) error {
+	run, err := c.store.RunOf(ctx, b.Ticket.Run, b.Lane.Key)
+	if err != nil {
+		return err
+	}
+	segment, err := run.SegmentOf(ctx, b)
+	if err != nil {
+		return err
+	}
+	batches, err := segment.Table.Load(ctx, b.Jobs, heap{})
+	if err != nil {
+		return err
+	}
+	o, job := runstore.Outcome{Worker: name, Device: name + "'s device"}, b.Jobs.First
+	var data []byte
+	for _, values := range batches {
+		for i := range values.Count {
+			part := runstore.Part{Count: 1, Failure: &runstore.Fault{Code: "invalid", Message: "chosen to fail"}}
+			if fails == nil || !fails(job) {
+				y := compute(values, i, wrong)
+				data = append(data, y.Data...)
+				y.Data = nil
+				part = runstore.Part{Count: 1, Outputs: []graph.Array{y}}
+			}
+			o.Parts, job = append(o.Parts, part), job+1
+		}
+	}
+	body, err := c.store.Records.Upload(ctx, b.Lane.Key, int64(len(data)), func(w io.Writer) error { _, err := w.Write(data); return err })
+	if err != nil {
+		return err
+	}
+	return c.store.Conclude(ctx, b, o, body)
 }
 
-func newHand(t testing.TB, c *Client, name string) hand {
-	t.Helper()
-	in, err := c.Intake(name, name+"'s device", DefaultQueue)
-	check(t, err)
-	t.Cleanup(in.Close)
-	return hand{t, in}
+func compute(b graph.Batch, i int, wrong int64) graph.Array {
+	param := func(name string, absent int64) int64 {
+		if values := b.Params[name]; values != nil {
+			return int64(values[i%len(values)].Float())
+		}
+		return absent
+	}
+	x := []int64{1}
+	if in, ok := b.Inputs["x"]; ok {
+		all, n := must(graph.Elements[int64](in)), in.Shape[0]
+		x = all[i*n%max(len(all), 1):][:n]
+	}
+	y := make([]int64, len(x))
+	for k := range y {
+		y[k] = (param("a", 1)+param("b", 0))*x[k] + wrong
+	}
+	return graph.ArrayOf(y)
 }
 
-func (h hand) take() (*Claim, context.Context) {
-	h.Helper()
-	ctx, cancel := context.WithTimeout(h.Context(), time.Minute)
-	defer cancel()
-	for {
-		claim, claimed, err := h.Next(ctx, h.Context())
-		if err == nil {
-			return claim, claimed
-		}
-		if ctx.Err() != nil {
-			h.Fatal(err)
-		}
+// batchOf is some jobs of a closed run, whether or not they have a ticket.
+func batchOf(r *Run, first, last int64) runstore.Batch {
+	return runstore.Batch{
+		Address: records.Address{Lane: r.stored.Root.Lane(), Jobs: records.Range{First: first, Last: last}}, Ticket: runstore.Ticket{Run: r.ID()},
 	}
 }
 
-func (h hand) claim() *Claim {
-	h.Helper()
-	c, _ := h.take()
-	return c
-}
-
-// compute does what scale's kernel does, plus an error. Jobs for which fails is true fail.
-func compute(ctx context.Context, c *Claim, wrong int64, fails func(job int64) bool) (*executor.Result, error) {
-	batches, err := c.Load(ctx, heap{})
-	result, job := &executor.Result{}, c.First
-	for _, b := range batches {
-		for i := range b.Count {
-			param := func(name string, absent int64) int64 {
-				if values := b.Params[name]; values != nil {
-					return int64(values[i%len(values)].Float())
-				}
-				return absent
-			}
-			x := []int64{1}
-			if in, ok := b.Inputs["x"]; ok {
-				all, n := must(graph.Elements[int64](in)), in.Shape[0]
-				x = all[i*n%max(len(all), 1):][:n]
-			}
-			y := make([]int64, len(x))
-			for k := range y {
-				y[k] = (param("a", 1)+param("b", 0))*x[k] + wrong
-			}
-			p := executor.Part{Count: 1, Outputs: []graph.Array{graph.ArrayOf(y)}}
-			if fails != nil && fails(job) {
-				p = executor.Part{Count: 1, Failure: &Failure{Code: executor.Invalid, Message: "chosen to fail"}}
-			}
-			result.Parts, job = append(result.Parts, p), job+1
-		}
-	}
-	return result, err
-}
-
-func (h hand) complete(c *Claim) {
-	h.Helper()
-	check(h, c.Complete(h.Context(), must(compute(h.Context(), c, 0, nil))))
-}
-
-// serve halves batches down to size, and completes them, until stop is called or the test ends.
-func (h hand) serve(size, wrong int64, fails func(int64) bool) (stop func()) {
+// serve halves batches down to size, and concludes them, until stop is called or the test ends.
+func serve(t testing.TB, c *Client, name string, size, wrong int64, fails func(int64) bool) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	queue := c.store.Records.Queue(records.Lane{Queue: DefaultQueue, Priority: string(Normal), Key: records.Any})
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		for ctx.Err() == nil {
-			c, _, err := h.Next(ctx, ctx)
+			d, err := queue.Take(ctx, 50*time.Millisecond)
 			if err != nil {
+				time.Sleep(time.Millisecond)
 				continue
 			}
-			if mid := c.First + c.Count()/2; c.Count() > size {
-				_ = c.Split(ctx, []Span{{First: c.First, Last: mid - 1}, {First: mid, Last: c.Last}}, Hint{})
-			} else if result, err := compute(ctx, c, wrong, fails); err == nil {
-				_ = c.Complete(ctx, result)
+			b, err := runstore.ReadBatch(ctx, d.Record)
+			if mid := b.Jobs.First + b.Jobs.Count()/2; b.Jobs.Count() > size {
+				halves := []records.Range{{First: b.Jobs.First, Last: mid - 1}, {First: mid, Last: b.Jobs.Last}}
+				err = c.store.Conclude(ctx, b, runstore.Outcome{Children: halves}, records.Body{})
+			} else if b.Jobs.Count() > 0 {
+				err = conclude(ctx, c, name, b, wrong, fails)
+			}
+			if err == nil || errors.Is(err, ErrDeleted) {
+				_ = d.Msg.Ack()
 			} else {
-				c.Release(ctx, 0)
+				_ = d.Msg.Nak()
 			}
 		}
-	}()
-	stop = func() { cancel(); <-done }
-	h.Cleanup(stop)
+	})
+	stop = func() { cancel(); serving.Wait() }
+	t.Cleanup(stop)
 	return stop
 }
 
@@ -200,5 +201,23 @@ func wantIdentity(t testing.TB, r *Run, n int64) {
 
 // messages counts what a stream holds.
 func messages(t testing.TB, c *Client, stream string) uint64 {
-	return must(c.conn.JS.Stream(t.Context(), stream)).CachedInfo().State.Msgs
+	return must(c.Conn().JS.Stream(t.Context(), stream)).CachedInfo().State.Msgs
+}
+
+// tidy moves all runs on as another process would, whose ages are changed.
+func tidy(t testing.TB, c *Client, change func(*runstore.Ages)) {
+	t.Helper()
+	janitor := must(runstore.Open(t.Context(), c.Conn()))
+	change(&janitor.Ages)
+	check(t, janitor.Records.Purge(t.Context(), records.Tidied))
+	check(t, janitor.Tidy(t.Context()))
+}
+
+func await(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting until " + what)
+		}
+	}
 }

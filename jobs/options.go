@@ -5,12 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // Priority orders the runs of a queue. Runs of one priority share the fleet.
@@ -23,11 +23,9 @@ const (
 	Low    Priority = "low"
 )
 
-var priorities = []Priority{High, Normal, Low}
-
 // ParsePriority returns the priority with this name.
 func ParsePriority(name string) (Priority, error) {
-	if !slices.Contains(priorities, Priority(name)) {
+	if !slices.Contains(runstore.Priorities, name) {
 		return "", &InvalidError{fmt.Errorf("the priority %q is not high, normal or low", name)}
 	}
 	return Priority(name), nil
@@ -73,19 +71,17 @@ func NewID() string {
 	return time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:6])
 }
 
-var idPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
-
 // ValidID returns an error unless id can name a run, and so a subject and a folder.
 func ValidID(id string) error {
-	if !idPattern.MatchString(id) {
-		return &InvalidError{fmt.Errorf("the run id %q must be 1 to 64 letters, digits, '.', '_' or '-', and start with a letter or digit", id)}
+	if err := runstore.CheckID(id); err != nil {
+		return &InvalidError{err}
 	}
 	return nil
 }
 
 // ValidQueue returns an error unless name can name a queue.
 func ValidQueue(name string) error {
-	if !store.ValidToken(name) {
+	if !records.ValidToken(name) {
 		return &InvalidError{fmt.Errorf("the queue name %q must be 1 to 64 letters, digits, '_' or '-'", name)}
 	}
 	return nil

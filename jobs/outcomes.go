@@ -2,34 +2,19 @@ package jobs
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"iter"
-	"time"
+	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // Failure says why a job has no result.
 type Failure = executor.Failure //nolint:errname // it is a job's outcome first, and an error second
-
-func faultOf(f *Failure) *fault {
-	if f == nil {
-		return nil
-	}
-	return &fault{string(f.Code), f.Message}
-}
-
-func (f *fault) failure() *Failure {
-	if f == nil {
-		return nil
-	}
-	return &Failure{Code: executor.Code(f.Code), Message: f.Message}
-}
 
 // Outcome is what became of consecutive jobs: a failure, or outputs of one shape.
 type Outcome struct {
@@ -48,7 +33,7 @@ type Output struct {
 	Name        string
 	graph.Array // one job's type and shape, without Data
 
-	body         store.Body
+	body         records.Body
 	offset, size int64
 }
 
@@ -62,21 +47,22 @@ func (o Output) Open(ctx context.Context) io.ReadCloser {
 	return o.body.Open(ctx, o.offset, o.size)
 }
 
-// idleCheck is how long a reader waits for an outcome before it looks whether one can still come.
-const idleCheck = time.Second
-
 // Outcomes yields each job's outcome exactly once, in the order they were
 // stored, and ends when the run is complete. It waits through restarts of the broker.
 func (r *Run) Outcomes(ctx context.Context) iter.Seq2[*Outcome, error] {
 	return func(yield func(*Outcome, error) bool) {
-		err := r.follow(ctx, false, func(record *store.Record, jobs store.Range) (bool, error) {
-			outcomes, err := r.decodeOutcome(ctx, record, jobs)
+		err := r.stored.Follow(ctx, false, func(s runstore.Settlement) bool {
+			outcomes, err := r.read(ctx, s)
+			if err != nil {
+				yield(nil, err)
+				return false
+			}
 			for _, o := range outcomes {
 				if !yield(o, nil) {
-					return false, nil
+					return false
 				}
 			}
-			return true, err
+			return true
 		})
 		if err != nil {
 			yield(nil, err)
@@ -84,86 +70,43 @@ func (r *Run) Outcomes(ctx context.Context) iter.Seq2[*Outcome, error] {
 	}
 }
 
-// follow visits the records that settle jobs, until the run is complete or visit returns false.
-func (r *Run) follow(ctx context.Context, headersOnly bool, visit func(*store.Record, store.Range) (bool, error)) error {
-	cursor := r.client.store.Follow(store.Query{Filter: r.root.Key.Outcomes(), HeadersOnly: headersOnly})
-	defer cursor.Close()
-	var t tally
-	defer func() { r.remember(t) }()
-	for !r.covers(&t) {
-		record, err := cursor.Next(ctx, idleCheck)
-		if errors.Is(err, store.ErrIdle) {
-			err = r.nudge(ctx)
-		}
-		if errors.Is(err, ErrUnavailable) && !r.client.conn.NATS.IsClosed() {
-			continue
-		}
+// Failures returns up to limit of the outcomes that are failures or
+// cancellations, the first stored first. It does not wait for a run that is
+// still going, and passes over batches without a failure by their headers.
+func (r *Run) Failures(ctx context.Context, limit int) ([]*Outcome, error) {
+	settlements, err := r.stored.Failures(ctx, limit)
+	if err != nil {
+		return nil, err
+	}
+	var failures []*Outcome
+	for _, s := range settlements {
+		outcomes, err := r.read(ctx, s)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if record == nil {
-			continue
-		}
-		if jobs, settles := r.countOutcome(&t, record); settles {
-			if more, err := visit(record, jobs); err != nil || !more {
-				return err
-			}
+		failures = append(failures, slices.DeleteFunc(outcomes, func(o *Outcome) bool { return o.Failure == nil })...)
+		if len(failures) >= limit {
+			return failures[:limit], nil
 		}
 	}
-	return nil
+	return failures, nil
 }
 
-// nudge does for a quiet run whatever a process that died left undone, so
-// that waiting for it ends even when no worker is up.
-func (r *Run) nudge(ctx context.Context) error {
-	if _, _, err := r.count(ctx); err != nil {
-		return err
-	}
-	halt, err := r.halted(ctx)
+func (r *Run) read(ctx context.Context, s runstore.Settlement) ([]*Outcome, error) {
+	results, err := r.stored.Read(ctx, s)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if halt != nil {
-		err = r.settle(ctx, halt)
-	} else {
-		err = r.client.Tidy(ctx)
-	}
-	if errors.Is(err, ErrFull) {
-		return nil
-	}
-	return err
-}
-
-func (r *Run) decodeOutcome(ctx context.Context, record *store.Record, jobs store.Range) ([]*Outcome, error) {
-	stored, body, err := store.Decode[outcome](ctx, record)
-	if err != nil {
-		return nil, fmt.Errorf("the outcome of jobs %d to %d: %w", jobs.First, jobs.Last, err)
-	}
-	malformed := func() error {
-		return fmt.Errorf("%w: the outcome of jobs %d to %d does not fit the run", store.ErrMalformed, jobs.First, jobs.Last)
-	}
-	declared := r.plan.Outputs()
-	outcomes := make([]*Outcome, len(stored.Parts))
-	next, offset := jobs.First, int64(0)
-	for i, p := range stored.Parts {
-		if p.Count < 1 || p.Count > jobs.Last-next+1 || p.Failure == nil && len(p.Outputs) != len(declared) {
-			return nil, malformed()
+	batch, declared := &results.Outcome, r.Plan().Outputs()
+	outcomes := make([]*Outcome, len(results.Pieces))
+	for i, p := range results.Pieces {
+		o := &Outcome{First: p.Jobs.First, Count: p.Jobs.Count(), Failure: p.Failure.Failure(), Worker: batch.Worker, Device: batch.Device}
+		for j, out := range p.Outputs {
+			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, out.Offset, out.Size})
 		}
-		o := &Outcome{First: next, Count: p.Count, Failure: p.Failure.failure(), Worker: stored.Worker, Device: stored.Device}
-		for j := 0; p.Failure == nil && j < len(declared); j++ {
-			like := p.Outputs[j]
-			if like.Type.Stored() != declared[j].Type.Stored() || like.Size() < 0 || like.Size() > (body.Size()-offset)/p.Count {
-				return nil, malformed()
-			}
-			o.Outputs = append(o.Outputs, Output{declared[j].Name, like, body, offset, like.Size() * p.Count})
-			offset += like.Size() * p.Count
-		}
-		outcomes[i], next = o, next+p.Count
+		outcomes[i] = o
 	}
-	if next != jobs.Last+1 {
-		return nil, malformed()
-	}
-	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = stored.Printf, stored.Notes, stored.Profile
+	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = batch.Printf, batch.Notes, batch.Profile
 	return outcomes, nil
 }
 

@@ -36,14 +36,14 @@ func TestReplay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newClient(t)
 			original := submit(t, c)
-			stop := newHand(t, c, "old").serve(10, 0, func(job int64) bool { return job%13 == 1 })
+			stop := serve(t, c, "old", 10, 0, func(job int64) bool { return job%13 == 1 })
 			if _, failures := collect(t, original); len(failures) != 3 {
 				t.Fatalf("failures: %v", failures)
 			}
 			stop()
 
 			// The new device is off by two, which shows the jobs that it ran.
-			newHand(t, c, "new").serve(7, 2, nil)
+			serve(t, c, "new", 7, 2, nil)
 			merged := must(original.Replay(t.Context(), ReplayOptions{Failed: true}))
 			whole := must(original.Replay(t.Context(), ReplayOptions{}))
 			if got := differences(t, original, merged); len(got) != 3 || got[1].Job != 14 || got[1].Detail != "invalid, then succeeded" {

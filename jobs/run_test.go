@@ -1,26 +1,23 @@
 package jobs
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 func TestSizesAroundTheMaxPayload(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	newHand(t, c, "w").serve(1, 0, nil)
-	limit := int(c.store.InlineLimit())
+	serve(t, c, "w", 1, 0, nil)
+	limit := int(c.store.Records.InlineLimit())
 	for _, size := range []int{0, limit, limit + 8, 1<<20 - 2048, 1 << 20, 1<<20 + 8, 5 << 20} {
 		spec := sweep(2)
 		spec.Graph, spec.Set, spec.Meta = scale(true), []Arg{Input("x", ones(size/8))}, make([]byte, size)
@@ -31,9 +28,8 @@ func TestSizesAroundTheMaxPayload(t *testing.T) {
 		}
 	}
 	r, log := must(c.Submit(t.Context(), Spec{Graph: scale(false), Options: Options{Queue: "other"}})), strings.Repeat("x", 1<<20+1)
-	in := must(r.Intake("w", "d"))
-	defer in.Close()
-	check(t, hand{t, in}.claim().Fail(t.Context(), &Failure{Code: executor.Build, Message: log}))
+	b := batchOf(r, 0, 0)
+	check(t, c.store.Conclude(t.Context(), b, runstore.Failed(b.Jobs, &runstore.Fault{Code: "build", Message: log}), records.Body{}))
 	if _, failures := collect(t, r); failures[0].Message != log {
 		t.Error("a build log over max_payload did not come back")
 	}
@@ -70,54 +66,6 @@ func TestOneIDMakesOneRun(t *testing.T) {
 	}
 }
 
-// A frozen worker wakes after its batch went to another.
-func TestTheFirstOutcomeStands(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	h, r := newHand(t, c, "w"), must(c.Submit(t.Context(), sweep(4)))
-	twice := func() (frozen, other *Claim) {
-		frozen = h.claim()
-		check(t, frozen.delivery.Msg.Nak())
-		if other = h.claim(); !other.Redelivered || other.Span != frozen.Span {
-			t.Fatalf("got %v after %v", other.Span, frozen.Span)
-		}
-		return frozen, other
-	}
-	frozen, other := twice()
-	check(t, other.Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 3}}, Hint{}))
-	check(t, frozen.Split(t.Context(), []Span{{First: 0, Last: 1}, {First: 2, Last: 3}}, Hint{}))
-	h.complete(h.claim())
-	frozen, other = twice()
-	h.complete(other)
-	check(t, frozen.Complete(t.Context(), must(compute(t.Context(), frozen, 100, nil))))
-	wantIdentity(t, r, 4)
-	if n := messages(t, c, "CLFLEET_DATA"); n != 3 {
-		t.Errorf("%d outcomes, want a split and two results", n)
-	}
-}
-
-func TestAWorkerDiesBetweenASplitAndItsChildren(t *testing.T) {
-	t.Parallel()
-	for _, cancel := range []bool{false, true} {
-		c := newClient(t)
-		h, r := newHand(t, c, "w"), must(c.Submit(t.Context(), sweep(4)))
-		claim := h.claim()
-		check(t, store.Create(t.Context(), c.store, store.Draft[outcome]{
-			Subject: r.root.Key.Outcome(claim.Span), Head: outcome{Children: []Span{{First: 0, Last: 2}, {First: 3, Last: 3}}},
-		}))
-		claim.Release(t.Context(), 0)
-		if !cancel {
-			h.serve(10, 0, nil)
-			wantIdentity(t, r, 4)
-			continue
-		}
-		check(t, r.Cancel(t.Context()))
-		if s := must(r.Status(t.Context())); s.Cancelled != 4 {
-			t.Errorf("status %+v", s)
-		}
-	}
-}
-
 func TestCancelOfABillionJobsWithNoWorker(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
@@ -130,105 +78,14 @@ func TestCancelOfABillionJobsWithNoWorker(t *testing.T) {
 	if s.State != Cancelled || s.Cancelled != 1e9 || s.Reason == "" || messages(t, c, "CLFLEET_DATA") != 1 {
 		t.Errorf("status %+v, in %d records", s, messages(t, c, "CLFLEET_DATA"))
 	}
-	next := must(c.Submit(t.Context(), sweep(1)))
-	if got := newHand(t, c, "w").claim().Run.ID(); got != next.ID() {
-		t.Errorf("a worker was given the cancelled run %s", got)
-	}
-}
-
-func TestCancelAndDeleteStopAClaim(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	h := newHand(t, c, "w")
-	r := must(c.Submit(t.Context(), sweep(5)))
-	claim, ctx := h.take()
-	check(t, r.Cancel(t.Context()))
-	<-ctx.Done()
-	if f, ok := errors.AsType[*Failure](context.Cause(ctx)); !ok || f.Code != executor.Cancelled {
-		t.Errorf("cause %v", context.Cause(ctx))
-	}
-	check(t, claim.Stopped(t.Context(), context.Cause(ctx)))
-
-	r = must(c.Submit(t.Context(), sweep(5)))
-	_, ctx = h.take()
-	check(t, r.Delete(t.Context()))
-	if <-ctx.Done(); !errors.Is(context.Cause(ctx), ErrDeleted) {
-		t.Errorf("cause %v", context.Cause(ctx))
-	}
-	for _, err := range r.Outcomes(t.Context()) {
-		if !errors.Is(err, ErrDeleted) {
-			t.Errorf("a reader of a deleted run got %v", err)
-		}
-	}
-}
-
-func TestPriorities(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	runs := map[Priority]*Run{}
-	for _, p := range []Priority{Low, Normal, High} {
-		runs[p] = must(c.Submit(t.Context(), Spec{Graph: scale(false), Options: Options{Priority: p}}))
-	}
-	h := newHand(t, c, "w")
-	for _, want := range priorities {
-		claim := h.claim()
-		if got := claim.Run.Options().Priority; got != want {
-			t.Fatalf("took %s before %s", got, want)
-		}
-		if s := must(runs[Low].Status(t.Context())); want == High && !strings.Contains(s.Waiting, "priority high") {
-			t.Errorf("the low run waits for %q", s.Waiting)
-		}
-		h.complete(claim)
-	}
-}
-
-func TestAStaticFailureEndsABillionJobs(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	h := newHand(t, c, "w")
-	for dependsOn, want := range map[string]int64{"b": 1e9, "a": 1} {
-		r := must(c.Submit(t.Context(), sweep(1e9)))
-		check(t, h.claim().Split(t.Context(), []Span{{First: 0, Last: 0}, {First: 1, Last: 1e9 - 1}}, Hint{}))
-		part := executor.Part{Count: 1, Failure: &Failure{Code: executor.Build}, Static: true, DependsOn: []string{dependsOn}}
-		check(t, h.claim().Complete(t.Context(), &executor.Result{Parts: []executor.Part{part}}))
-		if s := must(r.Status(t.Context())); s.Failed != want {
-			t.Errorf("a failure that depends on %s failed %d jobs, want %d", dependsOn, s.Failed, want)
-		}
-		check(t, r.Cancel(t.Context()))
-	}
-}
-
-func TestUnreadableTicketsGetAStoredFailure(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	newHand(t, c, "w").serve(10, 0, nil)
-	huge := []byte{0xdd, 0xff, 0xff, 0xff, 0xff}
-	for want, m := range map[string]*nats.Msg{
-		`format "2"`:        {Header: nats.Header{"Clfleet-Format": {"2"}}},
-		`format ""`:         {Header: nats.Header{}, Data: []byte("hello")},
-		"a length of":       {Header: nats.Header{"Clfleet-Format": {"1"}, "Clfleet-Head": {"5"}}, Data: huge},
-		"does not describe": {Header: nats.Header{"Clfleet-Format": {"1"}, "Clfleet-Head": {"6"}}, Data: huge},
-		"a head of":         {Header: nats.Header{"Clfleet-Format": {"1"}, "Clfleet-Head": {"99999999999 1000 k b"}}},
-	} {
-		w := must(c.Open(t.Context(), Spec{Graph: scale(false)}))
-		m.Subject = w.root.lane().Add(0)
-		m.Header.Set(store.HeaderJobs, "3")
-		must(c.conn.JS.PublishMsg(t.Context(), m))
-		must(c.conn.JS.Publish(t.Context(), "clfleet.job.default.normal.x.y", nil))
-		check(t, w.Seal(t.Context()))
-		if _, failures := collect(t, w.Run); len(failures) != 3 || failures[2].Code != executor.Invalid || !strings.Contains(failures[2].Message, want) {
-			t.Errorf("got %v, want %q", failures[2], want)
-		}
-	}
-	wantIdentity(t, must(c.Submit(t.Context(), sweep(3))), 3)
 }
 
 func TestARunOutlivesItsBrokerAndItsConsumer(t *testing.T) {
 	t.Parallel()
 	server := brokertest.Server(t)
-	c := connect(t, server.Config())
+	c := connect(t, Config(server.Config()))
 	r := must(c.Submit(t.Context(), sweep(64)))
-	newHand(t, connect(t, server.Config()), "w").serve(1, 0, nil)
+	serve(t, connect(t, Config(server.Config())), "w", 1, 0, nil)
 	seen := map[int64]bool{}
 	for result, err := range r.Results(t.Context()) {
 		check(t, err)
@@ -236,7 +93,7 @@ func TestARunOutlivesItsBrokerAndItsConsumer(t *testing.T) {
 			server.Restart()
 		}
 	}
-	check(t, c.conn.JS.DeleteConsumer(t.Context(), "CLFLEET_JOBS", "default_normal"))
+	check(t, c.Conn().JS.DeleteConsumer(t.Context(), "CLFLEET_JOBS", "default_normal"))
 	wantIdentity(t, r, 64)
 	wantIdentity(t, must(c.Submit(t.Context(), sweep(3))), 3)
 }
@@ -244,14 +101,14 @@ func TestARunOutlivesItsBrokerAndItsConsumer(t *testing.T) {
 func TestAClusterLosesItsLeader(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.Cluster(t)
-	c := connect(t, cluster.Config())
-	if n := must(c.conn.JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config.Replicas; n != 3 {
+	c := connect(t, Config(cluster.Config()))
+	if n := must(c.Conn().JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config.Replicas; n != 3 {
 		t.Errorf("%d replicas", n)
 	}
 	spec := sweep(16)
 	spec.Graph, spec.Set = scale(true), []Arg{Input("x", ones(150_000))}
 	r := must(c.Submit(t.Context(), spec))
-	newHand(t, c, "w").serve(1, 0, nil)
+	serve(t, c, "w", 1, 0, nil)
 	for _, err := range r.Outcomes(t.Context()) {
 		check(t, err)
 		break
@@ -266,7 +123,7 @@ func TestRunsListsTheNewestFirst(t *testing.T) {
 	for _, id := range []string{"c", "a.1", "b"} {
 		must(c.Submit(t.Context(), Spec{Graph: scale(false), Set: []Arg{Param("a", graph.Int(1))}, Options: Options{ID: id}}))
 		for range 40 { // so that the runs lie far apart in their stream
-			must(c.conn.JS.Publish(t.Context(), "clfleet.ctl.other", nil))
+			must(c.Conn().JS.Publish(t.Context(), "clfleet.ctl.other", nil))
 		}
 	}
 	if got := must(c.Runs(t.Context(), RunFilter{Limit: 2})); len(got) != 2 || got[0].Run != "b" || got[1].Run != "a.1" {
@@ -274,5 +131,53 @@ func TestRunsListsTheNewestFirst(t *testing.T) {
 	}
 	if _, err := c.Run(t.Context(), "d"); !errors.Is(err, ErrNotFound) {
 		t.Errorf("an unknown run: %v", err)
+	}
+}
+
+func TestTheHandleOfADeletedRunWritesNothing(t *testing.T) {
+	t.Parallel()
+	c, ctx := newClient(t), t.Context()
+	stop := serve(t, c, "w", 10, 0, nil)
+	done := must(c.Submit(ctx, sweep(3)))
+	wantIdentity(t, done, 3)
+	stop()
+	for _, r := range []*Run{done, must(c.Submit(ctx, sweep(3)))} {
+		check(t, must(c.Run(ctx, r.ID())).Delete(ctx))
+		for range 2 { // with its tombstone, and after that has gone
+			before := writes(t, c)
+			_, statusErr := r.Status(ctx)
+			_, replayErr := r.Replay(ctx, ReplayOptions{})
+			for i, err := range []error{r.Cancel(ctx), statusErr, r.Fetched(ctx), replayErr} {
+				if !errors.Is(err, ErrDeleted) {
+					t.Errorf("call %d gave %v", i, err)
+				}
+			}
+			if n := writes(t, c) - before; n > 0 {
+				t.Errorf("%d records were written", n)
+			}
+			tidy(t, c, func(a *runstore.Ages) { a.Upload = 0 })
+		}
+	}
+}
+
+// writes counts the records that have ever been stored.
+func writes(t *testing.T, c *Client) (n uint64) {
+	for _, name := range []string{"CLFLEET_RUNS", "CLFLEET_JOBS", "CLFLEET_DATA"} {
+		n += must(c.Conn().JS.Stream(t.Context(), name)).CachedInfo().State.LastSeq
+	}
+	return n
+}
+
+func TestReadingWritesNothing(t *testing.T) {
+	t.Parallel()
+	c, ctx := newClient(t), t.Context()
+	r := must(c.Submit(ctx, sweep(3)))
+	check(t, conclude(ctx, c, "w", batchOf(r, 0, 2), 0, nil))
+	before, held := writes(t, c), messages(t, c, "CLFLEET_RUNS")
+	if must(r.Status(ctx)).State != Succeeded || len(must(c.Runs(ctx, RunFilter{}))) != 1 || len(must(c.Unfinished(ctx))) != 0 {
+		t.Error("the run does not read as complete")
+	}
+	if writes(t, c) != before || messages(t, c, "CLFLEET_RUNS") != held {
+		t.Error("reading changed the store")
 	}
 }

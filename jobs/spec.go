@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 )
 
 const (
@@ -53,17 +55,21 @@ func (s Spec) Sample() (graph.Batch, error) {
 	if err != nil {
 		return graph.Batch{}, err
 	}
-	return l.table.batch(context.Background(), store.Range{})
+	batches, err := l.table.Describe(context.Background(), records.Range{})
+	if err != nil {
+		return graph.Batch{}, err
+	}
+	return batches[0], nil
 }
 
 // layout is a Spec as the columns and body of a root.
 type layout struct {
-	root    root
+	root    runstore.Root
 	plan    *graph.Plan
-	values  []byte   // the start of the body: the params that are lists
-	sources []Source // by column; nil for a param
-	size    int64    // of the body
-	table   table    // has shapes and params, and no inputs' data
+	values  []byte      // the start of the body: the params that are lists
+	sources []Source    // by column; nil for a param
+	size    int64       // of the body
+	table   table.Table // has shapes and params, and no inputs' data
 }
 
 func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, error) {
@@ -74,12 +80,13 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	if s.Graph == nil {
 		return nil, &InvalidError{errors.New("the run has no graph")}
 	}
-	l := &layout{root: root{
+	l := &layout{root: runstore.Root{
 		ID: o.ID, Graph: s.Graph, Jobs: 1,
-		Queue: o.Queue, Priority: o.Priority, Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
+		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
 	}}
 	var err error
-	if l.plan, err = compile(s.Graph); err == nil {
+	l.plan, err = compile(s.Graph)
+	if err == nil {
 		err = l.addAll(s)
 	}
 	if err != nil {
@@ -104,7 +111,8 @@ func (l *layout) addAll(s Spec) (err error) {
 	}
 	repeats := make([]int64, len(axes))
 	for i, axis := range slices.Backward(axes) {
-		if repeats[i] = l.root.Jobs; len(axis) > 0 && axis[0].err == nil && axis[0].n > 0 {
+		repeats[i] = l.root.Jobs
+		if len(axis) > 0 && axis[0].err == nil && axis[0].n > 0 {
 			if axis[0].n > MaxJobs/l.root.Jobs {
 				return fmt.Errorf("the sweep has more than %d jobs", int64(MaxJobs))
 			}
@@ -123,12 +131,12 @@ func (l *layout) addAll(s Spec) (err error) {
 	}
 	l.size = int64(len(l.values))
 	for i := range l.root.Columns {
-		if c := &l.root.Columns[i]; c.isInput() {
+		if c := &l.root.Columns[i]; c.IsInput() {
 			c.Offset = l.size
-			l.size += c.size()
+			l.size += c.Size()
 		}
 	}
-	l.table, err = newTable(l.root.Columns, store.Inline(l.values), l.size, 0)
+	l.table, err = table.New(l.root.Columns, records.Inline(l.values), l.size, 0)
 	return err
 }
 
@@ -140,17 +148,17 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 	if err := a.check(name); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(l.root.Columns, func(c column) bool { return c.Name == a.name }) {
+	if slices.ContainsFunc(l.root.Columns, func(c table.Column) bool { return c.Name == a.name }) {
 		return fmt.Errorf("%s is given twice", a.name)
 	}
-	c := column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, From: a.from, To: a.to}
+	c := table.Column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, From: a.from, To: a.to}
 	src := a.input()
 	switch {
 	case src != nil:
 		for i := range a.n {
 			like, _ := src.Describe(i)
 			like.Type = name.Input.Type
-			c.stack(like)
+			c.Push(like)
 		}
 	case len(a.values) == 1:
 		c.From, c.To = new(a.values[0]), new(a.values[0])
@@ -158,7 +166,7 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 		c.Offset = int64(len(l.values))
 		float := slices.ContainsFunc(a.values, graph.Value.IsFloat)
 		for _, v := range a.values {
-			l.values = appendValue(l.values, v, float)
+			l.values = table.AppendValue(l.values, v, float)
 		}
 	}
 	l.root.Columns, l.sources = append(l.root.Columns, c), append(l.sources, src)
@@ -167,11 +175,11 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 
 // check runs the plan's checks over the jobs, and lists each distinct fault.
 func (l *layout) check(ctx context.Context) (Summary, error) {
-	checked := store.Range{Last: min(l.root.Jobs, checkedJobs) - 1}
+	checked := records.Range{Last: min(l.root.Jobs, checkedJobs) - 1}
 	var output float64
 	var faults []error
 	seen := map[string]bool{}
-	for g, err := range l.table.groups(ctx, l.plan, checked) {
+	for g, err := range l.table.Groups(ctx, l.plan, checked) {
 		if err != nil {
 			return Summary{}, err
 		}
@@ -179,10 +187,10 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 			output += float64(g.OutputBytes) * float64(g.Count)
 			continue
 		}
-		files := l.origins(g.job)
+		files := l.origins(g.Job)
 		if same := cmp.Or(files, g.Err.Error()); !seen[same] {
 			seen[same] = true
-			faults = append(faults, l.blame(g.job, files, g.Err))
+			faults = append(faults, l.blame(g.Job, files, g.Err))
 		}
 		if files == "" && len(faults) == listedErrors {
 			faults = append(faults, errors.New("later jobs were not checked"))
@@ -203,8 +211,8 @@ func (l *layout) origins(job int64) string {
 		if src == nil {
 			continue
 		}
-		if _, origin := src.Describe(l.table[i].item(job)); origin != "" {
-			names = append(names, l.table[i].Name+"="+origin)
+		if _, origin := src.Describe(l.table.Item(i, job)); origin != "" {
+			names = append(names, l.root.Columns[i].Name+"="+origin)
 		}
 	}
 	return strings.Join(names, ", ")
@@ -232,15 +240,40 @@ func (l *layout) writeBody(w io.Writer) error {
 			continue
 		}
 		sum := sha256.New()
-		if _, err := src.WriteTo(io.MultiWriter(w, sum)); err != nil {
-			return &InvalidError{err}
+		if _, err := l.writeInput(io.MultiWriter(w, sum), i); err != nil {
+			return err
 		}
 		l.root.Columns[i].Hash = hex.EncodeToString(sum.Sum(nil))
 	}
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash = "", "", false, ""
-	encoded, err := store.Encode(content)
+	encoded, err := records.Encode(content)
 	sum := sha256.Sum256(append(encoded, l.values...))
 	l.root.Hash = hex.EncodeToString(sum[:])
 	return err
+}
+
+// writeInput writes the arrays of the nth column.
+func (l *layout) writeInput(w io.Writer, nth int) (int64, error) {
+	column := &l.root.Columns[nth]
+	counter := &countingWriter{to: w}
+	_, err := l.sources[nth].WriteTo(counter)
+	if err == nil && counter.bytes != column.Size() {
+		err = fmt.Errorf("%s has %d bytes of data where its shapes need %d", column.Name, counter.bytes, column.Size())
+	}
+	if err != nil {
+		return 0, &InvalidError{err}
+	}
+	return counter.bytes, nil
+}
+
+type countingWriter struct {
+	to    io.Writer
+	bytes int64
+}
+
+func (c *countingWriter) Write(p []byte) (int, error) {
+	n, err := c.to.Write(p)
+	c.bytes += int64(n)
+	return n, err
 }

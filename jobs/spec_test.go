@@ -11,7 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 )
 
 // Any range of any sweep reads as nested loops over its lists would give it.
@@ -32,12 +33,12 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 		l := must(Spec{Graph: g, Each: axes[:1], Grid: axes[1:]}.layOut(graph.Compile))
 		var body bytes.Buffer
 		must(0, l.writeBody(&body))
-		table := must(newTable(l.root.Columns, store.Inline(body.Bytes()), l.size, 0))
+		columns := must(table.New(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
 
 		first := rapid.Int64Range(0, l.root.Jobs-1).Draw(t, "first")
 		last := rapid.Int64Range(first, l.root.Jobs-1).Draw(t, "last")
 		job := first
-		for _, b := range must(table.load(t.Context(), Span{First: first, Last: last}, heap{})) {
+		for _, b := range must(columns.Load(t.Context(), records.Range{First: first, Last: last}, heap{})) {
 			for i := range b.Count {
 				item, rest := map[string]int64{}, job
 				for _, axis := range slices.Backward(axes) {
@@ -89,6 +90,7 @@ func TestBadSpecsStoreNothing(t *testing.T) {
 		"takes a number": {Set: []Arg{Input("a", ones(1))}},
 		"(job 2)":        {Each: []Arg{Range("a", graph.Int(-3), two)}},
 		"must be long":   {Graph: scale(true), Set: []Arg{Input("x", graph.ArrayOf([]float32{1}))}},
+		"x is double":    {Graph: scale(true), Set: []Arg{Stream("x", arrays{graph.ArrayOf([]float64{1})})}},
 		"run id":         {Options: Options{ID: "../up"}},
 		"queue name":     {Options: Options{Queue: "a.>"}},
 		"not high":       {Options: Options{Priority: "*"}},
@@ -103,39 +105,5 @@ func TestBadSpecsStoreNothing(t *testing.T) {
 	}
 	if n := messages(t, c, "CLFLEET_RUNS") + messages(t, c, "CLFLEET_JOBS"); n != 0 {
 		t.Errorf("%d messages were stored", n)
-	}
-}
-
-func TestCoverageIsASet(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var set coverage
-		var model [40]bool
-		for range 30 {
-			first := rapid.Int64Range(0, 35).Draw(t, "first")
-			r := Span{First: first, Last: first + rapid.Int64Range(0, 4).Draw(t, "more")}
-			jobs := model[r.First : r.Last+1]
-			if set.contains(r) != !slices.Contains(jobs, false) {
-				t.Fatalf("%v contains %v: wrong", set, r)
-			}
-			if free := !slices.Contains(jobs, true); set.add(r) != free {
-				t.Fatalf("adding %v to %v: wrong", r, set)
-			} else if free {
-				copy(jobs, slices.Repeat([]bool{true}, len(jobs)))
-			}
-		}
-	})
-}
-
-func TestLandmarksBoundATrace(t *testing.T) {
-	for _, size := range []int64{1000, 77777, 5_000_000} {
-		traced := 0
-		for first := int64(0); first < 1e9; first += size {
-			if hasLandmark(Span{First: first, Last: first + size - 1}) {
-				traced++
-			}
-		}
-		if traced < 30 || traced > 230 {
-			t.Errorf("%d batches of %d jobs are traced", traced, size)
-		}
 	}
 }

@@ -1,17 +1,17 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/gpu/executor"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // State sums up a run in a word.
@@ -51,96 +51,77 @@ type Status struct {
 	Reason  string        `json:"reason,omitempty"`  // why it was stopped early
 }
 
-// Status counts the run's outcomes without reading their results.
+// Status counts the run's outcomes without reading their results. It writes nothing.
 func (r *Run) Status(ctx context.Context) (Status, error) {
-	t, complete, err := r.tally(ctx)
+	state, err := r.stored.State(ctx)
 	if err != nil {
 		return Status{}, err
 	}
-	n, sealed := r.Jobs()
+	root, t := &r.stored.Root, &state.Tally
 	s := Status{
-		Run: r.root.ID, Name: r.root.Graph.Name, Queue: r.root.Queue, Priority: r.root.Priority, ReplayOf: r.root.ReplayOf,
-		State: stateOf(&t, complete), Open: !sealed, Jobs: max(n, t.covered()), Done: t.Done, Failed: t.Failed, Cancelled: t.Cancelled,
-		Created: r.created, Updated: r.created,
+		Run: root.ID, Name: root.Graph.Name, Queue: root.Queue, Priority: Priority(root.Priority), ReplayOf: root.ReplayOf,
+		State: stateOf(state), Open: !state.Sealed, Jobs: state.Jobs, Done: t.Done, Failed: t.Failed, Cancelled: t.Cancelled,
+		Created: r.Created(), Updated: r.Created(),
 	}
-	if t.Updated.After(r.created) {
+	if t.Updated.After(s.Created) {
 		s.Updated = t.Updated
 	}
-	if took := t.Updated.Sub(t.Started).Seconds(); took > 0 && t.covered() > 0 {
-		s.Rate = float64(t.covered()) / took
-		s.Left = time.Duration(min(float64(s.Jobs-t.covered())/s.Rate, 1e9) * float64(time.Second))
+	s.Rate, s.Left = t.Pace(s.Jobs)
+	if s.State != Succeeded && state.Halt != nil && state.Halt.Code == string(executor.Cancelled) {
+		s.Reason = state.Halt.Message
 	}
-	if s.State == Succeeded {
-		return s, nil
+	if t.Settled() < s.Jobs {
+		s.Waiting = r.waiting(ctx)
 	}
-	halt, err := r.halted(ctx)
-	if err != nil {
-		return Status{}, err
-	}
-	if halt != nil && halt.Code == string(executor.Cancelled) {
-		s.Reason = halt.Message
-	}
-	if t.covered() < s.Jobs {
-		s.Waiting, err = r.waiting(ctx)
-	}
-	return s, err
+	return s, ctx.Err()
 }
 
-func stateOf(t *tally, complete bool) State {
+func stateOf(s runstore.State) State {
 	switch {
-	case !complete && t.Started.IsZero():
+	case s.Phase != runstore.Complete && s.Tally.Started.IsZero():
 		return Queued
-	case !complete:
+	case s.Phase != runstore.Complete:
 		return Running
-	case t.Cancelled > 0:
+	case s.Tally.Cancelled > 0:
 		return Cancelled
-	case t.Failed > 0:
+	case s.Tally.Failed > 0:
 		return Failed
 	}
 	return Succeeded
 }
 
 // waiting says what holds up a run, if anything does.
-func (r *Run) waiting(ctx context.Context) (string, error) {
-	const full = "the store is full: `submit delete` frees a run's storage"
-	lane := r.root.lane()
-	answer, assisted := r.client.ask(ctx, lane)
-	lane.Key = store.Any
-	served := assisted
-	if !assisted {
-		answer, served = r.client.ask(ctx, lane)
+func (r *Run) waiting(ctx context.Context) string {
+	lane := r.stored.Root.Lane()
+	own := r.stored.Ask(ctx, lane)
+	lane.Key = records.Any
+	service := own
+	if !own.Served {
+		service = r.stored.Ask(ctx, lane)
 	}
-	if answer == answerFull {
-		return full, nil
+	switch excuse := cmp.Or(own.Excuse, service.Excuse); {
+	case service.Full:
+		return "the store is full: `submit delete` frees a run's storage"
+	case own.Served:
+		return ""
+	case !service.Served && excuse != "":
+		return fmt.Sprintf("no worker of the queue %q can take its jobs: %s", lane.Queue, excuse)
+	case !service.Served:
+		return fmt.Sprintf("no worker serves the queue %q", lane.Queue)
 	}
-	if !served {
-		return fmt.Sprintf("no worker serves the queue %q", r.root.Queue), nil
-	}
-	for _, p := range priorities[:slices.Index(priorities, r.root.Priority)] {
-		lane.Priority = string(p)
-		if load, _ := r.client.store.Load(ctx, lane); !assisted && load.Held+load.Queued > 0 {
-			return fmt.Sprintf("runs of priority %s come first", p), nil
+	for _, higher := range runstore.Priorities[:slices.Index(runstore.Priorities, lane.Priority)] {
+		lane.Priority = higher
+		if load, _ := r.client.store.Records.Load(ctx, lane); load.Held+load.Queued > 0 {
+			return fmt.Sprintf("runs of priority %s come first", higher)
 		}
 	}
-	return "", ctx.Err()
+	return ""
 }
 
-// ask returns the answer of a worker that serves a lane, if there is one.
-func (c *Client) ask(ctx context.Context, lane store.Lane) (answer string, served bool) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	m, err := c.conn.NATS.RequestWithContext(ctx, lane.Served(), nil)
-	if err != nil {
-		// A worker that is slow to answer is still connected.
-		return "", !errors.Is(err, nats.ErrNoResponders)
-	}
-	return string(m.Data), true
-}
-
-// Served reports whether a worker serves the run's queue.
+// Served reports whether a worker of the run's queue would take its jobs now.
+// One that is draining, frozen or unwell, or has had to pass them on, would not.
 func (r *Run) Served(ctx context.Context) bool {
-	_, served := r.client.ask(ctx, store.Lane{Queue: r.root.Queue, Key: store.Any})
-	return served
+	return r.stored.Ask(ctx, records.Lane{Queue: r.stored.Root.Queue, Key: records.Any}).Served
 }
 
 // RunFilter chooses among the stored runs. Its zero value chooses all.
@@ -151,62 +132,35 @@ type RunFilter struct {
 
 // Runs returns the status of stored runs, newest first.
 func (c *Client) Runs(ctx context.Context, filter RunFilter) ([]Status, error) {
-	newest, err := c.store.Get(ctx, store.Roots)
-	if errors.Is(err, store.ErrMissing) {
-		return []Status{}, nil
-	}
+	ids, err := c.store.Newest(ctx, filter.Limit, filter.Since)
 	if err != nil {
 		return nil, err
 	}
-	// A stream is read forwards, so look at a tail that grows until it has enough runs.
-	limit := newest.Seq
-	if filter.Limit > 0 {
-		limit = min(limit, uint64(filter.Limit))
-	}
-	for tail := 16 * limit; ; tail *= 8 {
-		var ids []string
-		for record, err := range c.store.Scan(ctx, store.Query{Filter: store.Roots, After: newest.Seq - min(tail, newest.Seq), HeadersOnly: true}) {
-			if err != nil {
-				return nil, err
-			}
-			if !record.Time.Before(filter.Since) {
-				ids = append(ids, store.ParseRoot(record.Subject))
-			}
-		}
-		if slices.Reverse(ids); uint64(len(ids)) >= limit || tail >= newest.Seq {
-			return c.statuses(ctx, ids[:min(limit, uint64(len(ids)))])
-		}
-	}
+	return c.statuses(ctx, ids)
 }
 
 // Unfinished returns the status of the runs that still have jobs to run, or may get some.
 func (c *Client) Unfinished(ctx context.Context) ([]Status, error) {
-	holds, err := c.sweep(ctx)
+	ids, err := c.store.Held(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var ids []string
-	for _, h := range holds {
-		ids = append(ids, h.ID)
-	}
-	slices.Sort(ids)
-	all, err := c.statuses(ctx, slices.Compact(ids))
+	all, err := c.statuses(ctx, ids)
 	return slices.DeleteFunc(all, func(s Status) bool { return s.State.Final() }), err
 }
 
 // statuses leaves out the runs that are gone, or that this release cannot read.
 func (c *Client) statuses(ctx context.Context, ids []string) ([]Status, error) {
-	ids = slices.DeleteFunc(ids, func(id string) bool { return ValidID(id) != nil })
 	all := make([]Status, len(ids))
 	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelWrites)
+	g.SetLimit(16)
 	for i, id := range ids {
 		g.Go(func() error {
 			r, err := c.Run(ctx, id)
 			if err == nil {
 				all[i], err = r.Status(ctx)
 			}
-			if errors.Is(err, ErrNotFound) || errors.Is(err, ErrDeleted) || Unreadable(err) {
+			if runstore.Gone(err) {
 				return nil
 			}
 			return err

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/runstore"
 )
 
 // bulky needs about two times mib MiB: its input and its result.
@@ -32,13 +34,13 @@ func wantGone(t *testing.T, c *Client, id string, gone bool) {
 
 func TestAFullStoreRefusesAndDeleteMakesRoom(t *testing.T) {
 	t.Parallel()
-	c := connect(t, smallServer(t).Config())
+	c := connect(t, Config(smallServer(t).Config()))
 	first, second := must(c.Submit(t.Context(), bulky("first", 6))), must(c.Submit(t.Context(), bulky("second", 6)))
 	_, err := c.Submit(t.Context(), bulky("third", 8))
 	if !errors.Is(err, ErrFull) || !strings.Contains(err.Error(), "needs 16 MiB") || !strings.Contains(err.Error(), "room for") {
 		t.Fatalf("got %v, want a refusal with both sizes", err)
 	}
-	newHand(t, c, "w").serve(1, 0, nil)
+	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, first, 1)
 	wantIdentity(t, second, 1)
 	if _, err := c.Submit(t.Context(), bulky("third", 8)); !errors.Is(err, ErrFull) {
@@ -50,8 +52,8 @@ func TestAFullStoreRefusesAndDeleteMakesRoom(t *testing.T) {
 
 func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
 	t.Parallel()
-	c := connect(t, smallServer(t).Config())
-	newHand(t, c, "w").serve(1, 0, nil)
+	c := connect(t, Config(smallServer(t).Config()))
+	serve(t, c, "w", 1, 0, nil)
 	for _, id := range []string{"old", "new"} {
 		r := must(c.Submit(t.Context(), bulky(id, 6)))
 		wantIdentity(t, r, 1)
@@ -64,21 +66,22 @@ func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
 	unfetched := must(c.Submit(t.Context(), bulky("unfetched", 8)))
 	wantGone(t, c, "old", true)
 	wantGone(t, c, "new", false)
+	if got := unfetched.Evicted(); len(got) != 1 || got[0] != "old" {
+		t.Errorf("the run says that it evicted %v", got)
+	}
 
 	wantIdentity(t, unfetched, 1)
-	later := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
-	later.ages.retention = 0
-	must(later.Unfinished(t.Context()))
+	tidy(t, c, func(a *runstore.Ages) { a.Retention = 0 })
 	wantGone(t, c, "new", true)
 	wantGone(t, c, "unfetched", false)
 }
 
 func TestCancelAndDeleteWorkWhenOthersFillTheServer(t *testing.T) {
 	t.Parallel()
-	c := connect(t, smallServer(t).Config())
+	c := connect(t, Config(smallServer(t).Config()))
 	cancelled, deleted := must(c.Submit(t.Context(), sweep(1000))), must(c.Submit(t.Context(), bulky("deleted", 2)))
 	for size := 512 << 10; size > 0; {
-		if _, err := c.conn.JS.Publish(t.Context(), "clfleet.data.other.filler", make([]byte, size)); err != nil {
+		if _, err := c.Conn().JS.Publish(t.Context(), "clfleet.data.other.filler", make([]byte, size)); err != nil {
 			size /= 2
 		}
 	}
@@ -114,8 +117,6 @@ func (s stalling) WriteTo(w io.Writer) (int64, error) {
 func TestAnUploadThatStopsLeavesNothing(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	janitor := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
-	janitor.ages.upload = time.Nanosecond
 	for _, then := range []error{errors.New("a value does not fit"), nil} {
 		src := stalling{arrays{ones(1 << 20)}, make(chan struct{}), make(chan error)}
 		spec := bulky("upload", 8)
@@ -124,7 +125,7 @@ func TestAnUploadThatStopsLeavesNothing(t *testing.T) {
 		go func() { _, err := c.Submit(t.Context(), spec); failed <- err }()
 		<-src.halfway
 		if wantGone(t, c, "upload", true); then == nil { // the submitter is frozen, and wakes after a sweep
-			must(janitor.Unfinished(t.Context()))
+			tidy(t, c, func(a *runstore.Ages) { a.Upload = 0 })
 		}
 		src.then <- then
 		if err := <-failed; err == nil || then != nil && !errors.Is(err, then) {
@@ -134,7 +135,7 @@ func TestAnUploadThatStopsLeavesNothing(t *testing.T) {
 			t.Errorf("%d messages are left", n)
 		}
 	}
-	newHand(t, c, "w").serve(1, 0, nil)
+	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, must(c.Submit(t.Context(), bulky("upload", 8))), 1)
 }
 
@@ -142,51 +143,25 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	l := must(sweep(3).layOut(graph.Compile))
-	r, lease, err := c.create(t.Context(), &l.root, Summary{}, l.upload(c.store))
-	check(t, err)
-	lease.halt()
-	c.ages.upload = time.Nanosecond
-	newHand(t, c, "w").serve(1, 0, nil)
+	lease := must(c.upload(t.Context(), l))
+	lease.Drop()
+	r := &Run{c, lease.Run}
+	c.store.Ages.Upload = time.Nanosecond
+	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, r, 3)
-}
-
-func TestAResultWaitsForRoomAndStatusSaysSo(t *testing.T) {
-	t.Parallel()
-	c := newClient(t)
-	r, h := must(c.Submit(t.Context(), bulky("waits", 2))), newHand(t, c, "w")
-	claim := h.claim()
-	// There is room for the result's chunks, as many as the input's, and not for its outcome.
-	cfg := must(c.conn.JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
-	cfg.MaxMsgs = 2 * int64(messages(t, c, cfg.Name))
-	must(c.conn.JS.UpdateStream(t.Context(), cfg))
-	stored := make(chan error)
-	go func() { stored <- claim.Complete(t.Context(), must(compute(t.Context(), claim, 0, nil))) }()
-	for !strings.Contains(must(r.Status(t.Context())).Waiting, "full") {
-		time.Sleep(10 * time.Millisecond)
-	}
-	// Had the refusal come on a retry, the outcome might be stored and name these chunks.
-	if n := messages(t, c, cfg.Name); int64(n) != cfg.MaxMsgs {
-		t.Errorf("%d chunks are stored, want %d", n, cfg.MaxMsgs)
-	}
-	cfg.MaxMsgs++
-	must(c.conn.JS.UpdateStream(t.Context(), cfg))
-	check(t, <-stored)
-	wantIdentity(t, r, 1)
 }
 
 func TestAnInputOutlivesAnOlderRunThatHadIt(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	stop, old := newHand(t, c, "w").serve(1, 0, nil), must(c.Submit(t.Context(), bulky("old", 2)))
+	stop, old := serve(t, c, "w", 1, 0, nil), must(c.Submit(t.Context(), bulky("old", 2)))
 	wantIdentity(t, old, 1)
 	stop()
 	check(t, old.Fetched(t.Context()))
 	again, replay := must(c.Submit(t.Context(), bulky("again", 2))), must(old.Replay(t.Context(), ReplayOptions{}))
-	later := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
-	later.ages.retention = 0
-	must(later.Unfinished(t.Context()))
+	tidy(t, c, func(a *runstore.Ages) { a.Retention = 0 })
 	wantGone(t, c, "old", true)
-	newHand(t, later, "w").serve(1, 0, nil)
+	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, again, 1)
 	wantIdentity(t, replay, 1)
 }
@@ -195,12 +170,52 @@ func TestAReplicaThatLagsFailsNoJob(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	// The test answers in the replicas' place, as one that has nothing yet.
-	cfg := must(c.conn.JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
+	cfg := must(c.Conn().JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
 	cfg.AllowDirect = false
-	must(c.conn.JS.UpdateStream(t.Context(), cfg))
-	must(c.conn.NATS.Subscribe("$JS.API.DIRECT.GET.CLFLEET_DATA", func(m *nats.Msg) {
+	must(c.Conn().JS.UpdateStream(t.Context(), cfg))
+	must(c.Conn().NATS.Subscribe("$JS.API.DIRECT.GET.CLFLEET_DATA", func(m *nats.Msg) {
 		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"404"}}})
 	}))
-	newHand(t, c, "w").serve(1, 0, nil)
+	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, must(c.Submit(t.Context(), bulky("run", 2))), 1)
+}
+
+// once is a Source that can be read only once, and then ends with an error, if it has one.
+type once struct {
+	arrays
+	read *bool
+	err  error
+}
+
+func (s once) WriteTo(w io.Writer) (int64, error) {
+	if *s.read {
+		return 0, errors.New("it was read twice")
+	}
+	*s.read = true
+	n, err := s.arrays.WriteTo(w)
+	return n, cmp.Or(err, s.err)
+}
+
+func TestARefusedRunEvictsNothing(t *testing.T) {
+	t.Parallel()
+	// The first input fits beside the old run, and the second only in its place.
+	for _, mib := range []int{8, 16} {
+		c := connect(t, Config(smallServer(t).Config()))
+		serve(t, c, "w", 1, 0, nil)
+		old := must(c.Submit(t.Context(), bulky("old", 12)))
+		wantIdentity(t, old, 1)
+		check(t, old.Fetched(t.Context()))
+		for _, fault := range []error{errors.New("a value does not fit"), nil} {
+			spec := bulky("new", mib)
+			spec.Set[0] = Stream("x", once{arrays{ones(mib << 17)}, new(bool), fault})
+			r, err := c.Submit(t.Context(), spec)
+			if !errors.Is(err, fault) {
+				t.Fatalf("%d MiB: got %v, want %v", mib, err, fault)
+			}
+			wantGone(t, c, "old", fault == nil)
+			if fault == nil {
+				wantIdentity(t, r, 1)
+			}
+		}
+	}
 }

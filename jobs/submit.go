@@ -7,9 +7,11 @@ import (
 	"io"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -17,7 +19,7 @@ import (
 // run goes on whatever becomes of this process; when it fails, no job starts.
 // A span in ctx becomes the parent of the run's trace.
 func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
-	l, err := spec.layOut(c.plans.Compile)
+	l, err := spec.layOut(c.store.Plans.Compile)
 	if err != nil {
 		return nil, err
 	}
@@ -29,11 +31,12 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 
 	run, err := c.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		var lease *lease
-		if run, lease, err = c.create(ctx, &l.root, size, l.upload(c.store)); err == nil {
-			return lease.launch(ctx, run)
+		var lease *runstore.Lease
+		lease, err = c.upload(ctx, l)
+		if err == nil {
+			return c.launch(ctx, lease)
 		}
-		if errors.Is(err, store.ErrTaken) {
+		if errors.Is(err, records.ErrTaken) {
 			run, err = c.Run(ctx, l.root.ID)
 		}
 	} else if err == nil {
@@ -42,76 +45,41 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if run.root.Hash != l.root.Hash {
+	if run.stored.Root.Hash != l.root.Hash {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
-	// The first submitter may have died between the root and the ticket.
-	if _, complete, err := run.tally(ctx); err != nil || complete {
-		return run, err
-	}
-	return run, run.start(ctx)
+	return run, run.stored.Restart(ctx)
 }
 
-// uploader stores all that a root needs under its key, and returns the root's body.
-type uploader func(context.Context, store.Key) (store.Body, error)
-
-func (l *layout) upload(s *store.Store) uploader {
-	return func(ctx context.Context, key store.Key) (store.Body, error) {
-		return s.UploadRoot(ctx, key, l.size, l.root.Jobs, l.writeBody)
-	}
+func (c *Client) upload(ctx context.Context, l *layout) (*runstore.Lease, error) {
+	defer l.dropCopies()
+	return c.create(ctx, runstore.Upload{
+		Root: &l.root, Size: runstore.Size{Inputs: l.size, Results: l.root.OutputBytes}, Rehearse: l.rehearse,
+		Body: func(ctx context.Context, key records.Key) (records.Body, error) {
+			return c.store.Records.UploadRoot(ctx, key, l.size, l.root.Jobs, l.writeBody)
+		},
+	})
 }
 
-// create makes room for a run, uploads it and stores its root, or returns
-// store.ErrTaken where the id is in use. The caller finishes the lease.
-func (c *Client) create(ctx context.Context, r *root, size Summary, upload uploader, opts ...trace.SpanStartOption) (run *Run, l *lease, err error) {
-	r.OwnTrace = !trace.SpanContextFromContext(ctx).IsValid()
-	ctx, span := c.tracing.Tracer().Start(ctx, "send "+r.Queue, append(opts, trace.WithSpanKind(trace.SpanKindProducer),
-		trace.WithAttributes(r.attributes("send")...),
-		trace.WithAttributes(attribute.String("clfleet.graph", r.Graph.Name), attribute.Int64("clfleet.jobs", r.Jobs)))...)
-	defer func() { endSpan(span, err) }()
-	r.Key, r.Trace = store.NewKey(), telemetry.Inject(ctx)
-
-	l = c.lease(ctx, r)
-	if run, err = c.createLeased(ctx, l, r, size, upload); err != nil {
-		l.abandon(ctx, r)
-		return nil, nil, err
-	}
-	return run, l, nil
-}
-
-func (c *Client) createLeased(ctx context.Context, l *lease, r *root, size Summary, upload uploader) (*Run, error) {
-	if err := l.reserve(ctx, size, r.ReplayOf); err != nil {
-		return nil, err
-	}
-	body, err := upload(ctx, r.Key)
+// create stores a run under the span that starts its trace.
+func (c *Client) create(ctx context.Context, u runstore.Upload, opts ...trace.SpanStartOption) (*runstore.Lease, error) {
+	root := u.Root
+	root.OwnTrace = !trace.SpanContextFromContext(ctx).IsValid()
+	ctx, span := c.tracing.Tracer().Start(ctx, "send "+root.Queue, append(opts, trace.WithSpanKind(trace.SpanKindProducer),
+		trace.WithAttributes(root.Attributes("send")...),
+		trace.WithAttributes(attribute.String("clfleet.graph", root.Graph.Name), attribute.Int64("clfleet.jobs", root.Jobs)))...)
+	defer span.End()
+	root.Trace = telemetry.Inject(ctx)
+	lease, err := c.store.Create(ctx, u)
 	if err != nil {
-		return nil, err
+		span.SetStatus(codes.Error, err.Error())
 	}
-	// Had this process been frozen for long, its upload might be gone by now.
-	if err := l.update(ctx, func(h *hold) { h.Need = size.OutputBytes }); err != nil {
-		return nil, err
-	}
-	if err := store.Ensure(ctx, c.store, store.Draft[*root]{Subject: store.Root(r.ID), Key: r.Key, Head: r, Body: body}); err != nil {
-		return nil, err
-	}
-	run, err := c.Run(ctx, r.ID)
-	if err != nil {
-		return nil, err
-	}
-	if run.root.Key != r.Key {
-		return nil, store.ErrTaken
-	}
-	return run, l.confirm(ctx, run)
+	return lease, err
 }
 
-// start publishes the one ticket from which all of a closed run's batches are cut.
-func (r *Run) start(ctx context.Context) error {
-	if r.root.Jobs == 0 {
-		return nil
+func (c *Client) launch(ctx context.Context, lease *runstore.Lease) (*Run, error) {
+	if err := lease.Launch(ctx); err != nil {
+		return nil, err
 	}
-	return r.client.publish(ctx, r.root.lane(), ticket{Run: r.root.ID}, store.Range{Last: r.root.Jobs - 1})
-}
-
-func (c *Client) publish(ctx context.Context, lane store.Lane, t ticket, jobs store.Range) error {
-	return store.Ensure(ctx, c.store, store.Draft[ticket]{Subject: lane.Cut(jobs), Head: ticket{Run: t.Run, Segment: t.Segment, Hint: t.Hint}})
+	return &Run{c, lease.Run}, nil
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,9 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobs/internal/store"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 )
 
 // Writer adds jobs to an open run. It sends a lone job at once, and batches
@@ -17,9 +20,8 @@ import (
 type Writer struct {
 	*Run
 	floats []string
-	lease  *lease
+	lease  *runstore.Lease
 	limit  int64
-	cancel context.CancelFunc
 	sender sync.WaitGroup
 	more   chan struct{} // wakes the sender
 
@@ -43,7 +45,7 @@ type field struct {
 // pending is a segment in the making.
 type pending struct {
 	jobs, size int64
-	columns    []column
+	columns    []table.Column
 	data       [][]byte // by column
 }
 
@@ -55,7 +57,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 	if len(spec.Each)+len(spec.Grid) > 0 {
 		return nil, &InvalidError{errors.New("an open run takes its jobs from Add, not from Each or Grid")}
 	}
-	l, err := spec.layOut(c.plans.Compile)
+	l, err := spec.layOut(c.store.Plans.Compile)
 	if err != nil {
 		return nil, err
 	}
@@ -71,19 +73,24 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 		}
 	}
 	l.root.Jobs = 0
-	run, lease, err := c.create(ctx, &l.root, Summary{InputBytes: l.size}, l.upload(c.store))
-	if errors.Is(err, store.ErrTaken) {
+	var lease *runstore.Lease
+	_, err = c.Run(ctx, l.root.ID)
+	if errors.Is(err, ErrNotFound) {
+		lease, err = c.upload(ctx, l)
+	} else if err == nil {
+		err = records.ErrTaken
+	}
+	if errors.Is(err, records.ErrTaken) {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
 	if err != nil {
 		return nil, err
 	}
 	w := &Writer{
-		Run: run, floats: floats, lease: lease, limit: c.store.InlineLimit(),
+		Run: &Run{c, lease.Run}, floats: floats, lease: lease, limit: c.store.Records.InlineLimit(),
 		more: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
-	ctx, w.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	w.sender.Go(func() { w.send(ctx) })
+	w.sender.Go(func() { w.send(lease.Held()) })
 	return w, nil
 }
 
@@ -118,10 +125,10 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 		if a, f := &args[i], &w.fields[i]; a.arrays != nil {
 			array := a.arrays[0]
 			array.Type = f.Input.Type
-			p.columns[i].stack(array)
+			p.columns[i].Push(array)
 			p.data[i] = append(p.data[i], array.Data...)
 		} else {
-			p.data[i] = appendValue(p.data[i], a.values[0], f.float)
+			p.data[i] = table.AppendValue(p.data[i], a.values[0], f.float)
 		}
 	}
 	p.jobs, p.size, w.added = p.jobs+1, p.size+size, w.added+1
@@ -132,7 +139,8 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 func (w *Writer) check(args []Arg) (size int64, err error) {
 	fields := w.fields
 	if fields == nil {
-		if fields, err = w.lookUp(args); err != nil {
+		fields, err = w.lookUp(args)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -156,7 +164,7 @@ func (w *Writer) check(args []Arg) (size int64, err error) {
 		case a.values[0].IsFloat() && !f.float:
 			return 0, fmt.Errorf("%s is an integer in this run and cannot be %v: name it among the floats of Open", a.name, a.values[0])
 		default:
-			size += valueSize
+			size += table.ValueSize
 		}
 	}
 	w.fields = fields
@@ -166,12 +174,12 @@ func (w *Writer) check(args []Arg) (size int64, err error) {
 func (w *Writer) lookUp(args []Arg) ([]field, error) {
 	fields := make([]field, 0, len(args))
 	for _, a := range args {
-		name, err := w.plan.Lookup(a.name)
+		name, err := w.Plan().Lookup(a.name)
 		if err != nil {
 			return nil, err
 		}
 		if slices.ContainsFunc(fields, func(f field) bool { return f.Name == a.name }) ||
-			slices.ContainsFunc(w.root.Columns, func(c column) bool { return c.Name == a.name }) {
+			slices.ContainsFunc(w.stored.Root.Columns, func(c table.Column) bool { return c.Name == a.name }) {
 			return nil, fmt.Errorf("%s is given twice", a.name)
 		}
 		fields = append(fields, field{name, name.AlwaysFloat || slices.Contains(w.floats, a.name)})
@@ -182,12 +190,13 @@ func (w *Writer) lookUp(args []Arg) ([]field, error) {
 // blank returns an empty segment, with the buffers of an earlier one where it can.
 func (w *Writer) blank() *pending {
 	p := w.spare
-	if w.spare = nil; p == nil {
+	w.spare = nil
+	if p == nil {
 		p = &pending{data: make([][]byte, len(w.fields))}
 	}
-	p.jobs, p.size, p.columns = 0, 0, make([]column, len(w.fields))
+	p.jobs, p.size, p.columns = 0, 0, make([]table.Column, len(w.fields))
 	for i, f := range w.fields {
-		p.columns[i], p.data[i] = column{Name: f.Name, Repeat: 1, Swept: true}, p.data[i][:0]
+		p.columns[i], p.data[i] = table.Column{Name: f.Name, Repeat: 1, Swept: true}, p.data[i][:0]
 	}
 	return p
 }
@@ -214,20 +223,24 @@ func (w *Writer) change(f func()) {
 	w.changed = make(chan struct{})
 }
 
-// send stores one segment at a time, so that the stored jobs never have a gap.
-func (w *Writer) send(ctx context.Context) {
-	for first, err := int64(0), error(nil); err == nil; {
+// send stores one segment at a time, so that the stored jobs never have a gap. It ends with the lease.
+func (w *Writer) send(held context.Context) {
+	var err error
+	for first := int64(0); err == nil; {
 		var p *pending
 		select {
 		case <-w.more:
 			w.change(func() { p, w.filling = w.filling, nil })
-			err = w.store(ctx, first, p)
+			err = w.store(held, first, p)
 			first += p.jobs
-		case <-ctx.Done():
-			err = ErrSealed
+		case <-held.Done():
+		}
+		if held.Err() != nil && (p == nil || err != nil) {
+			err = w.ending(held)
 		}
 		w.change(func() {
-			if w.spare = p; err == nil {
+			w.spare = p
+			if err == nil {
 				w.safe = first
 			} else {
 				w.err, w.failed = err, err
@@ -236,14 +249,30 @@ func (w *Writer) send(ctx context.Context) {
 	}
 }
 
+// ending says why the lease is over.
+func (w *Writer) ending(held context.Context) error {
+	cause := context.Cause(held)
+	if errors.Is(cause, context.Canceled) {
+		return ErrSealed
+	}
+	if !errors.Is(cause, ErrDeleted) {
+		return cause
+	}
+	// A run loses its hold when it is deleted, and also when it was cancelled and is complete.
+	ctx, cancel := runstore.Detach(held)
+	defer cancel()
+	_, err := w.stored.Halted(ctx)
+	return cmp.Or(err, ErrSealed)
+}
+
 func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
-	jobs := store.Range{First: first, Last: first + p.jobs - 1}
+	jobs := records.Range{First: first, Last: first + p.jobs - 1}
 	var size int64
 	for i := range p.columns {
 		p.columns[i].Len, p.columns[i].Offset = p.jobs, size
 		size += int64(len(p.data[i]))
 	}
-	body, err := w.client.store.Upload(ctx, w.root.Key, size, func(out io.Writer) error {
+	body, err := w.client.store.Records.Upload(ctx, w.stored.Root.Key, size, func(out io.Writer) error {
 		for _, data := range p.data {
 			if _, err := out.Write(data); err != nil {
 				return err
@@ -254,39 +283,22 @@ func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
 	if err != nil {
 		return err
 	}
-	t := ticket{Run: w.root.ID, Segment: first, Columns: p.columns}
-	s, err := w.decodeSegment(jobs, t, body)
+	s, err := w.stored.NewSegment(jobs, p.columns, body)
 	if err != nil {
 		return err
 	}
 	// The first job stands for the rest: reading back each job's values would cost more than sending them.
 	var output int64
-	for g, err := range s.table.groups(ctx, w.plan, store.Range{First: first, Last: first}) {
+	for g, err := range s.Table.Groups(ctx, w.Plan(), records.Range{First: first, Last: first}) {
 		if err != nil {
 			return err
 		}
 		output = g.OutputBytes * p.jobs
 	}
-	if err := w.lease.spend(ctx, w.Run, Summary{Jobs: jobs.Last + 1, InputBytes: size, OutputBytes: output}); err != nil {
+	if err := w.lease.Spend(ctx, jobs.Last+1, runstore.Size{Inputs: size, Results: output}); err != nil {
 		return errors.Join(err, body.Discard(ctx))
 	}
-	return w.addSegment(ctx, jobs, t, body)
-}
-
-func (r *Run) addSegment(ctx context.Context, jobs store.Range, t ticket, body store.Body) error {
-	subject := r.root.lane().Add(jobs.First)
-	err := store.Create(ctx, r.client.store, store.Draft[ticket]{Subject: subject, Key: r.root.Key, Header: jobsHeader(jobs.Count()), Head: t, Body: body})
-	if errors.Is(err, store.ErrTaken) {
-		var first *store.Record
-		if first, err = r.client.store.Await(ctx, subject); err == nil && first.Header.Get(store.HeaderJobs) == "0" {
-			r.grow(jobs.First, true)
-			return fmt.Errorf("%w at %d jobs: it was cancelled, or its writer was silent for too long", ErrSealed, jobs.First)
-		}
-	}
-	if err == nil {
-		r.grow(jobs.Last+1, false)
-	}
-	return err
+	return w.stored.Add(ctx, s)
 }
 
 // Flush waits until every job added so far is stored.
@@ -313,7 +325,24 @@ func (w *Writer) Seal(ctx context.Context) error {
 		}
 	})
 	flushErr := w.Flush(ctx)
-	w.cancel()
+	w.stop(ErrSealed)
+	return errors.Join(flushErr, w.lease.Finish(ctx))
+}
+
+// Cancel is Run.Cancel, and ends the writer. Jobs that were not yet stored are dropped.
+func (w *Writer) Cancel(ctx context.Context) error {
+	w.stop(ErrSealed)
+	return w.Run.Cancel(ctx)
+}
+
+// Delete is Run.Delete, and ends the writer.
+func (w *Writer) Delete(ctx context.Context) error {
+	w.stop(ErrDeleted)
+	return w.Run.Delete(ctx)
+}
+
+func (w *Writer) stop(why error) {
+	w.lease.Drop()
 	w.sender.Wait()
-	return errors.Join(flushErr, w.lease.finish(ctx, w.Run))
+	w.change(func() { w.err, w.failed = why, why })
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore"
 )
 
 func addJob(t *testing.T, w *Writer, job int64, n int) {
@@ -19,7 +20,7 @@ func addJob(t *testing.T, w *Writer, job int64, n int) {
 func TestResultsComeWhileJobsAreAdded(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	newHand(t, c, "w").serve(10, 0, nil)
+	serve(t, c, "w", 10, 0, nil)
 	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	addJob(t, w, 0, 1)
 	for result, err := range w.Results(t.Context()) {
@@ -51,7 +52,7 @@ func TestAddBatchesJobsOfAnySize(t *testing.T) {
 	if tickets := messages(t, c, "CLFLEET_JOBS"); tickets > n/4 {
 		t.Errorf("%d jobs took %d messages", n, tickets)
 	}
-	newHand(t, c, "w").serve(200, 0, nil)
+	serve(t, c, "w", 200, 0, nil)
 	wantIdentity(t, w.Run, n)
 	if values := must(must(c.Run(t.Context(), w.ID())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
 		t.Errorf("%d values, ending in %v", len(values), values[len(values)-1])
@@ -76,7 +77,7 @@ func TestAddRefusesABadJobAndGoesOn(t *testing.T) {
 	}
 	addJob(t, w, 1, 1)
 	check(t, w.Seal(t.Context()))
-	newHand(t, c, "w").serve(10, 0, nil)
+	serve(t, c, "w", 10, 0, nil)
 	wantIdentity(t, w.Run, 2)
 }
 
@@ -97,15 +98,38 @@ func TestTheRunOfASilentWriterIsSealedAndLosesNothing(t *testing.T) {
 	addJob(t, w, 0, 1)
 	addJob(t, w, 1, 1)
 	check(t, w.Flush(t.Context()))
-	w.lease.halt()
-
-	other := connect(t, Config{Server: c.conn.NATS.ConnectedUrl()})
-	other.ages = ages{upload: time.Nanosecond, writer: time.Nanosecond, retention: time.Hour}
-	newHand(t, other, "w").serve(10, 0, nil)
-	wantIdentity(t, must(other.Run(t.Context(), w.ID())), 2)
+	tidy(t, c, func(a *runstore.Ages) { a.Upload, a.Writer = 0, 0 })
+	serve(t, c, "w", 10, 0, nil)
+	wantIdentity(t, must(c.Run(t.Context(), w.ID())), 2)
 
 	addJob(t, w, 2, 1)
 	if err := w.Seal(t.Context()); !errors.Is(err, ErrSealed) {
 		t.Errorf("a writer that wakes is not told that its job was not stored: %v", err)
+	}
+}
+
+func TestAWriterEndsWithItsRun(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	for name, test := range map[string]struct {
+		end  func(*Writer) error
+		want error
+	}{
+		"cancelled":           {func(w *Writer) error { return w.Cancel(ctx) }, ErrSealed},
+		"deleted":             {func(w *Writer) error { return w.Delete(ctx) }, ErrDeleted},
+		"cancelled elsewhere": {func(w *Writer) error { return w.Run.Cancel(ctx) }, ErrSealed},
+		"deleted elsewhere":   {func(w *Writer) error { return w.Run.Delete(ctx) }, ErrDeleted},
+		"disconnected":        {func(w *Writer) error { return w.client.Close() }, ErrUnavailable},
+	} {
+		c := newClient(t)
+		c.store.Ages.Upload = 600 * time.Millisecond
+		w := must(c.Open(ctx, Spec{Graph: scale(true)}))
+		addJob(t, w, 0, 1)
+		check(t, w.Flush(ctx))
+		check(t, test.end(w))
+		w.sender.Wait() // it ends only after the lease, whose renewer is the other goroutine
+		if _, err := w.Add(ctx, Param("a", graph.Int(1)), Input("x", ones(1))); !errors.Is(err, test.want) {
+			t.Errorf("%s: Add gave %v", name, err)
+		}
 	}
 }

@@ -49,7 +49,7 @@ func EnsureStream(ctx context.Context, conn *broker.Conn) (jetstream.Stream, err
 		MaxBytes:    min(max(limit/storeShare, maxMessage), maxStreamBytes),
 		MaxAge:      maxAge,
 		PersistMode: jetstream.AsyncPersistMode,
-	})
+	}, 1.0/storeShare)
 }
 
 // Decode returns the spans in a message of the trace stream.

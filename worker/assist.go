@@ -5,13 +5,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // assistCheck is how often an assistant looks for a standing worker.
 const assistCheck = time.Second
 
-// Assist works on one run for as long as no worker serves its queue, so that a
+// Assist works on one run for as long as no worker of its queue would, so that a
 // program that waits for a run needs no set-up. It takes no other run's jobs.
 // If there is neither a worker nor a device, the error matches opencl.ErrNoDevice.
 // stop hands back what is still running.
@@ -19,11 +20,12 @@ func Assist(ctx context.Context, run *jobs.Run, cfg Config) (stop func(), err er
 	cfg.Queue = []string{run.Options().Queue}
 	cfg = cfg.withDefaults()
 	ctx, cancel := context.WithCancel(ctx)
+	lane := records.Lane{Queue: cfg.Queue[0], Priority: string(run.Options().Priority), Key: records.Key(run.Fingerprint())}
 	var w *Worker
 	adapt := func() (err error) {
 		switch served := run.Served(ctx); {
 		case !served && w == nil:
-			w, err = start(ctx, run.Client(), cfg, run.Intake)
+			w, err = start(ctx, run.Client(), cfg, []records.Lane{lane})
 		case served && w != nil:
 			err, w = w.Drain(ctx), nil
 		}

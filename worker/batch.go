@@ -9,7 +9,11 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
 // maxAttempts bounds how often a job is started again after its worker died.
@@ -17,8 +21,11 @@ const maxAttempts = 4
 
 // batch is a claim on its way through a device.
 type batch struct {
-	*jobs.Claim
+	claim  *intake.Claim
+	run    *runstore.Run
+	jobs   records.Range
 	device *device
+	seat   *seat
 	pace   *pace
 	cost   float64
 	fleet  int // its size, as last seen
@@ -27,14 +34,21 @@ type batch struct {
 	trace        batchTrace
 }
 
-// errSuspect means that one of several jobs is at fault, so that all their results are void.
-var errSuspect = errors.New("a job of the batch is at fault")
-
-// handle ends the claim with a result, a failure or a split, or hands it back.
+// handle ends the claim with a result, a failure or a split, or passes it on or hands it back.
 func (b *batch) handle() {
-	defer b.device.gate.leave(b)
-	err := b.work()
-	b.device.worker.metrics.handled(b)
+	defer b.device.inHand.Add(-1)
+	defer b.seat.leave()
+	ended, err := b.passOnSight()
+	if !ended {
+		err = b.work()
+	}
+	if errors.Is(err, broker.ErrRefused) { // it would refuse the next result too
+		b.device.fallIll(err)
+	}
+	if !b.trace.passed {
+		b.device.worker.noteWork()
+		b.device.worker.metrics.handled(b)
+	}
 	b.trace.record(b, err)
 	if err != nil && b.storing.Err() == nil {
 		b.log().Warn("batch handed back", "error", err)
@@ -46,137 +60,138 @@ func (b *batch) work() error {
 	if children != nil {
 		return b.split(children)
 	}
+	// Results that the broker has not taken hold their memory, and so hold up intake.
+	w := b.device.worker
+	weight := min(max(bytes, w.batchMemory/64), w.batchMemory)
 	if err == nil {
-		// Results that the broker has not taken hold their memory, and so hold up intake.
-		w := b.device.worker
-		weight := min(max(bytes, w.batchMemory/64), w.batchMemory)
-		if err = w.memory.Acquire(b.ctx, weight); err == nil {
-			defer w.memory.Release(weight)
-			var result *executor.Result
-			if result, err = b.loadAndRun(); err == nil {
-				defer result.Release()
-				return b.complete(result)
-			}
-		}
+		err = w.memory.Acquire(b.ctx, weight)
 	}
-	return b.giveUp(err)
+	if err != nil {
+		return b.act(b.ruleOn(err))
+	}
+	defer w.memory.Release(weight)
+	r := b.loadAndRun()
+	defer r.release()
+	return b.act(r)
 }
 
 // plan returns the children of a batch that should not run as it is, or else its bytes.
-func (b *batch) plan() (children []jobs.Span, bytes int64, err error) {
-	timeout := b.Run.Options().Timeout
+func (b *batch) plan() (children []records.Range, bytes int64, err error) {
+	timeout, count := b.run.Root.Timeout, b.jobs.Count()
 	// The slack spares a batch that was cut by a slightly different estimate.
-	fit, bytes, err := b.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), batchBytes*3/2)
+	fit, bytes, err := b.claim.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), batchBytes*3/2)
 	if err != nil {
 		return nil, 0, err
 	}
-	b.trace.sampled = b.Sampled(fit)
+	b.trace.sampled = b.claim.Sampled(fit)
 	switch {
-	case fit < b.Count():
-		if runJobs, sealed := b.Run.Jobs(); sealed && b.learn(nil).hopeless {
-			children = spread(b.Span, runJobs)
+	case fit < count:
+		if runJobs, sealed := b.run.Jobs(); sealed && b.pace.learn(nil).hopeless {
+			children = spread(b.jobs, runJobs)
 		}
 		if children == nil {
-			b.fleet = b.Fleet(b.ctx)
-			size := batchSize(b.cost, sliceOf(float64(b.Count())*b.cost, b.fleet, timeout))
-			children = cut(b.Span, max(min(size, fit*2/3), 1), fan(b.fleet, b.cost))
+			b.fleet = b.claim.Fleet(b.ctx)
+			size := batchSize(b.cost, sliceOf(float64(count)*b.cost, b.fleet, timeout))
+			children = cut(b.jobs, max(min(size, fit*2/3), 1), fan(b.fleet, b.cost))
 		}
-	case b.Redelivered && b.Count() > 1:
+	case b.claim.Redelivered && count > 1:
 		b.trace.trouble("its worker was lost")
-		children = divide(b.Span, maxFan)
-	case b.Redelivered:
+		children = divide(b.jobs, maxFan)
+	case b.claim.Redelivered:
 		b.trace.trouble("its worker was lost")
-		var attempts int
-		if attempts, err = b.Attempt(b.ctx); attempts > maxAttempts {
-			err = &jobs.Failure{Code: executor.Crashed, Message: fmt.Sprintf("%d workers died or fell silent while they ran this job", attempts)}
-		}
+		err = b.countAttempt()
 	}
 	return children, bytes, err
 }
 
-func (b *batch) loadAndRun() (*executor.Result, error) {
+func (b *batch) countAttempt() error {
+	attempts, err := b.claim.Attempt(b.ctx)
+	if attempts > maxAttempts {
+		return &jobs.Failure{Code: executor.Crashed, Message: fmt.Sprintf("%d workers died or fell silent while they ran this job", attempts)}
+	}
+	return err
+}
+
+func (b *batch) loadAndRun() ruling {
 	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory}
 	defer memory.release()
 	start := time.Now()
-	values, err := b.Load(b.ctx, memory)
-	if b.trace.stage("fetch inputs", start); err != nil {
-		return nil, err
+	values, err := b.claim.Load(b.ctx, memory)
+	b.trace.stage("fetch inputs", start)
+	if err != nil {
+		return b.ruleOn(err)
 	}
-	options := b.Run.Options()
-	return b.run(executor.Request{
-		Plan: b.Run.Plan(), Batches: values, Owner: b.Run.Fingerprint(),
-		Alone: options.Alone, Profile: options.Profile || b.profiled(),
-	})
+	req := b.request(values)
+	req.Profile = b.run.Root.Profile || b.profiled()
+	return b.execute(req)
 }
 
-// learn changes the batch's pace, and returns a copy of it.
-func (b *batch) learn(change func(*pace)) pace {
-	b.device.mu.Lock()
-	defer b.device.mu.Unlock()
-	if change != nil {
-		change(b.pace)
+// act carries out a ruling, and so ends the claim.
+func (b *batch) act(r ruling) error {
+	switch {
+	case r.verdict == store:
+		return b.complete(r)
+	case b.ctx.Err() != nil:
+		cause := context.Cause(b.ctx)
+		b.trace.trouble(cause.Error())
+		return b.claim.Stopped(b.storing, cause)
+	case r.verdict == refuse:
+		return b.refuse(r)
+	case r.verdict == split:
+		return b.split(divide(b.jobs, maxFan))
 	}
-	return *b.pace
+	err := errors.New(r.failure.Message)
+	if r.verdict == heal {
+		b.device.fallIll(err)
+	}
+	b.claim.Release(b.storing)
+	// What held it up may last, so other devices get the first go at this batch and the next.
+	b.seat.fill()
+	sleep(b.device.worker.taking, slice)
+	return err
 }
 
-func (b *batch) complete(result *executor.Result) error {
-	succeeded := slices.ContainsFunc(result.Parts, func(p executor.Part) bool { return p.Failure == nil })
-	b.learn(func(p *pace) {
-		p.hopeless = p.hopeless && !succeeded
-		p.observe(b.Count(), result.Busy)
-		p.finished(time.Now(), b.Count(), b.Backlog >= 16*b.Count(), b.device.worker.maxWidth)
-	})
-	b.device.gate.leave(b)
-	b.trace.result = result
-	defer b.trace.stage("store", time.Now())
-	if err := b.Complete(b.storing, result); err != nil {
+func (b *batch) complete(r ruling) error {
+	count := b.jobs.Count()
+	succeeded := slices.ContainsFunc(r.result.Parts, func(p executor.Part) bool { return p.Failure == nil })
+	charged := r.failure != nil && r.failure.Scope == executor.ScopeJob && !succeeded
+	if !charged {
+		b.pace.learn(func(k *knowledge) {
+			k.hopeless = k.hopeless && !succeeded
+			k.observe(count, r.result.Busy)
+			k.climber.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
+		})
+		b.seat.leave()
+	}
+	b.trace.result = r.result
+	start := time.Now()
+	err := b.claim.Complete(b.storing, r.result)
+	b.trace.stage("store", start)
+	if err != nil {
 		return err
 	}
-	for _, p := range result.Parts {
+	if succeeded {
+		b.device.relapses.Store(0)
+	}
+	for _, p := range r.result.Parts {
 		b.settled(int64(p.Count), p.Failure)
+	}
+	if charged {
+		return b.askIfHopeless()
 	}
 	return nil
 }
 
-func (b *batch) split(children []jobs.Span) error {
+func (b *batch) askIfHopeless() error {
+	hopeless, err := b.run.Hopeless(b.storing)
+	b.pace.learn(func(k *knowledge) { k.hopeless = hopeless })
+	return err
+}
+
+func (b *batch) split(children []records.Range) error {
 	b.trace.children = len(children)
 	defer b.trace.stage("split", time.Now())
-	return b.Split(b.storing, children, jobs.Hint{Cost: b.cost, Fleet: b.fleet})
-}
-
-// giveUp ends a batch that has no result.
-func (b *batch) giveUp(err error) error {
-	if b.ctx.Err() != nil {
-		cause := context.Cause(b.ctx)
-		b.trace.trouble(cause.Error())
-		return b.Stopped(b.storing, cause)
-	}
-	if jobs.Unreadable(err) {
-		return b.fail(jobs.UnreadableFailure(err))
-	}
-	f, isFailure := errors.AsType[*jobs.Failure](err)
-	switch {
-	case !isFailure && !errors.Is(err, errSuspect):
-		b.Release(b.storing, slice)
-		// The fault may last, so other devices get the first go at this batch and the next.
-		b.device.gate.occupy(b)
-		sleep(b.device.worker.taking, time.Second)
-		return err
-	case b.Count() > 1:
-		b.trace.trouble(err.Error())
-		return b.split(divide(b.Span, maxFan))
-	}
-	return b.fail(f)
-}
-
-func (b *batch) fail(f *jobs.Failure) error {
-	if err := b.Fail(b.storing, f); err != nil {
-		return err
-	}
-	b.settled(b.Count(), f)
-	hopeless, err := b.Run.Hopeless(b.storing)
-	b.learn(func(p *pace) { p.hopeless = hopeless })
-	return err
+	return b.claim.Split(b.storing, children, runstore.Hint{Cost: b.cost, Fleet: b.fleet})
 }
 
 // settled tells logs, metrics and the trace of jobs whose outcome is stored.
@@ -189,5 +204,5 @@ func (b *batch) settled(count int64, f *jobs.Failure) {
 }
 
 func (b *batch) log() *slog.Logger {
-	return b.device.log.With("run", b.Run.ID(), "trace_id", b.Run.TraceID(), "first", b.First, "last", b.Last)
+	return b.device.log.With("run", b.run.Root.ID, "trace_id", b.run.Root.SpanContext().TraceID(), "first", b.jobs.First, "last", b.jobs.Last)
 }

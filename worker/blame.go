@@ -1,196 +1,146 @@
 package worker
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
-const (
-	// compileLimit ends a compiler that never does.
-	compileLimit = 15 * time.Minute
-	// turnWait is how long a batch waits for the device before another worker may have it.
-	turnWait = 2 * time.Second
-	// maxKills is how often a lone job's executor may be killed from outside
-	// before the job is taken for the cause, as it is when memory runs out.
-	maxKills = 3
-)
+// maxKills is how often a lone job's executor may be killed from outside
+// before the job is taken for the cause, as it is when memory runs out.
+const maxKills = 3
 
 var (
-	errLate = errors.New("it ran out of time")
-	errBusy = errors.New("the device is busy with a job that must run alone")
+	errLate        = errors.New("it ran out of time")
+	errCompileLate = errors.New("the compiler did not finish")
+	errBusy        = errors.New("the device is busy with a job that must run alone")
 )
 
-// trial is one run of a batch that went wrong, and what else might have caused that.
+// A trial is one try at a batch that went wrong, and all that is known of why.
 type trial struct {
-	err   error
-	solo  bool // no other batch ran beside it
-	fresh bool // and none before it, which might have corrupted the process
+	failure *jobs.Failure
+	event   event
+	jobs    int64
+	// compiling is set if no job had begun, so that all jobs of the program would fare alike.
+	compiling bool
+	solo      bool // no other batch ran beside it
+	fresh     bool // and none before it, which might have corrupted the process
+	kills     int  // of its executor from outside, in all its tries
+
+	programChecked bool // the program has been built on its own
+	machineChecked bool // a trivial kernel has worked since
 }
 
+// An event is how a trial's failure came to light.
+type event int
+
+const (
+	reported    event = iota // it says which jobs it is for, and nothing else can have caused it
+	noticed                  // a timeout or an overrun, which any job on the device may have caused
+	crashed                  // the executor died
+	killed                   // it was killed from outside
+	interrupted              // it was stopped for another batch's sake
+	postponed                // the device or the broker has no time for it now
+)
+
+// blame gives the trial the failure that an error stands for.
+func (t *trial) blame(err error, timeout time.Duration) {
+	f := &jobs.Failure{Code: executor.Crashed, Message: err.Error(), Scope: executor.ScopeMachine}
+	own, isFailure := errors.AsType[*jobs.Failure](err)
+	t.event = reported
+	switch {
+	case errors.Is(err, executor.ErrKilled):
+		t.event = interrupted
+	case errors.Is(err, executor.ErrCrashed):
+		t.event, f.Scope = crashed, executor.ScopeJob
+		if errors.Is(err, executor.ErrSigkill) {
+			t.event, t.kills = killed, t.kills+1
+		}
+		if isFailure { // the executor knows what ended it
+			f = own
+		} else if t.compiling {
+			f = &jobs.Failure{Code: executor.Build, Message: "the compiler crashed on this source: " + err.Error(), Scope: executor.ScopeDevice}
+		}
+	case errors.Is(err, errLate):
+		t.event = noticed
+		f = &jobs.Failure{Code: executor.Timeout, Message: fmt.Sprintf("the job did not end within its timeout of %v", timeout)}
+	case errors.Is(err, errCompileLate):
+		t.event, t.compiling = noticed, true
+		f.Code, f.Scope = executor.Build, executor.ScopeProgram
+	case errors.Is(err, errBusy), errors.Is(err, streams.ErrTimeout), errors.Is(err, jobs.ErrUnavailable), errors.Is(err, jobs.ErrFull):
+		t.event = postponed
+	case records.Unreadable(err):
+		f = intake.UnreadableFailure(err)
+	case isFailure:
+		f = own
+	}
+	t.failure = f
+}
+
+// inspect gives the trial the failure of a result that most needs judging, if any does.
+func (t *trial) inspect(result *executor.Result) {
+	t.failure, t.event = nil, reported
+	for _, p := range result.Parts {
+		switch f := p.Failure; {
+		case f == nil:
+		case f.Code == executor.OutOfBounds && !p.Static:
+			t.failure, t.event = f, noticed
+			return
+		case f.Scope == executor.ScopeDevice && (t.failure == nil || t.failure.Scope != f.Scope || f.Code == executor.Build),
+			f.Code == executor.Build && t.failure == nil:
+			t.failure = f
+		}
+	}
+}
+
+// A verdict is what is to be done about a trial.
 type verdict int
 
 const (
-	runAlone verdict = iota
+	store    verdict = iota // its results and failures stand
+	refuse                  // another kind of device may do better
+	split                   // one of its jobs is at fault, so all their results are void
+	handBack                // nothing is at fault
+	heal                    // the machine is: hand it back, and take no more until well
+
+	// These ask for more evidence.
+	runAlone
 	runAloneAfresh
-	suspect // split it
-	guilty
-	innocent // the machine is at fault: hand it back
+	checkProgram
+	checkMachine
 )
 
-// judge charges only a job that failed with nothing else to blame.
-func judge(t trial, count int64, kills int) verdict {
-	crashed := errors.Is(t.err, executor.ErrCrashed)
-	_, failed := errors.AsType[*jobs.Failure](t.err)
-	switch {
-	case errors.Is(t.err, executor.ErrKilled):
-		return runAlone // a bystander; alone, it cannot be one again
-	case !crashed && !failed && !errors.Is(t.err, errLate):
-		return innocent
-	case count > 1:
-		return suspect
-	case crashed && (!t.solo || !t.fresh), errors.Is(t.err, executor.ErrSigkill) && kills < maxKills:
+// judge charges a failure to its scope only when nothing wider can be to blame.
+func judge(t trial) verdict {
+	died := t.event == crashed || t.event == killed
+	switch f := t.failure; {
+	case f == nil:
+		return store
+	case t.event == interrupted:
+		return runAlone // alone, it cannot be a bystander again
+	case t.event == postponed:
+		return handBack
+	case f.Scope == executor.ScopeMachine:
+		return heal
+	case t.event != reported && t.jobs > 1:
+		return split
+	case died && !t.compiling && !t.programChecked:
+		return checkProgram
+	case died && (!t.solo || !t.fresh), t.event == killed && t.kills < maxKills:
 		return runAloneAfresh
-	case !t.solo:
+	case t.event != reported && !t.solo:
 		return runAlone
+	case !t.machineChecked && slices.Contains([]executor.Code{executor.Build, executor.Crashed, executor.Timeout}, f.Code):
+		return checkMachine
+	case f.Scope == executor.ScopeDevice:
+		return refuse
 	}
-	return guilty
-}
-
-// run returns the batch's result, errSuspect, the *jobs.Failure that its one job
-// is charged with, or an error that is no fault of its jobs.
-func (b *batch) run(req executor.Request) (*executor.Result, error) {
-	d := b.device
-	var held int64
-	defer func() { d.turns.Release(held) }()
-	for want, fresh, kills := int64(1), false, 0; ; want = allTurns {
-		if held != want {
-			d.turns.Release(held)
-			waiting, cancel := context.WithTimeoutCause(b.ctx, turnWait, errBusy)
-			err := d.turns.Acquire(waiting, want)
-			if held = 0; err != nil {
-				defer cancel()
-				return nil, context.Cause(waiting)
-			}
-			cancel()
-			held = want
-		}
-		p, err := d.executor(b.ctx, fresh)
-		if err != nil {
-			return nil, err
-		}
-		result, t := b.try(p, req)
-		if t.err == nil || b.ctx.Err() != nil {
-			return result, t.err
-		}
-		b.trace.trouble(t.err.Error())
-		if errors.Is(t.err, executor.ErrSigkill) {
-			kills++
-		}
-		switch v := judge(t, b.Count(), kills); v {
-		case suspect:
-			return nil, fmt.Errorf("%w: %s", errSuspect, t.err.Error())
-		case innocent:
-			return nil, t.err
-		case guilty:
-			return nil, b.charge(t.err)
-		default:
-			fresh = v == runAloneAfresh
-			d.gate.occupy(b)
-		}
-	}
-}
-
-func (b *batch) charge(err error) *jobs.Failure {
-	if f, ok := errors.AsType[*jobs.Failure](err); ok {
-		return f
-	}
-	if errors.Is(err, errLate) {
-		return &jobs.Failure{Code: executor.Timeout, Message: fmt.Sprintf("the job did not end within its timeout of %v", b.Run.Options().Timeout)}
-	}
-	return &jobs.Failure{Code: executor.Crashed, Message: err.Error()}
-}
-
-// try runs the batch once.
-func (b *batch) try(p *process, req executor.Request) (*executor.Result, trial) {
-	late := overdue(b.Count(), b.cost)
-	limit := b.Run.Options().Timeout
-	if b.Count() > 1 {
-		limit = min(limit, late)
-	}
-	ctx, stop := context.WithCancelCause(b.ctx)
-	defer stop(nil)
-	clock := newStopwatch(limit, stop)
-	defer clock.timer.Stop()
-	req.Started, req.Paused = clock.start, clock.pause
-	// A batch that takes far longer than was thought leaves no room for more.
-	defer time.AfterFunc(late, func() { b.device.gate.occupy(b) }).Stop()
-
-	ended := p.ended.Load()
-	nth := p.begun.Add(1)
-	b.device.countBusy(1)
-	result, err := p.Run(ctx, req)
-	b.device.countBusy(-1)
-	t := trial{err: err, fresh: nth == 1, solo: ended == nth-1 && p.begun.Load() == nth}
-	p.ended.Add(1)
-	if err != nil {
-		return nil, t
-	}
-	if result.Compiled {
-		p.compiled.Add(1)
-	}
-	for _, part := range result.Parts {
-		if f := part.Failure; f != nil && !part.Static && (f.Code == executor.OutOfBounds || f.Code == executor.OutOfMemory) {
-			result.Release()
-			t.err = f
-			return nil, t
-		}
-	}
-	return result, t
-}
-
-// stopwatch stops a batch that has used up its time. It stands still while the driver compiles.
-type stopwatch struct {
-	timer *time.Timer
-
-	mu    sync.Mutex
-	left  time.Duration
-	since time.Time // zero while it stands still
-}
-
-func newStopwatch(limit time.Duration, stop context.CancelCauseFunc) *stopwatch {
-	s := &stopwatch{left: limit}
-	s.timer = time.AfterFunc(compileLimit, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.since.IsZero() {
-			stop(&jobs.Failure{Code: executor.Build, Message: fmt.Sprintf("the compiler did not finish within %v", compileLimit)})
-		} else {
-			stop(errLate)
-		}
-	})
-	return s
-}
-
-func (s *stopwatch) start() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.since.IsZero() {
-		s.since = time.Now()
-		s.timer.Reset(s.left)
-	}
-}
-
-func (s *stopwatch) pause() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.since.IsZero() {
-		s.left, s.since = s.left-time.Since(s.since), time.Time{}
-		s.timer.Reset(compileLimit)
-	}
+	return store
 }

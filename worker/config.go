@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"slices"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
@@ -20,16 +21,21 @@ import (
 // Size is a number of bytes, which settings write as 500MB or 2GiB.
 type Size = broker.Size
 
+// NoDevice is the only Device of a worker that runs no jobs. It still tidies the store.
+const NoDevice = "none"
+
 // Config says what a worker serves, and with what. The zero value is a good default.
 type Config struct {
 	Queue  []string `desc:"queue to serve (default \"default\")"`
-	Device []string `desc:"device to take, by id, type or part of its name (default: every GPU and accelerator, else the CPU)"`
+	Device []string `desc:"device to take, by id, type or part of its name, or none (default: every GPU and accelerator, else the CPU)"`
 	streams.Settings
-	DeviceMemory Size     `desc:"most memory to use on each device (default: nine tenths)"`
-	BatchMemory  Size     `desc:"host memory for the inputs and results of batches in hand; one larger job still runs (default 1GiB)"`
-	InputCache   Size     `desc:"host memory for shared inputs that no batch is using (default 2GiB)"`
-	DriverPath   []string `desc:"file or folder that executors may read, for a driver installed in an unusual place"`
-	Objective    []string `desc:"latency objective for batches, such as p99=500ms; compliance is counted"`
+	DeviceMemory  Size     `desc:"most memory to use on each device (default: nine tenths)"`
+	BatchMemory   Size     `desc:"host memory for the inputs and results of batches in hand; one larger job still runs (default 1GiB)"`
+	InputCache    Size     `desc:"host memory for shared inputs that no batch is using (default 2GiB)"`
+	DriverPath    []string `desc:"file or folder that executors may read, for a driver installed in an unusual place"`
+	DriverEnv     []string `desc:"further environment variable for the executor's driver; a name that ends in _ is a prefix"`
+	NoWorkarounds bool     `desc:"build kernels as they are, also where tests show that the driver may miscompile them"`
+	Objective     []string `desc:"latency objective for batches, such as p99=500ms; compliance is counted"`
 
 	// Logger is silent when nil.
 	Logger *slog.Logger `ignored:"true"`
@@ -64,26 +70,31 @@ func (c Config) Validate() error {
 	if c.Launch != nil && len(c.Device) == 0 {
 		return errors.New("a worker with Launch needs a Device to launch")
 	}
+	if len(c.Device) > 1 && slices.Contains(c.Device, NoDevice) {
+		return errors.New("the device none cannot go with others")
+	}
 	_, err := c.executor("")
 	return err
 }
 
 // Devices returns the devices that selectors pick, as a worker's executors would see them.
 func (c Config) Devices(ctx context.Context, selectors ...string) ([]opencl.Info, error) {
-	return executor.Config{Readable: c.DriverPath}.Discover(ctx, selectors...)
+	return c.Driver("").Discover(ctx, selectors...)
 }
 
-// CacheDir is the folder of a home in which kernels are compiled, or empty where there is no home.
-func CacheDir(home string) string {
-	if home == "" {
-		return ""
+// Driver returns how a worker's executors find and use the driver. They compile
+// kernels in a folder of home, or in the user's cache folder where that is empty.
+func (c Config) Driver(home string) executor.Config {
+	cfg := executor.Config{Readable: c.DriverPath, DriverEnv: c.DriverEnv, NoWorkarounds: c.NoWorkarounds}
+	if home != "" {
+		cfg.CacheDir = filepath.Join(home, "kernels")
 	}
-	return filepath.Join(home, "kernels")
+	return cfg
 }
 
 func (c Config) executor(home string) (cfg executor.Config, err error) {
-	cfg.MemoryLimit, cfg.Readable = int64(c.DeviceMemory), c.DriverPath
-	cfg.CacheDir = CacheDir(home)
+	cfg = c.Driver(home)
+	cfg.MemoryLimit = int64(c.DeviceMemory)
 	for _, text := range c.Objective {
 		objective, err := opencl.ParseObjective(text)
 		if err != nil {

@@ -3,7 +3,10 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,64 +16,37 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
-
-// Executor runs batches on one device. *executor.Process is one, and says what each method must do.
-type Executor interface {
-	Info() opencl.Info
-	Run(context.Context, executor.Request) (*executor.Result, error)
-	Status(context.Context) (executor.Status, error)
-	Reset(context.Context, opencl.ResetLevel) (opencl.ResetReport, error)
-	Dead() <-chan struct{}
-	Close() error
-}
-
-// process is one life of a device's executor.
-type process struct {
-	Executor
-	begun, ended, compiled atomic.Int64 // requests
-}
-
-// maxCompiled is how many requests with new kernels a process serves. PoCL never
-// unloads a kernel, and a process has only some 65,000 memory mappings.
-const maxCompiled = 1000
-
-func (p *process) alive() bool {
-	select {
-	case <-p.Dead():
-		return false
-	default:
-		return true
-	}
-}
 
 // device takes batches as fast as one device can run them, and keeps its executor alive.
 type device struct {
-	worker *Worker
-	info   opencl.Info
-	log    *slog.Logger
-	intake *jobs.Intake
-	gate   *gate
-	// turns admits batches to the executor. One that is under suspicion takes them all.
-	turns *semaphore.Weighted
+	worker    *Worker
+	info      opencl.Info
+	log       *slog.Logger
+	intake    *intake.Intake
+	admission *admission
+	paces     *lru.Cache[records.Key, *pace]
+	inHand    atomic.Int64 // batches
 
 	starting sync.Mutex
 	process  atomic.Pointer[process]
 	restarts atomic.Int64
-	broken   atomic.Pointer[error] // why the last start failed
 
-	mu      sync.Mutex    // guards what follows, and the paces' fields
+	illness      atomic.Pointer[error]
+	relapses     atomic.Int64 // tries to heal since a batch last worked
+	needsTending chan struct{}
+
+	mu      sync.Mutex    // guards what follows
 	running int           // batches in the executor
 	busy    time.Duration // for which there was one, until counted
 	counted time.Time
-	paces   *lru.Cache[string, *pace]
 }
 
-const allTurns = 1 << 20
-
-func (w *Worker) openDevice(ctx context.Context, selector string) (*device, error) {
-	paces, err := lru.New[string, *pace](256)
+func (w *Worker) openDevice(ctx context.Context, selector string, lanes []records.Lane, cfg executor.Config) (*device, error) {
+	paces, err := lru.New[records.Key, *pace](256)
 	if err != nil {
 		return nil, err
 	}
@@ -78,100 +54,117 @@ func (w *Worker) openDevice(ctx context.Context, selector string) (*device, erro
 	if err != nil {
 		return nil, err
 	}
-	d := &device{worker: w, info: e.Info(), gate: newGate(), turns: semaphore.NewWeighted(allTurns), paces: paces}
+	d := &device{worker: w, info: e.Info(), admission: newAdmission(), paces: paces, needsTending: make(chan struct{}, 1)}
 	d.log = w.log.With("device", d.info.ID)
-	d.process.Store(&process{Executor: e})
+	kind := kindOf(d.info, cfg, os.Environ())
+	d.intake, err = intake.Open(ctx, w.store, intake.Device{Worker: w.id, Label: d.label(), Info: d.info, Kind: kind}, lanes)
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	d.process.Store(newProcess(e, d.fallIll))
 	return d, nil
 }
 
-// executor returns a live process, which has run nothing yet if fresh is set.
+// executor returns a live process, which has run no job yet if fresh is set.
 func (d *device) executor(ctx context.Context, fresh bool) (*process, error) {
 	d.starting.Lock()
 	defer d.starting.Unlock()
 	p := d.process.Load()
-	if p.alive() && (!fresh || p.begun.Load() == 0) {
+	if p.alive() && (!fresh || !p.used.Load()) {
 		return p, nil
 	}
 	return d.restart(ctx)
 }
 
+func (d *device) replace(ctx context.Context) (*process, error) {
+	d.starting.Lock()
+	defer d.starting.Unlock()
+	return d.restart(ctx)
+}
+
 // restart replaces the executor. The caller holds d.starting.
 func (d *device) restart(ctx context.Context) (*process, error) {
-	closeErr := d.process.Load().Close()
-	e, err := d.worker.launch(ctx, d.info.ID)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	closeErr := d.process.Load().close()
+	starting, cancel := context.WithTimeout(ctx, canaryLimit)
+	defer cancel()
+	e, err := d.worker.launch(starting, d.info.ID)
 	if err != nil {
-		if err = errors.Join(err, closeErr); ctx.Err() == nil && d.broken.Swap(&err) == nil {
-			d.log.Error("the executor cannot be started; trying on", "error", err)
+		err = fmt.Errorf("the executor cannot be started: %w", errors.Join(err, closeErr))
+		if ctx.Err() == nil {
+			d.fallIll(err)
 		}
 		return nil, err
 	}
-	p := &process{Executor: e}
+	p := newProcess(e, d.fallIll)
 	d.process.Store(p)
-	d.broken.Store(nil)
 	d.restarts.Add(1)
 	return p, nil
-}
-
-// keepAlive replaces an executor as soon as it dies, so that an idle device is ready and its health is known.
-func (d *device) keepAlive(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-d.process.Load().Dead():
-		}
-		if _, err := d.executor(ctx, false); err != nil {
-			sleep(ctx, time.Second)
-		}
-	}
 }
 
 // serve takes batches until taking ends, and returns when it has dealt with them all.
 func (d *device) serve(taking, running context.Context) {
 	var batches sync.WaitGroup
 	defer batches.Wait()
+	defer d.intake.Retire()
 	var warned time.Time // an outage fails every try alike
-	for d.gate.wait(taking) == nil {
+	for d.admission.awaitRoom(taking) == nil {
 		b, err := d.take(taking, running)
 		if err == nil {
 			batches.Go(b.handle)
 			continue
 		}
-		if taking.Err() == nil && (jobs.Unreadable(err) || time.Since(warned) > 10*time.Second) {
+		if taking.Err() == nil && (records.Unreadable(err) || time.Since(warned) > 10*time.Second) {
 			d.log.Warn("no batch taken", "error", err)
 			warned = time.Now()
 		}
-		if !jobs.Unreadable(err) {
+		if !records.Unreadable(err) {
 			sleep(taking, 250*time.Millisecond)
 		}
 	}
 }
 
 func (d *device) take(taking, running context.Context) (*batch, error) {
-	worn := d.process.Load().compiled.Load() >= maxCompiled && d.turns.TryAcquire(allTurns)
-	_, err := d.executor(taking, worn)
-	if worn {
-		d.turns.Release(allTurns)
-	}
-	if err != nil {
-		sleep(taking, time.Second)
+	if _, err := d.executor(taking, false); err != nil {
 		return nil, err
 	}
 	claim, ctx, err := d.intake.Next(taking, running)
 	if err != nil {
 		return nil, err
 	}
-	b := &batch{Claim: claim, device: d, ctx: ctx, storing: running}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var known bool
-	if b.pace, known = d.paces.Get(claim.Run.Fingerprint()); !known {
-		b.pace = &pace{}
-		d.paces.Add(claim.Run.Fingerprint(), b.pace)
+	if illness := d.illness.Load(); illness != nil { // it came during the wait
+		claim.Release(running)
+		return nil, *illness
 	}
-	b.cost, b.fleet = b.pace.cost(claim.Hint().Cost), claim.Hint().Fleet
-	d.gate.enter(b, share(claim.Count(), b.cost, b.pace.width()))
+	b := &batch{claim: claim, run: claim.Run, jobs: claim.Jobs, device: d, ctx: ctx, storing: running}
+	b.pace = d.paceOf(claim.Run.Root.Key)
+	known := b.pace.learn(nil)
+	b.cost, b.fleet = known.cost(claim.Hint().Cost), claim.Hint().Fleet
+	b.seat = d.admission.enter(share(b.jobs.Count(), b.cost, known.climber.width()))
+	d.inHand.Add(1)
 	return b, nil
+}
+
+func (d *device) paceOf(run records.Key) *pace {
+	p, known := d.paces.Get(run)
+	if !known {
+		p = &pace{checking: semaphore.NewWeighted(1)}
+		d.paces.Add(run, p)
+	}
+	return p
+}
+
+// run runs a request of a batch.
+func (d *device) run(ctx context.Context, p *process, req executor.Request) (*executor.Result, company, error) {
+	d.countBusy(1)
+	defer d.countBusy(-1)
+	result, company, err := p.run(ctx, req, req.CheckOnly)
+	if p.worn() {
+		d.callTender()
+	}
+	return result, company, err
 }
 
 func (d *device) reset(ctx context.Context, level opencl.ResetLevel) (opencl.ResetReport, error) {
@@ -180,12 +173,10 @@ func (d *device) reset(ctx context.Context, level opencl.ResetLevel) (opencl.Res
 		if err != nil {
 			return opencl.ResetReport{}, err
 		}
-		return p.Reset(ctx, level)
+		return p.executor.Reset(ctx, level)
 	}
 	start := time.Now()
-	d.starting.Lock()
-	defer d.starting.Unlock()
-	_, err := d.restart(ctx)
+	_, err := d.replace(ctx)
 	return opencl.ResetReport{
 		Device: d.info.ID, Level: level, Duration: time.Since(start),
 		Actions: []string{"stopped the executor; its batches run again", "found the device again in a new executor"},
@@ -207,13 +198,23 @@ func (d *device) countBusy(entered int) time.Duration {
 func (d *device) describe(ctx context.Context) jobs.DeviceInfo {
 	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()
-	info := jobs.DeviceInfo{Restarts: d.restarts.Load(), Busy: d.countBusy(0)}
-	info.Batches, _ = d.gate.load()
-	var err error
-	if info.Status, err = d.process.Load().Status(ctx); err != nil {
-		info.Info, info.Error = d.info, err.Error()
+	status, err := d.process.Load().executor.Status(ctx)
+	info := jobs.DeviceInfo{Status: status, Batches: int(d.inHand.Load()), Restarts: d.restarts.Load(), Busy: d.countBusy(0)}
+	if illness := d.illness.Load(); illness != nil {
+		err = fmt.Errorf("unwell: %w", *illness)
+	}
+	if err != nil {
+		info.Info = d.info
+		info.Error, _, _ = strings.Cut(err.Error(), "\n")
 	}
 	return info
+}
+
+func (d *device) close() error {
+	d.intake.Close()
+	d.starting.Lock() // a reset may be under way
+	defer d.starting.Unlock()
+	return d.process.Load().close()
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -81,7 +80,8 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 			kept += e.size
 			continue
 		}
-		if s.entries = slices.Delete(s.entries, i, i+1); e.memory != nil {
+		s.entries = slices.Delete(s.entries, i, i+1)
+		if e.memory != nil {
 			e.memory.Release()
 		}
 	}
@@ -96,17 +96,14 @@ type batchMemory struct {
 }
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
-	err := errors.New("the device has " + humanize.IBytes(uint64(m.device)))
-	if size <= m.device {
-		var memory *executor.Memory
-		if memory, err = executor.Alloc(size); err == nil {
-			return memory, nil
-		}
+	if size > m.device {
+		message := fmt.Sprintf("the job's inputs need %s, and the device has %s", humanize.IBytes(uint64(size)), humanize.IBytes(uint64(m.device)))
+		return nil, &jobs.Failure{Code: executor.OutOfMemory, Message: message, Scope: executor.ScopeDevice}
 	}
-	return nil, &jobs.Failure{Code: executor.OutOfMemory, Message: fmt.Sprintf("the job's inputs need %s: %v", humanize.IBytes(uint64(size)), err)}
+	return executor.Alloc(size)
 }
 
-// Alloc implements jobs.Memory.
+// Alloc implements table.Memory.
 func (m *batchMemory) Alloc(size int64) ([]byte, error) {
 	if size == 0 {
 		return nil, nil
@@ -119,7 +116,7 @@ func (m *batchMemory) Alloc(size int64) ([]byte, error) {
 	return memory.Bytes(), nil
 }
 
-// Shared implements jobs.Memory.
+// Shared implements table.Memory.
 func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) ([]byte, error) {
 	if size == 0 {
 		return nil, fill(nil)

@@ -40,7 +40,7 @@ func (m *metrics) close() error {
 }
 
 func (b *batch) labels() metric.MeasurementOption {
-	return metric.WithAttributes(attribute.String("device", b.device.info.ID), attribute.String("queue", b.Run.Options().Queue))
+	return metric.WithAttributes(attribute.String("device", b.device.info.ID), attribute.String("queue", b.run.Root.Queue))
 }
 
 func (m *metrics) settled(b *batch, count int64, f *jobs.Failure) {
@@ -60,7 +60,7 @@ func (m *metrics) handled(b *batch) {
 	case b.trace.children > 0:
 		m.splits.Add(b.storing, 1, b.labels())
 	default:
-		m.duration.Record(b.storing, time.Since(b.Taken).Seconds(), b.labels())
+		m.duration.Record(b.storing, time.Since(b.claim.Taken).Seconds(), b.labels())
 	}
 }
 
@@ -92,7 +92,7 @@ func observe(w *Worker, meter metric.Meter) (metric.Registration, error) {
 			reportDevice(report(attribute.String("device", d.Info.ID)), d)
 		}
 		// Without the broker the backlog is absent, not zero, and /readyz says why.
-		if runs, err := w.client.Unfinished(ctx); err == nil {
+		if runs, err := w.backlogs(ctx); err == nil {
 			reportBacklog(report(), w.queues, runs)
 		}
 		return nil

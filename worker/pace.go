@@ -2,7 +2,12 @@ package worker
 
 import (
 	"math"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/clfleet/clfleet/jobs"
 )
 
 const (
@@ -13,28 +18,53 @@ const (
 	batchBytes = 8 << 20
 )
 
-// pace is what a device has learned of one run's jobs.
+// pace guards what a device has learned of one run.
 type pace struct {
-	// Both fade at each batch, so that large and recent batches count most.
-	seconds, jobs float64
-	climber
-	hopeless bool // jobs have broken executors, and none has succeeded
-	traced   int  // batches
-	troubles int  // traced for what went wrong
+	mu    sync.Mutex
+	known knowledge
+	// checking is held while a program is built on its own, so that no two batches pay for one.
+	checking *semaphore.Weighted
 }
 
-func (p *pace) observe(jobs int64, busy time.Duration) {
+// learn changes what is known, unless change is nil, and returns a copy. Only change may use its map.
+func (p *pace) learn(change func(*knowledge)) knowledge {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if change != nil {
+		change(&p.known)
+	}
+	return p.known
+}
+
+type knowledge struct {
+	// Both fade at each batch, so that large and recent batches count most.
+	seconds, jobs float64
+	climber       climber
+
+	hopeless bool                     // jobs have broken executors, and none has succeeded
+	refused  bool                     // some jobs were beyond this kind of device
+	wary     bool                     // an executor was lost, so each program is first built on its own
+	programs map[string]*jobs.Failure // those that have been, with what they did to the compiler
+
+	vouched   string // the last failure that the machine was cleared of
+	vouchedAt time.Time
+
+	traced   int // batches
+	troubles int // traced for what went wrong
+}
+
+func (k *knowledge) observe(jobs int64, busy time.Duration) {
 	keep := 0.5
 	if jobs < 16 { // a few uneven jobs say little of the rest
 		keep = 0.9
 	}
-	p.seconds, p.jobs = p.seconds*keep+busy.Seconds(), p.jobs*keep+float64(jobs)
+	k.seconds, k.jobs = k.seconds*keep+busy.Seconds(), k.jobs*keep+float64(jobs)
 }
 
 // cost is the seconds that a job takes: as measured here, else as hinted, else 0.
-func (p *pace) cost(hint float64) float64 {
-	if p.jobs > 0 {
-		return max(p.seconds/p.jobs, 1e-9)
+func (k *knowledge) cost(hint float64) float64 {
+	if k.jobs > 0 {
+		return max(k.seconds/k.jobs, 1e-9)
 	}
 	if hint > 0 { // and so not NaN
 		return hint
@@ -144,7 +174,8 @@ func (c *climber) step(rate float64, most int) {
 		return
 	}
 	c.base, c.trial = rate, 0
-	if c.down = canShrink && (c.down || !canGrow); c.down {
+	c.down = canShrink && (c.down || !canGrow)
+	if c.down {
 		c.trial = -1
 	} else if canGrow {
 		c.trial = 1

@@ -1,16 +1,14 @@
 package worker
 
 import (
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
-	"github.com/clfleet/clfleet/gpu/executor"
-	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // widths runs a climber on a device that can run so many batches side by side,
@@ -50,10 +48,10 @@ func TestNoBacklogNoGrowth(t *testing.T) {
 func TestSplitsCoverEachJobOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.Int64Range(2, 1e9).Draw(t, "run")
-		s := jobs.Span{First: rapid.Int64Range(0, n-2).Draw(t, "first")}
+		s := records.Range{First: rapid.Int64Range(0, n-2).Draw(t, "first")}
 		s.Last = rapid.Int64Range(s.First+1, n-1).Draw(t, "last")
 		size, width := rapid.Int64Range(1, s.Count()-1).Draw(t, "size"), rapid.Int64Range(1, maxFan).Draw(t, "fan")
-		for name, children := range map[string][]jobs.Span{"cut": cut(s, size, width), "divide": divide(s, maxFan), "spread": spread(s, n)} {
+		for name, children := range map[string][]records.Range{"cut": cut(s, size, width), "divide": divide(s, maxFan), "spread": spread(s, n)} {
 			if name == "spread" && children == nil {
 				continue
 			}
@@ -68,37 +66,11 @@ func TestSplitsCoverEachJobOnce(t *testing.T) {
 				}
 				at = next[at]
 			}
-			if at != s.Last+1 || len(children) < 2 || len(children) > 2*jobs.Strata || name == "cut" && children[0].Count() > size {
+			if at != s.Last+1 || len(children) < 2 || len(children) > 2*runstore.Strata || name == "cut" && children[0].Count() > size {
 				t.Fatalf("%s of %v gave %v", name, s, children)
 			}
 		}
 	})
-}
-
-func TestOnlyAJobWithNothingElseToBlameIsCharged(t *testing.T) {
-	sigkill := fmt.Errorf("%w: %w", executor.ErrCrashed, executor.ErrSigkill)
-	for _, test := range []struct {
-		trial
-		jobs  int64
-		kills int
-		want  verdict
-	}{
-		{trial{executor.ErrCrashed, true, true}, 1, 0, guilty},
-		{trial{executor.ErrCrashed, true, true}, 2, 0, suspect},
-		{trial{executor.ErrCrashed, true, false}, 1, 0, runAloneAfresh},
-		{trial{executor.ErrCrashed, false, true}, 1, 0, runAloneAfresh},
-		{trial{sigkill, true, true}, 1, 1, runAloneAfresh},
-		{trial{sigkill, true, true}, 1, maxKills, guilty},
-		{trial{executor.ErrKilled, true, true}, 9, 0, runAlone},
-		{trial{errLate, true, false}, 1, 0, guilty},
-		{trial{errLate, false, false}, 1, 0, runAlone},
-		{trial{&executor.Failure{Code: executor.OutOfBounds}, false, false}, 1, 0, runAlone},
-		{trial{errors.New("no space left"), true, true}, 1, 0, innocent},
-	} {
-		if got := judge(test.trial, test.jobs, test.kills); got != test.want {
-			t.Errorf("%+v: got %d", test, got)
-		}
-	}
 }
 
 func TestSlicesGrowWithTheFleetAndShrinkTowardsTheEnd(t *testing.T) {

@@ -1,8 +1,12 @@
 package worker
 
 import (
+	"context"
+	"time"
+
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -111,10 +115,43 @@ func reportDevice(report reporter, d jobs.DeviceInfo) {
 	}
 }
 
-func reportBacklog(report reporter, queues []string, runs []jobs.Status) {
+// runBacklog is what is left of one run.
+type runBacklog struct {
+	queue string
+	jobs  int64
+	rate  float64
+	time  time.Duration
+}
+
+func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
+	ids, err := w.store.Held(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range ids {
+		var state runstore.State
+		run, err := w.store.Run(ctx, id)
+		if err == nil {
+			state, err = run.State(ctx)
+		}
+		if runstore.Gone(err) || state.Phase == runstore.Complete {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		left := runBacklog{queue: run.Root.Queue, jobs: state.Jobs - state.Tally.Settled()}
+		left.rate, left.time = state.Tally.Pace(state.Jobs)
+		all = append(all, left)
+	}
+	return all, nil
+}
+
+func reportBacklog(report reporter, queues []string, runs []runBacklog) {
 	for _, queue := range queues {
 		left, seconds, known := backlog(queue, runs)
-		if report(backlogJobs, float64(left), attribute.String("queue", queue)); known {
+		report(backlogJobs, float64(left), attribute.String("queue", queue))
+		if known {
 			report(backlogTime, seconds, attribute.String("queue", queue))
 		}
 	}
@@ -123,16 +160,16 @@ func reportBacklog(report reporter, queues []string, runs []jobs.Status) {
 // backlog takes the time left from the run that will end last: each run's rate
 // already reflects its share of the fleet. Runs that have no rate yet are
 // thought to go at the queue's.
-func backlog(queue string, runs []jobs.Status) (left int64, seconds float64, known bool) {
+func backlog(queue string, runs []runBacklog) (left int64, seconds float64, known bool) {
 	var rate float64
 	var unrated int64
 	for _, r := range runs {
-		if r.Queue != queue {
+		if r.queue != queue {
 			continue
 		}
-		n := r.Jobs - r.Done - r.Failed - r.Cancelled
-		if left, rate, seconds = left+n, rate+r.Rate, max(seconds, r.Left.Seconds()); r.Rate == 0 {
-			unrated += n
+		left, rate, seconds = left+r.jobs, rate+r.rate, max(seconds, r.time.Seconds())
+		if r.rate == 0 {
+			unrated += r.jobs
 		}
 	}
 	if rate > 0 {

@@ -3,7 +3,8 @@ package worker
 import (
 	"slices"
 
-	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // maxFan bounds the pieces of a split, besides its remainder.
@@ -20,34 +21,34 @@ func fan(held int, cost float64) int64 {
 
 // cut takes up to fan pieces of size jobs off the front, and leaves a remainder.
 // That queues in the middle, so that the fleet has work while it is cut in turn.
-// The span must have more than size jobs.
-func cut(s jobs.Span, size, fan int64) []jobs.Span {
+// The range must have more than size jobs.
+func cut(s records.Range, size, fan int64) []records.Range {
 	if pieces := (s.Count() + size - 1) / size; pieces <= fan+1 {
 		return divide(s, pieces)
 	}
-	head := jobs.Span{First: s.First, Last: s.First + fan*size - 1}
-	return slices.Insert(divide(head, fan), int(fan+1)/2, jobs.Span{First: head.Last + 1, Last: s.Last})
+	head := records.Range{First: s.First, Last: s.First + fan*size - 1}
+	return slices.Insert(divide(head, fan), int(fan+1)/2, records.Range{First: head.Last + 1, Last: s.Last})
 }
 
 // divide makes up to n pieces of equal size.
-func divide(s jobs.Span, n int64) []jobs.Span {
+func divide(s records.Range, n int64) []records.Range {
 	n = min(n, s.Count())
-	pieces := make([]jobs.Span, n)
+	pieces := make([]records.Range, n)
 	for i := range n {
-		pieces[i] = jobs.Span{First: s.First + i*s.Count()/n, Last: s.First + (i+1)*s.Count()/n - 1}
+		pieces[i] = records.Range{First: s.First + i*s.Count()/n, Last: s.First + (i+1)*s.Count()/n - 1}
 	}
 	return pieces
 }
 
 // spread puts one job of each stratum of a run first, to learn soon whether any
-// part of the run works. It returns nil for a span within one stratum.
-func spread(s jobs.Span, runJobs int64) []jobs.Span {
-	var probes, rest []jobs.Span
-	for first := s.First; first <= s.Last && runJobs >= jobs.Strata; {
-		next := ((first*jobs.Strata/runJobs+1)*runJobs + jobs.Strata - 1) / jobs.Strata
-		probes = append(probes, jobs.Span{First: first, Last: first})
+// part of the run works. It returns nil for a range within one stratum.
+func spread(s records.Range, runJobs int64) []records.Range {
+	var probes, rest []records.Range
+	for first := s.First; first <= s.Last && runJobs >= runstore.Strata; {
+		next := ((first*runstore.Strata/runJobs+1)*runJobs + runstore.Strata - 1) / runstore.Strata
+		probes = append(probes, records.Range{First: first, Last: first})
 		if last := min(next-1, s.Last); last > first {
-			rest = append(rest, jobs.Span{First: first + 1, Last: last})
+			rest = append(rest, records.Range{First: first + 1, Last: last})
 		}
 		first = next
 	}

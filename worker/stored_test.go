@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -94,10 +95,11 @@ func writeStore(t *testing.T, path string) {
 	f.succeeds(open.Run)
 	check(t, w.Drain(ctx))
 
-	in := must(f.submit(spec("unfinished", 3)).Intake("worker", "device"))
-	defer in.Close()
+	f.submit(spec("unfinished", 3))
+	in := f.intake()
 	claim, _, err := in.Next(ctx, ctx)
-	check(t, errors.Join(err, claim.Split(ctx, divide(claim.Span, 2), jobs.Hint{})))
+	check(t, errors.Join(err, claim.Split(ctx, divide(claim.Jobs, 2), runstore.Hint{})))
+	in.Close()
 
 	file := must(os.Create(path))
 	for _, stream := range []string{"CLFLEET_RUNS", "CLFLEET_JOBS", "CLFLEET_DATA"} {

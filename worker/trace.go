@@ -29,6 +29,7 @@ type batchTrace struct {
 	result   *executor.Result
 	failure  *jobs.Failure
 	children int
+	passed   bool // to other kinds of device
 }
 
 type trouble struct {
@@ -44,7 +45,7 @@ func (t *batchTrace) trouble(what string) { t.troubles = append(t.troubles, trou
 
 // profiled reports whether the batch's steps should be timed for the trace.
 func (b *batch) profiled() bool {
-	return b.trace.sampled && b.learn(func(p *pace) { p.traced++ }).traced%profileEvery == 1
+	return b.trace.sampled && b.pace.learn(func(k *knowledge) { k.traced++ }).traced%profileEvery == 1
 }
 
 func (t *batchTrace) record(b *batch, err error) {
@@ -52,13 +53,15 @@ func (t *batchTrace) record(b *batch, err error) {
 		t.trouble("handed back: " + err.Error())
 	}
 	troubled := t.failure != nil || len(t.troubles) > 0
-	if !t.sampled && (!troubled || b.learn(func(p *pace) { p.troubles++ }).troubles > tracedTroubles) {
+	if !t.sampled && (!troubled || b.pace.learn(func(k *knowledge) { k.troubles++ }).troubles > tracedTroubles) {
 		return
 	}
 	w := b.device.worker
-	ctx, span := b.StartSpan(b.storing, telemetry.WorkerKey.String(w.id), telemetry.DeviceKey.String(b.device.label()))
+	ctx, span := b.claim.StartSpan(b.storing, w.tracer, telemetry.WorkerKey.String(w.id), telemetry.DeviceKey.String(b.device.label()))
 	defer span.End()
-	span.SetAttributes(semconv.MessagingBatchMessageCount(int(b.Count())))
+	if t.passed {
+		span.SetAttributes(attribute.Bool("clfleet.passed", true))
+	}
 	if t.children > 0 {
 		span.SetAttributes(attribute.Int("clfleet.split", t.children))
 	}
@@ -74,7 +77,7 @@ func (t *batchTrace) record(b *batch, err error) {
 		t.stages = append(t.stages, t.result.Spans...)
 	}
 	for _, s := range t.stages {
-		_, child := w.client.Tracing().Tracer().Start(ctx, s.Name, trace.WithTimestamp(s.Start))
+		_, child := w.tracer.Start(ctx, s.Name, trace.WithTimestamp(s.Start))
 		if s.Device {
 			child.SetAttributes(telemetry.QueueKey.Int(s.Queue))
 		}

@@ -18,15 +18,21 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
 // Worker serves queues until it is drained.
@@ -34,12 +40,16 @@ type Worker struct {
 	id, host string
 	started  time.Time
 	queues   []string
-	client   *jobs.Client
+	store    *runstore.Store
+	tracer   trace.Tracer
 	log      *slog.Logger
 	launch   func(ctx context.Context, selector string) (Executor, error)
 	maxWidth int
 	devices  []*device
 	metrics  *metrics
+
+	compileLimit time.Duration
+	lastWork     atomic.Int64 // as a time since started
 
 	batchMemory int64
 	memory      *semaphore.Weighted
@@ -49,7 +59,7 @@ type Worker struct {
 	taking, running         context.Context
 	stopTaking, stopRunning context.CancelFunc
 	loops                   sync.WaitGroup
-	withdraw                func()
+	subscriptions           []*nats.Subscription
 	closing                 sync.Once
 }
 
@@ -57,18 +67,21 @@ type Worker struct {
 // stops the worker. Without a device, the error matches opencl.ErrNoDevice.
 func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	cfg = cfg.withDefaults()
-	w, err := start(ctx, c, cfg, func(worker, device string) (*jobs.Intake, error) { return c.Intake(worker, device, cfg.Queue...) })
+	w, err := start(ctx, c, cfg, intake.Lanes(cfg.Queue...))
 	if err != nil {
 		return nil, err
 	}
 	w.loops.Go(w.tidy)
-	if s, err := w.devices[0].process.Load().Status(ctx); err == nil && s.Landlock == 0 && cfg.Launch == nil {
+	if len(w.devices) == 0 || cfg.Launch != nil {
+		return w, nil
+	}
+	if s, err := w.devices[0].process.Load().executor.Status(ctx); err == nil && s.Landlock == 0 {
 		w.log.Warn("this system has no Landlock, so a job can reach all that this user can")
 	}
 	return w, nil
 }
 
-func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, device string) (*jobs.Intake, error)) (*Worker, error) {
+func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane) (*Worker, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
@@ -76,43 +89,59 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, intake func(worker, 
 	if err != nil {
 		return nil, err
 	}
+	store, err := runstore.Open(ctx, c.Conn())
+	if err != nil {
+		return nil, err
+	}
 	host, _ := os.Hostname() // only a label
 	w := &Worker{
-		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, client: c, launch: cfg.Launch,
+		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
-		inputs: sharedInputs{limit: int64(cfg.InputCache)}, withdraw: func() {},
+		inputs: sharedInputs{limit: int64(cfg.InputCache)}, compileLimit: defaultCompileLimit,
 	}
 	w.log = cfg.Logger.With("worker", w.id)
 	w.running, w.stopRunning = context.WithCancel(context.WithoutCancel(ctx))
 	w.taking, w.stopTaking = context.WithCancel(w.running)
-	if err := w.open(ctx, cfg, exec, intake); err != nil {
+	if err := w.open(ctx, cfg, exec, lanes); err != nil {
 		return nil, errors.Join(err, w.Drain(ctx))
 	}
+	w.noteWork() // idleness counts from here
 	for _, d := range w.devices {
 		d.log.Info("serving", "name", d.info.Name, "queues", strings.Join(w.queues, ","))
-		w.loops.Go(func() { d.keepAlive(w.taking) })
+		w.loops.Go(func() { d.tend(w.taking) })
 		w.loops.Go(func() { d.serve(w.taking, w.running) })
 	}
 	return w, nil
 }
 
-func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, intake func(worker, device string) (*jobs.Intake, error)) (err error) {
+func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, lanes []records.Lane) (err error) {
+	if !slices.Contains(cfg.Device, NoDevice) {
+		err = w.openDevices(ctx, cfg.Device, exec, lanes)
+	}
+	if err == nil {
+		w.metrics, err = newMetrics(w, cfg.MeterProvider)
+	}
+	if err != nil {
+		return err
+	}
+	return w.announce(w.running)
+}
+
+func (w *Worker) openDevices(ctx context.Context, selectors []string, exec executor.Config, lanes []records.Lane) error {
 	var opening errgroup.Group
 	var mu sync.Mutex
 	open := func(selector string) {
 		opening.Go(func() error {
-			d, err := w.openDevice(ctx, selector)
+			d, err := w.openDevice(ctx, selector, lanes, exec)
 			if err != nil {
 				return err
 			}
 			mu.Lock()
 			defer mu.Unlock()
 			w.devices = append(w.devices, d)
-			d.intake, err = intake(w.id, d.label())
-			return err
+			return nil
 		})
 	}
-	selectors := cfg.Device
 	if w.launch == nil {
 		w.launch = func(ctx context.Context, selector string) (Executor, error) {
 			return executor.Start(ctx, selector, exec)
@@ -120,7 +149,7 @@ func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, int
 		// Loading a driver is most of a start, so the first device does it while the others are looked for.
 		open(cmp.Or(selectors...))
 		found, err := exec.Discover(ctx, selectors...)
-		if err = cmp.Or(err, opening.Wait()); err != nil {
+		if err := cmp.Or(err, opening.Wait()); err != nil {
 			return err
 		}
 		selectors = nil
@@ -137,14 +166,7 @@ func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, int
 		return err
 	}
 	slices.SortFunc(w.devices, func(a, b *device) int { return strings.Compare(a.info.ID, b.info.ID) })
-	if w.metrics, err = newMetrics(w, cfg.MeterProvider); err != nil {
-		return err
-	}
-	withdraw, err := w.client.Announce(w.running, w.id, w)
-	if err == nil {
-		w.withdraw = withdraw
-	}
-	return err
+	return nil
 }
 
 var notInID = regexp.MustCompile(`[^A-Za-z0-9-]+`)
@@ -159,12 +181,27 @@ func newID(host string) string {
 func (w *Worker) ID() string { return w.id }
 
 func (w *Worker) tidy() {
-	for sleep(w.taking, jobs.TidyEvery); w.taking.Err() == nil; sleep(w.taking, jobs.TidyEvery) {
+	for sleep(w.taking, runstore.TidyEvery); w.taking.Err() == nil; sleep(w.taking, runstore.TidyEvery) {
 		w.inputs.trim(sharedInputAge)
-		if err := w.client.Tidy(w.taking); err != nil && w.taking.Err() == nil {
+		if err := w.store.Tidy(w.taking); err != nil && w.taking.Err() == nil {
 			w.log.Warn("the store was not tidied", "error", err)
 		}
 	}
+}
+
+func (w *Worker) noteWork() { w.lastWork.Store(int64(time.Since(w.started))) }
+
+// AwaitIdle returns nil once the worker has had no work for so long. Batches that it passes on are no work.
+func (w *Worker) AwaitIdle(ctx context.Context, d time.Duration) error {
+	for ctx.Err() == nil {
+		busy := slices.ContainsFunc(w.devices, func(d *device) bool { return d.inHand.Load() > 0 })
+		left := time.Duration(w.lastWork.Load()) + d - time.Since(w.started)
+		if !busy && left <= 0 {
+			return nil
+		}
+		sleep(ctx, max(left, 100*time.Millisecond))
+	}
+	return context.Cause(ctx)
 }
 
 // Drain takes no more batches, finishes those in hand and frees the devices.
@@ -174,16 +211,13 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, w.stopRunning)()
 	w.loops.Wait()
 	w.closing.Do(func() {
-		w.withdraw()
+		for _, sub := range w.subscriptions {
+			_ = sub.Unsubscribe() // fails only where it is gone already
+		}
 		w.stopRunning()
 		err = w.metrics.close()
 		for _, d := range w.devices {
-			if d.intake != nil {
-				d.intake.Close()
-			}
-			d.starting.Lock() // a reset may be under way
-			err = errors.Join(err, d.process.Load().Close())
-			d.starting.Unlock()
+			err = errors.Join(err, d.close())
 		}
 		w.inputs.trim(0)
 	})
@@ -217,10 +251,10 @@ func (w *Worker) Reset(ctx context.Context, level opencl.ResetLevel) (reports []
 	return reports, nil
 }
 
-// Healthy returns an error if restarting the worker might help: a device's executor cannot be started.
+// Healthy returns an error if restarting the worker might help: a device is unwell, and has not healed yet.
 func (w *Worker) Healthy() error {
 	for _, d := range w.devices {
-		if err := d.broken.Load(); err != nil {
+		if err := d.illness.Load(); err != nil {
 			return fmt.Errorf("device %s: %w", d.info.ID, *err)
 		}
 	}
@@ -232,11 +266,11 @@ func (w *Worker) Ready(ctx context.Context) error {
 	if w.taking.Err() != nil {
 		return errors.New("the worker is draining")
 	}
-	if !w.client.Conn().NATS.IsConnected() {
+	if !w.store.Conn.NATS.IsConnected() {
 		return errors.New("the broker is not connected")
 	}
-	if _, err := w.client.Conn().JS.AccountInfo(ctx); err != nil {
-		return fmt.Errorf("JetStream does not answer: %w", err)
+	if err := w.store.Records.Check(ctx); err != nil {
+		return fmt.Errorf("the store does not answer: %w", err)
 	}
 	return w.Healthy()
 }

@@ -7,8 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,8 +14,10 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/telemetry"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
 // home is shared, so that the one program of these tests is compiled once.
@@ -84,7 +84,7 @@ type fleet struct {
 }
 
 func newFleet(t *testing.T, options ...brokertest.Option) fleet {
-	cfg := brokertest.Server(t, options...).Config()
+	cfg := jobs.Config(brokertest.Server(t, options...).Config())
 	cfg.Home = home
 	c := must(jobs.Connect(t.Context(), cfg))
 	t.Cleanup(func() { check(t, c.Close()) })
@@ -105,6 +105,12 @@ func (f fleet) worker(cfg Config) *Worker {
 	check(f.T, err)
 	f.Cleanup(func() { check(f.T, w.Drain(ended())) })
 	return w
+}
+
+// intake is that of a worker that the test plays by hand.
+func (f fleet) intake() *intake.Intake {
+	store := must(runstore.Open(f.Context(), f.Conn()))
+	return must(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Kind: "hand"}, intake.Lanes(jobs.DefaultQueue)))
 }
 
 func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must(f.Submit(f.Context(), spec)) }
@@ -181,6 +187,26 @@ func TestOneBadJobHarmsNoOther(t *testing.T) {
 		bad, bystander := f.submit(spec), f.submit(slow(300, 100_000))
 		f.failsOnly(bad, 77_777, want.Code, want.Message)
 		f.succeeds(bystander)
+	}
+}
+
+func TestAnOverrunThatEndsTheExecutorIsOutOfBounds(t *testing.T) {
+	f := newFleet(t)
+	f.worker(Config{})
+	g := must(graph.New("runaway").Code("kernel void k(global int *x) { x[get_global_id(0)] += 1; }").
+		Buffer("x", "int[4]").Steps(graph.Kernel("k(x)", "1073741824")).Output("x").Build())
+	f.failsOnly(f.submit(jobs.Spec{Graph: g}), 0, executor.OutOfBounds, "x")
+}
+
+func TestDriverSettingsReachTheExecutor(t *testing.T) {
+	t.Setenv("MY_DRIVER_MODE", "careful")
+	cfg := Config{DriverEnv: []string{"MY_DRIVER_"}, NoWorkarounds: true}
+	pid := newFleet(t).worker(cfg).devices[0].process.Load().executor.(*executor.Process).PID()
+	if environment := must(os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))); !bytes.Contains(environment, []byte("MY_DRIVER_MODE=careful")) {
+		t.Error("the executor lacks the variable")
+	}
+	if !must(cfg.executor(home)).NoWorkarounds {
+		t.Error("the executor would use workarounds")
 	}
 }
 
@@ -311,7 +337,17 @@ func TestAnExecutorThatHasLoadedManyKernelsIsReplaced(t *testing.T) {
 	f := newFleet(t)
 	d := f.worker(Config{}).devices[0]
 	d.process.Load().compiled.Store(maxCompiled - 1)
-	f.succeeds(f.submit(squares(1000, behave, 0, 0)))
+	// Its batches are short, so there is always a second beside the one that ends.
+	r := must(f.Open(t.Context(), jobs.Spec{Graph: square, Set: []jobs.Arg{jobs.Param("spins", graph.Int(1_000_000))}}))
+	var job int64
+	f.await("it is replaced", func() bool {
+		for range 20 {
+			job = must(r.Add(t.Context(), jobs.Param("a", graph.Int(job)))) + 1
+		}
+		return d.restarts.Load() > 0
+	})
+	check(t, r.Seal(t.Context()))
+	f.succeeds(r.Run)
 	if n := d.restarts.Load(); n != 1 {
 		t.Errorf("%d restarts", n)
 	}
@@ -355,6 +391,11 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 	}
 	walk("", tree.Roots)
 	want := []string{"caller/send default/wait in queue", "process default failed=true queue=false", "square failed=false queue=true"}
+	var otlp strings.Builder
+	check(t, telemetry.WriteOTLP(&otlp, must(telemetry.Read(t.Context(), f.Conn(), r.TraceID()))))
+	if strings.Contains(otlp.String(), "messaging.batch.message_count") {
+		t.Error("a span of one message has a count of messages")
+	}
 	for _, stage := range []string{"split", "fetch inputs", "compile", "lease", "upload", "read back", "store"} {
 		want = append(want, "caller/send default/process default/"+stage)
 	}
@@ -366,6 +407,14 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 	if links := must(telemetry.Read(t.Context(), f.Conn(), replay.TraceID())).Tree().Roots[0].Links; !slices.Contains(links, r.TraceID().String()) {
 		t.Errorf("the replay links to %v", links)
 	}
+}
+
+// wrapped is a worker on a real device that is seen through wrap.
+func wrapped(wrap func(Executor) Executor) Config {
+	return Config{Launch: func(ctx context.Context, device string) (Executor, error) {
+		p, err := executor.Start(ctx, device, must(Config{}.executor(home)))
+		return wrap(p), err
+	}}
 }
 
 // stepped is a device whose batches each end when the test says so.
@@ -389,38 +438,12 @@ func (s stepped) Run(ctx context.Context, req executor.Request) (*executor.Resul
 	return result, err
 }
 
-// ailing is a device on a machine that fails its first request.
-type ailing struct {
-	Executor
-	cured *atomic.Bool
-}
-
-func (a ailing) Run(ctx context.Context, req executor.Request) (*executor.Result, error) {
-	if !a.cured.Swap(true) {
-		return nil, syscall.ENOSPC
-	}
-	return a.Executor.Run(ctx, req)
-}
-
-func TestAFaultOfTheMachineIsChargedToNoJob(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	f.worker(Config{Launch: func(ctx context.Context, device string) (Executor, error) {
-		p, err := executor.Start(ctx, device, must(Config{}.executor(home)))
-		return ailing{p, new(atomic.Bool)}, err
-	}})
-	f.succeeds(f.submit(squares(1, behave, 0, 0)))
-}
-
 func TestTenSlowJobsAndTwoWorkersAreFiveEach(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	started, finish := make(chan string, 10), make(chan struct{})
 	for _, name := range []string{"a", "b"} {
-		f.worker(Config{Launch: func(ctx context.Context, device string) (Executor, error) {
-			p, err := executor.Start(ctx, device, must(Config{}.executor(home)))
-			return stepped{p, started, finish, name}, err
-		}})
+		f.worker(wrapped(func(e Executor) Executor { return stepped{e, started, finish, name} }))
 	}
 	r := f.submit(squares(10, behave, 0, 0))
 	for round := range 5 {
@@ -443,7 +466,7 @@ func TestAJobThatKillsItsWorkersIsCharged(t *testing.T) {
 	f := newFleet(t)
 	r := f.submit(squares(1, behave, 0, 0))
 	// The workers before this one wrote their attempts, and died.
-	in := must(f.Intake("dead", "d", jobs.DefaultQueue))
+	in := f.intake()
 	claim, _, err := in.Next(t.Context(), t.Context())
 	check(t, err)
 	for range maxAttempts {

@@ -13,7 +13,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/worker"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -71,7 +70,7 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 		return nil, err
 	}
 
-	config := executor.Config{Readable: a.worker.DriverPath, CacheDir: worker.CacheDir(a.broker.Home)}
+	config := a.worker.Driver(a.broker.Home)
 	devices, err := config.Discover(ctx, a.worker.Device...)
 	if errors.Is(err, opencl.ErrNoDevice) && len(a.worker.Device) == 0 {
 		a.note(fmt.Sprintf("the kernels are not compiled: %v", err))

@@ -94,9 +94,11 @@ func table(rows [][]string) string {
 func (c *console) progress(settled, total int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if total = max(total, settled, 1); c.bar != nil {
+	total = max(total, settled, 1)
+	switch {
+	case c.bar != nil:
 		c.bar.ChangeMax64(total)
-	} else if term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb" {
+	case term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb":
 		c.bar = progressbar.NewOptions64(total,
 			progressbar.OptionSetWriter(os.Stderr),
 			progressbar.OptionSetWidth(20),
@@ -106,7 +108,7 @@ func (c *console) progress(settled, total int64) {
 			progressbar.OptionThrottle(100*time.Millisecond),
 			progressbar.OptionClearOnFinish(),
 		)
-	} else {
+	default:
 		return
 	}
 	_ = c.bar.Set64(settled) // only decoration is lost

@@ -75,15 +75,23 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 		}
 	}
 	// Without a folder that was named, the replay's id makes a new one.
+	from := original
 	if f.out != "" && f.since == "" {
-		if err := checkReplayTarget(ctx, client, original, f); err != nil {
+		from, err = checkReplayTarget(ctx, client, original, f)
+		if err != nil {
 			return false, err
 		}
 	}
-	if w.run, err = original.Replay(ctx, f.ReplayOptions); err != nil {
+	if from != original {
+		a.note(fmt.Sprintf("going on from the replay %s, whose files are in %s", from.ID(), f.out))
+	}
+	w.run, err = from.Replay(ctx, f.ReplayOptions)
+	if err != nil {
 		return false, err
 	}
-	if w.target.Dir = f.dir(w.run.ID()); f.out != "" && f.since != "" {
+	a.noteEvicted(w.run)
+	w.target.Dir = f.dir(w.run.ID())
+	if f.out != "" && f.since != "" {
 		w.target.Dir = filepath.Join(f.out, w.run.ID())
 	}
 	r, err := w.wait(ctx)
@@ -91,28 +99,31 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 		return false, err
 	}
 	if f.compare && !w.interrupted {
-		if r.comparison, err = a.compare(ctx, original, w.run, !f.json); err != nil {
+		r.comparison, err = a.compare(ctx, original, w.run, !f.json)
+		if err != nil {
 			return false, err
 		}
 	}
 	return !w.interrupted, a.report(r, f.json)
 }
 
-func checkReplayTarget(ctx context.Context, client *jobs.Client, original *jobs.Run, f *replayFlags) error {
-	layout, err := outdir.LayoutOf(ctx, original)
-	if err != nil {
-		return err
-	}
+// checkReplayTarget returns the run whose replay may write to the folder.
+func checkReplayTarget(ctx context.Context, client *jobs.Client, run *jobs.Run, f *replayFlags) (*jobs.Run, error) {
+	layout, err := outdir.LayoutOf(ctx, run)
 	target := outdir.Target{Dir: f.out}
-	if f.Failed {
-		if target.Owners, err = outdir.Owners(ctx, client, original); err != nil {
-			return err
-		}
+	if err == nil && f.Failed {
+		run, err = outdir.LastReplay(ctx, client, run, f.out)
+	}
+	if err == nil && f.Failed {
+		target.Owners, err = outdir.Owners(ctx, client, run)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := target.Check(layout); err != nil {
-		return fmt.Errorf("%w; choose another --out", err)
+		return nil, fmt.Errorf("%w; choose another --out", err)
 	}
-	return nil
+	return run, nil
 }
 
 func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
@@ -140,7 +151,8 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 				return err
 			}
 			ended, err := a.replay(ctx, client, original, f)
-			if outcome = cmp.Or(err, outcome); !ended {
+			outcome = cmp.Or(err, outcome)
+			if !ended {
 				break
 			}
 		}

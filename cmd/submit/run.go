@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -119,10 +120,18 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	}
 
 	stored := false
+	submit := func(client *jobs.Client) (*jobs.Run, error) {
+		run, err := client.Submit(ctx, s.Spec)
+		if err == nil {
+			stored = true
+			a.noteEvicted(run)
+		}
+		return run, err
+	}
 	err = a.connect(ctx, func(client *jobs.Client) error {
 		if f.detach {
-			run, err := client.Submit(ctx, s.Spec)
-			if stored = err == nil; !stored {
+			run, err := submit(client)
+			if err != nil {
 				return err
 			}
 			return a.detached(ctx, client, run, f)
@@ -132,8 +141,8 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		if err != nil {
 			return err
 		}
-		run, err := client.Submit(ctx, s.Spec)
-		if stored = err == nil; !stored {
+		run, err := submit(client)
+		if err != nil {
 			return err
 		}
 		s = nil // the files' headers need not stay in memory for the wait
@@ -175,14 +184,24 @@ func checkTarget(ctx context.Context, client *jobs.Client, plan *graph.Plan, s *
 	return existed, err
 }
 
+func (a *app) noteEvicted(run *jobs.Run) {
+	if ids := run.Evicted(); ids != nil {
+		a.note(fmt.Sprintf("to make room, the store gave up %s whose outputs had been fetched: %s", count(int64(len(ids)), "run"), strings.Join(ids, ", ")))
+	}
+}
+
 func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, f *runFlags) error {
 	n, _ := run.Jobs()
 	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), count(n, "job"))
 	if f.out != "" || f.overwrite {
 		a.note("a detached run writes no files, so give --out to `submit get`")
 	}
-	if client.Embedded() && !run.Served(ctx) {
+	switch {
+	case !client.Embedded() || run.Served(ctx):
+	case runsHere(client, run):
 		a.note("no worker is running, so the jobs wait for `worker` or `submit get`")
+	default:
+		a.note("no worker serves the queue, so the jobs wait for `worker --queue " + run.Options().Queue + "`")
 	}
 	if f.json {
 		return a.printJSON(newSummary(run.ID(), outdir.Report{Jobs: n}))

@@ -64,7 +64,8 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 			}
 		}()
 	}
-	if w.target.Owners, err = outdir.Owners(ctx, w.client, w.run); err != nil {
+	w.target.Owners, err = outdir.Owners(ctx, w.client, w.run)
+	if err != nil {
 		return nil, err
 	}
 	stop, err := w.assist(ctx)
@@ -95,10 +96,16 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
 }
 
-// assist lends this machine's devices to an unfinished run on the embedded broker.
+// runsHere reports whether this machine's devices may work on a run. A queue's
+// name asks for other machines, and this one may be a cluster's login node.
+func runsHere(client *jobs.Client, run *jobs.Run) bool {
+	return client.Embedded() && run.Options().Queue == jobs.DefaultQueue
+}
+
+// assist lends this machine's devices to an unfinished run that may use them.
 func (w *waiter) assist(ctx context.Context) (stop func(), err error) {
 	stop = func() {}
-	if !w.client.Embedded() {
+	if !runsHere(w.client, w.run) {
 		return stop, nil
 	}
 	if !w.fresh {
@@ -134,7 +141,8 @@ func (w *waiter) watch(ctx context.Context, interrupted <-chan struct{}) {
 			if now := w.settled.Load(); now != before {
 				before, reason = now, ""
 			} else if status, err := w.run.Status(ctx); err == nil && status.Waiting != reason {
-				if reason = status.Waiting; reason != "" {
+				reason = status.Waiting
+				if reason != "" {
 					w.say("waiting: %s", reason)
 				}
 			}
@@ -158,7 +166,8 @@ func (w *waiter) showProgress() {
 func (w *waiter) seen(o *jobs.Outcome) {
 	if o.Printf != "" && w.printed < maxPrintf {
 		w.say("%s", o.Printf)
-		if w.printed += len(o.Printf); w.printed >= maxPrintf {
+		w.printed += len(o.Printf)
+		if w.printed >= maxPrintf {
 			w.note("the rest of the kernels' printf text is left out")
 		}
 	}
@@ -169,7 +178,8 @@ func (w *waiter) seen(o *jobs.Outcome) {
 		if w.notes == nil {
 			w.notes = map[string]bool{}
 		}
-		if w.notes[note] = true; len(w.notes) > maxNotes {
+		w.notes[note] = true
+		if len(w.notes) > maxNotes {
 			note = "further notes are left out"
 		}
 		w.note(note)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -26,17 +28,19 @@ type (
 type options struct {
 	Connection
 	Work
-	Listen    string     `desc:"open the embedded broker to other machines at this address, and write a join file"`
-	HTTP      string     `desc:"serve /metrics, /healthz and /readyz at this address"`
-	LogLevel  slog.Level `desc:"least level to log: debug, info, warn or error"`
-	LogFormat string     `desc:"text or json"`
+	Listen       string        `desc:"open the embedded broker to other machines at this address, and write a join file"`
+	ExitWhenIdle time.Duration `split_words:"true" desc:"drain and exit after so long without work, such as 2m"`
+	HTTP         string        `desc:"serve /metrics, /healthz and /readyz at this address"`
+	LogLevel     slog.Level    `desc:"least level to log: debug, info, warn or error"`
+	LogFormat    string        `desc:"text or json"`
 }
 
 var defaults = options{LogFormat: "text"}
 
-const example = `  worker                              serve this machine's runs on its GPUs
-  worker --listen :4222               also let other machines in, with a join file
-  CLFLEET_JOIN=join.json worker       be one of those machines
+const example = `  worker                               serve this machine's runs on its GPUs
+  worker --listen :4222                also let other machines in, with a join file
+  worker --listen :4222 --device none  only let them in, as on a login node
+  CLFLEET_JOIN=join.json worker        be one of those machines
   NATS_URL=nats://broker:4222 worker --queue big --device nvidia --http :9090`
 
 func main() { os.Exit(run()) }
@@ -53,7 +57,7 @@ Ctrl-C finishes the batches in hand; a second signal hands them back at once.`,
 		Example: example, Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log, err := opts.logger()
-			if err = errors.Join(err, opts.Validate()); err != nil {
+			if err := errors.Join(err, opts.check()); err != nil {
 				return err
 			}
 			started = true
@@ -63,8 +67,9 @@ Ctrl-C finishes the batches in hand; a second signal hands them back at once.`,
 	root.AddCommand(devicesCommand(&opts, &started))
 	err := settings.Bind(root.Flags(), &opts)
 	if err == nil {
-		root.PersistentFlags().AddFlag(root.Flags().Lookup("device"))
-		root.PersistentFlags().AddFlag(root.Flags().Lookup("driver-path"))
+		for _, name := range []string{"device", "driver-path", "driver-env"} {
+			root.PersistentFlags().AddFlag(root.Flags().Lookup(name))
+		}
 		err = root.ExecuteContext(context.Background())
 	}
 	if err == nil {
@@ -78,6 +83,18 @@ Ctrl-C finishes the batches in hand; a second signal hands them back at once.`,
 		return 1
 	}
 	return 2
+}
+
+func (o options) check() error {
+	switch deviceless := slices.Contains(o.Device, worker.NoDevice); {
+	case deviceless && o.Listen == "":
+		return errors.New("--device none serves only the broker, so it needs --listen")
+	case deviceless && o.ExitWhenIdle != 0:
+		return errors.New("--device none never has work, so it cannot go with --exit-when-idle")
+	case o.ExitWhenIdle < 0:
+		return errors.New("--exit-when-idle is negative")
+	}
+	return o.Validate()
 }
 
 func (o options) logger() (*slog.Logger, error) {

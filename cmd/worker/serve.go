@@ -51,7 +51,8 @@ func serveUntil(running, lingering context.Context, opts options, log *slog.Logg
 	var listener net.Listener
 	mux := http.NewServeMux()
 	if opts.HTTP != "" {
-		if listener, err = new(net.ListenConfig).Listen(running, "tcp", opts.HTTP); err != nil {
+		listener, err = new(net.ListenConfig).Listen(running, "tcp", opts.HTTP)
+		if err != nil {
 			return err
 		}
 		defer func() { _ = listener.Close() }() // the server has closed it, if it came to run
@@ -72,6 +73,10 @@ func serveUntil(running, lingering context.Context, opts options, log *slog.Logg
 		mux.Handle("GET /healthz", probe(func(context.Context) error { return w.Healthy() }))
 		mux.Handle("GET /readyz", probe(w.Ready))
 		defer serveHTTP(listener, mux, log)()
+	}
+	if opts.ExitWhenIdle > 0 && w.AwaitIdle(running, opts.ExitWhenIdle) == nil {
+		log.Info("idle; draining", "for", opts.ExitWhenIdle)
+		return w.Drain(lingering)
 	}
 	<-running.Done()
 	log.Info("draining; signal again to stop at once")

@@ -105,7 +105,8 @@ func narrow(ctx context.Context, run *jobs.Writer) error {
 		if distance[0] > farthest {
 			best, farthest = angles[result.Job], distance[0]
 		}
-		if landed++; landed < len(angles) {
+		landed++
+		if landed < len(angles) {
 			continue
 		}
 		fmt.Printf("after %d throws: %.2f degrees, %.3f m\n", landed, best, farthest)

@@ -58,11 +58,13 @@ func newConverter(f *File, w io.Writer) *converter {
 	total, _ := product(f.Shape, 1)
 	items := int(max(1, min(total, int64(chunkItems*8/max(8, f.from.size)))))
 	if f.input.Type != graph.Record {
-		if c.to = dtypeOf(f.input.Type); c.to.code() != f.from.code() {
+		c.to = dtypeOf(f.input.Type)
+		if c.to.code() != f.from.code() {
 			c.cast, c.out = casts[f.from.code()], aligned(items*c.to.size)
 		}
 	}
-	if c.direct = c.cast == nil && f.from.swaps == nil; !c.direct {
+	c.direct = c.cast == nil && f.from.swaps == nil
+	if !c.direct {
 		c.in = aligned(items * f.from.size)[:0]
 	}
 	return c

@@ -65,7 +65,8 @@ func parseDtype(l literal) (d dtype, descr string, err error) {
 	d.kind = 'V'
 	fields := make([]string, len(l.items))
 	for i, field := range l.items {
-		if fields[i], err = d.addField(field); err != nil {
+		fields[i], err = d.addField(field)
+		if err != nil {
 			return d, "", err
 		}
 	}
@@ -92,7 +93,8 @@ func (d *dtype) addField(field literal) (descr string, err error) {
 	}
 	var shape []int
 	if len(field.items) == 3 {
-		if shape, err = field.items[2].shape(); err != nil {
+		shape, err = field.items[2].shape()
+		if err != nil {
 			return "", err
 		}
 		descr += ", " + tuple(shape)

@@ -31,7 +31,8 @@ func parseLiteral(text string) (literal, error) {
 }
 
 func unexpected(rest string) error {
-	if rest = strings.TrimSpace(rest); rest == "" {
+	rest = strings.TrimSpace(rest)
+	if rest == "" {
 		return errors.New("it ends too soon")
 	}
 	return fmt.Errorf("unexpected %.20q", rest)
@@ -77,7 +78,8 @@ func scanItems(s string, depth int) (l literal, rest string, err error) {
 			return l, rest, nil
 		}
 		var item literal
-		if item, s, err = scanLiteral(s, depth); err != nil {
+		item, s, err = scanLiteral(s, depth)
+		if err != nil {
 			return l, s, err
 		}
 		l.items = append(l.items, item)
@@ -86,7 +88,8 @@ func scanItems(s string, depth int) (l literal, rest string, err error) {
 			separator = ":"
 		}
 		var ok bool
-		if s, ok = strings.CutPrefix(strings.TrimSpace(s), separator); !ok && !strings.HasPrefix(s, closer) {
+		s, ok = strings.CutPrefix(strings.TrimSpace(s), separator)
+		if !ok && !strings.HasPrefix(s, closer) {
 			return l, s, unexpected(s)
 		}
 	}

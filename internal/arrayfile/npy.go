@@ -119,7 +119,8 @@ func readHeader(r io.Reader) (text string, length int64, err error) {
 		return "", 0, fmt.Errorf("its header of %d bytes is past the limit of %d MiB", size, maxHeaderBytes>>20)
 	}
 	header := make([]byte, size)
-	if _, err = io.ReadFull(r, header); err == nil && version < 3 {
+	_, err = io.ReadFull(r, header)
+	if err == nil && version < 3 {
 		header, err = charmap.ISO8859_1.NewDecoder().Bytes(header)
 	}
 	return string(header), int64(n) + int64(size), err
@@ -138,10 +139,12 @@ func (f *File) parseHeader(text string) (fortran bool, err error) {
 	if len(values) != 3 || order.kind != 0 || order.text != "True" && order.text != "False" {
 		return false, errors.New("damaged header: it must give descr, fortran_order and shape")
 	}
-	if f.Shape, err = values["shape"].shape(); err != nil {
+	f.Shape, err = values["shape"].shape()
+	if err != nil {
 		return false, fmt.Errorf("damaged header: %w", err)
 	}
-	if f.from, _, err = parseDtype(values["descr"]); err == nil && f.from.size == 0 {
+	f.from, _, err = parseDtype(values["descr"])
+	if err == nil && f.from.size == 0 {
 		err = errors.New("its items have no size")
 	}
 	return order.text == "True", err

@@ -81,7 +81,8 @@ func tileShape(shape []int, items int) []int {
 			axis = back
 		}
 		grown := min(2*tile[axis], shape[axis])
-		if n = n / tile[axis] * grown; n > items {
+		n = n / tile[axis] * grown
+		if n > items {
 			break
 		}
 		tile[axis] = grown

@@ -29,6 +29,9 @@ import (
 // reached or would not serve.
 var ErrUnavailable = errors.New("broker unavailable")
 
+// ErrRefused is the ErrUnavailable that waiting does not cure.
+var ErrRefused = fmt.Errorf("%w: it refused a request", ErrUnavailable)
+
 // PublishTimeout is how long an asynchronous publish waits for its
 // acknowledgement before it fails with [jetstream.ErrAsyncPublishTimeout].
 const PublishTimeout = 20 * time.Second
@@ -106,7 +109,8 @@ func (c *Conn) Close() {
 func (c *Conn) Logger() *slog.Logger { return c.cfg.Logger }
 
 func (c *Conn) connectEmbedded(ctx context.Context) (err error) {
-	if c.local, err = enterFolder(ctx, c.Home, c.cfg.StoreLimit); err != nil {
+	c.local, err = enterFolder(ctx, c.Home, c.cfg.StoreLimit)
+	if err != nil {
 		return err
 	}
 	c.Embedded = true

@@ -73,14 +73,17 @@ func runChild(dir, limitText string, ready func()) error {
 	if _, err := c.disk.room(); err != nil { // On a full disk this frees the space to start in.
 		return err
 	}
-	if c.log, err = openLog(); err != nil {
+	c.log, err = openLog()
+	if err != nil {
 		return err
 	}
-	if c.clients, err = openLock(clientsLock); err != nil {
+	c.clients, err = openLock(clientsLock)
+	if err != nil {
 		return err
 	}
 	c.memory.steady()
-	if err = c.start(); err == nil {
+	err = c.start()
+	if err == nil {
 		ready()
 		err = c.serve()
 	}
@@ -166,7 +169,8 @@ func (c *child) start() (err error) {
 
 // announce writes the address file, which appears whole and already locked.
 func (c *child) announce(at address) (err error) {
-	if c.address, err = os.Create(addressFile + ".new"); err != nil {
+	c.address, err = os.Create(addressFile + ".new")
+	if err != nil {
 		return err
 	}
 	if err := syscall.Flock(int(c.address.Fd()), syscall.LOCK_EX); err != nil {

@@ -11,20 +11,19 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Config says which broker to use. Server comes first, then Join, then
-// NATS_URL, then CLFLEET_JOIN; with none of them the broker is the embedded one
-// in Home. Credentials are no part of it, so that they never become flags: see
-// [Connect].
+// Config says which broker to use. Package jobs has the same fields for users,
+// and describes them. Credentials are no part of it, so that they never become
+// flags: see [Connect].
 type Config struct {
-	Server     string `desc:"NATS server URLs, separated by commas (default $NATS_URL, else the embedded broker)"`
-	Home       string `desc:"folder for the embedded broker's data and for caches (default: the user's state folder)"`
-	Join       string `desc:"join file written by worker --listen on another machine"`
-	TLSFirst   bool   `split_words:"true" desc:"start TLS before the server's greeting, for a server with handshake_first"`
-	Replicas   int    `desc:"copies of each new stream (default 3 on a cluster, else 1)"`
-	StoreLimit Size   `split_words:"true" desc:"most that the store may hold, such as 50GiB (default: what the disk or server allows)"`
+	Server     string
+	Home       string
+	Join       string
+	TLSFirst   bool
+	Replicas   int
+	StoreLimit Size
 
 	// Logger hears of lost and regained connections. Nil is silent.
-	Logger *slog.Logger `ignored:"true"`
+	Logger *slog.Logger
 }
 
 // withDefaults fills what is unset from the environment.
@@ -38,7 +37,8 @@ func (c Config) withDefaults() (Config, error) {
 	if c.Replicas < 0 || c.Replicas > 5 {
 		return c, fmt.Errorf("replicas is %d: JetStream keeps 1 to 5 copies of a stream", c.Replicas)
 	}
-	if c.Home = cmp.Or(c.Home, os.Getenv("CLFLEET_HOME"), stateFolder()); c.Home == "" {
+	c.Home = cmp.Or(c.Home, os.Getenv("CLFLEET_HOME"), stateFolder())
+	if c.Home == "" {
 		return c, nil // Only the embedded broker needs one.
 	}
 	var err error

@@ -75,7 +75,8 @@ func (f *folder) leave() { _ = f.clients.Close() }
 // dial connects to the broker, and starts it first if it is not running.
 func (f *folder) dial(ctx context.Context) (conn net.Conn, token string, err error) {
 	err = poll(ctx, func() (bool, error) {
-		if conn, token, err = f.attach(ctx); conn != nil || err != nil {
+		conn, token, err = f.attach(ctx)
+		if conn != nil || err != nil {
 			return true, err
 		}
 		return false, f.start(ctx)

@@ -97,7 +97,8 @@ func (c *Conn) invite(ctx context.Context, joinFile string, addresses []string) 
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		var certPEM []byte
-		if certPEM, key, err = newIdentity(); err == nil {
+		certPEM, key, err = newIdentity()
+		if err == nil {
 			in = invitation{Version: joinVersion, Certificate: string(certPEM), Token: rand.Text()}
 			err = writePrivate(keyFile, key)
 		}

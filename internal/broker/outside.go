@@ -16,6 +16,9 @@ import (
 // MinServerVersion is the oldest nats-server that clfleet works with.
 const MinServerVersion = "2.10"
 
+// MinPayload is the least max_payload that leaves a message room for data beside its headers.
+const MinPayload = 4000
+
 var errBadURL = errors.New("the server URL (not shown, as it may hold a secret) is malformed: " +
 	"write nats://host:port, and put credentials in NATS_USER and NATS_PASSWORD, or NATS_TOKEN")
 
@@ -31,7 +34,8 @@ func (c *Conn) connectOutside(ctx context.Context) error {
 	if c.cfg.TLSFirst {
 		options = append(options, nats.TLSHandshakeFirst())
 	}
-	if err = c.open(ctx, c.cfg.Server, options...); err == nil {
+	err = c.open(ctx, c.cfg.Server, options...)
+	if err == nil {
 		err = c.checkServer(ctx)
 	}
 	switch {
@@ -50,6 +54,9 @@ func (c *Conn) connectOutside(ctx context.Context) error {
 func (c *Conn) checkServer(ctx context.Context) error {
 	if version := c.NATS.ConnectedServerVersion(); !atLeast(version, MinServerVersion) {
 		return fmt.Errorf("nats-server %q is too old: upgrade to %s or later", version, MinServerVersion)
+	}
+	if payload := c.NATS.MaxPayload(); payload < MinPayload {
+		return fmt.Errorf("its max_payload is %d bytes: raise it to %d at least, and to 1MB for speed", payload, MinPayload)
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -78,7 +85,8 @@ func atLeast(version, oldest string) bool {
 func hostsOf(list string) (string, error) {
 	var hosts []string
 	for part := range strings.SplitSeq(list, ",") {
-		if part = strings.TrimSpace(part); part == "" {
+		part = strings.TrimSpace(part)
+		if part == "" {
 			continue
 		}
 		hasSecret := strings.Contains(part, "@")

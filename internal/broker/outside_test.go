@@ -68,7 +68,7 @@ func eventually(t testing.TB, try func() error) {
 // ensure returns the stream that takes the subjects data.*.
 func ensure(t testing.TB, conn *broker.Conn) jetstream.Stream {
 	t.Helper()
-	stream, err := conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "DATA", Subjects: []string{"data.*"}})
+	stream, err := conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "DATA", Subjects: []string{"data.*"}}, 1)
 	check(t, err)
 	return stream
 }

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,7 +24,9 @@ const (
 	codeInvalidConfig   jetstream.ErrorCode = 10052
 	codeNotClustered    jetstream.ErrorCode = 10074
 	codeStoreFailed     jetstream.ErrorCode = 10077
+	codeSizeRequired    jetstream.ErrorCode = 10113
 	codeStreamIsOffline jetstream.ErrorCode = 10118
+	codeWriteInFlight   jetstream.ErrorCode = 10164
 )
 
 // patience is how long a request is retried while a cluster elects its leaders
@@ -32,13 +37,17 @@ const patience = 45 * time.Second
 // storage if it is missing. An existing stream is left as it is, so an
 // operator's changes stand. Unless cfg or the settings say otherwise, it has
 // three replicas on a cluster. Asynchronous persistence is dropped where the
-// server does not offer it.
-func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+// server does not offer it. In an account that makes every stream name its
+// size, it gets this share of the store.
+func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, share float64) (jetstream.Stream, error) {
 	cfg.Storage = jetstream.FileStorage
 	stream, err := Patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := c.JS.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			stream, err = c.createStream(ctx, cfg)
+		}
+		if codeOf(err) == codeSizeRequired {
+			stream, err = c.createSized(ctx, cfg, share)
 		}
 		if err == nil && leaderless(stream.CachedInfo()) {
 			return nil, nats.ErrNoResponders
@@ -69,6 +78,32 @@ func (c *Conn) createStream(ctx context.Context, cfg jetstream.StreamConfig) (je
 		return create()
 	}
 	return stream, err
+}
+
+// assumedStore stands in for the size of a store that must be shared out, and cannot be learned.
+const assumedStore = 16 << 30
+
+func (c *Conn) createSized(ctx context.Context, cfg jetstream.StreamConfig, share float64) (jetstream.Stream, error) {
+	info, err := c.JS.AccountInfo(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, limit := accountCapacity(info, c.replicas())
+	if limit == Unbounded {
+		limit = cmp.Or(int64(c.cfg.StoreLimit), assumedStore)
+	}
+	cfg.MaxBytes = int64(float64(limit) * share)
+	for _, most := range []int64{info.Limits.StoreMaxStreamBytes, info.Tiers[fmt.Sprint("R", c.replicas())].Limits.StoreMaxStreamBytes} {
+		if most > 0 {
+			cfg.MaxBytes = min(cfg.MaxBytes, most)
+		}
+	}
+	return c.createStream(ctx, cfg)
+}
+
+// PullSize returns how many messages to ask a consumer for at once: as many as wanted, if its server allows that.
+func PullSize(consumer jetstream.Consumer, wanted int) int {
+	return min(wanted, cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, wanted))
 }
 
 // replicas returns how many copies a stream has unless its own settings say otherwise.
@@ -127,10 +162,30 @@ func Transient(err error) bool {
 // server or its disk has no room.
 func Full(err error) bool {
 	switch codeOf(err) {
-	case codeAccountFull, codeServerFull, codeCannotReserve, codeStoreFailed:
+	case codeAccountFull, codeServerFull, codeCannotReserve:
 		return true
+	case codeStoreFailed: // It stands for any error of the file store, which only its text tells apart.
+		return mentions(err, "maximum messages", "maximum bytes", "no space left", "quota exceeded")
 	}
 	return false
+}
+
+// Lasting reports whether the server refused a request, and would refuse it again.
+func Lasting(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case !ok:
+		return errors.Is(err, nats.ErrMaxPayload)
+	case api.ErrorCode == codeStoreFailed:
+		return mentions(err, "too large")
+	}
+	// A cluster has a code for "a write to this subject is in flight", and that write may yet fail.
+	return api.Code == http.StatusBadRequest && api.ErrorCode != codeWriteInFlight && !Transient(err) &&
+		!errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
+}
+
+func mentions(err error, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }
 
 // codeOf returns the server's code for err, or zero.

@@ -37,7 +37,7 @@ func TestCluster(t *testing.T) {
 		racers.Go(func() error {
 			_, err := racer.EnsureStream(t.Context(), jetstream.StreamConfig{
 				Name: "DATA", Subjects: []string{"data.*"}, MaxMsgs: int64(100 + i), PersistMode: jetstream.AsyncPersistMode,
-			})
+			}, 1)
 			return err
 		})
 	}
@@ -49,7 +49,7 @@ func TestCluster(t *testing.T) {
 
 	single := nodes.Config()
 	single.Replicas = 1
-	if got := must(brokertest.Connect(t, single).EnsureStream(t.Context(), jetstream.StreamConfig{Name: "ONE"})); got.CachedInfo().Config.Replicas != 1 {
+	if got := must(brokertest.Connect(t, single).EnsureStream(t.Context(), jetstream.StreamConfig{Name: "ONE"}, 1)); got.CachedInfo().Config.Replicas != 1 {
 		t.Error("the setting for replicas was ignored")
 	}
 	if _, limit, err := conn.Capacity(t.Context()); err != nil || limit != broker.Unbounded {
@@ -78,7 +78,7 @@ func TestCapacityOfAnOutsideServer(t *testing.T) {
 		}
 	}
 	conn := node.Connect()
-	must(conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "reserving", MaxBytes: 8 << 20}))
+	must(conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "reserving", MaxBytes: 8 << 20}, 1))
 	check(t, publish(conn, "reserving", make([]byte, 1000)))
 
 	expect(node.Config(), serverLimit)

@@ -167,7 +167,8 @@ func (d *document) resolve(n *yaml.Node) *yaml.Node {
 	if text := d.written(n)[d.anchorWidth(n):]; n.Style&yaml.TaggedStyle != 0 || len(text) > 0 && text[0] == '!' {
 		d.failf(n, `YAML takes a leading ! for a tag; put the expression in quotes, as in "!done"`)
 	}
-	if d.visits, d.bytes = d.visits+1, d.bytes+len(n.Value); d.visits > maxVisits || d.bytes > 2*maxFileBytes {
+	d.visits, d.bytes = d.visits+1, d.bytes+len(n.Value)
+	if d.visits > maxVisits || d.bytes > 2*maxFileBytes {
 		d.failf(at, "aliases expand the job file past the limit of %d values or %d MiB", maxVisits, 2*maxFileBytes>>20)
 	}
 	if d.err != nil {
@@ -191,7 +192,8 @@ func (d *document) anchorWidth(n *yaml.Node) int {
 
 // text returns a scalar as it was written, not as YAML would type it.
 func (d *document) text(n *yaml.Node) graph.Text {
-	if n = d.resolve(n); n == nil {
+	n = d.resolve(n)
+	if n == nil {
 		return graph.Text{}
 	}
 	t := graph.Text{Text: n.Value, Line: n.Line, Col: n.Column + d.anchorWidth(n)}
@@ -226,7 +228,8 @@ func (d *document) join(items []*yaml.Node, sep string) (first graph.Text) {
 	parts := make([]string, len(items))
 	for i, item := range items {
 		t := d.text(item)
-		if parts[i] = t.Text; i == 0 {
+		parts[i] = t.Text
+		if i == 0 {
 			first = t
 		}
 	}
@@ -244,7 +247,8 @@ func (d *document) list(n *yaml.Node) (texts []graph.Text) {
 		if i > 0 && open == 0 && t.Text != "" && strings.Trim(t.Text, "0123456789") == "" && item.Line == items[i-1].Line {
 			d.failf(item, "%s,%s looks like a decimal comma; write a point", items[i-1].Value, t.Text)
 		}
-		if open += strings.Count(t.Text, "(") - strings.Count(t.Text, ")"); open <= 0 || i == len(items)-1 {
+		open += strings.Count(t.Text, "(") - strings.Count(t.Text, ")")
+		if open <= 0 || i == len(items)-1 {
 			texts = append(texts, d.join(items[start:i+1], ", "))
 			start, open = i+1, 0
 		}
@@ -260,7 +264,8 @@ func (d *document) entries(n *yaml.Node, what string) []entry {
 	seen := map[string]bool{}
 	// Each merge is a visit, so one that leads back to its own mapping ends too.
 	for queue := []*yaml.Node{n}; len(queue) > 0; queue = queue[1:] {
-		if n = d.resolve(queue[0]); absent(n) {
+		n = d.resolve(queue[0])
+		if absent(n) {
 			continue
 		}
 		if n.Kind != yaml.MappingNode {
@@ -273,7 +278,8 @@ func (d *document) entries(n *yaml.Node, what string) []entry {
 			if line, twice := own[key.Text]; twice {
 				d.failf(pair[0], "%s appears twice; the first is on line %d", key.Text, line)
 			}
-			if own[key.Text] = key.Line; key.Text == "<<" {
+			own[key.Text] = key.Line
+			if key.Text == "<<" {
 				merged := d.items(pair[1])
 				queue, d.visits = append(queue, merged...), d.visits+len(merged)
 			} else if !seen[key.Text] {

@@ -38,7 +38,7 @@ func Load(path string) (*graph.Graph, error) {
 }
 
 var (
-	topKeys   = []string{"name", "source", "code", "include", "options", "params", "require", "inputs", "buffers", "steps", "outputs"}
+	topKeys   = []string{"name", "source", "code", "include", "options", "needs", "params", "require", "inputs", "buffers", "steps", "outputs"}
 	stepKinds = []graph.StepKind{graph.StepKernel, graph.StepFill, graph.StepCopy, graph.StepSwap, graph.StepLet, graph.StepFor}
 	// stepKeys holds the keys that go with a kind of step, besides its own and id.
 	stepKeys = map[graph.StepKind][]string{graph.StepKernel: {"global", "local", "offset"}, graph.StepFor: {"steps", "until"}}
@@ -55,6 +55,7 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 		Name:    strings.TrimSuffix(name, filepath.Ext(name)),
 		File:    name,
 		Options: d.joined(top["options"], " "),
+		Needs:   d.needs(top["needs"]),
 		Params:  d.declarations(top["params"], "params"),
 		Require: d.list(top["require"]),
 		Inputs:  d.declarations(top["inputs"], "inputs"),
@@ -77,7 +78,8 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 		}
 		files.Include = append(files.Include, name)
 	}
-	if g.Sources = d.sources(root, top["source"], top["code"], files); d.err != nil {
+	g.Sources = d.sources(root, top["source"], top["code"], files)
+	if d.err != nil {
 		return nil, d.err
 	}
 	if err := files.Attach(g); err != nil {
@@ -87,6 +89,17 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 		return nil, err
 	}
 	return g, nil
+}
+
+func (d *document) needs(n *yaml.Node) (needs []string) {
+	for _, item := range d.items(n) {
+		need := d.text(item).Text
+		if err := graph.CheckNeed(need); err != nil {
+			d.failf(item, "%v", err)
+		}
+		needs = append(needs, need)
+	}
+	return needs
 }
 
 // slashed lets a path written on Windows work anywhere.
@@ -158,7 +171,8 @@ func (d *document) outputs(n *yaml.Node) (outputs []graph.Text) {
 }
 
 func (d *document) steps(n *yaml.Node, depth int) (steps []graph.Step) {
-	if n = d.resolve(n); absent(n) {
+	n = d.resolve(n)
+	if absent(n) {
 		return nil
 	}
 	if n.Kind != yaml.SequenceNode {

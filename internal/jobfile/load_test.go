@@ -51,6 +51,16 @@ func TestEverySavedFormGivesOneGraph(t *testing.T) {
 	}
 }
 
+func TestNeeds(t *testing.T) {
+	const rest = "\nsource: k.cl\nbuffers: {y: 'int[1]'}\nsteps: [{kernel: k(), global: 1}]\noutputs: [y]\n"
+	if g := must(parseText("needs: [gpu, cl_khr_fp64]" + rest)); strings.Join(g.Needs, " ") != "gpu cl_khr_fp64" {
+		t.Errorf("the needs are %q", g.Needs)
+	}
+	if _, err := parseText("needs: [gpu, fp64]" + rest); err == nil || !strings.HasPrefix(err.Error(), "j.yaml:1:14: ") {
+		t.Errorf("an unknown need gave %v", err)
+	}
+}
+
 func TestInlineCodeKeepsItsLine(t *testing.T) {
 	program := must(must(graph.Compile(must(Load("testdata/heat.yaml")))).Program(""))
 	if !strings.HasPrefix(program.Text, "#line 4 \"heat.yaml\"\nkernel void diffuse") {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -143,4 +144,42 @@ func BenchmarkTwoRunsShareTwoWorkers(b *testing.B) {
 	a, c := done(short), 100*done(long)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(100*a/(a+c), "%short")
+}
+
+// It is the time from a run's submission to its result, on a worker whose idle executor was stopped.
+func BenchmarkHungDriver(b *testing.B) {
+	f := newBench(b)
+	f.worst(func() time.Duration {
+		freeze(f.w.executors()[0])
+		return timed(func() { first(f.detach(load{jobs: 1})) })
+	})
+}
+
+// Runs of one good worker take turns with and without a second that can run none of their jobs.
+func BenchmarkAnUnfitWorkersDrag(b *testing.B) {
+	for name, start := range map[string]func(*machine) standing{
+		"small":        func(m *machine) standing { return m.worker("--device-memory", "32KiB") },
+		"cannot build": func(m *machine) standing { return m.with(cannotBuild).worker() },
+		"broken":       func(m *machine) standing { return m.with(brokenCompiler).worker() },
+	} {
+		b.Run(name, func(b *testing.B) {
+			f := newBench(b)
+			run := func() time.Duration {
+				l := f.named(load{jobs: 1000, spins: 20_000_000})
+				l.out = 16384
+				return timed(func() { f.submit(0, f.command(l)...) })
+			}
+			run()
+			var alone, beside time.Duration
+			for b.Loop() {
+				alone += run()
+				unfit := start(f.machine)
+				beside += run()
+				unfit.signal(syscall.SIGTERM)
+				unfit.exits(0)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(100*(beside.Seconds()/alone.Seconds()-1), "%slower")
+		})
+	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -23,6 +24,9 @@ var (
 	wantJobs   = flag.Int("jobs", 50_000, "least number of jobs in TestFaults")
 	wantFaults = flag.Int("faults", 0, "least number of faults in TestFaults, which always has one of each kind")
 )
+
+// stormTimeout is far more than any job takes, and less than some freezes.
+const stormTimeout = 12 * time.Second
 
 // A storm is a fleet under faults. Every client reaches the cluster through the proxies.
 type storm struct {
@@ -39,6 +43,7 @@ type storm struct {
 	outage sync.Mutex
 	jobs   atomic.Int64 // in the runs begun so far
 	calm   atomic.Bool  // no more faults will come
+	unfit  int          // workers that the faults have started
 
 	mu     sync.Mutex
 	stored map[*jobs.Run]load
@@ -48,7 +53,8 @@ type storm struct {
 type slot = atomic.Pointer[process]
 
 // TestFaults checks every result of sweeps, runs with large inputs and results, and
-// open runs, while processes are killed and frozen and connections are cut.
+// open runs, while processes are killed and frozen, connections are cut, and
+// workers join that are too small or broken.
 // The seed fixes the runs and the order of faults, and the scheduler the rest.
 func TestFaults(t *testing.T) {
 	t.Parallel()
@@ -82,7 +88,8 @@ func TestFaults(t *testing.T) {
 	// A drain stores whatever late results the workers still hold, for the audit to see.
 	for _, w := range s.workers {
 		p := w.Load()
-		if p.signal(syscall.SIGTERM); p.wait() != 0 && !p.wasStruck() {
+		p.signal(syscall.SIGTERM)
+		if p.wait() != 0 && !p.wasStruck() {
 			t.Errorf("a worker did not drain:\n%s", p.output())
 		}
 	}
@@ -142,7 +149,7 @@ func (s *storm) feed(feeder int, next func(*rand.Rand) load) {
 
 // submitUntilDone repeats a command that was killed or found no broker, as its user would.
 func (s *storm) submitUntilDone(in *slot, l load) error {
-	for args := s.command(l); ; {
+	for args := s.command(l, "--timeout", stormTimeout.String()); ; {
 		p := s.start("submit", args...)
 		in.Store(p)
 		switch code := p.wait(); {
@@ -166,7 +173,7 @@ func (s *storm) audit() {
 	consumer := must(stream.OrderedConsumer(s.Context(), jetstream.OrderedConsumerConfig{FilterSubjects: []string{"clfleet.data.*.out.*.*"}, HeadersOnly: true}))
 	messages := must(consumer.Messages())
 	defer messages.Stop()
-	subjects, results := map[string]bool{}, map[string][]jobs.Span{}
+	subjects, results := map[string]bool{}, map[string][]records.Range{}
 	for more := true; more; {
 		msg := must(messages.Next(jetstream.NextMaxWait(patience)))
 		more = must(msg.Metadata()).NumPending > 0
@@ -175,7 +182,7 @@ func (s *storm) audit() {
 		}
 		subjects[msg.Subject()] = true
 		var key string
-		var span jobs.Span
+		var span records.Range
 		must(fmt.Sscanf(strings.ReplaceAll(msg.Subject(), ".", " "), "clfleet data %s out %d %d", &key, &span.First, &span.Last))
 		if msg.Headers().Get("Clfleet-Counts") != "" {
 			results[key] = append(results[key], span)
@@ -183,8 +190,8 @@ func (s *storm) audit() {
 	}
 	for r, l := range s.stored {
 		spans, next := results[r.Fingerprint()], int64(0)
-		slices.SortFunc(spans, func(a, b jobs.Span) int { return cmp.Compare(a.First, b.First) })
-		for _, span := range append(spans, jobs.Span{First: int64(l.jobs)}) {
+		slices.SortFunc(spans, func(a, b records.Range) int { return cmp.Compare(a.First, b.First) })
+		for _, span := range append(spans, records.Range{First: int64(l.jobs)}) {
 			if span.First != next {
 				s.Errorf("run %s: after the results before job %d come those from job %d", l.id, next, span.First)
 			}

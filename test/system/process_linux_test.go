@@ -73,6 +73,8 @@ type machine struct {
 	testing.TB
 	dir string
 	env []string
+	// limit is options of ulimit for the programs, if any.
+	limit string
 }
 
 func newMachine(t testing.TB) *machine {
@@ -99,7 +101,7 @@ func (m *machine) useHome(home string) {
 
 // with returns the same machine with more variables.
 func (m *machine) with(env ...string) *machine {
-	return &machine{m.TB, m.dir, slices.Concat(m.env, env)}
+	return &machine{TB: m.TB, dir: m.dir, env: slices.Concat(m.env, env)}
 }
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
@@ -137,6 +139,9 @@ func (m *machine) start(program string, args ...string) *process {
 	}}
 	if program == natsServer {
 		p.Path = must(os.Executable())
+	}
+	if m.limit != "" {
+		p.Path, p.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", "ulimit " + m.limit + ` && exec "$@"`, "sh", p.Path}, args)
 	}
 	if err := p.Start(); err != nil {
 		panic(err)

@@ -22,6 +22,7 @@ type soak struct {
 	*machine
 	client       *jobs.Client
 	broker       *node
+	profiler     string // the broker's address for that
 	calm, rough  standing
 	random       *rand.Rand
 	runs, rounds int
@@ -31,12 +32,14 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	s := &soak{broker: m.node("broker", ""), random: rand.New(rand.NewPCG(1, 1)), samples: map[string][]float64{}}
+	s := &soak{profiler: freeAddress(), random: rand.New(rand.NewPCG(1, 1)), samples: map[string][]float64{}}
+	s.broker = m.node("broker", "prof_port: "+strings.TrimPrefix(s.profiler, "127.0.0.1:"))
 	s.machine, s.client = m.with("NATS_URL="+s.broker.address), m.connect(s.broker.address)
 	// Small caches fill early, so that the load shows whether they hold their bounds.
 	s.calm, s.rough = s.worker("--input-cache", "16MiB"), s.worker("--input-cache", "16MiB", "--queue", "rough")
 	start := time.Now()
-	if s.round(); *soakFor == 0 {
+	s.round()
+	if *soakFor == 0 {
 		return
 	}
 	for time.Since(start) < *soakFor {
@@ -131,7 +134,17 @@ func (s *soak) sample() {
 	add("broker goroutines", float64(strings.Count(stacks, "\ngoroutine ")))
 	info := must(s.client.Conn().JS.AccountInfo(s.Context()))
 	add("broker consumers", float64(info.Consumers))
+	for stream := range s.client.Conn().JS.ListStreams(s.Context()).Info() {
+		add(stream.Config.Name+" messages", float64(stream.State.Msgs))
+	}
 	add("store MiB", float64(info.Store)/(1<<20))
+	// Two collections empty the server's pools of buffers, and leave what it really keeps.
+	get(s.profiler, "/debug/pprof/heap?gc=1")
+	_, heap := get(s.profiler, "/debug/pprof/heap?gc=1&debug=1")
+	_, inUse, _ := strings.Cut(heap, "# HeapAlloc = ")
+	var bytes float64
+	must(fmt.Sscan(inUse, &bytes))
+	add("broker live heap MiB", bytes/(1<<20))
 }
 
 // judge compares the medians of the last two quarters of the load. The first two fill caches and pools.
@@ -143,7 +156,11 @@ func (s *soak) judge() {
 			medians[i] = quarter[len(quarter)/2]
 		}
 		s.Logf("%-34s %6.0f", name, medians)
-		if medians[3] > 1.1*slices.Max(medians[:3])+4 {
+		slack := 4.0
+		if strings.HasSuffix(name, "messages") { // those of the last minute's deleted runs, which vary with the pace
+			slack = 40
+		}
+		if medians[3] > 1.1*slices.Max(medians[:3])+slack {
 			s.Errorf("%s grows", name)
 		}
 	}

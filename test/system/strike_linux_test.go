@@ -19,21 +19,30 @@ import (
 type fault struct {
 	name   string
 	weight int
+	least  time.Duration // that it lasts
 	strike func(s *storm, nth int) (heal func())
 }
 
 var faults = []fault{
-	{"SIGKILL of a worker", 8, func(s *storm, nth int) func() { return kill(s.workers[nth].Load().Process) }},
-	{"SIGSTOP of a worker", 8, func(s *storm, nth int) func() { return freeze(s.workers[nth].Load().Process) }},
-	{"SIGKILL of an executor", 9, func(s *storm, nth int) func() { return kill(s.executor(nth)) }},
-	{"SIGSTOP of an executor", 8, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
-	{"SIGKILL of a submitter", 8, func(s *storm, nth int) func() { return kill(s.submitters[nth].Load().Process) }},
-	{"SIGSTOP of a submitter", 6, func(s *storm, nth int) func() { return freeze(s.submitters[nth].Load().Process) }},
-	{"cut connections", 8, func(s *storm, nth int) func() { s.proxies[nth].cut(); return func() {} }},
-	{"stalled, then cut connections", 4, func(s *storm, nth int) func() { return s.proxies[nth].stall() }},
-	{"SIGKILL of a broker", 3, func(s *storm, nth int) func() { return s.killNodes(s.nodes[nth]) }},
-	{"SIGKILL of a stream's leader", 4, func(s *storm, nth int) func() { return s.killNodes(s.leader(nth)...) }},
-	{"SIGKILL of every broker", 1, func(s *storm, _ int) func() { return s.killNodes(s.nodes...) }},
+	{"SIGKILL of a worker", 8, 0, func(s *storm, nth int) func() { return kill(s.workers[nth].Load().Process) }},
+	{"SIGSTOP of a worker", 8, 0, func(s *storm, nth int) func() { return freeze(s.workers[nth].Load().Process) }},
+	{"SIGKILL of an executor", 9, 0, func(s *storm, nth int) func() { return kill(s.executor(nth)) }},
+	{"SIGSTOP of an executor", 8, 0, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
+	{"SIGKILL of a submitter", 8, 0, func(s *storm, nth int) func() { return kill(s.submitters[nth].Load().Process) }},
+	{"SIGSTOP of a submitter", 6, 0, func(s *storm, nth int) func() { return freeze(s.submitters[nth].Load().Process) }},
+	{"cut connections", 8, 0, func(s *storm, nth int) func() { s.proxies[nth].cut(); return func() {} }},
+	{"stalled, then cut connections", 4, 0, func(s *storm, nth int) func() { return s.proxies[nth].stall() }},
+	{"SIGKILL of a broker", 3, 0, func(s *storm, nth int) func() { return s.killNodes(s.nodes[nth]) }},
+	{"SIGKILL of a stream's leader", 4, 0, func(s *storm, nth int) func() { return s.killNodes(s.leader(nth)...) }},
+	{"SIGKILL of every broker", 1, 0, func(s *storm, _ int) func() { return s.killNodes(s.nodes...) }},
+	{"a worker that is too small", 4, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.machine, "--device-memory", "1MiB") }},
+	{"a worker that cannot build the source", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.with(cannotBuild)) }},
+	{"a worker with a broken compiler", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.with(brokenCompiler)) }},
+	{"a worker under ulimit -f", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.limited(smallFiles)) }},
+	{"a hung driver", 3, 11 * time.Second, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
+	{"SIGSTOP of a worker and its executor, past the timeout", 2, stormTimeout + time.Second, func(s *storm, nth int) func() {
+		return freezeAll(s.executor(nth), s.workers[nth].Load().Process)
+	}},
 }
 
 // rage strikes with each kind of fault once, then with random ones, and counts them.
@@ -57,7 +66,8 @@ func (s *storm) rage() map[string]int {
 		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond)
 		var heal func()
 		for deadline := time.Now().Add(patience); heal == nil && !s.Failed(); nth = (nth + 1) % 3 {
-			if s.revive(); s.busy() {
+			s.revive()
+			if s.busy() {
 				heal = f.strike(s, nth)
 			} else if time.Now().After(deadline) {
 				s.Error("no job runs any more")
@@ -65,7 +75,7 @@ func (s *storm) rage() map[string]int {
 		}
 		if heal != nil {
 			counts[f.name]++
-			s.healing.Go(func() { time.Sleep(lasts); heal() })
+			s.healing.Go(func() { time.Sleep(max(lasts, f.least)); heal() })
 		}
 	}
 	return counts
@@ -120,6 +130,27 @@ func freeze(p *os.Process) (heal func()) {
 		return nil
 	}
 	return func() { _ = p.Signal(syscall.SIGCONT) } // it may have been killed since
+}
+
+// freezeAll stops an executor and then its worker, as a suspended machine does.
+func freezeAll(executor, worker *os.Process) (heal func()) {
+	thawExecutor := freeze(executor)
+	if thawExecutor == nil {
+		return nil
+	}
+	thawWorker := freeze(worker)
+	if thawWorker == nil {
+		return thawExecutor
+	}
+	return func() { thawWorker(); thawExecutor() }
+}
+
+// visit adds a worker to the fleet, until it is healed by a kill or a drain.
+func (s *storm) visit(m *machine, args ...string) (heal func()) {
+	p := m.start("worker", args...)
+	s.unfit++
+	signal := []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[s.unfit%2]
+	return func() { p.signal(signal); p.wait() }
 }
 
 // leader returns the node that leads the nth stream, if that can be learned now.

@@ -35,7 +35,7 @@ func check(t testing.TB, err error) {
 }
 
 func connect(t testing.TB, server *brokertest.Node) *jobs.Client {
-	c := must(jobs.Connect(t.Context(), server.Config()))
+	c := must(jobs.Connect(t.Context(), jobs.Config(server.Config())))
 	t.Cleanup(func() { check(t, c.Close()) })
 	return c
 }
@@ -113,9 +113,7 @@ func TestWatchingIsCheap(t *testing.T) {
 
 	c := connect(t, server)
 	p := newPoller(c)
-	for range 3 { // the first reading stores the run's count, and the second sees that
-		check(t, p.readRuns(ctx))
-	}
+	check(t, p.readRuns(ctx))
 	if n := requests(c, func() { check(t, p.readRuns(ctx)) }); n != 1 {
 		t.Errorf("polling an idle store took %d requests", n)
 	}

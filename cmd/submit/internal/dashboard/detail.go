@@ -74,7 +74,8 @@ func (d *details) get(id string) (detail, error) {
 		ctx, cancel := context.WithTimeout(d.serving, readTimeout)
 		defer cancel()
 		e.detail, e.err = d.read(ctx, id)
-		if e.expires = time.Now().Add(rest(0)); e.err == nil {
+		e.expires = time.Now().Add(rest(0))
+		if e.err == nil {
 			e.expires = time.Now().Add(rest(time.Since(start)))
 		}
 	}
@@ -86,7 +87,8 @@ func (d *details) read(ctx context.Context, id string) (out detail, err error) {
 	if err != nil {
 		return out, err
 	}
-	if out.Status, err = run.Status(ctx); err != nil {
+	out.Status, err = run.Status(ctx)
+	if err != nil {
 		return out, err
 	}
 	if out.Status.Failed+out.Status.Cancelled > 0 {

@@ -41,7 +41,8 @@ func (m *meter) record(now time.Time, runs []jobs.Status) []sample {
 		if before, seen := m.done[key]; seen || r.Created.After(m.newest) {
 			gained += max(r.Done-before, 0)
 		}
-		if done[key] = r.Done; r.Created.After(newest) {
+		done[key] = r.Done
+		if r.Created.After(newest) {
 			newest = r.Created
 		}
 	}

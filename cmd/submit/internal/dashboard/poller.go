@@ -149,7 +149,8 @@ func (p *poller) readRuns(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.fleet.Runs, p.fleet.Unfinished, p.fleet.Backlog, p.fleet.Throughput = f.Runs, f.Unfinished, f.Backlog, throughput
-	if p.fleet.StoreUsed, p.fleet.StoreLimit = used, limit; limit == broker.Unbounded {
+	p.fleet.StoreUsed, p.fleet.StoreLimit = used, limit
+	if limit == broker.Unbounded {
 		p.fleet.StoreLimit = 0
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -37,6 +38,32 @@ func Owners(ctx context.Context, client *jobs.Client, run *jobs.Run) ([]string, 
 	return owners, nil
 }
 
+// LastReplay returns the latest of a run's replays of failed jobs, or of theirs,
+// that wrote its files to a folder. Without one it returns the run itself.
+func LastReplay(ctx context.Context, client *jobs.Client, run *jobs.Run, dir string) (*jobs.Run, error) {
+	later, err := client.Runs(ctx, jobs.RunFilter{Since: run.Created()})
+	if err != nil {
+		return nil, err
+	}
+	last, family := run, map[string]bool{run.ID(): true}
+	for _, s := range slices.Backward(later) {
+		if !family[s.ReplayOf] {
+			continue
+		}
+		replay, err := client.Run(ctx, s.Run)
+		if errors.Is(err, jobs.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		family[s.Run] = replay.Merged()
+		if replay.Merged() && (Target{Dir: dir, Owners: []string{replay.Fingerprint()}}).stamps() != nil {
+			last = replay
+		}
+	}
+	return last, nil
+}
+
 // Fetch waits for a run and writes its files. It shows each outcome to seen,
 // once. When it returns without an error the files are on disk, and the caller
 // may mark the run as fetched.
@@ -46,7 +73,8 @@ func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome
 	pass := func() func(*jobs.Outcome) {
 		n := 0
 		return func(o *jobs.Outcome) {
-			if n++; n > shown {
+			n++
+			if n > shown {
 				shown = n
 				seen(o)
 			}

@@ -138,7 +138,8 @@ func (w *Writer) writeTable(out io.Writer) error {
 		for i, p := range l.params {
 			if job%valuesChunk == 0 {
 				var err error
-				if columns[i], err = w.chunk(p.Name, job); err != nil {
+				columns[i], err = w.chunk(p.Name, job)
+				if err != nil {
 					return err
 				}
 			}

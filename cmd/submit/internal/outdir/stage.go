@@ -45,7 +45,8 @@ func newStage(t Target) (*stage, error) {
 	_ = s.inUse.RLock()
 
 	var err error
-	if s.dir, err = os.MkdirTemp(state, stagePrefix); err == nil {
+	s.dir, err = os.MkdirTemp(state, stagePrefix)
+	if err == nil {
 		s.stamp, err = storedTime(s.dir, time.Now())
 	}
 	if err != nil {
@@ -197,7 +198,8 @@ func (s *stage) move(name string) error {
 	to := filepath.Join(s.target.Dir, name)
 	err := os.Rename(s.path(name), to)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.Remove(to); errors.Is(err, fs.ErrNotExist) {
+		err = os.Remove(to)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 	}

@@ -89,7 +89,8 @@ func (t Target) checkNames(l *Layout) error {
 		case isInput(path):
 			return refuse("%s is an input of this run, and an output would overwrite it", path)
 		case !t.Overwrite && !slices.Contains(own, info.ModTime().UnixNano()):
-			if count++; count <= 5 {
+			count++
+			if count <= 5 {
 				others = append(others, path)
 			}
 		}

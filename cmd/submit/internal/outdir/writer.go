@@ -214,7 +214,8 @@ func (w *Writer) Commit() (Report, error) {
 	if covered := r.Done + r.Failed + r.Cancelled; covered != r.Jobs {
 		return Report{}, fmt.Errorf("the stored outcomes cover %d of %d jobs", covered, r.Jobs)
 	}
-	if r.Merge(); len(r.Failures) > 0 {
+	r.Merge()
+	if len(r.Failures) > 0 {
 		if err := w.stage.create(failedFile, func(f *os.File) error { return buffered(f, r.writeFailures) }); err != nil {
 			return Report{}, err
 		}

@@ -17,7 +17,7 @@ import (
 // readAheadBytes bounds the memory of the files that are decoded before their turn.
 const readAheadBytes = 64 << 20
 
-// fileSet is the arrays of one input. It is a jobs.Source.
+// fileSet is the arrays of one input. It is a jobs.RepeatableSource.
 type fileSet struct {
 	files   []*arrayfile.File
 	shapes  [][]int // of one job's array, by file
@@ -32,6 +32,8 @@ func (s *fileSet) Len() int64 {
 	}
 	return int64(len(s.files))
 }
+
+func (*fileSet) Repeatable() {}
 
 func (s *fileSet) Describe(i int64) (graph.Array, string) {
 	if s.stacked {
@@ -52,15 +54,15 @@ func (s *fileSet) WriteTo(w io.Writer) (written int64, err error) {
 	decoders.SetLimit(1 + readers())
 	defer func() {
 		cancel()
-		_ = decoders.Wait() // each error travels with its stretch
+		_ = decoders.Wait() // each error travels with its group
 	}()
 
 	room := semaphore.NewWeighted(readAheadBytes)
-	queue := make(chan *stretch, 2*readers())
+	queue := make(chan *group, 2*readers())
 	decoders.Go(func() error {
 		defer close(queue)
 		for rest := s.files; len(rest) > 0; {
-			next := nextStretch(rest)
+			next := nextGroup(rest)
 			rest = rest[len(next.files):]
 			if err := room.Acquire(ctx, next.memory); err != nil {
 				return err
@@ -78,7 +80,8 @@ func (s *fileSet) WriteTo(w io.Writer) (written int64, err error) {
 	})
 	for next := range queue {
 		n, err := next.WriteTo(w)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 		room.Release(next.memory)
@@ -86,8 +89,8 @@ func (s *fileSet) WriteTo(w io.Writer) (written int64, err error) {
 	return written, nil
 }
 
-// stretch is neighbouring files that one goroutine reads.
-type stretch struct {
+// group is neighbouring files that one goroutine reads.
+type group struct {
 	files   []*arrayfile.File
 	size    int64
 	memory  int64
@@ -95,16 +98,16 @@ type stretch struct {
 	data    bytes.Buffer
 }
 
-// nextStretch takes small files by the dozen, since handing one over would cost
+// nextGroup takes small files by the dozen, since handing one over would cost
 // as much as reading it.
-func nextStretch(files []*arrayfile.File) *stretch {
+func nextGroup(files []*arrayfile.File) *group {
 	const enoughFiles, enoughBytes = 64, 256 << 10
-	s := &stretch{}
+	s := &group{}
 	for n, f := range files {
 		size := f.Array().Size()
 		memory := size + f.Memory()
 		if n == 0 && memory > readAheadBytes {
-			return &stretch{files: files[:1], memory: readAheadBytes}
+			return &group{files: files[:1], memory: readAheadBytes}
 		}
 		if n == enoughFiles || n > 0 && s.memory+memory > enoughBytes {
 			break
@@ -115,11 +118,12 @@ func nextStretch(files []*arrayfile.File) *stretch {
 	return s
 }
 
-func (s *stretch) decode() error {
+func (s *group) decode() error {
 	s.data.Grow(int(s.size))
 	var err error
 	for _, f := range s.files {
-		if _, err = f.WriteTo(&s.data); err != nil {
+		_, err = f.WriteTo(&s.data)
+		if err != nil {
 			break
 		}
 	}
@@ -127,7 +131,7 @@ func (s *stretch) decode() error {
 	return err
 }
 
-func (s *stretch) WriteTo(w io.Writer) (int64, error) {
+func (s *group) WriteTo(w io.Writer) (int64, error) {
 	if s.decoded == nil {
 		return s.files[0].WriteTo(w)
 	}
@@ -160,7 +164,8 @@ func (s *fileSet) notes(input string) []string {
 	first, count := map[string]*arrayfile.File{}, map[string]int{}
 	for _, f := range s.files {
 		for _, note := range f.Notes() {
-			if count[note]++; count[note] == 1 {
+			count[note]++
+			if count[note] == 1 {
 				first[note], notes = f, append(notes, note)
 			}
 		}

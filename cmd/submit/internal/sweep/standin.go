@@ -24,7 +24,8 @@ func Trial(plan *graph.Plan, assignments []Assignment) (s *Sweep, missing []grap
 	if err != nil {
 		return nil, nil, err
 	}
-	if s, err = assemble(plan, columns); err != nil {
+	s, err = assemble(plan, columns)
+	if err != nil {
 		return nil, nil, err
 	}
 	required := slices.DeleteFunc(slices.Clone(plan.Params()), func(p graph.NameInfo) bool { return !p.Required || p.Kind != graph.NameParam })

@@ -106,7 +106,8 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 	if c.text == "" {
 		return fmt.Errorf("%s has no value: write %s=VALUE, with no space around the equals sign", c.Assignment, name)
 	}
-	if c.NameInfo, err = plan.Lookup(name); err != nil {
+	c.NameInfo, err = plan.Lookup(name)
+	if err != nil {
 		return fmt.Errorf("%s: %w", c.Assignment, err)
 	}
 	if c.Kind == graph.NameInput {

@@ -30,7 +30,8 @@ func (c *column) parseValues() error {
 		values = []graph.Value{v}
 	case isFile:
 		c.path = expandHome(path)
-		if values, err = arrayfile.ReadValues(c.path, key, c.Name); err == nil && len(values) == 0 {
+		values, err = arrayfile.ReadValues(c.path, key, c.Name)
+		if err == nil && len(values) == 0 {
 			err = errors.New("the array is empty, so there are no jobs")
 		}
 	case isRange:
@@ -57,7 +58,8 @@ func parseList(text string) ([]graph.Value, error) {
 			return nil, errors.New("part the values with commas, and write a fraction with a point, as in 0.5,1.5")
 		}
 		var err error
-		if values[i], err = graph.ParseValue(strings.TrimSpace(item)); err != nil {
+		values[i], err = graph.ParseValue(strings.TrimSpace(item))
+		if err != nil {
 			return nil, fmt.Errorf("%w; values are 1,2,5 or 1..1000 or 3.5..4/1000 or a .npy file", err)
 		}
 	}

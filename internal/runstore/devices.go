@@ -1,0 +1,111 @@
+package runstore
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+const (
+	// DeviceRenewal is how often a device writes its record.
+	DeviceRenewal = 15 * time.Second
+	// DeviceSilence is how long a device counts as serving after that. It outlasts a restart or a short freeze.
+	DeviceSilence = time.Minute
+	// deviceRetention is when its record is removed.
+	deviceRetention = 10 * time.Minute
+)
+
+// Devices returns the records of the devices that have written theirs within a time.
+func (s *Store) Devices(ctx context.Context, within time.Duration) (devices []Device, err error) {
+	now, err := s.Records.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for d, err := range scan[Device](ctx, s, records.Devices) {
+		if err != nil {
+			return nil, err
+		}
+		if now.Sub(d.record.Time) <= within {
+			devices = append(devices, d.head)
+		}
+	}
+	return devices, nil
+}
+
+func (s *Store) forgetDevices(ctx context.Context, now time.Time) error {
+	for d, err := range scan[Device](ctx, s, records.Devices) {
+		if err != nil || now.Sub(d.record.Time) <= deviceRetention {
+			return err
+		}
+		if err := s.Records.Remove(ctx, d.record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AnswerFull is how a device says that it serves a run, but cannot store its results.
+// One that serves it answers nothing at all, and any other says why it does not.
+const AnswerFull = "full"
+
+// Service is what the devices of a lane say of a run.
+type Service struct {
+	Served bool
+	Full   bool   // a device's results wait for room
+	Excuse string // of one of them, where none serves it
+}
+
+const (
+	// firstAnswer is how long one device has to answer before all are asked.
+	firstAnswer = 300 * time.Millisecond
+	// anyAnswer is how long they all have. One that takes longer is frozen, or as good as.
+	anyAnswer = time.Second
+)
+
+// Ask asks the devices that take from a lane whether they would take this run's batches.
+func (r *Run) Ask(ctx context.Context, lane records.Lane) (service Service) {
+	nc := r.store.Conn.NATS
+	answers, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return service
+	}
+	defer answers.Unsubscribe()
+	// One device is enough when all is well, and a large fleet is spared the rest.
+	for _, round := range []struct {
+		subject string
+		wait    time.Duration
+	}{{lane.Served(), firstAnswer}, {lane.ServedByAll(), anyAnswer}} {
+		err := nc.PublishRequest(round.subject, answers.Subject, []byte(r.Root.Key))
+		for wait := round.wait; err == nil; wait = firstAnswer / 3 {
+			var answer string
+			answer, err = nextAnswer(ctx, answers, wait)
+			if err == nil && (answer == "" || answer == AnswerFull) {
+				return Service{Served: true, Full: answer == AnswerFull}
+			}
+			if err == nil {
+				service.Excuse = answer
+			}
+		}
+		if errors.Is(err, nats.ErrNoResponders) {
+			return service
+		}
+	}
+	if service.Excuse == "" {
+		service.Excuse = "a worker is connected, and does not answer"
+	}
+	return service
+}
+
+func nextAnswer(ctx context.Context, answers *nats.Subscription, wait time.Duration) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	m, err := answers.NextMsgWithContext(ctx)
+	if err != nil {
+		return "", err
+	}
+	return string(m.Data), nil
+}

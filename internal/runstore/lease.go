@@ -1,0 +1,252 @@
+package runstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// Upload is a run to be stored.
+type Upload struct {
+	Root *Root // without its key
+	Size Size
+	// Body stores all that the root needs under its key, and returns the root's body.
+	Body func(context.Context, records.Key) (records.Body, error)
+	// Rehearse, if set, returns the error that Body would find in the inputs. It is
+	// called only where other runs must be deleted before Body can be.
+	Rehearse func() error
+}
+
+// A Lease keeps a run's hold fresh while this process writes the run. A hold
+// that goes stale tells the fleet to finish or remove what was written.
+type Lease struct {
+	Run *Run
+
+	store   *Store
+	root    *Root
+	stop    context.CancelCauseFunc
+	held    context.Context
+	renewer sync.WaitGroup
+
+	mu   sync.Mutex
+	hold hold
+	seq  uint64
+
+	// These belong to the writer.
+	evicted []string
+	credit  int64 // bytes granted to an open run and not yet spent
+	results int64 // bytes that all its jobs so far will give
+}
+
+// Create makes room for a run, uploads it and stores its root, or returns
+// records.ErrTaken where the id is in use. The caller ends the lease.
+func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
+	u.Root.Key = records.NewKey()
+	l := &Lease{store: s, root: u.Root, hold: hold{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
+	l.held, l.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	l.renewer.Go(l.renew)
+	if err := l.create(ctx, u); err != nil {
+		l.Abandon(ctx)
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Lease) create(ctx context.Context, u Upload) error {
+	room, err := l.reserve(ctx, u.Size)
+	if err == nil && room.first && u.Rehearse != nil {
+		err = u.Rehearse()
+	}
+	if err == nil && room.first {
+		err = l.evict(ctx, &room)
+	}
+	if err != nil {
+		return err
+	}
+	body, err := u.Body(ctx, l.root.Key)
+	if err != nil {
+		return err
+	}
+	// Had this process been frozen for long, its upload might be gone by now.
+	if err := l.update(ctx, func(h *hold) { h.Need = u.Size.Results }); err != nil {
+		return err
+	}
+	root := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body, Format: l.root.format()}
+	if err := records.Ensure(ctx, l.store.Records, root); err != nil {
+		return err
+	}
+	l.Run, err = l.store.Run(ctx, l.root.ID)
+	if err != nil {
+		return err
+	}
+	if l.Run.Root.Key != l.root.Key {
+		return records.ErrTaken
+	}
+	if err := l.confirm(ctx); err != nil {
+		return err
+	}
+	return l.evict(ctx, &room)
+}
+
+// Held ends when the lease does. Its cause is ErrDeleted if the hold was taken
+// away, as it is when the run is deleted or cancelled.
+func (l *Lease) Held() context.Context { return l.held }
+
+func (l *Lease) renew() {
+	for records.Sleep(l.held, l.store.Ages.Upload/6) == nil {
+		// The writer meets any other lasting error at its own next update.
+		if err := l.update(l.held, func(*hold) {}); errors.Is(err, ErrDeleted) || err != nil && l.store.Conn.NATS.IsClosed() {
+			l.stop(err)
+		}
+	}
+}
+
+// update stores a change to the hold, unless another process has doomed it.
+func (l *Lease) update(ctx context.Context, change func(*hold)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.hold)
+	subject := l.hold.Key.Hold()
+	for {
+		seq, err := records.Swap(ctx, l.store.Records, records.Draft[hold]{Subject: subject, Head: l.hold}, l.seq)
+		if !errors.Is(err, records.ErrTaken) {
+			if err == nil {
+				l.seq = seq
+			}
+			return err
+		}
+		// An answer was lost, or the fleet took this writer for dead.
+		current, record, err := records.Read[hold](ctx, l.store.Records, subject)
+		if errors.Is(err, records.ErrMissing) || err == nil && current.State == doomed {
+			return fmt.Errorf("run %s, while it was being written: %w", l.hold.ID, ErrDeleted)
+		}
+		if err != nil {
+			return err
+		}
+		l.seq = record.Seq
+	}
+}
+
+// reserve claims room, and then sees whether it is there. In that order, two
+// submitters cannot both be given the last of it.
+func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
+	claimErr := l.update(ctx, func(h *hold) { h.Need = size.Inputs + size.Results })
+	if claimErr != nil && !errors.Is(claimErr, records.ErrFull) {
+		return room{}, claimErr
+	}
+	found, err := l.store.findRoom(ctx, l.root, size)
+	found.first = found.first || claimErr != nil
+	return found, err
+}
+
+// evict deletes the runs that are in the way, and claims their room.
+func (l *Lease) evict(ctx context.Context, in *room) error {
+	for _, r := range in.evict {
+		if err := l.store.erase(ctx, r.ID, r.Key); err != nil {
+			return err
+		}
+		l.store.Conn.Logger().Info("deleted a fetched run to make room", "run", r.ID, "for", l.root.ID)
+		l.evicted = append(l.evicted, r.ID)
+	}
+	if l.Run != nil {
+		l.Run.mu.Lock()
+		l.Run.evicted = l.evicted
+		l.Run.mu.Unlock()
+	}
+	if in.first {
+		if err := l.update(ctx, func(*hold) {}); err != nil {
+			return err
+		}
+	}
+	*in = room{}
+	if err := l.store.Records.KeepReserve(ctx); !errors.Is(err, records.ErrFull) {
+		return err
+	}
+	return nil // a control stream may be too small for a reserve
+}
+
+// creditStep is how much room an open run asks for beyond its need, so that it seldom has to ask.
+const creditStep = 64 << 20
+
+// Spend accounts for an open run's next segment, whose inputs are already
+// uploaded, and with which the run has so many jobs.
+func (l *Lease) Spend(ctx context.Context, jobs int64, size Size) error {
+	l.results += size.Results
+	l.credit -= size.Inputs + size.Results
+	if l.credit >= 0 {
+		return nil
+	}
+	state, err := l.Run.State(ctx)
+	if err != nil {
+		return err
+	}
+	unwritten := max(size.Results, int64(float64(l.results)*(1-float64(state.Tally.Settled())/float64(jobs))))
+	l.credit = min(creditStep, max(16*(size.Inputs+size.Results), l.results, 1<<20))
+	room, err := l.reserve(ctx, Size{Inputs: size.Inputs + l.credit, Results: unwritten})
+	if errors.Is(err, records.ErrFull) {
+		l.credit = 0
+		room, err = l.reserve(ctx, Size{Inputs: size.Inputs, Results: unwritten})
+	}
+	if err != nil {
+		return err
+	}
+	return l.evict(ctx, &room)
+}
+
+// confirm makes sure that the fleet did not give up on the upload before it could
+// see the root. A second submitter may have completed the run, which frees its hold too.
+func (l *Lease) confirm(ctx context.Context) error {
+	err := l.update(ctx, func(*hold) {})
+	if errors.Is(err, ErrDeleted) {
+		if state, err := l.Run.State(ctx); err != nil || state.Phase == Complete {
+			return err
+		}
+	}
+	return err
+}
+
+// Drop ends the lease and leaves the run as it is, as the death of this process would.
+func (l *Lease) Drop() {
+	l.stop(nil)
+	l.renewer.Wait()
+}
+
+// Finish starts a closed run or seals an open one, after which it needs no writer.
+func (l *Lease) Finish(ctx context.Context) error {
+	l.Drop()
+	if l.root.Open() { // its writer may have been away for long, and must not write into a deleted run
+		if _, err := l.Run.Halted(ctx); err != nil {
+			return err
+		}
+	}
+	if err := l.Run.standAlone(ctx); err != nil {
+		return err
+	}
+	err := l.update(ctx, func(h *hold) { h.State = stored })
+	if errors.Is(err, ErrDeleted) { // the hold of a run that is already complete is gone too
+		return l.Run.exists(ctx)
+	}
+	return err
+}
+
+// Launch is Finish for a caller who takes an error to mean that there is no run.
+func (l *Lease) Launch(ctx context.Context) error {
+	err := l.Finish(ctx)
+	if err != nil {
+		l.Abandon(ctx)
+	}
+	return err
+}
+
+// Abandon frees what was written. What it cannot free, the fleet does once the hold is stale.
+func (l *Lease) Abandon(ctx context.Context) {
+	l.Drop()
+	ctx, cancel := Detach(ctx)
+	defer cancel()
+	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil {
+		_ = l.store.Records.Purge(ctx, l.root.Key.Hold())
+	}
+}

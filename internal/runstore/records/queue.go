@@ -1,0 +1,160 @@
+package records
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// AckWait is how long a worker may be silent before its tickets go to another.
+const AckWait = 10 * time.Second
+
+// Queue hands out the tickets of a lane, each to one worker at a time.
+type Queue struct {
+	streams  *Streams
+	lane     Lane
+	consumer jetstream.Consumer
+	checked  time.Time
+}
+
+// Queue returns a lane's queue. Its Take is for one goroutine.
+func (s *Streams) Queue(l Lane) *Queue { return &Queue{streams: s, lane: l} }
+
+func (l Lane) consumer() jetstream.ConsumerConfig {
+	cfg := jetstream.ConsumerConfig{
+		Durable: l.Queue + "_" + l.Priority, FilterSubject: l.Tickets(),
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: AckWait,
+		// The defaults of these are shared by the whole fleet, or silently strand a message.
+		MaxAckPending: -1, MaxWaiting: 1 << 16, MaxDeliver: -1,
+	}
+	if l.Key != Any {
+		cfg.Durable, cfg.MemoryStorage, cfg.InactiveThreshold = "run_"+string(l.Key), true, time.Hour
+	}
+	if l.Detour != "" {
+		cfg.Durable = fmt.Sprintf("detour_%.12x", sha256.Sum256([]byte(l.tokens())))
+		cfg.InactiveThreshold = 5 * time.Minute
+	}
+	return cfg
+}
+
+// Delivery is a ticket that this worker holds.
+type Delivery struct {
+	*Record
+	Msg         jetstream.Msg
+	Redelivered bool
+	Behind      uint64 // tickets that wait in the lane
+}
+
+// Take returns the lane's next ticket, or ErrIdle when none came within wait. A
+// busy broker may let a short wait pass with tickets in the lane; one of 0 cannot.
+func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error) {
+	if err := q.ensure(ctx); err != nil {
+		return nil, err
+	}
+	batch, err := q.pull(wait)
+	if err != nil {
+		return nil, err
+	}
+	// A ticket that meets an abandoned pull waits out AckWait. That is no loss
+	// for a run's own lane, which is left when the run is over.
+	var leave <-chan struct{}
+	if q.lane.Key != Any {
+		leave = ctx.Done()
+	}
+	var msg jetstream.Msg
+	select {
+	case msg = <-batch.Messages():
+	case <-leave:
+		return nil, context.Cause(ctx)
+	}
+	if msg == nil {
+		if err := batch.Error(); err != nil {
+			q.consumer = nil
+			return nil, err
+		}
+		return nil, ErrIdle
+	}
+	r, meta, err := q.streams.record(msg)
+	if err != nil {
+		return nil, err
+	}
+	q.checked = time.Now()
+	return &Delivery{r, msg, meta.NumDelivered > 1, meta.NumPending}, nil
+}
+
+func (q *Queue) pull(wait time.Duration) (jetstream.MessageBatch, error) {
+	if wait == 0 {
+		return q.consumer.FetchNoWait(1)
+	}
+	return q.consumer.Fetch(1, jetstream.FetchMaxWait(wait))
+}
+
+// ensure creates the consumer, and again after a long silence: a pull from one
+// that was deleted can look just like a pull from one that is empty.
+func (q *Queue) ensure(ctx context.Context) error {
+	if q.consumer != nil && time.Since(q.checked) < AckWait {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	cfg := q.lane.consumer()
+	consumer, err := q.streams.tickets.Consumer(ctx, cfg.Durable)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = q.streams.tickets.CreateConsumer(ctx, cfg)
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return errors.Join(err, q.streams.recreate(ctx))
+	}
+	if err == nil {
+		q.consumer, q.checked = consumer, time.Now()
+	}
+	return err
+}
+
+// Acked returns a test for whether a worker had, by now, acknowledged a ticket
+// and all before it in its lane. No worker will then be given it again.
+func (s *Streams) Acked(ctx context.Context) (func(l Lane, seq uint64) bool, error) {
+	floors := map[string]uint64{}
+	err := s.retry(ctx, func(ctx context.Context) error {
+		consumers := s.tickets.ListConsumers(ctx)
+		for info := range consumers.Info() {
+			floors[info.Name] = info.AckFloor.Stream
+		}
+		return consumers.Err()
+	})
+	return func(own Lane, seq uint64) bool {
+		shared := own
+		shared.Key = Any
+		return seq <= max(floors[own.consumer().Durable], floors[shared.consumer().Durable])
+	}, err
+}
+
+// Load is how busy a lane is.
+type Load struct {
+	Held, Queued int // tickets
+	Asking       int // workers
+}
+
+// Load returns a lane's load now.
+func (s *Streams) Load(ctx context.Context, l Lane) (Load, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	consumer, err := s.tickets.Consumer(ctx, l.consumer().Durable)
+	if err != nil {
+		return Load{}, err
+	}
+	info := consumer.CachedInfo()
+	return Load{info.NumAckPending, int(info.NumPending), info.NumWaiting}, nil
+}
+
+// DropQueue removes the consumer of one run's lane.
+func (s *Streams) DropQueue(ctx context.Context, l Lane) error {
+	if err := s.tickets.DeleteConsumer(ctx, l.consumer().Durable); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package records
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	controlPrefix = "clfleet.ctl."
+	ticketPrefix  = "clfleet.job."
+	dataPrefix    = "clfleet.data."
+	wakePrefix    = "clfleet.wake."
+	haltedPrefix  = "clfleet.halted."
+)
+
+// All streams keep a message until it is purged: replay needs what has been acked.
+var (
+	// Control records are small, and apart from bulk data so that they can be written when it is full.
+	controlStream = jetstream.StreamConfig{
+		Name: "CLFLEET_RUNS", Description: "clfleet: runs, and their state",
+		Subjects: []string{controlPrefix + ">"}, MaxMsgsPerSubject: 1,
+		RePublish: &jetstream.RePublish{Source: controlPrefix + "state.*.halt", Destination: haltedPrefix + "{{wildcard(1)}}", HeadersOnly: true},
+	}
+	ticketStream = jetstream.StreamConfig{
+		Name: "CLFLEET_JOBS", Description: "clfleet: batches for workers",
+		Subjects: []string{ticketPrefix + ">"}, AllowDirect: true,
+		RePublish: &jetstream.RePublish{Source: ticketPrefix + ">", Destination: wakePrefix + ">", HeadersOnly: true},
+	}
+	dataStream = jetstream.StreamConfig{
+		Name: "CLFLEET_DATA", Description: "clfleet: outcomes, and chunks of large inputs and results",
+		Subjects: []string{dataPrefix + ">"}, AllowDirect: true,
+	}
+)
+
+// Key names one run's records. An id is the user's and can be used again after
+// a delete; a key never is, so a late worker cannot write into the newer run.
+type Key string
+
+// Any stands for every run in a filter.
+const Any Key = "*"
+
+// NewKey returns a key that no run has had.
+func NewKey() Key { return Key(randomToken()) }
+
+func randomToken() string { return rand.Text()[:16] }
+
+// ValidToken reports whether s can only be one literal token of a subject.
+func ValidToken(s string) bool { return s != "" && len(s) <= 64 && plain(s) }
+
+func plain(s string) bool {
+	return strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-") == ""
+}
+
+// Range is the jobs from First to Last, both included.
+type Range struct {
+	First int64 `msgpack:"f"`
+	Last  int64 `msgpack:"l"`
+}
+
+// Count is the number of jobs in r.
+func (r Range) Count() int64 { return r.Last - r.First + 1 }
+
+// Contains reports whether inner is a range, and lies within r.
+func (r Range) Contains(inner Range) bool {
+	return r.First <= inner.First && inner.First <= inner.Last && inner.Last <= r.Last
+}
+
+// Overlap returns the jobs that both ranges have. Its Count is below 1 where there are none.
+func (r Range) Overlap(other Range) Range {
+	return Range{max(r.First, other.First), min(r.Last, other.Last)}
+}
+
+// MaxJobs bounds job numbers, far enough below overflow to compute with them.
+const MaxJobs = 1 << 40
+
+func parseRange(first, last string) (Range, error) {
+	f, err1 := strconv.ParseInt(first, 10, 64)
+	l, err2 := strconv.ParseInt(last, 10, 64)
+	if r := (Range{f, l}); err1 == nil && err2 == nil && (Range{0, MaxJobs}).Contains(r) {
+		return r, nil
+	}
+	return Range{}, fmt.Errorf("%w: jobs %q to %q", ErrMalformed, first, last)
+}
+
+// Subjects without a key.
+const (
+	// Roots matches every run's root.
+	Roots = controlPrefix + "root.*"
+	// Tidied is written by whichever worker takes the next turn at tidying.
+	Tidied = controlPrefix + "tidied"
+	// Halted matches the hints that a run was halted. The last token is its key.
+	Halted = haltedPrefix + "*"
+	// Devices matches every NewDevice.
+	Devices = controlPrefix + "device.*"
+	// RollCall is where every worker gives its account of itself. Like Reset, it is not stored.
+	RollCall = "clfleet.workers"
+)
+
+// NewDevice returns a subject for one device to say on that it serves.
+func NewDevice() string { return controlPrefix + "device." + randomToken() }
+
+// Reset is where a worker is told to reset its devices.
+func Reset(worker string) string { return "clfleet.reset." + worker }
+
+// Root is the subject of the run with this id. A dot would start a new token.
+func Root(id string) string { return controlPrefix + "root." + strings.ReplaceAll(id, ".", "~") }
+
+// ParseRoot is the inverse of Root.
+func ParseRoot(subject string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(subject, controlPrefix+"root."), "~", ".")
+}
+
+// Interrupt hints to workers that a run has gone. One that misses the hint finds out within a second.
+func (s *Streams) Interrupt(k Key) { _ = s.conn.NATS.Publish(haltedPrefix+string(k), nil) }
+
+// Hold is the subject of an unfinished run's claim on storage.
+func (k Key) Hold() string { return controlPrefix + "hold." + string(k) }
+
+// Fetched is the subject that starts a run's retention.
+func (k Key) Fetched() string { return controlPrefix + "fetched." + string(k) }
+
+// State matches Halt, Checkpoint and Attempts.
+func (k Key) State() string { return k.state(">") }
+
+func (k Key) state(name string) string { return controlPrefix + "state." + string(k) + "." + name }
+
+// Halt is the subject of the failure that all of a run's unfinished jobs get.
+func (k Key) Halt() string { return k.state("halt") }
+
+// Checkpoint is the subject of a run's latest tally.
+func (k Key) Checkpoint() string { return k.state("tally") }
+
+// Attempts is the subject that counts how often a job was started again.
+func (k Key) Attempts(job int64) string { return k.state("tries." + strconv.FormatInt(job, 10)) }
+
+// Data matches a run's outcomes and chunks.
+func (k Key) Data() string { return dataPrefix + string(k) + ".>" }
+
+// Outcomes matches a run's outcomes.
+func (k Key) Outcomes() string { return dataPrefix + string(k) + ".out.>" }
+
+// Outcome is the write-once subject of what became of a batch.
+func (k Key) Outcome(r Range) string {
+	return fmt.Sprintf("%s%s.out.%d.%d", dataPrefix, k, r.First, r.Last)
+}
+
+// Sealed is among a run's outcomes, to tell those who wait there that it was sealed.
+func (k Key) Sealed() string { return dataPrefix + string(k) + ".out.sealed" }
+
+// ParseOutcome is the inverse of Outcome.
+func ParseOutcome(subject string) (Range, error) {
+	_, jobs, _ := strings.Cut(subject, ".out.")
+	first, last, _ := strings.Cut(jobs, ".")
+	return parseRange(first, last)
+}
+
+func (k Key) chunk(blob, n string) string { return dataPrefix + string(k) + ".blob." + blob + "." + n }

@@ -1,0 +1,115 @@
+package runstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// Size is the bytes that a run takes.
+type Size struct{ Inputs, Results int64 }
+
+const (
+	// highWater is the share of the store that runs may claim. A full store
+	// would also refuse the splits and results that drain it.
+	highWater = 0.9
+	// uploadWater is the share that an upload may fill while the runs that it will replace are still there.
+	uploadWater = 0.97
+)
+
+// room is what it takes for a run to fit.
+type room struct {
+	evict []receipt // fetched runs, oldest first
+	first bool      // they must go even before the inputs are uploaded
+}
+
+// findRoom returns how a run can fit beside all that other runs have been promised, or ErrFull.
+func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, error) {
+	now, err := s.Records.Now(ctx)
+	if err != nil {
+		return room{}, err
+	}
+	others, err := s.sweep(ctx, now, false)
+	if err != nil {
+		return room{}, err
+	}
+	others = slices.DeleteFunc(others, func(h hold) bool { return h.Key == root.Key })
+	var limit, free int64
+	short := func(promised func(hold) (int64, error)) (int64, error) {
+		var used, all int64
+		for _, h := range others {
+			need, err := promised(h)
+			if err != nil {
+				return 0, err
+			}
+			all += need
+		}
+		used, limit, err = s.Records.Capacity(ctx, root.Open())
+		free = int64(float64(limit)*highWater) - used - all
+		return size.Inputs + size.Results - free, err
+	}
+	missing, err := short(func(h hold) (int64, error) { return h.Need, nil })
+	if err == nil && missing > 0 {
+		// Holds overstate: what a run has already written is counted as used too.
+		missing, err = short(func(h hold) (int64, error) { return s.unwritten(ctx, h, root.ID) })
+	}
+	if err != nil || missing <= 0 {
+		return room{}, err
+	}
+	evict, err := s.oldestFetched(ctx, missing, root.ReplayOf)
+	if err == nil && evict == nil {
+		err = fmt.Errorf("%w: the run needs %s (%s of inputs, %s of results) and there is room for %s; `submit delete` frees a run's storage", records.ErrFull,
+			byteCount(size.Inputs+size.Results), byteCount(size.Inputs), byteCount(size.Results), byteCount(free))
+	}
+	return room{evict: evict, first: size.Inputs > free+int64(float64(limit)*(uploadWater-highWater))}, err
+}
+
+func byteCount(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// unwritten estimates the bytes that a run has yet to write. An unfinished
+// upload under the id that is being submitted again gives way.
+func (s *Store) unwritten(ctx context.Context, h hold, resubmitted string) (int64, error) {
+	r, err := s.RunOf(ctx, h.ID, h.Key)
+	if errors.Is(err, ErrDeleted) && h.ID == resubmitted {
+		return 0, s.erase(ctx, h.ID, h.Key)
+	}
+	var state State
+	if err == nil && h.State != writing {
+		state, err = r.State(ctx)
+	}
+	if Gone(err) || err == nil && h.State == writing {
+		return h.Need, nil
+	}
+	return int64(float64(h.Need) * float64(state.Jobs-state.Tally.Settled()) / float64(max(state.Jobs, 1))), err
+}
+
+// oldestFetched returns the oldest fetched runs, other than spare, that together
+// free the missing bytes, or nil if all of them would not.
+func (s *Store) oldestFetched(ctx context.Context, missing int64, spare string) (oldest []receipt, err error) {
+	for r, err := range scan[receipt](ctx, s, records.Any.Fetched()) {
+		if err != nil {
+			return nil, err
+		}
+		if r.head.ID == spare {
+			continue
+		}
+		oldest = append(oldest, r.head)
+		missing -= r.head.Bytes
+		if missing <= 0 {
+			return oldest, nil
+		}
+	}
+	return nil, nil
+}
+
+// Evicted returns the ids of the fetched runs that this process deleted to make room for this one.
+func (r *Run) Evicted() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.evicted)
+}

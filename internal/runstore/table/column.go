@@ -1,0 +1,229 @@
+package table
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+const (
+	// ValueSize is the bytes of a stored Value: its kind, then its bits.
+	ValueSize = 9
+	// maxColumn bounds a column's bytes, so that no sum of sizes overflows.
+	maxColumn = 1 << 50
+)
+
+// Column gives one name's values. Job j, counted from the first of its root or
+// segment, takes item j / Repeat % Len. It is part of the stored format.
+type Column struct {
+	Name   string `msgpack:"n"`
+	Len    int64  `msgpack:"l"`
+	Repeat int64  `msgpack:"r"`
+	Swept  bool   `msgpack:"w,omitempty"`
+	Offset int64  `msgpack:"o,omitempty"` // of its items in the body
+	Hash   string `msgpack:"h,omitempty"` // SHA-256 of them, in a root
+
+	// A param with bounds counts up from From, or is evenly spaced where they
+	// are floats. One without has its values in the body.
+	From *graph.Value `msgpack:"a,omitempty"`
+	To   *graph.Value `msgpack:"b,omitempty"`
+
+	// An input has its arrays in the body, back to back.
+	Stacks []Stack `msgpack:"s,omitempty"`
+}
+
+// Stack is consecutive arrays of one type and shape.
+type Stack struct {
+	Count int64       `msgpack:"c"`
+	Like  graph.Array `msgpack:"a"`
+}
+
+// AppendValue appends a param's value as a body holds it.
+func AppendValue(b []byte, v graph.Value, float bool) []byte {
+	if float {
+		v = graph.Float(v.Float())
+	}
+	return binary.LittleEndian.AppendUint64(append(b, byte(v.Kind)), v.Bits)
+}
+
+// CountFrom returns the integer that lies so many steps above first.
+func CountFrom(first graph.Value, steps int64) graph.Value {
+	bits := first.Bits + uint64(steps)
+	if first.Kind == graph.KindInt && int64(first.Bits) < 0 {
+		return graph.Int(int64(bits))
+	}
+	return graph.Uint(bits)
+}
+
+// IsInput reports whether the items are arrays.
+func (c *Column) IsInput() bool { return len(c.Stacks) > 0 }
+
+// Push adds an array's type and shape to an input.
+func (c *Column) Push(a graph.Array) {
+	if n := len(c.Stacks); n > 0 {
+		if last := &c.Stacks[n-1]; last.Like.ItemSize == a.ItemSize && slices.Equal(last.Like.Shape, a.Shape) {
+			last.Count++
+			return
+		}
+	}
+	c.Stacks = append(c.Stacks, Stack{1, graph.Array{Type: a.Type, ItemSize: a.ItemSize, Shape: slices.Clone(a.Shape)}})
+}
+
+// Size is the bytes that the column has in a body.
+func (c *Column) Size() (total int64) {
+	if !c.IsInput() && c.From == nil {
+		return c.Len * ValueSize
+	}
+	for _, s := range c.Stacks {
+		total += s.Count * s.Like.Size()
+	}
+	return total
+}
+
+// reader is a column that was checked, with the body that holds its items.
+type reader struct {
+	Column
+	body    records.Body
+	first   int64   // the job that takes item 0
+	starts  []int64 // the first item of each stack
+	offsets []int64 // and where its data is
+}
+
+func newReader(c Column, body records.Body, size, first int64) (*reader, error) {
+	r := &reader{Column: c, body: body, first: first}
+	ok := c.Len >= 1 && c.Repeat >= 1 && c.Len <= records.MaxJobs/c.Repeat && c.Offset >= 0 && c.Offset <= size && (c.From == nil) == (c.To == nil)
+	items, offset := int64(0), c.Offset
+	for _, s := range c.Stacks {
+		each := s.Like.Size()
+		ok = ok && s.Count >= 1 && s.Count <= c.Len-items && each >= 0 && each <= (maxColumn-offset)/s.Count
+		if !ok {
+			break
+		}
+		r.starts, r.offsets = append(r.starts, items), append(r.offsets, offset)
+		items, offset = items+s.Count, offset+s.Count*each
+	}
+	if !ok || c.IsInput() && items != c.Len || c.Size() > size-c.Offset {
+		return nil, fmt.Errorf("%w: the values of %q do not fit their record", records.ErrMalformed, c.Name)
+	}
+	return r, nil
+}
+
+func (r *reader) item(job int64) int64 { return (job - r.first) / r.Repeat % r.Len }
+
+// distinct is the number of different items that some jobs take.
+func (r *reader) distinct(jobs records.Range) int64 {
+	return min(r.Len, (jobs.Last-r.first)/r.Repeat-(jobs.First-r.first)/r.Repeat+1)
+}
+
+// stackAt returns the index of the stack that a job's array is in.
+func (r *reader) stackAt(job int64) int {
+	item := r.item(job)
+	return sort.Search(len(r.starts), func(i int) bool { return r.starts[i] > item }) - 1
+}
+
+// lastAlike returns the last job from this one on whose array has the same shape.
+func (r *reader) lastAlike(job int64) int64 {
+	if len(r.Stacks) <= 1 {
+		return records.MaxJobs
+	}
+	s := r.stackAt(job)
+	left := r.starts[s] + r.Stacks[s].Count - r.item(job)
+	return job - (job-r.first)%r.Repeat + left*r.Repeat - 1
+}
+
+// gather fills dst with the item of each job, width elements long, or with just
+// one where they all take the same. read fetches consecutive items.
+func gather[T any](r *reader, dst []T, width int64, jobs records.Range, read func(dst []T, item int64) error) error {
+	n, item := r.distinct(jobs), r.item(jobs.First)
+	window := dst
+	repeats := n > 1 && n < jobs.Count()
+	if repeats {
+		window = make([]T, n*width)
+	}
+	unwrapped := min(n, r.Len-item) * width
+	if err := read(window[:unwrapped], item); err != nil {
+		return err
+	}
+	if unwrapped < n*width {
+		if err := read(window[unwrapped:], 0); err != nil {
+			return err
+		}
+	}
+	if repeats {
+		at, left := int64(0), r.Repeat-(jobs.First-r.first)%r.Repeat
+		for ; len(dst) > 0; dst = dst[width:] {
+			copy(dst, window[at*width:][:width])
+			left--
+			if left == 0 {
+				at, left = (at+1)%n, r.Repeat
+			}
+		}
+	}
+	return nil
+}
+
+// copies is the number of items that gather writes.
+func (r *reader) copies(jobs records.Range) int64 {
+	if r.distinct(jobs) == 1 {
+		return 1
+	}
+	return jobs.Count()
+}
+
+// values returns a param's value for each job, or one value for all of them.
+func (r *reader) values(ctx context.Context, jobs records.Range) ([]graph.Value, error) {
+	values := make([]graph.Value, r.copies(jobs))
+	return values, gather(r, values, 1, jobs, func(dst []graph.Value, item int64) error {
+		if r.From != nil {
+			r.generate(dst, item)
+			return nil
+		}
+		raw, err := r.body.Slice(ctx, r.Offset+item*ValueSize, int64(len(dst))*ValueSize)
+		if err != nil {
+			return err
+		}
+		for i := range dst {
+			dst[i] = graph.Value{Kind: graph.Kind(raw[i*ValueSize]), Bits: binary.LittleEndian.Uint64(raw[i*ValueSize+1:])}
+		}
+		return nil
+	})
+}
+
+func (r *reader) generate(dst []graph.Value, item int64) {
+	from, to := *r.From, *r.To
+	switch {
+	case r.Len == 1:
+		dst[0] = from
+	case from.IsFloat():
+		start := from.Float()
+		step := (to.Float() - start) / float64(r.Len-1)
+		for i := range dst {
+			// The conversion keeps the product from being fused into the sum, which only some processors do.
+			dst[i] = graph.Float(float64(float64(item+int64(i))*step) + start)
+		}
+		if item+int64(len(dst)) == r.Len {
+			dst[len(dst)-1] = to
+		}
+	default:
+		for i := range dst {
+			dst[i] = CountFrom(from, item+int64(i))
+		}
+	}
+}
+
+// arrays fills dst with the arrays of jobs whose shapes are alike.
+func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range) error {
+	if len(dst) == 0 {
+		return nil
+	}
+	s := r.stackAt(jobs.First)
+	each := r.Stacks[s].Like.Size()
+	return gather(r, dst, each, jobs, func(dst []byte, item int64) error {
+		return r.body.ReadAt(ctx, dst, r.offsets[s]+(item-r.starts[s])*each)
+	})
+}

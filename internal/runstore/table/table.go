@@ -1,0 +1,210 @@
+// Package table holds the values of a run's jobs as columns, and reads those of any range of jobs.
+package table
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// Table gives the values of any range of jobs, reading only what that range needs.
+type Table []*reader
+
+// New checks columns against a body of this size, whose first item goes to job first.
+func New(columns []Column, body records.Body, size, first int64) (Table, error) {
+	t := make(Table, len(columns))
+	for i, c := range columns {
+		r, err := newReader(c, body, size, first)
+		if err != nil {
+			return nil, err
+		}
+		t[i] = r
+	}
+	return t, nil
+}
+
+// Item returns which item of the nth column a job takes.
+func (t Table) Item(nth int, job int64) int64 { return t[nth].item(job) }
+
+// Swept returns the params and inputs that each job has for itself.
+func (t Table) Swept() (names []string) {
+	for _, r := range t {
+		if r.Swept {
+			names = append(names, r.Name)
+		}
+	}
+	return names
+}
+
+// Varies reports whether jobs may differ in the value of one of these params, or the shape of one of these inputs.
+func (t Table) Varies(names []string) bool {
+	return slices.ContainsFunc(t, func(r *reader) bool {
+		return slices.Contains(names, r.Name) && (len(r.Stacks) > 1 || !r.IsInput() && r.Len > 1)
+	})
+}
+
+// Values returns a param's value for each of some jobs.
+func (t Table) Values(ctx context.Context, param string, jobs records.Range) ([]graph.Value, error) {
+	i := slices.IndexFunc(t, func(r *reader) bool { return r.Name == param && !r.IsInput() })
+	if i < 0 {
+		return nil, fmt.Errorf("no values are given for a param %q", param)
+	}
+	values, err := t[i].values(ctx, jobs)
+	if len(values) == 1 {
+		values = slices.Repeat(values, int(jobs.Count()))
+	}
+	return values, err
+}
+
+// alike cuts jobs wherever an input's shape changes, and after every most jobs.
+func (t Table) alike(jobs records.Range, most int64) iter.Seq[records.Range] {
+	return func(yield func(records.Range) bool) {
+		for first := jobs.First; first <= jobs.Last; {
+			last := min(jobs.Last, first+most-1)
+			for _, r := range t {
+				last = min(last, r.lastAlike(first))
+			}
+			if !yield(records.Range{First: first, Last: last}) {
+				return
+			}
+			first = last + 1
+		}
+	}
+}
+
+// batch returns the params of jobs whose shapes are alike, and their inputs without the data.
+func (t Table) batch(ctx context.Context, jobs records.Range) (b graph.Batch, err error) {
+	b = graph.Batch{Count: int(jobs.Count()), Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
+	for _, r := range t {
+		if r.IsInput() {
+			like := r.Stacks[r.stackAt(jobs.First)].Like
+			b.Inputs[r.Name] = graph.Array{Type: like.Type, ItemSize: like.ItemSize, Shape: like.Shape}
+			continue
+		}
+		b.Params[r.Name], err = r.values(ctx, jobs)
+		if err != nil {
+			return b, err
+		}
+	}
+	return b, nil
+}
+
+// Describe returns the params of jobs, and their inputs without the data.
+func (t Table) Describe(ctx context.Context, jobs records.Range) ([]graph.Batch, error) {
+	var batches []graph.Batch
+	for some := range t.alike(jobs, records.MaxJobs) {
+		b, err := t.batch(ctx, some)
+		if err != nil {
+			return nil, err
+		}
+		batches = append(batches, b)
+	}
+	return batches, nil
+}
+
+// Group is a graph.Group within a run.
+type Group struct {
+	graph.Group
+	Job        int64 // the first
+	ValueBytes int64 // of params and inputs that each job has for itself
+}
+
+// Groups checks and sizes jobs, a few at a time so that their values stay in the processor's cache.
+func (t Table) Groups(ctx context.Context, plan *graph.Plan, jobs records.Range) iter.Seq2[Group, error] {
+	return func(yield func(Group, error) bool) {
+		for some := range t.alike(jobs, 8192) {
+			b, err := t.batch(ctx, some)
+			if err != nil {
+				yield(Group{}, err)
+				return
+			}
+			var own int64
+			for _, r := range t {
+				if r.IsInput() && !r.shared() {
+					own += b.Inputs[r.Name].Size()
+				} else if r.Swept {
+					own += 16
+				}
+			}
+			for g := range plan.Groups(b) {
+				if !yield(Group{g, some.First + int64(g.First), own}, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// shared reports whether a worker should keep the input between batches.
+func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" }
+
+// Memory is where a worker wants a batch's inputs.
+type Memory interface {
+	// Alloc returns room for this batch alone.
+	Alloc(size int64) ([]byte, error)
+	// Shared returns the data with this hash, and calls fill only if it does not have it yet.
+	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
+}
+
+// inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
+const inputAlignment = 128
+
+// Load returns the values of jobs, with their inputs in mem.
+func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
+	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
+	batches, err := t.Describe(ctx, jobs)
+	if err != nil {
+		return nil, err
+	}
+	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
+	var total int64
+	for i, b := range batches {
+		for _, r := range t {
+			if r.IsInput() && !r.shared() {
+				total += padded(b.Inputs[r.Name].Size() * r.copies(ranges[i]))
+			}
+		}
+	}
+	room, err := mem.Alloc(total)
+	if err != nil {
+		return nil, err
+	}
+	for i, b := range batches {
+		some := ranges[i]
+		for _, r := range t {
+			if !r.IsInput() {
+				continue
+			}
+			a := b.Inputs[r.Name]
+			if size := a.Size() * r.copies(some); r.shared() {
+				a.Key = r.Hash
+				a.Data, err = mem.Shared(r.Hash, size, func(dst []byte) error { return r.verified(ctx, dst, some) })
+			} else {
+				a.Data, room = room[:size:size], room[padded(size):]
+				err = r.arrays(ctx, a.Data, some)
+			}
+			if err != nil {
+				return nil, err
+			}
+			b.Inputs[r.Name] = a
+		}
+	}
+	return batches, nil
+}
+
+// verified reads a shared input and checks its hash, since other runs will get it by that hash alone.
+func (r *reader) verified(ctx context.Context, dst []byte, jobs records.Range) error {
+	if err := r.arrays(ctx, dst, jobs); err != nil {
+		return err
+	}
+	if sum := sha256.Sum256(dst); hex.EncodeToString(sum[:]) != r.Hash {
+		return fmt.Errorf("%w: the data of %q does not have its stored hash", records.ErrMalformed, r.Name)
+	}
+	return nil
+}

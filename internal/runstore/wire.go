@@ -1,0 +1,168 @@
+package runstore
+
+import (
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
+)
+
+// These are the heads of all stored records. They are a stored format: a
+// change that an older release would misread needs a new records.Format.
+
+// Root makes a run exist. Its body holds the data of Columns.
+type Root struct {
+	ID      string         `msgpack:"id"`
+	Key     records.Key    `msgpack:"key"`
+	Graph   *graph.Graph   `msgpack:"graph"`
+	Jobs    int64          `msgpack:"jobs"` // 0 for an open run, whose jobs come in segments
+	Columns []table.Column `msgpack:"columns"`
+
+	Queue    string        `msgpack:"queue"`
+	Priority string        `msgpack:"priority"`
+	Timeout  time.Duration `msgpack:"timeout"`
+	Profile  bool          `msgpack:"profile,omitempty"`
+	Alone    bool          `msgpack:"alone,omitempty"`
+	Meta     []byte        `msgpack:"meta,omitempty"`
+
+	Hash        string `msgpack:"hash"` // of the content, to tell a repeated submit from a conflict
+	Trace       string `msgpack:"trace,omitempty"`
+	ReplayOf    string `msgpack:"replay_of,omitempty"`
+	Merged      bool   `msgpack:"merged,omitempty"`       // began with the original's results
+	OwnTrace    bool   `msgpack:"own_trace,omitempty"`    // the trace has no parent, and goes with the run
+	OutputBytes int64  `msgpack:"output_bytes,omitempty"` // expected
+}
+
+// Lane is where the run's tickets start.
+func (r *Root) Lane() records.Lane {
+	return records.Lane{Queue: r.Queue, Priority: r.Priority, Key: r.Key}
+}
+
+// format keeps a run with needs from the workers of format 1, which would ignore them.
+func (r *Root) format() int {
+	if len(r.Graph.Needs) > 0 {
+		return 2
+	}
+	return 1
+}
+
+// Ticket asks a worker for the outcome of the jobs that its subject names. One
+// that adds a segment to an open run has Columns, and their data as its body.
+type Ticket struct {
+	Run      string         `msgpack:"run"`
+	Segment  int64          `msgpack:"segment,omitempty"` // in an open run, the first job of the segment with the values
+	Columns  []table.Column `msgpack:"columns,omitempty"`
+	Hint     Hint           `msgpack:"hint,omitempty"`
+	Refusals []Refusal      `msgpack:"refusals,omitempty"` // on a detour
+}
+
+// Refusal is why one kind of device cannot run a ticket's jobs.
+type Refusal struct {
+	Kind   string `msgpack:"kind"`
+	Device string `msgpack:"device"`
+	Fault  Fault  `msgpack:"fault"`
+	// Through is the last job that it holds for: records.MaxJobs for every job of the run.
+	Through int64 `msgpack:"through"`
+}
+
+// Hint is what the worker that cut a batch knew, for one that has yet to learn it.
+type Hint struct {
+	Cost  float64 `msgpack:"cost"`  // seconds a job
+	Fleet int     `msgpack:"fleet"` // the batches that workers held or asked for
+}
+
+// Outcome is what became of a ticket: Children or Parts, never both. Its body
+// is each part's outputs in turn.
+type Outcome struct {
+	Children []records.Range `msgpack:"children,omitempty"`
+	Hint     Hint            `msgpack:"hint,omitempty"` // for the tickets of Children
+	Parts    []Part          `msgpack:"parts,omitempty"`
+	Worker   string          `msgpack:"worker,omitempty"`
+	Device   string          `msgpack:"device,omitempty"`
+	Printf   string          `msgpack:"printf,omitempty"`
+	Notes    []string        `msgpack:"notes,omitempty"`
+	Profile  *opencl.Profile `msgpack:"profile,omitempty"`
+}
+
+// Part is consecutive jobs that failed alike, or whose outputs have the same shapes.
+type Part struct {
+	Count   int64         `msgpack:"c"`
+	Failure *Fault        `msgpack:"f,omitempty"`
+	Outputs []graph.Array `msgpack:"o,omitempty"`
+}
+
+// Fault is a failure. On a run's halt subject it is that of all unfinished jobs.
+type Fault struct {
+	Code    string `msgpack:"code"`
+	Message string `msgpack:"message"`
+}
+
+// FaultOf returns a failure as it is stored, or nil for nil.
+func FaultOf(f *executor.Failure) *Fault {
+	if f == nil {
+		return nil
+	}
+	return &Fault{string(f.Code), f.Message}
+}
+
+// Failure is the inverse of FaultOf.
+func (f *Fault) Failure() *executor.Failure {
+	if f == nil {
+		return nil
+	}
+	return &executor.Failure{Code: executor.Code(f.Code), Message: f.Message}
+}
+
+// hold is an unfinished run's claim on storage, and its writer's sign of life.
+type hold struct {
+	ID    string      `msgpack:"id"`
+	Key   records.Key `msgpack:"key"`
+	State holdState   `msgpack:"state"`
+	Need  int64       `msgpack:"need"`            // bytes that are still to be written
+	Trace string      `msgpack:"trace,omitempty"` // on a tombstone, the run's own trace, which late spans add to
+}
+
+type holdState string
+
+const (
+	writing holdState = "writing"
+	stored  holdState = "stored"
+	doomed  holdState = "doomed" // a tombstone: all records of the key are to go
+)
+
+// receipt says that a run's results were fetched, so that it may be deleted.
+type receipt struct {
+	ID    string      `msgpack:"id"`
+	Key   records.Key `msgpack:"key"`
+	Bytes int64       `msgpack:"bytes"`
+}
+
+// Tally sums a run's outcomes up to a sequence. It is stored as a checkpoint.
+type Tally struct {
+	Seq       uint64    `msgpack:"seq"`
+	SeqTime   time.Time `msgpack:"seq_time,omitempty"` // of the record at Seq
+	Records   int64     `msgpack:"records,omitempty"`  // counted so far
+	Covered   Coverage  `msgpack:"covered"`
+	Done      int64     `msgpack:"done"`
+	Failed    int64     `msgpack:"failed"`
+	Cancelled int64     `msgpack:"cancelled"`
+	Bytes     int64     `msgpack:"bytes"` // of results
+	Started   time.Time `msgpack:"started"`
+	Updated   time.Time `msgpack:"updated"`
+}
+
+// Device says that a device serves, for as long as it is written again.
+type Device struct {
+	Kind   string      `msgpack:"kind"`
+	Queues []string    `msgpack:"queues"`
+	Key    records.Key `msgpack:"key"` // of the one run that it serves, or records.Any
+}
+
+// ResetAnswer is a worker's answer on records.Reset.
+type ResetAnswer struct {
+	Reports []opencl.ResetReport `msgpack:"reports"`
+	Error   string               `msgpack:"error,omitempty"`
+}

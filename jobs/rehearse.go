@@ -1,0 +1,62 @@
+package jobs
+
+import (
+	"io"
+	"os"
+)
+
+// A RepeatableSource is a Source whose WriteTo may be called twice. Inputs are
+// read through before another run is deleted to make room for them, and any
+// other Source is then copied to a temporary file.
+type RepeatableSource interface {
+	Source
+	Repeatable()
+}
+
+// rehearse returns the error that writeBody would find in the inputs.
+func (l *layout) rehearse() error {
+	for i, src := range l.sources {
+		var err error
+		switch src.(type) {
+		case nil, arrays:
+		case RepeatableSource:
+			_, err = l.writeInput(io.Discard, i)
+		default:
+			err = l.copyInput(i)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copied is a Source whose data has been read into a file.
+type copied struct {
+	Source
+	file *os.File
+	size int64
+}
+
+func (c copied) WriteTo(w io.Writer) (int64, error) {
+	return io.Copy(w, io.NewSectionReader(c.file, 0, c.size))
+}
+
+func (l *layout) copyInput(i int) error {
+	file, err := os.CreateTemp("", "clfleet-input-")
+	if err != nil {
+		return err
+	}
+	size, err := l.writeInput(file, i)
+	l.sources[i] = copied{l.sources[i], file, size}
+	return err
+}
+
+func (l *layout) dropCopies() {
+	for _, src := range l.sources {
+		if c, ok := src.(copied); ok {
+			_ = c.file.Close() // nothing reads it again
+			_ = os.Remove(c.file.Name())
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// turnWait is how long a batch waits for the device before another worker may have it.
+const turnWait = 2 * time.Second
+
+// A ruling is the verdict that ended a batch's trials.
+type ruling struct {
+	verdict verdict
+	failure *jobs.Failure    // that was judged, if any
+	result  *executor.Result // for store and refuse; its holder releases it
+}
+
+func (r ruling) release() {
+	if r.result != nil {
+		r.result.Release()
+	}
+}
+
+// rule returns the ruling on a trial. Where the executor gave no result, the failure is that of all the jobs.
+func (b *batch) rule(t trial, result *executor.Result) ruling {
+	r := ruling{verdict: judge(t), failure: t.failure, result: result}
+	if result == nil && (r.verdict == store || r.verdict == refuse) {
+		part := executor.Part{Count: int(t.jobs), Failure: t.failure, Static: t.compiling, DependsOn: b.run.Plan.OptionsDependOn()}
+		r.result = &executor.Result{Parts: []executor.Part{part}}
+	}
+	return r
+}
+
+// ruleOn returns the ruling on an error that the batch met on its way to the executor.
+func (b *batch) ruleOn(err error) ruling {
+	t := trial{jobs: b.jobs.Count(), machineChecked: true}
+	t.blame(err, b.run.Root.Timeout)
+	return b.rule(t, nil)
+}
+
+func (b *batch) request(values []graph.Batch) executor.Request {
+	return executor.Request{Plan: b.run.Plan, Batches: values, Owner: string(b.run.Root.Key), Alone: b.run.Root.Alone}
+}
+
+// execute runs a request until there is nothing more to learn by running it again.
+func (b *batch) execute(req executor.Request) ruling {
+	for {
+		checked := b.pace.learn(nil).wary
+		if checked {
+			if r, settled := b.checkPrograms(req); settled {
+				return r
+			}
+		}
+		if r := b.tryUntilJudged(req, checked); r.verdict != checkProgram {
+			return r
+		}
+	}
+}
+
+func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling {
+	defer b.seat.stop()
+	t := trial{programChecked: programChecked}
+	for _, values := range req.Batches {
+		t.jobs += int64(values.Count)
+	}
+	for last := store; ; {
+		result, p := b.try(req, last, &t)
+		if b.ctx.Err() != nil && result == nil {
+			return ruling{verdict: handBack}
+		}
+		if judge(t) == checkMachine {
+			b.checkMachine(p, &t)
+		}
+		r := b.rule(t, result)
+		if t.failure != nil && t.event != reported {
+			b.trace.trouble(t.failure.Message)
+			b.noteTrouble(req, t, r.verdict)
+		}
+		if r.verdict != runAlone && r.verdict != runAloneAfresh {
+			return r
+		}
+		r.release()
+		last = r.verdict
+	}
+}
+
+// try runs a request once, as the last verdict asks, and notes in t how that went.
+func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Result, *process) {
+	t.compiling = req.CheckOnly
+	waiting, cancel := context.WithTimeoutCause(b.ctx, turnWait, errBusy)
+	defer cancel()
+	if err := b.seat.start(waiting, last == runAlone || last == runAloneAfresh); err != nil {
+		t.blame(err, 0)
+		return nil, nil
+	}
+	p, err := b.device.executor(b.ctx, last == runAloneAfresh)
+	if err != nil {
+		t.blame(machineFault(err), 0)
+		return nil, nil
+	}
+
+	ctx, stop := context.WithCancelCause(b.ctx)
+	defer stop(nil)
+	late, timeout := overdue(t.jobs, b.cost), b.run.Root.Timeout
+	limits := limits{running: timeout, compiling: b.device.worker.compileLimit, tick: tickFor(timeout)}
+	if t.jobs > 1 {
+		limits.running = min(timeout, late)
+	}
+	clock := newStopwatch(limits, func() { _, _ = p.executor.Status(ctx) }, stop)
+	defer clock.close()
+	req.Started, req.Paused = clock.start, clock.pause
+	// A batch that takes far longer than was thought leaves no room for more.
+	defer time.AfterFunc(late, b.seat.fill).Stop()
+	// A hung driver may not let go of its process, even when that is killed.
+	defer context.AfterFunc(p.hung, func() { b.claim.Release(b.storing) })()
+
+	result, company, err := b.device.run(ctx, p, req)
+	t.solo, t.fresh = company.solo, company.fresh
+	if err != nil {
+		t.blame(err, timeout)
+		return nil, p
+	}
+	t.inspect(result)
+	return result, p
+}
+
+// vouchFor is how long one check of the machine stands for the same failure in the same run.
+const vouchFor = time.Minute
+
+// checkMachine makes the trial's failure the machine's if that cannot run a trivial kernel either.
+func (b *batch) checkMachine(p *process, t *trial) {
+	t.machineChecked = true
+	if known := b.pace.learn(nil); known.vouched == t.failure.Message && time.Since(known.vouchedAt) < vouchFor {
+		return
+	}
+	var err error
+	if t.event != reported {
+		p, err = b.device.executor(b.ctx, false)
+	}
+	if err == nil {
+		err = b.device.runCanary(b.ctx, p, canaryFor(t))
+	}
+	if err != nil {
+		t.blame(machineFault(err), 0)
+		return
+	}
+	b.pace.learn(func(k *knowledge) { k.vouched, k.vouchedAt = t.failure.Message, time.Now() })
+}
+
+// machineFault returns an error that nothing but the machine is blamed for, whatever it wraps.
+func machineFault(err error) error {
+	return &jobs.Failure{Code: executor.Crashed, Message: err.Error(), Scope: executor.ScopeMachine}
+}

@@ -1,0 +1,249 @@
+package intake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/runstore/table"
+)
+
+// A Claim is a batch that one worker holds. The worker ends it with one of
+// Complete, Fail, Split, Refuse, Stopped and Release.
+type Claim struct {
+	Jobs        records.Range
+	Run         *runstore.Run
+	Taken       time.Time
+	Redelivered bool  // another worker had it, and may have died of it
+	Backlog     int64 // at least this many jobs wait behind it
+
+	intake   *Intake
+	delivery *records.Delivery
+	batch    runstore.Batch
+	decoded  bool // else batch has only its address
+	run      *run
+	segment  *runstore.Segment
+	stop     context.CancelCauseFunc
+	attempts int
+}
+
+// Hint is the one that came with the batch, if any.
+func (c *Claim) Hint() runstore.Hint { return c.batch.Ticket.Hint }
+
+// first returns up to n of the batch's first jobs.
+func (c *Claim) first(n int64) records.Range {
+	return c.Jobs.Overlap(records.Range{Last: c.Jobs.First + n - 1})
+}
+
+// Fit returns how many of the batch's first jobs, at least one and at most
+// maxJobs, have values and results that fit in maxBytes, and their size.
+func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes int64, err error) {
+	for g, err := range c.segment.Table.Groups(ctx, c.Run.Plan, c.first(maxJobs)) {
+		if err != nil {
+			return 0, 0, err
+		}
+		each := max(g.ValueBytes+g.OutputBytes, 1)
+		if g.Err != nil {
+			each += int64(len(g.Err.Error()) / g.Count)
+		}
+		fit := min(int64(g.Count), (maxBytes-bytes)/each)
+		if jobs == 0 {
+			fit = max(fit, 1)
+		}
+		jobs, bytes = jobs+fit, bytes+fit*each
+		if fit < int64(g.Count) || bytes >= maxBytes {
+			break
+		}
+	}
+	return jobs, bytes, nil
+}
+
+// Load returns the values of the batch's jobs.
+func (c *Claim) Load(ctx context.Context, mem table.Memory) ([]graph.Batch, error) {
+	return c.segment.Table.Load(ctx, c.Jobs, mem)
+}
+
+// Describe returns the values of up to n of the first jobs, without their inputs' data.
+func (c *Claim) Describe(ctx context.Context, n int64) ([]graph.Batch, error) {
+	return c.segment.Table.Describe(ctx, c.first(n))
+}
+
+// Fleet returns how many batches of this queue and priority workers hold or are asking for now.
+func (c *Claim) Fleet(ctx context.Context) int {
+	lane := c.batch.Lane
+	lane.Key = c.intake.key
+	load, _ := c.intake.store.Records.Load(ctx, lane) // only the width of a split depends on it
+	return max(load.Held+load.Asking, 1)
+}
+
+// Attempt records that a lone job is being started again, and returns how often that has been.
+func (c *Claim) Attempt(ctx context.Context) (int, error) {
+	n, err := c.intake.store.Attempts(ctx, c.batch)
+	if err != nil {
+		return 0, err
+	}
+	c.attempts = n + 1
+	return c.attempts, c.intake.store.SetAttempts(ctx, c.batch, c.attempts)
+}
+
+// Complete stores what a device made of the batch. A failure that does not
+// depend on anything that differs between jobs becomes that of the whole run.
+func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
+	o, size, everyJob := c.outcomeOf(result)
+	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
+	var body records.Body
+	return c.end(ctx, func() (err error) {
+		if everyJob != nil {
+			// The halt settles this batch too, and spares other workers the compile.
+			err = c.Run.Halt(ctx, everyJob)
+		}
+		if err == nil && body.Size() != size {
+			body, err = c.upload(ctx, result, size)
+		}
+		if err != nil {
+			return err
+		}
+		return c.conclude(ctx, o, body)
+	})
+}
+
+func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int64, everyJob *runstore.Fault) {
+	o = runstore.Outcome{Printf: result.Printf, Notes: result.Notes}
+	if c.Run.Root.Profile {
+		o.Profile = result.Profile
+	}
+	c.intake.passed.Remove(c.batch.Lane.Key)
+	for _, p := range result.Parts {
+		part := runstore.Part{Count: int64(p.Count), Failure: runstore.FaultOf(p.Failure)}
+		for _, a := range p.Outputs {
+			part.Outputs = append(part.Outputs, graph.Array{Type: a.Type, ItemSize: a.ItemSize, Shape: a.Shape})
+			size += int64(len(a.Data))
+		}
+		refusal := p.Failure != nil && p.Failure.Scope == executor.ScopeDevice
+		if refusal {
+			part.Failure = c.withReasons(part.Failure)
+		}
+		if p.Failure == nil {
+			c.intake.roster.worked.Store(true)
+		} else if c.holdsForRun(p) && c.Run.Root.Jobs > c.Jobs.Count() && (!refusal || c.RefusedThrough() == records.MaxJobs) {
+			everyJob = part.Failure
+		}
+		o.Parts = append(o.Parts, part)
+	}
+	return o, size, everyJob
+}
+
+func (c *Claim) upload(ctx context.Context, result *executor.Result, size int64) (records.Body, error) {
+	return c.intake.store.Records.Upload(ctx, c.batch.Lane.Key, size, func(w io.Writer) error {
+		for _, p := range result.Parts {
+			for _, a := range p.Outputs {
+				if _, err := w.Write(a.Data); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// Fail stores a failure for all of the batch's jobs.
+func (c *Claim) Fail(ctx context.Context, f *executor.Failure) error {
+	return c.end(ctx, func() error { return c.conclude(ctx, runstore.Failed(c.Jobs, runstore.FaultOf(f)), records.Body{}) })
+}
+
+// Split replaces the batch with smaller ones, which queue in this order.
+func (c *Claim) Split(ctx context.Context, children []records.Range, hint runstore.Hint) error {
+	return c.end(ctx, func() error {
+		if !runstore.Partitions(c.Jobs, children) {
+			return fmt.Errorf("%v is not a split of %v", children, c.Jobs)
+		}
+		return c.conclude(ctx, runstore.Outcome{Children: children, Hint: hint}, records.Body{})
+	})
+}
+
+func (c *Claim) conclude(ctx context.Context, o runstore.Outcome, body records.Body) error {
+	o.Worker, o.Device = c.intake.device.Worker, c.intake.device.Label
+	return c.intake.store.Conclude(ctx, c.batch, o, body)
+}
+
+// end acks the batch once write has stored what became of it. A result may have
+// taken an hour, so it outwaits a broker that is down or full.
+func (c *Claim) end(ctx context.Context, write func() error) error {
+	for {
+		err := write()
+		if errors.Is(err, records.ErrFull) || c.intake.store.Outage(err) {
+			err = c.awaitRoom(ctx, err)
+			if err == nil {
+				continue
+			}
+		}
+		switch {
+		case err == nil, errors.Is(err, runstore.ErrDeleted):
+			c.ack()
+			return nil
+		case records.Unreadable(err): // it has an outcome that no worker could do better with
+			c.ack()
+		default:
+			c.Release(ctx)
+		}
+		return err
+	}
+}
+
+func (c *Claim) awaitRoom(ctx context.Context, cause error) error {
+	if errors.Is(cause, records.ErrFull) {
+		c.intake.blocked.Add(1)
+		defer c.intake.blocked.Add(-1)
+	}
+	if err := records.Sleep(ctx, time.Second); err != nil || c.run == nil {
+		return err
+	}
+	if why, _ := c.run.stopped(ctx, watchEvery); errors.Is(why, runstore.ErrDeleted) {
+		return why
+	}
+	return nil
+}
+
+// ack ends the claim. If the ack is lost, the next worker finds the outcome and acks again.
+func (c *Claim) ack() {
+	if c.intake.forget(c) {
+		_ = c.delivery.Msg.Ack()
+	}
+}
+
+// Release hands the batch back, at no cost to its jobs. It does nothing to a claim that has ended.
+func (c *Claim) Release(ctx context.Context) {
+	if !c.intake.forget(c) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	// A new ticket tells the next worker that this one was not lost.
+	if c.decoded && c.intake.store.Requeue(ctx, c.batch) == nil {
+		_ = c.delivery.Msg.Ack()
+		return
+	}
+	if c.attempts > 0 {
+		_ = c.intake.store.SetAttempts(ctx, c.batch, c.attempts-1)
+	}
+	_ = c.delivery.Msg.NakWithDelay(time.Second) // or else the ack wait runs out
+}
+
+// Stopped ends a claim whose context is done, as the cause calls for.
+func (c *Claim) Stopped(ctx context.Context, cause error) error {
+	if f, ok := errors.AsType[*executor.Failure](cause); ok {
+		return c.Fail(ctx, f)
+	}
+	if !errors.Is(cause, runstore.ErrDeleted) {
+		c.Release(ctx)
+		return nil
+	}
+	c.ack()
+	return c.intake.store.Bury(ctx, c.batch.Ticket.Run, c.batch.Lane.Key)
+}

@@ -1,0 +1,164 @@
+// Package intake is a worker's end of the wire. It takes tickets for one device,
+// deals with those that need no device, and stores what becomes of the rest.
+package intake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/nats-io/nats.go"
+
+	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// Device is whom an Intake takes batches for.
+type Device struct {
+	Worker, Label string // as outcomes name them
+	Info          opencl.Info
+	// Kind is the same for devices that can run the same jobs. It is letters and digits.
+	Kind string
+}
+
+// Lanes returns the main lanes of some queues, highest priority first.
+func Lanes(queues ...string) (lanes []records.Lane) {
+	for _, priority := range runstore.Priorities {
+		for _, queue := range queues {
+			lanes = append(lanes, records.Lane{Queue: queue, Priority: priority, Key: records.Any})
+		}
+	}
+	return lanes
+}
+
+// An Intake takes batches for one device, highest priority first, and only when
+// asked for one. It keeps its claims alive, and stops them when their run is halted.
+type Intake struct {
+	store  *runstore.Store
+	device Device
+	key    records.Key // of the one run that it serves, or records.Any
+	lanes  *lanes
+	roster *roster
+	runs   *lru.Cache[records.Key, *run]
+	// passed has why the device passed on a run's jobs, until it completes some.
+	passed  *lru.Cache[records.Key, string]
+	illness atomic.Pointer[string]
+	blocked atomic.Int32 // claims whose outcome waits for room
+
+	hints, answers []*nats.Subscription
+	stop           context.CancelFunc
+	duties         sync.WaitGroup
+
+	// These belong to the caller of Next.
+	reconnects uint64
+	connected  time.Time
+
+	mu     sync.Mutex
+	claims map[*Claim]*run // the run is nil until it has been read
+}
+
+// Open begins to serve main lanes, which all have the same Key.
+func Open(ctx context.Context, store *runstore.Store, device Device, main []records.Lane) (*Intake, error) {
+	in := &Intake{store: store, device: device, key: main[0].Key, connected: time.Now(), claims: map[*Claim]*run{}}
+	in.runs, _ = lru.New[records.Key, *run](64) // fails only for a size below 1
+	in.passed, _ = lru.New[records.Key, string](256)
+	in.roster = newRoster(store, device.Kind, main)
+	in.lanes = newLanes(store, main, in.detours)
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	in.stop = stop
+	halts := make(chan *nats.Msg, 64)
+	if err := in.subscribe(main, halts); err != nil {
+		in.Close()
+		return nil, err
+	}
+	in.roster.renew(ctx)
+	in.duties.Go(func() { in.roster.keep(serving) })
+	in.duties.Go(func() { in.keep(serving, halts) })
+	return in, nil
+}
+
+func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
+	nc := in.store.Conn.NATS
+	halted, err := nc.ChanSubscribe(records.Halted, halts)
+	in.hints = append(in.hints, halted)
+	for _, lane := range main {
+		if err != nil || lane.Priority != main[0].Priority {
+			break
+		}
+		signs, signsErr := nc.Subscribe(lane.NewSign(), func(*nats.Msg) { in.lanes.lookForDetours() })
+		one, oneErr := nc.QueueSubscribe(lane.Served(), "workers", in.answer)
+		all, allErr := nc.Subscribe(lane.ServedByAll(), in.answer)
+		in.hints, in.answers = append(in.hints, signs), append(in.answers, one, all)
+		err = errors.Join(signsErr, oneErr, allErr)
+	}
+	return err
+}
+
+// answer says whether the device would take the batches of the run whose key is asked about.
+func (in *Intake) answer(m *nats.Msg) {
+	excuse, _ := in.passed.Peek(records.Key(m.Data))
+	if illness := in.illness.Load(); illness != nil {
+		excuse = "is unwell: " + *illness
+	}
+	var answer string
+	if excuse != "" {
+		answer = fmt.Sprintf("%s on %s %.300s", in.device.Info.ID, in.device.Worker, excuse)
+	} else if in.blocked.Load() > 0 {
+		answer = runstore.AnswerFull
+	}
+	_ = m.Respond([]byte(answer)) // the asker times out
+}
+
+// SetIllness says why the device takes no batches, or with nil that it does again.
+func (in *Intake) SetIllness(err error) {
+	if err == nil {
+		in.illness.Store(nil)
+	} else {
+		in.illness.Store(new(err.Error()))
+	}
+	in.roster.ill.Store(err != nil)
+}
+
+// Retire tells whoever asks that the device takes no more batches.
+func (in *Intake) Retire() {
+	for _, sub := range in.answers {
+		_ = sub.Unsubscribe() // fails only where it is gone already
+	}
+}
+
+// Close ends the intake, after its claims have been ended.
+func (in *Intake) Close() {
+	in.Retire()
+	in.stop()
+	in.duties.Wait()
+	in.lanes.close()
+	for _, sub := range in.hints {
+		_ = sub.Unsubscribe()
+	}
+}
+
+// Next waits for a batch that needs running, and deals with all others itself.
+// The claim's context, a child of running, ends when the run is halted or deleted.
+// After an error that is not the end of ctx, call it again. It is for one goroutine.
+func (in *Intake) Next(ctx, running context.Context) (*Claim, context.Context, error) {
+	for {
+		d, err := in.lanes.take(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		claimed, stop := context.WithCancelCause(running)
+		c := &Claim{intake: in, delivery: d, stop: stop, Taken: time.Now(), Redelivered: d.Redelivered}
+		in.track(c, nil)
+		switch needed, err := in.triage(running, c); {
+		case needed:
+			return c, claimed, nil
+		case err != nil:
+			return nil, nil, fmt.Errorf("batch %q: %w", d.Subject, err)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package worker
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// A run has a program for each value of its compiler options. One that hangs or
+// kills the compiler leaves no trace in the executor, so the device remembers it.
+
+// keptPrograms bounds what a device remembers of one run's programs.
+const keptPrograms = 4096
+
+// programKey is equal for the jobs that one program serves.
+func programKey(plan *graph.Plan, values graph.Batch, job int) string {
+	var key []byte
+	for _, name := range plan.OptionsDependOn() {
+		if param := values.Params[name]; param != nil {
+			key = fmt.Appendln(key, param[job%len(param)])
+		} else {
+			key = fmt.Appendln(key, values.Inputs[name].Shape)
+		}
+	}
+	return string(key)
+}
+
+// programRuns yields the first job and the length of each row of jobs that share a program.
+func programRuns(plan *graph.Plan, values graph.Batch) iter.Seq2[int, int] {
+	names := plan.OptionsDependOn()
+	same := func(a, b int) bool {
+		for _, name := range names {
+			if param := values.Params[name]; len(param) > 1 && param[a] != param[b] {
+				return false
+			}
+		}
+		return true
+	}
+	return func(yield func(first, count int) bool) {
+		first := 0
+		for job := 1; job <= values.Count; job++ {
+			if job < values.Count && same(first, job) {
+				continue
+			}
+			if !yield(first, job-first) {
+				return
+			}
+			first = job
+		}
+	}
+}
+
+// oneJob returns a job's params and the shapes of its inputs.
+func oneJob(values graph.Batch, job int) graph.Batch {
+	one := graph.Batch{Count: 1, Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
+	for name, param := range values.Params {
+		one.Params[name] = param[job%len(param):][:1]
+	}
+	for name, a := range values.Inputs {
+		one.Inputs[name] = graph.Array{Type: a.Type, ItemSize: a.ItemSize, Shape: a.Shape}
+	}
+	return one
+}
+
+// noteTrouble makes the device wary of a run that cost it an executor, and remembers a program that did.
+func (b *batch) noteTrouble(req executor.Request, t trial, v verdict) {
+	b.pace.learn(func(k *knowledge) {
+		k.wary = k.wary || t.compiling || t.event == crashed || t.event == killed
+		if t.compiling && (v == store || v == refuse) {
+			k.remember(programKey(req.Plan, req.Batches[0], 0), t.failure)
+		}
+	})
+}
+
+func (k *knowledge) remember(program string, f *jobs.Failure) {
+	if k.programs == nil || len(k.programs) >= keptPrograms {
+		k.programs = map[string]*jobs.Failure{}
+	}
+	if k.programs[program] == nil {
+		k.programs[program] = f
+	}
+}
+
+// checkPrograms builds each of a request's programs that it has not met, on its
+// own. It settles the request unless all of them leave the compiler standing.
+func (b *batch) checkPrograms(req executor.Request) (r ruling, settled bool) {
+	t := trial{compiling: true, machineChecked: true}
+	mixed := false
+	for _, values := range req.Batches {
+		for first, count := range programRuns(req.Plan, values) {
+			f, r := b.programFailure(req, values, first)
+			if r.verdict == handBack || r.verdict == heal {
+				return r, true
+			}
+			mixed = mixed || t.jobs > 0 && (f == nil) != (t.failure == nil)
+			if f != nil {
+				t.failure = f
+			}
+			t.jobs += int64(count)
+		}
+	}
+	if mixed {
+		return ruling{verdict: split, failure: t.failure}, true
+	}
+	if t.failure == nil {
+		return ruling{}, false
+	}
+	return b.rule(t, nil), true
+}
+
+// programFailure returns what a job's program does to the compiler, or nil.
+func (b *batch) programFailure(req executor.Request, values graph.Batch, job int) (f *jobs.Failure, r ruling) {
+	key, known := programKey(req.Plan, values, job), false
+	recall := func(k *knowledge) { f, known = k.programs[key] }
+	b.pace.learn(recall)
+	if known {
+		return f, r
+	}
+	if b.pace.checking.Acquire(b.ctx, 1) != nil {
+		return nil, ruling{verdict: handBack}
+	}
+	defer b.pace.checking.Release(1)
+	b.pace.learn(recall)
+	if known {
+		return f, r
+	}
+	req.Batches, req.CheckOnly = []graph.Batch{oneJob(values, job)}, true
+	r = b.tryUntilJudged(req, true)
+	r.release()
+	if r.verdict == store || r.verdict == refuse {
+		b.pace.learn(func(k *knowledge) { k.remember(key, nil) })
+		b.pace.learn(recall)
+	}
+	return f, r
+}
