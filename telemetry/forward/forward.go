@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,13 +26,15 @@ const (
 	inFlight = 16
 	ackWait  = time.Minute
 	fetchFor = 2 * time.Second
+	// longestThrottle bounds how long a backend can ask to be left alone.
+	longestThrottle = time.Hour
 )
 
 // Run forwards spans until ctx ends, and then returns nil. The standard
 // OTEL_EXPORTER_OTLP_* variables name the backend. It returns an error only for
 // bad settings or a broker that refuses at the start. Later outages of either
 // side are logged to the connection's logger and waited out: a message is
-// acknowledged only once the backend has taken it.
+// acknowledged only once the backend has taken it, or refused it for good.
 func Run(ctx context.Context, conn *broker.Conn) error {
 	client, err := clientFromEnv()
 	if err != nil {
@@ -50,6 +51,11 @@ func Run(ctx context.Context, conn *broker.Conn) error {
 	}
 	for failures := uint64(0); ctx.Err() == nil; {
 		taken, err := p.round(ctx)
+		if wait := time.Until(p.quietUntil); wait > 0 {
+			conn.Logger().Warn("the backend asks for a pause; the spans stay in the stream", "error", err, "retry_in", wait)
+			sleep(ctx, wait)
+			continue
+		}
 		switch {
 		case taken > 0 && failures > 0:
 			conn.Logger().Info("forwarding again")
@@ -58,19 +64,24 @@ func Run(ctx context.Context, conn *broker.Conn) error {
 			failures++
 			wait := backoff(failures, 10*time.Second)
 			conn.Logger().Warn("cannot forward; the spans stay in the stream", "error", err, "retry_in", wait)
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
-			}
+			sleep(ctx, wait)
 		}
 	}
 	return nil
 }
 
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
 type pump struct {
-	conn     *broker.Conn
-	client   otlptrace.Client
-	consumer jetstream.Consumer // nil after a round in which it may have been deleted
+	conn       *broker.Conn
+	client     otlptrace.Client
+	consumer   jetstream.Consumer // nil after a round in which it may have been deleted
+	quietUntil time.Time          // as the backend asked
 }
 
 func (p *pump) subscribe(ctx context.Context) error {
@@ -97,7 +108,7 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 	}
 	fetch, cancel := context.WithTimeout(ctx, fetchFor)
 	defer cancel()
-	batch, err := p.consumer.Fetch(inFlight, jetstream.FetchContext(fetch))
+	batch, err := p.consumer.Fetch(broker.PullSize(p.consumer, inFlight), jetstream.FetchContext(fetch))
 	if err != nil {
 		return 0, err
 	}
@@ -105,9 +116,13 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 	var sends sync.WaitGroup
 	for msg := range batch.Messages() {
 		sends.Go(func() {
-			err := p.send(ctx, msg)
+			throttle, err := p.send(ctx, msg)
 			mu.Lock()
 			defer mu.Unlock()
+			if until := time.Now().Add(throttle); throttle > 0 && until.After(p.quietUntil) {
+				p.quietUntil = until
+				cancel() // no more of this fetch goes out
+			}
 			if err == nil {
 				taken++
 			} else {
@@ -116,7 +131,7 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 		})
 	}
 	sends.Wait()
-	if err := batch.Error(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+	if err := batch.Error(); err != nil && fetch.Err() == nil {
 		p.consumer = nil
 		return taken, err
 	}
@@ -124,29 +139,29 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 }
 
 // send uploads one message, and acknowledges it or asks for it again later.
-func (p *pump) send(ctx context.Context, msg jetstream.Msg) error {
+func (p *pump) send(ctx context.Context, msg jetstream.Msg) (throttle time.Duration, err error) {
 	data, err := telemetry.Decode(msg.Headers(), msg.Data())
 	if err != nil {
 		p.conn.Logger().Warn("leaving a message for a newer forwarder", "error", err)
-		return msg.NakWithDelay(10 * time.Minute)
+		return 0, msg.NakWithDelay(10 * time.Minute)
 	}
 	upload, cancel := context.WithTimeout(ctx, ackWait/2)
 	defer cancel()
 	err = p.client.UploadTraces(upload, data.GetResourceSpans())
-	// OTLP forbids sending again after a partial success. The exporters keep that
-	// error's type to themselves.
-	if err != nil && strings.HasPrefix(err.Error(), "OTLP partial success") {
-		p.conn.Logger().Warn("the backend rejected some spans for good", "error", err)
-		err = nil
-	}
 	if err == nil {
-		return msg.Ack()
+		return 0, msg.Ack()
+	}
+	throttle, allowed := retryAfter(err)
+	if !allowed { // that includes a partial success
+		p.conn.Logger().Warn("the backend rejected spans for good", "error", err)
+		return 0, msg.Ack()
 	}
 	meta, metaErr := msg.Metadata()
 	if metaErr != nil {
-		return metaErr
+		return 0, metaErr
 	}
-	return errors.Join(err, msg.NakWithDelay(backoff(meta.NumDelivered, 30*time.Second)))
+	throttle = min(throttle, longestThrottle)
+	return throttle, errors.Join(err, msg.NakWithDelay(max(throttle, backoff(meta.NumDelivered, 30*time.Second))))
 }
 
 func backoff(failures uint64, most time.Duration) time.Duration {

@@ -14,10 +14,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/telemetry"
@@ -35,7 +40,7 @@ func TestMain(m *testing.M) {
 }
 
 // backend counts the spans that it takes, by name. It never takes "poison", and
-// reports "partial" as rejected.
+// reports "partial" as rejected, "bad" as malformed and the first "hasty" as too soon.
 type backend struct {
 	collectorpb.UnimplementedTraceServiceServer
 	down    atomic.Bool
@@ -43,17 +48,26 @@ type backend struct {
 
 	mu    sync.Mutex
 	taken map[string]int
+	times map[string][]time.Time
 }
 
 func (b *backend) Export(ctx context.Context, req *collectorpb.ExportTraceServiceRequest) (*collectorpb.ExportTraceServiceResponse, error) {
 	name := req.GetResourceSpans()[0].GetScopeSpans()[0].GetSpans()[0].GetName()
 	if b.down.Load() || name == "poison" || strings.Join(metadata.ValueFromIncomingContext(ctx, "key"), "") != "open sesame" {
 		b.refused.Add(1)
-		return nil, errors.New("refused")
+		return nil, status.Error(codes.Unavailable, "refused")
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.taken[name]++
+	b.times[name] = append(b.times[name], time.Now())
+	if name == "bad" {
+		return nil, status.Error(codes.InvalidArgument, "bad")
+	}
+	if name == "hasty" && b.taken[name] == 1 {
+		busy, _ := status.New(codes.ResourceExhausted, "busy").WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(2 * time.Second)})
+		return nil, busy.Err()
+	}
 	if name == "partial" {
 		return &collectorpb.ExportTraceServiceResponse{PartialSuccess: &collectorpb.ExportTracePartialSuccess{RejectedSpans: 1}}, nil
 	}
@@ -68,7 +82,12 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	resp, err := b.Export(metadata.NewIncomingContext(r.Context(), metadata.Pairs("key", r.Header.Get("Key"))), &req)
 	if err != nil {
-		w.WriteHeader(http.StatusServiceUnavailable)
+		if status.Code(err) == codes.ResourceExhausted {
+			w.Header().Set("Retry-After", "2")
+		}
+		w.WriteHeader(map[codes.Code]int{
+			codes.Unavailable: http.StatusServiceUnavailable, codes.InvalidArgument: http.StatusBadRequest, codes.ResourceExhausted: http.StatusTooManyRequests,
+		}[status.Code(err)])
 		return
 	}
 	body, _ := proto.Marshal(resp)
@@ -84,7 +103,7 @@ func (b *backend) count(name string) int {
 
 // serve starts a backend and points the environment at it.
 func serve(t *testing.T, protocol string) *backend {
-	b := &backend{taken: map[string]int{}}
+	b := &backend{taken: map[string]int{}, times: map[string][]time.Time{}}
 	t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
 	t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "key=open%20sesame")
 	if protocol != "grpc" {
@@ -167,6 +186,31 @@ func TestOnlyWhatTheBackendTookIsAcknowledged(t *testing.T) {
 			check(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
 			record("in a new stream")
 			await(t, "spans in a new stream", func() bool { return b.count("in a new stream") > 0 })
+		})
+	}
+}
+
+func TestARejectionIsFinalAndAPauseIsKept(t *testing.T) {
+	for _, protocol := range []string{"http/protobuf", "grpc"} {
+		t.Run(protocol, func(t *testing.T) {
+			b := serve(t, protocol)
+			conn := brokertest.Server(t, func(o *server.Options) { o.JetStreamLimits.MaxRequestBatch = 4 }).Connect()
+			tracing, err := telemetry.Start(t.Context(), conn, "test")
+			check(t, err)
+			for _, name := range []string{"bad", "hasty"} {
+				_, span := tracing.Tracer().Start(t.Context(), name)
+				span.End()
+			}
+			check(t, tracing.Shutdown(t.Context()))
+			ctx, stop := context.WithCancel(t.Context())
+			done := make(chan error)
+			go func() { done <- forward.Run(ctx, conn) }()
+			await(t, "the second try", func() bool { return b.count("hasty") == 2 })
+			stop()
+			check(t, <-done)
+			if pause := b.times["hasty"][1].Sub(b.times["hasty"][0]); pause < 2*time.Second || b.count("bad") != 1 {
+				t.Errorf("the pause was %v, and the bad span was sent %d times", pause, b.count("bad"))
+			}
 		})
 	}
 }
