@@ -51,7 +51,15 @@ type File struct {
 	input Input
 	from  dtype
 	notes []string
+	stamp stamp
 }
+
+// stamp changes when a file is written to.
+type stamp struct{ size, modified int64 }
+
+func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
+
+var errChanged = errors.New("the file changed while it was being submitted; wait until it is written, and try again")
 
 // source is an open array file, past its header.
 type source interface {
@@ -107,6 +115,7 @@ func (f *File) open() (source, error) {
 	case !info.Mode().IsRegular():
 		return nil, errors.New("is not a regular file")
 	}
+	f.stamp = stampOf(info)
 	read, ok := readers[extension(f.Path)]
 	if !ok {
 		return nil, errors.New(recipe(f.Path))
@@ -177,7 +186,7 @@ func (f *File) Memory() int64 {
 }
 
 // WriteTo streams the array to w. A value that does not fit the input's type
-// is an error that gives its index.
+// is an error that gives its index, and so is any change to the file since Open.
 func (f *File) WriteTo(w io.Writer) (int64, error) {
 	now := &File{Path: f.Path, key: f.key, input: f.input}
 	src, err := now.open()
@@ -185,13 +194,17 @@ func (f *File) WriteTo(w io.Writer) (int64, error) {
 		return 0, f.fail(err)
 	}
 	defer func() { _ = src.Close() }() // only read
-	if !reflect.DeepEqual(now.Shape, f.Shape) || !reflect.DeepEqual(now.from, f.from) {
-		return 0, f.fail(errors.New("the file changed after it was checked"))
+	if now.stamp != f.stamp || !reflect.DeepEqual(now.Shape, f.Shape) || !reflect.DeepEqual(now.from, f.from) {
+		return 0, f.fail(errChanged)
 	}
 	c := newConverter(f, w)
 	err = src.elements(c)
 	if err == nil {
 		err = c.flush()
+	}
+	// What was read may be part old and part new, and an error may be due to that.
+	if info, statErr := os.Stat(f.Path); statErr != nil || stampOf(info) != f.stamp {
+		err = errChanged
 	}
 	if err != nil && !errors.Is(err, c.writeErr) {
 		err = f.fail(err)

@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -254,6 +256,34 @@ func TestFileThatChangesAfterItsCheck(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = f.WriteTo(io.Discard)
+	wantError(t, err, "changed")
+}
+
+// meddler rewrites the end of a file when the first of its data goes by.
+type meddler struct{ path string }
+
+func (m *meddler) Write(p []byte) (int, error) {
+	content, err := os.ReadFile(m.path)
+	if err == nil {
+		content[len(content)-1]++
+		err = os.WriteFile(m.path, content, 0o600)
+	}
+	return len(p), err
+}
+
+func TestFileThatChangesWhileItIsRead(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "a.npy")
+	old := time.Now().Add(-time.Minute)
+	if err := errors.Join(os.WriteFile(path, plain("'<f4'", "(6,)", make([]byte, 24)), 0o600), os.Chtimes(path, old, old)); err != nil {
+		t.Fatal(err)
+	}
+	f, err := Open(path, "", Input{Type: graph.Float32, Rank: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = f.WriteTo(&meddler{path})
+	wantError(t, err, "a.npy", "changed")
+	_, err = f.WriteTo(io.Discard) // its shape and size are as they were
 	wantError(t, err, "changed")
 }
 

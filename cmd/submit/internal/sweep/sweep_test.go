@@ -207,6 +207,7 @@ func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	save("001.npy", []int64{0, math.MaxInt64})
+	set = must(parseColumns(planOf("x: int[n]"), command("--each x=*.npy")))[0].files
 	if _, err := set.WriteTo(io.Discard); err == nil || !strings.Contains(err.Error(), "001.npy: the value 9223372036854775807 at index [1]") {
 		t.Errorf("got %v", err)
 	}
