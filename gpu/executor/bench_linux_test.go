@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -100,8 +101,14 @@ func BenchmarkLoneJob(b *testing.B) {
 	benchmark(b, "executor", open(b, Config{}), saxpyJobs(b, 1))
 }
 
+var inProcess = flag.Bool("in-process", false, "run BenchmarkJobs without a child, for a profile")
+
 func BenchmarkJobs(b *testing.B) {
-	p := start(b, testDevice, Config{})
+	var p anyExecutor = start(b, testDevice, Config{})
+	units := p.(*Process).Info().ComputeUnits
+	if *inProcess {
+		p = open(b, Config{})
+	}
 	benchmark(b, "sweep", p, request(squarePlan(b), 1<<18, params{"v": ints(series[int](1 << 18)...)}, nil))
 	benchmark(b, "saxpy", p, saxpyJobs(b, 8192))
 
@@ -139,7 +146,7 @@ func BenchmarkJobs(b *testing.B) {
 
 	narrow := compile(b, graph.New("narrow").Code(workloads).Param("k", "").Buffer("x", "float[256]").
 		Steps(graph.Kernel("orbit(x, 1.0 / (k + 2), 100000)", "256")).Output("x"))
-	jobs := 32 * p.Info().ComputeUnits
+	jobs := 32 * units
 	benchmark(b, "narrow", p, request(narrow, jobs, params{"k": ints(series[int](jobs)...)}, nil))
 
 	benchmark(b, "million-passes", p, request(churnPlan(b), 1, params{"passes": ints(1e6)}, nil))

@@ -115,11 +115,11 @@ func (p *piece) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, valu
 		}
 		return p.workspace.WriteImages(q, n, pixels)
 	}
-	p.transfers = p.transfers[:0]
+	p.strips = p.strips[:0]
 	for _, job := range jobs {
-		p.transfers = append(p.transfers, memory.Transfer{Place: p.place(job, n.Dst.Array).Plus(at), Data: values[job]})
+		p.strips = append(p.strips, memory.Strip{Array: p.storage(job, n.Dst.Array), Job: job, Count: 1, Offset: at, Size: int64(len(values[job])), Data: values[job]})
 	}
-	return p.workspace.Write(q, n, p.transfers)
+	return p.workspace.Write(q, n, p.strips)
 }
 
 func (p *piece) copy(q *queues.Queue, n *graph.Node, jobs []int) error {

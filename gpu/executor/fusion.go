@@ -109,7 +109,7 @@ func (l *launcher) sharedBytes(c *call) (size int64) {
 	for i := range c.args {
 		a := &c.args[i]
 		if a.role == asImage || a.role == asPointer && p.family.arrays[a.given.Array].Kind == memory.Shared {
-			size += p.starts[a.given.Array].Sizes[0]
+			size += p.array(0, a.given.Array).Size()
 		}
 	}
 	return size

@@ -106,7 +106,7 @@ func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
 	for i := range c.args {
 		switch a := &c.args[i]; a.role {
 		case asPointer:
-			view, err := p.workspace.View(q, p.storage(job, a.given.Array), job)
+			view, err := p.workspace.View(q, p.storage(job, a.given.Array), job, p.array(job, a.given.Array).Size())
 			if err != nil {
 				return err
 			}

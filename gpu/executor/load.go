@@ -1,6 +1,8 @@
 package executor
 
 import (
+	"slices"
+
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -12,48 +14,44 @@ func (p *piece) load() error {
 	p.starts = resized(p.starts, len(infos))
 	for array, a := range p.family.arrays {
 		start := &p.starts[array]
-		*start = memory.Start{Sizes: start.Sizes[:0], Data: start.Data[:0], Zero: p.family.schedule.Arrays[array].Zero, Name: p.family.names[array]}
+		*start = memory.Start{Strips: start.Strips[:0], Zero: p.family.schedule.Arrays[array].Zero, Name: p.family.names[array]}
 		if a.Kind == memory.Unused {
 			continue
 		}
+		job := 0
 		for _, s := range p.spans {
-			p.addStart(start, s, array, &infos[array])
-		}
-		if !infos[array].Input {
-			start.Data = nil
+			shape := &s.group.checked.Arrays[array]
+			start.Strips = append(start.Strips, memory.Strip{Array: array, Job: job, Count: s.count, Size: shape.Size(), Data: p.source(s, array)})
+			if a.Kind == memory.Image || a.Kind == memory.SharedImage {
+				start.Images = append(start.Images, slices.Repeat([]opencl.ImageDesc{imageDesc(&infos[array], shape.Shape)}, s.count)...)
+			}
+			job += s.count
 		}
 	}
 	return p.workspace.Load(p.starts, len(p.jobs))
 }
 
-// addStart adds a span's jobs to the start of an array.
-func (p *piece) addStart(start *memory.Start, s span, array int, info *graph.ArrayInfo) {
-	g := &s.group.checked
-	size := g.Arrays[array].Size()
-	for range s.count {
-		start.Sizes = append(start.Sizes, size)
-	}
-	if info.Image != 0 {
-		desc := imageDesc(info, g.Arrays[array].Shape)
-		for range s.count {
-			start.Images = append(start.Images, desc)
-		}
-	}
+// source returns an input's data for a span's jobs, or one array if they share it. It is nil for a buffer.
+func (p *piece) source(s span, array int) []byte {
+	info := &p.family.program.plan.Arrays()[array]
 	if !info.Input {
-		return
+		return nil
 	}
-	data := p.request.Batches[s.group.batch].Inputs[info.Name].Data
-	if start.Name != (memory.Name{}) {
-		start.Data = append(start.Data[:0], data)
-		return
+	g := &s.group.checked
+	data, size := p.request.Batches[s.group.batch].Inputs[info.Name].Data, g.Arrays[array].Size()
+	switch {
+	case size == 0:
+		return []byte{}
+	case int64(len(data)) == size:
+		return data
+	default:
+		return data[int64(g.First+s.first)*size:][:int64(s.count)*size]
 	}
-	step := size
-	if int64(len(data)) == size {
-		step = 0
-	}
-	for job := range s.count {
-		start.Data = append(start.Data, data[int64(g.First+s.first+job)*step:][:size])
-	}
+}
+
+// untouched reports whether an array is an input that no step can change.
+func (p *piece) untouched(array int) bool {
+	return p.family.program.plan.Arrays()[array].Input && !p.family.schedule.Arrays[array].Written
 }
 
 var channelTypes = map[graph.Type]opencl.ChannelType{
@@ -76,35 +74,45 @@ func imageDesc(info *graph.ArrayInfo, shape []int) opencl.ImageDesc {
 
 // unload enqueues the copies of the outputs to the block of results.
 func (p *piece) unload(results []byte) error {
-	plan := p.family.program.plan
-	p.transfers = p.transfers[:0]
+	p.strips = p.strips[:0]
 	var pixels []memory.Pixels
-	for i, out := range plan.Outputs() {
-		info := &plan.Arrays()[out.Array]
-		untouched := info.Input && !p.family.schedule.Arrays[out.Array].Written
+	for i, out := range p.family.program.plan.Outputs() {
 		job := 0
 		for _, s := range p.spans {
-			rest := s.output(results, i)
-			size := len(rest) / s.count
-			for end := job + s.count; job < end; job++ {
-				data := rest[:size]
-				rest = rest[size:]
-				switch {
-				case size == 0 || p.failed[job]:
-				case untouched:
-					copy(data, p.starts[out.Array].Of(job))
-				case info.Image != 0:
-					pixels = append(pixels, memory.Pixels{Image: p.image(job, out.Array), Data: data})
-				default:
-					p.transfers = append(p.transfers, memory.Transfer{Place: p.place(job, out.Array), Data: data})
+			data := s.output(results, i)
+			size := len(data) / s.count
+			switch {
+			case size == 0:
+			case p.untouched(out.Array):
+				memory.Repeat(data, copy(data, p.source(s, out.Array)))
+			case p.isImage(out.Array):
+				for j := range s.count {
+					pixels = append(pixels, memory.Pixels{Image: p.image(job+j, out.Array), Data: data[j*size:][:size]})
 				}
+			default:
+				p.addStrips(out.Array, job, s.count, data)
 			}
+			job += s.count
 		}
 	}
-	if err := p.workspace.Read(p.queues.Main(), p.transfers); err != nil {
+	if err := p.workspace.Read(p.queues.Main(), p.strips); err != nil {
 		return err
 	}
 	return p.workspace.ReadImages(p.queues.Main(), pixels)
+}
+
+// addStrips adds an array of some jobs, cut where their swaps have left it in other storage.
+func (p *piece) addStrips(array, first, count int, data []byte) {
+	size := len(data) / count
+	for end := first + count; first < end; first += count {
+		storage := p.storage(first, array)
+		count = 1
+		for first+count < end && p.storage(first+count, array) == storage {
+			count++
+		}
+		p.strips = append(p.strips, memory.Strip{Array: storage, Job: first, Count: count, Size: int64(size), Data: data[:count*size]})
+		data = data[count*size:]
+	}
 }
 
 func (p *piece) image(job, array int) *opencl.Image {

@@ -148,7 +148,7 @@ func (f *family) alike(spans []span) (arrays []memory.Array, count int) {
 func (p *planner) plan(f *family, arrays []memory.Array, spans []span) {
 	e := p.executor
 	l := lot{family: f, each: f.launchesEach()}.with(spans)
-	l.demand = memory.Demand{Arrays: arrays, Jobs: l.count, Items: spans[0].group.checked.Items, Widest: f.program.widest}
+	l.demand = memory.Demand{Arrays: arrays, Total: l.count, Jobs: l.count, Exact: p.alone, Items: spans[0].group.checked.Items, Widest: f.program.widest}
 	ownImages := slices.ContainsFunc(arrays, func(a memory.Array) bool { return a.Kind == memory.Image })
 	if ownImages || l.each && e.info.Type != opencl.TypeCPU {
 		l.demand.Jobs = min(l.demand.Jobs, maxOwnObjects)

@@ -25,7 +25,7 @@ type peeks struct {
 	job    int         // that is being evaluated
 	known  [][]excerpt // by job
 	asked  []int       // the jobs that have any
-	wanted []memory.Transfer
+	wanted []memory.Strip
 	bytes  []byte // holds small excerpts
 }
 
@@ -57,10 +57,10 @@ func (p *piece) peek(array int, index int64) (graph.Value, error) {
 
 // excerpt returns bytes of a job's array, or errNotFetched.
 func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
-	start, k := &p.starts[storage], &p.peeks
-	if start.Data != nil && !p.family.schedule.Arrays[storage].Written {
-		return start.Of(job)[from:][:size], nil
+	if p.untouched(storage) {
+		return p.source(p.spanOf(job), storage)[from:][:size], nil
 	}
+	k := &p.peeks
 	for len(k.known) <= job {
 		k.known = append(k.known, nil)
 	}
@@ -69,7 +69,7 @@ func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
 			return e.data[from-e.from:][:size], nil
 		}
 	}
-	if whole := start.Sizes[job]; whole <= smallPeek || len(k.known[job]) >= fewPeeks {
+	if whole := p.array(job, storage).Size(); whole <= smallPeek || len(k.known[job]) >= fewPeeks {
 		from, size = 0, whole
 	}
 	// Earlier excerpts keep the old memory if this outgrows it.
@@ -77,7 +77,7 @@ func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
 	data := k.bytes[int64(len(k.bytes))-size:]
 	k.known[job] = append(k.known[job], excerpt{storage, from, data})
 	k.asked = append(k.asked, job)
-	k.wanted = append(k.wanted, memory.Transfer{Place: p.workspace.Places(storage)[job].Plus(from), Data: data})
+	k.wanted = append(k.wanted, memory.Strip{Array: storage, Job: job, Count: 1, Offset: from, Size: size, Data: data})
 	return nil, errNotFetched
 }
 

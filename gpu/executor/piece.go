@@ -39,9 +39,9 @@ type piece struct {
 
 	launcher launcher
 	// These only save allocations.
-	extents   []extent
-	moves     []memory.Move
-	transfers []memory.Transfer
+	extents []extent
+	moves   []memory.Move
+	strips  []memory.Strip
 }
 
 // begin starts a lot's jobs.
@@ -51,12 +51,13 @@ func (p *piece) begin(l lot, workspace *memory.Workspace) {
 		p.launcher = launcher{piece: p, steps: make([]stepState, len(l.family.program.calls))}
 	}
 	p.family, p.workspace, p.spans = l.family, workspace, l.spans
-	p.jobs, p.groups = p.jobs[:0], p.groups[:0]
+	p.jobs, p.groups = resized(p.jobs, l.count), resized(p.groups, l.count)
+	job := 0
 	for _, s := range l.spans {
 		g := &s.group.checked
 		for i := range s.count {
-			p.jobs = append(p.jobs, graph.Job{Group: g, Index: g.First + s.first + i})
-			p.groups = append(p.groups, s.group)
+			p.jobs[job], p.groups[job] = graph.Job{Group: g, Index: g.First + s.first + i}, s.group
+			job++
 		}
 	}
 	for len(p.all) < l.count {
@@ -118,8 +119,10 @@ func (p *piece) evaluate(q *queues.Queue, n *graph.Node, jobs []int, vary bool, 
 			p.env.Focus(job)
 			p.peeks.job = job
 			err := f(job)
+			if err == nil {
+				continue
+			}
 			switch {
-			case err == nil:
 			case errors.Is(err, errNotFetched):
 				waiting = append(waiting, job)
 			case vary:

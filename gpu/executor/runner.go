@@ -158,6 +158,13 @@ func (r *runner) execute(jobs lot) error {
 		}
 	}
 	start = recorder.span("run", start, jobs.count)
+	// One job is checked at once, so that a failure is its own.
+	last := r.workspace.Jobs() == 1 || r.run.drained()
+	if last {
+		if err := r.workspace.BeginCheck(); err != nil {
+			return err
+		}
+	}
 	if err := p.unload(r.run.results); err != nil {
 		return err
 	}
@@ -166,7 +173,7 @@ func (r *runner) execute(jobs lot) error {
 	r.failed = append(r.failed, p.failures...)
 	recorder.ran(p.launches, p.fusedJobs())
 
-	err := r.await()
+	err := r.await(last)
 	r.light = recorder.span("read back", start, jobs.count).Sub(begun) < lightPiece
 	return err
 }
@@ -178,10 +185,10 @@ func (r *runner) finishIfSeveral() error {
 	return r.queues.Finish()
 }
 
-// await ends a piece. A lone job is checked at once, so that a failure is its own.
-func (r *runner) await() error {
+// await ends a piece.
+func (r *runner) await(check bool) error {
 	switch {
-	case r.workspace.Lone() || r.run.drained():
+	case check:
 		return r.check()
 	case r.light:
 		return nil
@@ -211,12 +218,12 @@ func (r *runner) check() error {
 		r.run.fail(failed...)
 		return nil
 	}
-	reused := r.workspace.Reused()
-	r.leaveWorkspace()
 	// In a workspace that was idle, the write may be older than these jobs.
-	if reused || jobs.count > 1 && jobs.count <= fewSuspects {
+	doubtful := r.workspace.Reused() || !r.workspace.Exact() && jobs.count <= fewSuspects
+	r.leaveWorkspace()
+	if doubtful {
 		if jobs.count <= fewSuspects {
-			jobs.demand.Jobs = 1
+			jobs.demand.Jobs, jobs.demand.Exact = 1, true
 			jobs.layout = r.run.executor.store.Plan(r.run.medium, jobs.demand)
 		}
 		jobs.layout.Fresh = true

@@ -1,148 +1,106 @@
 package memory
 
 import (
-	"slices"
-	"unsafe"
-
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
-	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
 // This file takes bytes across the bus, between the host and a device's own
 // memory. Many small arrays cross it together, through scratch memory.
 
-// ownCommand is the size from which bytes are worth a command of their own.
-const ownCommand = 256 << 10
+const (
+	// ownCommand is the size from which one job's array is worth a command of its own.
+	ownCommand = 256 << 10
+	// longStrip is the size from which the host does better to send bytes as they lie than to copy them.
+	longStrip = 32 << 10
+)
 
-func (a *deviceArena) publish(q *queues.Queue, t Transfer) error {
-	return q.Write(queues.Command{}, t.Place.Buffer, t.Place.At, t.Data)
+func (a *deviceArena) publish(q *queues.Queue, s staged) error {
+	return q.Write(queues.Command{}, s.place.Buffer, s.place.At, s.data)
 }
 
-func (a *deviceArena) collect(q *queues.Queue, t Transfer) error {
-	return q.Read(t.Place.Buffer, t.Place.At, t.Data)
+func (a *deviceArena) collect(q *queues.Queue, s staged) error {
+	return q.Read(s.place.Buffer, s.place.At, s.data)
 }
 
 // readsBehind is false without pinned memory, as a read then blocks in the driver, which may spin.
 func (a *deviceArena) readsBehind() bool { return a.w.store.acc.Adapter().PinsHost }
 
-// appendJoined adds t to a list, as part of the last if it goes on from that on both sides.
-func appendJoined(list []Transfer, t Transfer) []Transfer {
-	if len(list) > 0 {
-		last := &list[len(list)-1]
-		size := len(last.Data)
-		if last.Place.Plus(int64(size)) == t.Place && shm.Address(last.Data)+uintptr(size) == shm.Address(t.Data) {
-			last.Data = unsafe.Slice(unsafe.SliceData(last.Data), size+len(t.Data))
-			return list
+// crossDirectly has cross take the strips that need no staging, and returns the others.
+func (a *deviceArena) crossDirectly(strips []Strip, cross func(staged) error) (others []Strip, err error) {
+	few := len(strips) <= fewFlows
+	for _, s := range strips {
+		places := a.w.places[s.Array][s.Job:][:s.Count]
+		whole := s.Count == 1 || s.step() > 0 && places[s.Count-1] == places[0].Plus(int64(len(s.Data))-s.Size)
+		switch {
+		case s.Size == 0:
+		case whole && (few || len(s.Data) >= longStrip && s.Count > 1):
+			err = cross(staged{places[0].Plus(s.Offset), s.Data})
+		case s.Size >= ownCommand:
+			for job := 0; job < s.Count && err == nil; job++ {
+				err = cross(staged{places[job].Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]})
+			}
+		default:
+			others = append(others, s)
 		}
-	}
-	return append(list, t)
-}
-
-// crossLarge has cross do the transfers that are worth a command each, and returns the others.
-func crossLarge(transfers []Transfer, cross func(Transfer) error) (small []Transfer, err error) {
-	joined := transfers[:0]
-	for _, t := range transfers {
-		if len(t.Data) > 0 {
-			joined = appendJoined(joined, t)
-		}
-	}
-	small = joined[:0]
-	for _, t := range joined {
-		if len(joined) > fewMoves && len(t.Data) < ownCommand {
-			small = append(small, t)
-		} else if err := cross(t); err != nil {
+		if err != nil {
 			return nil, err
 		}
 	}
-	return small, nil
+	return others, nil
 }
 
-// pack stages room for transfers, back to back. It sets runs to their parts in
-// that, joined where the host has them back to back too, and moves to the ways
-// from there to their places.
-func (a *deviceArena) pack(transfers []Transfer) (staged Transfer, err error) {
-	if staged, err = a.w.stage(totalBytes(transfers)); err != nil {
-		return staged, err
+func (a *deviceArena) load(q *queues.Queue, flows []flow, strips []Strip) error {
+	strips, err := a.crossDirectly(strips, func(s staged) error { return a.publish(q, s) })
+	if err == nil && len(strips) > 0 {
+		var arriving []flow
+		arriving, err = a.send(q, strips)
+		flows = append(flows, arriving...)
 	}
-	a.moves, a.runs = a.moves[:0], a.runs[:0]
-	packed := staged.Place
-	for _, t := range transfers {
-		a.moves = append(a.moves, Move{t.Place, packed, int64(len(t.Data))})
-		a.runs = appendJoined(a.runs, Transfer{packed, t.Data})
-		packed.At += int64(len(t.Data))
-	}
-	return staged, nil
-}
-
-// runsAreLong reports whether the runs of staged bytes are better sent as they
-// lie than copied by the host.
-func (a *deviceArena) runsAreLong(staged Transfer) bool {
-	return len(staged.Data)/len(a.runs) >= ownCommand/8
-}
-
-func (a *deviceArena) write(q *queues.Queue, transfers []Transfer) error {
-	small, err := crossLarge(transfers, func(t Transfer) error { return a.publish(q, t) })
-	if err != nil || len(small) == 0 {
-		return err
-	}
-	staged, err := a.pack(small)
 	if err != nil {
 		return err
 	}
-	defer clear(a.runs)
-	crossing := a.runs
-	if !a.runsAreLong(staged) {
-		for _, run := range a.runs {
-			copy(staged.Data[run.Place.At-staged.Place.At:], run.Data)
-		}
-		crossing = []Transfer{staged}
-	}
-	for _, t := range crossing {
-		if err := a.publish(q, t); err != nil {
-			return err
-		}
-	}
-	return a.move(q, queues.Command{Direction: opencl.OnDevice}, a.moves)
+	return a.w.flow(q, queues.Command{Direction: opencl.OnDevice}, flows)
 }
 
-func (a *deviceArena) read(q *queues.Queue, transfers []Transfer) error {
-	small, err := crossLarge(transfers, func(t Transfer) error { return a.collect(q, t) })
-	if err != nil || len(small) == 0 {
+// send puts strips in scratch memory on the device, and returns the flows from there to their places.
+func (a *deviceArena) send(q *queues.Queue, strips []Strip) ([]flow, error) {
+	all, flows, err := a.w.stageStrips(strips, false)
+	if err != nil {
+		return nil, err
+	}
+	if len(all.data)/len(strips) < longStrip {
+		all.gather(strips)
+		return flows, a.publish(q, all)
+	}
+	for strip, part := range all.each(strips) {
+		if err := a.publish(q, staged{part.place, strip.Data}); err != nil {
+			return nil, err
+		}
+	}
+	return flows, nil
+}
+
+func (a *deviceArena) read(q *queues.Queue, strips []Strip) error {
+	strips, err := a.crossDirectly(strips, func(s staged) error { return a.collect(q, s) })
+	if err != nil || len(strips) == 0 {
 		return err
 	}
-	staged, err := a.pack(small)
+	all, flows, err := a.w.stageStrips(strips, true)
 	if err != nil {
 		return err
 	}
-	for i := range a.moves {
-		m := &a.moves[i]
-		m.To, m.From = m.From, m.To
-	}
-	if err := a.move(q, queues.Command{Direction: opencl.OnDevice}, a.moves); err != nil {
+	if err := a.w.flow(q, queues.Command{Direction: opencl.OnDevice}, flows); err != nil {
 		return err
 	}
-	defer clear(a.runs)
-	if !a.runsAreLong(staged) {
-		return a.w.collectThenScatter(q, staged, slices.Clone(a.runs))
+	if len(all.data)/len(strips) < longStrip {
+		q.Then(func() { all.scatter(strips) })
+		return a.collect(q, all)
 	}
-	for _, run := range a.runs {
-		if err := a.collect(q, run); err != nil {
+	for strip, part := range all.each(strips) {
+		if err := a.collect(q, staged{part.place, strip.Data}); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// collectThenScatter brings staged bytes to the host, and copies each of their parts to where it belongs.
-func (w *Workspace) collectThenScatter(q *queues.Queue, staged Transfer, parts []Transfer) error {
-	if err := w.arena.collect(q, staged); err != nil {
-		return err
-	}
-	q.Then(func() {
-		for _, part := range parts {
-			copy(part.Data, staged.Data[part.Place.At-staged.Place.At:])
-		}
-	})
 	return nil
 }

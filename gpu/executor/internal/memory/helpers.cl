@@ -11,10 +11,7 @@ typedef struct {
 // The bytes of a pattern, from an offset on.
 uint pattern_at(long pattern, long offset) { return (ulong)pattern >> (offset & 7) * 8; }
 
-kernel void move(global const uchar *table, long table_at, uint rows, uint shift, global uchar *to_base, global const uchar *from_base) {
-	size_t number = get_global_id(0) >> shift;
-	if (number >= rows) return;
-	row r = ((global const row *)(table + table_at))[number];
+void move_row(row r, uint shift, global uchar *to_base, global const uchar *from_base) {
 	int lanes = 1 << shift, lane = get_global_id(0) & (lanes - 1);
 	global uchar *to = to_base + r.to;
 	global const uchar *from = r.fills ? to : from_base + r.from;
@@ -34,8 +31,23 @@ kernel void move(global const uchar *table, long table_at, uint rows, uint shift
 	for (int i = end + lane; i < r.size; i += lanes) to[i] = r.fills ? pattern_at(r.from, r.to + i) : from[i];
 }
 
+kernel void move(global const uchar *table, long table_at, uint rows, uint shift, global uchar *to_base, global const uchar *from_base) {
+	size_t number = get_global_id(0) >> shift;
+	if (number < rows) move_row(((global const row *)(table + table_at))[number], shift, to_base, from_base);
+}
+
+// The table has the offset of each job's array. Without other, other_at is a pattern.
+kernel void flow(global const uchar *table, long table_at, uint rows, uint shift, global uchar *slots, long offset, int size,
+                 global uchar *other, long other_at, long step, int out) {
+	size_t number = get_global_id(0) >> shift;
+	if (number >= rows) return;
+	long here = ((global const long *)(table + table_at))[number] + offset, there = other_at + number * step;
+	row r = {out ? there : here, out ? here : there, size, !other};
+	move_row(r, shift, out ? other : slots, out ? slots : other);
+}
+
 // Lowers the verdict to the number of each row that no longer holds its pattern.
-kernel void check(global const uchar *table, long table_at, uint rows, uint shift, global const uchar *base, global uint *verdict) {
+kernel void check(global const uchar *table, long table_at, uint rows, uint shift, global const uchar *base, global uchar *verdicts, long verdict_at) {
 	size_t number = get_global_id(0) >> shift;
 	if (number >= rows) return;
 	row r = ((global const row *)(table + table_at))[number];
@@ -48,5 +60,5 @@ kernel void check(global const uchar *table, long table_at, uint rows, uint shif
 	for (int i = start + 16 * lane; i < end; i += 16 * lanes) changed |= *(global const long2 *)(gap + i) ^ (long2)r.from;
 	for (int i = lane; i < start; i += lanes) changed.x |= gap[i] ^ (uchar)pattern_at(r.from, r.to + i);
 	for (int i = end + lane; i < r.size; i += lanes) changed.x |= gap[i] ^ (uchar)pattern_at(r.from, r.to + i);
-	if (changed.x | changed.y) atomic_min(verdict, (uint)number);
+	if (changed.x | changed.y) atomic_min((global uint *)(verdicts + verdict_at), (uint)number);
 }

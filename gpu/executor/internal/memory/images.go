@@ -41,21 +41,24 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 	if w.images[array] == nil {
 		w.images[array] = make([]*opencl.Image, w.layout.Jobs)
 	}
-	pixels := make([]Pixels, len(start.Images))
-	for job, desc := range start.Images {
-		image := &w.images[array][job]
-		if *image == nil || (*image).Desc() != desc {
-			(*image).Release()
-			if *image, err = w.newImage(desc); err != nil {
-				return err
+	pixels := make([]Pixels, 0, len(start.Images))
+	for _, strip := range start.Strips {
+		for i := range strip.Count {
+			image, desc := &w.images[array][strip.Job+i], start.Images[strip.Job+i]
+			if *image == nil || (*image).Desc() != desc {
+				(*image).Release()
+				if *image, err = w.newImage(desc); err != nil {
+					return err
+				}
 			}
-		}
-		pixels[job].Image = *image
-		if start.Data != nil {
-			pixels[job].Data = start.Of(job)
+			p := Pixels{Image: *image}
+			if strip.Data != nil {
+				p.Data = strip.Data[int64(i)*strip.step():][:strip.Size]
+			}
+			pixels = append(pixels, p)
 		}
 	}
-	if start.Data != nil && together(pixels) {
+	if pixels[0].Data != nil && together(pixels) {
 		return w.WriteImages(w.queues.Main(), nil, pixels)
 	}
 	for _, p := range pixels {
@@ -86,31 +89,34 @@ func writeImage(q *queues.Queue, image *opencl.Image, data []byte) error {
 }
 
 // stageImages returns scratch memory for images, and the part of it for each.
-func (w *Workspace) stageImages(pixels []Pixels) (staged Transfer, parts []Transfer, err error) {
+func (w *Workspace) stageImages(pixels []Pixels) (all staged, parts []staged, err error) {
 	var size int64
 	for _, p := range pixels {
-		parts = append(parts, Transfer{Place{At: size}, p.Data})
 		size += roundUp(int64(len(p.Data)), widest)
 	}
-	staged, err = w.stage(size)
-	for i := range parts {
-		parts[i].Place = staged.Place.Plus(parts[i].Place.At)
+	if all, err = w.stage(size); err != nil {
+		return all, nil, err
 	}
-	return staged, parts, err
+	var at int64
+	for _, p := range pixels {
+		parts = append(parts, all.part(at, int64(len(p.Data))))
+		at += roundUp(int64(len(p.Data)), widest)
+	}
+	return all, parts, nil
 }
 
 // WriteImages fills images with one copy from the host. The data is free once it returns.
 func (w *Workspace) WriteImages(q *queues.Queue, n *graph.Node, pixels []Pixels) error {
-	staged, parts, err := w.stageImages(pixels)
+	all, parts, err := w.stageImages(pixels)
 	if err != nil {
 		return err
 	}
-	for _, part := range parts {
-		copy(staged.Data[part.Place.At-staged.Place.At:], part.Data)
+	for i, part := range parts {
+		copy(part.data, pixels[i].Data)
 	}
-	err = w.arena.publish(q, staged)
+	err = w.arena.publish(q, all)
 	for i := 0; i < len(parts) && err == nil; i++ {
-		err = copyImage(q, n, pixels[i].Image, nil, parts[i].Place)
+		err = copyImage(q, n, pixels[i].Image, nil, parts[i].place)
 	}
 	return err
 }
@@ -126,14 +132,19 @@ func (w *Workspace) ReadImages(q *queues.Queue, pixels []Pixels) error {
 		}
 		return nil
 	}
-	staged, parts, err := w.stageImages(pixels)
+	all, parts, err := w.stageImages(pixels)
 	for i := 0; i < len(parts) && err == nil; i++ {
-		err = copyImage(q, nil, nil, pixels[i].Image, parts[i].Place)
+		err = copyImage(q, nil, nil, pixels[i].Image, parts[i].place)
 	}
 	if err != nil {
 		return err
 	}
-	return w.collectThenScatter(q, staged, parts)
+	q.Then(func() {
+		for i, part := range parts {
+			copy(pixels[i].Data, part.data)
+		}
+	})
+	return w.arena.collect(q, all)
 }
 
 // CopyImage copies between two images or, where one is nil, between the other and a place.

@@ -1,8 +1,9 @@
 // Package memory decides where jobs' arrays lie, and moves their bytes.
 //
 // Every array that a job may write has a slot of its own, far from all others,
-// and the space around it is watched. What "far" and "watched" mean depends on
-// the medium: the host's memory, in which a CPU device works, or a device's own.
+// and the space around it is watched. The slots are in an arena, of which there
+// are three kinds: in the host's memory, where a CPU device works; in a device's
+// own; and, for one small job, in a device's with a mirror in the host's.
 package memory
 
 import (
@@ -36,11 +37,14 @@ type Array struct {
 // Demand describes jobs that could go to the device together.
 type Demand struct {
 	Arrays []Array
-	Jobs   int // at most
+	Total  int // jobs
+	Jobs   int // in one piece, at most
 	Items  int // work-items in a job's largest launch
-	// Tight asks for the least gaps, as the device has refused more.
-	Tight  bool
 	Widest int // bytes of the widest type that a kernel writes
+	// Exact asks for one job, whose stray writes can be traced to their arrays.
+	Exact bool
+	// Tight asks for the least gaps, as the device has refused more.
+	Tight bool
 }
 
 // A Layout is how many jobs go to the device together, and what they take there.
@@ -57,15 +61,13 @@ type Layout struct {
 	// reach is how far a stray write can go and still be caught. On a device it
 	// is the most: a small array's is less.
 	reach int64
+	// exact is set if the layout is for one job, and each array has its whole reach to itself.
+	exact bool
 }
-
-// lone reports whether the layout is for one job. Each array then has its whole
-// reach to itself, so that a stray write can be told from another array's.
-func (l *Layout) lone() bool { return l.Jobs == 1 }
 
 // holds reports whether a workspace of this layout serves for another.
 func (l *Layout) holds(other *Layout) bool {
-	return l.reach == other.reach && l.lone() == other.lone() && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
+	return l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
 }
 
 // bytesOf sums the room of the arrays of some kinds.
@@ -87,10 +89,20 @@ type Place struct {
 // Plus returns the place so many bytes further on.
 func (p Place) Plus(bytes int64) Place { return Place{p.Buffer, p.At + bytes} }
 
-// A Transfer is bytes that cross between the host and a place.
-type Transfer struct {
-	Place Place
-	Data  []byte
+// A Strip is the same range of one array in consecutive jobs, and the host's side of it.
+type Strip struct {
+	Array, Job, Count int
+	Offset, Size      int64
+	// Data has the jobs' bytes back to back or, on the way to the device, once for all.
+	Data []byte
+}
+
+// step is the distance in Data from one job's bytes to the next's.
+func (s *Strip) step() int64 {
+	if int64(len(s.Data)) == s.Size {
+		return 0
+	}
+	return s.Size
 }
 
 // A Stray is a write outside an array.
@@ -113,36 +125,43 @@ type Medium interface {
 	open(w *Workspace) (arena, error)
 }
 
-// An arena is the part of a workspace that depends on the medium. Its commands go to a queue.
+// An arena is the part of a workspace that depends on where its arrays lie. Its commands go to a queue.
 type arena interface {
-	// lend returns the places of an input that is only read.
-	lend(q *queues.Queue, array int, start *Start, places []Place) error
-	// write and read cross between the host's memory and the arena's.
-	write(q *queues.Queue, transfers []Transfer) error
-	read(q *queues.Queue, transfers []Transfer) error
+	// prepare makes the slots of so many jobs ready for use.
+	prepare(q *queues.Queue, jobs int) error
+	// lend gives an input that is only read its places, and returns what has to be written there.
+	lend(array int, start *Start) ([]Strip, error)
+	// keep returns the place of an input that stays.
+	keep(start *Start) (Place, error)
+	// load starts a piece: it does flows, and writes strips.
+	load(q *queues.Queue, flows []flow, strips []Strip) error
+	read(q *queues.Queue, strips []Strip) error
 	// readsBehind reports whether a read is quickest when it is enqueued behind
 	// other commands, rather than after a wait for them.
 	readsBehind() bool
 	move(q *queues.Queue, what queues.Command, moves []Move) error
-	// window returns a new buffer that starts at a place.
+	// movesByKernel reports whether many small moves on q are best left to a kernel.
+	movesByKernel(q *queues.Queue) bool
+
+	// window returns a buffer that starts at a place. It is new unless it is the place's.
 	window(q *queues.Queue, p Place, size int64) (*opencl.Buffer, error)
-	// within returns the same bytes inside the bounds of a buffer, which is new if it is another.
+	// within returns the same bytes inside the bounds of a buffer, which is new unless it is the place's.
 	within(p Place, size int64) (Place, error)
 	// asConstant returns places from which a kernel can take an array as constant memory.
 	asConstant(q *queues.Queue, array int, places []Place) ([]Place, error)
 
-	// mirror returns the buffer through which kernels see a block of scratch memory.
+	// share returns a buffer through which kernels see a block of the host's memory.
 	// publish makes a part of that what the block has, and collect the reverse.
-	mirror(block []byte) (*opencl.Buffer, error)
-	publish(q *queues.Queue, t Transfer) error
-	collect(q *queues.Queue, t Transfer) error
-	// inScratch returns the place by which a Move knows staged bytes.
-	inScratch(t Transfer) Place
+	share(block []byte) (*opencl.Buffer, error)
+	publish(q *queues.Queue, s staged) error
+	collect(q *queues.Queue, s staged) error
+	// placeOf returns the place by which a Move knows staged bytes.
+	placeOf(s staged) Place
 
-	// prepare makes the slots of so many jobs ready for use.
-	prepare(q *queues.Queue, jobs int) error
-	// inspect finishes q, and looks for a stray write of so many jobs.
-	inspect(q *queues.Queue, jobs int) (*Stray, error)
+	// watch enqueues the search for a stray write of so many jobs. After any reads,
+	// verdict finishes q and returns what was found.
+	watch(q *queues.Queue, jobs int) error
+	verdict(q *queues.Queue, jobs int) (*Stray, error)
 	free()
 }
 

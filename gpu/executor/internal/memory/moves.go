@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -48,8 +49,8 @@ type helpers struct {
 }
 
 type helperKernels struct {
-	program     *opencl.Program
-	move, check *queues.Kernel
+	program           *opencl.Program
+	move, flow, check *queues.Kernel
 }
 
 // helpers returns the kernels, and builds them if it has to.
@@ -69,12 +70,13 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 			return fmt.Errorf("building the executor's own kernels: %w", err)
 		}
 		move, errMove := program.Kernel("move")
+		flow, errFlow := program.Kernel("flow")
 		check, errCheck := program.Kernel("check")
-		if err := cmp.Or(errMove, errCheck); err != nil {
+		if err := cmp.Or(errMove, errFlow, errCheck); err != nil {
 			program.Release()
 			return err
 		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, check)})
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, flow), queues.NewKernel(acc, check)})
 		return nil
 	})
 	return h.kernels.Load(), err
@@ -124,7 +126,7 @@ func (w *Workspace) moveByKernel(q *queues.Queue, what queues.Command, moves []M
 		if err != nil {
 			return err
 		}
-		if err := w.launchRows(q, what, kernels.move, table, len(w.rows), to, from); err != nil {
+		if err := w.launchRows(q, what, kernels.move, table, len(w.rows), to.Arg(), from.Arg()); err != nil {
 			return err
 		}
 	}
@@ -132,7 +134,7 @@ func (w *Workspace) moveByKernel(q *queues.Queue, what queues.Command, moves []M
 }
 
 // launchRows launches a helper over a table of rows that have what.Bytes together.
-func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.Kernel, table Place, rows int, a, b *opencl.Buffer) error {
+func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.Kernel, table Place, rows int, more ...opencl.Arg) error {
 	// A GPU's work-items share a row, at some 64 bytes each. A CPU's has it alone.
 	shift, local := 0, 32
 	if w.store.acc.Info().Type != opencl.TypeCPU {
@@ -140,9 +142,9 @@ func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.K
 	}
 	local = min(local, k.Kernel.GroupLimit())
 	r := opencl.Range{Dims: 1, Global: [3]int{int(roundUp(int64(rows)<<shift, int64(local))), 1, 1}, Local: [3]int{local, 1, 1}}
-	return q.Launch(what, k, r, []opencl.Arg{
-		table.Buffer.Arg(), opencl.Scalar(table.At), opencl.Scalar(uint32(rows)), opencl.Scalar(uint32(shift)), a.Arg(), b.Arg(),
-	})
+	w.args = append(w.args[:0], table.Buffer.Arg(), opencl.Scalar(table.At), opencl.Scalar(uint32(rows)), opencl.Scalar(uint32(shift)))
+	w.args = append(w.args, more...)
+	return q.Launch(what, k, r, w.args)
 }
 
 // moveByCommand does a move within the bounds of its buffers.
@@ -159,6 +161,11 @@ func moveByCommand(q *queues.Queue, what queues.Command, m Move) error {
 	either := m.To.At | m.Size
 	pattern := wide[:min(either&-either, int64(len(wide)))]
 	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.Fill(m.To.Buffer, pattern, m.To.At, m.Size, s) })
+}
+
+// suitCommands reports whether moves are few, and the driver can do them.
+func suitCommands(moves []Move) bool {
+	return len(moves) <= fewMoves && !slices.ContainsFunc(moves, func(m Move) bool { return !m.suitsCommand() })
 }
 
 // suitsCommand reports whether the driver can do a move: a fill's pattern must

@@ -41,7 +41,7 @@ func (r resident) free() {
 
 // resident returns an input's copy on the device, which the loaded piece then holds.
 func (w *Workspace) resident(start *Start, image opencl.ImageDesc) (resident, error) {
-	data := start.Of(0)
+	data := start.Strips[0].Data
 	key := residentKey{start.Name, int64(len(data)), image}
 	ref, err := w.store.residents.Get(w.queues.Context(), key, key.size, func() (r resident, err error) {
 		q := w.queues.Main()

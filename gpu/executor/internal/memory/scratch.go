@@ -18,12 +18,21 @@ const fullPage = 4 << 20
 type scratch struct {
 	current, previous page
 	used              int64
-	tables            map[tableKey]Transfer // those in the current page
+	tables            map[tableKey]staged // those in the current page
 }
+
+// staged is bytes of the host's memory, and where kernels see them.
+type staged struct {
+	place Place
+	data  []byte
+}
+
+// part returns some of the bytes.
+func (s staged) part(at, size int64) staged { return staged{s.place.Plus(at), s.data[at:][:size]} }
 
 type page struct {
 	block  *shm.Segment
-	mirror *opencl.Buffer
+	buffer *opencl.Buffer
 }
 
 // A tableKey has the queue, as another would not have waited for the table to arrive.
@@ -40,7 +49,7 @@ func (p *page) size() int64 {
 }
 
 func (p *page) free() {
-	p.mirror.Release()
+	p.buffer.Release()
 	if p.block != nil {
 		p.block.Release()
 	}
@@ -54,16 +63,16 @@ func (s *scratch) free() {
 
 // stage returns size bytes of scratch memory. Commands may use them that are
 // enqueued before the second call from now.
-func (w *Workspace) stage(size int64) (Transfer, error) {
+func (w *Workspace) stage(size int64) (staged, error) {
 	s := &w.scratch
 	if s.current.block == nil || s.used+size > s.current.size() {
 		if err := w.turnPage(size); err != nil {
-			return Transfer{}, err
+			return staged{}, err
 		}
 	}
-	staged := Transfer{Place{s.current.mirror, s.used}, s.current.block.Bytes()[s.used:][:size]}
+	room := staged{Place{s.current.buffer, s.used}, s.current.block.Bytes()[s.used:][:size]}
 	s.used += roundUp(size, max(w.store.acc.Info().Alignment, widest))
-	return staged, nil
+	return room, nil
 }
 
 // turnPage goes on to the other page, which it makes large enough for size bytes.
@@ -82,15 +91,24 @@ func (w *Workspace) turnPage(size int64) (err error) {
 		return nil
 	}
 	s.current.free()
-	if s.current.block, err = w.store.blocks.Get(size); err != nil {
+	if s.current.block, err = w.hostBlock(size); err != nil {
 		return err
 	}
-	w.store.Watch(s.current.block)
-	w.medium.Share(s.current.block.Bytes())
-	if s.current.mirror, err = w.arena.mirror(s.current.block.Bytes()); err != nil {
+	if s.current.buffer, err = w.arena.share(s.current.block.Bytes()); err != nil {
 		s.current.free()
 	}
 	return err
+}
+
+// hostBlock returns memory that the device can reach quickly.
+func (w *Workspace) hostBlock(size int64) (*shm.Segment, error) {
+	block, err := w.store.blocks.Get(size)
+	if err != nil {
+		return nil, err
+	}
+	w.store.Watch(block)
+	w.medium.Share(block.Bytes())
+	return block, nil
 }
 
 var tableSeed = maphash.MakeSeed()
@@ -100,20 +118,20 @@ var tableSeed = maphash.MakeSeed()
 func (w *Workspace) Table(q *queues.Queue, data []byte) (Place, error) {
 	s := &w.scratch
 	key := tableKey{maphash.Bytes(tableSeed, data), q.Number()}
-	if known, ok := s.tables[key]; ok && bytes.Equal(known.Data, data) {
-		return known.Place, nil
+	if known, ok := s.tables[key]; ok && bytes.Equal(known.data, data) {
+		return known.place, nil
 	}
-	staged, err := w.stage(int64(len(data)))
+	table, err := w.stage(int64(len(data)))
 	if err != nil {
 		return Place{}, err
 	}
-	copy(staged.Data, data)
-	if err := w.arena.publish(q, staged); err != nil {
+	copy(table.data, data)
+	if err := w.arena.publish(q, table); err != nil {
 		return Place{}, err
 	}
 	if s.tables == nil {
-		s.tables = map[tableKey]Transfer{}
+		s.tables = map[tableKey]staged{}
 	}
-	s.tables[key] = staged
-	return staged.Place, nil
+	s.tables[key] = table
+	return table.place, nil
 }

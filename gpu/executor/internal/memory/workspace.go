@@ -14,9 +14,8 @@ import (
 
 // Start is how one array starts, for the jobs of a piece.
 type Start struct {
-	Sizes []int64 // by job
-	// Data has an input's bytes by job, or once if all jobs have the same.
-	Data [][]byte
+	// Strips cover the whole array of every job, in order. Only an input's have Data.
+	Strips []Strip
 	// Zero is set for a buffer that has to be zeroed.
 	Zero bool
 	// Images describes an image, by job.
@@ -25,8 +24,8 @@ type Start struct {
 	Name Name
 }
 
-// Of returns the data of one job.
-func (s *Start) Of(job int) []byte { return s.Data[min(job, len(s.Data)-1)] }
+// stays reports whether the array is an input that is worth keeping on the device.
+func (s *Start) stays() bool { return s.Name != (Name{}) && s.Strips[0].Size >= worthKeeping }
 
 // A Workspace holds the arrays of one piece of jobs after another. It is for one goroutine.
 type Workspace struct {
@@ -37,19 +36,19 @@ type Workspace struct {
 	queues *queues.Set
 	arena  arena
 
-	buffers []*opencl.Buffer // that hold the slots, by array
 	slots   [][]slot         // by array and job
+	places  [][]Place        // the same; those of an input that is lent may change with each piece
+	offsets []*opencl.Buffer // by array: the At of each place, for the kernel that moves strips
 	views   map[Place]*opencl.Buffer
 	images  [][]*opencl.Image // by array and job
 	scratch scratch
 
-	// These are for the piece that is loaded.
-	places    [][]Place // by array and job
-	starts    []Start
+	// The loaded piece holds these.
 	residents []*refcache.Ref[resident]
 	borrowed  []*opencl.Buffer // views of inputs
 
 	unchecked int    // slots that jobs have had since the last inspection
+	watching  bool   // an inspection has begun
 	stray     *Stray // what an inspection has found
 	runaway   atomic.Pointer[func(Stray)]
 
@@ -58,16 +57,18 @@ type Workspace struct {
 	idleSince time.Time
 
 	// These only save allocations.
-	moves     []Move
-	transfers []Transfer
-	rows      []row
+	moves  []Move
+	flows  []flow
+	strips []Strip
+	rows   []row
+	args   []opencl.Arg
 }
 
 func newWorkspace(s *Store, m Medium, l Layout, set *queues.Set) (_ *Workspace, err error) {
 	arrays := len(l.Arrays)
 	w := &Workspace{
 		store: s, medium: m, layout: l, queues: set, views: map[Place]*opencl.Buffer{},
-		buffers: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
+		offsets: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
 		images: make([][]*opencl.Image, arrays), places: make([][]Place, arrays),
 	}
 	w.arena, err = m.open(w)
@@ -83,8 +84,8 @@ func (w *Workspace) Serves(l Layout) bool {
 	return w.asked.holds(&l) && (!l.Fresh || !w.reused)
 }
 
-// Lone reports whether the workspace is for one job, whose stray writes it can place exactly.
-func (w *Workspace) Lone() bool { return w.layout.lone() }
+// Exact reports whether the workspace is for one job, whose stray writes it can trace to their arrays.
+func (w *Workspace) Exact() bool { return w.layout.exact }
 
 // Reused reports whether the workspace has been idle, and so unwatched, for a time.
 func (w *Workspace) Reused() bool { return w.reused }
@@ -93,8 +94,7 @@ func (w *Workspace) Reused() bool { return w.reused }
 // and so will end the process.
 func (w *Workspace) OnRunaway(f func(Stray)) { w.runaway.Store(&f) }
 
-// Load gives the arrays of a piece's jobs their places and first contents, by
-// commands on the main queue. It keeps starts until the next Load.
+// Load gives the arrays of a piece's jobs their places and first contents, by commands on the main queue.
 func (w *Workspace) Load(starts []Start, jobs int) error {
 	q := w.queues.Main()
 	// A slot that grows would hide what an earlier job wrote there.
@@ -107,17 +107,16 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 		return err
 	}
 	defer release(w.takeInputs()) // only now, so that an input that both pieces have stays
-	w.starts = starts
 	w.unchecked = max(w.unchecked, jobs)
-	w.moves, w.transfers = w.moves[:0], w.transfers[:0]
+	w.flows, w.strips = w.flows[:0], w.strips[:0]
 	for array, a := range w.layout.Arrays {
-		w.places[array] = slices.Grow(w.places[array][:0], jobs)[:jobs]
+		var strips []Strip
 		var err error
 		switch a.Kind {
 		case Slotted:
-			err = w.loadSlots(array, &starts[array])
+			strips, err = w.loadSlots(array, &starts[array])
 		case Lent, Shared:
-			err = w.arena.lend(q, array, &starts[array], w.places[array])
+			strips, err = w.arena.lend(array, &starts[array])
 		case Image, SharedImage:
 			err = w.loadImages(array, &starts[array])
 		case Unused:
@@ -125,11 +124,9 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 		if err != nil {
 			return err
 		}
+		w.strips = append(w.strips, strips...)
 	}
-	if err := w.arena.move(q, queues.Command{Direction: opencl.Filling}, w.moves); err != nil {
-		return err
-	}
-	return w.arena.write(q, w.transfers)
+	return w.arena.load(q, w.flows, w.strips)
 }
 
 func (w *Workspace) grows(starts []Start) bool {
@@ -137,8 +134,8 @@ func (w *Workspace) grows(starts []Start) bool {
 		if slots == nil {
 			continue
 		}
-		for job, size := range starts[array].Sizes {
-			if size > slots[job].used {
+		for _, strip := range starts[array].Strips {
+			if slices.ContainsFunc(slots[strip.Job:][:strip.Count], func(s slot) bool { return strip.Size > s.used }) {
 				return true
 			}
 		}
@@ -146,35 +143,34 @@ func (w *Workspace) grows(starts []Start) bool {
 	return false
 }
 
-// loadSlots adds to moves and transfers what starts an array.
-func (w *Workspace) loadSlots(array int, start *Start) error {
+// loadSlots adds the flows that start an array, and returns what the host has to write.
+func (w *Workspace) loadSlots(array int, start *Start) (_ []Strip, err error) {
+	for _, strip := range start.Strips {
+		for job := strip.Job; job < strip.Job+strip.Count; job++ {
+			s := &w.slots[array][job]
+			if strip.Size < s.used {
+				left := Strip{Array: array, Job: job, Count: 1, Offset: strip.Size, Size: s.used - strip.Size}
+				w.flows = append(w.flows, filling(left, guardPattern(array)))
+			}
+			s.used = strip.Size
+		}
+	}
 	var original Place // of an input of which each job gets a copy
-	if start.Name != (Name{}) && start.Sizes[0] >= worthKeeping {
-		var one [1]Place
-		if err := w.arena.lend(w.queues.Main(), array, start, one[:]); err != nil {
-			return err
+	if start.stays() {
+		if original, err = w.arena.keep(start); err != nil {
+			return nil, err
 		}
-		original = one[0]
+	} else if start.Strips[0].Data != nil {
+		return start.Strips, nil
 	}
-	for job, size := range start.Sizes {
-		s := &w.slots[array][job]
-		place := Place{w.buffers[array], s.at}
-		w.places[array][job] = place
-		if size < s.used {
-			w.moves = append(w.moves, Fill(place.Plus(size), s.used-size, guardPattern(array)))
-		}
-		s.used = size
-		switch {
-		case size == 0:
-		case original.Buffer != nil:
-			w.moves = append(w.moves, Move{place, original, size})
-		case start.Data != nil:
-			w.transfers = append(w.transfers, Transfer{place, start.Of(job)})
-		case start.Zero:
-			w.moves = append(w.moves, Fill(place, size, 0))
+	for _, strip := range start.Strips {
+		if original.Buffer != nil {
+			w.flows = append(w.flows, flow{strip: strip, other: original})
+		} else if start.Zero {
+			w.flows = append(w.flows, filling(strip, 0))
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // takeInputs returns what the loaded piece holds of inputs, to be released.
@@ -205,12 +201,14 @@ func (w *Workspace) ConstantPlaces(q *queues.Queue, array int, places []Place) (
 	return w.arena.asConstant(q, array, places)
 }
 
-// View returns a buffer that starts at a job's array, for the next command of q.
-func (w *Workspace) View(q *queues.Queue, array, job int) (view *opencl.Buffer, err error) {
+// View returns a buffer that starts at a job's array of size bytes, for the next command of q.
+func (w *Workspace) View(q *queues.Queue, array, job int, size int64) (view *opencl.Buffer, err error) {
 	a, place := w.layout.Arrays[array], w.places[array][job]
 	if a.Kind != Slotted {
-		view, err = w.arena.window(q, place, max(w.starts[array].Sizes[job], 1))
-		w.borrow(view)
+		view, err = w.arena.window(q, place, size)
+		if view != place.Buffer {
+			w.borrow(view)
+		}
 		return view, err
 	}
 	if w.views[place] == nil {
@@ -240,32 +238,17 @@ func (w *Workspace) Move(q *queues.Queue, n *graph.Node, moves []Move) error {
 	return w.arena.move(q, what, moves)
 }
 
-// Write copies data that the host has made to places, as a step. The data is
-// free once it returns.
-func (w *Workspace) Write(q *queues.Queue, n *graph.Node, transfers []Transfer) error {
-	staged, err := w.stage(totalBytes(transfers))
+// Write copies data that the host has made, as a step. The data is free once it returns.
+func (w *Workspace) Write(q *queues.Queue, n *graph.Node, strips []Strip) error {
+	all, flows, err := w.stageStrips(strips, false)
 	if err != nil {
 		return err
 	}
-	from := w.arena.inScratch(staged)
-	w.moves = w.moves[:0]
-	var at int64
-	for _, t := range transfers {
-		size := int64(copy(staged.Data[at:], t.Data))
-		w.moves = append(w.moves, Move{t.Place, from.Plus(at), size})
-		at += size
-	}
-	if err := w.arena.publish(q, staged); err != nil {
+	all.gather(strips)
+	if err := w.arena.publish(q, all); err != nil {
 		return err
 	}
-	return w.arena.move(q, queues.Command{Node: n, Direction: opencl.OnDevice}, w.moves)
-}
-
-func totalBytes(transfers []Transfer) (total int64) {
-	for _, t := range transfers {
-		total += int64(len(t.Data))
-	}
-	return total
+	return w.flow(q, queues.Command{Node: n, Direction: opencl.OnDevice}, flows)
 }
 
 // Settle is called before a Read that the caller will wait for. It waits now if that is quicker.
@@ -276,17 +259,25 @@ func (w *Workspace) Settle(q *queues.Queue) error {
 	return q.Finish()
 }
 
-// Read copies places to the host's memory. The data is there once q has finished.
-func (w *Workspace) Read(q *queues.Queue, transfers []Transfer) error {
-	return w.arena.read(q, transfers)
+// Read copies strips to the host's memory. The data is there once q has finished.
+func (w *Workspace) Read(q *queues.Queue, strips []Strip) error { return w.arena.read(q, strips) }
+
+// BeginCheck lets the device start on a Check that will follow the reads of a piece's outputs.
+func (w *Workspace) BeginCheck() error {
+	if w.watching || w.unchecked == 0 || w.stray != nil {
+		return nil
+	}
+	w.watching = true
+	return w.arena.watch(w.queues.Main(), w.unchecked)
 }
 
-func (w *Workspace) inspect() (err error) {
-	if w.unchecked > 0 && w.stray == nil {
-		w.stray, err = w.arena.inspect(w.queues.Main(), w.unchecked)
+func (w *Workspace) inspect() error {
+	err := w.BeginCheck()
+	if err == nil && w.watching {
+		w.stray, err = w.arena.verdict(w.queues.Main(), w.unchecked)
 	}
 	if err == nil {
-		w.unchecked = 0
+		w.unchecked, w.watching = 0, false
 	}
 	return err
 }
@@ -301,9 +292,9 @@ func (w *Workspace) Check() (*Stray, error) {
 // Release gives the workspace back. The device must be done with it.
 func (w *Workspace) Release() {
 	release(w.takeInputs())
-	w.starts = nil
 	w.runaway.Store(nil)
-	clear(w.transfers[:cap(w.transfers)])
+	clear(w.strips)
+	clear(w.flows)
 	reserved := w.reserved
 	if w.unchecked == 0 && w.stray == nil {
 		w.store.keep(w)
@@ -314,14 +305,17 @@ func (w *Workspace) Release() {
 }
 
 func (w *Workspace) free() {
-	for _, view := range w.views {
-		view.Release()
+	for place, view := range w.views {
+		if view != place.Buffer {
+			view.Release()
+		}
 	}
 	for array, images := range w.images {
 		if w.layout.Arrays[array].Kind == Image {
 			release(images)
 		}
 	}
+	release(w.offsets)
 	w.scratch.free()
 	w.arena.free()
 }

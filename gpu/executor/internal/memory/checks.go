@@ -1,0 +1,161 @@
+package memory
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// A verdict is a uint: the number of the first row that has changed, or the greatest there is.
+const verdictBytes = 4
+
+// checks is what a device needs to look at the gaps of an arena. It is made anew only when those change.
+type checks struct {
+	used     []int64 // the arrays' sizes that it is for, by array and job
+	all      []check
+	verdicts *opencl.Buffer // one for each of all
+}
+
+// A check is the gaps of one buffer, cut into rows.
+type check struct {
+	buffer *opencl.Buffer
+	gaps   []gap // by row; each side of an array from the inside out
+	bytes  int64
+	table  *opencl.Buffer
+}
+
+func (c *checks) free() {
+	for _, one := range c.all {
+		one.table.Release()
+	}
+	c.verdicts.Release()
+	*c = checks{}
+}
+
+// current reports whether the checks are for the first so many jobs, as their arrays are now.
+func (c *checks) current(slots [][]slot, jobs int) bool {
+	rest := c.used
+	for _, slots := range slots {
+		for _, s := range slots[:min(jobs, len(slots))] {
+			if len(rest) == 0 || rest[0] != s.used {
+				return false
+			}
+			rest = rest[1:]
+		}
+	}
+	return len(rest) == 0
+}
+
+func (a *deviceArena) renewChecks(q *queues.Queue, jobs int) (err error) {
+	c := &a.checks
+	c.free()
+	var used []int64
+	for array, slots := range a.w.slots {
+		if slots == nil {
+			continue
+		}
+		if buffer := a.w.places[array][0].Buffer; len(c.all) == 0 || c.all[len(c.all)-1].buffer != buffer {
+			c.all = append(c.all, check{buffer: buffer})
+		}
+		for _, s := range slots[:jobs] {
+			used = append(used, s.used)
+			c.all[len(c.all)-1].add(s.gaps(array))
+		}
+	}
+	c.all = slices.DeleteFunc(c.all, func(one check) bool { return len(one.gaps) == 0 })
+	for i := 0; i < len(c.all) && err == nil; i++ {
+		c.all[i].table, err = a.upload(q, c.all[i].rows())
+	}
+	if err == nil && len(c.all) > 0 {
+		c.verdicts, err = a.upload(q, slices.Repeat([]byte{math.MaxUint8}, verdictBytes*len(c.all)))
+	}
+	c.used = used
+	return err
+}
+
+func (a *deviceArena) upload(q *queues.Queue, data []byte) (*opencl.Buffer, error) {
+	buffer, err := a.w.store.acc.AllocDirty(int64(len(data)), opencl.MemOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return buffer, q.Write(queues.Command{}, buffer, 0, data)
+}
+
+func (c *check) add(sides [2]gap) {
+	for _, side := range sides {
+		first := len(c.gaps)
+		for from := side.from; from < side.to; from += longestRow {
+			c.gaps = append(c.gaps, gap{side.array, from, min(from+longestRow, side.to), side.origin})
+		}
+		if side.from < side.origin {
+			slices.Reverse(c.gaps[first:])
+		}
+		c.bytes += side.to - side.from
+	}
+}
+
+func (c *check) rows() []byte {
+	rows := make([]row, len(c.gaps))
+	for i, g := range c.gaps {
+		rows[i] = row{to: g.from, from: int64(guardPattern(g.array)), size: int32(g.to - g.from)}
+	}
+	return tableOf(rows)
+}
+
+func (a *deviceArena) watch(q *queues.Queue, jobs int) error { return a.launchChecks(q, jobs, Place{}) }
+
+// launchChecks has the verdicts go to a place, or to their own if it has no Buffer.
+func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, verdicts Place) error {
+	// Half of the gap after the last job is the next one's.
+	jobs = min(jobs+1, a.w.layout.Jobs)
+	kernels, err := a.w.helpers()
+	if err == nil && !a.checks.current(a.w.slots, jobs) {
+		err = a.renewChecks(q, jobs)
+	}
+	verdicts.Buffer = cmp.Or(verdicts.Buffer, a.checks.verdicts)
+	for i := 0; i < len(a.checks.all) && err == nil; i++ {
+		c := &a.checks.all[i]
+		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels.check, Place{Buffer: c.table}, len(c.gaps),
+			c.buffer.Arg(), verdicts.Buffer.Arg(), opencl.Scalar(verdicts.At+verdictBytes*int64(i)))
+	}
+	return err
+}
+
+func (a *deviceArena) verdict(q *queues.Queue, _ int) (*Stray, error) {
+	if len(a.checks.all) == 0 {
+		return nil, q.Finish()
+	}
+	verdicts, err := a.fetch(q, Place{Buffer: a.checks.verdicts}, verdictBytes*int64(len(a.checks.all)))
+	if err != nil {
+		return nil, err
+	}
+	for i, c := range a.checks.all {
+		first := binary.LittleEndian.Uint32(verdicts[verdictBytes*i:])
+		if first == math.MaxUint32 {
+			continue
+		}
+		g := c.gaps[min(int(first), len(c.gaps)-1)]
+		changed, err := a.fetch(q, Place{c.buffer, g.from}, g.to-g.from)
+		if err != nil {
+			return nil, err
+		}
+		return cmp.Or(g.stray(changed), &Stray{g.array, g.from - g.origin}), nil
+	}
+	return nil, nil
+}
+
+// fetch waits for bytes of the device, which it returns in scratch memory.
+func (a *deviceArena) fetch(q *queues.Queue, from Place, size int64) ([]byte, error) {
+	room, err := a.w.stage(size)
+	if err == nil {
+		err = a.w.Settle(q)
+	}
+	if err == nil {
+		err = a.collect(q, staged{from, room.data})
+	}
+	return room.data, cmp.Or(err, q.Finish())
+}

@@ -1,0 +1,253 @@
+package memory
+
+import (
+	"cmp"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/fence"
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// hostArena's places are all in anchor, a buffer of one page at the start of the
+// zone. Their offsets lead far outside it, to wherever the bytes are.
+type hostArena struct {
+	host   *host
+	w      *Workspace
+	zone   *fence.Zone
+	anchor *opencl.Buffer
+	opened int    // jobs whose slots can be written
+	flows  []flow // only saves allocations
+}
+
+func (h *host) open(w *Workspace) (_ arena, err error) {
+	l := &w.layout
+	lead, stride, spacing := l.reach/2+pageSize, l.stride(), l.spacing()
+	a := &hostArena{host: h, w: w, zone: fence.Reserve(lead+stride, lead+int64(l.Jobs)*stride)}
+	if a.zone == nil && lead+stride > fence.Size() {
+		return nil, opencl.ErrOutOfMemory
+	}
+	if a.zone == nil {
+		return nil, errNoRoom
+	}
+	if a.anchor, err = h.store.acc.WrapHost(a.zone.Bytes()[:pageSize], opencl.ReadWrite); err != nil {
+		a.zone.Release()
+		return nil, err
+	}
+	a.zone.OnRunaway(a.runaway)
+	l.Jobs = min(l.Jobs, int((int64(len(a.zone.Bytes()))-lead)/stride))
+	first := lead
+	for array, info := range l.Arrays {
+		if info.Kind != Slotted {
+			continue
+		}
+		window := windowSize(info.Room)
+		w.slots[array], w.places[array] = make([]slot, l.Jobs), make([]Place, l.Jobs)
+		for job := range l.Jobs {
+			s := slot{first: first + int64(job)*stride}
+			s.at = s.first + scatter(job*len(l.Arrays)+array)%((window-info.Room)/widest+1)*widest
+			s.end = s.first + window
+			w.slots[array][job], w.places[array][job] = s, Place{a.anchor, s.at}
+		}
+		first += window + spacing
+	}
+	return a, nil
+}
+
+func (a *hostArena) free() {
+	a.anchor.Release()
+	a.zone.Release()
+}
+
+func (a *hostArena) locate(data []byte) Place {
+	return Place{a.anchor, int64(shm.Address(data) - shm.Address(a.zone.Bytes()))}
+}
+
+func (a *hostArena) bytes(at, size int64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(a.zone.Bytes())), at)), size)
+}
+
+func (a *hostArena) prepare(_ *queues.Queue, jobs int) error {
+	for ; a.opened < jobs; a.opened++ {
+		for array, slots := range a.w.slots {
+			if slots == nil {
+				continue
+			}
+			s := &slots[a.opened]
+			if err := a.zone.Open(s.first, s.end-s.first); err != nil {
+				return err
+			}
+			s.used = a.w.layout.Arrays[array].Room // Load paints what the array leaves of that
+			for _, g := range s.gaps(array) {
+				guardPattern(array).paint(a.bytes(g.from, g.to-g.from), g.from)
+			}
+		}
+	}
+	return nil
+}
+
+func (a *hostArena) lend(array int, start *Start) ([]Strip, error) {
+	places := a.w.places[array][:0]
+	for i := range start.Strips {
+		strip := &start.Strips[i]
+		first, step := a.locate(strip.Data), strip.step()
+		for job := range int64(strip.Count) {
+			places = append(places, first.Plus(job*step))
+		}
+	}
+	a.w.places[array] = places
+	return nil, nil
+}
+
+func (a *hostArena) keep(start *Start) (Place, error) { return a.locate(start.Strips[0].Data), nil }
+
+func (a *hostArena) load(q *queues.Queue, flows []flow, strips []Strip) error {
+	if err := a.w.flow(q, queues.Command{Direction: opencl.Filling}, flows); err != nil {
+		return err
+	}
+	return a.w.flow(q, queues.Command{Direction: opencl.ToDevice}, a.flowsOf(strips, false))
+}
+
+func (a *hostArena) read(q *queues.Queue, strips []Strip) error {
+	return a.w.flow(q, queues.Command{Direction: opencl.FromDevice}, a.flowsOf(strips, true))
+}
+
+func (a *hostArena) flowsOf(strips []Strip, out bool) []flow {
+	a.flows = a.flows[:0]
+	for _, strip := range strips {
+		f := flow{strip, a.locate(strip.Data), strip.step(), out}
+		f.strip.Data = nil // an idle workspace must not keep it alive
+		a.flows = append(a.flows, f)
+	}
+	return a.flows
+}
+
+func (a *hostArena) readsBehind() bool { return false }
+
+func (a *hostArena) movesByKernel(q *queues.Queue) bool {
+	return q.Busy() && a.host.waits.Load() >= patientWaits
+}
+
+// move has the host do moves itself, unless it would have to wait for the queue.
+func (a *hostArena) move(q *queues.Queue, what queues.Command, moves []Move) error {
+	switch {
+	case len(moves) == 0:
+		return nil
+	case !q.Busy():
+	case suitCommands(moves):
+		return a.moveByCommands(q, what, moves)
+	case a.movesByKernel(q):
+		return a.w.moveByKernel(q, what, moves)
+	default:
+		a.host.waits.Add(1)
+	}
+	if err := q.Finish(); err != nil {
+		return err
+	}
+	for i := range moves {
+		what.Bytes += moves[i].Size
+	}
+	q.DoOnHost(what, func() {
+		for i := range moves {
+			m := &moves[i]
+			if m.fills() {
+				Pattern(m.From.At).paint(a.bytes(m.To.At, m.Size), m.To.At)
+			} else {
+				copy(a.bytes(m.To.At, m.Size), a.bytes(m.From.At, m.Size))
+			}
+		}
+	})
+	return nil
+}
+
+// moveByCommands gives each move buffers of its own, as the driver keeps a command within their bounds.
+func (a *hostArena) moveByCommands(q *queues.Queue, what queues.Command, moves []Move) error {
+	for _, m := range moves {
+		var err error
+		m.To, err = a.within(m.To, m.Size)
+		if err == nil && !m.fills() {
+			m.From, err = a.within(m.From, m.Size)
+		}
+		if err == nil {
+			err = moveByCommand(q, what, m)
+		}
+		m.To.Buffer.Release()
+		if m.From.Buffer != a.anchor {
+			m.From.Buffer.Release()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// within gives an offset that keeps a pattern's phase.
+func (a *hostArena) within(p Place, size int64) (Place, error) {
+	phase := p.At & (widest - 1)
+	buffer, err := a.window(nil, p.Plus(-phase), phase+size)
+	return Place{buffer, phase}, err
+}
+
+func (a *hostArena) window(_ *queues.Queue, p Place, size int64) (*opencl.Buffer, error) {
+	return a.share(a.bytes(p.At, size))
+}
+
+func (a *hostArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, error) {
+	return places, nil
+}
+
+func (a *hostArena) share(block []byte) (*opencl.Buffer, error) {
+	return a.host.store.acc.WrapHost(block, opencl.ReadWrite)
+}
+
+func (a *hostArena) publish(*queues.Queue, staged) error { return nil }
+func (a *hostArena) collect(*queues.Queue, staged) error { return nil }
+func (a *hostArena) placeOf(s staged) Place              { return a.locate(s.data) }
+func (a *hostArena) watch(*queues.Queue, int) error      { return nil }
+
+func (a *hostArena) verdict(q *queues.Queue, jobs int) (*Stray, error) {
+	if err := q.Finish(); err != nil {
+		return nil, err
+	}
+	return a.firstStray(jobs), nil
+}
+
+// firstStray looks at the rest of each window, and then at what has faulted.
+func (a *hostArena) firstStray(jobs int) *Stray {
+	for array, slots := range a.w.slots {
+		for job := range min(jobs, len(slots)) {
+			for _, g := range slots[job].gaps(array) {
+				if stray := g.stray(a.bytes(g.from, g.to-g.from)); stray != nil {
+					return stray
+				}
+			}
+		}
+	}
+	faults := a.zone.Strays()
+	if len(faults) == 0 {
+		return nil
+	}
+	return a.nearest(faults[0])
+}
+
+// nearest returns an offset in the zone as one from the array that is most likely to have led there.
+func (a *hostArena) nearest(at int64) *Stray {
+	distance := func(s Stray) int64 { return max(s.Offset, -2*s.Offset-1) }
+	var best *Stray
+	for array, slots := range a.w.slots {
+		for _, s := range slots {
+			if stray := (Stray{array, at - s.at}); best == nil || distance(stray) < distance(*best) {
+				best = &stray
+			}
+		}
+	}
+	return cmp.Or(best, &Stray{})
+}
+
+func (a *hostArena) runaway() {
+	if report := a.w.runaway.Load(); report != nil {
+		(*report)(*a.firstStray(1))
+	}
+}
