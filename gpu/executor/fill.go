@@ -19,9 +19,18 @@ type extent struct {
 	pattern        memory.Pattern
 }
 
+// varies reports whether jobs may differ in a fill or a copy.
+func (p *piece) varies(n *graph.Node) bool { return p.env.SizesVary(n) || p.env.Varies(n.Value) }
+
+// sideBySide reports whether jobs are consecutive, and have an array in the same storage.
+func (p *piece) sideBySide(jobs []int, array int) bool {
+	storage := p.env.Storage(jobs[0], array)
+	return jobs[len(jobs)-1]-jobs[0] < len(jobs) && !slices.ContainsFunc(jobs, func(job int) bool { return p.env.Storage(job, array) != storage })
+}
+
 // extentsOf sets the extents of jobs, and returns those for which f has succeeded.
 func (p *piece) extentsOf(q *queues.Queue, n *graph.Node, jobs []int, f func(job int, unit int64) (extent, error)) ([]int, error) {
-	vary := p.env.SizesVary(n) || p.env.Varies(n.Value)
+	vary := p.varies(n)
 	p.extents = resized(p.extents, len(p.jobs))
 	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) (err error) {
 		p.extents[job], err = f(job, int64(p.array(job, n.Dst.Array).ElementSize()))
@@ -67,6 +76,10 @@ func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 	case computed:
 		return p.fillFromHost(q, n, jobs)
 	}
+	if e := p.extents[jobs[0]]; !p.varies(n) && p.sideBySide(jobs, n.Dst.Array) {
+		strip := memory.Strip{Array: p.storage(jobs[0], n.Dst.Array), Job: jobs[0], Count: len(jobs), Offset: e.to, Size: e.size}
+		return p.workspace.Fill(q, n, strip, e.pattern)
+	}
 	p.moves = p.moves[:0]
 	for _, job := range jobs {
 		if e := &p.extents[job]; e.size > 0 {
@@ -78,7 +91,7 @@ func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 
 // fillFromHost computes whole arrays on the host: an image at once, and any other a part at a time.
 func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err error) {
-	vary := p.env.SizesVary(n) || p.env.Varies(n.Value)
+	vary := p.varies(n)
 	unit := int64(p.array(jobs[0], n.Dst.Array).ElementSize())
 	largest := p.extents[slices.MaxFunc(jobs, func(a, b int) int { return cmp.Compare(p.extents[a].size, p.extents[b].size) })].size
 	step := int64(staging)

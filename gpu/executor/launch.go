@@ -18,7 +18,7 @@ type launcher struct {
 	steps []stepState // by node
 
 	// These are of the step in hand.
-	sizes    []graph.Launch // by job; if they do not vary, only that of the first is set
+	sizes    []graph.Launch // by job, if they vary
 	shares   []share
 	operands []operand // by argument
 

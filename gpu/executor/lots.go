@@ -63,33 +63,13 @@ func (l *lot) cutPiece() lot {
 	return l.cut((l.count + pieces - 1) / pieces)
 }
 
-// ordered returns a family's jobs, the largest first. Equal ones then stand
-// together, wherever they stood in the request, and a launch covers little more than they need.
-func (f *family) ordered() []span {
-	var spans []span
-	if !f.uneven {
-		for _, g := range f.groups {
-			spans = append(spans, g.whole())
-		}
-		return spans
-	}
+// largestFirst sorts spans. Equal jobs then stand together, wherever they stood in
+// the request, and a launch covers little more than they need.
+func largestFirst(spans []span, size func(span) float32) []span {
 	// A key has a size above the number of its span. The bits of a float sort as it does.
-	var keys []uint64
-	add := func(s span, size float32) {
-		keys = append(keys, uint64(^math.Float32bits(size))<<32|uint64(len(spans)))
-		spans = append(spans, s)
-	}
-	for _, g := range f.groups {
-		switch {
-		case f.ragged:
-			add(g.whole(), float32(g.checked.DeviceBytes))
-		case g.checked.Work == nil:
-			add(g.whole(), float32(g.checked.Items))
-		default:
-			for job, work := range g.checked.Work {
-				add(span{g, job, 1}, work)
-			}
-		}
+	keys := make([]uint64, len(spans))
+	for i, s := range spans {
+		keys[i] = uint64(^math.Float32bits(size(s)))<<32 | uint64(i)
 	}
 	slices.Sort(keys)
 	sorted := make([]span, len(spans))
@@ -97,6 +77,30 @@ func (f *family) ordered() []span {
 		sorted[i] = spans[uint32(key)]
 	}
 	return sorted
+}
+
+// sortByWork puts jobs of like launches and passes in the same pieces. Within a
+// piece they find each other anyway, so that is worth its cost only for small ones.
+func (l *lot) sortByWork() {
+	const largePiece = 4096
+	if f := l.family; !f.uneven || f.ragged || l.layout.Jobs >= min(l.count, largePiece) || l.layout.Jobs == 1 {
+		return
+	}
+	jobs := make([]span, 0, l.count)
+	for _, s := range l.spans {
+		if s.group.checked.Work == nil {
+			jobs = append(jobs, s)
+		}
+		for job := range s.group.checked.Work {
+			jobs = append(jobs, span{s.group, job, 1})
+		}
+	}
+	l.spans = largestFirst(jobs, func(s span) float32 {
+		if g := &s.group.checked; g.Work != nil {
+			return g.Work[s.first]
+		}
+		return float32(s.group.checked.Items)
+	})
 }
 
 // A planner cuts families into lots that fit a device.
@@ -110,7 +114,13 @@ type planner struct {
 }
 
 func (p *planner) add(f *family) {
-	spans := f.ordered()
+	spans := make([]span, len(f.groups))
+	for i, g := range f.groups {
+		spans[i] = g.whole()
+	}
+	if f.ragged {
+		spans = largestFirst(spans, func(s span) float32 { return float32(s.group.checked.DeviceBytes) })
+	}
 	for len(spans) > 0 {
 		arrays, count := f.alike(spans)
 		p.plan(f, arrays, spans[:count:count])
@@ -160,6 +170,7 @@ func (p *planner) plan(f *family, arrays []memory.Array, spans []span) {
 	failure := p.whyTooLarge(&l)
 	switch {
 	case failure == nil:
+		l.sortByWork()
 		p.lots = append(p.lots, l)
 	case len(spans) == 1:
 		p.failed = append(p.failed, failedJobs{span: spans[0], failure: failure})

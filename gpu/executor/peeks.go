@@ -12,36 +12,54 @@ import (
 const (
 	// smallPeek is the size up to which an array is fetched whole for one element.
 	smallPeek = 16
-	// fewPeeks is how many single elements a job gets in one step, before whole arrays.
+	// fewPeeks is how many ranges one step fetches for all jobs, and then for
+	// each job by itself, before that job gets whole arrays.
 	fewPeeks = 4
 )
 
 // errNotFetched stops the evaluation of a job until its data has come from the device.
 var errNotFetched = errors.New("the value is still on the device")
 
-// peeks holds what a step has read of its jobs' arrays. What all of them want
-// comes in one copy.
+// peeks holds what a step has read of its jobs' arrays. Jobs mostly want the same
+// element, so what the first asks for is fetched for all. What they want beyond
+// that comes in one copy too, once all of them have asked.
 type peeks struct {
-	job    int         // that is being evaluated
-	known  [][]excerpt // by job
-	asked  []int       // the jobs that have any
-	wanted []memory.Strip
-	bytes  []byte // holds small excerpts
-}
+	job   int           // that is being evaluated
+	last  int           // that will be
+	queue *queues.Queue // of the step
 
-// An excerpt is bytes of an array's storage.
-type excerpt struct {
-	storage int
-	from    int64
-	data    []byte
+	common []memory.Strip
+	own    map[int][]memory.Strip // by job
+	wanted []memory.Strip
+	err    error  // of a fetch
+	bytes  []byte // holds the strips' data
 }
 
 // forget is called when the arrays may change.
 func (k *peeks) forget() {
-	for _, job := range k.asked {
-		k.known[job] = k.known[job][:0]
+	k.common, k.bytes = k.common[:0], k.bytes[:0]
+	k.own = nil
+}
+
+// find returns bytes of a job's array, if one of some strips has them.
+func find(strips []memory.Strip, job, storage int, from, size int64) ([]byte, bool) {
+	for i := range strips {
+		s := &strips[i]
+		if s.Array == storage && s.Job <= job && job < s.Job+s.Count && s.Offset <= from && from+size <= s.Offset+s.Size {
+			return s.Data[int64(job-s.Job)*s.Size+from-s.Offset:][:size], true
+		}
 	}
-	k.asked, k.bytes = k.asked[:0], k.bytes[:0]
+	return nil, false
+}
+
+// want adds a strip to those that the next fetch gets.
+func (k *peeks) want(s memory.Strip) memory.Strip {
+	// Earlier strips keep the old memory if this outgrows it.
+	used := len(k.bytes)
+	k.bytes = append(k.bytes, make([]byte, int64(s.Count)*s.Size)...)
+	s.Data = k.bytes[used:]
+	k.wanted = append(k.wanted, s)
+	return s
 }
 
 // peek answers buffer[i].
@@ -57,40 +75,46 @@ func (p *piece) peek(array int, index int64) (graph.Value, error) {
 
 // excerpt returns bytes of a job's array, or errNotFetched.
 func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
+	k := &p.peeks
+	if data, found := find(k.common, job, storage, from, size); found {
+		return data, nil
+	}
+	if data, found := find(k.own[job], job, storage, from, size); found {
+		return data, nil
+	}
 	if p.untouched(storage) {
 		return p.source(p.spanOf(job), storage)[from:][:size], nil
 	}
-	k := &p.peeks
-	for len(k.known) <= job {
-		k.known = append(k.known, nil)
+	strip := memory.Strip{Array: storage, Job: job, Count: 1, Offset: from, Size: size}
+	if whole := p.array(job, storage).Size(); whole <= smallPeek || len(k.own[job]) >= fewPeeks {
+		strip.Offset, strip.Size = 0, whole
 	}
-	for _, e := range k.known[job] {
-		if e.storage == storage && e.from <= from && from+size <= e.from+int64(len(e.data)) {
-			return e.data[from-e.from:][:size], nil
+	if len(k.common) == fewPeeks {
+		if k.own == nil {
+			k.own = map[int][]memory.Strip{}
 		}
+		k.own[job] = append(k.own[job], k.want(strip))
+		return nil, errNotFetched
 	}
-	if whole := p.array(job, storage).Size(); whole <= smallPeek || len(k.known[job]) >= fewPeeks {
-		from, size = 0, whole
+	strip.Count = k.last + 1 - job
+	k.common = append(k.common, k.want(strip))
+	if p.fetch() != nil {
+		return nil, errNotFetched // evaluate learns of it from the next fetch
 	}
-	// Earlier excerpts keep the old memory if this outgrows it.
-	k.bytes = append(k.bytes, make([]byte, size)...)
-	data := k.bytes[int64(len(k.bytes))-size:]
-	k.known[job] = append(k.known[job], excerpt{storage, from, data})
-	k.asked = append(k.asked, job)
-	k.wanted = append(k.wanted, memory.Strip{Array: storage, Job: job, Count: 1, Offset: from, Size: size, Data: data})
-	return nil, errNotFetched
+	return p.excerpt(job, storage, from, size)
 }
 
-// fetch gets what jobs have asked for, once q has come that far.
-func (p *piece) fetch(q *queues.Queue) error {
-	wanted := p.peeks.wanted
-	if len(wanted) == 0 {
-		return nil
+// fetch gets what jobs have asked for, once the step's queue has come that far.
+func (p *piece) fetch() error {
+	k := &p.peeks
+	if len(k.wanted) == 0 || k.err != nil {
+		return k.err
 	}
-	p.peeks.wanted = wanted[:0]
 	// A driver may spin in a read that has to wait, so the wait comes first.
-	if err := q.Finish(); err != nil {
-		return err
+	k.err = k.queue.Finish()
+	if k.err == nil {
+		k.err = cmp.Or(p.workspace.Read(k.queue, k.wanted), k.queue.Finish())
 	}
-	return cmp.Or(p.workspace.Read(q, wanted), q.Finish())
+	k.wanted = k.wanted[:0]
+	return k.err
 }

@@ -60,14 +60,15 @@ func (p *piece) begin(l lot, workspace *memory.Workspace) {
 			job++
 		}
 	}
-	for len(p.all) < l.count {
-		p.all = append(p.all, len(p.all))
+	p.all = resized(p.all, l.count)
+	for job := range p.all {
+		p.all[job] = job
 	}
-	p.all = p.all[:l.count]
 	p.env.Bind(p.jobs)
 	if workspace != nil {
 		p.env.Read = p.peek
 	}
+	p.peeks.err = nil
 	p.failures = nil
 	p.failed = zeroed(p.failed, l.count)
 	p.launches, p.fused = 0, false
@@ -115,6 +116,7 @@ func (p *piece) evaluate(q *queues.Queue, n *graph.Node, jobs []int, vary bool, 
 	var dropped []int
 	for len(todo) > 0 {
 		var waiting []int
+		p.peeks.queue, p.peeks.last = q, todo[len(todo)-1]
 		for _, job := range todo {
 			p.env.Focus(job)
 			p.peeks.job = job
@@ -133,7 +135,7 @@ func (p *piece) evaluate(q *queues.Queue, n *graph.Node, jobs []int, vary bool, 
 				return nil, nil
 			}
 		}
-		if err := p.fetch(q); err != nil {
+		if err := p.fetch(); err != nil {
 			return nil, err
 		}
 		todo = waiting
@@ -141,16 +143,21 @@ func (p *piece) evaluate(q *queues.Queue, n *graph.Node, jobs []int, vary bool, 
 	return without(jobs, dropped), nil
 }
 
-// without returns the jobs that are not in dropped. It changes only dropped.
+// without returns the jobs, which ascend, but for some of them. It changes only dropped.
 func without(jobs, dropped []int) []int {
 	if len(dropped) == 0 {
 		return jobs
 	}
 	slices.Sort(dropped)
-	return slices.DeleteFunc(slices.Clone(jobs), func(job int) bool {
-		_, found := slices.BinarySearch(dropped, job)
-		return found
-	})
+	left := make([]int, 0, len(jobs))
+	for _, job := range jobs {
+		if len(dropped) > 0 && dropped[0] == job {
+			dropped = dropped[1:]
+		} else {
+			left = append(left, job)
+		}
+	}
+	return left
 }
 
 // fail ends jobs at a step, unless all that is wrong is that a check cannot know some value.

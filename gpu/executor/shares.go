@@ -34,25 +34,22 @@ func (l *launcher) divide(q *queues.Queue, c *call, jobs []int) (launching []int
 	p := l.piece
 	vary := p.env.SizesVary(c.node)
 	l.shares = l.shares[:0]
+	if !vary {
+		return l.shareAll(q, c, jobs)
+	}
 	l.sizes = resized(l.sizes, len(p.jobs))
-	jobs, err = p.evaluate(q, c.node, jobs, vary, func(job int) (err error) {
+	jobs, err = p.evaluate(q, c.node, jobs, true, func(job int) (err error) {
 		l.sizes[job], err = l.launchOf(c)
 		return err
 	})
-	if err != nil || len(jobs) == 0 {
+	if err != nil {
 		return nil, err
-	}
-	if !vary {
-		if sizes := l.sizes[jobs[0]]; !sizes.Empty() {
-			l.shares = append(l.shares, share{cover: sizes, jobs: jobs})
-			return jobs, nil
-		}
-		return nil, nil
 	}
 	// A return before a barrier, even one that whole groups take, defeats CPU compilers.
 	maskable := !c.traits.SeesSize && (!c.cooperates || p.device.Type != opencl.TypeCPU) && p.family.obstacle(c) == ""
 	numbers := map[shareKey]int{}
 	var last shareKey
+	launching = make([]int, 0, len(jobs))
 	var s *share
 	for _, job := range jobs {
 		sizes := &l.sizes[job]
@@ -72,6 +69,20 @@ func (l *launcher) divide(q *queues.Queue, c *call, jobs []int) (launching []int
 		s.add(job, sizes.Global)
 	}
 	return launching, nil
+}
+
+// shareAll is divide for jobs that have the same launch.
+func (l *launcher) shareAll(q *queues.Queue, c *call, jobs []int) ([]int, error) {
+	var sizes graph.Launch
+	jobs, err := l.piece.evaluate(q, c.node, jobs, false, func(int) (err error) {
+		sizes, err = l.launchOf(c)
+		return err
+	})
+	if err != nil || len(jobs) == 0 || sizes.Empty() {
+		return nil, err
+	}
+	l.shares = append(l.shares, share{cover: sizes, jobs: jobs})
+	return jobs, nil
 }
 
 // keyOf lets sizes within a factor of two, and all small ones, share a launch that masks the rest.

@@ -62,15 +62,13 @@ func failf(pos *Pos, format string, args ...any) error {
 
 // explain places an error that came from evaluating x.
 func (x *Expr) explain(err error) error {
-	var read readError
-	switch {
-	case err == nil || errors.Is(err, expr.ErrUnknown):
+	if err == nil || errors.Is(err, expr.ErrUnknown) {
 		return err
-	case errors.As(err, &read):
-		return read.cause
-	default:
-		return failf(&x.Pos, "%s: %v", x, err)
 	}
+	if read, ok := errors.AsType[readError](err); ok {
+		return read.cause
+	}
+	return failf(&x.Pos, "%s: %v", x, err)
 }
 
 // A readError carries a device's error out of an expression unchanged.

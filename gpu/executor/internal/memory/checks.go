@@ -53,7 +53,7 @@ func (c *checks) current(slots [][]slot, jobs int) bool {
 func (a *deviceArena) renewChecks(q *queues.Queue, jobs int) (err error) {
 	c := &a.checks
 	c.free()
-	var used []int64
+	used := make([]int64, 0, jobs)
 	for array, slots := range a.w.slots {
 		if slots == nil {
 			continue
@@ -61,9 +61,11 @@ func (a *deviceArena) renewChecks(q *queues.Queue, jobs int) (err error) {
 		if buffer := a.w.places[array][0].Buffer; len(c.all) == 0 || c.all[len(c.all)-1].buffer != buffer {
 			c.all = append(c.all, check{buffer: buffer})
 		}
+		last := &c.all[len(c.all)-1]
+		last.gaps = slices.Grow(last.gaps, 2*jobs)
 		for _, s := range slots[:jobs] {
 			used = append(used, s.used)
-			c.all[len(c.all)-1].add(s.gaps(array))
+			last.add(s.gaps(array))
 		}
 	}
 	c.all = slices.DeleteFunc(c.all, func(one check) bool { return len(one.gaps) == 0 })
@@ -110,8 +112,8 @@ func (a *deviceArena) watch(q *queues.Queue, jobs int) error { return a.launchCh
 
 // launchChecks has the verdicts go to a place, or to their own if it has no Buffer.
 func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, verdicts Place) error {
-	// Half of the gap after the last job is the next one's.
-	jobs = min(jobs+1, a.w.layout.Jobs)
+	// Half of the gap after the last job is the next one's. Rounding keeps the checks for pieces of like size.
+	jobs = min(int(roomClass(int64(jobs+1))), a.w.layout.Jobs)
 	kernels, err := a.w.helpers()
 	if err == nil && !a.checks.current(a.w.slots, jobs) {
 		err = a.renewChecks(q, jobs)

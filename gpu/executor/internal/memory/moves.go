@@ -138,7 +138,7 @@ func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.K
 	// A GPU's work-items share a row, at some 64 bytes each. A CPU's has it alone.
 	shift, local := 0, 32
 	if w.store.acc.Info().Type != opencl.TypeCPU {
-		shift, local = min(bits.Len64(uint64(what.Bytes/int64(rows)/64)), 8), 256
+		shift, local = min(bits.Len64(uint64(what.Bytes/int64(rows)/64)), 11), 256
 	}
 	local = min(local, k.Kernel.GroupLimit())
 	r := opencl.Range{Dims: 1, Global: [3]int{int(roundUp(int64(rows)<<shift, int64(local))), 1, 1}, Local: [3]int{local, 1, 1}}

@@ -9,8 +9,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// fullPage is the size at which a page of scratch memory is used again instead of grown.
-const fullPage = 4 << 20
+// A page grows to hold several of its largest loads, within these bounds, and is then used again.
+const leastFullPage, mostFullPage = 1 << 20, 32 << 20
 
 // scratch is memory that both the host and kernels reach, for what is made while
 // the device runs: tables, the values of fills, and small arrays on their way. A
@@ -75,6 +75,14 @@ func (w *Workspace) stage(size int64) (staged, error) {
 	return room, nil
 }
 
+// turnIfIdle turns a page that is half full while that takes no wait.
+func (w *Workspace) turnIfIdle() error {
+	if s := &w.scratch; s.used <= s.current.size()/2 || w.queues.Main().Busy() {
+		return nil
+	}
+	return w.turnPage(w.scratch.current.size() / 8)
+}
+
 // turnPage goes on to the other page, which it makes large enough for size bytes.
 func (w *Workspace) turnPage(size int64) (err error) {
 	s := &w.scratch
@@ -83,7 +91,8 @@ func (w *Workspace) turnPage(size int64) (err error) {
 			return err
 		}
 	}
-	size = max(size, min(4*s.current.size(), fullPage, w.store.limit/64))
+	full := min(max(8*size, leastFullPage), mostFullPage, w.store.limit/64)
+	size = max(size, min(4*max(s.current.size(), size), full))
 	s.current, s.previous = s.previous, s.current
 	s.used = 0
 	s.tables = nil

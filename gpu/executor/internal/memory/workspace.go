@@ -103,7 +103,7 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 			return err
 		}
 	}
-	if err := w.arena.prepare(q, jobs); err != nil {
+	if err := cmp.Or(w.turnIfIdle(), w.arena.prepare(q, jobs)); err != nil {
 		return err
 	}
 	defer release(w.takeInputs()) // only now, so that an input that both pieces have stays
@@ -236,6 +236,12 @@ func (w *Workspace) Move(q *queues.Queue, n *graph.Node, moves []Move) error {
 		what.Direction = opencl.Filling
 	}
 	return w.arena.move(q, what, moves)
+}
+
+// Fill sets a strip, whose Data is not used, to a pattern, as a step.
+func (w *Workspace) Fill(q *queues.Queue, n *graph.Node, strip Strip, p Pattern) error {
+	w.flows = append(w.flows[:0], filling(strip, p))
+	return w.flow(q, queues.Command{Node: n, Direction: opencl.Filling}, w.flows)
 }
 
 // Write copies data that the host has made, as a step. The data is free once it returns.
