@@ -24,8 +24,7 @@ func (p *piece) varies(n *graph.Node) bool { return p.env.SizesVary(n) || p.env.
 
 // sideBySide reports whether jobs are consecutive, and have an array in the same storage.
 func (p *piece) sideBySide(jobs []int, array int) bool {
-	storage := p.env.Storage(jobs[0], array)
-	return jobs[len(jobs)-1]-jobs[0] < len(jobs) && !slices.ContainsFunc(jobs, func(job int) bool { return p.env.Storage(job, array) != storage })
+	return jobs[len(jobs)-1]-jobs[0] < len(jobs) && p.env.SameStorage(jobs, array) == len(jobs)
 }
 
 // extentsOf sets the extents of jobs, and returns those for which f has succeeded.

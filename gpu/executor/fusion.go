@@ -170,14 +170,19 @@ func (l *launcher) placesOf(q *queues.Queue, a *argument, jobs []int) ([]memory.
 	if p.family.arrays[array].Kind == memory.Shared {
 		jobs = jobs[:1]
 	}
-	l.places = resized(l.places, len(jobs))
-	for row, job := range jobs {
-		l.places[row] = p.place(job, array)
+	storage := p.storage(jobs[0], array)
+	places := p.workspace.Places(storage)[jobs[0]:][:len(jobs)]
+	if !p.sideBySide(jobs, array) {
+		l.places = resized(l.places, len(jobs))
+		for row, job := range jobs {
+			l.places[row] = p.place(job, array)
+		}
+		places = l.places
 	}
 	if a.param.Space == opencl.SpaceConstant {
-		return p.workspace.ConstantPlaces(q, p.storage(jobs[0], array), l.places)
+		return p.workspace.ConstantPlaces(q, storage, places)
 	}
-	return l.places, nil
+	return places, nil
 }
 
 // addColumn makes room in the table for some values, and returns the argument that finds them.

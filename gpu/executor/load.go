@@ -106,10 +106,7 @@ func (p *piece) addStrips(array, first, count int, data []byte) {
 	size := len(data) / count
 	for end := first + count; first < end; first += count {
 		storage := p.storage(first, array)
-		count = 1
-		for first+count < end && p.storage(first+count, array) == storage {
-			count++
-		}
+		count = p.env.SameStorage(p.all[first:end], array)
 		p.strips = append(p.strips, memory.Strip{Array: storage, Job: first, Count: count, Size: int64(size), Data: data[:count*size]})
 		data = data[count*size:]
 	}

@@ -57,6 +57,9 @@ func (l *launcher) evaluateNumbers(q *queues.Queue, c *call, a *argument, o *ope
 		t = a.given.Type
 	}
 	laneSize := t.Size()
+	if o.varies && len(a.given.Values) == 1 && p.env.Column(a.given.Values[0], t, jobs, o.values, o.size) {
+		return jobs, nil
+	}
 	return p.evaluate(q, c.node, jobs, o.varies, func(job int) error {
 		value := o.of(job)
 		for lane, x := range a.given.Values {

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 
@@ -96,6 +97,9 @@ func (e *Env) findVarying() {
 func (e *Env) bindColumns(first, end int) {
 	g := e.jobs[first].Group
 	for slot := range e.varying.all() {
+		if g.swept.reached.has(slot) {
+			continue
+		}
 		column := e.column(slot)[first:end]
 		for i := range column {
 			column[i] = g.scalars[slot]
@@ -171,6 +175,42 @@ func (e *Env) SizesVary(n *Node) bool {
 func (e *Env) Eval(x *Expr) (Value, error) {
 	v, err := e.eval(x)
 	return Value(v), err
+}
+
+// Column writes x as type t for some jobs, each at its number times stride. It is
+// quicker than Eval and [Type.Put], and reports false where those are needed: for
+// a job that fails, or an x that reads an array.
+func (e *Env) Column(x *Expr, t Type, jobs []int, dst []byte, stride int) bool {
+	if x.peeked {
+		return false
+	}
+	size := t.Size()
+	least, most := t.limits()
+	for _, job := range jobs {
+		e.frame.Job = job
+		v, err := e.frame.Eval(x.tree)
+		bits := v.Bits
+		if err == nil && (v.Kind != KindInt || int64(bits) < least || int64(bits) > most) {
+			bits, err = t.encode(v)
+		}
+		if err != nil {
+			return false
+		}
+		putBits(dst[job*stride:], size, bits)
+	}
+	return true
+}
+
+// limits returns the integers that are their own bits in a type, of which a float has none.
+func (t Type) limits() (least, most int64) {
+	if t.IsFloat() {
+		return 1, 0
+	}
+	most = math.MaxInt64 >> (64 - 8*t.Size())
+	if t.IsSigned() {
+		return ^most, most
+	}
+	return 0, most
 }
 
 func (e *Env) eval(x *Expr) (expr.Value, error) {

@@ -85,7 +85,12 @@ func (t Type) Put(dst []byte, v Value) error {
 	if err != nil {
 		return err
 	}
-	switch t.Size() {
+	putBits(dst, t.Size(), bits)
+	return nil
+}
+
+func putBits(dst []byte, size int, bits uint64) {
+	switch size {
 	case 1:
 		dst[0] = byte(bits)
 	case 2:
@@ -95,7 +100,6 @@ func (t Type) Put(dst []byte, v Value) error {
 	default:
 		binary.LittleEndian.PutUint64(dst, bits)
 	}
-	return nil
 }
 
 func (t Type) encode(v expr.Value) (uint64, error) {

@@ -182,6 +182,20 @@ func (e *Env) Storage(job, array int) int {
 	return int(e.storage[job*len(e.plan.arrays)+array])
 }
 
+// SameStorage counts the jobs, from the first on, for which a name stands for the same storage.
+func (e *Env) SameStorage(jobs []int, array int) int {
+	if len(e.storage) == 0 {
+		return len(jobs)
+	}
+	first := e.Storage(jobs[0], array)
+	for i, job := range jobs {
+		if e.Storage(job, array) != first {
+			return i
+		}
+	}
+	return len(jobs)
+}
+
 // A Loop is an evaluated range.
 type Loop struct {
 	Start, Step, Passes int64

@@ -12,7 +12,7 @@ const (
 	// hostPiece is the bytes of a piece that is loaded, computed and read while it is in the cache.
 	hostPiece = 2 << 20
 	// maxHostSlots keeps a piece's pages within what a processor can translate without a walk.
-	maxHostJobs  = 512
+	maxHostJobs  = 1024
 	maxHostSlots = 2048
 	// slotSpacing lies between the slots of one job. It also bounds the number
 	// of mappings, of which Linux allows a process 65,530.
@@ -63,8 +63,12 @@ func (h *host) plan(d Demand, limit int64) Layout {
 	}
 	// Jobs that read a large input together gain more from that than they lose.
 	target := max(hostPiece, min(shared, 16*hostPiece))
-	most := min(target/max(bytesOf(d.Arrays, Slotted, Lent, Image), 1), (limit-shared)/max(perJob, 1), fence.Size()/6/l.stride())
-	l.Jobs = max(min(int(most), d.Jobs, maxHostJobs, maxHostSlots/max(slots, 1)), 1)
+	cached := min(target/max(bytesOf(d.Arrays, Slotted, Lent, Image), 1), (limit-shared)/max(perJob, 1))
+	addressed := min(fence.Size()/3/l.stride(), maxHostJobs, int64(maxHostSlots/max(slots, 1)))
+	if addressed < cached {
+		l.Streams = l.Streams/4 + 2 // as they compete for address space
+	}
+	l.Jobs = max(min(int(min(cached, addressed)), d.Jobs), 1)
 	l.exact = l.Jobs == 1
 	l.Footprint = shared + int64(l.Jobs)*perJob
 	return l
