@@ -231,6 +231,24 @@ func BenchmarkBranches(b *testing.B) {
 	}
 }
 
+// BenchmarkSixGibibytes checks one array of that size, which takes as much of the host's memory twice over.
+func BenchmarkSixGibibytes(b *testing.B) {
+	const n = 6 << 28
+	plan := compile(b, graph.New("large").Code(workloads).Input("x", "float[n]").Buffer("y", "float[n]").Steps(graph.Kernel("affine(x, y)", "n")).Output("y"))
+	p, req := start(b, testDevice, Config{}), request(plan, 1, nil, inputs{"x": inShared(b, 1, n)})
+	if p.Info().MaxAlloc < 4*n {
+		b.Skip("the device has no array of that size")
+	}
+	for b.Loop() {
+		result := mustRun(b, p, req)
+		y, _ := graph.Elements[float32](result.Parts[0].Outputs[0])
+		if len(y) != n || slices.Min(y) != 3 || slices.Max(y) != 3 {
+			b.Fatal("the result is wrong")
+		}
+		result.Release()
+	}
+}
+
 // procField returns a number from a file of a process under /proc.
 func procField(b *testing.B, p *Process, file string, index int) (value float64) {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file))

@@ -95,7 +95,7 @@ func TestRequestsShrinkToFitTheDevice(t *testing.T) {
 			t.Fatal(got)
 		}
 		wantFailure(t, &Result{Parts: result.Parts[1:2]}, OutOfMemory, "8.0 TiB", "3.0 MiB")
-		// Its outputs fit, but not with their guards.
+		// Its outputs fit, but not with their gaps.
 		wantFailure(t, mustRun(t, e, request(pokePlan(t), 1, params{"n": ints(limit / 8)}, nil)), OutOfMemory, "3145728 bytes")
 	})
 }

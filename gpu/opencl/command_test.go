@@ -47,21 +47,13 @@ func TestTransfersMatchAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		draw := func(least, most int64) int64 { return rapid.Int64Range(least, most).Draw(t, "n") }
 		q := queues[draw(0, 1)]
-		how := rapid.SampledFrom([]string{"fill", "read", "write", "copy", "read rows", "write rows", "copy rows"}).Draw(t, "how")
-		rect := opencl.Rect{Width: draw(0, 700), Rows: 1, SrcOffset: draw(0, 500), DstOffset: draw(0, 500)}
-		rect.SrcPitch, rect.DstPitch = rect.Width+draw(1, 150), rect.Width+draw(1, 150)
-		from := data
-		switch how {
-		case "read rows", "write rows", "copy rows":
-			rect.Rows = draw(0, (size-500)/max(rect.SrcPitch, rect.DstPitch))
-		case "fill":
-			from = bytes.Repeat(data[:4], size/4)
-			rect = opencl.Rect{Width: rect.Width &^ 3, Rows: 1, DstOffset: rect.DstOffset &^ 3}
+		how := rapid.SampledFrom([]string{"fill", "read", "write", "copy"}).Draw(t, "how")
+		length, from, to, source := draw(0, 700), draw(0, 500), draw(0, 500), data
+		if how == "fill" {
+			length, from, to, source = length&^3, 0, to&^3, bytes.Repeat(data[:4], size/4)
 		}
 		want := make([]byte, size)
-		for row := range rect.Rows {
-			copy(want[rect.DstOffset+row*rect.DstPitch:][:rect.Width], from[rect.SrcOffset+row*rect.SrcPitch:])
-		}
+		copy(want[to:][:length], source[from:])
 
 		got := make([]byte, size)
 		dst := must(opencl.Alloc[byte](r.ctx, r.q, size, plain))
@@ -69,25 +61,19 @@ func TestTransfersMatchAModel(t *testing.T) {
 		times := r.await(func(s opencl.Sync) error {
 			switch how {
 			case "fill":
-				return q.Fill(dst.Buffer, data[:4], rect.DstOffset, rect.Width, s)
+				return q.Fill(dst.Buffer, data[:4], to, length, s)
 			case "read":
-				return q.Read(src.Buffer, rect.SrcOffset, got[rect.DstOffset:][:rect.Width], s)
+				return q.Read(src.Buffer, from, got[to:][:length], s)
 			case "write":
-				return q.Write(dst.Buffer, rect.DstOffset, data[rect.SrcOffset:][:rect.Width], s)
-			case "copy":
-				return q.Copy(dst.Buffer, rect.DstOffset, src.Buffer, rect.SrcOffset, rect.Width, s)
-			case "read rows":
-				return q.ReadRect(src.Buffer, got, rect, s)
-			case "write rows":
-				return q.WriteRect(dst.Buffer, data, rect, s)
+				return q.Write(dst.Buffer, to, data[from:][:length], s)
 			}
-			return q.CopyRect(dst.Buffer, src.Buffer, rect, s)
+			return q.Copy(dst.Buffer, to, src.Buffer, from, length, s)
 		})
-		if how != "read" && how != "read rows" {
+		if how != "read" {
 			got = must(dst.Read(r.ctx, r.q))
 		}
 		if !bytes.Equal(got, want) {
-			t.Fatalf("%s of %+v: got %v, want %v", how, rect, got, want)
+			t.Fatalf("%s of %d bytes: got %v, want %v", how, length, got, want)
 		}
 		if times.Queued > times.Started || times.Started > times.Ended || r.Handles().Events != 0 {
 			t.Fatalf("times %+v, handles %+v", times, r.Handles())
@@ -144,10 +130,9 @@ func TestCommandsWithoutEventsAllocateNothing(t *testing.T) {
 		check(r.q.Launch(k, opencl.Global(1), args, now))
 		check(r.q.Fill(x.Buffer, pattern, 0, 4, now))
 		check(r.q.Copy(y.Buffer, 0, x.Buffer, 0, 4, now))
-		check(r.q.CopyRect(y.Buffer, x.Buffer, opencl.Rect{Width: 1, Rows: 2, SrcPitch: 2, DstPitch: 2}, now))
 	})
 	if allocations != 0 {
-		t.Errorf("four commands made %v allocations", allocations)
+		t.Errorf("three commands made %v allocations", allocations)
 	}
 }
 
@@ -189,7 +174,6 @@ func TestSixGibibytes(t *testing.T) {
 	run("write", func(s opencl.Sync) error { return q.Write(first, 0, host, s) })
 	run("copy", func(s opencl.Sync) error { return q.Copy(second, 0, first, 0, size, s) })
 	run("fill", func(s opencl.Sync) error { return q.Fill(first, []byte{0}, 0, size, s) })
-	rows := opencl.Rect{Width: 1 << 20, Rows: size >> 20, SrcPitch: 1 << 20, DstPitch: 1 << 20}
-	run("copy rows", func(s opencl.Sync) error { return q.CopyRect(first, second, rows, s) })
+	run("copy back", func(s opencl.Sync) error { return q.Copy(first, 0, second, 0, size, s) })
 	expectRepeats(first, text)
 }

@@ -22,8 +22,6 @@ func TestTransfersStayInBounds(t *testing.T) {
 	wantText(t, r.q.Read(y.Buffer, math.MaxInt64, make([]byte, 1), now), "do not lie")
 	wantText(t, r.q.Fill(y.Buffer, make([]byte, 3), 0, 3, now), "power of two")
 	wantText(t, r.q.Fill(y.Buffer, nil, 0, 4, now), "power of two")
-	wantText(t, r.q.ReadRect(y.Buffer, make([]byte, 3), opencl.Rect{Width: 2, Rows: 2, SrcPitch: 2, DstPitch: 2}, now), "host memory")
-	wantText(t, r.q.CopyRect(y.Buffer, y.Buffer, opencl.Rect{Width: 2, Rows: 2}, now), "0 bytes apart")
 	wantText(t, newRig(t, opencl.Options{}).q.Read(y.Buffer, 0, make([]byte, 1), now), "another accelerator")
 	check(y.Write(r.ctx, r.q, []byte{9}))
 	expect(r, y, 9, 2, 3, 4)

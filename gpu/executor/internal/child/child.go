@@ -23,7 +23,10 @@ var (
 
 // Inputs and Outputs are the shared memory of all children. They are kept apart so
 // that a child can map inputs read-only: no kernel can then change what a later job starts from.
-var Inputs, Outputs shm.Pool
+var (
+	Inputs  shm.Pool
+	Outputs shm.Pool
+)
 
 // Confinement is what a child may touch.
 type Confinement struct {

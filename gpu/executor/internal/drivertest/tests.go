@@ -39,7 +39,7 @@ var HostMemory = Test{
 		word := &words[(128-uintptr(unsafe.Pointer(&words[0])))%256/8]
 		buffer, err := t.acc.WrapHost(unsafe.Slice((*byte)(unsafe.Pointer(word)), 12), opencl.ReadWrite)
 		if err != nil {
-			return false, nil //nolint:nilerr // a driver may refuse such memory
+			return false, nil // a driver may refuse such memory
 		}
 		defer buffer.Release()
 		if err := t.queue.Launch(t.kernel, opencl.Global(1), []opencl.Arg{buffer.Arg()}, opencl.Sync{}); err != nil {

@@ -24,6 +24,8 @@ const (
 // the handler is a few lines of assembly, which read these variables. It passes
 // on a fault outside the space. For one inside, it writes the address of its
 // siginfo to a pipe, and sleeps until serve has cleared the signal's number there.
+//
+//nolint:unused // the linter does not read assembly
 var (
 	handler               uintptr // set by the assembly
 	spaceStart, spaceSize uintptr

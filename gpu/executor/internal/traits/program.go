@@ -47,9 +47,9 @@ func (p *Program) declaration(rest tokens) tokens {
 		switch first := group[0].Text; {
 		case isAttribute(first) || first == "_Pragma":
 			group = rest[:1+len(rest[1:].group())]
-			attributes = append(attributes, group[1:].inner().inner().split(",")...)
+			attributes = append(attributes, group[1:].inner().inner().list()...)
 		case first == "[" && group.inner().startsWith("["):
-			attributes = append(attributes, group.inner().inner().split(",")...)
+			attributes = append(attributes, group.inner().inner().list()...)
 		case first == "{" && name != "":
 			f := p.function(name, head, attributes)
 			f.bodies = append(f.bodies, group...)

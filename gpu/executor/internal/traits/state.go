@@ -27,7 +27,7 @@ func (p *Program) declare(declaration tokens, kind string) {
 		return
 	}
 	constantType := false
-	for _, declarator := range declaration.split(",") {
+	for _, declarator := range declaration.list() {
 		var name csource.Token
 		v := variable{kind: kind}
 		constant, pointer := constantType, false

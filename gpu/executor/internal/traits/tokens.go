@@ -60,10 +60,10 @@ func (ts tokens) until(texts ...string) tokens {
 	return ts[:at]
 }
 
-// split cuts at each separator that is outside all brackets, and leaves out empty parts.
-func (ts tokens) split(separator string) (parts []tokens) {
+// list cuts at each comma that is outside all brackets, and leaves out empty parts.
+func (ts tokens) list() (parts []tokens) {
 	for len(ts) > 0 {
-		part := ts.until(separator)
+		part := ts.until(",")
 		if len(part) > 0 {
 			parts = append(parts, part)
 		}
@@ -86,5 +86,5 @@ func (ts tokens) statementAround(at int) tokens {
 
 // declaresValue reports whether a declaration names anything but pointers.
 func (ts tokens) declaresValue() bool {
-	return slices.ContainsFunc(ts.split(","), func(declarator tokens) bool { return !declarator.until("=", "[").has("*") })
+	return slices.ContainsFunc(ts.list(), func(declarator tokens) bool { return !declarator.until("=", "[").has("*") })
 }
