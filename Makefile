@@ -23,6 +23,7 @@ run: opencl
 	@find '$(CURDIR)/out/mandelbrot' -name '*.png' -exec echo 'The picture is' {} ';'
 
 test: opencl
+	@scripts/ensure-formats
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
 
 # Each driver is installed under bin/drivers, and the system's own are left as they are.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -36,6 +37,19 @@ func (f *File) checkType() error {
 	}
 	f.notes = append(f.notes, fmt.Sprintf("%s is converted to %s", from, in.Type))
 	return nil
+}
+
+// splitComplex makes pairs of complex numbers, which is how kernels take them: as float2 or double2.
+func (f *File) splitComplex() {
+	if f.from.kind != 'c' || f.input.Last != 2 {
+		return
+	}
+	f.notes = append(f.notes, fmt.Sprintf("%s is read as pairs of real and imaginary parts", f.from))
+	f.Shape = append(f.Shape, 2)
+	f.from.kind, f.from.size = 'f', f.from.size/2
+	for i := range f.from.swaps {
+		f.from.swaps[i].count = 1
+	}
 }
 
 // converter takes a file's elements and writes the input's.
@@ -92,7 +106,9 @@ func (c *converter) flush() error {
 		return nil
 	}
 	items := len(data) / from.size
-	if from.swaps != nil {
+	if from.swaps != nil && from.kind != 'V' {
+		reverseEach(data, from.size)
+	} else if from.swaps != nil {
 		swap{size: from.size, count: items, inner: from.swaps}.toLittleEndian(data)
 	}
 	if c.cast != nil {
@@ -105,6 +121,27 @@ func (c *converter) flush() error {
 	}
 	c.in, c.seen = c.in[:0], c.seen+int64(items)
 	return c.emit(data)
+}
+
+// reverseEach turns round the bytes of each number of 2, 4 or 8 bytes.
+func reverseEach(data []byte, size int) {
+	switch size {
+	case 2:
+		numbers := view[uint16](data)
+		for i, n := range numbers {
+			numbers[i] = bits.ReverseBytes16(n)
+		}
+	case 4:
+		numbers := view[uint32](data)
+		for i, n := range numbers {
+			numbers[i] = bits.ReverseBytes32(n)
+		}
+	case 8:
+		numbers := view[uint64](data)
+		for i, n := range numbers {
+			numbers[i] = bits.ReverseBytes64(n)
+		}
+	}
 }
 
 func (c *converter) emit(p []byte) error {
@@ -192,11 +229,11 @@ func exact[D integer, S number](dst []D, src []S) int {
 	// float just past it.
 	limit := math.Inf(1)
 	if one := S(1); one/2 > 0 {
-		bits := 8 * int(unsafe.Sizeof(D(0)))
+		width := 8 * int(unsafe.Sizeof(D(0)))
 		if ^D(0) < 0 {
-			bits--
+			width--
 		}
-		limit = math.Ldexp(1, bits)
+		limit = math.Ldexp(1, width)
 	}
 	for i, s := range src {
 		d := D(s)

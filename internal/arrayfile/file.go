@@ -1,5 +1,5 @@
 // Package arrayfile reads and writes the array files that users have: .npy,
-// .npz, .png and raw .bin.
+// .npz, HDF5, TIFF, .png and raw .bin.
 //
 // Reading takes two steps. Open checks a file's header and keeps nothing open,
 // so a hundred thousand files can be checked before any is sent. WriteTo then
@@ -8,6 +8,7 @@
 package arrayfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -29,12 +31,12 @@ const (
 	maxRank          = 64       // as in NumPy
 	maxRecordBytes   = 16 << 20 // of one structured item
 	maxInflatedBytes = 16 << 30 // of a compressed array in a .npz
-	maxPixelBytes    = 1 << 30  // of a decoded PNG
+	maxDecodedBytes  = 1 << 30  // of a PNG, or of the part of a TIFF or dataset that is decoded at once
 )
 
 // Input is the declared array that a file is read for.
 type Input struct {
-	Name string // also the key to look for in a .npz
+	Name string // also the key to look for in a .npz or HDF5 file
 	Type graph.Type
 	Rank int
 	Last int // the size of the last axis where it is a constant, else 0
@@ -47,11 +49,16 @@ type File struct {
 	// the number of elements.
 	Shape []int
 
-	key   string // within a .npz
+	key   string // within a .npz or HDF5 file
 	input Input
 	from  dtype
 	notes []string
 	stamp stamp
+
+	picture    bool  // its first axis never counts jobs
+	memory     int64 // what decoding holds
+	contiguous bool  // the stored elements are in C order from offset on
+	offset     int64
 }
 
 // stamp changes when a file is written to.
@@ -68,12 +75,15 @@ type source interface {
 	io.Closer
 }
 
-// SplitKey parts "data.npz:x" into the path and the key. Other names have no key.
+// SplitKey parts "data.npz:x" or "data.h5:/x" into the path and the key. Other
+// names have no key, and nor has a file that exists as it is named.
 func SplitKey(name string) (path, key string) {
-	const mark = ".npz:"
-	for i := len(name) - len(mark); i >= 0; i-- {
-		if strings.EqualFold(name[i:i+len(mark)], mark) {
-			return name[:i+len(mark)-1], name[i+len(mark):]
+	for i := strings.LastIndexByte(name, ':'); i >= 0; i = strings.LastIndexByte(name[:i], ':') {
+		if !slices.Contains([]string{".npz", ".h5", ".hdf5", ".nxs"}, extension(name[:i])) {
+			continue
+		}
+		if _, err := os.Stat(name); err != nil {
+			return name[:i], name[i+1:]
 		}
 	}
 	return name, ""
@@ -136,7 +146,12 @@ var readers = map[string]func(f *File, file *os.File, size int64) (source, error
 	".npz": readNPZ,
 	".png": readPNG,
 	".bin": readRaw,
+	".tif": readTIFF, ".tiff": readTIFF, ".btf": readTIFF,
+	".h5": readHDF5, ".hdf5": readHDF5, ".nxs": readHDF5,
 }
+
+// Known reports whether a path has the extension of a format that is read.
+func Known(path string) bool { return readers[extension(path)] != nil }
 
 // String names the file as a user would type it.
 func (f *File) String() string {
@@ -156,8 +171,8 @@ func (f *File) fail(err error) error {
 // Raw reports whether the file has no shape of its own.
 func (f *File) Raw() bool { return extension(f.Path) == ".bin" }
 
-// Image reports whether the file is a picture.
-func (f *File) Image() bool { return extension(f.Path) == ".png" }
+// Image reports whether the file is a picture, whose first axis never counts jobs.
+func (f *File) Image() bool { return f.picture }
 
 // Notes says how the data is changed on its way. The notes do not name the
 // file, so those of a whole folder can be merged.
@@ -178,11 +193,7 @@ func (f *File) Array() graph.Array {
 // Memory is about how many bytes WriteTo holds that grow with the file.
 func (f *File) Memory() int64 {
 	n, _ := product(f.Shape, f.from.size)
-	if f.Image() {
-		// The decoder keeps four channels of all but plain grey pictures.
-		return int64(f.Shape[0]) * int64(f.Shape[1]) * 4 * int64(f.from.size)
-	}
-	return min(n, 2*tileBytes)
+	return cmp.Or(f.memory, min(n, 2*tileBytes))
 }
 
 // WriteTo streams the array to w. A value that does not fit the input's type

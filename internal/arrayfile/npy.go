@@ -17,7 +17,7 @@ import (
 
 const npyMagic = "\x93NUMPY"
 
-// stored is a run of elements in a .npy, a .npz or a raw file.
+// stored is a run of elements that need no decoding.
 type stored struct {
 	io.Closer
 	data     io.Reader
@@ -45,7 +45,12 @@ func (s *stored) elements(w io.Writer) error {
 }
 
 func readNPY(f *File, file *os.File, size int64) (source, error) {
-	return readArray(f, file, file, size)
+	src, err := readArray(f, file, file, size)
+	if s, ok := src.(*stored); ok && s.fortran == nil {
+		f.contiguous = true
+		f.offset, err = file.Seek(0, io.SeekCurrent)
+	}
+	return src, err
 }
 
 func readRaw(f *File, file *os.File, size int64) (source, error) {
@@ -57,7 +62,7 @@ func readRaw(f *File, file *os.File, size int64) (source, error) {
 		return nil, fmt.Errorf("its %d bytes are not a whole number of %d-byte %s elements", size, f.from.size, f.input.Type)
 	}
 	f.Shape = []int{int(size) / f.from.size}
-	return &stored{Closer: file, data: file, size: size}, nil
+	return f.storedIn(file, []span{{0, size}}), nil
 }
 
 // readArray reads a .npy header from r, which has size bytes.
@@ -83,15 +88,7 @@ func readArray(f *File, closer io.Closer, r io.Reader, size int64) (source, erro
 	if fortran && len(f.Shape) > 1 && need > 0 {
 		s.fortran = slices.Clone(f.Shape)
 	}
-	if f.from.kind == 'c' && f.input.Last == 2 {
-		// This is how kernels take complex numbers, as float2 or double2.
-		f.notes = append(f.notes, fmt.Sprintf("%s is read as pairs of real and imaginary parts", f.from))
-		f.Shape = append(f.Shape, 2)
-		f.from.kind, f.from.size = 'f', f.from.size/2
-		for i := range f.from.swaps {
-			f.from.swaps[i].count = 1
-		}
-	}
+	f.splitComplex()
 	return s, nil
 }
 

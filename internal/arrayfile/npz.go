@@ -51,12 +51,16 @@ func (f *File) pick(members []*zip.File) (*zip.File, error) {
 	if i := slices.Index(keys, key); i >= 0 {
 		return members[i], nil
 	}
+	return nil, f.noSuchArray(key, keys)
+}
+
+func (f *File) noSuchArray(key string, keys []string) error {
 	if len(keys) == 0 {
-		return nil, fmt.Errorf("it has no array called %s, nor any other", key)
+		return fmt.Errorf("it has no array called %s, nor any other", key)
 	}
 	const most = 20
 	if len(keys) > most {
 		keys = append(keys[:most], "...")
 	}
-	return nil, fmt.Errorf("it has no array called %s, only %s; choose one, as in %s:%s", key, strings.Join(keys, ", "), f.Path, keys[0])
+	return fmt.Errorf("it has no array called %s, only %s; choose one, as in %s:%s", key, strings.Join(keys, ", "), f.Path, keys[0])
 }

@@ -65,9 +65,11 @@ func readPNG(f *File, file *os.File, size int64) (source, error) {
 	}
 
 	f.Shape = []int{config.Height, config.Width}
-	if decoded := uint64(f.Memory()); decoded > maxPixelBytes {
+	// The decoder keeps four channels of all but plain grey pictures.
+	f.picture, f.memory = true, int64(config.Height)*int64(config.Width)*4*int64(f.from.size)
+	if decoded := uint64(f.memory); decoded > maxDecodedBytes {
 		return nil, fmt.Errorf("its %d x %d pixels decode to %s, past the limit of %s; save them with np.save",
-			config.Width, config.Height, humanize.IBytes(decoded), humanize.IBytes(maxPixelBytes))
+			config.Width, config.Height, humanize.IBytes(decoded), humanize.IBytes(maxDecodedBytes))
 	}
 	switch in := f.input; {
 	case in.Rank == 2 && p.channels == 1:

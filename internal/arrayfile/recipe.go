@@ -10,7 +10,6 @@ import (
 const (
 	imageRecipe = `from PIL import Image; np.save(p, np.asarray(Image.open(p)))`
 	textRecipe  = `np.save(p, np.loadtxt(p))`
-	hdf5Recipe  = `import h5py; np.save(p, h5py.File(p)["DATASET"][...])`
 	fitsRecipe  = `from astropy.io import fits; np.save(p, fits.getdata(p))`
 	fabioRecipe = `import fabio; np.save(p, fabio.open(p).data)`
 	tiffRecipe  = `import tifffile; np.save(p, tifffile.imread(p))`
@@ -21,12 +20,10 @@ const (
 var recipes = map[string]string{
 	".jpg": imageRecipe, ".jpeg": imageRecipe, ".bmp": imageRecipe, ".gif": imageRecipe,
 	".webp": imageRecipe, ".pgm": imageRecipe, ".ppm": imageRecipe,
-	".tif": tiffRecipe, ".tiff": tiffRecipe,
 	".txt": textRecipe, ".tsv": textRecipe,
 	".csv": `np.save(p, np.loadtxt(p, delimiter=","))`,
 	".xls": excelRecipe, ".xlsx": excelRecipe,
 	".json": `import json; np.save(p, json.load(open(p)))`,
-	".h5":   hdf5Recipe, ".hdf5": hdf5Recipe, ".nxs": hdf5Recipe,
 	".nc":   `import netCDF4; np.save(p, np.asarray(netCDF4.Dataset(p)["VARIABLE"][...]))`,
 	".mat":  `import scipy.io; np.save(p, scipy.io.loadmat(p)["VARIABLE"])`,
 	".wav":  `import scipy.io.wavfile as wav; np.save(p, wav.read(p)[1])`,
@@ -44,7 +41,7 @@ func modeRecipe(mode string) string {
 
 // recipe says what to do with a file in a format that is not read.
 func recipe(path string) string {
-	const refusal = "only .npy, .npz, .png and .bin files are read; "
+	const refusal = "only .npy, .npz, .h5, .tif, .png and .bin files are read; "
 	if program, ok := recipes[extension(path)]; ok {
 		return refusal + convertWith(program, path)
 	}

@@ -18,7 +18,7 @@ func ReadValues(path, key, param string) ([]graph.Value, error) {
 	case err != nil:
 		return nil, err
 	case f.Raw() || f.Image() || casts[f.from.code()] == nil:
-		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy or .npz file", param))
+		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy, .npz or HDF5 file", param))
 	case len(f.Shape) != 1:
 		return nil, f.fail(fmt.Errorf("it has the shape %s, but the values of the param %s must have one dimension", FormatShape(f.Shape), param))
 	case f.Shape[0] > maxValues:

@@ -16,11 +16,19 @@ import (
 )
 
 // Write streams one array, whose elements come from data, to w in a format:
-// npy, png or bin. See Header for fields.
+// npy, tif, png or bin. See Header for fields.
 func Write(w io.Writer, format string, a graph.Array, fields string, data io.Reader) error {
 	switch format {
 	case "png":
 		return writePNG(w, a, data)
+	case "tif":
+		header, err := TIFFHeader(a)
+		if err == nil {
+			_, err = w.Write(header)
+		}
+		if err != nil {
+			return err
+		}
 	case "npy":
 		if _, err := w.Write(Header(a, fields)); err != nil {
 			return err

@@ -1,0 +1,175 @@
+package libhdf5
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Dataset is an array in an open File.
+type Dataset struct {
+	Shape    []int
+	Kind     byte // NumPy's: u, i, f, c, or V for a record
+	ItemSize int
+	// ChunkRows is how many items of the first axis are decoded together.
+	ChunkRows int
+	// Offset is where the file has Stored bytes of elements, just as Read gives them. Stored is 0 where it does not.
+	Offset, Stored int64
+
+	file    *File
+	dataset id
+	space   id
+	as      id // the type that it is read as
+}
+
+// The classes of types.
+const (
+	classInteger   = 0
+	classFloat     = 1
+	classString    = 3
+	classCompound  = 6
+	classReference = 7
+	classEnum      = 8
+	classRagged    = 9
+)
+
+func (d *Dataset) describe() error {
+	const maxRank, nullSpace = 32, 2
+	const contiguous, chunked, virtual = 1, 2, 3
+	d.space = d.file.hold(c.spaceOf(d.dataset))
+	stored := d.file.hold(c.typeOf(d.dataset))
+	settings := d.file.hold(c.settingsOf(d.dataset))
+	sizes := make([]int, maxRank)
+	rank := c.shape(d.space, &sizes[0], nil)
+	if rank < 0 || stored < 0 || settings < 0 || slices.Min(sizes) < 0 {
+		return errors.New("damaged: the dataset's shape or type cannot be read")
+	}
+	if c.spaceKind(d.space) == nullSpace {
+		return errors.New("the dataset has no data")
+	}
+	d.Shape, d.ChunkRows = slices.Clone(sizes[:rank]), 1
+	if err := d.chooseType(stored); err != nil {
+		return err
+	}
+	// A link may have led to another file.
+	home := text(func(dst *byte, size int) int { return c.fileName(d.dataset, dst, size) })
+	switch c.layout(settings) {
+	case contiguous:
+		if offset := c.offsetOf(d.dataset); offset > 0 && home == d.file.path && c.equal(stored, d.as) > 0 {
+			d.Offset, d.Stored = offset, c.storageSize(d.dataset)
+		}
+	case chunked:
+		c.chunk(settings, maxRank, &sizes[0])
+		d.ChunkRows = max(1, sizes[0])
+		return checkFilters(settings)
+	case virtual:
+		return checkParts(settings, home)
+	}
+	return nil
+}
+
+// chooseType finds the little-endian type that keeps every stored value, and a record's padding.
+func (d *Dataset) chooseType(stored id) error {
+	const littleEndian, signed, narrowest = 0, 1, 1
+	class := c.class(stored)
+	pointsElsewhere := c.hasClass(stored, classString) > 0 || c.hasClass(stored, classRagged) > 0 || c.hasClass(stored, classReference) > 0
+	switch {
+	case class == classInteger || class == classEnum:
+		d.Kind, d.as = 'u', d.file.hold(c.native(stored, narrowest))
+		if c.sign(d.as) == signed {
+			d.Kind = 'i'
+		}
+	case class == classFloat && c.size(stored) != 2:
+		d.Kind, d.as = 'f', d.file.hold(c.native(stored, narrowest))
+	case class == classFloat || class == classCompound && !pointsElsewhere:
+		d.Kind, d.as = d.kindOf(stored), d.file.hold(c.copyType(stored))
+		if c.setOrder(d.as, littleEndian) < 0 {
+			return fmt.Errorf("its type cannot be read: %w", failure())
+		}
+	default:
+		return errors.New("the dataset holds text, references or lists, and an input takes numbers")
+	}
+	d.ItemSize = c.size(d.as)
+	if d.ItemSize < 1 {
+		return errors.New("its type is not one of this machine's")
+	}
+	return nil
+}
+
+// kindOf knows h5py's complex numbers, which are records of two floats, r and i.
+func (d *Dataset) kindOf(t id) byte {
+	if c.class(t) == classFloat {
+		return 'f'
+	}
+	if c.members(t) != 2 || c.memberAt(t, "r") != 0 || c.memberAt(t, "i") != 1 {
+		return 'V'
+	}
+	re, im := d.file.hold(c.memberType(t, 0)), d.file.hold(c.memberType(t, 1))
+	if c.class(re) == classFloat && c.equal(re, im) > 0 && 2*c.size(re) == c.size(t) {
+		return 'c'
+	}
+	return 'V'
+}
+
+func checkFilters(settings id) error {
+	for i := range uint32(max(0, c.filters(settings))) {
+		var filter int32
+		name := text(func(dst *byte, size int) int {
+			filter = c.filter(settings, i, new(uint32), new(int), 0, size, dst, 0)
+			return 0
+		})
+		if c.hasFilter(filter) <= 0 {
+			return fmt.Errorf("libhdf5 has no plugin for its filter %d (%.40s); install one, as with sudo apt-get install hdf5-filter-plugin hdf5-plugin-lzf liblzf1 bitshuffle, or name its folder in HDF5_PLUGIN_PATH", filter, name)
+		}
+	}
+	return nil
+}
+
+// checkParts looks for the files of a virtual dataset where the library does,
+// since it gives zeros for a missing one without a word.
+func checkParts(settings id, home string) error {
+	count := new(int)
+	c.virtualCount(settings, count)
+	for i := range *count {
+		name := text(func(dst *byte, size int) int { return c.virtualFile(settings, i, dst, size) })
+		if name == "." || strings.Contains(name, "%b") { // the same file, or as many as there are
+			continue
+		}
+		name = strings.ReplaceAll(name, "%%", "%")
+		beside := name
+		if filepath.IsAbs(name) {
+			beside = filepath.Base(name)
+		}
+		if !exists(name) && !exists(filepath.Join(filepath.Dir(home), beside)) {
+			return fmt.Errorf("the dataset is virtual, and its part %s is missing", name)
+		}
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// Read fills dst, which must be of just that size, with a box of the array in C order.
+func (d *Dataset) Read(dst []byte, start, count []int) error {
+	defer enter()()
+	var memory, selection id // all, for an array without axes
+	if len(count) > 0 {
+		const replace = 0
+		memory, selection = c.newSpace(int32(len(count)), &count[0], nil), d.space
+		defer c.release(memory)
+		if c.selectBox(selection, replace, &start[0], nil, &count[0], nil) < 0 {
+			return failure()
+		}
+	}
+	clear(dst) // the library may leave what was never written as it finds it
+	if c.read(d.dataset, d.as, memory, selection, 0, &dst[0]) < 0 {
+		return fmt.Errorf("truncated or damaged: %w", failure())
+	}
+	return nil
+}
