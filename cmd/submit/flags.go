@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/sweep"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/sweep"
 )
 
 // sweepFlag collects --each and --grid into one list, in the order typed.

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
-	"github.com/clfleet/clfleet/cmd/submit/internal/sweep"
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/jobfile"
+	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/sweep"
 )
 
 // jobArgs is the part of a command line that says which jobs to run.

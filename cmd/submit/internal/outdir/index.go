@@ -129,7 +129,7 @@ func (w *Writer) writeTable(out io.Writer) error {
 	for job := range l.jobs {
 		row = append(row[:0], strconv.FormatInt(job, 10), l.labels.of(job))
 		for _, p := range l.meta.Patterns {
-			file := p.Files[p.index(job)]
+			file := p.Files[p.Index(job)]
 			if isFormula(file) {
 				file = "./" + file
 			}

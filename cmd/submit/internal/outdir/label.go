@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/clfleet/clfleet/internal/runmeta"
 )
 
 // maxLabel leaves room for a job number and an extension in 255 bytes.
@@ -16,13 +18,13 @@ const maxLabel = 224
 // labels names each job's files. A label is one path element, whatever the
 // stored file names are, and no two jobs share one.
 type labels struct {
-	first    Pattern
+	first    runmeta.Pattern
 	stems    []string // by file of the first pattern; nil without one
 	numbered bool     // each stem is followed by the job's number
 	width    int
 }
 
-func newLabels(patterns []Pattern, jobs int64) labels {
+func newLabels(patterns []runmeta.Pattern, jobs int64) labels {
 	l := labels{width: len(strconv.FormatInt(max(0, jobs-1), 10))}
 	if len(patterns) == 0 {
 		return l
@@ -32,13 +34,13 @@ func newLabels(patterns []Pattern, jobs int64) labels {
 	l.numbered = jobs > int64(len(files))
 	l.stems = make([]string, len(files))
 	for i, file := range files {
-		l.stems[i] = safeLabel(Stem(file))
+		l.stems[i] = safeLabel(runmeta.Stem(file))
 	}
 	for _, group := range clashes(l.stems) {
 		shared := commonFolder(files, group)
 		for _, i := range group {
 			folders, _ := path.Split(files[i][shared:])
-			l.stems[i] = safeLabel(folders + Stem(files[i]))
+			l.stems[i] = safeLabel(folders + runmeta.Stem(files[i]))
 		}
 	}
 	// Folders do not tell img.png from img.npy.
@@ -50,17 +52,11 @@ func (l labels) of(job int64) string {
 	if l.stems == nil {
 		return padded(job, l.width)
 	}
-	stem := l.stems[l.first.index(job)]
+	stem := l.stems[l.first.Index(job)]
 	if l.numbered {
 		return stem + "-" + padded(job, l.width)
 	}
 	return stem
-}
-
-// Stem is a slash-separated file's name without its folders and extension.
-func Stem(file string) string {
-	_, name := path.Split(file)
-	return strings.TrimSuffix(name, path.Ext(name))
 }
 
 // clashes groups the indexes of the names that would be the same file.

@@ -7,89 +7,19 @@
 package outdir
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
 	"iter"
 	"path/filepath"
 	"slices"
 	"strconv"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runmeta"
 )
 
 const (
 	failedFile = "failed.jsonl"
 	jobsFile   = "jobs.csv"
 )
-
-// Meta is what the command line knew of a run beyond its values. It is stored
-// with the run, so that any machine can write the same folder.
-type Meta struct {
-	Patterns []Pattern         // in the order typed; the first gives the labels
-	Fields   map[string]string // NumPy's description of each record input
-}
-
-// Pattern is an input that takes one of several files.
-type Pattern struct {
-	Input  string
-	Files  []string
-	Stride int64 // how many jobs in a row take the same file
-}
-
-func (p Pattern) index(job int64) int64 { return job / p.Stride % int64(len(p.Files)) }
-
-const metaVersion = 1
-
-type storedMeta struct {
-	Version  int               `json:"submit"`
-	Patterns []storedPattern   `json:"patterns,omitempty"`
-	Fields   map[string]string `json:"fields,omitempty"`
-}
-
-type storedPattern struct {
-	Input  string `json:"input"`
-	Files  []byte `json:"files"` // each ends with NUL; a file's name need not be UTF-8
-	Stride int64  `json:"stride"`
-}
-
-// Encode returns the same bytes for the same Meta.
-func (m Meta) Encode() ([]byte, error) {
-	stored := storedMeta{Version: metaVersion, Fields: m.Fields}
-	for _, p := range m.Patterns {
-		var files []byte
-		for _, file := range p.Files {
-			files = append(append(files, filepath.ToSlash(file)...), 0)
-		}
-		stored.Patterns = append(stored.Patterns, storedPattern{p.Input, files, p.Stride})
-	}
-	return json.Marshal(stored)
-}
-
-// decodeMeta returns an empty Meta for data that is not ours or that does not
-// fit the run: a Go program may store what it likes there.
-func decodeMeta(data []byte, jobs int64) (Meta, error) {
-	var stored storedMeta
-	if json.Unmarshal(data, &stored) != nil || stored.Version < 1 {
-		return Meta{}, nil //nolint:nilerr // see above
-	}
-	if stored.Version > metaVersion {
-		return Meta{}, fmt.Errorf("a newer submit stored this run, in layout format %d; upgrade this one", stored.Version)
-	}
-	m := Meta{Fields: stored.Fields}
-	for _, p := range stored.Patterns {
-		n := int64(bytes.Count(p.Files, []byte{0}))
-		if n == 0 || p.Stride < 1 || p.Stride > jobs/n || !bytes.HasSuffix(p.Files, []byte{0}) {
-			return Meta{}, nil
-		}
-		files := make([]string, 0, n)
-		for file := range bytes.SplitSeq(p.Files[:len(p.Files)-1], []byte{0}) {
-			files = append(files, string(file))
-		}
-		m.Patterns = append(m.Patterns, Pattern{p.Input, files, p.Stride})
-	}
-	return m, nil
-}
 
 // arrangement is how an output's jobs are spread over files.
 type arrangement uint8
@@ -113,13 +43,13 @@ type Layout struct {
 	jobs    int64
 	outputs []output
 	params  []graph.NameInfo // swept
-	meta    Meta
+	meta    runmeta.Meta
 	labels  labels
 }
 
 // NewLayout lays out a run from its swept names and its encoded Meta, if any.
 func NewLayout(plan *graph.Plan, jobs int64, swept []string, meta []byte) (*Layout, error) {
-	m, err := decodeMeta(meta, jobs)
+	m, err := runmeta.Decode(meta, jobs)
 	if err != nil {
 		return nil, err
 	}

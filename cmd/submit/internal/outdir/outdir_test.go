@@ -21,6 +21,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -32,15 +33,15 @@ func must[T any](value T, err error) T {
 }
 
 // layout is for a graph whose y has the shape of its input, and whose z has that of the param k.
-func layout(n int64, swept []string, meta Meta, outputs ...string) *Layout {
+func layout(n int64, swept []string, meta runmeta.Meta, outputs ...string) *Layout {
 	g := must(graph.New("test").Code("kernel void f() {}").Param("a", "1").Param("f", "1.0").Param("k", "2").
 		Input("x", "uchar[n]").Buffer("y", "uchar[n]").Buffer("z", "uchar[k]").
 		Steps(graph.Kernel("f(x, y, z, a, f)", "n")).Output(outputs...).Build())
 	return must(NewLayout(must(graph.Compile(g)), n, swept, must(meta.Encode())))
 }
 
-func pattern(stride int64, files ...string) Meta {
-	return Meta{Patterns: []Pattern{{Input: "x", Files: files, Stride: stride}}}
+func pattern(stride int64, files ...string) runmeta.Meta {
+	return runmeta.Meta{Patterns: []runmeta.Pattern{{Input: "x", Files: files, Stride: stride}}}
 }
 
 // tens gives every param ten times the job's number.
@@ -121,27 +122,27 @@ func TestLayouts(t *testing.T) {
 		failed []int64
 		want   map[string]string
 	}{
-		{"no sweep", layout(1, nil, Meta{}, "y", "z.bin"), nil, map[string]string{"y.npy": one, "z.bin": "\x01\x01"}},
-		{"a sweep of one job keeps its axis", layout(1, []string{"a"}, Meta{}, "y"), nil, map[string]string{
+		{"no sweep", layout(1, nil, runmeta.Meta{}, "y", "z.bin"), nil, map[string]string{"y.npy": one, "z.bin": "\x01\x01"}},
+		{"a sweep of one job keeps its axis", layout(1, []string{"a"}, runmeta.Meta{}, "y"), nil, map[string]string{
 			"y.npy": npy([]byte{1, 1}, 1, 2), "a.npy": npy([]int64{0}),
 		}},
-		{"stacked, with a float param", layout(2, []string{"x", "f"}, Meta{}, "y"), nil, map[string]string{
+		{"stacked, with a float param", layout(2, []string{"x", "f"}, runmeta.Meta{}, "y"), nil, map[string]string{
 			"y.npy": npy([]byte{1, 1, 2, 2}, 2, 2), "f.npy": npy([]float64{0, 10}),
 		}},
-		{"a shape that depends on a swept param", layout(2, []string{"k"}, Meta{}, "y", "z"), nil, map[string]string{
+		{"a shape that depends on a swept param", layout(2, []string{"k"}, runmeta.Meta{}, "y", "z"), nil, map[string]string{
 			"y.npy": npy([]byte{1, 1, 2, 2}, 2, 2), "k.npy": npy([]int64{0, 10}),
 			"z/0.npy": one, "z/1.npy": two, "jobs.csv": "job,label,k\n0,0,0\n1,1,10\n",
 		}},
-		{"another format", layout(2, []string{"a"}, Meta{}, "y.bin"), nil, map[string]string{
+		{"another format", layout(2, []string{"a"}, runmeta.Meta{}, "y.bin"), nil, map[string]string{
 			"y/0.bin": "\x01\x01", "y/1.bin": "\x02\x02", "jobs.csv": "job,label,a\n0,0,0\n1,1,10\n",
 		}},
 		{"a pattern", layout(2, []string{"x"}, pattern(1, "in/a,b.png", "=1+1.png"), "y"), nil, map[string]string{
 			"y/a,b.npy": one, "y/_=1+1.npy": two, "jobs.csv": "job,label,x\n0,\"a,b\",\"in/a,b.png\"\n1,_=1+1,./=1+1.png\n",
 		}},
-		{"some failed", layout(3, []string{"a"}, Meta{}, "y"), []int64{0, 1}, map[string]string{
+		{"some failed", layout(3, []string{"a"}, runmeta.Meta{}, "y"), []int64{0, 1}, map[string]string{
 			"y.partial.npy": npy([]byte{0, 0, 0, 0, 3, 3}, 3, 2), "a.npy": npy([]int64{0, 10, 20}), "failed.jsonl": failure,
 		}},
-		{"all failed", layout(2, []string{"k"}, Meta{}, "y", "z"), []int64{0, 1}, map[string]string{"failed.jsonl": failure}},
+		{"all failed", layout(2, []string{"k"}, runmeta.Meta{}, "y", "z"), []int64{0, 1}, map[string]string{"failed.jsonl": failure}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			to := target(t)
@@ -166,7 +167,7 @@ func TestFilesDoNotDependOnBatchesOrTheirOrder(t *testing.T) {
 				}
 			}
 		}
-		l, to, reference := layout(n, []string{"k"}, Meta{}, "y", "z"), target(t), target(t)
+		l, to, reference := layout(n, []string{"k"}, runmeta.Meta{}, "y", "z"), target(t), target(t)
 		must(write(reference, l, failed...))
 		w := must(NewWriter(t.Context(), to, l, tens))
 		defer w.Close()
@@ -188,7 +189,7 @@ func TestFilesDoNotDependOnBatchesOrTheirOrder(t *testing.T) {
 }
 
 func TestOnlyTheRunsOwnFilesAreReplaced(t *testing.T) {
-	for _, meta := range []Meta{{}, pattern(1, "a.npy", "b.npy")} {
+	for _, meta := range []runmeta.Meta{{}, pattern(1, "a.npy", "b.npy")} {
 		l, first := layout(2, []string{"x"}, meta, "y"), target(t)
 		other := Target{Dir: first.Dir, Owners: []string{"two"}}
 		refused := func(why string, to Target) {
@@ -231,7 +232,7 @@ func TestOnlyTheRunsOwnFilesAreReplaced(t *testing.T) {
 }
 
 func TestAnInputIsNeverOverwritten(t *testing.T) {
-	l, to := layout(1, nil, Meta{}, "y"), target(t)
+	l, to := layout(1, nil, runmeta.Meta{}, "y"), target(t)
 	must(write(to, l))
 	link := filepath.Join(t.TempDir(), "input.npy")
 	if err := os.Symlink(filepath.Join(to.Dir, "y.npy"), link); err != nil {
@@ -244,7 +245,7 @@ func TestAnInputIsNeverOverwritten(t *testing.T) {
 }
 
 func TestAFileThatAppearsDuringTheRunIsKept(t *testing.T) {
-	l, to := layout(1, nil, Meta{}, "y"), target(t)
+	l, to := layout(1, nil, runmeta.Meta{}, "y"), target(t)
 	w := must(NewWriter(t.Context(), to, l, tens))
 	defer w.Close()
 	if err := errors.Join(w.Put(0, 1, blocks(l, 0, 1)), os.WriteFile(filepath.Join(to.Dir, "y.npy"), []byte("mine"), 0o600)); err != nil {
@@ -257,7 +258,7 @@ func TestAFileThatAppearsDuringTheRunIsKept(t *testing.T) {
 }
 
 func TestABrokenFetchLeavesNothing(t *testing.T) {
-	l, to := layout(1, nil, Meta{}, "y"), target(t)
+	l, to := layout(1, nil, runmeta.Meta{}, "y"), target(t)
 	killed := filepath.Join(to.Dir, stateFolder, stagePrefix+"killed")
 	if err := os.MkdirAll(killed, 0o700); err != nil {
 		t.Fatal(err)
@@ -280,7 +281,7 @@ func TestABrokenFetchLeavesNothing(t *testing.T) {
 
 func TestCancellingAHugeSweepWritesLittle(t *testing.T) {
 	const n = 1e9
-	l, to := layout(n, []string{"a"}, Meta{}, "y.bin"), target(t)
+	l, to := layout(n, []string{"a"}, runmeta.Meta{}, "y.bin"), target(t)
 	w := must(NewWriter(t.Context(), to, l, tens))
 	defer w.Close()
 	if err := w.Put(0, 1, blocks(l, 0, 1)); err != nil {
@@ -303,7 +304,7 @@ func TestSweptParamsKeepEveryBit(t *testing.T) {
 		npy([]float64{1, 2.5}):             {graph.Int(1), graph.Float(2.5)},
 		npy([]float64{-1, math.MaxUint64}): {graph.Int(-1), most},
 	} {
-		l, to := layout(2, []string{"a"}, Meta{}, "y"), target(t)
+		l, to := layout(2, []string{"a"}, runmeta.Meta{}, "y"), target(t)
 		w := must(NewWriter(t.Context(), to, l, func(context.Context, string, int64, int) ([]graph.Value, error) { return values, nil }))
 		err := w.Put(0, 2, blocks(l, 0, 2))
 		must(w.Commit())
@@ -315,10 +316,10 @@ func TestSweptParamsKeepEveryBit(t *testing.T) {
 
 func TestLabels(t *testing.T) {
 	for _, c := range []struct {
-		meta Meta
+		meta runmeta.Meta
 		want string
 	}{
-		{Meta{}, "00 01 02 03 04 05 06 07 08 09 10"},
+		{runmeta.Meta{}, "00 01 02 03 04 05 06 07 08 09 10"},
 		{pattern(1, "in/a.png", "in/b.c.PNG", "in/-10deg.png"), "a b.c -10deg"},
 		{pattern(1, "/data/a/img.npy", "/data/ab/img.npy", "/data/ab/other.npy"), "a_img ab_img other"},
 		{pattern(1, "img.npy", "img.png"), "img-0 img-1"},
@@ -343,7 +344,7 @@ func TestHostileMetaGivesDistinctNamesInsideTheFolder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		meta := pattern(rapid.OneOf(rapid.Int64Range(-1, 3), rapid.Int64()).Draw(t, "stride"), rapid.SliceOfN(name, 0, 5).Draw(t, "files")...)
 		n := rapid.Int64Range(0, 12).Draw(t, "jobs")
-		l := newLabels(must(decodeMeta(must(meta.Encode()), n)).Patterns, n)
+		l := newLabels(must(runmeta.Decode(must(meta.Encode()), n)).Patterns, n)
 		seen := map[string]bool{}
 		for job := range n {
 			label := l.of(job)
@@ -357,7 +358,7 @@ func TestHostileMetaGivesDistinctNamesInsideTheFolder(t *testing.T) {
 
 func BenchmarkScalarSweep(b *testing.B) {
 	const n, batch = 4 << 20, 128 << 10
-	l := layout(n, []string{"a"}, Meta{}, "y")
+	l := layout(n, []string{"a"}, runmeta.Meta{}, "y")
 	rows := blocks(l, 0, batch)
 	for b.Loop() {
 		w := must(NewWriter(b.Context(), Target{Dir: b.TempDir(), Owners: []string{"one"}}, l, tens))

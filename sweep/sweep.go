@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -178,7 +178,7 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 		return nil, err
 	}
 	s := &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, Jobs: n}
-	meta := outdir.Meta{Fields: map[string]string{}}
+	meta := runmeta.Meta{Fields: map[string]string{}}
 	lists := []*[]jobs.Arg{Set: &s.Spec.Set, Each: &s.Spec.Each, Grid: &s.Spec.Grid}
 	for _, c := range columns {
 		if c.files != nil {
@@ -201,7 +201,7 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 			meta.Fields[c.Name] = fields
 		}
 		if c.files.pattern {
-			meta.Patterns = append(meta.Patterns, outdir.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
+			meta.Patterns = append(meta.Patterns, runmeta.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
 		}
 	}
 	s.Notes = append(s.Notes, stemNotes(columns)...)
@@ -216,7 +216,7 @@ func stemNotes(columns []*column) []string {
 	for _, c := range patterns {
 		for i, f := range c.files.files {
 			first := patterns[0].files.files[i]
-			if outdir.Stem(filepath.ToSlash(first.Path)) != outdir.Stem(filepath.ToSlash(f.Path)) {
+			if runmeta.Stem(filepath.ToSlash(first.Path)) != runmeta.Stem(filepath.ToSlash(f.Path)) {
 				notes = append(notes, fmt.Sprintf("the files of %s and %s are paired in sorted order, but their stems differ: %s goes with %s",
 					patterns[0].Name, c.Name, first.Path, f.Path))
 				break
