@@ -75,15 +75,23 @@ func (s arrays) Len() int64 { return int64(len(s)) }
 
 func (s arrays) Describe(i int64) (graph.Array, string) { return s[i], "" }
 
-func (s arrays) WriteTo(w io.Writer) (total int64, err error) {
-	for _, a := range s {
-		n, err := w.Write(a.Data)
-		total += int64(n)
-		if err != nil {
-			return total, err
-		}
+func (s arrays) WriteTo(w io.Writer) (int64, error) { return WriteParts(w, s.Parts()) }
+
+func (arrays) Repeatable() {}
+
+func (s arrays) Parts() []Part {
+	parts := make([]Part, len(s))
+	for i := range s {
+		parts[i] = Part{Size: int64(len(s[i].Data)), Data: (*arrayData)(&s[i])}
 	}
-	return total, nil
+	return parts
+}
+
+type arrayData graph.Array
+
+func (a *arrayData) WriteTo(w io.Writer) (int64, error) {
+	n, err := w.Write(a.Data)
+	return int64(n), err
 }
 
 // input returns the arrays of an input, and nil for a param.

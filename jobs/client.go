@@ -9,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/telemetry"
 )
@@ -29,6 +31,12 @@ var (
 	ErrDeleted = runstore.ErrDeleted
 	// ErrSealed means that the run takes no more jobs.
 	ErrSealed = runstore.ErrSealed
+	// ErrTransient means that a transient run was read twice at once or from elsewhere, or replayed.
+	ErrTransient = runstore.ErrTransient
+	// ErrChanged means that a file with a run's inputs or results has changed or gone.
+	ErrChanged = files.ErrChanged
+	// ErrOutOfReach means that no process on the broker can read a file with a run's inputs or results.
+	ErrOutOfReach = files.ErrOutOfReach
 )
 
 // An InvalidError says what is wrong with a run's graph, options or values.
@@ -51,15 +59,20 @@ type Config struct {
 	TLSFirst   bool   `split_words:"true" desc:"start TLS before the server's greeting, for a server with handshake_first"`
 	Replicas   int    `desc:"copies of each new stream (default 3 on a cluster, else 1)"`
 	StoreLimit Size   `split_words:"true" desc:"most that the store may hold, such as 50GiB (default: what the disk or server allows)"`
+	Spool      string `desc:"folder for large inputs and results that the fleet's machines share (default: the embedded broker's own, else none)"`
 
 	// Logger hears of lost connections, refused requests and evicted runs. Nil is silent.
 	Logger *slog.Logger `ignored:"true"`
 }
 
+// filePatience is how long a client waits for a result whose file nobody can reach. It outlasts a worker's restart.
+const filePatience = 20 * time.Second
+
 // Client is a connection to a fleet. It is safe for concurrent use.
 type Client struct {
-	store   *runstore.Store
-	tracing *telemetry.Tracing
+	store      *runstore.Store
+	tracing    *telemetry.Tracing
+	transients transients
 }
 
 // Connect finds the broker, starting the embedded one if need be, and creates
@@ -72,6 +85,7 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	c := &Client{}
 	c.store, err = runstore.Open(ctx, conn)
 	if err == nil {
+		c.store.Owner, c.store.Records.Patience = true, filePatience
 		c.tracing, err = telemetry.Start(ctx, conn, "clfleet")
 	}
 	if err != nil {
@@ -81,8 +95,9 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close sends the spans that are still in memory, and disconnects. Stored runs go on.
+// Close deletes the client's transient runs, sends the spans that are still in memory, and disconnects. Stored runs go on.
 func (c *Client) Close() error {
+	c.transients.endAll()
 	_ = c.tracing.Shutdown(context.Background()) // lost spans fail nothing
 	c.store.Conn.Close()
 	return nil

@@ -23,6 +23,8 @@ type WorkerInfo struct {
 	Version  string       `json:"version"`
 	Started  time.Time    `json:"started"`
 	Queues   []string     `json:"queues"`
+	Shares   []string     `json:"shares,omitempty"`  // the folders that it reaches in place
+	Assists  bool         `json:"assists,omitempty"` // it serves one run, for a program that waits
 	Draining bool         `json:"draining,omitempty"`
 	Devices  []DeviceInfo `json:"devices"`
 }
@@ -53,9 +55,7 @@ func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
 	workers := []WorkerInfo{}
 	for wait := rollCallFirst; err == nil; wait = rollCallNext {
 		var m *nats.Msg
-		waiting, cancel := context.WithTimeout(ctx, wait)
-		m, err = sub.NextMsgWithContext(waiting)
-		cancel()
+		m, err = records.NextMsg(ctx, sub, wait)
 		if err != nil {
 			break
 		}

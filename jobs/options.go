@@ -46,6 +46,15 @@ type Options struct {
 	Profile  bool          // time every step on the device
 	Alone    bool          // give each job launches and arrays of its own
 	Meta     []byte        // the caller's own, stored with the run
+
+	// Transient keeps the run's jobs and results in memory. Jobs still run again when
+	// a worker dies, but the run ends with its Client or the broker. Each result can
+	// be read once, through the Run that was returned, and there is no replay.
+	Transient bool
+	// Placement is for inputs from Files or a PartedSource, and for results.
+	Placement Placement
+	// Folder is where a run in place has its large results. Without one they go to the store.
+	Folder string
 }
 
 func (o Options) withDefaults() Options {
@@ -62,6 +71,12 @@ func (o Options) check() error {
 	}
 	if o.Timeout <= 0 {
 		return &InvalidError{errors.New("the timeout must be positive")}
+	}
+	if o.Placement < Copy || o.Placement > InPlaceIfLarge {
+		return &InvalidError{fmt.Errorf("%d is not a placement", o.Placement)}
+	}
+	if o.Folder != "" && (o.Placement == Copy || o.Transient) {
+		return &InvalidError{errors.New("only a stored run in place has a Folder for its results")}
 	}
 	return cmp.Or(ValidID(o.ID), ValidQueue(o.Queue))
 }

@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -10,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -34,6 +37,7 @@ type Output struct {
 	graph.Array // one job's type and shape, without Data
 
 	body         records.Body
+	reach        *files.Reach
 	offset, size int64
 }
 
@@ -47,17 +51,38 @@ func (o Output) Open(ctx context.Context) io.ReadCloser {
 	return o.body.Open(ctx, o.offset, o.size)
 }
 
+// Jobs returns the same output of count jobs, from the nth of its own on.
+func (o Output) Jobs(nth, count int64) Output {
+	each := o.Size()
+	o.offset, o.size = o.offset+nth*each, count*each
+	return o
+}
+
+// ReadInto fills p with the start of what Copy writes, and makes no other copy.
+func (o Output) ReadInto(ctx context.Context, p []byte) error {
+	if int64(len(p)) > o.size {
+		return fmt.Errorf("%s has %d bytes, too few to fill %d", o.Name, o.size, len(p))
+	}
+	return o.body.ReadAt(ctx, p, o.offset)
+}
+
+// OutputOf returns an output that is in memory. The array has one job's shape, and the Data of all.
+func OutputOf(name string, a graph.Array) Output {
+	data := a.Data
+	a.Data = nil
+	return Output{Name: name, Array: a, body: records.Inline(data), size: int64(len(data))}
+}
+
 // Outcomes yields each job's outcome exactly once, in the order they were
 // stored, and ends when the run is complete. It waits through restarts of the broker.
+// Meanwhile it reads the run's files for the workers that cannot reach them.
+//
+// In a transient run an outcome's outputs must be read before the loop goes on,
+// and a later loop starts with the batch in which the last one was left.
 func (r *Run) Outcomes(ctx context.Context) iter.Seq2[*Outcome, error] {
 	return func(yield func(*Outcome, error) bool) {
-		err := r.stored.Follow(ctx, false, func(s runstore.Settlement) bool {
-			outcomes, err := r.read(ctx, s)
-			if err != nil {
-				yield(nil, err)
-				return false
-			}
-			for _, o := range outcomes {
+		err := r.follow(ctx, func(results runstore.Results) bool {
+			for _, o := range r.outcomesOf(results) {
 				if !yield(o, nil) {
 					return false
 				}
@@ -68,6 +93,24 @@ func (r *Run) Outcomes(ctx context.Context) iter.Seq2[*Outcome, error] {
 			yield(nil, err)
 		}
 	}
+}
+
+func (r *Run) follow(ctx context.Context, visit func(runstore.Results) bool) error {
+	stop, err := r.stored.Serve()
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if r.stored.Root.Transient {
+		return r.stored.Consume(ctx, visit)
+	}
+	var readErr error
+	err = r.stored.Follow(ctx, false, func(s runstore.Settlement) bool {
+		var results runstore.Results
+		results, readErr = r.stored.Read(ctx, s)
+		return readErr == nil && visit(results)
+	})
+	return cmp.Or(readErr, err)
 }
 
 // Failures returns up to limit of the outcomes that are failures or
@@ -97,17 +140,21 @@ func (r *Run) read(ctx context.Context, s runstore.Settlement) ([]*Outcome, erro
 	if err != nil {
 		return nil, err
 	}
+	return r.outcomesOf(results), nil
+}
+
+func (r *Run) outcomesOf(results runstore.Results) []*Outcome {
 	batch, declared := &results.Outcome, r.Plan().Outputs()
 	outcomes := make([]*Outcome, len(results.Pieces))
 	for i, p := range results.Pieces {
 		o := &Outcome{First: p.Jobs.First, Count: p.Jobs.Count(), Failure: p.Failure.Failure(), Worker: batch.Worker, Device: batch.Device}
 		for j, out := range p.Outputs {
-			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, out.Offset, out.Size})
+			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, r.stored.Reach, out.Offset, out.Size})
 		}
 		outcomes[i] = o
 	}
 	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = batch.Printf, batch.Notes, batch.Profile
-	return outcomes, nil
+	return outcomes
 }
 
 // Result is what became of one job.

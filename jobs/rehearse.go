@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"context"
 	"io"
 	"os"
 )
@@ -13,16 +14,16 @@ type RepeatableSource interface {
 	Repeatable()
 }
 
-// rehearse returns the error that writeBody would find in the inputs.
-func (l *layout) rehearse() error {
-	for i, src := range l.sources {
+// rehearse returns the error that an upload would find in the inputs.
+func (u upload) rehearse(ctx context.Context) error {
+	for i, src := range u.layout.sources {
 		var err error
 		switch src.(type) {
 		case nil, arrays:
 		case RepeatableSource:
-			_, err = l.writeInput(io.Discard, i)
+			_, _, err = u.input(ctx, i)
 		default:
-			err = l.copyInput(i)
+			err = u.layout.copyInput(i)
 		}
 		if err != nil {
 			return err
@@ -47,9 +48,9 @@ func (l *layout) copyInput(i int) error {
 	if err != nil {
 		return err
 	}
-	size, err := l.writeInput(file, i)
-	l.sources[i] = copied{l.sources[i], file, size}
-	return err
+	src, size := l.sources[i], l.root.Columns[i].Size()
+	l.sources[i] = copied{src, file, size}
+	return l.write(file, i, size, src.WriteTo)
 }
 
 func (l *layout) dropCopies() {

@@ -48,12 +48,17 @@ func (r *Run) Created() time.Time { return r.stored.Created }
 func (r *Run) Plan() *graph.Plan { return r.stored.Plan }
 
 // Options are those that the run was submitted with, and the defaults of the rest.
+// They have a Folder only for the user and machine that gave it.
 func (r *Run) Options() Options {
 	root := &r.stored.Root
-	return Options{
+	o := Options{
 		ID: root.ID, Queue: root.Queue, Priority: Priority(root.Priority), Timeout: root.Timeout,
-		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta,
+		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta, Transient: root.Transient,
 	}
+	if r.InPlace() {
+		o.Placement, o.Folder = InPlace, r.stored.Reach.Results.Folder
+	}
+	return o
 }
 
 // ReplayOf is the id of the run that this one replays, if any.
@@ -112,8 +117,18 @@ func (r *Run) Cancel(ctx context.Context) error {
 }
 
 // Fetched says that the caller has all of a complete run's results. The run
-// can then be replayed for seven days, or until its room is needed.
-func (r *Run) Fetched(ctx context.Context) error { return r.stored.Fetched(ctx) }
+// can then be replayed for seven days, or until its room is needed. A transient run is deleted.
+func (r *Run) Fetched(ctx context.Context) error {
+	if r.stored.Root.Transient {
+		return r.Delete(ctx)
+	}
+	return r.stored.Fetched(ctx)
+}
 
 // Delete stops a run and frees its storage. Its id can then be used again.
-func (r *Run) Delete(ctx context.Context) error { return r.stored.Delete(ctx) }
+func (r *Run) Delete(ctx context.Context) error {
+	if lease := r.client.transients.take(r.stored.Root.Key); lease != nil {
+		return lease.End(ctx)
+	}
+	return r.stored.Delete(ctx)
+}

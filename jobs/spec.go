@@ -3,11 +3,8 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -66,8 +63,10 @@ func (s Spec) Sample() (graph.Batch, error) {
 type layout struct {
 	root    runstore.Root
 	plan    *graph.Plan
-	values  []byte      // the start of the body: the params that are lists
-	sources []Source    // by column; nil for a param
+	values  []byte   // the start of the body: the params that are lists
+	sources []Source // by column; nil for a param
+	parts   [][]Part // by column; nil unless its source has any
+	inPlace bool
 	size    int64       // of the body
 	table   table.Table // has shapes and params, and no inputs' data
 }
@@ -83,6 +82,7 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	l := &layout{root: runstore.Root{
 		ID: o.ID, Graph: s.Graph, Jobs: 1,
 		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
+		Transient: o.Transient,
 	}}
 	var err error
 	l.plan, err = compile(s.Graph)
@@ -170,6 +170,11 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 		}
 	}
 	l.root.Columns, l.sources = append(l.root.Columns, c), append(l.sources, src)
+	var parts []Part
+	if parted, ok := src.(PartedSource); ok {
+		parts = parted.Parts()
+	}
+	l.parts = append(l.parts, parts)
 	return nil
 }
 
@@ -228,52 +233,4 @@ func (l *layout) blame(job int64, files string, err error) error {
 		return fmt.Errorf("%w (%s)", err, files)
 	}
 	return err
-}
-
-// writeBody writes the root's body, and fills in the hashes of all that went by.
-func (l *layout) writeBody(w io.Writer) error {
-	if _, err := w.Write(l.values); err != nil {
-		return err
-	}
-	for i, src := range l.sources {
-		if src == nil {
-			continue
-		}
-		sum := sha256.New()
-		if _, err := l.writeInput(io.MultiWriter(w, sum), i); err != nil {
-			return err
-		}
-		l.root.Columns[i].Hash = hex.EncodeToString(sum.Sum(nil))
-	}
-	content := l.root
-	content.Key, content.Trace, content.OwnTrace, content.Hash = "", "", false, ""
-	encoded, err := records.Encode(content)
-	sum := sha256.Sum256(append(encoded, l.values...))
-	l.root.Hash = hex.EncodeToString(sum[:])
-	return err
-}
-
-// writeInput writes the arrays of the nth column.
-func (l *layout) writeInput(w io.Writer, nth int) (int64, error) {
-	column := &l.root.Columns[nth]
-	counter := &countingWriter{to: w}
-	_, err := l.sources[nth].WriteTo(counter)
-	if err == nil && counter.bytes != column.Size() {
-		err = fmt.Errorf("%s has %d bytes of data where its shapes need %d", column.Name, counter.bytes, column.Size())
-	}
-	if err != nil {
-		return 0, &InvalidError{err}
-	}
-	return counter.bytes, nil
-}
-
-type countingWriter struct {
-	to    io.Writer
-	bytes int64
-}
-
-func (c *countingWriter) Write(p []byte) (int, error) {
-	n, err := c.to.Write(p)
-	c.bytes += int64(n)
-	return n, err
 }

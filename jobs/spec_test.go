@@ -32,7 +32,8 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 		axes := rapid.Permutation([]Arg{Param("a", values...), Range("b", graph.Int(5), graph.Int(4+bs)), Input("x", xs...)}).Draw(t, "order")
 		l := must(Spec{Graph: g, Each: axes[:1], Grid: axes[1:]}.layOut(graph.Compile))
 		var body bytes.Buffer
-		must(0, l.writeBody(&body))
+		body.Write(l.values)
+		must(arrays(xs).WriteTo(&body))
 		columns := must(table.New(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
 
 		first := rapid.Int64Range(0, l.root.Jobs-1).Draw(t, "first")

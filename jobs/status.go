@@ -94,7 +94,7 @@ func stateOf(s runstore.State) State {
 func (r *Run) waiting(ctx context.Context) string {
 	lane := r.stored.Root.Lane()
 	own := r.stored.Ask(ctx, lane)
-	lane.Key = records.Any
+	lane.Key = lane.Key.Any()
 	service := own
 	if !own.Served {
 		service = r.stored.Ask(ctx, lane)
@@ -104,6 +104,8 @@ func (r *Run) waiting(ctx context.Context) string {
 		return "the store is full: `submit delete` frees a run's storage"
 	case own.Served:
 		return ""
+	case !service.Served && cmp.Or(own.File, service.File) != "":
+		return "it " + runstore.AnswerFile + cmp.Or(own.File, service.File) + "; start a worker with --share, or `submit get` where the file is"
 	case !service.Served && excuse != "":
 		return fmt.Sprintf("no worker of the queue %q can take its jobs: %s", lane.Queue, excuse)
 	case !service.Served:

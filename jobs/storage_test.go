@@ -98,13 +98,13 @@ func TestCancelAndDeleteWorkWhenOthersFillTheServer(t *testing.T) {
 
 // stalling is an input whose upload stops halfway until it is told how to go on.
 type stalling struct {
-	arrays
+	Source
 	halfway chan struct{}
 	then    chan error
 }
 
 func (s stalling) WriteTo(w io.Writer) (int64, error) {
-	data := s.arrays[0].Data
+	data := s.Source.(arrays)[0].Data
 	n, _ := w.Write(data[:len(data)/2])
 	close(s.halfway)
 	if err := <-s.then; err != nil {
@@ -143,7 +143,7 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	l := must(sweep(3).layOut(graph.Compile))
-	lease := must(c.upload(t.Context(), l))
+	lease := must(c.upload(t.Context(), l, Options{}))
 	lease.Drop()
 	r := &Run{c, lease.Run}
 	c.store.Ages.Upload = time.Nanosecond
@@ -182,7 +182,7 @@ func TestAReplicaThatLagsFailsNoJob(t *testing.T) {
 
 // once is a Source that can be read only once, and then ends with an error, if it has one.
 type once struct {
-	arrays
+	Source
 	read *bool
 	err  error
 }
@@ -192,7 +192,7 @@ func (s once) WriteTo(w io.Writer) (int64, error) {
 		return 0, errors.New("it was read twice")
 	}
 	*s.read = true
-	n, err := s.arrays.WriteTo(w)
+	n, err := s.Source.WriteTo(w)
 	return n, cmp.Or(err, s.err)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -32,31 +31,37 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 	run, err := c.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
 		var lease *runstore.Lease
-		lease, err = c.upload(ctx, l)
+		lease, err = c.upload(ctx, l, spec.Options)
 		if err == nil {
 			return c.launch(ctx, lease)
 		}
 		if errors.Is(err, records.ErrTaken) {
 			run, err = c.Run(ctx, l.root.ID)
 		}
-	} else if err == nil {
-		err = l.writeBody(io.Discard)
+	}
+	if err == nil && run.stored.Root.Hash != l.root.Hash {
+		_, err = upload{layout: l, store: c.store, like: &run.stored.Root}.body(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if run.stored.Root.Hash != l.root.Hash {
+	if run.stored.Root.Hash != l.root.Hash || l.root.Transient {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
 	return run, run.stored.Restart(ctx)
 }
 
-func (c *Client) upload(ctx context.Context, l *layout) (*runstore.Lease, error) {
+func (c *Client) upload(ctx context.Context, l *layout, o Options) (*runstore.Lease, error) {
+	if err := c.place(ctx, l, o); err != nil {
+		return nil, err
+	}
 	defer l.dropCopies()
 	return c.create(ctx, runstore.Upload{
-		Root: &l.root, Size: runstore.Size{Inputs: l.size, Results: l.root.OutputBytes}, Rehearse: l.rehearse,
+		Root: &l.root, OwnInputs: true,
+		Size:     runstore.Size{Inputs: l.storedInputs(), Results: l.root.StoredResults(l.root.OutputBytes)},
+		Rehearse: func() error { return upload{layout: l, store: c.store}.rehearse(ctx) },
 		Body: func(ctx context.Context, key records.Key) (records.Body, error) {
-			return c.store.Records.UploadRoot(ctx, key, l.size, l.root.Jobs, l.writeBody)
+			return upload{layout: l, store: c.store, key: key}.body(ctx)
 		},
 	})
 }
@@ -73,6 +78,8 @@ func (c *Client) create(ctx context.Context, u runstore.Upload, opts ...trace.Sp
 	lease, err := c.store.Create(ctx, u)
 	if err != nil {
 		span.SetStatus(codes.Error, err.Error())
+	} else if root.Transient {
+		c.transients.add(lease)
 	}
 	return lease, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 
@@ -46,7 +45,8 @@ type field struct {
 type pending struct {
 	jobs, size int64
 	columns    []table.Column
-	data       [][]byte // by column
+	data       [][]byte      // by column
+	body       *records.Body // of a large job, which has no data here
 }
 
 // Open stores a run that has no jobs yet. Spec.Set holds what all of them
@@ -76,7 +76,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 	var lease *runstore.Lease
 	_, err = c.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		lease, err = c.upload(ctx, l)
+		lease, err = c.upload(ctx, l, spec.Options)
 	} else if err == nil {
 		err = records.ErrTaken
 	}
@@ -87,7 +87,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 		return nil, err
 	}
 	w := &Writer{
-		Run: &Run{c, lease.Run}, floats: floats, lease: lease, limit: c.store.Records.InlineLimit(),
+		Run: &Run{c, lease.Run}, floats: floats, lease: lease, limit: lease.Run.SegmentLimit(),
 		more: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
 	w.sender.Go(func() { w.send(lease.Held()) })
@@ -97,7 +97,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 // Add adds one job and returns its number. Every job must give the same names,
 // in the same order, with one value each. Arrays are copied. The job is stored
 // soon after; Flush and Seal wait for that. Add waits only when jobs come
-// faster than the broker takes them.
+// faster than the broker takes them, and while it writes a job of several MiB.
 func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -105,13 +105,18 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	if err != nil {
 		return 0, &InvalidError{err}
 	}
-	for w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
-		if err := w.wait(ctx); err != nil {
-			return 0, err
-		}
+	var body *records.Body
+	if size > w.limit && w.err == nil {
+		body, err = w.uploadLarge(ctx, args, size-1)
 	}
-	if w.err != nil {
-		return 0, w.err
+	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
+		err = w.wait(ctx)
+	}
+	if err := cmp.Or(w.err, err); err != nil {
+		if body != nil {
+			_ = body.Discard(ctx) // else it goes with the run
+		}
+		return 0, err
 	}
 	if w.filling == nil {
 		w.filling = w.blank()
@@ -126,13 +131,32 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 			array := a.arrays[0]
 			array.Type = f.Input.Type
 			p.columns[i].Push(array)
-			p.data[i] = append(p.data[i], array.Data...)
+			if body == nil {
+				p.data[i] = append(p.data[i], array.Data...)
+			}
 		} else {
 			p.data[i] = table.AppendValue(p.data[i], a.values[0], f.float)
 		}
 	}
+	p.body = body
 	p.jobs, p.size, w.added = p.jobs+1, p.size+size, w.added+1
 	return w.added - 1, nil
+}
+
+// uploadLarge stores a job's values from the caller's own arrays, and gives up the lock meanwhile.
+func (w *Writer) uploadLarge(ctx context.Context, args []Arg, size int64) (*records.Body, error) {
+	data := make([][]byte, len(args))
+	for i, a := range args {
+		if a.arrays != nil {
+			data[i] = a.arrays[0].Data
+		} else {
+			data[i] = table.AppendValue(nil, a.values[0], w.fields[i].float)
+		}
+	}
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	body, err := w.client.store.Records.Upload(ctx, w.stored.Root.Key, size, records.Bytes(data...))
+	return &body, err
 }
 
 // check returns the bytes of a job, and lets the first one set the run's fields.
@@ -270,19 +294,16 @@ func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
 	var size int64
 	for i := range p.columns {
 		p.columns[i].Len, p.columns[i].Offset = p.jobs, size
-		size += int64(len(p.data[i]))
+		size += p.columns[i].Size()
 	}
-	body, err := w.client.store.Records.Upload(ctx, w.stored.Root.Key, size, func(out io.Writer) error {
-		for _, data := range p.data {
-			if _, err := out.Write(data); err != nil {
-				return err
-			}
+	if p.body == nil {
+		body, err := w.client.store.Records.Upload(ctx, w.stored.Root.Key, size, records.Bytes(p.data...))
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return err
+		p.body = &body
 	}
+	body := *p.body
 	s, err := w.stored.NewSegment(jobs, p.columns, body)
 	if err != nil {
 		return err
@@ -295,7 +316,7 @@ func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
 		}
 		output = g.OutputBytes * p.jobs
 	}
-	if err := w.lease.Spend(ctx, jobs.Last+1, runstore.Size{Inputs: size, Results: output}); err != nil {
+	if err := w.lease.Spend(ctx, jobs.Last+1, runstore.Size{Inputs: size, Results: w.stored.Root.StoredResults(output)}); err != nil {
 		return errors.Join(err, body.Discard(ctx))
 	}
 	return w.stored.Add(ctx, s)

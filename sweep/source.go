@@ -1,23 +1,16 @@
 package sweep
 
 import (
-	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
-
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/jobs"
 )
 
-// readAheadBytes bounds the memory of the files that are decoded before their turn.
-const readAheadBytes = 64 << 20
-
-// fileSet is the arrays of one input. It is a jobs.RepeatableSource.
+// fileSet is the arrays of one input. It is a jobs.PartedSource.
 type fileSet struct {
 	files   []*arrayfile.File
 	shapes  [][]int // of one job's array, by file
@@ -44,101 +37,18 @@ func (s *fileSet) Describe(i int64) (graph.Array, string) {
 	return a, s.files[i].String()
 }
 
-// WriteTo streams the files in order, while it decodes the next few side by side.
-func (s *fileSet) WriteTo(w io.Writer) (written int64, err error) {
-	if len(s.files) == 1 {
-		return s.files[0].WriteTo(w)
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var decoders errgroup.Group
-	decoders.SetLimit(1 + readers())
-	defer func() {
-		cancel()
-		_ = decoders.Wait() // each error travels with its group
-	}()
+func (s *fileSet) WriteTo(w io.Writer) (int64, error) { return jobs.WriteParts(w, s.Parts()) }
 
-	room := semaphore.NewWeighted(readAheadBytes)
-	queue := make(chan *group, 2*readers())
-	decoders.Go(func() error {
-		defer close(queue)
-		for rest := s.files; len(rest) > 0; {
-			next := nextGroup(rest)
-			rest = rest[len(next.files):]
-			if err := room.Acquire(ctx, next.memory); err != nil {
-				return err
-			}
-			if next.decoded != nil {
-				decoders.Go(next.decode)
-			}
-			select {
-			case queue <- next:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		return nil
-	})
-	for next := range queue {
-		n, err := next.WriteTo(w)
-		written += n
-		if err != nil {
-			return written, err
-		}
-		room.Release(next.memory)
-	}
-	return written, nil
-}
-
-// group is neighbouring files that one goroutine reads.
-type group struct {
-	files   []*arrayfile.File
-	size    int64
-	memory  int64
-	decoded chan error // nil for one large file, which is streamed in its turn
-	data    bytes.Buffer
-}
-
-// nextGroup takes small files by the dozen, since handing one over would cost
-// as much as reading it.
-func nextGroup(files []*arrayfile.File) *group {
-	const enoughFiles, enoughBytes = 64, 256 << 10
-	s := &group{}
-	for n, f := range files {
-		size := f.Array().Size()
-		memory := size + f.Memory()
-		if n == 0 && memory > readAheadBytes {
-			return &group{files: files[:1], memory: readAheadBytes}
-		}
-		if n == enoughFiles || n > 0 && s.memory+memory > enoughBytes {
-			break
-		}
-		s.files, s.size, s.memory = files[:n+1], s.size+size, s.memory+memory
-	}
-	s.decoded = make(chan error, 1)
-	return s
-}
-
-func (s *group) decode() error {
-	s.data.Grow(int(s.size))
-	var err error
-	for _, f := range s.files {
-		_, err = f.WriteTo(&s.data)
-		if err != nil {
-			break
+func (s *fileSet) Parts() []jobs.Part {
+	parts := make([]jobs.Part, len(s.files))
+	for i, f := range s.files {
+		parts[i] = jobs.Part{Size: f.Array().Size(), Data: f}
+		if offset, ok := f.Range(); ok {
+			parts[i].Path, parts[i].Offset = f.Path, offset
+			parts[i].FileSize, parts[i].Modified = f.Stamp()
 		}
 	}
-	s.decoded <- err
-	return err
-}
-
-func (s *group) WriteTo(w io.Writer) (int64, error) {
-	if s.decoded == nil {
-		return s.files[0].WriteTo(w)
-	}
-	if err := <-s.decoded; err != nil {
-		return 0, err
-	}
-	return s.data.WriteTo(w)
+	return parts
 }
 
 func (s *fileSet) paths() []string {

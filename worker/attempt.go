@@ -2,10 +2,12 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -37,6 +39,9 @@ func (b *batch) rule(t trial, result *executor.Result) ruling {
 
 // ruleOn returns the ruling on an error that the batch met on its way to the executor.
 func (b *batch) ruleOn(err error) ruling {
+	if fault, ok := errors.AsType[*records.FileError](err); ok {
+		return b.ruleOnFile(fault)
+	}
 	t := trial{jobs: b.jobs.Count(), machineChecked: true}
 	t.blame(err, b.run.Root.Timeout)
 	return b.rule(t, nil)

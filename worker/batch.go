@@ -56,6 +56,9 @@ func (b *batch) handle() {
 }
 
 func (b *batch) work() error {
+	if b.pace.learn(nil).awaited != nil { // cutting it would only make more batches that wait
+		return b.awaitFile()
+	}
 	children, bytes, err := b.plan()
 	if children != nil {
 		return b.split(children)
@@ -69,8 +72,12 @@ func (b *batch) work() error {
 	if err != nil {
 		return b.act(b.ruleOn(err))
 	}
-	defer w.memory.Release(weight)
 	r := b.loadAndRun()
+	if r.verdict == awaitFile {
+		w.memory.Release(weight)
+		return b.awaitFile()
+	}
+	defer w.memory.Release(weight)
 	defer r.release()
 	return b.act(r)
 }
@@ -135,6 +142,8 @@ func (b *batch) act(r ruling) error {
 		cause := context.Cause(b.ctx)
 		b.trace.trouble(cause.Error())
 		return b.claim.Stopped(b.storing, cause)
+	case r.verdict == awaitFile:
+		return b.awaitFile()
 	case r.verdict == refuse:
 		return b.refuse(r)
 	case r.verdict == split:

@@ -104,11 +104,12 @@ func (t *trial) inspect(result *executor.Result) {
 type verdict int
 
 const (
-	store    verdict = iota // its results and failures stand
-	refuse                  // another kind of device may do better
-	split                   // one of its jobs is at fault, so all their results are void
-	handBack                // nothing is at fault
-	heal                    // the machine is: hand it back, and take no more until well
+	store     verdict = iota // its results and failures stand
+	refuse                   // another kind of device may do better
+	split                    // one of its jobs is at fault, so all their results are void
+	handBack                 // nothing is at fault
+	heal                     // the machine is: hand it back, and take no more until well
+	awaitFile                // nobody can reach one of its files now
 
 	// These ask for more evidence.
 	runAlone

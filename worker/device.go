@@ -30,6 +30,7 @@ type device struct {
 	admission *admission
 	paces     *lru.Cache[records.Key, *pace]
 	inHand    atomic.Int64 // batches
+	awaiting  atomic.Int64 // batches that wait for a file
 
 	starting sync.Mutex
 	process  atomic.Pointer[process]
@@ -150,7 +151,7 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 func (d *device) paceOf(run records.Key) *pace {
 	p, known := d.paces.Get(run)
 	if !known {
-		p = &pace{checking: semaphore.NewWeighted(1)}
+		p = &pace{checking: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
 		d.paces.Add(run, p)
 	}
 	return p

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -24,6 +25,8 @@ type pace struct {
 	known knowledge
 	// checking is held while a program is built on its own, so that no two batches pay for one.
 	checking *semaphore.Weighted
+	// looking is held by the batch that looks for the awaited file.
+	looking *semaphore.Weighted
 }
 
 // learn changes what is known, unless change is nil, and returns a copy. Only change may use its map.
@@ -45,6 +48,7 @@ type knowledge struct {
 	refused  bool                     // some jobs were beyond this kind of device
 	wary     bool                     // an executor was lost, so each program is first built on its own
 	programs map[string]*jobs.Failure // those that have been, with what they did to the compiler
+	awaited  *records.FileError       // that nobody can reach
 
 	vouched   string // the last failure that the machine was cleared of
 	vouchedAt time.Time

@@ -40,6 +40,7 @@ type Worker struct {
 	id, host string
 	started  time.Time
 	queues   []string
+	assists  bool
 	store    *runstore.Store
 	tracer   trace.Tracer
 	log      *slog.Logger
@@ -60,6 +61,7 @@ type Worker struct {
 	stopTaking, stopRunning context.CancelFunc
 	loops                   sync.WaitGroup
 	subscriptions           []*nats.Subscription
+	stopServing             func() // its files; nil in an assistant, whose program serves them
 	closing                 sync.Once
 }
 
@@ -70,6 +72,10 @@ func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	w, err := start(ctx, c, cfg, intake.Lanes(cfg.Queue...))
 	if err != nil {
 		return nil, err
+	}
+	w.stopServing, err = w.store.Records.Serve(w.store.Records.Reach)
+	if err != nil {
+		return nil, errors.Join(err, w.Drain(ctx))
 	}
 	w.loops.Go(w.tidy)
 	if len(w.devices) == 0 || cfg.Launch != nil {
@@ -93,9 +99,15 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	if err != nil {
 		return nil, err
 	}
+	store.Records.Reach.Shares, err = resolveShares(cfg.Share)
+	if err != nil {
+		return nil, err
+	}
+	assists := !lanes[0].Key.IsAny()
+	store.Owner = assists
 	host, _ := os.Hostname() // only a label
 	w := &Worker{
-		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
+		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, assists: assists, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
 		inputs: sharedInputs{limit: int64(cfg.InputCache)}, compileLimit: defaultCompileLimit,
 	}
@@ -183,7 +195,7 @@ func (w *Worker) ID() string { return w.id }
 func (w *Worker) tidy() {
 	for sleep(w.taking, runstore.TidyEvery); w.taking.Err() == nil; sleep(w.taking, runstore.TidyEvery) {
 		w.inputs.trim(sharedInputAge)
-		if err := w.store.Tidy(w.taking); err != nil && w.taking.Err() == nil {
+		if err := errors.Join(w.store.Tidy(w.taking), w.store.Collect(w.taking)); err != nil && w.taking.Err() == nil {
 			w.log.Warn("the store was not tidied", "error", err)
 		}
 	}
@@ -214,6 +226,9 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 		for _, sub := range w.subscriptions {
 			_ = sub.Unsubscribe() // fails only where it is gone already
 		}
+		if w.stopServing != nil {
+			w.stopServing()
+		}
 		w.stopRunning()
 		err = w.metrics.close()
 		for _, d := range w.devices {
@@ -228,6 +243,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 func (w *Worker) Info(ctx context.Context) jobs.WorkerInfo {
 	info := jobs.WorkerInfo{
 		ID: w.id, Host: w.host, Version: version.String(), Started: w.started, Queues: w.queues,
+		Shares: w.store.Records.Reach.Shares, Assists: w.assists,
 		Draining: w.taking.Err() != nil, Devices: make([]jobs.DeviceInfo, len(w.devices)),
 	}
 	var asking sync.WaitGroup

@@ -31,13 +31,15 @@ func (a *app) getCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get RUN",
 		Short: "Wait for a run and write its outputs",
-		Long: `Wait for a run and write its outputs. It needs neither the job file nor the inputs.
+		Long: `Wait for a run and write its outputs. It needs neither the job file nor, unless the run
+is in place, the inputs. A run in place goes to its own folder by default.
 
 Ctrl-C stops the wait and leaves the run as it is.`,
 		Example:           "  submit get nightly --out results",
 		Args:              needs("a run's id", 1, 1),
 		ValidArgsFunction: a.completeRun,
 		RunE: a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
+			f.out = cmp.Or(f.out, run.Options().Folder)
 			w := waiter{app: a, client: client, run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
 			result, err := w.wait(ctx)
 			if err != nil {

@@ -88,8 +88,8 @@ Exit codes: 0 success, 1 a job failed, 2 bad input, 3 no broker, room or device.
 	all := pflag.NewFlagSet("worker", pflag.ContinueOnError)
 	badSetting := errors.Join(settings.Bind(root.PersistentFlags(), &a.broker), settings.Bind(all, &a.worker))
 	all.VisitAll(func(f *pflag.Flag) {
-		// The local worker serves its run's queue, and nobody reads its metrics.
-		if f.Name != "queue" && f.Name != "objective" {
+		// The local worker serves its run's queue, and nobody reads its metrics. It opens only its run's files.
+		if f.Name != "queue" && f.Name != "objective" && f.Name != "share" {
 			f.Hidden = f.Name != "device"
 			a.workerFlags.AddFlag(f)
 		}
@@ -179,7 +179,7 @@ func exitCode(err error) int {
 		return exitUsage
 	case errors.Is(err, jobs.ErrUnavailable), errors.Is(err, jobs.ErrFull), errors.Is(err, opencl.ErrNoDevice):
 		return exitUnavailable
-	case errors.Is(err, errReported), errors.Is(err, jobs.ErrDeleted), is[*fs.PathError](err), is[*os.LinkError](err):
+	case errors.Is(err, errReported), errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrChanged), is[*fs.PathError](err), is[*os.LinkError](err):
 		return exitFailed
 	}
 	return exitUnavailable

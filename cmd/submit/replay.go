@@ -29,7 +29,8 @@ func (a *app) replayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay RUN | --since DURATION|TIME",
 		Short: "Run a stored run again",
-		Long: `Run a stored run again, as a new run. It needs neither the job file nor the inputs.
+		Long: `Run a stored run again, as a new run. It needs neither the job file nor, unless the run
+is in place, the inputs.
 
 With --since, each finished run since then is replayed in turn, into a folder of its own.`,
 		Example: `  submit replay nightly --failed --out results
@@ -85,15 +86,17 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 	if from != original {
 		a.note(fmt.Sprintf("going on from the replay %s, whose files are in %s", from.ID(), f.out))
 	}
+	f.ID = jobs.NewID()
+	w.target.Dir = f.dir(f.ID)
+	if f.out != "" && f.since != "" {
+		w.target.Dir = filepath.Join(f.out, f.ID)
+	}
+	f.Folder = w.target.Dir
 	w.run, err = from.Replay(ctx, f.ReplayOptions)
 	if err != nil {
 		return false, err
 	}
 	a.noteEvicted(w.run)
-	w.target.Dir = f.dir(w.run.ID())
-	if f.out != "" && f.since != "" {
-		w.target.Dir = filepath.Join(f.out, w.run.ID())
-	}
 	r, err := w.wait(ctx)
 	if err != nil {
 		return false, err

@@ -47,6 +47,7 @@ type runFlags struct {
 	outputFlags
 	jobs.Options
 	detach, overwrite bool
+	inPlace, copied   bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -77,6 +78,9 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.overwrite, "overwrite", false, "replace other files in the folder, though never an input")
 	flags.BoolVar(&f.detach, "detach", false, "store the run, print its id and exit")
+	flags.BoolVar(&f.inPlace, "in-place", false, "read and write the files where they lie (default: past 1 GiB, if every worker can)")
+	flags.BoolVar(&f.copied, "copy", false, "give the run copies of its files, so that they may change at once")
+	cmd.MarkFlagsMutuallyExclusive("in-place", "copy")
 	flags.StringVar(&f.ID, "id", "", "name the `RUN`; the same id and content twice make one run")
 	flags.StringVar(&f.Queue, "queue", jobs.DefaultQueue, "run on the workers of the queue `NAME`")
 	choiceFlag(cmd, (*string)(&f.Priority), "priority", "place in the queue", string(jobs.High), string(jobs.Normal), string(jobs.Low))
@@ -85,6 +89,16 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
 	flags.AddFlagSet(a.workerFlags)
 	return cmd
+}
+
+// place sets where the run's files are. Only a command that waits can be sure that somebody reaches them.
+func (f *runFlags) place() {
+	switch {
+	case f.inPlace:
+		f.Placement, f.Folder = jobs.InPlace, f.dir(f.ID)
+	case !f.copied && !f.detach:
+		f.Placement, f.Folder = jobs.InPlaceIfLarge, f.dir(f.ID)
+	}
 }
 
 // manyFiles is where the list of files becomes most of the heap. Collecting
@@ -110,6 +124,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	if err := jobs.ValidID(f.ID); err != nil {
 		return usage(err)
 	}
+	f.place()
 	s.Spec.Options = f.Options
 	for _, note := range s.Notes {
 		a.note(note)
@@ -125,6 +140,9 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		if err == nil {
 			stored = true
 			a.noteEvicted(run)
+		}
+		if err == nil && run.InPlace() && !f.inPlace {
+			a.note("the run works in place, so leave its files as they are until it ends; --copy would copy them")
 		}
 		return run, err
 	}
@@ -193,10 +211,12 @@ func (a *app) noteEvicted(run *jobs.Run) {
 func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, f *runFlags) error {
 	n, _ := run.Jobs()
 	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), count(n, "job"))
-	if f.out != "" || f.overwrite {
+	if f.out != "" && !f.inPlace || f.overwrite {
 		a.note("a detached run writes no files, so give --out to `submit get`")
 	}
 	switch {
+	case f.inPlace:
+		a.note("its files must stay as they are; a worker with --share, or `submit get`, reads them")
 	case !client.Embedded() || run.Served(ctx):
 	case runsHere(client, run):
 		a.note("no worker is running, so the jobs wait for `worker` or `submit get`")

@@ -134,7 +134,7 @@ func (a *app) deleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "delete RUN...",
 		Short:             "Stop a run and free its storage",
-		Long:              "Stop a run and free its storage on the broker. Output files stay where they are.",
+		Long:              "Stop a run and free its storage on the broker and in the spool. Output files stay where they are.",
 		Example:           "  submit delete nightly",
 		Args:              needs("a run's id", 1, -1),
 		ValidArgsFunction: a.completeRun,

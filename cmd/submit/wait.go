@@ -85,15 +85,27 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	watcher.Wait()
 	w.endProgress()
 	stop()
-	if errors.Is(err, jobs.ErrDeleted) {
-		return nil, err
-	} else if err != nil {
-		return nil, fmt.Errorf("%w\nThe run is still stored: `submit get %s --out DIR` writes its outputs", err, w.run.ID())
+	if err != nil {
+		return nil, w.advise(err)
 	}
 	if err := w.run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
 		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
 	}
 	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
+}
+
+// advise says what can be done about a fetch that failed.
+func (w *waiter) advise(err error) error {
+	switch id := w.run.ID(); {
+	case errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrTransient):
+		return err
+	case errors.Is(err, jobs.ErrChanged):
+		return fmt.Errorf("%w\nIt held results of the run: `submit replay %s` makes them again", err, id)
+	case errors.Is(err, jobs.ErrOutOfReach):
+		return fmt.Errorf("%w\nIt holds results of the run: give --spool, or start a worker that can reach it, and then `submit get %s`", err, id)
+	default:
+		return fmt.Errorf("%w\nThe run is still stored: `submit get %s --out DIR` writes its outputs", err, id)
+	}
 }
 
 // runsHere reports whether this machine's devices may work on a run. A queue's

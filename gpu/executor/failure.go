@@ -52,13 +52,14 @@ type Code string
 // with a stray write, all of them get OutOfBounds: run fewer at a time, or Alone,
 // to find the guilty. The others are for the caller to charge once Run has failed.
 const (
-	Invalid     Code = "invalid"
-	Build       Code = "build"
-	OutOfMemory Code = "out_of_memory"
-	OutOfBounds Code = "out_of_bounds"
-	Crashed     Code = "crashed"
-	Timeout     Code = "timeout"
-	Cancelled   Code = "cancelled"
+	Invalid      Code = "invalid"
+	Build        Code = "build"
+	OutOfMemory  Code = "out_of_memory"
+	OutOfBounds  Code = "out_of_bounds"
+	Crashed      Code = "crashed"
+	Timeout      Code = "timeout"
+	Cancelled    Code = "cancelled"
+	InputChanged Code = "input_changed"
 )
 
 var (

@@ -158,8 +158,7 @@ func Header(a graph.Array, fields string) []byte {
 	}
 	text := fmt.Sprintf("{'descr': %s, 'fortran_order': False, 'shape': %s, }", descr, tuple(a.Shape))
 
-	// The data starts on a multiple of 64 bytes.
-	const align = 64
+	align := alignmentOf(a)
 	version, lengthBytes := byte(1), 2
 	if len(text)+align > math.MaxUint16 {
 		version, lengthBytes = 2, 4

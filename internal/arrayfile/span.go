@@ -31,6 +31,9 @@ func (f *File) storedIn(file *os.File, spans []span) source {
 	return &stored{Closer: file, data: io.MultiReader(parts...), size: size}
 }
 
+// Stamp returns the file's size and its modification time in Unix nanoseconds, as Open found them.
+func (f *File) Stamp() (size, modified int64) { return f.stamp.size, f.stamp.modified }
+
 // Range reports whether what WriteTo writes is one range of the file, with
 // nothing to decode or convert, and where that starts.
 func (f *File) Range() (offset int64, ok bool) {

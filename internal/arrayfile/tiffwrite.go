@@ -87,10 +87,11 @@ func tiffHeader(a graph.Array, big bool) []byte {
 	put(0, len(out)%2)
 	copy(out[firstLink:][:word], binary.LittleEndian.AppendUint64(nil, uint64(len(out))))
 
-	// Only the first page has the description. The data starts on a multiple of 64 bytes.
+	// Only the first page has the description.
 	entrySize := int64(4 + 2*word)
 	directorySize := int64(countSize+word) + int64(len(entries)-1)*entrySize
-	start := (int64(len(out)) + entrySize + pages*directorySize + 63) &^ 63
+	align := int64(alignmentOf(a))
+	start := (int64(len(out)) + entrySize + pages*directorySize + align - 1) / align * align
 	for page := range pages {
 		entries[stripAt].value = start + page*pageBytes
 		own := entries

@@ -13,29 +13,47 @@ import (
 	"github.com/klauspost/compress/zlib"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // Write streams one array, whose elements come from data, to w in a format:
 // npy, tif, png or bin. See Header for fields.
 func Write(w io.Writer, format string, a graph.Array, fields string, data io.Reader) error {
+	prefix, raw, err := Prefix(format, a, fields)
+	switch {
+	case err != nil:
+		return err
+	case !raw:
+		return writePNG(w, a, data)
+	}
+	if _, err := w.Write(prefix); err != nil {
+		return err
+	}
+	_, err = io.CopyN(w, data, a.Size())
+	return err
+}
+
+// Prefix returns what comes before the elements, in a format that has them as they are.
+func Prefix(format string, a graph.Array, fields string) (prefix []byte, raw bool, err error) {
 	switch format {
 	case "png":
-		return writePNG(w, a, data)
+		return nil, false, nil
 	case "tif":
-		header, err := TIFFHeader(a)
-		if err == nil {
-			_, err = w.Write(header)
-		}
-		if err != nil {
-			return err
-		}
+		prefix, err = TIFFHeader(a)
 	case "npy":
-		if _, err := w.Write(Header(a, fields)); err != nil {
-			return err
-		}
+		prefix = Header(a, fields)
 	}
-	_, err := io.CopyN(w, data, a.Size())
-	return err
+	return prefix, true, err
+}
+
+// alignmentOf is what the start of an array's data is a multiple of. A large
+// one starts on a page, so that it can go between memory and disk with no copy.
+func alignmentOf(a graph.Array) int {
+	if a.Size() >= records.LeastOwnFile {
+		return files.Page
+	}
+	return 64
 }
 
 // compressors are reused because each takes longer to set up than a small picture takes to write.

@@ -9,6 +9,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,8 @@ type Conn struct {
 	Embedded bool
 	// Home is the absolute state folder, or empty if the user has none.
 	Home string
+	// Spool is the absolute folder for large bodies, or empty if this process has none.
+	Spool string
 
 	cfg    Config
 	closed context.Context
@@ -68,7 +71,7 @@ func Connect(ctx context.Context, cfg Config) (*Conn, error) {
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	c := &Conn{Home: cfg.Home, cfg: cfg}
+	c := &Conn{Home: cfg.Home, Spool: cfg.Spool, cfg: cfg}
 	c.closed, c.cancel = context.WithCancel(context.Background())
 	stop := context.AfterFunc(ctx, c.cancel)
 
@@ -114,11 +117,21 @@ func (c *Conn) connectEmbedded(ctx context.Context) (err error) {
 		return err
 	}
 	c.Embedded = true
+	c.Spool = cmp.Or(c.Spool, c.ownSpool())
 	if err := c.openThrough(ctx, c.local.dial); err != nil {
 		return fmt.Errorf("embedded broker in %s: %w", c.Home, err)
 	}
 	return nil
 }
+
+// ownSpool lies in the embedded broker's folder, so that a store is copied or wiped with its spool.
+func (c *Conn) ownSpool() string { return filepath.Join(c.Home, "broker", "spool") }
+
+// HasOwnSpool reports whether the spool is the embedded broker's, and so shares its disk.
+func (c *Conn) HasOwnSpool() bool { return c.Embedded && c.Spool == c.ownSpool() }
+
+// StoreLimit is the user's bound on the store, or Unbounded.
+func (c *Conn) StoreLimit() int64 { return cmp.Or(int64(c.cfg.StoreLimit), Unbounded) }
 
 // open makes the connection, with the options that every kind of broker shares.
 func (c *Conn) open(ctx context.Context, urls string, options ...nats.Option) error {

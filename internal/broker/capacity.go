@@ -26,10 +26,7 @@ func (c *Conn) Capacity(ctx context.Context) (used, limit int64, err error) {
 	if limit == Unbounded {
 		limit = c.serverLimit(ctx, int64(info.ReservedStore))
 	}
-	if c.cfg.StoreLimit > 0 {
-		limit = min(limit, int64(c.cfg.StoreLimit))
-	}
-	return used, limit, nil
+	return used, min(limit, c.StoreLimit()), nil
 }
 
 // accountCapacity undoes the server's ways of counting replicas: use always

@@ -27,7 +27,8 @@ const (
 	linger = 2 * time.Second
 	tick   = 200 * time.Millisecond
 
-	maxPayload = 8 << 20
+	// maxBuffered has room for the chunks in flight of many workers that cannot reach the spool.
+	maxBuffered = 512 << 20
 )
 
 func init() {
@@ -81,7 +82,6 @@ func runChild(dir, limitText string, ready func()) error {
 	if err != nil {
 		return err
 	}
-	c.memory.steady()
 	err = c.start()
 	if err == nil {
 		ready()
@@ -128,15 +128,13 @@ func (c *child) serve() error {
 func (c *child) start() (err error) {
 	token := rand.Text()
 	c.server, err = server.NewServer(&server.Options{
-		ServerName:    "clfleet",
-		Host:          "127.0.0.1",
-		Port:          server.RANDOM_PORT,
-		Authorization: token,
-		NoSigs:        true,
-		MaxPayload:    maxPayload,
-		// Room for many clients' windows of full-size messages.
-		MaxPending:            64 * maxPayload,
-		StreamMaxBufferedSize: 64 * maxPayload,
+		ServerName:            "clfleet",
+		Host:                  "127.0.0.1",
+		Port:                  server.RANDOM_PORT,
+		Authorization:         token,
+		NoSigs:                true,
+		MaxPending:            maxBuffered,
+		StreamMaxBufferedSize: maxBuffered,
 
 		JetStream:              true,
 		DisableJetStreamBanner: true,

@@ -21,6 +21,7 @@ type Config struct {
 	TLSFirst   bool
 	Replicas   int
 	StoreLimit Size
+	Spool      string
 
 	// Logger hears of lost and regained connections. Nil is silent.
 	Logger *slog.Logger
@@ -36,6 +37,13 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.Replicas < 0 || c.Replicas > 5 {
 		return c, fmt.Errorf("replicas is %d: JetStream keeps 1 to 5 copies of a stream", c.Replicas)
+	}
+	if c.Spool != "" {
+		var err error
+		c.Spool, err = filepath.Abs(c.Spool)
+		if err != nil {
+			return c, err
+		}
 	}
 	c.Home = cmp.Or(c.Home, os.Getenv("CLFLEET_HOME"), stateFolder())
 	if c.Home == "" {

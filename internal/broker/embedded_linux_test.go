@@ -83,7 +83,7 @@ func TestEmbeddedIsSharedAndOutlivesItsStarter(t *testing.T) {
 
 	time.Sleep(3 * time.Second) // longer than it lingers
 	ensure(t, last)
-	big := bytes.Repeat([]byte{7}, 8<<20)
+	big := bytes.Repeat([]byte{7}, 512<<10)
 	eventually(t, func() error { return publish(last, "data.a", big) })
 	if lifeIn(cfg.Home) != first {
 		t.Error("the broker left while it had a client")
@@ -236,7 +236,7 @@ func BenchmarkColdStart(b *testing.B) {
 // BenchmarkBulk stores 256 MiB, 16 MiB at a time, and reads it back.
 func BenchmarkBulk(b *testing.B) {
 	const total, window = 256 << 20, 16 << 20
-	for _, size := range []int{256 << 10, 1 << 20, 4 << 20} {
+	for _, size := range []int{64 << 10, 256 << 10, 1000 << 10} {
 		b.Run(broker.Size(size).String(), func(b *testing.B) {
 			cfg := embedded(b)
 			conn := brokertest.Connect(b, cfg)

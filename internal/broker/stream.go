@@ -20,6 +20,7 @@ const (
 	codeNoPeers         jetstream.ErrorCode = 10005
 	codeNoLeader        jetstream.ErrorCode = 10008
 	codeServerFull      jetstream.ErrorCode = 10023
+	codeMemoryFull      jetstream.ErrorCode = 10028
 	codeCannotReserve   jetstream.ErrorCode = 10047
 	codeInvalidConfig   jetstream.ErrorCode = 10052
 	codeNotClustered    jetstream.ErrorCode = 10074
@@ -33,14 +34,13 @@ const (
 // or a server restarts.
 const patience = 45 * time.Second
 
-// EnsureStream returns the stream called cfg.Name, and creates it in file
-// storage if it is missing. An existing stream is left as it is, so an
+// EnsureStream returns the stream called cfg.Name, and creates it
+// if it is missing. An existing stream is left as it is, so an
 // operator's changes stand. Unless cfg or the settings say otherwise, it has
 // three replicas on a cluster. Asynchronous persistence is dropped where the
 // server does not offer it. In an account that makes every stream name its
 // size, it gets this share of the store.
 func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, share float64) (jetstream.Stream, error) {
-	cfg.Storage = jetstream.FileStorage
 	stream, err := Patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := c.JS.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -89,6 +89,10 @@ func (c *Conn) createSized(ctx context.Context, cfg jetstream.StreamConfig, shar
 		return nil, err
 	}
 	_, limit := accountCapacity(info, c.replicas())
+	if cfg.Storage == jetstream.MemoryStorage {
+		cfg.MaxBytes = int64(float64(max(info.Limits.MaxMemory, info.Tiers["R1"].Limits.MaxMemory)) * share)
+		return c.createStream(ctx, cfg)
+	}
 	if limit == Unbounded {
 		limit = cmp.Or(int64(c.cfg.StoreLimit), assumedStore)
 	}
@@ -162,7 +166,7 @@ func Transient(err error) bool {
 // server or its disk has no room.
 func Full(err error) bool {
 	switch codeOf(err) {
-	case codeAccountFull, codeServerFull, codeCannotReserve:
+	case codeAccountFull, codeServerFull, codeMemoryFull, codeCannotReserve:
 		return true
 	case codeStoreFailed: // It stands for any error of the file store, which only its text tells apart.
 		return mentions(err, "maximum messages", "maximum bytes", "no space left", "quota exceeded")

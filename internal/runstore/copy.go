@@ -11,18 +11,45 @@ import (
 // values. For a Merged root it has this run's results too. CopySegments comes after it.
 func (r *Run) Copy(ctx context.Context, root *Root, state State) (Upload, error) {
 	inputs, err := r.inputBytes(ctx)
-	size := Size{Inputs: inputs, Results: max(state.Tally.Bytes, r.Root.OutputBytes)}
+	size := Size{Inputs: inputs, Results: root.StoredResults(max(state.Tally.Bytes, r.Root.OutputBytes))}
 	if root.Merged { // the results that are copied must fit before the root is stored, as inputs must
-		size = Size{Inputs: inputs + state.Tally.Bytes, Results: size.Results - state.Tally.Bytes}
+		copied := root.StoredResults(state.Tally.Bytes)
+		size = Size{Inputs: inputs + copied, Results: size.Results - copied}
 	}
-	return Upload{Root: root, Size: size, Body: func(ctx context.Context, key records.Key) (records.Body, error) {
+	return Upload{Root: root, Size: size, OwnInputs: r.ownsInputs(), Body: func(ctx context.Context, key records.Key) (records.Body, error) {
 		if root.Merged {
-			if err := r.copyResults(ctx, key); err != nil {
+			if err := r.copyResults(ctx, root); err != nil {
 				return records.Body{}, err
 			}
 		}
-		return r.store.Records.UploadRoot(ctx, key, r.body.Size(), r.Root.Jobs, r.body.Filler(ctx))
+		return r.copyValues(ctx, key)
 	}}, err
+}
+
+// copyValues gives another run the root's body.
+func (r *Run) copyValues(ctx context.Context, key records.Key) (records.Body, error) {
+	var parts []records.Body
+	var copied int64
+	copyUpTo := func(end int64) error {
+		part, err := r.store.Records.Duplicate(ctx, key, r.body, copied, end-copied, r.Root.Jobs)
+		parts, copied = append(parts, part), end
+		return err
+	}
+	for _, c := range r.Root.Columns {
+		if !r.shares(c) || c.Offset < copied {
+			continue
+		}
+		if err := copyUpTo(c.Offset); err != nil {
+			return records.Body{}, err
+		}
+		part, err := r.store.Share(ctx, key, c.Hash, c.Size(), func(w io.Writer) error { return r.body.Copy(ctx, w, c.Offset, c.Size()) })
+		if err != nil {
+			return records.Body{}, err
+		}
+		parts, copied = append(parts, part), c.Offset+c.Size()
+	}
+	err := copyUpTo(r.body.Size())
+	return r.store.Records.Join(parts...), err
 }
 
 // CopySegments adds the jobs of this run, if it is an open one, to its copy.
@@ -32,7 +59,7 @@ func (r *Run) CopySegments(ctx context.Context, to *Run) error {
 	}
 	n, _ := r.Jobs()
 	return r.EachSegment(ctx, records.Range{Last: n - 1}, func(s *Segment) error {
-		body, err := r.store.Records.Upload(ctx, to.Root.Key, s.body.Size(), s.body.Filler(ctx))
+		body, err := r.store.Records.Upload(ctx, to.Root.Key, s.body.Size(), func(w io.Writer) error { return s.body.Copy(ctx, w, 0, s.body.Size()) })
 		if err != nil {
 			return err
 		}
@@ -43,8 +70,8 @@ func (r *Run) CopySegments(ctx context.Context, to *Run) error {
 // copyResults gives another run all of this one's outcomes except the failures.
 // Workers then walk down the copied splits, as they do after any crash, and run
 // the batches that have no outcome.
-func (r *Run) copyResults(ctx context.Context, key records.Key) error {
-	streams := r.store.Records
+func (r *Run) copyResults(ctx context.Context, to *Root) error {
+	streams, key := r.store.Records, to.Key
 	put := func(jobs records.Range, o Outcome, body records.Body) error {
 		return records.Ensure(ctx, streams, records.Draft[Outcome]{Subject: key.Outcome(jobs), Key: key, Header: o.header(), Head: o, Body: body})
 	}
@@ -68,18 +95,24 @@ func (r *Run) copyResults(ctx context.Context, key records.Key) error {
 			if p.Failure != nil {
 				continue
 			}
-			var size int64
-			for _, a := range p.Outputs {
-				size += a.Size() * p.Count
+			var blocks []records.Block
+			for i, a := range p.Outputs {
+				start := offset
+				blocks = append(blocks, r.Block(i, a, p.Count, func(w io.Writer, from, n int64) error {
+					return body.Through(r.Reach).Copy(ctx, w, start+from, n)
+				}))
+				offset += a.Size() * p.Count
 			}
-			copied, err := streams.Upload(ctx, key, size, func(w io.Writer) error { return body.Copy(ctx, w, offset, size) })
+			if offset < 0 || offset > body.Size() {
+				return errMisfit
+			}
+			copied, err := streams.UploadResults(ctx, key, r.store.ownReach(to), to.Results(), blocks)
 			if err == nil {
 				err = put(child, Outcome{Parts: []Part{p}, Worker: o.Worker, Device: o.Device}, copied)
 			}
 			if err != nil {
 				return err
 			}
-			offset += size
 		}
 		// A batch of several parts becomes a split, so that each can have an outcome or lack one.
 		if len(children) > 1 {

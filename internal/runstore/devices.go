@@ -3,6 +3,7 @@ package runstore
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -48,15 +49,20 @@ func (s *Store) forgetDevices(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-// AnswerFull is how a device says that it serves a run, but cannot store its results.
-// One that serves it answers nothing at all, and any other says why it does not.
-const AnswerFull = "full"
+// A device that serves a run answers nothing at all, and any other says why it does not.
+const (
+	// AnswerFull says that it serves the run, but cannot store its results.
+	AnswerFull = "full"
+	// AnswerFile is followed by the file that it waits for.
+	AnswerFile = "waits for a file that nobody can reach: "
+)
 
 // Service is what the devices of a lane say of a run.
 type Service struct {
 	Served bool
 	Full   bool   // a device's results wait for room
 	Excuse string // of one of them, where none serves it
+	File   string // that one of them waits for, and why it cannot reach it
 }
 
 const (
@@ -81,14 +87,19 @@ func (r *Run) Ask(ctx context.Context, lane records.Lane) (service Service) {
 	}{{lane.Served(), firstAnswer}, {lane.ServedByAll(), anyAnswer}} {
 		err := nc.PublishRequest(round.subject, answers.Subject, []byte(r.Root.Key))
 		for wait := round.wait; err == nil; wait = firstAnswer / 3 {
-			var answer string
-			answer, err = nextAnswer(ctx, answers, wait)
-			if err == nil && (answer == "" || answer == AnswerFull) {
+			var m *nats.Msg
+			m, err = records.NextMsg(ctx, answers, wait)
+			if err != nil {
+				break
+			}
+			answer := string(m.Data)
+			if answer == "" || answer == AnswerFull {
 				return Service{Served: true, Full: answer == AnswerFull}
 			}
-			if err == nil {
-				service.Excuse = answer
+			if file, ok := strings.CutPrefix(answer, AnswerFile); ok {
+				service.File = file
 			}
+			service.Excuse = answer
 		}
 		if errors.Is(err, nats.ErrNoResponders) {
 			return service
@@ -98,14 +109,4 @@ func (r *Run) Ask(ctx context.Context, lane records.Lane) (service Service) {
 		service.Excuse = "a worker is connected, and does not answer"
 	}
 	return service
-}
-
-func nextAnswer(ctx context.Context, answers *nats.Subscription, wait time.Duration) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	m, err := answers.NextMsgWithContext(ctx)
-	if err != nil {
-		return "", err
-	}
-	return string(m.Data), nil
 }

@@ -52,6 +52,10 @@ func (s *Store) rootOf(ctx context.Context, h hold) (Root, *records.Record, erro
 
 func (s *Store) purge(ctx context.Context, h hold, root Root, rootRecord *records.Record) error {
 	if rootRecord != nil {
+		// Only the root says where these are.
+		if err := s.reachOf(&root, records.Body{}).RemoveResults(root.Results()); err != nil {
+			s.Conn.Logger().Warn("a deleted run's results stay in its output folder", "run", root.ID, "error", err)
+		}
 		if err := errors.Join(s.Records.Remove(ctx, rootRecord), s.Records.DropQueue(ctx, root.Lane())); err != nil {
 			return err
 		}
@@ -61,6 +65,9 @@ func (s *Store) purge(ctx context.Context, h hold, root Root, rootRecord *record
 		if err := telemetry.Purge(ctx, s.Conn, trace); err != nil {
 			return err
 		}
+	}
+	if err := errors.Join(s.removeFolder(h.Key), s.unshare(ctx, h.Key)); err != nil {
+		return err
 	}
 	return s.Records.Purge(ctx, records.Lane{Queue: "*", Priority: "*", Key: h.Key}.Tickets(), h.Key.Data(), h.Key.State(), h.Key.Fetched())
 }

@@ -18,6 +18,8 @@ type Upload struct {
 	// Rehearse, if set, returns the error that Body would find in the inputs. It is
 	// called only where other runs must be deleted before Body can be.
 	Rehearse func() error
+	// OwnInputs says that this process's user gave the paths of the body's files in place.
+	OwnInputs bool
 }
 
 // A Lease keeps a run's hold fresh while this process writes the run. A hold
@@ -25,11 +27,16 @@ type Upload struct {
 type Lease struct {
 	Run *Run
 
-	store   *Store
-	root    *Root
-	stop    context.CancelCauseFunc
-	held    context.Context
+	store *Store
+	root  *Root
+	stop  context.CancelCauseFunc
+	held  context.Context
+	// A transient run's hold is renewed until End, and any other's until Drop.
+	alive   context.Context
+	die     context.CancelFunc
 	renewer sync.WaitGroup
+	vacate  []func() // what End undoes
+	ending  sync.Once
 
 	mu   sync.Mutex
 	hold hold
@@ -45,8 +52,12 @@ type Lease struct {
 // records.ErrTaken where the id is in use. The caller ends the lease.
 func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
 	u.Root.Key = records.NewKey()
+	if u.Root.Transient {
+		u.Root.Key = records.NewTransientKey()
+	}
 	l := &Lease{store: s, root: u.Root, hold: hold{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
-	l.held, l.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	l.alive, l.die = context.WithCancel(context.WithoutCancel(ctx))
+	l.held, l.stop = context.WithCancelCause(l.alive)
 	l.renewer.Go(l.renew)
 	if err := l.create(ctx, u); err != nil {
 		l.Abandon(ctx)
@@ -63,15 +74,21 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err == nil && room.first {
 		err = l.evict(ctx, &room)
 	}
+	if err == nil {
+		err = l.makeFolder(ctx, u.Size)
+	}
 	if err != nil {
 		return err
 	}
 	body, err := u.Body(ctx, l.root.Key)
+	if err == nil {
+		err = l.store.prove(l.root, body, u.OwnInputs)
+	}
 	if err != nil {
 		return err
 	}
 	// Had this process been frozen for long, its upload might be gone by now.
-	if err := l.update(ctx, func(h *hold) { h.Need = u.Size.Results }); err != nil {
+	if err := l.update(ctx, func(h *hold) { h.Need = min(h.Need, u.Size.Results) }); err != nil {
 		return err
 	}
 	root := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body, Format: l.root.format()}
@@ -88,6 +105,9 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err := l.confirm(ctx); err != nil {
 		return err
 	}
+	if l.root.Transient {
+		l.Run.leftovers = &leftovers{}
+	}
 	return l.evict(ctx, &room)
 }
 
@@ -96,10 +116,11 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 func (l *Lease) Held() context.Context { return l.held }
 
 func (l *Lease) renew() {
-	for records.Sleep(l.held, l.store.Ages.Upload/6) == nil {
+	for records.Sleep(l.alive, l.store.Ages.Upload/6) == nil {
 		// The writer meets any other lasting error at its own next update.
-		if err := l.update(l.held, func(*hold) {}); errors.Is(err, ErrDeleted) || err != nil && l.store.Conn.NATS.IsClosed() {
+		if err := l.update(l.alive, func(*hold) {}); errors.Is(err, ErrDeleted) || err != nil && l.store.Conn.NATS.IsClosed() {
 			l.stop(err)
+			l.die()
 		}
 	}
 }
@@ -133,6 +154,12 @@ func (l *Lease) update(ctx context.Context, change func(*hold)) error {
 // reserve claims room, and then sees whether it is there. In that order, two
 // submitters cannot both be given the last of it.
 func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
+	if l.root.Transient { // it claims nothing of the disk
+		if err := checkMemory(size.Inputs + size.Results); err != nil {
+			return room{}, err
+		}
+		return room{}, l.update(ctx, func(*hold) {})
+	}
 	claimErr := l.update(ctx, func(h *hold) { h.Need = size.Inputs + size.Results })
 	if claimErr != nil && !errors.Is(claimErr, records.ErrFull) {
 		return room{}, claimErr
@@ -169,11 +196,14 @@ func (l *Lease) evict(ctx context.Context, in *room) error {
 }
 
 // creditStep is how much room an open run asks for beyond its need, so that it seldom has to ask.
-const creditStep = 64 << 20
+const creditStep = 1 << 30
 
 // Spend accounts for an open run's next segment, whose inputs are already
 // uploaded, and with which the run has so many jobs.
 func (l *Lease) Spend(ctx context.Context, jobs int64, size Size) error {
+	if l.root.Transient {
+		return l.Run.leftovers.spend(size)
+	}
 	l.results += size.Results
 	l.credit -= size.Inputs + size.Results
 	if l.credit >= 0 {
@@ -211,7 +241,10 @@ func (l *Lease) confirm(ctx context.Context) error {
 // Drop ends the lease and leaves the run as it is, as the death of this process would.
 func (l *Lease) Drop() {
 	l.stop(nil)
-	l.renewer.Wait()
+	if !l.root.Transient {
+		l.die()
+		l.renewer.Wait()
+	}
 }
 
 // Finish starts a closed run or seals an open one, after which it needs no writer.
@@ -243,10 +276,27 @@ func (l *Lease) Launch(ctx context.Context) error {
 
 // Abandon frees what was written. What it cannot free, the fleet does once the hold is stale.
 func (l *Lease) Abandon(ctx context.Context) {
-	l.Drop()
+	l.leave()
 	ctx, cancel := Detach(ctx)
 	defer cancel()
+	_ = l.store.ownReach(l.root).RemoveResults(l.root.Results()) // it may have no root to say where they are
 	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil {
 		_ = l.store.Records.Purge(ctx, l.root.Key.Hold())
 	}
+}
+
+// End deletes a transient run.
+func (l *Lease) End(ctx context.Context) error {
+	l.leave()
+	return l.Run.Delete(ctx)
+}
+
+func (l *Lease) leave() {
+	l.die()
+	l.renewer.Wait()
+	l.ending.Do(func() {
+		for _, undo := range l.vacate {
+			undo()
+		}
+	})
 }

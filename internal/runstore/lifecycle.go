@@ -24,7 +24,7 @@ type step int
 
 const (
 	wait       step = iota
-	giveUp          // doom an upload
+	giveUp          // doom an upload, or a transient run
 	launch          // start or seal the run in its writer's place
 	checkpoint      // save the tally
 	reissue         // give tickets to the jobs that have lost theirs
@@ -53,6 +53,10 @@ func next(s State, now time.Time, ages Ages) step {
 		return purge // by now no worker writes to it any more
 	case s.Phase == Uploading, s.Phase == Deleted:
 		return wait
+	case s.transient && silent > ages.Upload:
+		return giveUp // its client has gone
+	case s.transient && s.Phase == Complete:
+		return wait // its client holds it to the end
 	case s.Phase == Complete && (s.hold != nil || !s.saved):
 		return release
 	case s.Phase == Complete:
@@ -61,7 +65,7 @@ func next(s State, now time.Time, ages Ages) step {
 		return settle
 	case s.Phase == Writing && silent > patience:
 		return launch
-	case s.unsaved >= checkpointEvery:
+	case s.unsaved >= checkpointEvery && !s.transient:
 		return checkpoint
 	case s.Tally.Settled() < s.Jobs && now.Sub(s.Tally.SeqTime) > ages.Quiet && (s.open || s.Phase == Started):
 		return reissue
@@ -146,6 +150,9 @@ func (r *Run) Restart(ctx context.Context) error {
 	if err != nil || state.Phase == Complete {
 		return err
 	}
+	if err := r.Reach.Results.Make(); err != nil {
+		return err
+	}
 	return r.standAlone(ctx)
 }
 
@@ -158,6 +165,7 @@ func (r *Run) save(ctx context.Context, t Tally) error {
 }
 
 func (r *Run) release(ctx context.Context, state State) error {
+	_ = r.removeStrays(ctx) // else a fetch or a worker does
 	if state.hold != nil {
 		if err := r.store.Records.Remove(ctx, state.hold.record); err != nil {
 			return err
@@ -191,6 +199,9 @@ func (r *Run) Fetched(ctx context.Context) error {
 	if state.Phase != Complete {
 		return fmt.Errorf("run %s is not complete", r.Root.ID)
 	}
+	if err := r.removeStrays(ctx); err != nil {
+		return err
+	}
 	// Nothing needs the tickets now, and the first worker of a queue would have to look at each.
 	streams, lane := r.store.Records, r.Root.Lane()
 	if err := errors.Join(streams.Purge(ctx, lane.WithDetours().Cuts()), streams.DropQueue(ctx, lane)); err != nil {
@@ -200,6 +211,6 @@ func (r *Run) Fetched(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fetched := receipt{r.Root.ID, r.Root.Key, inputs + state.Tally.Bytes}
+	fetched := receipt{r.Root.ID, r.Root.Key, inputs + r.Root.StoredResults(state.Tally.Bytes)}
 	return records.Urgently(ctx, streams, records.Draft[receipt]{Subject: r.Root.Key.Fetched(), Head: fetched}, records.Put)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -50,6 +51,7 @@ func (r *Run) Read(ctx context.Context, s Settlement) (results Results, err erro
 		results.Outcome, results.Body, err = records.Decode[Outcome](ctx, s.record)
 	}
 	if err == nil {
+		results.Body = results.Body.Through(r.Reach)
 		results.Pieces, err = r.pieces(results, s)
 	}
 	if err != nil {
@@ -111,11 +113,18 @@ const (
 // Follow visits each job's settlement once, in the order they were stored, until the run is
 // complete or visit returns false. With headersOnly, results are fetched only if they are Read.
 func (r *Run) Follow(ctx context.Context, headersOnly bool, visit func(Settlement) bool) error {
-	cursor := r.store.Records.Follow(records.Query{Filter: r.Root.Key.Outcomes(), HeadersOnly: headersOnly})
+	if r.Root.Transient {
+		return ErrTransient
+	}
+	return r.follow(ctx, headersOnly, Tally{}, visit, nil)
+}
+
+// follow starts after the records that t has counted. counted, if set, is told of each record that is done with.
+func (r *Run) follow(ctx context.Context, headersOnly bool, t Tally, visit func(Settlement) bool, counted func(*Tally) error) error {
+	cursor := r.store.Records.Follow(records.Query{Filter: r.Root.Key.Outcomes(), HeadersOnly: headersOnly, After: t.Seq})
 	defer cursor.Close()
-	var t Tally
 	defer r.remember(&t)
-	var visited Coverage // unlike t, it outlasts a store that goes back
+	visited := slices.Clone(t.Covered) // unlike t, it outlasts a store that goes back
 	for !r.covers(&t) {
 		record, err := r.await(ctx, cursor)
 		if errors.Is(err, records.ErrRewound) {
@@ -142,6 +151,11 @@ func (r *Run) Follow(ctx context.Context, headersOnly bool, visit func(Settlemen
 				if !visit(s) {
 					return nil
 				}
+			}
+		}
+		if counted != nil {
+			if err := counted(&t); err != nil {
+				return err
 			}
 		}
 	}

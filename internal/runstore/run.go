@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 	"github.com/clfleet/clfleet/telemetry"
@@ -26,9 +27,12 @@ type Run struct {
 	Plan    *graph.Plan
 	Table   table.Table // the root's columns
 
-	store    *Store
-	body     records.Body
-	segments *lru.Cache[int64, *Segment] // by first job
+	Reach *files.Reach // the files that this process may open for the run
+
+	store     *Store
+	leftovers *leftovers // of a transient run that this process submitted
+	body      records.Body
+	segments  *lru.Cache[int64, *Segment] // by first job
 
 	mu      sync.Mutex // guards the rest, which is the latest that this process has seen
 	jobs    int64
@@ -75,12 +79,14 @@ func (s *Store) decodeRun(ctx context.Context, record *records.Record) (*Run, er
 	if !root.valid() || records.Root(root.ID) != record.Subject {
 		return nil, fmt.Errorf("%w: its root is not valid", records.ErrMalformed)
 	}
-	r := &Run{Root: root, Created: record.Time, store: s, body: body, jobs: root.Jobs, sealed: !root.Open()}
+	r := &Run{Root: root, Created: record.Time, store: s, jobs: root.Jobs, sealed: !root.Open()}
+	r.Reach = s.reachOf(&root, body)
+	r.body = body.Through(r.Reach)
 	r.Plan, err = s.Plans.Compile(root.Graph)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", records.ErrMalformed, err)
 	}
-	r.Table, err = table.New(root.Columns, body, body.Size(), 0)
+	r.Table, err = table.New(root.Columns, r.body, body.Size(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +96,7 @@ func (s *Store) decodeRun(ctx context.Context, record *records.Record) (*Run, er
 
 func (r *Root) valid() bool {
 	named := CheckID(r.ID) == nil && records.ValidToken(string(r.Key)) && records.ValidToken(r.Queue)
-	return named && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
+	return named && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
 }
 
 // Open reports whether the run's jobs come in segments. That stays so after its seal.

@@ -33,6 +33,9 @@ type Store struct {
 	Records *records.Streams
 	Plans   *graph.Cache
 	Ages    Ages
+	// Owner lets this process open the files of the runs that its own user submitted
+	// in place. It is for clients: a standing worker opens only what was shared with it.
+	Owner bool
 }
 
 // Open creates the streams that are missing.

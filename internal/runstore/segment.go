@@ -19,6 +19,14 @@ type Segment struct {
 	body    records.Body
 }
 
+// SegmentLimit is the bytes of values that make a segment full.
+func (r *Run) SegmentLimit() int64 {
+	if r.store.Records.Spool(r.Root.Key).Dir == "" {
+		return r.store.Records.InlineLimit()
+	}
+	return 4 << 20
+}
+
 // NewSegment returns jobs of an open run whose own values are these.
 func (r *Run) NewSegment(jobs records.Range, columns []table.Column, body records.Body) (*Segment, error) {
 	own, err := table.New(columns, body, body.Size(), jobs.First)
@@ -93,10 +101,10 @@ func (r *Run) EachSegment(ctx context.Context, jobs records.Range, visit func(*S
 // Add stores an open run's next segment, which is also its ticket.
 func (r *Run) Add(ctx context.Context, s *Segment) error {
 	subject := r.Root.Lane().Add(s.Jobs.First)
-	err := records.Create(ctx, r.store.Records, records.Draft[Ticket]{
+	seq, err := records.Swap(ctx, r.store.Records, records.Draft[Ticket]{
 		Subject: subject, Key: r.Root.Key, Header: records.JobsHeader(s.Jobs.Count()),
 		Head: Ticket{Run: r.Root.ID, Segment: s.Jobs.First, Columns: s.columns}, Body: s.body,
-	})
+	}, 0)
 	if errors.Is(err, records.ErrTaken) {
 		var first *records.Record
 		first, err = r.store.Records.Await(ctx, subject)
@@ -107,6 +115,9 @@ func (r *Run) Add(ctx context.Context, s *Segment) error {
 	}
 	if err == nil {
 		r.grow(s.Jobs.Last+1, false)
+	}
+	if err == nil && r.leftovers != nil {
+		r.leftovers.add(s, seq)
 	}
 	return err
 }
@@ -130,11 +141,11 @@ func (r *Run) seal(ctx context.Context) error {
 	return records.Ensure(ctx, r.store.Records, records.Draft[int64]{Subject: r.Root.Key.Sealed(), Header: records.JobsHeader(n), Head: n})
 }
 
-// inputBytes is the size of all values that the run has stored.
+// inputBytes is the size of all values that the run has stored for itself alone.
 func (r *Run) inputBytes(ctx context.Context) (int64, error) {
-	total := r.body.Size()
-	if !r.Root.Open() {
-		return total, nil
+	total, err := r.ownInputBytes(ctx)
+	if err != nil || !r.Root.Open() {
+		return total, err
 	}
 	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Lane().Adds(), HeadersOnly: true}) {
 		if err != nil {

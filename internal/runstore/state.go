@@ -29,10 +29,11 @@ type State struct {
 	Tally  Tally
 	Halt   *Fault // that of all jobs which were unfinished when it was stored
 
-	open    bool           // see Root.Open
-	hold    *decoded[hold] // nil without one
-	unsaved int64          // records counted beyond the checkpoint
-	saved   bool           // the checkpoint says that the run is complete
+	open      bool // see Root.Open
+	transient bool
+	hold      *decoded[hold] // nil without one
+	unsaved   int64          // records counted beyond the checkpoint
+	saved     bool           // the checkpoint says that the run is complete
 }
 
 // State reads where the run stands. For a deleted run it returns ErrDeleted.
@@ -71,7 +72,7 @@ func (r *Run) State(ctx context.Context) (State, error) {
 
 // standing is the part of State that needs no outcome to be counted. It never says Complete.
 func (r *Run) standing(ctx context.Context) (State, error) {
-	s := State{Phase: Started, open: r.Root.Open()}
+	s := State{Phase: Started, open: r.Root.Open(), transient: r.Root.Transient}
 	h, record, err := records.Read[hold](ctx, r.store.Records, r.Root.Key.Hold())
 	switch {
 	case beyondUs(err): // the run is complete, or long deleted
@@ -83,6 +84,11 @@ func (r *Run) standing(ctx context.Context) (State, error) {
 	}
 	if err != nil {
 		return s, err
+	}
+	if r.Root.Transient {
+		if err := r.inMemory(ctx); err != nil {
+			return s, err
+		}
 	}
 	if s.hold != nil && h.State == writing {
 		s.Phase = Writing
@@ -117,7 +123,7 @@ func (r *Run) Halted(ctx context.Context) (*Fault, error) {
 
 // stateOf is State for whoever knows a run only by its hold. Without a root there is no Run.
 func (s *Store) stateOf(ctx context.Context, h decoded[hold]) (*Run, State, error) {
-	gone := State{Phase: Deleted, hold: &h}
+	gone := State{Phase: Deleted, hold: &h, transient: h.head.Key.Transient()}
 	if h.head.State == doomed {
 		return nil, gone, nil
 	}
@@ -132,5 +138,8 @@ func (s *Store) stateOf(ctx context.Context, h decoded[hold]) (*Run, State, erro
 		return nil, gone, err
 	}
 	state, err := r.State(ctx)
+	if errors.Is(err, ErrDeleted) && r.Root.Transient { // the broker has lost its memory
+		return nil, gone, nil
+	}
 	return r, state, err
 }

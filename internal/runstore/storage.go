@@ -49,7 +49,7 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 			}
 			all += need
 		}
-		used, limit, err = s.Records.Capacity(ctx, root.Open())
+		used, limit, err = s.capacity(ctx, root, size)
 		free = int64(float64(limit)*highWater) - used - all
 		return size.Inputs + size.Results - free, err
 	}

@@ -67,7 +67,7 @@ func (s *Store) sweep(ctx context.Context, now time.Time, thorough bool) (live [
 	}
 	for _, h := range holds {
 		due := wait
-		if thorough || h.head.State != stored && now.Sub(h.record.Time) > s.Ages.Upload {
+		if thorough || (h.head.State != stored || h.head.Key.Transient()) && now.Sub(h.record.Time) > s.Ages.Upload {
 			due, err = s.moveOn(ctx, h, now)
 		}
 		if err != nil {

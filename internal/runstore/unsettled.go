@@ -102,7 +102,7 @@ func (r *Run) settle(ctx context.Context, state State) error {
 // be given. Only a store that went back, or lost writes, has any.
 func (r *Run) reissue(ctx context.Context) error {
 	// A worker acks last. So what it wrote for a ticket that is acked now is in the readings after this.
-	acked, err := r.store.Records.Acked(ctx)
+	acked, err := r.store.Records.Acked(ctx, r.Root.Lane())
 	if err != nil {
 		return err
 	}

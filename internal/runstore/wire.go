@@ -34,16 +34,30 @@ type Root struct {
 	Merged      bool   `msgpack:"merged,omitempty"`       // began with the original's results
 	OwnTrace    bool   `msgpack:"own_trace,omitempty"`    // the trace has no parent, and goes with the run
 	OutputBytes int64  `msgpack:"output_bytes,omitempty"` // expected
+
+	Transient bool  `msgpack:"transient,omitempty"` // as its key says too
+	Place     Place `msgpack:"place,omitempty"`
 }
+
+// Place is what a run in place has beyond the ranges of files in its body.
+type Place struct {
+	Folder string `msgpack:"folder,omitempty"` // the output folder, where workers write results
+	// With these, a later command of the same user knows that it gave the paths itself.
+	FolderProof string `msgpack:"folder_proof,omitempty"`
+	InputsProof string `msgpack:"inputs_proof,omitempty"`
+}
+
+// IsZero lets a root that is not in place be stored as in format 1.
+func (p Place) IsZero() bool { return p == Place{} }
 
 // Lane is where the run's tickets start.
 func (r *Root) Lane() records.Lane {
 	return records.Lane{Queue: r.Queue, Priority: r.Priority, Key: r.Key}
 }
 
-// format keeps a run with needs from the workers of format 1, which would ignore them.
+// format keeps a run from the workers of format 1 if they would ignore some of it.
 func (r *Root) format() int {
-	if len(r.Graph.Needs) > 0 {
+	if len(r.Graph.Needs) > 0 || r.Transient || !r.Place.IsZero() {
 		return 2
 	}
 	return 1
@@ -138,6 +152,12 @@ type receipt struct {
 	ID    string      `msgpack:"id"`
 	Key   records.Key `msgpack:"key"`
 	Bytes int64       `msgpack:"bytes"`
+}
+
+// sharedInput says which runs use one stored copy of an input, which has a key of its own.
+type sharedInput struct {
+	Key   records.Key   `msgpack:"key"`
+	Users []records.Key `msgpack:"users"` // with none left, the copy is being removed
 }
 
 // Tally sums a run's outcomes up to a sequence. It is stored as a checkpoint.

@@ -2,307 +2,348 @@ package records
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
-	"sync"
+	"iter"
+	"runtime"
+	"slices"
+	"sort"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
-const (
-	// headerRoom is left for a message's headers, which max_payload counts.
-	headerRoom = 2 << 10
-	// headRoom is left beside an inline body, so that a usual head fits too.
-	headRoom = 6 << 10
-	// maxChunk makes a chunk fit a stock server's 1 MiB, whichever server wrote it.
-	maxChunk = 1<<20 - headerRoom
-	// maxInline keeps one message from holding up a connection for long.
-	maxInline = 4 << 20
-	// window is the chunks in flight. The server drops what a client queues without bound.
-	window = 8
-)
-
-// Body is raw bytes of any size: inline in a record's message, or a blob of chunks.
+// Body is raw bytes of any size, in extents: inline in a record's message, blobs of chunks, or ranges of files.
 type Body struct {
-	size   int64
-	inline []byte
+	extents []extent
+	// name tells one attempt's body from another's, where it is stored as a list.
+	name string
 
 	streams *Streams
-	key     Key
-	blob    string
-	chunk   int64
+	reach   *files.Reach
+}
+
+// An extent is a part of a body. Just one of inline, blob and file is set.
+type extent struct {
+	start, size int64 // in the body
+	inline      []byte
+	blob        *blob
+	file        *files.Range
+}
+
+func (s *Streams) body(e extent) Body { return Body{extents: []extent{e}, streams: s, reach: s.Reach} }
+
+// Inline returns a body that is held in memory.
+func Inline(data []byte) Body {
+	if len(data) == 0 {
+		return Body{}
+	}
+	return Body{extents: []extent{{size: int64(len(data)), inline: data}}}
+}
+
+// Refer returns a body that is a range of a file.
+func (s *Streams) Refer(r files.Range) Body { return s.body(extent{size: r.Size, file: &r}) }
+
+// Join returns bodies as one, in order.
+func (s *Streams) Join(bodies ...Body) Body {
+	joined := Body{streams: s, reach: s.Reach}
+	for _, b := range bodies {
+		for _, e := range b.extents {
+			joined.add(e)
+		}
+	}
+	if !joined.isPlain() {
+		joined.name = randomToken()
+	}
+	return joined
+}
+
+func (b *Body) add(e extent) {
+	last := len(b.extents) - 1
+	switch {
+	case e.size == 0:
+	case last >= 0 && e.inline != nil && b.extents[last].inline != nil:
+		b.extents[last].inline = append(b.extents[last].inline, e.inline...)
+		b.extents[last].size += e.size
+	default:
+		e.start, e.inline = b.Size(), slices.Clip(e.inline)
+		b.extents = append(b.extents, e)
+	}
+}
+
+// Through returns the same body, whose files are opened through another reach.
+func (b Body) Through(reach *files.Reach) Body {
+	b.reach = reach
+	return b
 }
 
 // Size is the body's length in bytes.
-func (b Body) Size() int64 { return b.size }
-
-// String is the header that finds the body again.
-func (b Body) String() string {
-	if b.blob == "" {
-		return strconv.FormatInt(b.size, 10)
+func (b Body) Size() int64 {
+	if len(b.extents) == 0 {
+		return 0
 	}
-	return fmt.Sprintf("%d %d %s %s", b.size, b.chunk, b.key, b.blob)
+	last := b.extents[len(b.extents)-1]
+	return last.start + last.size
 }
 
-// parseBody is the inverse of String. An inline body is taken off the front of data.
-func (s *Streams) parseBody(header string, data []byte) (b Body, rest []byte, err error) {
-	f := strings.Fields(header)
-	if len(f) > 0 {
-		b.size, err = strconv.ParseInt(f[0], 10, 56)
-	}
-	switch {
-	case err != nil || b.size < 0:
-	case len(f) == 1 && b.size <= int64(len(data)):
-		b.inline = data[:b.size:b.size]
-		return b, data[b.size:], nil
-	case len(f) == 4 && ValidToken(f[2]) && ValidToken(f[3]):
-		b.streams, b.key, b.blob = s, Key(f[2]), f[3]
-		b.chunk, err = strconv.ParseInt(f[1], 10, 64)
-		if err == nil && b.chunk > 0 && b.chunk <= maxChunk {
-			return b, data, nil
+// isUsers reports whether the extent is in one of the user's own files, which the store does not count.
+func (e extent) isUsers() bool { return e.file != nil && !files.InSpool(e.file.Path) }
+
+// InPlace yields the body's ranges of the user's own files.
+func (b Body) InPlace() iter.Seq[files.Range] {
+	return func(yield func(files.Range) bool) {
+		for _, e := range b.extents {
+			if e.isUsers() && !yield(*e.file) {
+				return
+			}
 		}
 	}
-	return Body{}, nil, fmt.Errorf("%w: %q does not describe a part of a message of %d bytes", ErrMalformed, header, len(data))
 }
 
-func (s *Streams) maxData() int {
-	return min(max(int(s.conn.NATS.MaxPayload()), broker.MinPayload)-headerRoom, maxInline+headRoom)
-}
-
-// InlineLimit is the largest body that travels in its record's own message.
-func (s *Streams) InlineLimit() int64 { return int64(max(s.maxData()-headRoom, s.maxData()/8)) }
-
-// Upload makes a body, owned by a run, of the size bytes that fill writes.
-func (s *Streams) Upload(ctx context.Context, key Key, size int64, fill func(io.Writer) error) (Body, error) {
-	if size > s.InlineLimit() {
-		return s.writeBlob(ctx, key, size, maxChunk, fill)
+// Stored is the bytes of the body that are not in place.
+func (b Body) Stored() int64 {
+	size := b.Size()
+	for r := range b.InPlace() {
+		size -= r.Size
 	}
-	b := bytes.NewBuffer(make([]byte, 0, size+512)) // a small head is appended in place
-	if err := fill(b); err != nil {
-		return Body{}, err
-	}
-	return Body{size: size, inline: b.Bytes()}, checkSize(int64(b.Len()), size)
+	return size
 }
 
-// smallChunk is the least that is worth a message of its own.
-const smallChunk = 64 << 10
-
-// UploadRoot is Upload for the body of a run's root. Every worker reads the root,
-// and then a small part of the body for each of so many jobs.
-func (s *Streams) UploadRoot(ctx context.Context, key Key, size, jobs int64, fill func(io.Writer) error) (Body, error) {
-	if size <= smallChunk {
-		return s.Upload(ctx, key, size, fill)
-	}
-	return s.writeBlob(ctx, key, size, max(size/min(max(jobs, 1), 64)+1, smallChunk), fill)
+// HasFiles reports whether any of the body is in a file.
+func (b Body) HasFiles() bool {
+	return slices.ContainsFunc(b.extents, func(e extent) bool { return e.file != nil })
 }
 
-func checkSize(wrote, want int64) error {
-	if wrote != want {
-		return fmt.Errorf("got %d bytes of data where its shapes need %d", wrote, want)
+// File returns the range of a file that is just these n bytes of the body, if there is one.
+func (b Body) File(offset, n int64) (files.Range, bool) {
+	if rest := b.from(offset); len(rest) > 0 && rest[0].file != nil && rest[0].start == offset && rest[0].size == n {
+		return *rest[0].file, true
+	}
+	return files.Range{}, false
+}
+
+// from returns the extents that end after an offset.
+func (b Body) from(offset int64) []extent {
+	return b.extents[sort.Search(len(b.extents), func(i int) bool { return b.extents[i].start+b.extents[i].size > offset }):]
+}
+
+func (b Body) check(offset, n int64) error {
+	if offset < 0 || n < 0 || n > b.Size()-offset {
+		return fmt.Errorf("%w: %d bytes at %d of a body of %d", ErrMalformed, n, offset, b.Size())
 	}
 	return nil
 }
 
-// Discard frees the chunks of a body that no record came to name.
-func (b Body) Discard(ctx context.Context) error {
-	if b.blob == "" {
+// inlined returns n bytes from offset on, if they are in memory.
+func (b Body) inlined(offset, n int64) ([]byte, bool) {
+	if b.check(offset, n) != nil {
+		return nil, false
+	}
+	if n == 0 {
+		return nil, true
+	}
+	e := b.from(offset)[0]
+	offset -= e.start
+	if e.inline == nil || offset+n > e.size {
+		return nil, false
+	}
+	return e.inline[offset : offset+n : offset+n], true
+}
+
+// A read is a part of one extent, and where it goes.
+type read struct {
+	from   *extent
+	offset int64 // in the extent
+	to     []byte
+}
+
+const (
+	// readSize is the bytes of a file that one goroutine reads at once.
+	readSize = 8 * files.Block
+	// leastRead is what the smallest read counts for, since opening a file takes as long as copying this much.
+	leastRead = 64 << 10
+)
+
+// reads cuts the filling of p into lists that are each worth a goroutine.
+func (b Body) reads(p []byte, offset int64) (all [][]read) {
+	weight := int64(readSize)
+	for extents := b.from(offset); len(p) > 0; {
+		e := &extents[0]
+		within, step := offset-e.start, int64(readSize)
+		if e.blob != nil {
+			step = e.blob.chunk
+		}
+		n := min(int64(len(p)), e.size-within, step-within%step)
+		if weight >= readSize/2 || e.blob != nil {
+			all, weight = append(all, nil), 0
+		}
+		all[len(all)-1] = append(all[len(all)-1], read{e, within, p[:n]})
+		weight += max(n, leastRead)
+		p, offset = p[n:], offset+n
+		if within+n == e.size {
+			extents = extents[1:]
+		}
+	}
+	return all
+}
+
+// ReadAt fills p from offset on, with all cores. A file's bytes go straight into p.
+func (b Body) ReadAt(ctx context.Context, p []byte, offset int64) error {
+	if err := b.check(offset, int64(len(p))); err != nil {
+		return err
+	}
+	if data, ok := b.inlined(offset, int64(len(p))); ok {
+		copy(p, data)
 		return nil
 	}
-	return b.streams.Purge(ctx, b.key.chunk(b.blob, "*"))
-}
-
-func (s *Streams) writeBlob(ctx context.Context, key Key, size, chunk int64, fill func(io.Writer) error) (Body, error) {
-	w := &blobWriter{Body: Body{size: size, streams: s, key: key, blob: randomToken(), chunk: min(int64(s.maxData()), maxChunk, chunk)}}
-	w.flight, w.ctx = errgroup.WithContext(ctx)
-	w.flight.SetLimit(window)
-	err := fill(w)
-	if err == nil {
-		w.send()
-		err = checkSize(w.written, size)
+	all := b.reads(p, offset)
+	if len(all) == 1 {
+		return b.readAll(ctx, all[0])
 	}
-	// A failed send is the cause of whatever fill then made of it.
-	if err := cmp.Or(w.flight.Wait(), err); err != nil {
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), attemptTimeout)
-		defer cancel()
-		_ = w.Discard(cleanup) // else the chunks go with their run
-		return Body{}, err
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(max(window, runtime.GOMAXPROCS(0)))
+	for _, some := range all {
+		g.Go(func() error { return b.readAll(ctx, some) })
 	}
-	return w.Body, nil
+	return g.Wait()
 }
 
-var chunkBuffers = sync.Pool{New: func() any { return new([maxChunk]byte) }}
-
-type blobWriter struct {
-	Body
-	ctx     context.Context
-	flight  *errgroup.Group
-	buffer  *[maxChunk]byte
-	used    int
-	sent    int
-	written int64
-}
-
-func (w *blobWriter) Write(p []byte) (int, error) {
-	for rest := p; len(rest) > 0; {
-		if w.ctx.Err() != nil {
-			return len(p) - len(rest), context.Cause(w.ctx)
+func (b Body) readAll(ctx context.Context, reads []read) error {
+	for _, r := range reads {
+		err := context.Cause(ctx)
+		switch e := r.from; {
+		case err != nil:
+		case e.file != nil:
+			err = b.readFile(ctx, e, r.to, r.offset)
+		case e.blob != nil:
+			err = b.streams.readChunk(ctx, e, r.to, r.offset)
+		default:
+			copy(r.to, e.inline[r.offset:])
 		}
-		if w.buffer == nil {
-			w.buffer = chunkBuffers.Get().(*[maxChunk]byte)
-		}
-		n := copy(w.buffer[w.used:w.chunk], rest)
-		rest, w.used, w.written = rest[n:], w.used+n, w.written+int64(n)
-		if int64(w.used) == w.chunk {
-			w.send()
-		}
-	}
-	return len(p), nil
-}
-
-func (w *blobWriter) send() {
-	if w.used == 0 {
-		return
-	}
-	buffer := w.buffer
-	msg := &nats.Msg{Subject: w.key.chunk(w.blob, strconv.Itoa(w.sent)), Data: buffer[:w.used], Header: nats.Header{headerFormat: {"1"}}}
-	w.buffer, w.used, w.sent = nil, 0, w.sent+1
-	w.flight.Go(func() error {
-		defer chunkBuffers.Put(buffer)
-		if _, err := w.streams.publish(w.ctx, msg, jetstream.WithExpectLastSequencePerSubject(0)); !errors.Is(err, ErrTaken) {
+		if err != nil {
 			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // Copy writes n bytes of the body, from offset on, to w.
 func (b Body) Copy(ctx context.Context, w io.Writer, offset, n int64) error {
-	if offset < 0 || n < 0 || n > b.size-offset {
-		return fmt.Errorf("%w: %d bytes at %d of a body of %d", ErrMalformed, n, offset, b.size)
-	}
-	if b.blob == "" || n == 0 {
-		_, err := w.Write(b.inline[min(offset, int64(len(b.inline))):][:n])
+	if data, ok := b.inlined(offset, n); ok {
+		_, err := w.Write(data)
 		return err
 	}
-	type fetched struct {
-		data []byte
-		err  error
+	if err := b.check(offset, n); err != nil {
+		return err
 	}
-	var fetching sync.WaitGroup
-	defer fetching.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var ahead []chan fetched
-	next, end := offset/b.chunk, offset+n
-	for next*b.chunk < end || len(ahead) > 0 {
-		for ; next*b.chunk < end && len(ahead) < window; next++ {
-			i, result := next, make(chan fetched, 1)
-			ahead = append(ahead, result)
-			fetching.Go(func() {
-				data, err := b.part(ctx, i, max(offset-i*b.chunk, 0), min(end-i*b.chunk, b.chunk))
-				result <- fetched{data, err}
-			})
+	buffer := files.NewBuffer()
+	defer buffer.Release()
+	for end := offset + n; offset < end; offset += int64(len(buffer.Bytes)) {
+		piece := buffer.Bytes[:min(int64(len(buffer.Bytes)), end-offset)]
+		if err := b.ReadAt(ctx, piece, offset); err != nil {
+			return err
 		}
-		chunk := <-ahead[0]
-		ahead = ahead[1:]
-		if chunk.err != nil {
-			return chunk.err
-		}
-		if _, err := w.Write(chunk.data); err != nil {
+		if _, err := w.Write(piece); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// part returns the bytes from and to of chunk i.
-func (b Body) part(ctx context.Context, i, from, to int64) ([]byte, error) {
-	subject := b.key.chunk(b.blob, strconv.FormatInt(i, 10))
-	data, cached := b.streams.chunks.Get(subject)
-	if !cached {
-		r, err := b.streams.Await(ctx, subject)
-		if err != nil {
-			return nil, fmt.Errorf("reading %s: %w", subject, err)
-		}
-		data = r.data
-	}
-	if want := min(b.size-i*b.chunk, b.chunk); int64(len(data)) != want {
-		return nil, fmt.Errorf("%w: %s has %d bytes, not %d", ErrMalformed, subject, len(data), want)
-	}
-	if !cached && to-from < int64(len(data)) {
-		b.streams.chunks.Add(subject, data)
-	}
-	return data[from:to], nil
-}
-
-// ReadAt fills p from offset on.
-func (b Body) ReadAt(ctx context.Context, p []byte, offset int64) error {
-	return b.Copy(ctx, bytes.NewBuffer(p[:0:len(p)]), offset, int64(len(p)))
-}
+// trustedSize is the most that is allocated for a size that a message claims.
+const trustedSize = 64 << 20
 
 // Slice returns n bytes from offset on, without a copy where they are inline.
 func (b Body) Slice(ctx context.Context, offset, n int64) ([]byte, error) {
-	if b.inlines(offset, n) {
-		return b.inline[offset : offset+n : offset+n], nil
+	if data, ok := b.inlined(offset, n); ok {
+		return data, nil
 	}
-	// Only stored chunks may make the buffer large, never a size that a message claims.
-	out := bytes.NewBuffer(make([]byte, 0, min(max(n, 0), 64<<20)))
-	err := b.Copy(ctx, out, offset, n)
-	return out.Bytes(), err
-}
-
-// Filler returns what writes the whole body, to upload a copy of it.
-func (b Body) Filler(ctx context.Context) func(io.Writer) error {
-	return func(w io.Writer) error { return b.Copy(ctx, w, 0, b.size) }
-}
-
-// Inline returns a body that is held in memory.
-func Inline(data []byte) Body { return Body{size: int64(len(data)), inline: data} }
-
-// Holds reports whether the record's body is this very blob.
-func (r *Record) Holds(b Body) bool { return r.Header.Get(headerBody) == b.String() }
-
-// BodySize is the size of the record's body, from its headers alone.
-func (r *Record) BodySize() int64 {
-	size, _, _ := strings.Cut(r.Header.Get(headerBody), " ")
-	n, _ := strconv.ParseUint(size, 10, 55) // none, without the header
-	return int64(n)
+	if err := b.check(offset, n); err != nil {
+		return nil, err
+	}
+	// Only bytes that were read may make the buffer large.
+	var data []byte
+	for int64(len(data)) < n {
+		done := int64(len(data))
+		data = append(make([]byte, 0, min(n, max(16*done, trustedSize))), data...)
+		if err := b.ReadAt(ctx, data[done:cap(data)], offset+done); err != nil {
+			return nil, err
+		}
+		data = data[:cap(data)]
+	}
+	return data, nil
 }
 
 // Open returns a reader of what Copy writes.
 func (b Body) Open(ctx context.Context, offset, n int64) io.ReadCloser {
-	if b.inlines(offset, n) {
-		return io.NopCloser(bytes.NewReader(b.inline[offset : offset+n]))
+	if data, ok := b.inlined(offset, n); ok {
+		return io.NopCloser(bytes.NewReader(data))
 	}
-	r := &blobReader{}
-	var w *io.PipeWriter
-	r.PipeReader, w = io.Pipe()
-	ctx, r.cancel = context.WithCancel(ctx)
-	r.copier.Go(func() { w.CloseWithError(b.Copy(ctx, w, offset, n)) })
-	return r
+	return &reader{ctx: ctx, body: b, offset: offset, left: n}
 }
 
-func (b Body) inlines(offset, n int64) bool {
-	return b.blob == "" && offset >= 0 && n >= 0 && n <= b.size-offset
+type reader struct {
+	ctx          context.Context
+	body         Body
+	offset, left int64 // of what is not yet in the buffer
+	buffer       *files.Buffer
+	unread       []byte
 }
 
-type blobReader struct {
-	*io.PipeReader
-	cancel context.CancelFunc
-	copier sync.WaitGroup
+func (r *reader) Read(p []byte) (int, error) {
+	if len(r.unread) == 0 {
+		if r.left == 0 {
+			return 0, io.EOF
+		}
+		if r.buffer == nil {
+			r.buffer = files.NewBuffer()
+		}
+		piece := r.buffer.Bytes[:min(int64(len(r.buffer.Bytes)), r.left)]
+		if err := r.body.ReadAt(r.ctx, piece, r.offset); err != nil {
+			return 0, err
+		}
+		r.unread = piece
+		r.offset += int64(len(piece))
+		r.left -= int64(len(piece))
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
 }
 
-func (r *blobReader) Close() error {
-	r.cancel()
-	defer r.copier.Wait()
-	return r.PipeReader.Close()
+func (r *reader) Close() error {
+	if r.buffer != nil {
+		r.buffer.Release()
+	}
+	r.buffer, r.unread, r.left = nil, nil, 0
+	return nil
+}
+
+// Discard frees what this process stored for a body that no record came to name.
+func (b Body) Discard(ctx context.Context) (err error) {
+	for _, e := range b.extents {
+		switch {
+		case e.blob != nil:
+			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
+		case e.file != nil && (e.file.Sums != nil || !e.isUsers()):
+			_ = b.reach.Remove(e.file.Path) // else it is removed as a stray
+		}
+	}
+	return err
+}
+
+// Recycle is Discard for a transient run's body that has served its purpose.
+func (b Body) Recycle(ctx context.Context) (err error) {
+	for _, e := range b.extents {
+		switch {
+		case e.blob != nil && e.blob.key.Transient():
+			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
+		case e.file != nil:
+			b.reach.Memory.Recycle(*e.file)
+		}
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,7 +21,7 @@ var (
 )
 
 // readAhead bounds the bytes that the broker sends before they are asked for.
-const readAhead = 4 * maxInline
+const readAhead = 16 << 20
 
 // Query chooses records, in the order they were stored.
 type Query struct {
@@ -49,7 +50,8 @@ type Cursor struct {
 
 // Follow returns a cursor, which must be closed.
 func (s *Streams) Follow(q Query) *Cursor {
-	return &Cursor{streams: s, query: q, lasting: s.streamOf(q.Filter) == s.data}
+	s.noteUse(q.Filter)
+	return &Cursor{streams: s, query: q, lasting: strings.HasPrefix(q.Filter, dataPrefix)}
 }
 
 func (c *Cursor) open(ctx context.Context) error {
@@ -59,7 +61,7 @@ func (c *Cursor) open(ctx context.Context) error {
 		start--
 	}
 	err := c.streams.retry(ctx, func(ctx context.Context) (err error) {
-		c.consumer, err = c.streams.streamOf(c.query.Filter).CreateConsumer(ctx, jetstream.ConsumerConfig{
+		c.consumer, err = c.streams.conn.JS.CreateConsumer(ctx, streamOf(c.query.Filter), jetstream.ConsumerConfig{
 			FilterSubject: c.query.Filter, HeadersOnly: c.query.HeadersOnly,
 			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: start,
 			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Lane is the tickets of one queue and priority, of one run or of Any.
+// Lane is the tickets of one queue and priority, of one run, or of Any or AnyTransient.
 type Lane struct {
 	Queue, Priority string
 	// Detour names the kinds of device that have passed these tickets on. It is empty for the main lane.
@@ -28,8 +28,14 @@ func (l Lane) Main() Lane {
 func (l Lane) WithDetours() Lane { return Lane{Queue: l.Queue, Priority: "*", Key: l.Key} }
 
 func (l Lane) tokens() string {
-	return l.Queue + "." + strings.TrimSuffix(l.Priority+"-"+l.Detour, "-") + "." + string(l.Key)
+	key := l.Key
+	if key.IsAny() {
+		key = Any
+	}
+	return l.Queue + "." + strings.TrimSuffix(l.Priority+"-"+l.Detour, "-") + "." + string(key)
 }
+
+func (l Lane) subject() string { return pick(l.Key, ticketPrefix, memoryTicketPrefix) + l.tokens() }
 
 func parseLane(tokens []string) (Lane, bool) {
 	if len(tokens) < 3 {
@@ -41,14 +47,14 @@ func parseLane(tokens []string) (Lane, bool) {
 }
 
 // Tickets matches all of the lane's tickets.
-func (l Lane) Tickets() string { return ticketPrefix + l.tokens() + ".>" }
+func (l Lane) Tickets() string { return l.subject() + ".>" }
 
 // Wake matches the hints that the lane has a new ticket.
-func (l Lane) Wake() string { return wakePrefix + l.tokens() + ".>" }
+func (l Lane) Wake() string { return pick(l.Key, wakePrefix, memoryWakePrefix) + l.tokens() + ".>" }
 
 // Served is where one of the devices that take from the lane answers, at any priority.
 func (l Lane) Served() string {
-	if l.Key == Any {
+	if l.Key.IsAny() {
 		return "clfleet.serves.queue." + l.Queue
 	}
 	return "clfleet.serves.run." + string(l.Key)
@@ -97,21 +103,21 @@ func (s *Streams) Detours(ctx context.Context) ([]Lane, error) {
 
 // Cut is the subject of a ticket for jobs whose values are stored elsewhere.
 func (l Lane) Cut(r Range) string {
-	return fmt.Sprintf("%s%s.cut.%d.%d", ticketPrefix, l.tokens(), r.First, r.Last)
+	return fmt.Sprintf("%s.cut.%d.%d", l.subject(), r.First, r.Last)
 }
 
 // Cuts matches every Cut.
-func (l Lane) Cuts() string { return ticketPrefix + l.tokens() + ".cut.>" }
+func (l Lane) Cuts() string { return l.subject() + ".cut.>" }
 
 // Add is the subject of the ticket that brings an open run's next jobs, or of
 // the seal that ends it. Only one of the two can be stored, so no job can
 // arrive after the seal.
 func (l Lane) Add(first int64) string {
-	return ticketPrefix + l.tokens() + ".add." + strconv.FormatInt(first, 10)
+	return l.subject() + ".add." + strconv.FormatInt(first, 10)
 }
 
 // Adds matches every Add.
-func (l Lane) Adds() string { return ticketPrefix + l.tokens() + ".add.*" }
+func (l Lane) Adds() string { return l.subject() + ".add.*" }
 
 // HeaderJobs gives the number of jobs of an Add, which is 0 for a seal, or of the whole run on Sealed.
 const HeaderJobs = "Clfleet-Jobs"
@@ -137,7 +143,7 @@ func (a Address) Subject() string {
 
 // ParseAddress reads a ticket's address.
 func ParseAddress(r *Record) (Address, error) {
-	tokens := strings.Split(strings.TrimPrefix(r.Subject, ticketPrefix), ".")
+	tokens := strings.Split(strings.TrimPrefix(strings.TrimPrefix(r.Subject, ticketPrefix), memoryTicketPrefix), ".")
 	lane, ok := parseLane(tokens)
 	if !ok || len(tokens) < 5 {
 		return Address{}, fmt.Errorf("%w: subject %q", ErrMalformed, r.Subject)

@@ -24,6 +24,8 @@ type Queue struct {
 // Queue returns a lane's queue. Its Take is for one goroutine.
 func (s *Streams) Queue(l Lane) *Queue { return &Queue{streams: s, lane: l} }
 
+func (l Lane) stream() string { return streamOf(l.Tickets()) }
+
 func (l Lane) consumer() jetstream.ConsumerConfig {
 	cfg := jetstream.ConsumerConfig{
 		Durable: l.Queue + "_" + l.Priority, FilterSubject: l.Tickets(),
@@ -31,7 +33,7 @@ func (l Lane) consumer() jetstream.ConsumerConfig {
 		// The defaults of these are shared by the whole fleet, or silently strand a message.
 		MaxAckPending: -1, MaxWaiting: 1 << 16, MaxDeliver: -1,
 	}
-	if l.Key != Any {
+	if !l.Key.IsAny() {
 		cfg.Durable, cfg.MemoryStorage, cfg.InactiveThreshold = "run_"+string(l.Key), true, time.Hour
 	}
 	if l.Detour != "" {
@@ -62,7 +64,7 @@ func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error)
 	// A ticket that meets an abandoned pull waits out AckWait. That is no loss
 	// for a run's own lane, which is left when the run is over.
 	var leave <-chan struct{}
-	if q.lane.Key != Any {
+	if !q.lane.Key.IsAny() {
 		leave = ctx.Done()
 	}
 	var msg jetstream.Msg
@@ -102,9 +104,13 @@ func (q *Queue) ensure(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	cfg := q.lane.consumer()
-	consumer, err := q.streams.tickets.Consumer(ctx, cfg.Durable)
+	consumer, err := q.streams.conn.JS.Consumer(ctx, q.lane.stream(), cfg.Durable)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		consumer, err = q.streams.tickets.CreateConsumer(ctx, cfg)
+		consumer, err = q.streams.conn.JS.CreateConsumer(ctx, q.lane.stream(), cfg)
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) && q.lane.Key.Transient() {
+		q.consumer = nil
+		return ErrIdle // there has been no transient run
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return errors.Join(err, q.streams.recreate(ctx))
@@ -115,12 +121,16 @@ func (q *Queue) ensure(ctx context.Context) error {
 	return err
 }
 
-// Acked returns a test for whether a worker had, by now, acknowledged a ticket
+// Acked returns a test for whether a worker had, by now, acknowledged a ticket of a run
 // and all before it in its lane. No worker will then be given it again.
-func (s *Streams) Acked(ctx context.Context) (func(l Lane, seq uint64) bool, error) {
+func (s *Streams) Acked(ctx context.Context, run Lane) (func(l Lane, seq uint64) bool, error) {
 	floors := map[string]uint64{}
 	err := s.retry(ctx, func(ctx context.Context) error {
-		consumers := s.tickets.ListConsumers(ctx)
+		stream, err := s.handle(ctx, run.Tickets())
+		if err != nil {
+			return err
+		}
+		consumers := stream.ListConsumers(ctx)
 		for info := range consumers.Info() {
 			floors[info.Name] = info.AckFloor.Stream
 		}
@@ -128,7 +138,7 @@ func (s *Streams) Acked(ctx context.Context) (func(l Lane, seq uint64) bool, err
 	})
 	return func(own Lane, seq uint64) bool {
 		shared := own
-		shared.Key = Any
+		shared.Key = own.Key.Any()
 		return seq <= max(floors[own.consumer().Durable], floors[shared.consumer().Durable])
 	}, err
 }
@@ -143,7 +153,7 @@ type Load struct {
 func (s *Streams) Load(ctx context.Context, l Lane) (Load, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	consumer, err := s.tickets.Consumer(ctx, l.consumer().Durable)
+	consumer, err := s.conn.JS.Consumer(ctx, l.stream(), l.consumer().Durable)
 	if err != nil {
 		return Load{}, err
 	}
@@ -153,8 +163,9 @@ func (s *Streams) Load(ctx context.Context, l Lane) (Load, error) {
 
 // DropQueue removes the consumer of one run's lane.
 func (s *Streams) DropQueue(ctx context.Context, l Lane) error {
-	if err := s.tickets.DeleteConsumer(ctx, l.consumer().Durable); !errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return err
+	err := s.conn.JS.DeleteConsumer(ctx, l.stream(), l.consumer().Durable)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
 	}
-	return nil
+	return err
 }

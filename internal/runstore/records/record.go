@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"strconv"
 	"strings"
@@ -51,7 +50,7 @@ func (s *Streams) record(msg jetstream.Msg) (*Record, *jetstream.MsgMetadata, er
 // Draft is a record to be written.
 type Draft[H any] struct {
 	Subject string
-	Key     Key // owns the head's chunks, should it need any
+	Key     Key // owns the chunks of the head and of the body's list, should they need any
 	Header  nats.Header
 	Head    H
 	Body    Body
@@ -97,28 +96,28 @@ func write[H any](ctx context.Context, s *Streams, d Draft[H], opts ...jetstream
 	if err != nil {
 		return 0, err
 	}
-	if len(encoded) > MaxHead {
-		return 0, fmt.Errorf("a record of %d bytes is over the limit of %d", len(encoded), MaxHead)
+	bodyHeader, data, err := s.encodeBody(ctx, d.Key, d.Body)
+	if err != nil {
+		return 0, err
 	}
-	head := Inline(encoded)
-	if len(d.Body.inline)+len(encoded) > s.maxData() {
-		head, err = s.writeBlob(ctx, d.Key, head.size, maxChunk, func(w io.Writer) error {
-			_, err := w.Write(encoded)
-			return err
-		})
-		if err != nil {
-			return 0, err
-		}
+	head, err := s.hold(ctx, d.Key, encoded, int64(s.maxData()-len(data)))
+	if err != nil {
+		return 0, err
 	}
-	header := nats.Header{headerFormat: {strconv.Itoa(max(d.Format, 1))}, headerHead: {head.String()}}
-	if d.Body.size > 0 {
-		header.Set(headerBody, d.Body.String())
+	if strings.Contains(bodyHeader, " "+listWord+" ") {
+		d.Format = max(d.Format, 2)
+	}
+	headHeader, headData := head.plain()
+	header := nats.Header{headerFormat: {strconv.Itoa(max(d.Format, 1))}, headerHead: {headHeader}}
+	if d.Body.Size() > 0 {
+		header.Set(headerBody, bodyHeader)
 	}
 	maps.Copy(header, d.Header)
-	return s.publish(ctx, &nats.Msg{Subject: d.Subject, Header: header, Data: append(d.Body.inline, head.inline...)}, opts...)
+	return s.publish(ctx, &nats.Msg{Subject: d.Subject, Header: header, Data: append(data, headData...)}, opts...)
 }
 
 func (s *Streams) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (seq uint64, err error) {
+	s.noteUse(msg.Subject)
 	err = s.retry(ctx, func(ctx context.Context) error {
 		ack, err := s.conn.JS.PublishMsg(ctx, msg, opts...)
 		if err == nil {
@@ -139,21 +138,17 @@ func Decode[H any](ctx context.Context, r *Record) (head H, body Body, err error
 	}
 	rest := r.data
 	if text := r.Header.Get(headerBody); text != "" {
-		body, rest, err = r.streams.parseBody(text, rest)
+		body, rest, err = r.streams.decodeBody(ctx, text, rest)
 		if err != nil {
 			return head, body, err
 		}
 	}
-	stored, rest, err := r.streams.parseBody(r.Header.Get(headerHead), rest)
+	encoded, rest, err := r.streams.decodeHeld(ctx, strings.Fields(r.Header.Get(headerHead)), rest)
 	if err != nil {
 		return head, body, err
 	}
-	if stored.size > MaxHead || len(rest) > 0 {
-		return head, body, fmt.Errorf("%w: a head of %d bytes in a message of %d", ErrMalformed, stored.size, len(r.data))
-	}
-	encoded, err := stored.Slice(ctx, 0, stored.size)
-	if err != nil {
-		return head, body, err
+	if len(rest) > 0 {
+		return head, body, fmt.Errorf("%w: a head of %d bytes in a message of %d", ErrMalformed, len(encoded), len(r.data))
 	}
 	head, err = Unmarshal[H](encoded)
 	return head, body, err
@@ -165,7 +160,7 @@ func Unreadable(err error) bool { return errors.Is(err, ErrMalformed) || errors.
 // Get returns the last record that matches a subject, or ErrMissing. On a
 // cluster, a ticket or outcome that was just stored may still be missing.
 func (s *Streams) Get(ctx context.Context, subject string) (*Record, error) {
-	if s.streamOf(subject) == s.control {
+	if streamOf(subject) == controlStream.Name {
 		return s.get(ctx, subject, s.fromLeader)
 	}
 	return s.get(ctx, subject, s.fromReplica)
@@ -186,6 +181,7 @@ func (s *Streams) Await(ctx context.Context, subject string) (*Record, error) {
 }
 
 func (s *Streams) get(ctx context.Context, subject string, from func(context.Context, string) (*Record, error)) (r *Record, err error) {
+	s.noteUse(subject)
 	err = s.retry(ctx, func(ctx context.Context) (err error) {
 		r, err = from(ctx, subject)
 		return err
@@ -194,7 +190,11 @@ func (s *Streams) get(ctx context.Context, subject string, from func(context.Con
 }
 
 func (s *Streams) fromLeader(ctx context.Context, subject string) (*Record, error) {
-	msg, err := s.streamOf(subject).GetLastMsgForSubject(ctx, subject)
+	stream, err := s.handle(ctx, subject)
+	if err != nil {
+		return nil, err
+	}
+	msg, err := stream.GetLastMsgForSubject(ctx, subject)
 	if err != nil {
 		return nil, err
 	}
@@ -208,7 +208,7 @@ func (s *Streams) fromReplica(ctx context.Context, subject string) (*Record, err
 	if err != nil {
 		return nil, err
 	}
-	msg, err := s.conn.NATS.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+s.streamOf(subject).CachedInfo().Config.Name, request)
+	msg, err := s.conn.NATS.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+streamOf(subject), request)
 	if err != nil {
 		return nil, err
 	}

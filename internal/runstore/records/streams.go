@@ -1,5 +1,5 @@
 // Package records keeps records of any size on JetStream: a msgpack head and a
-// raw body, inline where they fit one message and in chunks where they do not.
+// raw body, which is inline, in chunks or in ranges of files.
 // Writes are conditional and retried, so each is safe to repeat.
 package records
 
@@ -7,7 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -15,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
 var (
@@ -30,54 +34,113 @@ var (
 	ErrTooNew = errors.New("it was written by a newer clfleet")
 )
 
-// Streams is the three streams that hold runs.
+// Streams is the streams that hold runs, and the files that their records name.
 type Streams struct {
-	conn    *broker.Conn
-	control jetstream.Stream
-	tickets jetstream.Stream
-	data    jetstream.Stream
+	// Reach is the files that this process may open for any record. It is set before any other use.
+	Reach *files.Reach
+	// Patience is how long a read waits for a file that nobody can reach.
+	Patience time.Duration
+
+	conn *broker.Conn
+	born time.Time // of the store
 	// chunks spares neighbouring batches from each fetching a chunk that they share.
 	chunks *lru.Cache[string, []byte]
+	// By folder: who last served its files, and when nobody had one unchanged.
+	servers  *lru.Cache[string, string]
+	verdicts *lru.Cache[string, time.Time]
+
+	usesMemory atomic.Bool // the streams of transient runs are wanted
+
+	mu      sync.Mutex
+	handles map[string]jetstream.Stream
 }
 
 // Open creates the streams that are missing.
 func Open(ctx context.Context, conn *broker.Conn) (*Streams, error) {
-	chunks, err := lru.New[string, []byte](16)
-	if err != nil {
+	s := &Streams{conn: conn, Reach: &files.Reach{Disk: files.OnDisk(conn.Spool), Memory: files.InMemory()}, handles: map[string]jetstream.Stream{}}
+	s.chunks, _ = lru.New[string, []byte](16) // fails only for a size below 1
+	s.servers, _ = lru.New[string, string](256)
+	s.verdicts, _ = lru.New[string, time.Time](256)
+	if err := s.ensure(ctx, onDisk); err != nil {
 		return nil, err
 	}
-	all, err := ensureStreams(ctx, conn)
-	if err != nil {
-		return nil, err
-	}
-	for _, stream := range all {
-		stream.CachedInfo().Config.AllowDirect = false // so that the handle's own gets go to the leader
-	}
-	return &Streams{conn: conn, chunks: chunks, control: all[0], tickets: all[1], data: all[2]}, nil
+	s.born = s.handles[controlStream.Name].CachedInfo().Created
+	return s, nil
 }
 
-// layout has each stream's share of an account that makes every stream name its size. Traces take the rest.
-var layout = []struct {
+// Identity tells this store from any other that uses the same spool.
+func (s *Streams) Identity() string { return strconv.FormatInt(s.born.UnixMicro(), 10) }
+
+// A sharedStream has a share of an account that makes every stream name its size.
+type sharedStream struct {
 	config jetstream.StreamConfig
 	share  float64
-}{{controlStream, 1.0 / 16}, {ticketStream, 1.0 / 4}, {dataStream, 5.0 / 8}}
+}
 
-func ensureStreams(ctx context.Context, conn *broker.Conn) ([]jetstream.Stream, error) {
-	all := make([]jetstream.Stream, len(layout))
+var (
+	onDisk = []sharedStream{{controlStream, 1.0 / 16}, {ticketStream, 1.0 / 4}, {dataStream, 5.0 / 8}} // traces take the rest
+	// These are made for the first transient run, so a fleet without any needs no room for them.
+	inMemory = []sharedStream{{memoryTicketStream, 1.0 / 3}, {memoryDataStream, 1.0 / 2}}
+)
+
+// OpenMemory creates the streams of transient runs, unless this process has done so.
+func (s *Streams) OpenMemory(ctx context.Context) error {
+	if s.usesMemory.Load() {
+		return nil
+	}
+	err := s.ensure(ctx, inMemory)
+	s.usesMemory.Store(err == nil)
+	return err
+}
+
+func (s *Streams) ensure(ctx context.Context, streams []sharedStream) error {
 	g, ctx := errgroup.WithContext(ctx)
-	for i, stream := range layout {
-		g.Go(func() (err error) {
+	for _, stream := range streams {
+		g.Go(func() error {
 			stream.config.Discard = jetstream.DiscardNew
-			all[i], err = conn.EnsureStream(ctx, stream.config, stream.share)
+			handle, err := s.conn.EnsureStream(ctx, stream.config, stream.share)
+			if err == nil {
+				s.keep(handle)
+			}
 			return err
 		})
 	}
-	return all, g.Wait()
+	return g.Wait()
+}
+
+func (s *Streams) keep(handle jetstream.Stream) {
+	config := &handle.CachedInfo().Config
+	config.AllowDirect = false // so that the handle's own gets go to the leader
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.handles[config.Name] = handle
+}
+
+// handle returns the stream of a subject.
+func (s *Streams) handle(ctx context.Context, subject string) (jetstream.Stream, error) {
+	s.mu.Lock()
+	handle := s.handles[streamOf(subject)]
+	s.mu.Unlock()
+	if handle != nil {
+		return handle, nil
+	}
+	handle, err := s.conn.JS.Stream(ctx, streamOf(subject))
+	if err == nil {
+		s.keep(handle)
+	}
+	return handle, err
+}
+
+// noteUse makes recreate look after the streams in memory too, once a subject of theirs is used.
+func (s *Streams) noteUse(subject string) {
+	if strings.HasPrefix(subject, memoryPrefix) {
+		s.usesMemory.Store(true)
+	}
 }
 
 // Check returns an error unless each stream exists and answers now.
 func (s *Streams) Check(ctx context.Context) error {
-	for _, stream := range layout {
+	for _, stream := range onDisk {
 		if _, err := s.conn.JS.Stream(ctx, stream.config.Name); err != nil {
 			return fmt.Errorf("stream %s: %w", stream.config.Name, err)
 		}
@@ -89,23 +152,32 @@ func (s *Streams) Check(ctx context.Context) error {
 func (s *Streams) recreate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
+	if s.usesMemory.Load() { // every restart of the broker loses these
+		if err := s.ensure(ctx, inMemory); err != nil {
+			return err
+		}
+	}
 	gone := s.Check(ctx)
 	if !errors.Is(gone, jetstream.ErrStreamNotFound) {
 		return nil
 	}
 	s.conn.Logger().Warn("the broker has lost a stream, and the runs in it; creating it again", "error", gone)
-	_, err := ensureStreams(ctx, s.conn)
-	return err
+	return s.ensure(ctx, onDisk)
 }
 
-func (s *Streams) streamOf(subject string) jetstream.Stream {
+// streamOf names the stream of a subject.
+func streamOf(subject string) string {
 	switch {
 	case strings.HasPrefix(subject, ticketPrefix):
-		return s.tickets
+		return ticketStream.Name
 	case strings.HasPrefix(subject, dataPrefix):
-		return s.data
+		return dataStream.Name
+	case strings.HasPrefix(subject, memoryTicketPrefix):
+		return memoryTicketStream.Name
+	case strings.HasPrefix(subject, memoryDataPrefix):
+		return memoryDataStream.Name
 	}
-	return s.control
+	return controlStream.Name
 }
 
 // info asks a stream's leader for its state. It uses a handle of its own,
@@ -159,7 +231,7 @@ func (s *Streams) Capacity(ctx context.Context, open bool) (used, limit int64, e
 // Purge removes the records that match the filters.
 func (s *Streams) Purge(ctx context.Context, filters ...string) error {
 	for _, filter := range filters {
-		if err := s.purge(ctx, filter, 0); err != nil {
+		if err := s.PurgeBefore(ctx, filter, 0); err != nil {
 			return err
 		}
 	}
@@ -168,11 +240,17 @@ func (s *Streams) Purge(ctx context.Context, filters ...string) error {
 
 // Remove removes one record, and spares a later one on the same subject.
 func (s *Streams) Remove(ctx context.Context, r *Record) error {
-	return s.purge(ctx, r.Subject, r.Seq+1)
+	return s.PurgeBefore(ctx, r.Subject, r.Seq+1)
 }
 
-func (s *Streams) purge(ctx context.Context, filter string, before uint64) error {
+// PurgeBefore removes the records that match a filter and lie before a sequence. With 0, that is all of them.
+func (s *Streams) PurgeBefore(ctx context.Context, filter string, before uint64) error {
+	s.noteUse(filter)
 	return s.retry(ctx, func(ctx context.Context) error {
-		return s.streamOf(filter).Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(before))
+		stream, err := s.handle(ctx, filter)
+		if err != nil {
+			return err
+		}
+		return stream.Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(before))
 	})
 }

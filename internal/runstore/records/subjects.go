@@ -15,6 +15,12 @@ const (
 	dataPrefix    = "clfleet.data."
 	wakePrefix    = "clfleet.wake."
 	haltedPrefix  = "clfleet.halted."
+
+	// A transient run has its tickets and data in memory, and only its control records on disk.
+	memoryPrefix       = "clfleet.memory."
+	memoryTicketPrefix = memoryPrefix + "job."
+	memoryDataPrefix   = memoryPrefix + "data."
+	memoryWakePrefix   = memoryPrefix + "wake."
 )
 
 // All streams keep a message until it is purged: replay needs what has been acked.
@@ -34,17 +40,55 @@ var (
 		Name: "CLFLEET_DATA", Description: "clfleet: outcomes, and chunks of large inputs and results",
 		Subjects: []string{dataPrefix + ">"}, AllowDirect: true,
 	}
+	memoryTicketStream = jetstream.StreamConfig{
+		Name: "CLFLEET_TRANSIENT_JOBS", Description: "clfleet: batches of transient runs",
+		Subjects: []string{memoryTicketPrefix + ">"}, AllowDirect: true, Storage: jetstream.MemoryStorage, Replicas: 1,
+		RePublish: &jetstream.RePublish{Source: memoryTicketPrefix + ">", Destination: memoryWakePrefix + ">", HeadersOnly: true},
+	}
+	memoryDataStream = jetstream.StreamConfig{
+		Name: "CLFLEET_TRANSIENT_DATA", Description: "clfleet: outcomes and chunks of transient runs",
+		Subjects: []string{memoryDataPrefix + ">"}, AllowDirect: true, Storage: jetstream.MemoryStorage, Replicas: 1,
+	}
 )
 
 // Key names one run's records. An id is the user's and can be used again after
 // a delete; a key never is, so a late worker cannot write into the newer run.
 type Key string
 
-// Any stands for every run in a filter.
-const Any Key = "*"
+const (
+	// Any stands for every run in a filter, and in a lane for every stored one.
+	Any Key = "*"
+	// AnyTransient stands for every transient run in a lane.
+	AnyTransient = transientMark + Any
+
+	transientMark = "t-"
+)
 
 // NewKey returns a key that no run has had.
 func NewKey() Key { return Key(randomToken()) }
+
+// NewTransientKey is NewKey for a run that is kept in memory.
+func NewTransientKey() Key { return transientMark + NewKey() }
+
+// Transient reports whether the key's run is kept in memory.
+func (k Key) Transient() bool { return strings.HasPrefix(string(k), transientMark) }
+
+// Any returns what stands for all runs of this key's kind in a lane.
+func (k Key) Any() Key { return pick(k, Any, AnyTransient) }
+
+// IsAny reports whether the key stands for many runs.
+func (k Key) IsAny() bool { return k == k.Any() }
+
+func pick[T ~string](k Key, stored, transient T) T {
+	if k.Transient() {
+		return transient
+	}
+	return stored
+}
+
+func (k Key) data(rest string) string {
+	return pick(k, dataPrefix, memoryDataPrefix) + string(k) + "." + rest
+}
 
 func randomToken() string { return rand.Text()[:16] }
 
@@ -100,6 +144,9 @@ const (
 	RollCall = "clfleet.workers"
 )
 
+// Shared is the subject that says which runs use the shared input with this hash. A hash of * matches all.
+func Shared(hash string) string { return controlPrefix + "shared." + hash }
+
 // NewDevice returns a subject for one device to say on that it serves.
 func NewDevice() string { return controlPrefix + "device." + randomToken() }
 
@@ -138,18 +185,24 @@ func (k Key) Checkpoint() string { return k.state("tally") }
 func (k Key) Attempts(job int64) string { return k.state("tries." + strconv.FormatInt(job, 10)) }
 
 // Data matches a run's outcomes and chunks.
-func (k Key) Data() string { return dataPrefix + string(k) + ".>" }
+func (k Key) Data() string { return k.data(">") }
 
 // Outcomes matches a run's outcomes.
-func (k Key) Outcomes() string { return dataPrefix + string(k) + ".out.>" }
+func (k Key) Outcomes() string { return k.data("out.>") }
 
 // Outcome is the write-once subject of what became of a batch.
 func (k Key) Outcome(r Range) string {
-	return fmt.Sprintf("%s%s.out.%d.%d", dataPrefix, k, r.First, r.Last)
+	return k.data(fmt.Sprintf("out.%d.%d", r.First, r.Last))
 }
 
 // Sealed is among a run's outcomes, to tell those who wait there that it was sealed.
-func (k Key) Sealed() string { return dataPrefix + string(k) + ".out.sealed" }
+func (k Key) Sealed() string { return k.data("out.sealed") }
+
+// Alive is the subject whose absence shows that the broker has lost a transient run.
+func (k Key) Alive() string { return k.data("alive") }
+
+// SharedBody is the subject of a shared input's data, under the key that owns it.
+func (k Key) SharedBody() string { return k.data("shared") }
 
 // ParseOutcome is the inverse of Outcome.
 func ParseOutcome(subject string) (Range, error) {
@@ -158,4 +211,4 @@ func ParseOutcome(subject string) (Range, error) {
 	return parseRange(first, last)
 }
 
-func (k Key) chunk(blob, n string) string { return dataPrefix + string(k) + ".blob." + blob + "." + n }
+func (k Key) chunk(blob, n string) string { return k.data("blob." + blob + "." + n) }

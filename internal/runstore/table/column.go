@@ -121,8 +121,9 @@ func (r *reader) distinct(jobs records.Range) int64 {
 }
 
 // stackAt returns the index of the stack that a job's array is in.
-func (r *reader) stackAt(job int64) int {
-	item := r.item(job)
+func (r *reader) stackAt(job int64) int { return r.stackOf(r.item(job)) }
+
+func (r *reader) stackOf(item int64) int {
 	return sort.Search(len(r.starts), func(i int) bool { return r.starts[i] > item }) - 1
 }
 
@@ -226,4 +227,26 @@ func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range) err
 	return gather(r, dst, each, jobs, func(dst []byte, item int64) error {
 		return r.body.ReadAt(ctx, dst, r.offsets[s]+(item-r.starts[s])*each)
 	})
+}
+
+// needs reports whether each of some jobs has bytes of the body from start to end among its inputs.
+func (r *reader) needs(start, end int64, jobs records.Range) bool {
+	if !r.IsInput() {
+		return false
+	}
+	first, last := r.item(jobs.First), r.item(jobs.Last)
+	if r.distinct(jobs) == r.Len || last < first {
+		first, last = 0, r.Len-1
+	}
+	_, firstEnd := r.span(first)
+	lastStart, _ := r.span(last)
+	return start < firstEnd && lastStart < end
+}
+
+// span returns where an item starts and ends in the body.
+func (r *reader) span(item int64) (start, end int64) {
+	s := r.stackOf(item)
+	each := r.Stacks[s].Like.Size()
+	start = r.offsets[s] + (item-r.starts[s])*each
+	return start, start + each
 }

@@ -49,6 +49,11 @@ func (t Table) Varies(names []string) bool {
 	})
 }
 
+// AllNeed reports whether each of some jobs has bytes of the body from start to end among its inputs.
+func (t Table) AllNeed(start, end int64, jobs records.Range) bool {
+	return slices.ContainsFunc(t, func(r *reader) bool { return r.needs(start, end, jobs) })
+}
+
 // Values returns a param's value for each of some jobs.
 func (t Table) Values(ctx context.Context, param string, jobs records.Range) ([]graph.Value, error) {
 	i := slices.IndexFunc(t, func(r *reader) bool { return r.Name == param && !r.IsInput() })

@@ -77,7 +77,9 @@ func (c *Claim) Describe(ctx context.Context, n int64) ([]graph.Batch, error) {
 // Fleet returns how many batches of this queue and priority workers hold or are asking for now.
 func (c *Claim) Fleet(ctx context.Context) int {
 	lane := c.batch.Lane
-	lane.Key = c.intake.key
+	if c.intake.key.IsAny() {
+		lane.Key = lane.Key.Any()
+	}
 	load, _ := c.intake.store.Records.Load(ctx, lane) // only the width of a split depends on it
 	return max(load.Held+load.Asking, 1)
 }
@@ -104,7 +106,7 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 			err = c.Run.Halt(ctx, everyJob)
 		}
 		if err == nil && body.Size() != size {
-			body, err = c.upload(ctx, result, size)
+			body, err = c.upload(ctx, result)
 		}
 		if err != nil {
 			return err
@@ -139,17 +141,33 @@ func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int
 	return o, size, everyJob
 }
 
-func (c *Claim) upload(ctx context.Context, result *executor.Result, size int64) (records.Body, error) {
-	return c.intake.store.Records.Upload(ctx, c.batch.Lane.Key, size, func(w io.Writer) error {
-		for _, p := range result.Parts {
-			for _, a := range p.Outputs {
-				if _, err := w.Write(a.Data); err != nil {
-					return err
-				}
-			}
+func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Body, error) {
+	var blocks []records.Block
+	for _, p := range result.Parts {
+		for i, a := range p.Outputs {
+			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), func(w io.Writer, offset, n int64) error {
+				_, err := w.Write(a.Data[offset:][:n])
+				return err
+			}))
 		}
-		return nil
-	})
+	}
+	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Reach, c.Run.Root.Results(), blocks)
+}
+
+// AllNeed reports whether every job of the batch needs the file that is at fault, and every job of the run.
+func (c *Claim) AllNeed(fault *records.FileError) (batch, run bool) {
+	// The offsets are those of the root's body, which alone has files in place.
+	all := records.Range{Last: max(c.Run.Root.Jobs, 1) - 1}
+	return c.Run.Table.AllNeed(fault.Start, fault.End, c.Jobs), c.Run.Table.AllNeed(fault.Start, fault.End, all)
+}
+
+// SayAwaiting tells whoever asks that the run waits for a file, or with nil that it no longer does.
+func (c *Claim) SayAwaiting(fault *records.FileError) {
+	if fault == nil {
+		c.intake.awaited.Remove(c.batch.Lane.Key)
+	} else {
+		c.intake.awaited.Add(c.batch.Lane.Key, fault.Fault.Path+" ("+fault.Fault.Detail+")")
+	}
 }
 
 // Fail stores a failure for all of the batch's jobs.

@@ -65,8 +65,8 @@ func (in *Intake) detours(ctx context.Context, main []records.Lane) (open []reco
 	}
 	for _, sign := range signs {
 		lane := sign
-		if in.key == records.Any {
-			lane.Key = records.Any
+		if in.key.IsAny() {
+			lane.Key = lane.Key.Any()
 		}
 		if !slices.Contains(main, lane.Main()) || slices.Contains(open, lane) {
 			continue

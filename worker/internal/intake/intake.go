@@ -30,7 +30,9 @@ type Device struct {
 func Lanes(queues ...string) (lanes []records.Lane) {
 	for _, priority := range runstore.Priorities {
 		for _, queue := range queues {
-			lanes = append(lanes, records.Lane{Queue: queue, Priority: priority, Key: records.Any})
+			for _, key := range []records.Key{records.Any, records.AnyTransient} {
+				lanes = append(lanes, records.Lane{Queue: queue, Priority: priority, Key: key})
+			}
 		}
 	}
 	return lanes
@@ -47,6 +49,7 @@ type Intake struct {
 	runs   *lru.Cache[records.Key, *run]
 	// passed has why the device passed on a run's jobs, until it completes some.
 	passed  *lru.Cache[records.Key, string]
+	awaited *lru.Cache[records.Key, string] // the file that a run waits for
 	illness atomic.Pointer[string]
 	blocked atomic.Int32 // claims whose outcome waits for room
 
@@ -62,11 +65,12 @@ type Intake struct {
 	claims map[*Claim]*run // the run is nil until it has been read
 }
 
-// Open begins to serve main lanes, which all have the same Key.
+// Open begins to serve main lanes: those of Lanes, or that of one run.
 func Open(ctx context.Context, store *runstore.Store, device Device, main []records.Lane) (*Intake, error) {
 	in := &Intake{store: store, device: device, key: main[0].Key, connected: time.Now(), claims: map[*Claim]*run{}}
 	in.runs, _ = lru.New[records.Key, *run](64) // fails only for a size below 1
 	in.passed, _ = lru.New[records.Key, string](256)
+	in.awaited, _ = lru.New[records.Key, string](256)
 	in.roster = newRoster(store, device.Kind, main)
 	in.lanes = newLanes(store, main, in.detours)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -90,6 +94,9 @@ func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 		if err != nil || lane.Priority != main[0].Priority {
 			break
 		}
+		if lane.Key != in.key { // the same subjects serve transient runs
+			continue
+		}
 		signs, signsErr := nc.Subscribe(lane.NewSign(), func(*nats.Msg) { in.lanes.lookForDetours() })
 		one, oneErr := nc.QueueSubscribe(lane.Served(), "workers", in.answer)
 		all, allErr := nc.Subscribe(lane.ServedByAll(), in.answer)
@@ -106,7 +113,9 @@ func (in *Intake) answer(m *nats.Msg) {
 		excuse = "is unwell: " + *illness
 	}
 	var answer string
-	if excuse != "" {
+	if file, waits := in.awaited.Peek(records.Key(m.Data)); waits {
+		answer = runstore.AnswerFile + file
+	} else if excuse != "" {
 		answer = fmt.Sprintf("%s on %s %.300s", in.device.Info.ID, in.device.Worker, excuse)
 	} else if in.blocked.Load() > 0 {
 		answer = runstore.AnswerFull

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 
 	"github.com/clfleet/clfleet/jobs"
@@ -68,6 +69,9 @@ func LastReplay(ctx context.Context, client *jobs.Client, run *jobs.Run, dir str
 // once. When it returns without an error the files are on disk, and the caller
 // may mark the run as fetched.
 func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome)) (Report, error) {
+	if run.Options().Transient {
+		return Report{}, &jobs.InvalidError{Err: jobs.ErrTransient}
+	}
 	// Outcomes come in the same order on every pass over them.
 	shown := 0
 	pass := func() func(*jobs.Outcome) {
@@ -107,6 +111,7 @@ func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*j
 		return Report{}, err
 	}
 	defer func() { err = errors.Join(err, w.Close()) }()
+	w.inPlace = sameFolder(t.Dir, run.Options().Folder)
 	// The writer's context ends the wait when a file cannot be written.
 	for o, err := range run.Outcomes(w.ctx) {
 		if err != nil {
@@ -117,13 +122,22 @@ func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*j
 			w.Fail(o.First, o.Count, *o.Failure)
 			continue
 		}
-		blocks := make([]Block, len(o.Outputs))
-		for i, out := range o.Outputs {
-			blocks[i] = Block{out.Array, out.Open}
-		}
-		if err := w.Put(o.First, o.Count, blocks); err != nil {
+		if err := w.Put(o.First, o.Count, o.Outputs); err != nil {
 			return Report{}, err
 		}
 	}
-	return w.Commit()
+	report, err := w.Commit()
+	if err != nil {
+		return report, err
+	}
+	return report, run.Moved(w.moves)
+}
+
+func sameFolder(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
 }

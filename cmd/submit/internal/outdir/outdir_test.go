@@ -1,10 +1,8 @@
 package outdir
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -13,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -54,13 +51,12 @@ func tens(_ context.Context, _ string, first int64, count int) ([]graph.Value, e
 }
 
 // blocks gives job j the outputs [j+1, j+1].
-func blocks(l *Layout, first, count int64) []Block {
+func blocks(l *Layout, first, count int64) []jobs.Output {
 	var data []byte
 	for job := first; job < first+count; job++ {
 		data = append(data, byte(job+1), byte(job+1))
 	}
-	open := func(context.Context) io.ReadCloser { return io.NopCloser(bytes.NewReader(data)) }
-	return slices.Repeat([]Block{{graph.Array{Type: graph.UChar, Shape: []int{2}}, open}}, len(l.outputs))
+	return slices.Repeat([]jobs.Output{jobs.OutputOf("y", graph.Array{Type: graph.UChar, Shape: []int{2}, Data: data})}, len(l.outputs))
 }
 
 var crash = jobs.Failure{Code: executor.Crashed, Message: "segfault"}
@@ -265,9 +261,9 @@ func TestABrokenFetchLeavesNothing(t *testing.T) {
 	}
 	w := must(NewWriter(t.Context(), to, l, tens))
 	cut := blocks(l, 0, 1)
-	cut[0].Open = func(context.Context) io.ReadCloser { return io.NopCloser(iotest.ErrReader(io.ErrClosedPipe)) }
-	_ = w.Put(0, 1, cut) // it may not have met the error yet
-	if _, err := w.Commit(); !errors.Is(err, io.ErrClosedPipe) {
+	cut[0].Shape = []int{3} // which its data cannot fill
+	_ = w.Put(0, 1, cut)    // it may not have met the error yet
+	if _, err := w.Commit(); err == nil {
 		t.Errorf("got %v", err)
 	}
 	if err := w.Close(); err != nil {

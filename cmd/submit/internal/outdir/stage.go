@@ -6,12 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
 const stagePrefix = "unfinished-"
@@ -22,6 +23,7 @@ type stage struct {
 	dir    string
 	stamp  time.Time
 	inUse  *flock.Flock
+	count  atomic.Int64 // of files
 }
 
 func newStage(t Target) (*stage, error) {
@@ -71,7 +73,23 @@ func (s *stage) path(name string) string { return filepath.Join(s.dir, name) }
 
 // create writes a new file. Two names that the file system takes for one are an error.
 func (s *stage) create(name string, write func(*os.File) error) error {
-	return s.open(name, os.O_CREATE|os.O_EXCL, write)
+	return s.add(name, os.O_CREATE|os.O_EXCL, write)
+}
+
+// adopt gives a header to a file that was linked into the stage.
+func (s *stage) adopt(name string, header []byte) error {
+	return s.add(name, 0, func(f *os.File) error {
+		_, err := f.Write(header)
+		return err
+	})
+}
+
+func (s *stage) add(name string, flags int, write func(*os.File) error) error {
+	if err := s.open(name, flags, write); err != nil {
+		return err
+	}
+	s.count.Add(1)
+	return s.stampFile(name)
 }
 
 // update writes into a file that was created before. No file stays open, so a
@@ -89,11 +107,11 @@ func (s *stage) open(name string, flags int, write func(*os.File) error) error {
 // commit makes the staged files durable, moves them into the target, and
 // removes the files of the run's names that this fetch did not write.
 func (s *stage) commit(l *Layout) error {
-	files, err := s.stampAll(l)
-	if err != nil {
+	// These may have been written to since they were created.
+	if err := eachIn(s.dir, s.stampFile); err != nil {
 		return err
 	}
-	if err := s.sync(l, files); err != nil {
+	if err := s.sync(l); err != nil {
 		return err
 	}
 	turn := flock.New(filepath.Join(s.target.Dir, stateFolder, "commit.lock"), flock.SetPermissions(0o666))
@@ -116,7 +134,7 @@ func (s *stage) commit(l *Layout) error {
 		}
 	}
 	// The target and its parent may be new too.
-	return errors.Join(syncFolder(s.target.Dir), syncParent(s.target.Dir))
+	return errors.Join(files.SyncFolder(s.target.Dir), files.SyncParent(s.target.Dir))
 }
 
 // eachFile visits the staged files, and never holds a folder's whole listing.
@@ -155,19 +173,13 @@ func eachIn(folder string, visit func(name string) error) error {
 	}
 }
 
-func (s *stage) stampAll(l *Layout) (files int, err error) {
-	err = s.eachFile(l, func(name string) error {
-		files++
-		return os.Chtimes(s.path(name), s.stamp, s.stamp)
-	})
-	return files, err
-}
+func (s *stage) stampFile(name string) error { return os.Chtimes(s.path(name), s.stamp, s.stamp) }
 
 // sync flushes the staged files. One sync of the file system is far quicker for
 // many, but for a few it would wait on what other programs are writing.
-func (s *stage) sync(l *Layout, files int) error {
-	if files > 16 {
-		if err := syncFileSystem(s.dir); !errors.Is(err, errors.ErrUnsupported) {
+func (s *stage) sync(l *Layout) error {
+	if s.count.Load() > 16 {
+		if err := files.SyncAll(s.dir); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 	}
@@ -182,14 +194,14 @@ func (s *stage) moveFolder(l *Layout, folder string) error {
 		} else if err != nil {
 			return err
 		}
-		return syncFolder(to)
+		return files.SyncFolder(to)
 	}
 	for name := range l.filesIn(folder) {
 		if err := s.move(name); err != nil {
 			return err
 		}
 	}
-	return syncFolder(to)
+	return files.SyncFolder(to)
 }
 
 // move puts a staged file in place. Where there is none, an older file of that
@@ -204,29 +216,6 @@ func (s *stage) move(name string) error {
 		}
 	}
 	return err
-}
-
-func syncFolder(path string) error {
-	if runtime.GOOS == "windows" { // which has no such call
-		return nil
-	}
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// Some network file systems refuse this, having nothing to flush.
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
-}
-
-func syncParent(path string) error {
-	if err := syncFolder(filepath.Join(path, "..")); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	return nil
 }
 
 func (s *stage) close() error { return errors.Join(os.RemoveAll(s.dir), s.inUse.Close()) }

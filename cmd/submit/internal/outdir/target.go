@@ -11,12 +11,14 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
 // The state folder lies in the output folder. It holds files that are being
 // written, and the ledger.
 const (
-	stateFolder = ".clfleet"
+	stateFolder = files.StateFolder
 	// ledgerFile has a line for each fetch: the run, and the modification time
 	// that all its files were given. That stays small for a million files, and
 	// a file that anyone changes afterwards no longer counts as the run's.

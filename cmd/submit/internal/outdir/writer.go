@@ -1,17 +1,13 @@
 package outdir
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,23 +16,12 @@ import (
 	"github.com/clfleet/clfleet/jobs"
 )
 
-// handOffBytes is the largest array that is read ahead, so that the files of
-// one outcome can be encoded side by side.
-const handOffBytes = 4 << 20
-
 // errRagged means that jobs of a stacked output differ in shape. The layout
 // now gives that output a file per job, and the fetch must start again.
 var errRagged = errors.New("an output's shape varies from job to job")
 
 // Values reads a swept param for count jobs from first.
 type Values func(ctx context.Context, param string, first int64, count int) ([]graph.Value, error)
-
-// Block is one output of consecutive jobs.
-type Block struct {
-	graph.Array // one job's type and shape
-	// Open streams the jobs' arrays, back to back.
-	Open func(context.Context) io.ReadCloser
-}
 
 // Writer builds a run's files. It is for one goroutine.
 type Writer struct {
@@ -51,6 +36,9 @@ type Writer struct {
 	stacks  []stack // by output; nil until a job has succeeded
 	indexed bool
 	report  Report
+
+	inPlace bool        // the run's own results are hidden in the target
+	moves   []jobs.Move // of those, into the files that are being written
 }
 
 // stack is a file with a row for each job.
@@ -71,12 +59,12 @@ func NewWriter(ctx context.Context, t Target, l *Layout, values Values) (*Writer
 	w := &Writer{layout: l, stage: s, values: values, report: Report{Jobs: l.jobs}}
 	ctx, w.cancel = context.WithCancel(ctx)
 	w.tasks, w.ctx = errgroup.WithContext(ctx)
-	w.tasks.SetLimit(1 + min(runtime.GOMAXPROCS(0), 8))
+	w.tasks.SetLimit(runtime.GOMAXPROCS(0) + 4) // some wait for the disk
 	return w, nil
 }
 
 // Put writes the outputs, in the plan's order, of count jobs from first.
-func (w *Writer) Put(first, count int64, blocks []Block) error {
+func (w *Writer) Put(first, count int64, blocks []jobs.Output) error {
 	if len(blocks) != len(w.layout.outputs) || first < 0 || count < 1 || count > w.layout.jobs-first {
 		return fmt.Errorf("the stored result of job %d does not fit the run", first)
 	}
@@ -96,7 +84,9 @@ func (w *Writer) Put(first, count int64, blocks []Block) error {
 		return errRagged
 	}
 	for i, b := range blocks {
-		if err := w.putBlock(w.layout.outputs[i], w.stacks[i], first, count, b); err != nil {
+		if o := w.layout.outputs[i]; o.arrangement == stacked {
+			w.putRows(o, w.stacks[i], first, count, b)
+		} else if err := w.putFiles(o, first, count, b); err != nil {
 			return cmp.Or(context.Cause(w.ctx), err)
 		}
 	}
@@ -107,7 +97,7 @@ func (w *Writer) Put(first, count int64, blocks []Block) error {
 
 // begin waits for the first success, so that a billion jobs that all failed
 // leave one short file.
-func (w *Writer) begin(blocks []Block) error {
+func (w *Writer) begin(blocks []jobs.Output) error {
 	w.stacks = make([]stack, len(blocks))
 	for i, o := range w.layout.outputs {
 		if o.arrangement != stacked {
@@ -132,71 +122,6 @@ func (w *Writer) begin(blocks []Block) error {
 		}
 	}
 	return nil
-}
-
-func (w *Writer) putBlock(o output, s stack, first, count int64, b Block) error {
-	size := b.Size()
-	if o.arrangement == perJob && count > 1 && size <= handOffBytes {
-		r := b.Open(w.ctx)
-		defer r.Close()
-		for job := first; job < first+count && w.ctx.Err() == nil; job++ {
-			data := make([]byte, size)
-			if _, err := io.ReadFull(r, data); err != nil {
-				return err
-			}
-			w.tasks.Go(func() error { return w.writeJob(o, job, b.Array, bytes.NewReader(data)) })
-		}
-		return nil
-	}
-	w.tasks.Go(func() error {
-		r := b.Open(w.ctx)
-		defer r.Close()
-		if o.arrangement == stacked {
-			return w.stage.update(o.file(), func(f *os.File) error {
-				defer startWriteBack(f, s.offset+first*size, count*size)
-				return buffered(io.NewOffsetWriter(f, s.offset+first*size), func(out io.Writer) error {
-					_, err := io.CopyN(out, r, count*size)
-					return err
-				})
-			})
-		}
-		for job := first; job < first+count; job++ {
-			if err := w.writeJob(o, job, b.Array, r); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return nil
-}
-
-func (w *Writer) writeJob(o output, job int64, a graph.Array, data io.Reader) error {
-	name := o.file()
-	if o.arrangement == perJob {
-		name = w.layout.jobFile(o, job)
-	}
-	err := w.stage.create(name, func(f *os.File) error {
-		return buffered(f, func(out io.Writer) error {
-			return arrayfile.Write(out, o.Format, a, w.layout.meta.Fields[o.Name], data)
-		})
-	})
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
-}
-
-var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
-
-// buffered turns a small file into one write.
-func buffered(w io.Writer, write func(io.Writer) error) error {
-	b := buffers.Get().(*bufio.Writer)
-	defer buffers.Put(b)
-	b.Reset(struct{ io.Writer }{w}) // a file's own ReadFrom would bypass the buffer
-	if err := write(b); err != nil {
-		return err
-	}
-	return b.Flush()
 }
 
 // Fail records that count jobs from first have no outputs.
@@ -225,6 +150,11 @@ func (w *Writer) Commit() (Report, error) {
 			}
 			if err := os.Rename(w.stage.path(o.file()), w.stage.path(o.partial())); err != nil {
 				return Report{}, err
+			}
+			for i := range w.moves {
+				if w.moves[i].Name == o.file() {
+					w.moves[i].Name = o.partial()
+				}
 			}
 		}
 	}

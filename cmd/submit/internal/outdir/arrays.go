@@ -1,0 +1,155 @@
+package outdir
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+const (
+	// taskBytes and taskFiles bound the small files that one task writes.
+	taskBytes = 512 << 10
+	taskFiles = 64
+	// stackPiece is the most of a stack that one task writes, unless one row is more.
+	stackPiece = 16 << 20
+)
+
+// putRows starts the tasks that write consecutive jobs' rows of a stack.
+func (w *Writer) putRows(o output, s stack, first, count int64, rows jobs.Output) {
+	size, step := rows.Size(), count
+	switch {
+	case w.inPlace && size >= records.LeastOwnFile:
+		step = 1
+	case !w.inPlace || !rows.Loose():
+		step = max(stackPiece/max(size, 1), 1)
+	}
+	for nth := int64(0); nth < count; nth += step {
+		some, offset := rows.Jobs(nth, min(step, count-nth)), s.offset+(first+nth)*size
+		w.noteMove(some, o.file(), offset)
+		w.tasks.Go(func() error {
+			return w.stage.update(o.file(), func(f *os.File) error { return w.copyTo(f, offset, nil, some) })
+		})
+	}
+}
+
+// copyTo writes a header and an output from an offset on.
+func (w *Writer) copyTo(f *os.File, offset int64, header []byte, data jobs.Output) error {
+	out := files.NewDirectWriter(f, offset)
+	if len(header)%files.Page == 0 { // apart, so that the data needs no buffer
+		out = files.NewDirectWriter(f, offset+int64(len(header)))
+		if _, err := f.WriteAt(header, offset); err != nil {
+			return err
+		}
+	} else if _, err := out.Write(header); err != nil {
+		return errors.Join(err, out.Close())
+	}
+	return errors.Join(data.Copy(w.ctx, out), out.Close())
+}
+
+// noteMove remembers a hidden file of results that will not be needed once a file is in place.
+func (w *Writer) noteMove(data jobs.Output, name string, offset int64) {
+	if w.inPlace && data.Loose() {
+		w.moves = append(w.moves, jobs.Move{Output: data, Name: name, Offset: offset})
+	}
+}
+
+// putFiles starts the tasks that write a file for each of consecutive jobs.
+func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) error {
+	fields, size := w.layout.meta.Fields[o.Name], arrays.Size()
+	if size <= taskBytes/2 {
+		step := min(taskBytes/max(size, 1), taskFiles)
+		for nth := int64(0); nth < count && w.ctx.Err() == nil; nth += step {
+			w.tasks.Go(func() error {
+				return w.writeSmall(o, first+nth, min(step, count-nth), arrays.Jobs(nth, min(step, count-nth)))
+			})
+		}
+		return nil
+	}
+	header, raw, err := arrayfile.Prefix(o.Format, arrays.Array, fields)
+	if err != nil {
+		return fmt.Errorf("%s: %w", w.fileOf(o, first), err)
+	}
+	for nth := int64(0); nth < count && w.ctx.Err() == nil; nth++ {
+		name, data := w.fileOf(o, first+nth), arrays.Jobs(nth, 1)
+		if !raw {
+			w.tasks.Go(func() error {
+				r := data.Open(w.ctx)
+				defer r.Close()
+				return w.encode(o, name, data, r)
+			})
+			continue
+		}
+		w.noteMove(data, name, int64(len(header)))
+		w.tasks.Go(func() error { return w.writeLarge(name, header, data) })
+	}
+	return nil
+}
+
+func (w *Writer) fileOf(o output, job int64) string {
+	if o.arrangement == perJob {
+		return w.layout.jobFile(o, job)
+	}
+	return o.file()
+}
+
+func (w *Writer) writeSmall(o output, first, count int64, arrays jobs.Output) error {
+	size := arrays.Size()
+	data := make([]byte, count*size)
+	err := arrays.ReadInto(w.ctx, data)
+	for nth := int64(0); nth < count && err == nil; nth++ {
+		err = w.encode(o, w.fileOf(o, first+nth), arrays, bytes.NewReader(data[nth*size:][:size]))
+	}
+	return err
+}
+
+func (w *Writer) encode(o output, name string, like jobs.Output, data io.Reader) error {
+	return named(name, w.stage.create(name, func(f *os.File) error {
+		return buffered(f, func(out io.Writer) error {
+			return arrayfile.Write(out, o.Format, like.Array, w.layout.meta.Fields[o.Name], data)
+		})
+	}))
+}
+
+// writeLarge makes a worker's own file the output where it can, and else a copy.
+func (w *Writer) writeLarge(name string, header []byte, data jobs.Output) error {
+	if w.inPlace && data.Link(w.stage.path(name), int64(len(header))) {
+		err := w.stage.adopt(name, header)
+		if err == nil {
+			return nil
+		}
+		// It may be another user's.
+		if err := os.Remove(w.stage.path(name)); err != nil {
+			return named(name, err)
+		}
+	}
+	return named(name, w.stage.create(name, func(f *os.File) error { return w.copyTo(f, 0, header, data) }))
+}
+
+func named(name string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
+
+// buffered turns a small file into one write.
+func buffered(w io.Writer, write func(io.Writer) error) error {
+	b := buffers.Get().(*bufio.Writer)
+	defer buffers.Put(b)
+	b.Reset(struct{ io.Writer }{w}) // a file's own ReadFrom would bypass the buffer
+	if err := write(b); err != nil {
+		return err
+	}
+	return b.Flush()
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package files
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
+	reach := &Reach{Disk: OnDisk(t.TempDir())}
+	must(0, reach.Disk.Make("run", ""))
+	pool := make([]byte, 10<<20)
+	must(rand.NewChaCha8([32]byte{}).Read(pool))
+	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{Page, Block, Block + 1, bufferSize, bufferSize + Page}))
+	rapid.Check(t, func(t *rapid.T) {
+		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
+		path := reach.Disk.Path("run", "file")
+		file := must(reach.Create(path, rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data))))
+		defer reach.Remove(path) //nolint:errcheck // the next Create would fail
+		for rest := data; len(rest) > 0; {
+			rest = rest[must(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]
+		}
+		r := must(file.Commit())
+		from := rapid.IntRange(0, len(data)-1).Draw(t, "from")
+		got := make([]byte, rapid.IntRange(1, len(data)-from).Draw(t, "length"))
+		if err := r.Read(reach.ReadAt, got, int64(from)); err != nil || !bytes.Equal(got, data[from:][:len(got)]) {
+			t.Fatalf("the bytes differ: %v", err)
+		}
+		at := from + rapid.IntRange(0, len(got)-1).Draw(t, "damage")
+		raw := must(os.OpenFile(reach.Name(path), os.O_WRONLY, 0))
+		defer raw.Close()
+		must(raw.WriteAt([]byte{^data[at]}, r.Offset+int64(at)))
+		if err := r.Read(reach.ReadAt, got, int64(from)); !errors.Is(err, ErrChanged) {
+			t.Fatalf("a changed byte gave %v", err)
+		}
+	})
+}
+
+// TestNoPathLeadsOutOfWhatWasShared tries each path for every use that a record can ask for.
+func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
+	base := t.TempDir()
+	at := func(name string) string { return filepath.Join(base, name) }
+	for _, dir := range []string{"share", "share-2/.clfleet/results-K", "spool/K", "private/.clfleet/results-K", "out/.clfleet/results-K"} {
+		must(0, os.MkdirAll(at(dir), 0o700))
+	}
+	secrets := []string{"private/secret", "private/.clfleet/results-K/secret", "share-2/secret", "share-2/.clfleet/results-K/secret", "out/secret", "secret"}
+	for _, name := range secrets {
+		must(0, os.WriteFile(at(name), []byte("secret"), 0o600))
+	}
+	for _, dir := range []string{"share", "spool/K", "out/.clfleet/results-K"} {
+		must(0, errors.Join(os.Symlink(at("private"), at(dir+"/absolute")), os.Symlink(at("private/secret"), at(dir+"/link")),
+			os.Symlink(must(filepath.Rel(at(dir), at("private"))), at(dir+"/relative")), syscall.Mkfifo(at(dir+"/pipe"), 0o600),
+			os.WriteFile(at(dir+"/noted"+noteSuffix), []byte("0 ../secret"), 0o600)))
+	}
+	reach := &Reach{Disk: OnDisk(at("spool")), Shares: []string{at("share")}, Results: Results{at("out"), "K"}}
+	starts := []string{"", "/", base, at("share"), at("share-2"), "spool", "spool/K", "memory", at("out"), at("out/.clfleet/results-K")}
+	steps := []string{"..", ".", "", "secret", "private", "absolute", "relative", "link", "pipe", "noted", "new", "share-2", "\x00"}
+	rapid.Check(t, func(t *rapid.T) {
+		for _, start := range starts {
+			path := strings.Join(append([]string{start}, rapid.SliceOfN(rapid.SampledFrom(steps), 0, 4).Draw(t, "steps")...), "/")
+			for _, path := range []string{path, path + "/secret", path + "/new"} {
+				if reach.ReadAt(path, Stamp{}, make([]byte, 1), 0) == nil {
+					t.Fatalf("%q was read", path)
+				}
+				if file, err := reach.Create(path, 0, 0); err == nil {
+					made := must(filepath.EvalSymlinks(file.file.Name()))
+					if !reach.Covers(made) && !strings.HasPrefix(made, at("spool/")) {
+						t.Fatalf("%q was written as %s", path, made)
+					}
+					file.Abandon()
+				}
+			}
+			_ = reach.RemoveResults(Results{path, "other"})
+			if filepath.Clean(path) != at("out") {
+				_ = reach.RemoveResults(Results{path, "K"})
+			}
+		}
+		for _, name := range secrets {
+			must(os.Stat(at(name)))
+		}
+	})
+}
+
+func TestTheMemoryOfADeadClientIsFreed(t *testing.T) {
+	s := Spool{t.TempDir(), memoryPrefix}
+	leave := must(s.Occupy("alive"))
+	defer leave()
+	must(0, os.MkdirAll(filepath.Join(s.Dir, "dead", spareFolder), 0o700))
+	s.RemoveUnoccupied()
+	if left := must(filepath.Glob(filepath.Join(s.Dir, "*"))); len(left) != 2 || filepath.Base(left[0]) != "alive" {
+		t.Errorf("there are %v", left)
+	}
+}

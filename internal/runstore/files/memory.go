@@ -1,0 +1,108 @@
+package files
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// InMemory returns this user's spool for transient runs, which has no Dir where the system has no place for one.
+func InMemory() Spool {
+	s := Spool{prefix: memoryPrefix}
+	if memoryFolder == "" {
+		return s
+	}
+	dir := filepath.Join(memoryFolder, fmt.Sprint("clfleet-", os.Geteuid()))
+	_ = os.Mkdir(dir, 0o700) // mostly it is there
+	if isPrivate(dir) {
+		s.Dir = dir
+	}
+	return s
+}
+
+// Occupy gives a run a folder that lasts until leave is called, or RemoveUnoccupied finds that this process has died.
+func (s Spool) Occupy(key string) (leave func(), err error) {
+	dir := filepath.Join(s.Dir, key)
+	// The lock comes first and goes last, so a folder without a held lock has no living owner.
+	lock := flock.New(dir + lockSuffix)
+	leave = func() {
+		_ = s.Remove(key) // else the next RemoveUnoccupied does
+		_ = os.Remove(lock.Path())
+		_ = lock.Close()
+	}
+	for {
+		if err := lock.Lock(); err != nil {
+			return nil, err
+		}
+		if _, err := os.Stat(lock.Path()); err == nil {
+			break
+		}
+		_ = lock.Unlock() // it was removed before it was locked
+	}
+	if err := os.MkdirAll(filepath.Join(dir, spareFolder), 0o700); err != nil {
+		leave()
+		return nil, err
+	}
+	return leave, nil
+}
+
+const lockSuffix = ".lock"
+
+// RemoveUnoccupied removes the folders of processes that died.
+func (s Spool) RemoveUnoccupied() {
+	entries, _ := os.ReadDir(s.Dir) // without a spool there are none
+	for _, e := range entries {
+		key := strings.TrimSuffix(e.Name(), lockSuffix)
+		lock := flock.New(filepath.Join(s.Dir, key+lockSuffix))
+		if dead, _ := lock.TryLock(); dead && s.Remove(key) == nil {
+			_ = os.Remove(lock.Path())
+		}
+		_ = lock.Close()
+	}
+}
+
+// Fresh pages cost far more than the copy that fills them, so a file whose bytes
+// have been used becomes a spare, which the run's next body of its size takes.
+const (
+	spareFolder = "spare"
+	maxSpares   = 16
+)
+
+// spareName starts with a class of sizes that differ by less than a factor of two.
+func spareName(size int64) string { return fmt.Sprintf("%02d-", len(fmt.Sprintf("%b", size))) }
+
+// Recycle frees a file of this spool, whose bytes nobody needs any more.
+func (s Spool) Recycle(r Range) {
+	name, ok := strings.CutPrefix(r.Path, s.prefix)
+	if !ok {
+		return
+	}
+	_ = s.in(func(root *os.Root) error { // what stays goes with its run
+		dir := filepath.Join(filepath.Dir(name), spareFolder)
+		spares, err := fs.ReadDir(root.FS(), dir)
+		if err != nil {
+			return err
+		}
+		if len(spares) >= maxSpares {
+			_ = root.Remove(filepath.Join(dir, spares[len(spares)-1].Name())) // it may have been taken
+		}
+		return root.Rename(name, filepath.Join(dir, spareName(r.Size)+filepath.Base(name)))
+	})
+}
+
+// takeSpare renames a spare and opens it, or returns nil.
+func takeSpare(root *os.Root, name string, size int64) *os.File {
+	dir := filepath.Join(filepath.Dir(name), spareFolder)
+	spares, _ := fs.ReadDir(root.FS(), dir) // then there is none
+	for _, spare := range spares {
+		if strings.HasPrefix(spare.Name(), spareName(size)) && root.Rename(filepath.Join(dir, spare.Name()), name) == nil {
+			file, _ := root.OpenFile(name, os.O_WRONLY, 0)
+			return file
+		}
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// A Reach is the files that a process may open for a record: those beneath its
+// spools and the folders that were shared with it, and those of its own user's run.
+type Reach struct {
+	Disk, Memory Spool
+	Shares       []string // absolute folders
+
+	// Inputs reports whether a path is one of the run's own input files, if it is set.
+	Inputs func(path string) bool
+	// Results is the run's own place for results, if it has one.
+	Results Results
+}
+
+// Own is the Reach of paths that this process's user gave, and no record.
+var Own = &Reach{Inputs: func(string) bool { return true }}
+
+// Beneath returns a path from a folder on, if it lies there.
+func Beneath(folder, path string) (name string, ok bool) {
+	const separator = string(filepath.Separator)
+	name, ok = strings.CutPrefix(path, strings.TrimSuffix(folder, separator)+separator)
+	return name, ok && folder != ""
+}
+
+// A place is a name that must not lead out of a folder.
+type place struct {
+	folder, name string
+	// witness is a folder that has entries whenever a missing file is truly gone,
+	// and not just unmounted. It is empty where this process is the file's owner.
+	witness string
+}
+
+func (r *Reach) locate(path string) (place, bool) {
+	for _, spool := range []Spool{r.Disk, r.Memory} {
+		if name, ok := strings.CutPrefix(path, spool.prefix); ok && spool.Dir != "" {
+			run, _, _ := strings.Cut(name, "/")
+			return place{spool.Dir, name, run}, true
+		}
+	}
+	if name, ok := Beneath(r.Results.dir(), path); ok && name == filepath.Base(name) && filepath.IsLocal(name) {
+		name, _ = Beneath(r.Results.Folder, path)
+		return place{folder: r.Results.Folder, name: name}, true
+	}
+	for _, share := range r.Shares {
+		if name, ok := Beneath(share, path); ok {
+			return place{share, name, "."}, true
+		}
+	}
+	return place{}, false
+}
+
+// Covers reports whether a path is in one of the folders. It looks at no file.
+func (r *Reach) Covers(path string) bool {
+	_, ok := r.locate(path)
+	return ok
+}
+
+// Opening a named pipe must not wait for its writer.
+const readOnly = os.O_RDONLY | syscall.O_NONBLOCK
+
+// open returns a file, and how far its bytes have moved in it if it is a result that was placed.
+func (r *Reach) open(path string) (file *os.File, shift int64, err error) {
+	if r.Inputs != nil && r.Inputs(path) {
+		file, err = os.OpenFile(path, readOnly, 0)
+		return file, 0, explain(path, err, true)
+	}
+	at, ok := r.locate(path)
+	if !ok {
+		return nil, 0, &Error{path, ErrOutOfReach, "it is in no folder that was shared"}
+	}
+	root, err := os.OpenRoot(at.folder)
+	if err != nil {
+		return nil, 0, explain(path, err, at.witness == "")
+	}
+	defer root.Close()
+	file, err = root.OpenFile(at.name, readOnly, 0)
+	if !missing(err) {
+		return file, 0, explain(path, err, false)
+	}
+	if name, shift, ok := readNote(root, at.name); ok {
+		file, err = root.OpenFile(name, readOnly, 0)
+		return file, shift, explain(filepath.Join(at.folder, name), err, true)
+	}
+	return nil, 0, explain(path, err, at.witness == "" || hasEntries(root, at.witness))
+}
+
+func missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+func hasEntries(root *os.Root, name string) bool {
+	dir, err := root.OpenFile(name, readOnly, 0)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(1)
+	return len(names) > 0
+}
+
+// explain makes an Error of a failed call. Only a file that is known to be gone counts as changed.
+func explain(path string, err error, known bool) error {
+	if err == nil {
+		return nil
+	}
+	if known && missing(err) {
+		return &Error{path, ErrChanged, "it is gone"}
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return &Error{path, ErrOutOfReach, err.Error()}
+}
+
+// ReadAt is a Source. With an empty p it only checks the file.
+func (r *Reach) ReadAt(path string, stamp Stamp, p []byte, offset int64) error {
+	file, shift, err := r.open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := check(path, file, stamp); err != nil {
+		return err
+	}
+	if r.Disk.Has(path) || r.Results.Has(path) {
+		err = readDirectly(file, p, shift+offset)
+	} else {
+		_, err = file.ReadAt(p, shift+offset)
+	}
+	if errors.Is(err, io.EOF) {
+		return &Error{path, ErrChanged, "it is too short"}
+	}
+	if err != nil || stamp == (Stamp{}) {
+		return explain(path, err, false)
+	}
+	return check(path, file, stamp)
+}
+
+func check(path string, file *os.File, want Stamp) error {
+	info, err := file.Stat()
+	if err != nil {
+		return explain(path, err, false)
+	}
+	switch got := StampOf(info); {
+	case !info.Mode().IsRegular():
+		return &Error{path, ErrChanged, "it is not a regular file"}
+	case want == Stamp{}, got == want:
+		return nil
+	case got.Size != want.Size:
+		return &Error{path, ErrChanged, fmt.Sprintf("it had %d bytes, and has %d", want.Size, got.Size)}
+	}
+	return &Error{path, ErrChanged, "it was written to after the run was submitted"}
+}
+
+// Name is what a person calls the file that has a path's bytes now.
+func (r *Reach) Name(path string) string {
+	if file, _, err := r.open(path); err == nil {
+		defer file.Close()
+		return filepath.Clean(file.Name())
+	}
+	if at, ok := r.locate(path); ok {
+		return filepath.Join(at.folder, at.name)
+	}
+	return path
+}
+
+// enter opens the folder that confines a path, and returns the path from there.
+func (r *Reach) enter(path string) (*os.Root, string, error) {
+	at, ok := r.locate(path)
+	if !ok {
+		return nil, "", &Error{path, ErrOutOfReach, "it is in no folder that was shared"}
+	}
+	root, err := os.OpenRoot(at.folder)
+	return root, at.name, err
+}
+
+// Remove removes a file that this process wrote.
+func (r *Reach) Remove(path string) error {
+	root, name, err := r.enter(path)
+	if err == nil {
+		err = errors.Join(root.Remove(name), root.Close())
+	}
+	if missing(err) {
+		return nil
+	}
+	return err
+}

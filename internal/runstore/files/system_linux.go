@@ -1,0 +1,53 @@
+package files
+
+import (
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// memoryFolder is a file system whose files are shared memory.
+const memoryFolder = "/dev/shm"
+
+func setDirect(file *os.File, direct bool) error {
+	flags := 0
+	if direct {
+		flags = unix.O_DIRECT
+	}
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, flags)
+	return err
+}
+
+// Room is the bytes that files may still take in a folder. Some are left for the
+// broker and for other programs. Where it cannot be learned, it has no bound.
+func Room(folder string) int64 {
+	var stat unix.Statfs_t
+	if unix.Statfs(folder, &stat) != nil || stat.Blocks == 0 {
+		return math.MaxInt64 >> 8
+	}
+	return int64(stat.Bavail)*stat.Frsize - min(64<<20, int64(stat.Blocks)*stat.Frsize/8)
+}
+
+// SyncAll makes all files of a folder's file system durable, or returns errors.ErrUnsupported.
+func SyncAll(folder string) error {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(dir.Fd())))
+}
+
+// isPrivate reports whether a path is a folder that only this user can enter.
+func isPrivate(path string) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && stat.Mode&(unix.S_IFMT|0o077) == unix.S_IFDIR && int(stat.Uid) == os.Geteuid()
+}
+
+// Memory is the machine's memory, in bytes.
+func Memory() int64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // fails only for a bad pointer
+	return int64(info.Totalram) * int64(info.Unit)
+}

@@ -1,0 +1,24 @@
+//go:build !linux
+
+package files
+
+import (
+	"errors"
+	"math"
+	"os"
+)
+
+const memoryFolder = ""
+
+func setDirect(*os.File, bool) error { return errors.ErrUnsupported }
+
+// Room has no bound here.
+func Room(string) int64 { return math.MaxInt64 >> 8 }
+
+// SyncAll returns errors.ErrUnsupported here.
+func SyncAll(string) error { return errors.ErrUnsupported }
+
+func isPrivate(string) bool { return false }
+
+// Memory is that of a small machine here.
+func Memory() int64 { return 8 << 30 }

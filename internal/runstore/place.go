@@ -1,0 +1,173 @@
+package runstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// Results is where workers write the run's large results, if it has an output folder.
+func (r *Root) Results() files.Results {
+	return files.Results{Folder: r.Place.Folder, Key: string(r.Key)}
+}
+
+// StoredResults is how many of so many bytes of results the store must find room for.
+func (r *Root) StoredResults(bytes int64) int64 {
+	if r.Place.Folder != "" {
+		return 0
+	}
+	return bytes
+}
+
+// Block describes the nth output of so many jobs, for records.Streams.UploadResults.
+func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Writer, offset, n int64) error) records.Block {
+	block := records.Block{Count: jobs, Each: like.Size(), Write: write}
+	if outputs := r.Plan.Outputs(); nth < len(outputs) && outputs[nth].Format != "bin" {
+		block.Gap = files.Page
+	}
+	return block
+}
+
+// secretFile is in the home. Anyone on a broker can write a root with any path,
+// so a command trusts only the paths that come with a proof made from this secret.
+const secretFile = "files.key"
+
+// secret returns the user's secret, which it makes first if asked to.
+func (s *Store) secret(create bool) ([]byte, error) {
+	if s.Conn.Home == "" {
+		return nil, errors.New("a run in place needs a home folder: set CLFLEET_HOME")
+	}
+	path := filepath.Join(s.Conn.Home, secretFile)
+	secret, err := os.ReadFile(path)
+	if create && errors.Is(err, fs.ErrNotExist) {
+		if err := files.WriteOnce(path, []byte(rand.Text())); err != nil {
+			return nil, err
+		}
+		secret, err = os.ReadFile(path)
+	}
+	if err == nil && len(secret) == 0 {
+		err = fmt.Errorf("%s is empty: delete it", path)
+	}
+	return secret, err
+}
+
+func newProof(secret []byte, of string, key records.Key) hash.Hash {
+	mac := hmac.New(sha256.New, secret)
+	_, _ = fmt.Fprintln(mac, of, key) // a hash takes every write
+	return mac
+}
+
+func folderProof(secret []byte, root *Root) string {
+	mac := newProof(secret, "folder", root.Key)
+	mac.Write([]byte(root.Place.Folder))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+func inputsProof(secret []byte, root *Root, body records.Body) string {
+	mac := newProof(secret, "inputs", root.Key)
+	for r := range body.InPlace() {
+		_, _ = fmt.Fprintln(mac, len(r.Path), r.Path, r.Offset, r.Size, r.Stamp.Size, r.Stamp.Modified, len(r.Sums))
+	}
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// prove marks the paths of a new root as this user's own.
+func (s *Store) prove(root *Root, body records.Body, ownInputs bool) error {
+	root.Place = Place{Folder: root.Place.Folder}
+	ownInputs = ownInputs && body.Stored() < body.Size()
+	if root.Place.Folder == "" && !ownInputs {
+		return nil
+	}
+	secret, err := s.secret(true)
+	if err != nil {
+		return err
+	}
+	if root.Place.Folder != "" {
+		root.Place.FolderProof = folderProof(secret, root)
+	}
+	if ownInputs {
+		root.Place.InputsProof = inputsProof(secret, root, body)
+	}
+	return nil
+}
+
+// ownReach is that of the process that makes a root.
+func (s *Store) ownReach(root *Root) *files.Reach {
+	reach := *s.Records.Reach
+	reach.Results = root.Results()
+	return &reach
+}
+
+// reachOf returns the files that this process may open for a stored root.
+func (s *Store) reachOf(root *Root, body records.Body) *files.Reach {
+	if !s.Owner || root.Place.IsZero() {
+		return s.Records.Reach
+	}
+	reach := *s.Records.Reach
+	secret, err := s.secret(false)
+	if err != nil {
+		return &reach
+	}
+	if hmac.Equal([]byte(root.Place.FolderProof), []byte(folderProof(secret, root))) {
+		reach.Results = root.Results()
+	}
+	if root.Place.InputsProof == "" {
+		return &reach
+	}
+	proved := *root
+	paths := sync.OnceValue(func() map[string]bool { // a list of runs has no use for it
+		paths := map[string]bool{}
+		if hmac.Equal([]byte(proved.Place.InputsProof), []byte(inputsProof(secret, &proved, body))) {
+			for r := range body.InPlace() {
+				paths[r.Path] = true
+			}
+		}
+		return paths
+	})
+	reach.Inputs = func(path string) bool { return paths()[path] }
+	return &reach
+}
+
+// ownsInputs reports whether this user gave the paths of the run's inputs.
+func (r *Run) ownsInputs() bool {
+	for first := range r.body.InPlace() {
+		return r.Reach.Inputs != nil && r.Reach.Inputs(first.Path)
+	}
+	return false
+}
+
+// InPlace reports whether any of the run's inputs or results are in the user's own files.
+func (r *Run) InPlace() bool { return r.Root.Place.Folder != "" || r.body.Stored() < r.body.Size() }
+
+// CheckInputs names the first input in place that has changed, of those that this process can reach.
+func (r *Run) CheckInputs(ctx context.Context) error {
+	for input := range r.body.InPlace() {
+		if err := r.Reach.ReadAt(input.Path, input.Stamp, nil, 0); errors.Is(err, files.ErrChanged) || ctx.Err() != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+	return nil
+}
+
+// Serve reads the run's files for the processes that cannot reach them, until stop is called.
+func (r *Run) Serve() (stop func(), err error) {
+	if (r.Reach.Disk.Dir == "" || r.Root.Transient) && !r.InPlace() { // a transient run's lease serves its memory
+		return func() {}, nil
+	}
+	return r.store.Records.Serve(r.Reach)
+}

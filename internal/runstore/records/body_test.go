@@ -1,0 +1,123 @@
+package records
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
+	server, share, ctx := brokertest.Server(t), t.TempDir(), t.Context()
+	cfg := server.Config()
+	cfg.Spool = t.TempDir()
+	near, far := must(Open(ctx, brokertest.Connect(t, cfg))), must(Open(ctx, server.Connect()))
+	near.Reach.Shares = []string{share}
+	defer must(near.Serve(near.Reach))()
+	must(0, near.Reach.Disk.Make("spooled", ""))
+	pool, path := make([]byte, 3<<20), filepath.Join(share, "file")
+	must(rand.NewChaCha8([32]byte{}).Read(pool))
+	must(0, os.WriteFile(path, pool, 0o600))
+	stamp := files.StampOf(must(os.Stat(path)))
+
+	rapid.Check(t, func(t *rapid.T) {
+		var parts []Body
+		var want []byte
+		for range rapid.IntRange(0, 4).Draw(t, "extents") {
+			size := rapid.OneOf(rapid.Int64Range(0, 100), rapid.Int64Range(0, 2<<20+100)).Draw(t, "size")
+			data := pool[len(parts):][:size]
+			part := near.Refer(files.Range{Path: path, Offset: int64(len(parts)), Size: size, Stamp: stamp})
+			if key := rapid.SampledFrom([]Key{"", "spooled", "sent"}).Draw(t, "key"); key != "" {
+				part = must(near.Upload(ctx, key, size, Bytes(data)))
+			}
+			parts, want = append(parts, part), append(want, data...)
+		}
+		subject := Key("sent").Outcome(Range{})
+		must(0, Put(ctx, near, Draft[int]{Subject: subject, Key: "sent", Body: near.Join(parts...)}))
+		from := rapid.Int64Range(0, int64(len(want))).Draw(t, "from")
+		n := rapid.Int64Range(0, int64(len(want))-from).Draw(t, "n")
+		for _, s := range []*Streams{near, far} {
+			_, body, err := Decode[int](ctx, must(s.Get(ctx, subject)))
+			var copied bytes.Buffer
+			must(0, errors.Join(err, body.Copy(ctx, &copied, from, n)))
+			for _, got := range [][]byte{copied.Bytes(), must(body.Slice(ctx, from, n)), must(io.ReadAll(body.Open(ctx, from, n)))} {
+				if !bytes.Equal(got, want[from:from+n]) {
+					t.Fatal("the bytes differ")
+				}
+			}
+		}
+		must(0, errors.Join(near.Join(parts...).Discard(ctx), near.Purge(ctx, subject)))
+	})
+}
+
+func TestOnlyWhatWasSharedIsServed(t *testing.T) {
+	server, dir, ctx := brokertest.Server(t), t.TempDir(), t.Context()
+	near, far := must(Open(ctx, server.Connect())), must(Open(ctx, server.Connect()))
+	share, secret := filepath.Join(dir, "share"), filepath.Join(dir, "secret")
+	must(0, errors.Join(os.Mkdir(share, 0o700), os.WriteFile(secret, []byte("secret"), 0o600),
+		os.Symlink("../secret", filepath.Join(share, "link")), os.WriteFile(filepath.Join(share, "open"), []byte("open"), 0o600)))
+	defer must(near.Serve(&files.Reach{Shares: []string{share}}))()
+	read := func(path string) ([]byte, error) { return far.Refer(files.Range{Path: path, Size: 4}).Slice(ctx, 0, 4) }
+	for _, path := range []string{secret, share + "/link", share + "/../secret", "spool/../" + secret} {
+		if got := string(must(read(share + "/open"))); got != "open" {
+			t.Fatalf("the shared file reads as %q", got)
+		}
+		if _, err := read(path); !errors.Is(err, files.ErrOutOfReach) {
+			t.Errorf("%s gave %v", path, err)
+		}
+	}
+
+	// An answer must not become a stored record.
+	nc, subject := far.conn.NATS, Key("run").Outcome(Range{})
+	answers := must(nc.SubscribeSync(subject))
+	must(0, nc.PublishRequest(findSubject, subject, must(Encode(fileRequest{Path: share + "/open", Size: 4}))))
+	if _, err := answers.NextMsg(200 * time.Millisecond); !errors.Is(err, nats.ErrTimeout) {
+		t.Errorf("waiting on a stream's subject gave %v", err)
+	}
+}
+
+func FuzzExtents(f *testing.F) {
+	f.Add(appendExtents(nil, []extent{
+		{size: 2, inline: []byte("ab")},
+		{size: 9, blob: &blob{"key", "name", 4}},
+		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Stamp: files.Stamp{Size: 8, Modified: 1}}},
+		{size: 5, file: &files.Range{Path: "/a/c", Sums: []byte("sums")}},
+	}))
+	f.Fuzz(func(t *testing.T, list []byte) {
+		extents, err := parseExtents(list)
+		if err != nil {
+			return
+		}
+		if again := must(parseExtents(appendExtents(nil, extents))); !reflect.DeepEqual(again, extents) {
+			t.Fatalf("%+v came back as %+v", extents, again)
+		}
+		body := Body{extents: extents}
+		p, filled := make([]byte, min(body.Size(), 1000)), 0
+		for _, some := range body.reads(p, body.Size()-int64(len(p))) {
+			for _, r := range some {
+				filled += len(r.to)
+			}
+		}
+		if filled != len(p) {
+			t.Fatalf("the reads fill %d of %d bytes", filled, len(p))
+		}
+	})
+}

@@ -1,0 +1,234 @@
+package records
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/clfleet/clfleet/internal/runstore/files"
+)
+
+// A process that cannot reach a file asks all others who can, and then asks the
+// first of them for the bytes. None of this is stored.
+const (
+	findSubject = "clfleet.files.find"
+	readPrefix  = "clfleet.files.read."
+
+	headerServer = "Clfleet-Server" // where the answerer takes reads
+	// An answer with one of these has no bytes. The value says why.
+	headerChanged    = "Clfleet-Changed"
+	headerOutOfReach = "Clfleet-Out-Of-Reach"
+
+	// A search ends when answers stop coming.
+	firstAnswer = 2 * time.Second
+	nextAnswer  = 250 * time.Millisecond
+	// verdictLife is how long a folder's changed files are believed without asking others.
+	verdictLife = 5 * time.Second
+)
+
+type fileRequest struct {
+	Path   string      `msgpack:"path"`
+	Stamp  files.Stamp `msgpack:"stamp"`
+	Offset int64       `msgpack:"offset"`
+	Size   int64       `msgpack:"size"`
+}
+
+// Serve reads the files within a reach for other processes, until stop is called.
+func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
+	own := readPrefix + randomToken()
+	var answering errgroup.Group
+	answering.SetLimit(2 * window)
+	var mu sync.Mutex // keeps an answer from starting during the wait for the last
+	stopped := false
+	handle := func(m *nats.Msg) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !stopped {
+			answering.Go(func() error { return answerRead(m, reach, own) })
+		}
+	}
+	finds, findErr := s.conn.NATS.Subscribe(findSubject, handle)
+	reads, readErr := s.conn.NATS.Subscribe(own, handle)
+	stop = func() {
+		_, _ = finds.Unsubscribe(), reads.Unsubscribe() // fail only where they are gone already
+		mu.Lock()
+		defer mu.Unlock()
+		stopped = true
+		_ = answering.Wait() // whoever got no answer asks again
+	}
+	if err := errors.Join(findErr, readErr); err != nil {
+		stop()
+		return nil, err
+	}
+	return stop, nil
+}
+
+func answerRead(m *nats.Msg, reach *files.Reach, server string) error {
+	request, err := Unmarshal[fileRequest](m.Data)
+	// An answer goes only to an inbox, so that none can be made to land in a stream.
+	if err != nil || request.Size < 0 || request.Size > maxChunk || !isInbox(m.Reply) {
+		return err
+	}
+	buffer := files.NewBuffer()
+	defer buffer.Release()
+	answer := &nats.Msg{Header: nats.Header{headerServer: {server}}, Data: buffer.Bytes[:request.Size]}
+	if fault, ok := errors.AsType[*files.Error](reach.ReadAt(request.Path, request.Stamp, answer.Data, request.Offset)); ok {
+		answer.Data = nil
+		if errors.Is(fault, files.ErrChanged) {
+			answer.Header.Set(headerChanged, fault.Detail)
+		} else {
+			answer.Header.Set(headerOutOfReach, fault.Detail)
+		}
+	}
+	return m.RespondMsg(answer)
+}
+
+func faultIn(answer *nats.Msg, file string) error {
+	if detail := answer.Header.Get(headerChanged); detail != "" {
+		return &files.Error{Path: file, Kind: files.ErrChanged, Detail: detail}
+	}
+	if detail := answer.Header.Get(headerOutOfReach); detail != "" {
+		return &files.Error{Path: file, Kind: files.ErrOutOfReach, Detail: detail}
+	}
+	return nil
+}
+
+// A FileError is why the bytes of a body from Start to End cannot be read.
+type FileError struct {
+	Fault      *files.Error
+	Start, End int64
+	Spooled    bool   // the file is the store's, and not the user's
+	Path       string // as the record has it
+}
+
+func (e *FileError) Error() string { return e.Fault.Error() }
+func (e *FileError) Unwrap() error { return e.Fault }
+
+// readFile waits for a file that nobody can reach as long as Streams.Patience allows.
+func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) error {
+	source := func(file string, stamp files.Stamp, p []byte, offset int64) error {
+		return b.streams.readFile(ctx, b.reach, fileRequest{file, stamp, offset, int64(len(p))}, p)
+	}
+	for start := time.Now(); ; {
+		err := e.file.Read(source, p, offset)
+		fault, ok := errors.AsType[*files.Error](err)
+		if !ok {
+			return err
+		}
+		if errors.Is(fault, files.ErrChanged) || time.Since(start) >= b.streams.Patience {
+			named := *fault
+			named.Path = b.reach.Name(fault.Path)
+			return &FileError{&named, e.start, e.start + e.size, !e.isUsers(), e.file.Path}
+		}
+		if err := Sleep(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+}
+
+// Reachable reports whether a read of a file would now get further than files.ErrOutOfReach.
+func (s *Streams) Reachable(ctx context.Context, reach *files.Reach, file string) bool {
+	err := s.readFile(ctx, reach, fileRequest{Path: file}, nil)
+	return err == nil || errors.Is(err, files.ErrChanged)
+}
+
+// readFile reads here if it can, and else elsewhere. Even a file that seems
+// changed is looked for elsewhere, since this machine's view may be at fault.
+func (s *Streams) readFile(ctx context.Context, reach *files.Reach, request fileRequest, p []byte) error {
+	local := reach.ReadAt(request.Path, request.Stamp, p, request.Offset)
+	if local == nil {
+		return nil
+	}
+	folder := path.Dir(request.Path)
+	if since, ok := s.verdicts.Get(folder); ok && errors.Is(local, files.ErrChanged) && time.Since(since) < verdictLife {
+		return local
+	}
+	if server, ok := s.servers.Get(folder); ok && s.fetch(ctx, server, request, p) == nil {
+		return nil
+	}
+	server, err := s.find(ctx, request, local)
+	if err == nil {
+		s.servers.Add(folder, server)
+		return s.fetch(ctx, server, request, p)
+	}
+	s.servers.Remove(folder)
+	if errors.Is(err, files.ErrChanged) {
+		s.verdicts.Add(folder, time.Now())
+	}
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// find returns where to ask for a file. Without such a place, it returns the most telling fault.
+func (s *Streams) find(ctx context.Context, request fileRequest, fault error) (server string, _ error) {
+	nc := s.conn.NATS
+	answers, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return "", err
+	}
+	defer answers.Unsubscribe()
+	// The last byte stands for the rest.
+	last := min(request.Size, 1)
+	request.Offset, request.Size = request.Offset+request.Size-last, last
+	question, err := Encode(request)
+	if err == nil {
+		err = nc.PublishRequest(findSubject, answers.Subject, question)
+	}
+	for wait := firstAnswer; err == nil; wait = nextAnswer {
+		var answer *nats.Msg
+		answer, err = NextMsg(ctx, answers, wait)
+		if err != nil {
+			break
+		}
+		remote := faultIn(answer, request.Path)
+		if server := answer.Header.Get(headerServer); remote == nil && isServer(server) {
+			return server, nil
+		}
+		if errors.Is(remote, files.ErrChanged) && !errors.Is(fault, files.ErrChanged) {
+			fault = remote
+		}
+	}
+	return "", fault
+}
+
+// NextMsg waits so long for a subscription's next message.
+func NextMsg(ctx context.Context, sub *nats.Subscription, wait time.Duration) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	return sub.NextMsgWithContext(ctx)
+}
+
+func (s *Streams) fetch(ctx context.Context, server string, request fileRequest, p []byte) error {
+	for piece := range slices.Chunk(p, s.maxData()) {
+		request.Size = int64(len(piece))
+		question, err := Encode(request)
+		if err != nil {
+			return err
+		}
+		asking, cancel := context.WithTimeout(ctx, attemptTimeout)
+		answer, err := s.conn.NATS.RequestWithContext(asking, server, question)
+		cancel()
+		if err == nil && faultIn(answer, request.Path) != nil {
+			return faultIn(answer, request.Path)
+		}
+		if err != nil || len(answer.Data) != len(piece) {
+			return cmp.Or[error](context.Cause(ctx), &files.Error{Path: request.Path, Kind: files.ErrOutOfReach, Detail: "the process that has it does not answer"})
+		}
+		request.Offset += int64(copy(piece, answer.Data))
+	}
+	return nil
+}
+
+func isInbox(subject string) bool { return strings.HasPrefix(subject, nats.InboxPrefix) }
+
+func isServer(subject string) bool {
+	token, ok := strings.CutPrefix(subject, readPrefix)
+	return ok && ValidToken(token)
+}

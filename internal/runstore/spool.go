@@ -1,0 +1,144 @@
+package runstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// A run's submitter gives it a folder in the spool, and others write only into a
+// folder that they find. So a worker whose spool is not the submitter's, or is not
+// mounted, sends chunks, and no result lies on a disk that goes with one worker.
+
+// spools reports whether a run of this size gets a folder in the spool.
+func (s *Store) spools(root *Root, size Size) bool {
+	large := root.Open() || size.Inputs+max(size.Results, root.OutputBytes) >= records.LeastSpooled
+	return large && s.Records.Spool(root.Key).Dir != ""
+}
+
+// makeFolder makes the folders that a run's bodies go to.
+func (l *Lease) makeFolder(ctx context.Context, size Size) error {
+	s, root := l.store, l.root
+	if root.Transient {
+		return l.occupyMemory(ctx, size)
+	}
+	if err := root.Results().Make(); err != nil {
+		return err
+	}
+	if root.Place.Folder != "" {
+		if room := files.Room(root.Place.Folder); room < root.OutputBytes {
+			return fmt.Errorf("%w: the results need %s, and %s has room for %s", records.ErrFull, byteCount(root.OutputBytes), root.Place.Folder, byteCount(room))
+		}
+	}
+	if !s.spools(root, size) {
+		return nil
+	}
+	return s.makeSpoolFolder(root.Key, records.Root(root.ID))
+}
+
+// makeSpoolFolder makes the folder of a key, which the record on a subject has or will have.
+func (s *Store) makeSpoolFolder(key records.Key, subject string) error {
+	spool := s.Records.Reach.Disk
+	if s.Conn.HasOwnSpool() {
+		_ = os.Mkdir(spool.Dir, 0o700) // mostly it is there
+	}
+	err := spool.Make(string(key), s.Records.Identity()+" "+subject)
+	if files.Full(err) {
+		return fmt.Errorf("%w: %w", records.ErrFull, err)
+	}
+	return err
+}
+
+func (s *Store) removeFolder(key records.Key) error {
+	if err := s.Records.Spool(key).Remove(string(key)); !errors.Is(err, os.ErrPermission) {
+		return err
+	}
+	return nil // it is another user's, and is left to Collect
+}
+
+// capacity is records.Streams.Capacity with the spool's files, and with its room where a run would use that.
+func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limit int64, err error) {
+	used, limit, err = s.Records.Capacity(ctx, root.Open())
+	spool := s.Records.Reach.Disk
+	if err != nil || spool.Dir == "" {
+		return used, limit, err
+	}
+	room := limit - used
+	if !s.Conn.HasOwnSpool() {
+		if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
+			return used, limit, nil
+		}
+		room = files.Room(spool.Dir)
+	}
+	spooled, err := spool.Used()
+	used += spooled
+	return used, min(used+room, s.Conn.StoreLimit()), err
+}
+
+// removeStrays removes the files of attempts that died or lost, once a run is complete.
+func (r *Run) removeStrays(ctx context.Context) error {
+	spool, key := r.Reach.Disk, string(r.Root.Key)
+	if spool.Settled(key) && r.Root.Place.Folder == "" {
+		return nil
+	}
+	var t Tally
+	named := map[string]bool{}
+	err := r.catchUp(ctx, &t, func(record *records.Record, _ []Settlement) bool {
+		named[record.BodyName()] = true
+		return true
+	})
+	if err != nil || !r.covers(&t) { // a replica that lags must not make a result pass for a stray
+		return err
+	}
+	stray := func(file string) bool {
+		body, isResult := records.BodyOfResult(file)
+		return isResult && !named[body]
+	}
+	return errors.Join(spool.Settle(key, stray), r.Reach.RemoveStrays(r.Root.Results(), stray))
+}
+
+// Collect does in this process's spools what others could not reach, or did not live to do:
+// it removes the folders of runs that have gone, and the strays of those that are complete.
+func (s *Store) Collect(ctx context.Context) error {
+	s.Records.Reach.Memory.RemoveUnoccupied()
+	owners, err := s.Records.Reach.Disk.Owners()
+	for key, owner := range owners {
+		// Another store's folders are its own business.
+		if subject, ours := strings.CutPrefix(owner, s.Records.Identity()+" "); ours && records.ValidToken(key) {
+			err = errors.Join(err, s.collect(ctx, records.Key(key), subject))
+		}
+	}
+	return err
+}
+
+func (s *Store) collect(ctx context.Context, key records.Key, subject string) error {
+	// A run has its hold from before its folder until after its root, so they are read in that order.
+	h, _, err := records.Read[hold](ctx, s.Records, key.Hold())
+	if !errors.Is(err, records.ErrMissing) && h.State != doomed {
+		return err
+	}
+	type keyed struct {
+		ID  string      `msgpack:"id"`
+		Key records.Key `msgpack:"key"`
+	}
+	owner, _, err := records.Read[keyed](ctx, s.Records, subject)
+	switch {
+	case errors.Is(err, records.ErrMissing), err == nil && owner.Key != key:
+		return s.removeFolder(key)
+	case err == nil && owner.ID != "" && !s.Records.Reach.Disk.Settled(string(key)):
+		var r *Run
+		r, err = s.RunOf(ctx, owner.ID, key)
+		if err == nil {
+			err = r.removeStrays(ctx)
+		}
+	}
+	if Gone(err) {
+		return nil
+	}
+	return err
+}

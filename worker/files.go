@@ -1,0 +1,102 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// resolveShares returns each shared folder by its absolute path, and by its real one where that differs.
+func resolveShares(folders []string) (shares []string, err error) {
+	for _, folder := range folders {
+		absolute, err := filepath.Abs(folder)
+		if err != nil {
+			return nil, err
+		}
+		resolved, err := filepath.EvalSymlinks(absolute)
+		var info os.FileInfo
+		if err == nil {
+			info, err = os.Stat(resolved)
+		}
+		if err != nil || folder == "" || !info.IsDir() {
+			return nil, fmt.Errorf("cannot share %q, which is not a folder", folder)
+		}
+		shares = append(shares, slices.Compact([]string{absolute, resolved})...)
+	}
+	return shares, nil
+}
+
+// ruleOnFile returns the ruling on a batch that could not read a file. Only the jobs that need a changed file fail.
+func (b *batch) ruleOnFile(fault *records.FileError) ruling {
+	if errors.Is(fault, files.ErrOutOfReach) {
+		b.pace.learn(func(k *knowledge) { k.awaited = fault })
+		return ruling{verdict: awaitFile}
+	}
+	failure := &jobs.Failure{Code: executor.InputChanged, Message: fault.Error()}
+	if fault.Spooled {
+		failure = &jobs.Failure{Code: executor.Invalid, Message: "the run's copy of its input is damaged: " + fault.Error()}
+	}
+	batch, run := b.claim.AllNeed(fault)
+	// In the spool, the fault may be in one block of the file.
+	if (!batch || fault.Spooled) && b.jobs.Count() > 1 {
+		return ruling{verdict: split, failure: failure}
+	}
+	part := executor.Part{Count: int(b.jobs.Count()), Failure: failure, Static: run && !fault.Spooled}
+	return ruling{verdict: store, failure: failure, result: &executor.Result{Parts: []executor.Part{part}}}
+}
+
+const (
+	// reachEvery is how often a waiting batch looks for its file.
+	reachEvery = time.Second
+	// maxAwaiting bounds the batches that a device holds while they wait.
+	maxAwaiting = 256
+)
+
+// awaitFile holds a batch until its run's missing file can be reached, and then
+// hands it back. Meanwhile the device runs other jobs, and nothing is written.
+func (b *batch) awaitFile() error {
+	d, fault := b.device, b.pace.learn(nil).awaited
+	defer d.awaiting.Add(-1)
+	if d.awaiting.Add(1) <= maxAwaiting {
+		b.seat.leave()
+	}
+	d.inHand.Add(-1) // a worker that only waits is idle
+	defer d.inHand.Add(1)
+	b.trace.passed = true
+	ctx, cancel := context.WithCancel(b.ctx)
+	defer cancel()
+	defer context.AfterFunc(d.worker.taking, cancel)()
+	// One batch of a run looks, and the rest wait for it.
+	if fault != nil && b.pace.looking.Acquire(ctx, 1) == nil {
+		if b.pace.learn(nil).awaited == fault {
+			b.lookFor(ctx, fault)
+		}
+		b.pace.looking.Release(1)
+	}
+	if b.ctx.Err() != nil {
+		return b.claim.Stopped(b.storing, context.Cause(b.ctx))
+	}
+	b.claim.Release(b.storing)
+	return nil
+}
+
+func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
+	b.log().Warn("the run waits for a file that nobody can reach", "error", fault)
+	b.claim.SayAwaiting(fault)
+	defer b.claim.SayAwaiting(nil)
+	for sleep(ctx, reachEvery); ctx.Err() == nil; sleep(ctx, reachEvery) {
+		if b.device.worker.store.Records.Reachable(ctx, b.run.Reach, fault.Path) {
+			b.pace.learn(func(k *knowledge) { k.awaited = nil })
+			return
+		}
+	}
+}

@@ -1,0 +1,338 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+const incrementCode = "kernel void increment(global uchar *y, global const uchar *x) { y[get_global_id(0)] = x[get_global_id(0)] + 1; }"
+
+var increment = must(graph.New("increment").Code(incrementCode).
+	Input("x", "uchar[n]").Buffer("y", "uchar[n]").Steps(graph.Kernel("increment(y, x)", "n")).Output("y").Build())
+
+// frameSize is large enough for a file of its own, and no multiple of a page.
+const frameSize = 1<<20 + 1234
+
+func frame(job int64, plus byte) []byte {
+	data := make([]byte, frameSize)
+	for i := range data {
+		data[i] = byte(int64(i/3)+7*job) + plus
+	}
+	return data
+}
+
+// frames writes n frames into a new folder, and returns a run of them.
+func frames(t *testing.T, n int64, placement jobs.Placement) (spec jobs.Spec, dir string) {
+	dir = must(filepath.EvalSymlinks(t.TempDir()))
+	var each []jobs.File
+	for job := range n {
+		path := framePath(dir, job)
+		check(t, os.WriteFile(path, append([]byte("head"), frame(job, 0)...), 0o600))
+		each = append(each, jobs.File{Path: path, Offset: 4, Like: graph.Array{Type: graph.UChar, Shape: []int{frameSize}}})
+	}
+	spec = jobs.Spec{Graph: increment, Each: []jobs.Arg{jobs.Files("x", each...)}, Options: jobs.Options{Placement: placement}}
+	if placement != jobs.Copy {
+		spec.Folder = filepath.Join(dir, "out")
+	}
+	return spec, dir
+}
+
+func framePath(dir string, job int64) string { return filepath.Join(dir, fmt.Sprint("frame", job)) }
+
+// member connects to the same broker with a spool, which may be none, and a home.
+func (f fleet) member(spool, home string) fleet {
+	c := must(jobs.Connect(f.Context(), jobs.Config{Server: f.Conn().NATS.ConnectedUrl(), Home: home, Spool: spool}))
+	f.Cleanup(func() { check(f.T, c.Close()) })
+	return fleet{f.T, c}
+}
+
+// incremented checks every result of a run of frames, and returns the failures.
+func (f fleet) incremented(r *jobs.Run) (failures map[int64]*jobs.Failure) {
+	f.Helper()
+	ctx, cancel := context.WithTimeout(f.Context(), 2*time.Minute)
+	defer cancel()
+	failures, settled := map[int64]*jobs.Failure{}, int64(0)
+	for result, err := range r.Results(ctx) {
+		check(f.T, err)
+		settled++
+		if result.Failure != nil {
+			failures[result.Job] = result.Failure
+		} else if !bytes.Equal(result.Output("y").Data, frame(result.Job, 1)) {
+			f.Fatalf("job %d is wrong", result.Job)
+		}
+	}
+	if n, _ := r.Jobs(); settled != n {
+		f.Fatalf("%d results for %d jobs", settled, n)
+	}
+	return failures
+}
+
+func (f fleet) allIncremented(r *jobs.Run) {
+	f.Helper()
+	if failures := f.incremented(r); len(failures) > 0 {
+		f.Fatalf("jobs failed: %v", failures)
+	}
+}
+
+func (f fleet) brokerBytes(stream string) uint64 {
+	return must(f.Conn().JS.Stream(f.Context(), stream)).CachedInfo().State.Bytes
+}
+
+// filesIn returns the files beneath a folder whose names start so.
+func filesIn(dir, prefix string) (paths []string) {
+	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
+		if err == nil && !e.IsDir() && strings.HasPrefix(e.Name(), prefix) {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	return paths
+}
+
+func TestLargeBodiesGoThroughTheSpool(t *testing.T) {
+	spool := t.TempDir()
+	f := newFleet(t).member(spool, home)
+	f.worker(Config{})
+	spec, dir := frames(t, 6, jobs.Copy)
+	r := f.submit(spec)
+	check(t, os.RemoveAll(dir))
+	f.allIncremented(r)
+	if n := f.brokerBytes("CLFLEET_DATA"); n > frameSize/8 {
+		t.Errorf("the broker holds %d bytes", n)
+	}
+
+	// The worker reads for a client that has no spool, and its replay goes through the broker.
+	far := must(f.member("", t.TempDir()).Client.Run(t.Context(), r.ID()))
+	f.allIncremented(far)
+	replay := must(far.Replay(t.Context(), jobs.ReplayOptions{}))
+	check(t, far.Delete(t.Context()))
+	f.allIncremented(replay)
+	check(t, must(runstore.Open(t.Context(), f.Conn())).Collect(t.Context()))
+	if left := filesIn(spool, ""); left != nil {
+		t.Errorf("a deleted run has left %v", left)
+	}
+}
+
+func TestAWorkerWithAnotherSpoolKeepsNoResultToItself(t *testing.T) {
+	f, own := newFleet(t).member(t.TempDir(), home), t.TempDir()
+	w := f.member(own, home).worker(Config{})
+	spec, _ := frames(t, 3, jobs.Copy)
+	r := f.submit(spec)
+	f.allIncremented(r)
+	check(t, w.Drain(t.Context()))
+	f.allIncremented(r)
+	if left := filesIn(own, ""); left != nil {
+		t.Errorf("the worker wrote %v", left)
+	}
+}
+
+func damage(t *testing.T, path string) {
+	file := must(os.OpenFile(path, os.O_WRONLY, 0))
+	must(file.WriteAt([]byte("torn"), 8192))
+	check(t, file.Close())
+}
+
+func TestADamagedSpoolGivesNoWrongResult(t *testing.T) {
+	spool := t.TempDir()
+	f := newFleet(t).member(spool, home)
+	spec, _ := frames(t, 4, jobs.Copy)
+	r := f.submit(spec)
+	damage(t, filesIn(spool, "in-")[0])
+	f.worker(Config{})
+	failures := f.incremented(r)
+	for _, failure := range failures {
+		if !strings.Contains(failure.Message, "checksum") {
+			t.Errorf("a job failed with %v", failure)
+		}
+	}
+	if len(failures) != 1 {
+		t.Errorf("the failures are %v, want one", failures)
+	}
+
+	result := filesIn(spool, "out-")[0]
+	damage(t, result)
+	var last error
+	for _, err := range r.Results(t.Context()) {
+		last = err
+	}
+	if !errors.Is(last, jobs.ErrChanged) || !strings.Contains(last.Error(), result) {
+		t.Errorf("reading a torn result gave %v", last)
+	}
+}
+
+func TestARunInPlaceStoresNoCopy(t *testing.T) {
+	spool := t.TempDir()
+	f := newFleet(t).member(spool, home)
+	spec, dir := frames(t, 5, jobs.InPlace)
+	f.worker(Config{Share: []string{dir}})
+	r := f.submit(spec)
+	f.allIncremented(r)
+	if n, spooled := f.brokerBytes("CLFLEET_DATA"), append(filesIn(spool, "in-"), filesIn(spool, "out-")...); n > frameSize/8 || spooled != nil {
+		t.Errorf("the broker holds %d bytes, and the spool %v", n, spooled)
+	}
+	if hidden := filesIn(spec.Folder, "out-"); len(hidden) != 5 {
+		t.Errorf("the output folder has %v", hidden)
+	}
+	f.allIncremented(must(r.Replay(t.Context(), jobs.ReplayOptions{})))
+
+	damage(t, framePath(dir, 3))
+	damage(t, framePath(dir, 4))
+	if _, err := r.Replay(t.Context(), jobs.ReplayOptions{}); !errors.Is(err, jobs.ErrChanged) || !strings.Contains(err.Error(), framePath(dir, 3)) {
+		t.Errorf("a replay of changed files gave %v", err)
+	}
+	check(t, r.Delete(t.Context()))
+	if left := filesIn(spec.Folder, ""); left != nil {
+		t.Errorf("a deleted run has left %v", left)
+	}
+}
+
+func TestOnlyTheJobsOfAChangedFileFail(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 12, jobs.InPlace)
+	r := f.submit(spec)
+	damage(t, framePath(dir, 5))
+	check(t, os.Remove(framePath(dir, 9)))
+	f.worker(Config{Share: []string{dir}})
+	failures := f.incremented(r)
+	for _, job := range []int64{5, 9} {
+		if got := failures[job]; got == nil || got.Code != executor.InputChanged || !strings.Contains(got.Message, framePath(dir, job)) {
+			t.Errorf("job %d has the failure %v", job, got)
+		}
+	}
+	if len(failures) != 2 {
+		t.Errorf("the failures are %v", failures)
+	}
+}
+
+func TestAChangedFileThatAllJobsShareEndsTheRunAtOnce(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 1, jobs.InPlace)
+	spec.Graph, spec.Folder = must(graph.New("shared").Code(incrementCode).Param("a", "").
+		Input("x", "uchar[n]").Buffer("y", "uchar[1]").Steps(graph.Kernel("increment(y, x)", "1")).Output("y").Build()), ""
+	spec.Set, spec.Each = spec.Each, []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(1e8))}
+	r := f.submit(spec)
+	damage(t, framePath(dir, 0))
+	f.worker(Config{Share: []string{dir}})
+	for o, err := range r.Outcomes(t.Context()) {
+		if check(t, err); o.Failure == nil || o.Failure.Code != executor.InputChanged {
+			t.Fatalf("jobs from %d on have the failure %v", o.First, o.Failure)
+		}
+	}
+}
+
+func TestARunWaitsForAFileThatNobodyCanReach(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 4, jobs.InPlace)
+	f.worker(Config{})
+	r := f.submit(spec)
+	f.await("the status names the file", func() bool {
+		return strings.Contains(must(r.Status(t.Context())).Waiting, "nobody can reach: "+framePath(dir, 0))
+	})
+	// The device is free for other runs meanwhile, and writes nothing for this one.
+	f.succeeds(f.submit(squares(3, behave, 0, 0)))
+	before := f.brokerBytes("CLFLEET_JOBS")
+	time.Sleep(2 * reachEvery)
+	if after := f.brokerBytes("CLFLEET_JOBS"); after != before {
+		t.Errorf("the tickets grew from %d to %d bytes", before, after)
+	}
+	// A program that waits reads its own files for the worker, which sends chunks back.
+	f.allIncremented(r)
+}
+
+func TestAShareThatVanishesFailsNoJob(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 3, jobs.InPlace)
+	r := f.submit(spec)
+	away := filepath.Join(t.TempDir(), "away")
+	check(t, errors.Join(os.Rename(dir, away), os.Mkdir(dir, 0o700))) // as an unmounted disk leaves it
+	f.worker(Config{Share: []string{dir}})
+	f.await("the run waits", func() bool { return strings.Contains(must(r.Status(t.Context())).Waiting, "nobody can reach") })
+	check(t, errors.Join(os.Remove(dir), os.Rename(away, dir)))
+	f.await("the run has succeeded", func() bool { return must(r.Status(t.Context())).State == jobs.Succeeded })
+	f.allIncremented(r)
+}
+
+func TestAnotherUsersRunReachesNoFileOfOurs(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 2, jobs.InPlace)
+	spec.Queue = "elsewhere"
+	theirs := f.member("", t.TempDir()).submit(spec)
+	r := must(f.Client.Run(t.Context(), theirs.ID()))
+	for _, run := range []*jobs.Run{r, must(r.Replay(t.Context(), jobs.ReplayOptions{}))} {
+		stop := must(Assist(t.Context(), run, Config{Device: []string{"cpu"}}))
+		f.await("the run waits", func() bool { return strings.Contains(must(run.Status(t.Context())).Waiting, "nobody can reach") })
+		stop()
+	}
+	check(t, r.Delete(t.Context()))
+	if _, err := os.Stat(filepath.Join(dir, "out", ".clfleet", "results-"+theirs.Fingerprint())); err != nil || r.Options().Folder != "" {
+		t.Errorf("their folder was ours to use: %v", err)
+	}
+}
+
+func TestOnlyTheAttemptThatWinsLeavesFiles(t *testing.T) {
+	for _, placement := range []jobs.Placement{jobs.Copy, jobs.InPlace} {
+		spool := t.TempDir()
+		f := newFleet(t).member(spool, home)
+		spec, dir := frames(t, 1, placement)
+		r := f.submit(spec)
+		results := func() []string { return append(filesIn(spool, "out-"), filesIn(dir, "out-")...) }
+
+		// This attempt is slow, and wrong. It gives its ticket to a worker, and goes on.
+		in := f.intake(dir)
+		claim, _, err := in.Next(t.Context(), t.Context())
+		check(t, err)
+		claim.Release(t.Context())
+		f.worker(Config{Share: []string{dir}})
+		f.allIncremented(r)
+		wrong := graph.ArrayOf(frame(0, 2))
+		check(t, claim.Complete(t.Context(), &executor.Result{Parts: []executor.Part{{Count: 1, Outputs: []graph.Array{wrong}}}}))
+		in.Close()
+		if len(results()) != 1 {
+			t.Fatalf("after a race there are %v", results())
+		}
+
+		// This one died before it could store its outcome.
+		check(t, os.WriteFile(filepath.Join(filepath.Dir(results()[0]), "out-DEAD.0"), wrong.Data, 0o600))
+		check(t, r.Fetched(t.Context()))
+		if len(results()) != 1 {
+			t.Errorf("after the fetch there are %v", results())
+		}
+		f.allIncremented(r)
+	}
+}
+
+func TestRunsStoreOneCopyOfASharedInput(t *testing.T) {
+	for _, spool := range []string{"", t.TempDir()} {
+		f := newFleet(t).member(spool, home)
+		copies := func() int { return int(f.brokerBytes("CLFLEET_DATA")/frameSize) + len(filesIn(spool, "in-")) }
+		spec := jobs.Spec{Graph: increment, Set: []jobs.Arg{jobs.Input("x", graph.ArrayOf(frame(0, 0)))}}
+		first, second := f.submit(spec), f.submit(spec)
+		replay := must(second.Replay(t.Context(), jobs.ReplayOptions{}))
+		check(t, errors.Join(first.Delete(t.Context()), second.Delete(t.Context())))
+		third := f.submit(spec)
+		if copies() != 1 {
+			t.Errorf("the store has %d copies", copies())
+		}
+		f.worker(Config{})
+		for _, r := range []*jobs.Run{replay, third} {
+			f.allIncremented(r)
+			check(t, r.Delete(t.Context()))
+		}
+		if copies() != 0 {
+			t.Errorf("%d copies outlast their runs", copies())
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+func transient(spec jobs.Spec) jobs.Spec {
+	spec.Transient = true
+	return spec
+}
+
+func memoryOf(r *jobs.Run) string { return filepath.Join(files.InMemory().Dir, r.Fingerprint()) }
+
+func TestATransientRunIsReadOnceAndEndsWithItsClient(t *testing.T) {
+	f := newFleet(t)
+	f.worker(Config{})
+	owner := f.member("", home)
+	spec, _ := frames(t, 5, jobs.Copy)
+	large, sweep := owner.submit(transient(spec)), owner.submit(transient(squares(100_000, crash, 7, 7)))
+	for _, err := range must(f.Client.Run(t.Context(), large.ID())).Results(t.Context()) {
+		if !errors.Is(err, jobs.ErrTransient) {
+			t.Fatalf("another client's read gave %v", err)
+		}
+	}
+	f.allIncremented(large)
+	f.failsOnly(sweep, 7, executor.Crashed, "")
+	for result, err := range large.Results(t.Context()) {
+		t.Fatalf("a second read gave job %d, %v", result.Job, err)
+	}
+	if n := f.brokerBytes("CLFLEET_DATA") + f.brokerBytes("CLFLEET_JOBS"); n > 0 {
+		t.Errorf("%d bytes went to disk", n)
+	}
+	check(t, owner.Close())
+	_, err := os.Stat(memoryOf(large))
+	if runs := must(f.Runs(t.Context(), jobs.RunFilter{})); len(runs) > 0 || err == nil || f.brokerBytes("CLFLEET_TRANSIENT_DATA") > 0 {
+		t.Errorf("a closed client has left %v", runs)
+	}
+}
+
+func TestAnOpenTransientRunHoldsOnlyWhatIsUnread(t *testing.T) {
+	const n = 400
+	f := newFleet(t)
+	f.worker(Config{})
+	for _, size := range []int{200 << 10, frameSize} { // through the broker, and through shared memory
+		w := must(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
+		add := func(job int64) {
+			must(w.Add(t.Context(), jobs.Input("x", graph.ArrayOf(frame(job, 0)[:size]))))
+			if job == n-1 {
+				check(t, w.Seal(t.Context()))
+			}
+		}
+		add(0)
+		for result, err := range w.Results(t.Context()) {
+			if check(t, err); string(result.Output("y").Data) != string(frame(result.Job, 1)[:size]) {
+				t.Fatalf("job %d is wrong", result.Job)
+			}
+			if result.Job < n-1 {
+				add(result.Job + 1)
+			}
+		}
+		inBroker := f.brokerBytes("CLFLEET_TRANSIENT_DATA") + f.brokerBytes("CLFLEET_TRANSIENT_JOBS")
+		if held := filesIn(memoryOf(w.Run), ""); len(held) > 20 || inBroker > 40<<20 {
+			t.Errorf("the run holds %d files, and %d bytes of the broker", len(held), inBroker)
+		}
+		if s := must(w.Status(t.Context())); s.State != jobs.Succeeded || s.Done != n {
+			t.Errorf("the status is %+v", s)
+		}
+		check(t, w.Delete(t.Context()))
+	}
+}
+
+func TestATransientJobRunsAgainWhenItsWorkerGoes(t *testing.T) {
+	f := newFleet(t)
+	var began atomic.Bool
+	leaving := f.worker(meddling(func(ctx context.Context, _ Executor, _ executor.Request) error {
+		began.Store(true)
+		<-ctx.Done()
+		return context.Cause(ctx)
+	}))
+	spec, _ := frames(t, 3, jobs.Copy)
+	r := f.submit(transient(spec))
+	f.await("a job has begun", began.Load)
+	check(t, leaving.Drain(ended()))
+	f.worker(Config{})
+	f.allIncremented(r)
+}
+
+func TestATransientRunEndsWithItsBroker(t *testing.T) {
+	server := brokertest.Server(t)
+	c := must(jobs.Connect(t.Context(), jobs.Config{Server: server.URL, Home: home}))
+	defer c.Close()
+	f := fleet{t, c}
+	r := f.submit(transient(squares(3, behave, 0, 0)))
+	server.Restart()
+	f.worker(Config{})
+	for _, err := range r.Results(t.Context()) {
+		if !errors.Is(err, jobs.ErrDeleted) {
+			t.Fatalf("got %v", err)
+		}
+	}
+	f.succeeds(f.submit(transient(squares(3, behave, 0, 0))))
+}
+
+func TestATransientRunOfASilentClientIsDeleted(t *testing.T) {
+	f := newFleet(t)
+	r := f.submit(transient(squares(3, behave, 0, 0)))
+	janitor := must(runstore.Open(t.Context(), f.Conn()))
+	janitor.Ages.Upload = 0
+	check(t, errors.Join(janitor.Records.Purge(t.Context(), records.Tidied), janitor.Tidy(t.Context())))
+	if _, err := r.Status(t.Context()); !errors.Is(err, jobs.ErrDeleted) || f.brokerBytes("CLFLEET_TRANSIENT_JOBS") > 0 {
+		t.Errorf("its status gave %v", err)
+	}
+}
