@@ -105,17 +105,8 @@ func (d *document) needs(n *yaml.Node) (needs []string) {
 // slashed lets a path written on Windows work anywhere.
 func slashed(path string) string { return strings.ReplaceAll(path, `\`, "/") }
 
+// sources puts the code after the files, whose functions it may then call.
 func (d *document) sources(root, source, code *yaml.Node, files graph.Files) (sources []graph.Source) {
-	if code != nil {
-		if source != nil {
-			d.failf(code, "give source or code, not both; code can #include a file")
-		}
-		text := d.text(code)
-		if code.Style&yaml.FoldedStyle != 0 {
-			d.failf(code, "write code: | to keep the lines of the code; > joins them")
-		}
-		return []graph.Source{{Name: d.name, Line: text.Line - 1, Text: text.Text}}
-	}
 	size := 0
 	for _, item := range d.items(source) {
 		name := slashed(d.text(item).Text)
@@ -135,6 +126,13 @@ func (d *document) sources(root, source, code *yaml.Node, files graph.Files) (so
 			return nil
 		}
 		sources = append(sources, s)
+	}
+	if code != nil {
+		text := d.text(code)
+		if code.Style&yaml.FoldedStyle != 0 {
+			d.failf(code, "write code: | to keep the lines of the code; > joins them")
+		}
+		sources = append(sources, graph.Source{Name: d.name, Line: text.Line - 1, Text: text.Text})
 	}
 	if len(sources) == 0 {
 		d.failf(root, "a job file needs source (a file of kernels) or code (their text)")

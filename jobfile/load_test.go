@@ -134,7 +134,6 @@ var faults = []struct{ old, new, want string }{
 	{"global: n", "global: (n, 2)", "j.yaml:8:15: ( ) holds one value; write sizes without it"},
 	{"k(grid, alpha)", "k(None, alpha)", "j.yaml:7:15: there is no None; write null"},
 	{"k.cl", "lib", "j.yaml:1:9: lib is not a regular file"},
-	{"k.cl", "k.cl\ncode: x", "j.yaml:2:7: give source or code, not both"},
 	{"k.cl", "k.cl\ninclude: [lbi]", `j.yaml:2:11: there is no folder "lbi"`},
 	{"k.cl", "k.cl\noptions: -I/etc", "j.yaml:2:10: the option \"-I/etc\" would read a worker's files"},
 	{"k.cl", "k.cl\noptions: -DA=${alfa}", `j.yaml:2:16: unknown name "alfa"`},

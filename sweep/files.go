@@ -1,17 +1,11 @@
 package sweep
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -20,96 +14,67 @@ import (
 // readers is how many files are open at once.
 func readers() int { return min(runtime.GOMAXPROCS(0), 8) }
 
+// fileName is a file, and the array within it if it has several.
+type fileName struct{ path, key string }
+
 // parseFiles checks the file, the pattern or the stack of arrays of an input.
 func (c *column) parseFiles(plan *graph.Plan) error {
+	text := expandHome(c.text)
+	path, key := arrayfile.SplitKey(text)
+	if key != "" && c.Mode != Set && arrayfile.Known(key) {
+		if matches, _ := glob(text); len(matches) > 0 { // the colon is part of their names
+			path, key = text, ""
+		}
+	}
+	paths, pattern, err := c.expand(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Assignment, err)
+	}
+	names := make([]fileName, len(paths))
+	for i, path := range paths {
+		names[i] = fileName{path, key}
+	}
+	return sumUp(c.openFiles(plan, names, pattern), func(i int) string { return paths[i] }, nil)
+}
+
+// openFiles checks the files' headers, and returns the fault of each. Unless
+// there is a job for each file, a swept input is one stack of arrays.
+func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) []error {
 	in := arrayfile.Input{Name: c.Name, Type: c.Input.Type, Rank: c.Input.Rank}
 	if in.Rank > 0 {
 		in.Last, _ = plan.FixedDim(c.Name, in.Rank-1)
 	}
-	path, key := arrayfile.SplitKey(c.text)
-	paths, pattern, err := c.expand(expandHome(path))
-	if err != nil {
-		return fmt.Errorf("%s: %w", c.Assignment, err)
+	// A table may name one file in many rows.
+	first := make(map[fileName]int, len(names))
+	for i, name := range slices.Backward(names) {
+		first[name] = i
 	}
-
-	set := &fileSet{files: make([]*arrayfile.File, len(paths)), shapes: make([][]int, len(paths)), pattern: pattern}
-	faults := make([]error, len(paths))
+	set := &fileSet{files: make([]*arrayfile.File, len(names)), shapes: make([][]int, len(names))}
+	faults := make([]error, len(names))
 	var next atomic.Int64
 	var wg sync.WaitGroup
-	for range min(readers(), len(paths)) {
+	for range min(readers(), len(names)) {
 		wg.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(paths)); i = next.Add(1) - 1 {
-				set.files[i], faults[i] = arrayfile.Open(paths[i], key, in)
+			for i := int(next.Add(1) - 1); i < len(names); i = int(next.Add(1) - 1) {
+				if first[names[i]] == i {
+					set.files[i], faults[i] = arrayfile.Open(names[i].path, names[i].key, in)
+				}
 			}
 		})
 	}
 	wg.Wait()
 
 	// A picture's rows are never jobs: one PNG is a list of one file.
-	set.pattern = pattern || c.Mode != Set && faults[0] == nil && set.files[0].Image()
+	set.pattern = jobPerFile || c.Mode != Set && faults[0] == nil && set.files[0].Image()
 	set.stacked = c.Mode != Set && !set.pattern
-	c.files, c.count = set, int64(len(paths))
-	for i, f := range set.files {
-		if f != nil && !f.Raw() {
+	c.files, c.count = set, int64(len(names))
+	for i, name := range names {
+		set.files[i], faults[i] = set.files[first[name]], faults[first[name]]
+		if f := set.files[i]; f != nil && !f.Raw() {
 			faults[i] = c.setShape(plan, i, f.Shape)
 		}
 	}
-	return errors.Join(faults...)
-}
-
-// expand lists the files that path stands for.
-func (c *column) expand(path string) (paths []string, pattern bool, err error) {
-	if !strings.ContainsAny(path, "*?[") {
-		return []string{path}, false, nil
-	}
-	_, statErr := os.Stat(path)
-	if c.Mode == Set {
-		if statErr != nil {
-			return nil, false, fmt.Errorf("an input that all jobs share is one file; for a job per file, use --each '%s'", c.Text)
-		}
-		return []string{path}, false, nil
-	}
-	paths, err = glob(path)
-	switch {
-	case errors.Is(err, doublestar.ErrBadPattern):
-		return nil, false, errors.New(`the pattern has an unclosed [ or {; write \[ for the character itself`)
-	case err != nil:
-		return nil, false, err
-	case len(paths) == 0 && statErr == nil:
-		return []string{path}, false, nil
-	case len(paths) == 0:
-		return nil, false, errors.New("the pattern matches no files")
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths), true, nil
-}
-
-// glob leaves out hidden files, such as the ._a.png that macOS adds. A folder
-// that exists as typed, such as "run [1]", stands only for itself.
-func glob(pattern string) ([]string, error) {
-	options := []doublestar.GlobOption{doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors()}
-	pattern = filepath.Clean(pattern)
-	for dir := filepath.Dir(pattern); strings.ContainsAny(dir, "*?[{}") && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(dir); err != nil {
-			continue
-		}
-		paths, err := doublestar.Glob(os.DirFS(dir), filepath.ToSlash(pattern[len(dir)+1:]), options...)
-		for i, path := range paths {
-			paths[i] = filepath.Join(dir, path)
-		}
-		return paths, err
-	}
-	return doublestar.FilepathGlob(pattern, options...)
-}
-
-// expandHome does what the shell would have done without the quotes around a pattern.
-func expandHome(path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		if home, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(home, rest)
-		}
-	}
-	return path
+	return faults
 }
 
 // setShape compares a file's shape with the input's rank and constant sizes.

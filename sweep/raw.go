@@ -17,17 +17,20 @@ func shapeRawFiles(plan *graph.Plan, columns []*column) error {
 	slices.SortStableFunc(inputs, func(a, b *column) int { return cmp.Compare(a.Input.Rank, b.Input.Rank) })
 	var faults []error
 	for _, c := range inputs {
-		for i, f := range c.files.files {
+		files := c.files.files
+		own := make([]error, len(files))
+		for i, f := range files {
 			if !f.Raw() {
 				continue
 			}
 			shape, err := c.rawShape(plan, int64(f.Shape[0]), known(columns, c, int64(i)))
 			if err != nil {
-				faults = append(faults, fmt.Errorf("%s: %w", f, err))
+				own[i] = fmt.Errorf("%s: %w", f, err)
 			} else {
-				faults = append(faults, c.setShape(plan, i, shape))
+				own[i] = c.setShape(plan, i, shape)
 			}
 		}
+		faults = append(faults, sumUp(own, func(i int) string { return files[i].Path }, nil))
 	}
 	return errors.Join(faults...)
 }

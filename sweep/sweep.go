@@ -1,5 +1,5 @@
-// Package sweep turns the NAME=VALUE, --each and --grid arguments of a command
-// line into the jobs of a run. It checks every file's header, reports all the
+// Package sweep turns values, array files and tables, written as submit takes
+// them, into the jobs of a run. It checks every file's header, reports the
 // faults that it finds at once, and leaves the data on disk until it is sent.
 package sweep
 
@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -23,19 +24,20 @@ const (
 	Set  Mode = iota // one value for all jobs
 	Each             // a job per value, row by row with the other Each lists
 	Grid             // every job once for each value
+	Rows             // a job per row of the table whose path is the Text; its columns are Each lists
 )
 
-// Assignment is one NAME=VALUES argument.
+// Assignment is one NAME=VALUES argument, or a table. docs/submit.md has the syntax.
 type Assignment struct {
 	Mode Mode
 	Text string
 }
 
 func (a Assignment) String() string {
-	return []string{Set: "", Each: "--each ", Grid: "--grid "}[a.Mode] + a.Text
+	return []string{Set: "", Each: "--each ", Grid: "--grid ", Rows: "--rows "}[a.Mode] + a.Text
 }
 
-// Sweep is a checked command line.
+// Sweep is the checked jobs of some assignments.
 type Sweep struct {
 	// Spec has the graph, the values and the Meta that lays out the outputs.
 	Spec  jobs.Spec
@@ -54,8 +56,12 @@ type column struct {
 	arg   jobs.Arg
 
 	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
-	path  string                      // of the file that lists a param's values
+	path  string                      // of the file that lists its values or files
 	files *fileSet                    // of an input
+	// listed means that each file was named by itself, with its own key.
+	listed bool
+	// rows is set for the first column of a table.
+	rows *rows
 }
 
 // Parse reads assignments, in the order typed, for a plan. Its error has a line
@@ -72,17 +78,39 @@ func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error)
 	var columns []*column
 	var faults, strays []string
 	given := map[string]Assignment{}
+	give := func(name string, a Assignment) bool {
+		earlier, twice := given[name]
+		switch {
+		case twice && (earlier.Mode == Rows || a.Mode == Rows):
+			faults = append(faults, fmt.Sprintf("%s is given twice, by %s and by %s", name, earlier, a))
+		case twice:
+			faults = append(faults, fmt.Sprintf("%s is given twice, as %s and as %s; if the shell expanded a pattern, put it in quotes", name, earlier, a))
+		}
+		given[name] = a
+		return !twice
+	}
 	for _, a := range assignments {
+		if a.Mode == Rows {
+			r, err := parseRows(plan, a)
+			if err != nil {
+				faults = append(faults, err.Error())
+				continue
+			}
+			r.columns[0].rows, r.columns[0].path = r, r.path
+			for _, c := range r.columns {
+				give(c.Name, a)
+			}
+			columns = append(columns, r.columns...)
+			continue
+		}
 		name, text, ok := strings.Cut(a.Text, "=")
 		if !ok && a.Mode == Set {
 			strays = append(strays, a.Text)
 			continue
 		}
-		if earlier, twice := given[name]; twice {
-			faults = append(faults, fmt.Sprintf("%s is given twice, as %s and as %s; if the shell expanded a pattern, put it in quotes", name, earlier, a))
+		if !give(name, a) {
 			continue
 		}
-		given[name] = a
 		c := &column{Assignment: a, text: text}
 		if err := c.parse(plan, name); err != nil {
 			faults = append(faults, err.Error())
@@ -95,6 +123,14 @@ func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error)
 	}
 	if len(faults) > 0 {
 		return nil, errors.New(strings.Join(faults, "\n"))
+	}
+	for _, c := range columns {
+		if c.rows == nil {
+			continue
+		}
+		if err := c.rows.checkSpelling(plan, given); err != nil {
+			return nil, err
+		}
 	}
 	if err := shapeRawFiles(plan, columns); err != nil {
 		return nil, err
@@ -110,6 +146,9 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Assignment, err)
 	}
+	if list, ok := strings.CutPrefix(c.text, "@"); ok && !namesArrays(c.text) {
+		return c.parseLines(plan, expandHome(list))
+	}
 	if c.Kind == graph.NameInput {
 		return c.parseFiles(plan)
 	}
@@ -117,6 +156,12 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 		return fmt.Errorf("%s: %w", c.Assignment, err)
 	}
 	return nil
+}
+
+// namesArrays tells array files whose names start with @ from a list.
+func namesArrays(text string) bool {
+	path, _ := arrayfile.SplitKey(text)
+	return arrayfile.Known(path) || strings.Contains(text, "*")
 }
 
 func strayFault(strays []string) string {
@@ -191,6 +236,13 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 		if c.path != "" {
 			s.Files = append(s.Files, c.path)
 		}
+		if c.rows != nil && c.rows.carried != nil {
+			s.Notes = append(s.Notes, c.rows.note())
+			for _, carried := range c.rows.carried {
+				carried.Stride = stride(columns, c)
+				meta.Carried = append(meta.Carried, carried)
+			}
+		}
 		if c.files == nil {
 			continue
 		}
@@ -199,6 +251,9 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 		s.Notes = append(s.Notes, c.files.notes(c.Name)...)
 		if fields := c.files.fields(); fields != "" {
 			meta.Fields[c.Name] = fields
+		}
+		for i := 0; c.listed && i < len(paths); i++ {
+			paths[i] = c.files.files[i].String()
 		}
 		if c.files.pattern {
 			meta.Patterns = append(meta.Patterns, runmeta.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
@@ -211,7 +266,7 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.
 func stemNotes(columns []*column) []string {
-	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool { return c.files == nil || !c.files.pattern })
+	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool { return c.files == nil || !c.files.pattern || c.listed })
 	var notes []string
 	for _, c := range patterns {
 		for i, f := range c.files.files {

@@ -42,7 +42,7 @@ func command(line string) []Assignment {
 	var all []Assignment
 	mode := Set
 	for word := range strings.FieldsSeq(line) {
-		if i := slices.Index([]string{Each: "--each", Grid: "--grid"}, word); i > 0 {
+		if i := slices.Index([]string{Each: "--each", Grid: "--grid", Rows: "--rows"}, word); i > 0 {
 			mode = Mode(i)
 		} else {
 			all, mode = append(all, Assignment{mode, word}), Set

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -16,7 +14,7 @@ import (
 // parseValues reads the value, list, range or file of a param or a dimension.
 func (c *column) parseValues() error {
 	path, key := arrayfile.SplitKey(c.text)
-	isFile := slices.Contains([]string{".npy", ".npz"}, strings.ToLower(filepath.Ext(path)))
+	isFile := arrayfile.Known(path)
 	isRange := strings.Contains(c.text, "..")
 	var values []graph.Value
 	var err error
@@ -39,9 +37,13 @@ func (c *column) parseValues() error {
 	default:
 		values, err = parseList(c.text)
 	}
+	c.setValues(values)
+	return err
+}
+
+func (c *column) setValues(values []graph.Value) {
 	c.count, c.arg = int64(len(values)), jobs.Param(c.Name, values...)
 	c.value = func(row int64) graph.Value { return values[row] }
-	return err
 }
 
 func parseList(text string) ([]graph.Value, error) {
@@ -60,7 +62,7 @@ func parseList(text string) ([]graph.Value, error) {
 		var err error
 		values[i], err = graph.ParseValue(strings.TrimSpace(item))
 		if err != nil {
-			return nil, fmt.Errorf("%w; values are 1,2,5 or 1..1000 or 3.5..4/1000 or a .npy file", err)
+			return nil, fmt.Errorf("%w; values are 1,2,5 or 1..1000 or 3.5..4/1000 or a .npy file or @LIST", err)
 		}
 	}
 	return values, nil

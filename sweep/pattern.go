@@ -1,0 +1,96 @@
+package sweep
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// expand lists the files that path stands for.
+func (c *column) expand(path string) (paths []string, pattern bool, err error) {
+	wild := strings.ContainsAny(path, "*?[")
+	_, statErr := os.Stat(path)
+	if !wild && (statErr == nil || !choices.MatchString(path)) {
+		return []string{path}, false, nil
+	}
+	if c.Mode == Set {
+		if statErr != nil {
+			return nil, false, fmt.Errorf("an input that all jobs share is one file; for a job per file, use --each '%s'", c.Text)
+		}
+		return []string{path}, false, nil
+	}
+	if wild {
+		paths, err = glob(path)
+	} else {
+		paths, err = spellOut(path)
+	}
+	switch {
+	case errors.Is(err, doublestar.ErrBadPattern):
+		return nil, false, errors.New(`the pattern has an unclosed [ or {; write \[ for the character itself`)
+	case err != nil:
+		return nil, false, err
+	case len(paths) == 0 && statErr == nil:
+		return []string{path}, false, nil
+	case len(paths) == 0:
+		return nil, false, errors.New("the pattern matches no files")
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths), true, nil
+}
+
+// choices matches the innermost braces that have a comma.
+var choices = regexp.MustCompile(`\{[^{}]*,[^{}]*\}`)
+
+// spellOut lists every path that braces stand for, so that a missing file is reported and not passed over.
+func spellOut(pattern string) (paths []string, err error) {
+	const most = 1_000_000
+	for queue := []string{pattern}; len(queue) > 0; queue = queue[1:] {
+		path := queue[0]
+		at := choices.FindStringIndex(path)
+		if at == nil {
+			paths = append(paths, path)
+			continue
+		}
+		for choice := range strings.SplitSeq(path[at[0]+1:at[1]-1], ",") {
+			queue = append(queue, path[:at[0]]+choice+path[at[1]:])
+		}
+		if len(queue)+len(paths) > most {
+			return nil, fmt.Errorf("the braces stand for more than the limit of %d files", most)
+		}
+	}
+	return paths, nil
+}
+
+// glob leaves out hidden files, such as the ._a.png that macOS adds. A folder
+// that exists as typed, such as "run [1]", stands only for itself.
+func glob(pattern string) ([]string, error) {
+	options := []doublestar.GlobOption{doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors()}
+	pattern = filepath.Clean(pattern)
+	for dir := filepath.Dir(pattern); strings.ContainsAny(dir, "*?[{}") && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(dir); err != nil {
+			continue
+		}
+		paths, err := doublestar.Glob(os.DirFS(dir), filepath.ToSlash(pattern[len(dir)+1:]), options...)
+		for i, path := range paths {
+			paths[i] = filepath.Join(dir, path)
+		}
+		return paths, err
+	}
+	return doublestar.FilepathGlob(pattern, options...)
+}
+
+// expandHome does what the shell would have done without the quotes around a pattern.
+func expandHome(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	return path
+}
