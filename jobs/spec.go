@@ -17,8 +17,8 @@ import (
 const (
 	// checkedJobs is how many jobs are checked before a run is stored. Workers check the rest.
 	checkedJobs = 1_000_000
-	// listedErrors is how many bad jobs of a sweep over params an error names. Bad files are all named.
-	listedErrors = 100
+	// listedErrors is how many bad jobs an error names.
+	listedErrors = 10
 )
 
 // Spec describes a run. With neither Each nor Grid it has one job.
@@ -82,7 +82,7 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	l := &layout{root: runstore.Root{
 		ID: o.ID, Graph: s.Graph, Jobs: 1,
 		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
-		Transient: o.Transient,
+		Transient: o.Transient, Origins: map[string]string{},
 	}}
 	var err error
 	l.plan, err = compile(s.Graph)
@@ -155,10 +155,17 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 	src := a.input()
 	switch {
 	case src != nil:
+		_, common := src.Describe(0)
 		for i := range a.n {
-			like, _ := src.Describe(i)
+			like, origin := src.Describe(i)
 			like.Type = name.Input.Type
 			c.Push(like)
+			if origin != common {
+				common = ""
+			}
+		}
+		if common != "" {
+			l.root.Origins[a.name] = common
 		}
 	case len(a.values) == 1:
 		c.From, c.To = new(a.values[0]), new(a.values[0])
@@ -178,11 +185,12 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 	return nil
 }
 
-// check runs the plan's checks over the jobs, and lists each distinct fault.
+// check runs the plan's checks over the jobs, and lists the first few distinct faults.
 func (l *layout) check(ctx context.Context) (Summary, error) {
 	checked := records.Range{Last: min(l.root.Jobs, checkedJobs) - 1}
 	var output float64
 	var faults []error
+	var unlisted int64
 	seen := map[string]bool{}
 	for g, err := range l.table.Groups(ctx, l.plan, checked) {
 		if err != nil {
@@ -192,15 +200,18 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 			output += float64(g.OutputBytes) * float64(g.Count)
 			continue
 		}
+		if len(faults) == listedErrors {
+			unlisted += int64(g.Count)
+			continue
+		}
 		files := l.origins(g.Job)
 		if same := cmp.Or(files, g.Err.Error()); !seen[same] {
 			seen[same] = true
 			faults = append(faults, l.blame(g.Job, files, g.Err))
 		}
-		if files == "" && len(faults) == listedErrors {
-			faults = append(faults, errors.New("later jobs were not checked"))
-			break
-		}
+	}
+	if unlisted > 0 {
+		faults = append(faults, fmt.Errorf("and %d more of the first %d jobs are invalid", unlisted, checked.Count()))
 	}
 	if faults != nil {
 		return Summary{}, &InvalidError{errors.Join(faults...)}

@@ -61,6 +61,7 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 	}
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash, content.Place = "", "", false, "", runstore.Place{}
+	content.Origins = nil
 	encoded, err := records.Encode(content)
 	sum := sha256.Sum256(append(encoded, l.values...))
 	l.root.Hash = hex.EncodeToString(sum[:])

@@ -14,7 +14,7 @@ import (
 	"github.com/clfleet/clfleet/sweep"
 )
 
-// sweepFlag collects --each and --grid into one list, in the order typed.
+// sweepFlag collects --each, --rows and --grid into one list, in the order typed.
 type sweepFlag struct {
 	mode sweep.Mode
 	list *[]sweep.Assignment
@@ -75,7 +75,7 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return now, errors.New("--since takes a duration such as 90m or 7d, or a time such as 2026-03-01 or 2026-03-01T14:00:00Z")
+	return now, errors.New("takes a duration such as 90m or 7d, or a time such as 2026-03-01 or 2026-03-01T14:00:00Z")
 }
 
 func completeJobFile(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {

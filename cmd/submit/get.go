@@ -45,7 +45,7 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 			if err != nil {
 				return err
 			}
-			return a.report(result, f.json)
+			return a.report(ctx, result, f.json)
 		}),
 	}
 	f.bind(cmd)

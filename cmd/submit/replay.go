@@ -17,6 +17,8 @@ import (
 	"github.com/clfleet/clfleet/jobs"
 )
 
+const shownDifferences = 10
+
 type replayFlags struct {
 	outputFlags
 	jobs.ReplayOptions
@@ -107,7 +109,7 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 			return false, err
 		}
 	}
-	return !w.interrupted, a.report(r, f.json)
+	return !w.interrupted, a.report(ctx, r, f.json)
 }
 
 // checkReplayTarget returns the run whose replay may write to the folder.
@@ -132,7 +134,7 @@ func checkReplayTarget(ctx context.Context, client *jobs.Client, run *jobs.Run, 
 func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 	since, err := parseSince(f.since, time.Now())
 	if err != nil {
-		return usage(err)
+		return usage(fmt.Errorf("--since %w", err))
 	}
 	return a.connect(ctx, func(client *jobs.Client) error {
 		runs, err := client.Runs(ctx, jobs.RunFilter{Since: since})
@@ -163,12 +165,12 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 	})
 }
 
-// compare finds where two runs differ, and may print every difference.
+// compare finds where two runs differ, and may print the first few differences.
 func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool) (*comparison, error) {
 	c := &comparison{Differences: []jobs.Difference{}}
 	next := int64(0) // a job may differ in several outputs
 	for d, err := range jobs.Compare(ctx, original, replay) {
-		if err == nil && show {
+		if err == nil && show && len(c.Differences) < shownDifferences {
 			err = a.print("%s", describeDifference(d))
 		}
 		if err != nil {
@@ -182,6 +184,9 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 		}
 	}
 	n, _ := replay.Jobs()
+	if show && len(c.Differences) > shownDifferences {
+		a.note(fmt.Sprintf("only the first %d differences are shown; --json has %d", shownDifferences, listed))
+	}
 	if c.Different == 0 {
 		a.say("every job matches run %s, bit for bit", original.ID())
 	} else {

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -27,12 +27,6 @@ type summary struct {
 	*comparison
 }
 
-type jobError struct {
-	Job     int64  `json:"job"`
-	Code    string `json:"code"`
-	Message string `json:"message"`
-}
-
 // comparison is how a replay differs from its original.
 type comparison struct {
 	Different   int64             `json:"different"` // jobs
@@ -40,21 +34,11 @@ type comparison struct {
 }
 
 func newSummary(run string, r outdir.Report) summary {
-	return summary{Run: run, Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Errors: firstErrors(r.Failures)}
-}
-
-func firstErrors(failures []outdir.Failure) []jobError {
-	errs := []jobError{}
-	for _, f := range failures {
-		for job := f.Job; job <= f.Last && len(errs) < listed; job++ {
-			errs = append(errs, jobError{job, f.Code, f.Message})
-		}
-	}
-	return errs
+	return summary{Run: run, Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Errors: []jobError{}}
 }
 
 // report prints how a run ended. It returns errReported unless all went well.
-func (a *app) report(r *result, asJSON bool) error {
+func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 	if r.profile != nil && asJSON {
 		a.say("%s", r.profile.Text())
 	} else if r.profile != nil {
@@ -63,16 +47,23 @@ func (a *app) report(r *result, asJSON bool) error {
 		}
 	}
 	if len(r.Failures) > 0 {
-		a.say("%s", describeFailures(r.Failures))
+		text, err := describeFailures(ctx, r.run, r.Failures)
+		if err != nil {
+			return err
+		}
+		a.say("%s", text)
 	}
 	if r.NoIndex {
 		a.note(fmt.Sprintf("the jobs' params are not written, since more than %s jobs were cancelled", humanize.Comma(outdir.MaxUnrun)))
 	}
 	var err error
 	if asJSON {
-		s := newSummary(r.run, r.Report)
+		s := newSummary(r.run.ID(), r.Report)
 		s.Out, s.comparison = r.dir, r.comparison
-		err = a.printJSON(s)
+		s.Errors, err = firstErrors(ctx, r.run, r.Failures)
+		if err == nil {
+			err = a.printJSON(s)
+		}
 	} else {
 		paths := make([]string, len(r.Files))
 		for i, name := range r.Files {
@@ -99,37 +90,4 @@ func tally(total, done, failed, cancelled int64) string {
 		text += ", " + humanize.Comma(cancelled) + " cancelled"
 	}
 	return text
-}
-
-// describeFailures gives each of the first few messages once, with its jobs.
-func describeFailures(failures []outdir.Failure) string {
-	type kind struct {
-		outdir.Failure
-		more int64
-	}
-	const most = 10
-	var kinds []kind
-	var unlisted int64
-	for _, f := range failures {
-		switch i := slices.IndexFunc(kinds, func(k kind) bool { return k.Code == f.Code && k.Message == f.Message }); {
-		case i >= 0:
-			kinds[i].more += f.Last - f.Job + 1
-		case len(kinds) < most:
-			kinds = append(kinds, kind{Failure: f})
-		default:
-			unlisted += f.Last - f.Job + 1
-		}
-	}
-	var text strings.Builder
-	for _, k := range kinds {
-		which := jobRange(k.Job, k.Last)
-		if k.more > 0 {
-			which += " and " + humanize.Comma(k.more) + " more"
-		}
-		text.WriteString(line("%s: %s: %s", which, k.Code, k.Message))
-	}
-	if unlisted > 0 {
-		text.WriteString(line("and %s with other messages", count(unlisted, "job")))
-	}
-	return text.String()
 }

@@ -25,6 +25,7 @@ func (j *jobArgs) bind(cmd *cobra.Command) {
 	cmd.Args, cmd.ValidArgsFunction = needs("a job file", 1, -1), completeJobFile
 	cmd.Flags().SortFlags = false
 	cmd.Flags().Var(sweepFlag{sweep.Each, &j.swept}, "each", "a job per value of `NAME=VALUES`; several go together row by row")
+	cmd.Flags().Var(sweepFlag{sweep.Rows, &j.swept}, "rows", "a job per row of `FILE.csv`, whose columns are named after params and inputs")
 	cmd.Flags().Var(sweepFlag{sweep.Grid, &j.swept}, "grid", "every job once for each value of `NAME=VALUES`")
 }
 
@@ -57,19 +58,21 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Run a job file and write its outputs",
 		Long: `Run a job file and write its outputs.
 
-NAME=VALUE sets a param, or names an input file that all jobs share: .npy, .png, .bin or
-file.npz:key. For --each and --grid, VALUES is one of these:
+NAME=VALUE sets a param, or names an input file that all jobs share: .npy, .tif, .png, .bin,
+file.npz:key or file.h5:/path. For --each and --grid, VALUES is one of these:
 
   1,2,5            a list
   1..1000          integers, with both ends
   3.5..4/1000      1,000 evenly spaced points, with both ends
   values.npy       a param's values, or an input's arrays along the first axis
   'frames/*.png'   an input's files, in sorted order
+  @list.txt        the values or files on the lines of a text file
 
 Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 		Example: `  submit run heat.yaml grid=plate.npy passes=500
   submit run blur.yaml --each 'img=photos/*.png' --out blurred
   submit run logistic.yaml --grid r=3.5..4/1000 --grid seed=1..100
+  submit run fit.yaml --rows samples.csv --grid seed=1..100
   id=$(submit run logistic.yaml --each r=3..4/1000000 --detach)`,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd.Context(), args, &f) },
 	}
@@ -169,7 +172,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		if err != nil {
 			return err
 		}
-		return a.report(result, f.json)
+		return a.report(ctx, result, f.json)
 	})
 	// Submit makes these checks, and they take a while. They are made here only
 	// so that bad input is reported as such, whatever the state of the broker.

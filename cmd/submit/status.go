@@ -69,10 +69,14 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 		return err
 	}
 	if asJSON {
+		errs, err := firstErrors(ctx, run, failures)
+		if err != nil {
+			return err
+		}
 		return a.printJSON(struct {
 			jobs.Status
 			Errors []jobError `json:"errors"`
-		}{s, firstErrors(failures)})
+		}{s, errs})
 	}
 	var rows [][]string
 	add := func(shown bool, label, value string) {
@@ -92,7 +96,11 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
 	add(true, "created", s.Created.Local().Format(time.DateTime))
 	add(true, "updated", s.Updated.Local().Format(time.DateTime))
-	return a.print("%s%s", table(rows), describeFailures(failures))
+	text, err := describeFailures(ctx, run, failures)
+	if err != nil {
+		return err
+	}
+	return a.print("%s%s", table(rows), text)
 }
 
 // storedFailures returns the failures so far, in job order.
@@ -103,7 +111,7 @@ func storedFailures(ctx context.Context, run *jobs.Run, s jobs.Status) ([]outdir
 	outcomes, err := run.Failures(ctx, math.MaxInt)
 	var r outdir.Report
 	for _, o := range outcomes {
-		r.Add(o.First, o.Count, *o.Failure)
+		r.Add(o)
 	}
 	r.Merge()
 	return r.Failures, err
@@ -126,23 +134,6 @@ func (a *app) cancelCommand() *cobra.Command {
 				return err
 			}
 			return a.print("run %s is cancelled", run.ID())
-		}),
-	}
-}
-
-func (a *app) deleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "delete RUN...",
-		Short:             "Stop a run and free its storage",
-		Long:              "Stop a run and free its storage on the broker and in the spool. Output files stay where they are.",
-		Example:           "  submit delete nightly",
-		Args:              needs("a run's id", 1, -1),
-		ValidArgsFunction: a.completeRun,
-		RunE: a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
-			if err := run.Delete(ctx); err != nil {
-				return err
-			}
-			return a.print("run %s is deleted", run.ID())
 		}),
 	}
 }

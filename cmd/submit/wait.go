@@ -44,9 +44,10 @@ type waiter struct {
 // result is a run whose outputs are on disk.
 type result struct {
 	outdir.Report
-	run, dir string
-	took     time.Duration
-	profile  *opencl.Profile
+	run     *jobs.Run
+	dir     string
+	took    time.Duration
+	profile *opencl.Profile
 	// comparison is set for a replay with --compare.
 	comparison *comparison
 }
@@ -91,7 +92,7 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	if err := w.run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
 		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
 	}
-	return &result{Report: report, run: w.run.ID(), dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
+	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
 }
 
 // advise says what can be done about a fetch that failed.

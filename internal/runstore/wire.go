@@ -27,6 +27,8 @@ type Root struct {
 	Profile  bool          `msgpack:"profile,omitempty"`
 	Alone    bool          `msgpack:"alone,omitempty"`
 	Meta     []byte        `msgpack:"meta,omitempty"`
+	// Origins names, for people, the file of each input that has only one. It is no part of Hash.
+	Origins map[string]string `msgpack:"origins,omitempty"`
 
 	Hash        string `msgpack:"hash"` // of the content, to tell a repeated submit from a conflict
 	Trace       string `msgpack:"trace,omitempty"`

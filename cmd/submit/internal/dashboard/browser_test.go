@@ -115,7 +115,7 @@ func TestInBrowser(t *testing.T) {
 	}
 
 	b.click(broken + " a")
-	b.sees("#detail .failure", string(executor.Build), "jobs 0–299", markup)
+	b.sees("#detail .failure", string(executor.Build), "jobs 0–299", "job 0 has ", markup)
 	b.sees("#detail .waterfall", "FAILED")
 	b.click(good + " a")
 	b.sees("#detail h2", markup)

@@ -189,7 +189,7 @@ func TestEachMessageIsShownOnce(t *testing.T) {
 		{First: 5, Count: 1, Failure: &crash},
 		{First: 0, Count: 2, Failure: &build, Worker: "w"},
 	})
-	want := []failure{{build, 6, [][2]int64{{0, 4}, {9, 9}}, "w"}, {crash, 1, [][2]int64{{5, 5}}, ""}}
+	want := []failure{{build, 6, [][2]int64{{0, 4}, {9, 9}}, "w", "", ""}, {crash, 1, [][2]int64{{5, 5}}, "", "", ""}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -10,6 +10,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/telemetry"
 )
@@ -38,7 +39,9 @@ type failure struct {
 	jobs.Failure
 	Count  int64      `json:"count"`
 	Ranges [][2]int64 `json:"ranges"` // first and last
-	Worker string     `json:"worker"` // of the first to fail
+	Worker string     `json:"worker"`
+	Device string     `json:"device"`
+	Values string     `json:"values"` // these three are of the first job
 }
 
 // details reads a run once for all the browsers that have it open.
@@ -97,6 +100,14 @@ func (d *details) read(ctx context.Context, id string) (out detail, err error) {
 			return out, err
 		}
 		out.Failures = group(outcomes)
+		given := jobinfo.NewReader(run)
+		for i, f := range out.Failures {
+			values, err := given.Of(ctx, f.Ranges[0][0])
+			if err != nil {
+				return out, err
+			}
+			out.Failures[i].Values = values.Swept().String()
+		}
 	}
 	trace, err := telemetry.Read(ctx, d.client.Conn(), run.TraceID())
 	switch {
@@ -123,7 +134,7 @@ func group(outcomes []*jobs.Outcome) (failures []failure) {
 		}
 		i := slices.IndexFunc(failures, func(f failure) bool { return f.Failure == cause })
 		if i < 0 {
-			i, failures = len(failures), append(failures, failure{Failure: cause, Worker: o.Worker})
+			i, failures = len(failures), append(failures, failure{Failure: cause, Worker: o.Worker, Device: o.Device})
 		}
 		f, last := &failures[i], o.First+o.Count-1
 		f.Count += o.Count

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -106,7 +107,7 @@ func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome
 }
 
 func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*jobs.Outcome)) (_ Report, err error) {
-	w, err := NewWriter(ctx, t, l, run.Values)
+	w, err := NewWriter(ctx, t, l, run.Values, jobinfo.NewReader(run).Of)
 	if err != nil {
 		return Report{}, err
 	}
@@ -119,14 +120,14 @@ func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*j
 		}
 		seen(o)
 		if o.Failure != nil {
-			w.Fail(o.First, o.Count, *o.Failure)
+			w.Fail(o)
 			continue
 		}
 		if err := w.Put(o.First, o.Count, o.Outputs); err != nil {
 			return Report{}, err
 		}
 	}
-	report, err := w.Commit()
+	report, err := w.Commit(ctx)
 	if err != nil {
 		return report, err
 	}

@@ -8,8 +8,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"slices"
-	"strconv"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -29,7 +27,7 @@ func (w *Writer) startIndex() {
 		return
 	}
 	w.indexed = true
-	params, table := w.layout.has(stacked), w.layout.has(perJob)
+	params, table := w.layout.has(stacked), w.layout.listsJobs()
 	w.tasks.Go(func() error { return w.writeIndex(params, table) })
 }
 
@@ -107,48 +105,16 @@ func (w *Writer) writeColumn(f *os.File, param string, floats bool) error {
 }
 
 func (w *Writer) writeTable(out io.Writer) error {
-	l := w.layout
-	row := []string{"job", "label"}
-	for _, p := range l.meta.Patterns {
-		row = append(row, safeLabel(p.Input))
-	}
-	for _, p := range l.params {
-		row = append(row, p.Name)
-	}
-	// A graph may have a param called job.
-	for i := range 2 {
-		for slices.Contains(row[2:], row[i]) {
-			row[i] += "_"
-		}
-	}
+	cells := jobCells{w: w, labels: true}
+	row := cells.header()
 	table := csv.NewWriter(out)
-	if err := table.Write(row); err != nil {
-		return err
-	}
-	columns := make([][]graph.Value, len(l.params))
-	for job := range l.jobs {
-		row = append(row[:0], strconv.FormatInt(job, 10), l.labels.of(job))
-		for _, p := range l.meta.Patterns {
-			file := p.Files[p.Index(job)]
-			if isFormula(file) {
-				file = "./" + file
-			}
-			row = append(row, file)
-		}
-		for i, p := range l.params {
-			if job%valuesChunk == 0 {
-				var err error
-				columns[i], err = w.chunk(p.Name, job)
-				if err != nil {
-					return err
-				}
-			}
-			row = append(row, columns[i][job%valuesChunk].String())
-		}
-		if err := table.Write(row); err != nil {
-			return err
+	err := table.Write(row)
+	for job := int64(0); job < w.layout.jobs && err == nil; job++ {
+		row, err = cells.append(row[:0], job)
+		if err == nil {
+			err = table.Write(row)
 		}
 	}
 	table.Flush()
-	return table.Error()
+	return errors.Join(err, table.Error())
 }

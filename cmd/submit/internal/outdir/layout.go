@@ -84,6 +84,9 @@ func (l *Layout) has(a arrangement) bool {
 	return slices.ContainsFunc(l.outputs, func(o output) bool { return o.arrangement == a })
 }
 
+// listsJobs reports whether the run has a jobs.csv.
+func (l *Layout) listsJobs() bool { return l.has(perJob) || len(l.meta.Carried) > 0 }
+
 // topFiles lists every file that the run may put in the folder itself.
 func (l *Layout) topFiles() []string {
 	names := []string{failedFile}
@@ -100,7 +103,7 @@ func (l *Layout) topFiles() []string {
 			names = append(names, p.Name+".npy")
 		}
 	}
-	if l.has(perJob) {
+	if l.listsJobs() {
 		names = append(names, jobsFile)
 	}
 	return names

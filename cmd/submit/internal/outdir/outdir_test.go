@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -59,23 +60,27 @@ func blocks(l *Layout, first, count int64) []jobs.Output {
 	return slices.Repeat([]jobs.Output{jobs.OutputOf("y", graph.Array{Type: graph.UChar, Shape: []int{2}, Data: data})}, len(l.outputs))
 }
 
-var crash = jobs.Failure{Code: executor.Crashed, Message: "segfault"}
+func failure(first, count int64, code executor.Code) *jobs.Outcome {
+	return &jobs.Outcome{First: first, Count: count, Failure: &jobs.Failure{Code: code, Message: "why"}}
+}
+
+func nothing(context.Context, int64) (jobinfo.Values, error) { return nil, nil }
 
 // write fetches a run a job at a time, last job first.
 func write(t Target, l *Layout, failed ...int64) (Report, error) {
-	w, err := NewWriter(context.Background(), t, l, tens)
+	w, err := NewWriter(context.Background(), t, l, tens, nothing)
 	if err != nil {
 		return Report{}, err
 	}
 	defer w.Close()
 	for job := l.jobs - 1; job >= 0; job-- {
 		if slices.Contains(failed, job) {
-			w.Fail(job, 1, crash)
+			w.Fail(failure(job, 1, executor.Crashed))
 		} else if err := w.Put(job, 1, blocks(l, job, 1)); err != nil {
 			return Report{}, err
 		}
 	}
-	return w.Commit()
+	return w.Commit(context.Background())
 }
 
 // contents maps each file that a user sees to what it holds.
@@ -111,7 +116,7 @@ func wantFiles(t *testing.T, dir string, want map[string]string) {
 
 func TestLayouts(t *testing.T) {
 	one, two := npy([]byte{1, 1}), npy([]byte{2, 2})
-	const failure = `{"job":0,"last":1,"code":"crashed","message":"segfault"}` + "\n"
+	const failure = `{"job":0,"last":0,"code":"crashed","message":"why"}` + "\n" + `{"job":1,"last":1,"code":"crashed","message":"why"}` + "\n"
 	for _, c := range []struct {
 		name   string
 		layout *Layout
@@ -165,11 +170,11 @@ func TestFilesDoNotDependOnBatchesOrTheirOrder(t *testing.T) {
 		}
 		l, to, reference := layout(n, []string{"k"}, runmeta.Meta{}, "y", "z"), target(t), target(t)
 		must(write(reference, l, failed...))
-		w := must(NewWriter(t.Context(), to, l, tens))
+		w := must(NewWriter(t.Context(), to, l, tens, nothing))
 		defer w.Close()
 		for _, b := range rapid.Permutation(batches).Draw(rt, "order") {
 			if slices.Contains(failed, b[0]) {
-				w.Fail(b[0], b[1], crash)
+				w.Fail(failure(b[0], b[1], executor.Crashed))
 			} else if err := w.Put(b[0], b[1], blocks(l, b[0], b[1])); err != nil {
 				rt.Fatal(err)
 			}
@@ -177,7 +182,7 @@ func TestFilesDoNotDependOnBatchesOrTheirOrder(t *testing.T) {
 		if early := contents(to.Dir); len(early) > 0 {
 			rt.Fatalf("%q appeared before the end", early)
 		}
-		must(w.Commit())
+		must(w.Commit(context.Background()))
 		if got, want := contents(to.Dir), contents(reference.Dir); !maps.Equal(got, want) {
 			rt.Fatalf("got %q\nwant %q", got, want)
 		}
@@ -242,12 +247,12 @@ func TestAnInputIsNeverOverwritten(t *testing.T) {
 
 func TestAFileThatAppearsDuringTheRunIsKept(t *testing.T) {
 	l, to := layout(1, nil, runmeta.Meta{}, "y"), target(t)
-	w := must(NewWriter(t.Context(), to, l, tens))
+	w := must(NewWriter(t.Context(), to, l, tens, nothing))
 	defer w.Close()
 	if err := errors.Join(w.Put(0, 1, blocks(l, 0, 1)), os.WriteFile(filepath.Join(to.Dir, "y.npy"), []byte("mine"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := w.Commit(); err == nil {
+	if _, err := w.Commit(context.Background()); err == nil {
 		t.Error("the commit succeeded")
 	}
 	wantFiles(t, to.Dir, map[string]string{"y.npy": "mine"})
@@ -259,11 +264,11 @@ func TestABrokenFetchLeavesNothing(t *testing.T) {
 	if err := os.MkdirAll(killed, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	w := must(NewWriter(t.Context(), to, l, tens))
+	w := must(NewWriter(t.Context(), to, l, tens, nothing))
 	cut := blocks(l, 0, 1)
 	cut[0].Shape = []int{3} // which its data cannot fill
 	_ = w.Put(0, 1, cut)    // it may not have met the error yet
-	if _, err := w.Commit(); err == nil {
+	if _, err := w.Commit(context.Background()); err == nil {
 		t.Errorf("got %v", err)
 	}
 	if err := w.Close(); err != nil {
@@ -278,17 +283,17 @@ func TestABrokenFetchLeavesNothing(t *testing.T) {
 func TestCancellingAHugeSweepWritesLittle(t *testing.T) {
 	const n = 1e9
 	l, to := layout(n, []string{"a"}, runmeta.Meta{}, "y.bin"), target(t)
-	w := must(NewWriter(t.Context(), to, l, tens))
+	w := must(NewWriter(t.Context(), to, l, tens, nothing))
 	defer w.Close()
 	if err := w.Put(0, 1, blocks(l, 0, 1)); err != nil {
 		t.Fatal(err)
 	}
-	w.Fail(1, n-1, jobs.Failure{Code: executor.Cancelled})
-	if r := must(w.Commit()); !r.NoIndex || r.Cancelled != n-1 {
+	w.Fail(failure(1, n-1, executor.Cancelled))
+	if r := must(w.Commit(context.Background())); !r.NoIndex || r.Cancelled != n-1 {
 		t.Errorf("got %+v", r)
 	}
 	wantFiles(t, to.Dir, map[string]string{
-		"y/000000000.bin": "\x01\x01", failedFile: `{"job":1,"last":999999999,"code":"cancelled","message":""}` + "\n",
+		"y/000000000.bin": "\x01\x01", failedFile: `{"job":1,"last":999999999,"code":"cancelled","message":"why"}` + "\n",
 	})
 }
 
@@ -301,9 +306,9 @@ func TestSweptParamsKeepEveryBit(t *testing.T) {
 		npy([]float64{-1, math.MaxUint64}): {graph.Int(-1), most},
 	} {
 		l, to := layout(2, []string{"a"}, runmeta.Meta{}, "y"), target(t)
-		w := must(NewWriter(t.Context(), to, l, func(context.Context, string, int64, int) ([]graph.Value, error) { return values, nil }))
+		w := must(NewWriter(t.Context(), to, l, func(context.Context, string, int64, int) ([]graph.Value, error) { return values, nil }, nothing))
 		err := w.Put(0, 2, blocks(l, 0, 2))
-		must(w.Commit())
+		must(w.Commit(context.Background()))
 		if got := contents(to.Dir)["a.npy"]; errors.Join(err, w.Close()) != nil || got != want {
 			t.Errorf("%v became %q", values, got)
 		}
@@ -357,13 +362,13 @@ func BenchmarkScalarSweep(b *testing.B) {
 	l := layout(n, []string{"a"}, runmeta.Meta{}, "y")
 	rows := blocks(l, 0, batch)
 	for b.Loop() {
-		w := must(NewWriter(b.Context(), Target{Dir: b.TempDir(), Owners: []string{"one"}}, l, tens))
+		w := must(NewWriter(b.Context(), Target{Dir: b.TempDir(), Owners: []string{"one"}}, l, tens, nothing))
 		for first := int64(0); first < n; first += batch {
 			if err := w.Put(first, batch, rows); err != nil {
 				b.Fatal(err)
 			}
 		}
-		must(w.Commit())
+		must(w.Commit(context.Background()))
 		_ = w.Close()
 	}
 	b.ReportMetric(float64(b.N)*n/b.Elapsed().Seconds(), "jobs/s")

@@ -2,10 +2,12 @@ package outdir
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"io"
 	"slices"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -26,21 +28,36 @@ type Failure struct {
 	Last    int64  `json:"last"`
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	Worker  string `json:"worker,omitempty"`
+	Device  string `json:"device,omitempty"`
+	// Values are the swept ones of Job. They are read only for a failure that is shown.
+	Values jobinfo.Values `json:"values,omitempty"`
+}
+
+// Given reads what a job was given.
+type Given func(ctx context.Context, job int64) (jobinfo.Values, error)
+
+// Name fills in the values.
+func (f *Failure) Name(ctx context.Context, given Given) error {
+	values, err := given(ctx, f.Job)
+	f.Values = values.Swept()
+	return err
 }
 
 // Add counts jobs that have no result.
-func (r *Report) Add(first, count int64, f jobs.Failure) {
-	code, message := string(f.Code), f.Message
-	if f.Code == executor.Cancelled {
-		r.Cancelled += count
+func (r *Report) Add(o *jobs.Outcome) {
+	f := Failure{Job: o.First, Last: o.First + o.Count - 1, Code: string(o.Failure.Code), Message: o.Failure.Message}
+	if o.Failure.Code == executor.Cancelled {
+		r.Cancelled += o.Count
 	} else {
-		r.Failed += count
+		r.Failed += o.Count
+		f.Worker, f.Device = o.Worker, o.Device
 	}
 	// A long build log may come with every outcome. Keep one copy.
-	if n := len(r.Failures); n > 0 && r.Failures[n-1].Message == message {
-		message = r.Failures[n-1].Message
+	if n := len(r.Failures); n > 0 && r.Failures[n-1].Message == f.Message {
+		f.Message = r.Failures[n-1].Message
 	}
-	r.Failures = append(r.Failures, Failure{first, first + count - 1, code, message})
+	r.Failures = append(r.Failures, f)
 }
 
 // Merge sorts the failures and joins neighbouring ranges, so that they do not show how jobs were batched.
@@ -48,7 +65,7 @@ func (r *Report) Merge() {
 	slices.SortFunc(r.Failures, func(a, b Failure) int { return cmp.Compare(a.Job, b.Job) })
 	merged := r.Failures[:0]
 	for _, f := range r.Failures {
-		if n := len(merged) - 1; n >= 0 && merged[n].Last+1 == f.Job && merged[n].Code == f.Code && merged[n].Message == f.Message {
+		if n := len(merged) - 1; n >= 0 && merged[n].continuedBy(f) {
 			merged[n].Last = f.Last
 		} else {
 			merged = append(merged, f)
@@ -57,12 +74,35 @@ func (r *Report) Merge() {
 	r.Failures = merged
 }
 
-func (r *Report) writeFailures(w io.Writer) error {
+func (f *Failure) continuedBy(next Failure) bool {
+	return f.Last+1 == next.Job && f.Code == next.Code && f.Message == next.Message && f.Worker == next.Worker && f.Device == next.Device
+}
+
+// namedFailures is how many lines of failed.jsonl have their job's values.
+const namedFailures = 10_000
+
+// writeFailures gives the first jobs that failed by a fault of their own a line each.
+func (r *Report) writeFailures(ctx context.Context, w io.Writer, given Given) error {
 	lines := json.NewEncoder(w)
 	lines.SetEscapeHTML(false)
-	for _, f := range r.Failures {
-		if err := lines.Encode(f); err != nil {
-			return err
+	named := 0
+	for _, rest := range r.Failures {
+		ownFault := rest.Code != string(executor.Cancelled) && rest.Code != string(executor.Build)
+		for rest.Job <= rest.Last {
+			line := rest
+			if named < namedFailures {
+				named++
+				if ownFault {
+					line.Last = line.Job
+				}
+				if err := line.Name(ctx, given); err != nil {
+					return err
+				}
+			}
+			if err := lines.Encode(line); err != nil {
+				return err
+			}
+			rest.Job = line.Last + 1
 		}
 	}
 	return nil

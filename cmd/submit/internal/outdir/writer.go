@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -28,6 +29,7 @@ type Writer struct {
 	layout *Layout
 	stage  *stage
 	values Values
+	given  Given
 
 	ctx    context.Context // of the tasks; ends with the first error
 	cancel context.CancelFunc
@@ -48,7 +50,7 @@ type stack struct {
 }
 
 // NewWriter checks the target and starts writing. The caller must Close it.
-func NewWriter(ctx context.Context, t Target, l *Layout, values Values) (*Writer, error) {
+func NewWriter(ctx context.Context, t Target, l *Layout, values Values, given Given) (*Writer, error) {
 	if err := t.Check(l); err != nil {
 		return nil, err
 	}
@@ -56,7 +58,7 @@ func NewWriter(ctx context.Context, t Target, l *Layout, values Values) (*Writer
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{layout: l, stage: s, values: values, report: Report{Jobs: l.jobs}}
+	w := &Writer{layout: l, stage: s, values: values, given: given, report: Report{Jobs: l.jobs}}
 	ctx, w.cancel = context.WithCancel(ctx)
 	w.tasks, w.ctx = errgroup.WithContext(ctx)
 	w.tasks.SetLimit(runtime.GOMAXPROCS(0) + 4) // some wait for the disk
@@ -124,14 +126,14 @@ func (w *Writer) begin(blocks []jobs.Output) error {
 	return nil
 }
 
-// Fail records that count jobs from first have no outputs.
-func (w *Writer) Fail(first, count int64, f jobs.Failure) {
-	w.report.Add(first, count, f)
+// Fail records an outcome that has no outputs.
+func (w *Writer) Fail(o *jobs.Outcome) {
+	w.report.Add(o)
 	w.startIndex()
 }
 
 // Commit moves the files into place. When it returns they are on disk.
-func (w *Writer) Commit() (Report, error) {
+func (w *Writer) Commit(ctx context.Context) (Report, error) {
 	if err := w.tasks.Wait(); err != nil {
 		return Report{}, err
 	}
@@ -141,7 +143,8 @@ func (w *Writer) Commit() (Report, error) {
 	}
 	r.Merge()
 	if len(r.Failures) > 0 {
-		if err := w.stage.create(failedFile, func(f *os.File) error { return buffered(f, r.writeFailures) }); err != nil {
+		failures := func(out io.Writer) error { return r.writeFailures(ctx, out, w.given) }
+		if err := w.stage.create(failedFile, func(f *os.File) error { return buffered(f, failures) }); err != nil {
 			return Report{}, err
 		}
 		for _, o := range w.layout.outputs {

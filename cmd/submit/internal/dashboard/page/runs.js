@@ -47,7 +47,8 @@ function failures({ status, failures }) {
   return [
     h("h3", "Failures"),
     ...failures.map((f) => h("div.failure",
-      h("div.clip", h("code.bad", f.code), ` ${f.count === 1 ? "job" : "jobs"} ${f.ranges.map(range).join(", ")} `, f.worker && h("span.quiet", `on ${f.worker}`)),
+      h("div.clip", h("code.bad", f.code), ` ${f.count === 1 ? "job" : "jobs"} ${f.ranges.map(range).join(", ")} `, f.worker && h("span.quiet", `on ${[f.worker, f.device].filter(Boolean).join(", ")}`)),
+      f.values && h("div.clip.quiet", `job ${f.ranges[0][0]} has ${f.values}`),
       withAttributes(h("pre", f.message), { tabindex: 0 }))),
     unlisted > 0 && h("p.empty", `${count(unlisted, "more job")} without a result. `, h("code", "submit get"), " writes all to failed.jsonl."),
   ];
