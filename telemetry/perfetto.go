@@ -24,9 +24,9 @@ type traceEvent struct {
 // track is a row of the viewer before overlaps are resolved.
 type track struct{ owner, name string }
 
-// lane is a thread of the file. The format needs the spans on one to nest, so a
-// track has as many lanes as it has spans that overlap otherwise.
-type lane struct {
+// row is a thread of the file. The format needs the spans on one to nest, so a
+// track has as many rows as it has spans that overlap otherwise.
+type row struct {
 	track
 	pid, tid int
 	open     []*Span // each within the one before
@@ -36,9 +36,9 @@ type lane struct {
 type timeline struct {
 	events []traceEvent
 	pids   map[string]int
-	lanes  map[track][]*lane
-	laneOf map[string]*lane // by span id
-	ids    int              // processes and threads share one range of numbers
+	rows   map[track][]*row
+	rowOf  map[string]*row // by span id
+	ids    int             // processes and threads share one range of numbers
 }
 
 // WritePerfetto writes trace-event JSON, which ui.perfetto.dev opens. Each worker
@@ -51,7 +51,7 @@ func WritePerfetto(w io.Writer, t *Trace) error {
 	// Stable, so that a parent stays before a child of the same extent.
 	slices.SortStableFunc(spans, byExtent)
 
-	tl := timeline{events: []traceEvent{}, pids: map[string]int{}, lanes: map[track][]*lane{}, laneOf: map[string]*lane{}}
+	tl := timeline{events: []traceEvent{}, pids: map[string]int{}, rows: map[track][]*row{}, rowOf: map[string]*row{}}
 	for _, span := range spans {
 		tl.add(span)
 	}
@@ -61,8 +61,8 @@ func WritePerfetto(w io.Writer, t *Trace) error {
 }
 
 func (tl *timeline) add(span *Span) {
-	l := tl.laneFor(span)
-	l.open, tl.laneOf[span.ID] = append(l.open, span), l
+	r := tl.rowFor(span)
+	r.open, tl.rowOf[span.ID] = append(r.open, span), r
 
 	args := maps.Clone(span.Attributes)
 	if span.Failed {
@@ -72,29 +72,29 @@ func (tl *timeline) add(span *Span) {
 		args["links"] = strings.Join(span.Links, " ")
 	}
 	tl.events = append(tl.events, traceEvent{
-		Name: span.Name, Phase: "X", Start: micros(span.Start), Duration: new(micros(span.Duration)), PID: l.pid, TID: l.tid, Args: args,
+		Name: span.Name, Phase: "X", Start: micros(span.Start), Duration: new(micros(span.Duration)), PID: r.pid, TID: r.tid, Args: args,
 	})
 	for _, event := range span.Events {
 		tl.events = append(tl.events, traceEvent{
-			Name: event.Name, Phase: "i", Start: micros(event.At), PID: l.pid, TID: l.tid, Args: event.Attributes,
+			Name: event.Name, Phase: "i", Start: micros(event.At), PID: r.pid, TID: r.tid, Args: event.Attributes,
 		})
 	}
 }
 
-// laneFor picks the place right under the span's parent, else a free lane, else a new one.
-func (tl *timeline) laneFor(span *Span) *lane {
+// rowFor picks the place right under the span's parent, else a free row, else a new one.
+func (tl *timeline) rowFor(span *Span) *row {
 	on := track{span.owner(), "host"}
 	if span.Queue != "" {
 		on.name = "queue " + span.Queue
 	}
-	if l := tl.laneOf[span.parent]; l != nil && l.track == on {
-		if top := l.topAt(span.Start); top != nil && top.ID == span.parent && span.end() <= top.end() {
-			return l
+	if r := tl.rowOf[span.parent]; r != nil && r.track == on {
+		if top := r.topAt(span.Start); top != nil && top.ID == span.parent && span.end() <= top.end() {
+			return r
 		}
 	}
-	for _, l := range tl.lanes[on] {
-		if l.topAt(span.Start) == nil {
-			return l
+	for _, r := range tl.rows[on] {
+		if r.topAt(span.Start) == nil {
+			return r
 		}
 	}
 
@@ -104,14 +104,14 @@ func (tl *timeline) laneFor(span *Span) *lane {
 		tl.name("process_name", tl.ids, 0, on.owner)
 	}
 	tl.ids++
-	l := &lane{track: on, pid: tl.pids[on.owner], tid: tl.ids}
-	tl.lanes[on] = append(tl.lanes[on], l)
+	r := &row{track: on, pid: tl.pids[on.owner], tid: tl.ids}
+	tl.rows[on] = append(tl.rows[on], r)
 	name := on.name
-	if n := len(tl.lanes[on]); n > 1 {
+	if n := len(tl.rows[on]); n > 1 {
 		name = fmt.Sprintf("%s (%d)", name, n)
 	}
-	tl.name("thread_name", l.pid, l.tid, name)
-	return l
+	tl.name("thread_name", r.pid, r.tid, name)
+	return r
 }
 
 func (tl *timeline) name(kind string, pid, tid int, name string) {
@@ -119,9 +119,9 @@ func (tl *timeline) name(kind string, pid, tid int, name string) {
 }
 
 // topAt closes the spans that are over at now, and returns the innermost of the rest.
-func (l *lane) topAt(now time.Duration) *Span {
-	for ; len(l.open) > 0; l.open = l.open[:len(l.open)-1] {
-		if top := l.open[len(l.open)-1]; top.end() > now {
+func (r *row) topAt(now time.Duration) *Span {
+	for ; len(r.open) > 0; r.open = r.open[:len(r.open)-1] {
+		if top := r.open[len(r.open)-1]; top.end() > now {
 			return top
 		}
 	}

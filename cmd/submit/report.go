@@ -69,7 +69,7 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		for i, name := range r.Files {
 			paths[i] = filepath.Join(r.dir, name)
 		}
-		err = a.print("%s in %s: %s", tally(r.Jobs, r.Done, r.Failed, r.Cancelled), rounded(r.took), strings.Join(paths, ", "))
+		err = a.print("%s in %s: %s", describeCounts(r.Jobs, r.Done, r.Failed, r.Cancelled), rounded(r.took), strings.Join(paths, ", "))
 	}
 	if err == nil && (r.Done < r.Jobs || r.comparison != nil && r.comparison.Different > 0) {
 		return errReported
@@ -77,8 +77,8 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 	return err
 }
 
-// tally writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
-func tally(total, done, failed, cancelled int64) string {
+// describeCounts writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
+func describeCounts(total, done, failed, cancelled int64) string {
 	text := count(total, "job") + " done"
 	if done < total {
 		text = humanize.Comma(done) + " of " + text
