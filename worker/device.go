@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker/internal/intake"
@@ -116,6 +117,9 @@ func (d *device) serve(taking, running context.Context) {
 		if err == nil {
 			batches.Go(b.handle)
 			continue
+		}
+		if errors.Is(err, broker.ErrRefused) { // so that submitters hear of it too
+			d.fallIll(err)
 		}
 		if taking.Err() == nil && (records.Unreadable(err) || time.Since(warned) > 10*time.Second) {
 			d.log.Warn("no batch taken", "error", err)

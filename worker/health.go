@@ -81,6 +81,7 @@ func (d *device) heal(ctx context.Context) {
 			break
 		}
 		d.fallIll(err)
+		d.intake.NoteChronic()
 	}
 	d.intake.SetIllness(nil)
 	d.illness.Store(nil)

@@ -138,3 +138,14 @@ func TestAWorkerOnASmallMaxPayloadRunsAndIsListed(t *testing.T) {
 		t.Errorf("%d workers are listed", len(all))
 	}
 }
+
+func TestAWorkerThatTheServerRefusesSaysSo(t *testing.T) {
+	f := newFleet(t)
+	cfg := must(f.Conn().JS.Stream(t.Context(), "CLFLEET_JOBS")).CachedInfo().Config
+	cfg.MaxConsumers = 1
+	check(t, f.Conn().JS.DeleteStream(t.Context(), cfg.Name))
+	must(f.Conn().JS.CreateStream(t.Context(), cfg))
+	f.worker(Config{})
+	r := f.submit(squares(1, behave, 0, 0))
+	f.await("the status has the reason", func() bool { return strings.Contains(must(r.Status(t.Context())).Waiting, "maximum consumers") })
+}

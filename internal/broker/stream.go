@@ -41,6 +41,7 @@ const patience = 45 * time.Second
 // server does not offer it. In an account that makes every stream name its
 // size, it gets this share of the store.
 func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, share float64) (jetstream.Stream, error) {
+	start, warned := time.Now(), false
 	stream, err := Patiently(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := c.JS.Stream(ctx, cfg.Name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -48,6 +49,10 @@ func (c *Conn) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, sha
 		}
 		if codeOf(err) == codeSizeRequired {
 			stream, err = c.createSized(ctx, cfg, share)
+		}
+		if codeOf(err) != 0 && !warned && time.Since(start) > 3*time.Second {
+			c.cfg.Logger.Warn("the broker does not give a stream; trying again", "stream", cfg.Name, "error", err)
+			warned = true
 		}
 		if err == nil && leaderless(stream.CachedInfo()) {
 			return nil, nats.ErrNoResponders

@@ -86,7 +86,7 @@ func (s *Store) take(ctx context.Context, due step, r *Run, state State) error {
 	case checkpoint:
 		return r.save(ctx, state.Tally)
 	case reissue:
-		return r.reissue(ctx)
+		return r.reissue(ctx, state)
 	case settle:
 		return r.settle(ctx, state)
 	case release:

@@ -100,14 +100,10 @@ func (r *Run) settle(ctx context.Context, state State) error {
 
 // reissue finds the jobs that have no outcome and no ticket that a worker will
 // be given. Only a store that went back, or lost writes, has any.
-func (r *Run) reissue(ctx context.Context) error {
+func (r *Run) reissue(ctx context.Context, state State) error {
 	// A worker acks last. So what it wrote for a ticket that is acked now is in the readings after this.
 	acked, err := r.store.Records.Acked(ctx, r.Root.Lane())
 	if err != nil {
-		return err
-	}
-	state, err := r.State(ctx)
-	if err != nil || state.Phase > Started {
 		return err
 	}
 	found, err := r.unsettled(ctx, state.Tally.Covered)
@@ -124,7 +120,7 @@ func (r *Run) reissue(ctx context.Context) error {
 	if err != nil || batches == nil {
 		return err
 	}
-	// The tickets of a run that has ended meanwhile may have been purged.
+	// They only seem lost if outcomes have come since the state was read.
 	if later, err := r.State(ctx); err != nil || later.Tally.Seq != state.Tally.Seq {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/clfleet/clfleet/internal/broker"
 )
 
 // AckWait is how long a worker may be silent before its tickets go to another.
@@ -114,6 +116,9 @@ func (q *Queue) ensure(ctx context.Context) error {
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return errors.Join(err, q.streams.recreate(ctx))
+	}
+	if broker.Lasting(err) && !errors.Is(err, jetstream.ErrConsumerExists) { // else another worker has just made it
+		return fmt.Errorf("%w: %w", broker.ErrRefused, err)
 	}
 	if err == nil {
 		q.consumer, q.checked = consumer, time.Now()

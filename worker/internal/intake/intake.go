@@ -127,11 +127,14 @@ func (in *Intake) answer(m *nats.Msg) {
 func (in *Intake) SetIllness(err error) {
 	if err == nil {
 		in.illness.Store(nil)
+		in.roster.setListed(true)
 	} else {
 		in.illness.Store(new(err.Error()))
 	}
-	in.roster.ill.Store(err != nil)
 }
+
+// NoteChronic says that the device has failed to heal. Unless it has worked before, no job waits for it then.
+func (in *Intake) NoteChronic() { in.roster.setListed(in.roster.worked.Load()) }
 
 // Retire tells whoever asks that the device takes no more batches.
 func (in *Intake) Retire() {

@@ -368,6 +368,24 @@ func TestRefusedJobsFailWhenTheOtherKindLeaves(t *testing.T) {
 	}
 }
 
+func TestJobsWaitForAnIllKindOnlyIfItHasEverWorked(t *testing.T) {
+	f := newFleet(t)
+	cpu, gpu, broken := f.hand("cpu"), f.hand("gpu"), f.hand("broken")
+	f.submit(sweep(1))
+	gpu.complete(gpu.claim())
+	for _, h := range []hand{gpu, broken} {
+		h.in.SetIllness(errors.New("it has a cold"))
+		h.in.NoteChronic()
+	}
+	r := f.submit(sweep(1))
+	cpu.refuse(cpu.claim())
+	cpu.idles()
+	gpu.in.SetIllness(nil)
+	for f.status(r).Failed == 0 {
+		gpu.refuse(gpu.claim())
+	}
+}
+
 func TestOnlyADeviceThatWouldTakeWorkServes(t *testing.T) {
 	f := newFleet(t)
 	r := f.submit(sweep(1))

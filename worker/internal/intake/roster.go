@@ -16,9 +16,10 @@ type roster struct {
 	store   *runstore.Store
 	subject string
 	own     runstore.Device
-	// A device that is ill stays listed if it has worked before, so that the jobs
-	// which only it can run wait for it. One that never has may never do.
-	ill, worked atomic.Bool
+	// A device that cannot heal stays listed if it has worked before, so that the
+	// jobs which only it can run wait for it. One that never has may never do.
+	worked, unlisted atomic.Bool
+	changed          chan struct{}
 
 	mu        sync.Mutex
 	renewed   time.Time
@@ -34,16 +35,39 @@ func newRoster(store *runstore.Store, kind string, main []records.Lane) *roster 
 			own.Queues = append(own.Queues, lane.Queue)
 		}
 	}
-	return &roster{store: store, subject: records.NewDevice(), own: own, renewed: time.Now()}
+	return &roster{store: store, subject: records.NewDevice(), own: own, renewed: time.Now(), changed: make(chan struct{}, 1)}
+}
+
+func (r *roster) setListed(listed bool) {
+	if r.unlisted.Swap(!listed) == listed {
+		select {
+		case r.changed <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // keep renews the device's record until ctx ends, and then removes it.
 func (r *roster) keep(ctx context.Context) {
-	for records.Sleep(ctx, runstore.DeviceRenewal) == nil {
-		if r.worked.Load() || !r.ill.Load() {
+	defer r.remove(ctx)
+	tick := time.NewTicker(runstore.DeviceRenewal)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		case <-r.changed:
+		}
+		if r.unlisted.Load() {
+			r.remove(ctx)
+		} else {
 			r.renew(ctx)
 		}
 	}
+}
+
+func (r *roster) remove(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = r.store.Records.Purge(ctx, r.subject) // else it grows stale
