@@ -157,8 +157,11 @@ func (s *soak) judge() {
 		}
 		s.Logf("%-34s %6.0f", name, medians)
 		slack := 4.0
-		if strings.HasSuffix(name, "messages") { // those of the last minute's deleted runs, which vary with the pace
+		switch {
+		case strings.HasSuffix(name, "messages"): // those of the last minute's deleted runs, which vary with the pace
 			slack = 40
+		case strings.HasPrefix(name, "broker") && strings.HasSuffix(name, "MiB"): // it caches blocks of 8 MiB
+			slack = 24
 		}
 		if medians[3] > 1.1*slices.Max(medians[:3])+slack {
 			s.Errorf("%s grows", name)
