@@ -15,8 +15,9 @@ type fileSet struct {
 	files   []*arrayfile.File
 	shapes  [][]int // of one job's array, by file
 	pattern bool
-	stacked bool  // there is one file, whose first axis counts the jobs
-	rows    int64 // the length of that axis
+	stacked bool    // there is one file, whose first axis counts the jobs
+	rows    int64   // the length of that axis
+	picked  []int64 // if it is not nil, the rows of the file that the stack has
 }
 
 func (s *fileSet) Len() int64 {
@@ -47,6 +48,9 @@ func (s *fileSet) Parts() []jobs.Part {
 			parts[i].Path, parts[i].Offset = f.Path, offset
 			parts[i].FileSize, parts[i].Modified = f.Stamp()
 		}
+	}
+	if s.picked != nil {
+		return s.pickedParts(parts[0])
 	}
 	return parts
 }

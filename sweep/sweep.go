@@ -45,6 +45,9 @@ type Sweep struct {
 	Swept []string // the names given by Each or Grid
 	Files []string // every file that is read
 	Notes []string // what the user should know, a line each
+
+	plan    *graph.Plan
+	columns []*column
 }
 
 // column is a name and its values.
@@ -58,6 +61,8 @@ type column struct {
 	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
 	path  string                      // of the file that lists its values or files
 	files *fileSet                    // of an input
+	// ranged means that text is a range.
+	ranged bool
 	// listed means that each file was named by itself, with its own key.
 	listed bool
 	// rows is set for the first column of a table.
@@ -222,7 +227,7 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, Jobs: n}
+	s := &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, Jobs: n, plan: plan, columns: columns}
 	meta := runmeta.Meta{Fields: map[string]string{}}
 	lists := []*[]jobs.Arg{Set: &s.Spec.Set, Each: &s.Spec.Each, Grid: &s.Spec.Grid}
 	for _, c := range columns {
@@ -255,7 +260,10 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 		for i := 0; c.listed && i < len(paths); i++ {
 			paths[i] = c.files.files[i].String()
 		}
-		if c.files.pattern {
+		if c.files.picked != nil {
+			paths = c.files.rowNames()
+		}
+		if c.files.pattern || c.files.picked != nil {
 			meta.Patterns = append(meta.Patterns, runmeta.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
 		}
 	}

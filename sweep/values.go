@@ -33,6 +33,7 @@ func (c *column) parseValues() error {
 			err = errors.New("the array is empty, so there are no jobs")
 		}
 	case isRange:
+		c.ranged = true
 		return c.parseRange()
 	default:
 		values, err = parseList(c.text)

@@ -28,6 +28,7 @@ func (f *outputFlags) dir(id string) string { return cmp.Or(f.out, filepath.Join
 
 func (a *app) getCommand() *cobra.Command {
 	var f outputFlags
+	var now bool
 	cmd := &cobra.Command{
 		Use:   "get RUN",
 		Short: "Wait for a run and write its outputs",
@@ -41,7 +42,11 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 		RunE: a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
 			f.out = cmp.Or(f.out, run.Options().Folder)
 			w := waiter{app: a, client: client, run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
-			result, err := w.wait(ctx)
+			wait := w.wait
+			if now {
+				wait = w.look
+			}
+			result, err := wait(ctx)
 			if err != nil {
 				return err
 			}
@@ -49,6 +54,31 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 		}),
 	}
 	f.bind(cmd)
+	cmd.Flags().BoolVar(&now, "now", false, "write what is done so far, as partial files, and leave the run going")
 	cmd.Flags().AddFlagSet(a.workerFlags)
 	return cmd
+}
+
+// look writes what a run has done so far.
+func (w *waiter) look(ctx context.Context) (*result, error) {
+	status, err := w.run.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if status.State.Final() {
+		return w.wait(ctx)
+	}
+	w.target.Owners, err = outdir.Owners(ctx, w.client, w.run)
+	if err != nil {
+		return nil, err
+	}
+	report, err := outdir.FetchNow(ctx, w.run, w.target)
+	if err != nil {
+		return nil, err
+	}
+	// If the run has just ended, these files may have replaced the whole ones of a command that waited for it.
+	if status, err := w.run.Status(ctx); err == nil && status.State.Final() {
+		return w.wait(ctx)
+	}
+	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began)}, nil
 }

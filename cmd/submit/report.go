@@ -17,13 +17,15 @@ const listed = 100
 
 // summary is what --json prints for a run.
 type summary struct {
-	Run       string     `json:"run"`
-	Jobs      int64      `json:"jobs"`
-	Done      int64      `json:"done"`
-	Failed    int64      `json:"failed"`
-	Cancelled int64      `json:"cancelled"`
-	Errors    []jobError `json:"errors"`
-	Out       string     `json:"out,omitempty"`
+	Run        string     `json:"run"`
+	Jobs       int64      `json:"jobs"`
+	Done       int64      `json:"done"`
+	Failed     int64      `json:"failed"`
+	Cancelled  int64      `json:"cancelled"`
+	Unfinished int64      `json:"unfinished,omitempty"`
+	Kept       int64      `json:"kept,omitempty"`
+	Errors     []jobError `json:"errors"`
+	Out        string     `json:"out,omitempty"`
 	*comparison
 }
 
@@ -34,7 +36,7 @@ type comparison struct {
 }
 
 func newSummary(run string, r outdir.Report) summary {
-	return summary{Run: run, Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Errors: []jobError{}}
+	return summary{Run: run, Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Unfinished: r.Unfinished, Kept: r.Kept, Errors: []jobError{}}
 }
 
 // report prints how a run ended. It returns errReported unless all went well.
@@ -54,11 +56,14 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		a.say("%s", text)
 	}
 	if r.NoIndex {
-		a.note(fmt.Sprintf("the jobs' params are not written, since more than %s jobs were cancelled", humanize.Comma(outdir.MaxUnrun)))
+		a.note(fmt.Sprintf("the jobs' params are not written, since more than %s jobs did not run", humanize.Comma(outdir.MaxUnrun)))
 	}
 	var err error
 	if asJSON {
-		s := newSummary(r.run.ID(), r.Report)
+		s := newSummary("", r.Report)
+		if r.run != nil {
+			s.Run = r.run.ID()
+		}
 		s.Out, s.comparison = r.dir, r.comparison
 		s.Errors, err = firstErrors(ctx, r.run, r.Failures)
 		if err == nil {
@@ -69,9 +74,16 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		for i, name := range r.Files {
 			paths[i] = filepath.Join(r.dir, name)
 		}
-		err = a.print("%s in %s: %s", describeCounts(r.Jobs, r.Done, r.Failed, r.Cancelled), rounded(r.took), strings.Join(paths, ", "))
+		counts := describeCounts(r.Jobs, r.Done, r.Failed, r.Cancelled)
+		if r.Unfinished > 0 {
+			counts += ", " + humanize.Comma(r.Unfinished) + " unfinished"
+		}
+		if r.Kept > 0 {
+			counts += ", " + humanize.Comma(r.Kept) + " of them kept,"
+		}
+		err = a.print("%s in %s: %s", counts, rounded(r.took), strings.Join(paths, ", "))
 	}
-	if err == nil && (r.Done < r.Jobs || r.comparison != nil && r.comparison.Different > 0) {
+	if err == nil && (r.Failed+r.Cancelled > 0 || r.comparison != nil && r.comparison.Different > 0) {
 		return errReported
 	}
 	return err

@@ -49,6 +49,7 @@ type runFlags struct {
 	jobs.Options
 	detach, overwrite bool
 	inPlace, copied   bool
+	update            bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -80,10 +81,12 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	f.outputFlags.bind(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.overwrite, "overwrite", false, "replace other files in the folder, though never an input")
+	flags.BoolVar(&f.update, "update", false, "run only the jobs that --out lacks, or whose program, values or files changed")
 	flags.BoolVar(&f.detach, "detach", false, "store the run, print its id and exit")
 	flags.BoolVar(&f.inPlace, "in-place", false, "read and write the files where they lie (default: past 1 GiB, if every worker can)")
 	flags.BoolVar(&f.copied, "copy", false, "give the run copies of its files, so that they may change at once")
 	cmd.MarkFlagsMutuallyExclusive("in-place", "copy")
+	cmd.MarkFlagsMutuallyExclusive("update", "detach")
 	flags.StringVar(&f.ID, "id", "", "name the `RUN`; the same id and content twice make one run")
 	flags.StringVar(&f.Queue, "queue", jobs.DefaultQueue, "run on the workers of the queue `NAME`")
 	choiceFlag(cmd, (*string)(&f.Priority), "priority", "place in the queue", string(jobs.High), string(jobs.Normal), string(jobs.Low))
@@ -114,6 +117,9 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	began := time.Now()
 	if f.Timeout <= 0 {
 		return usage(errors.New("--timeout must be above zero, as in 90s or 12h"))
+	}
+	if f.update && f.out == "" {
+		return usage(errors.New("--update needs --out, the folder to bring up to date"))
 	}
 	plan, assignments, err := f.load(args)
 	if err != nil {
@@ -157,17 +163,32 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 			}
 			return a.detached(ctx, client, run, f)
 		}
-		target := outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files}
-		existed, err := checkTarget(ctx, client, plan, s, target)
+		layout, err := outdir.NewLayout(plan, s.Jobs, s.Swept, s.Spec.Meta)
 		if err != nil {
 			return err
+		}
+		target := outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files, Update: f.update}
+		target.Sweep, _ = s.Record() // without one, a later update runs every job
+		existed, err := checkTarget(ctx, client, f.ID, layout, target)
+		if err != nil {
+			return err
+		}
+		var update *outdir.Update
+		if f.update {
+			update, s, err = a.planUpdate(s, layout, target.Dir)
+			if err != nil {
+				return err
+			}
+		}
+		if s == nil {
+			return a.rewrite(ctx, update, target, began, f.json)
 		}
 		run, err := submit(client)
 		if err != nil {
 			return err
 		}
 		s = nil // the files' headers need not stay in memory for the wait
-		w := waiter{app: a, client: client, run: run, target: target, began: began, cancels: true, fresh: !existed}
+		w := waiter{app: a, client: client, run: run, target: target, update: update, began: began, cancels: true, fresh: !existed}
 		result, err := w.wait(ctx)
 		if err != nil {
 			return err
@@ -176,7 +197,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	})
 	// Submit makes these checks, and they take a while. They are made here only
 	// so that bad input is reported as such, whatever the state of the broker.
-	if err != nil && !stored && ctx.Err() == nil && exitCode(err) != exitUsage {
+	if err != nil && !stored && s != nil && ctx.Err() == nil && exitCode(err) != exitUsage {
 		if _, invalid := s.Spec.Check(); invalid != nil {
 			return invalid
 		}
@@ -186,14 +207,10 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 
 // checkTarget refuses a folder before the run is stored. It reports whether a
 // run of this id exists, whose files may then be there.
-func checkTarget(ctx context.Context, client *jobs.Client, plan *graph.Plan, s *sweep.Sweep, target outdir.Target) (existed bool, err error) {
-	if run, err := client.Run(ctx, s.Spec.ID); err == nil {
+func checkTarget(ctx context.Context, client *jobs.Client, id string, layout *outdir.Layout, target outdir.Target) (existed bool, err error) {
+	if run, err := client.Run(ctx, id); err == nil {
 		existed, target.Owners = true, []string{run.Fingerprint()}
 	} else if !errors.Is(err, jobs.ErrNotFound) {
-		return false, err
-	}
-	layout, err := outdir.NewLayout(plan, s.Jobs, s.Swept, s.Spec.Meta)
-	if err != nil {
 		return false, err
 	}
 	err = target.Check(layout)

@@ -28,6 +28,7 @@ type waiter struct {
 	client *jobs.Client
 	run    *jobs.Run
 	target outdir.Target
+	update *outdir.Update // set where the run has only the jobs that the target lacks
 	began  time.Time
 	// cancels makes Ctrl-C cancel the run.
 	cancels bool
@@ -81,7 +82,11 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { w.watch(watching, interrupted) })
-	report, err := outdir.Fetch(ctx, w.run, w.target, w.seen)
+	fetch := outdir.Fetch
+	if w.update != nil {
+		fetch = w.update.Fetch
+	}
+	report, err := fetch(ctx, w.run, w.target, w.seen)
 	stopWatching()
 	watcher.Wait()
 	w.endProgress()
@@ -100,6 +105,8 @@ func (w *waiter) advise(err error) error {
 	switch id := w.run.ID(); {
 	case errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrTransient):
 		return err
+	case w.update != nil:
+		return fmt.Errorf("%w\nThe same command brings the folder up to date", err)
 	case errors.Is(err, jobs.ErrChanged):
 		return fmt.Errorf("%w\nIt held results of the run: `submit replay %s` makes them again", err, id)
 	case errors.Is(err, jobs.ErrOutOfReach):

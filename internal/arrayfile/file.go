@@ -55,7 +55,8 @@ type File struct {
 	notes []string
 	stamp stamp
 
-	picture    bool  // its first axis never counts jobs
+	picture    bool // its first axis never counts jobs
+	linked     bool
 	memory     int64 // what decoding holds
 	contiguous bool  // the stored elements are in C order from offset on
 	offset     int64

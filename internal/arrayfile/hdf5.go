@@ -38,6 +38,7 @@ func readHDF5(f *File, file *os.File, size int64) (src source, err error) {
 		return nil, err
 	}
 	f.Shape, f.from = slices.Clone(array.Shape), dtype{kind: array.Kind, size: array.ItemSize}
+	f.linked = array.Linked
 	need, ok := product(f.Shape, f.from.size)
 	if !ok || f.from.size > maxRecordBytes {
 		return nil, fmt.Errorf("the shape %s of %d-byte items is too large", FormatShape(f.Shape), f.from.size)
@@ -54,6 +55,9 @@ func readHDF5(f *File, file *os.File, size int64) (src source, err error) {
 	f.memory = min(need, max(band, slabBytes/band*band), maxDecodedBytes)
 	return &dataset{file: file, hdf5: hdf5, array: array, budget: f.memory}, nil
 }
+
+// Linked reports whether other files may hold the data, so that Stamp does not cover it.
+func (f *File) Linked() bool { return f.linked }
 
 // pickDataset opens the dataset at f's key. Without a key, it is the one that
 // has the input's name, or the only one.

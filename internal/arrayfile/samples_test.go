@@ -107,6 +107,9 @@ func checkSamples(t *testing.T, dir string) {
 		if !slices.Equal(got.Shape, want.Shape) || !bytes.Equal(data, wantData) {
 			t.Errorf("%s has the shape %v, want %v; the data is equal: %t", name, got.Shape, want.Shape, bytes.Equal(data, wantData))
 		}
+		if got.Linked() != (name == "link.h5" || name == "virtual.h5") {
+			t.Errorf("%s: Linked gives %t", name, got.Linked())
+		}
 		for _, f := range []*File{got, want} {
 			offset, ok := f.Range()
 			if !ok && strings.HasPrefix(name, "range-") || ok && !bytes.HasPrefix(contents(t, f.Path)[offset:], wantData) {

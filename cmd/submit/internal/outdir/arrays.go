@@ -76,10 +76,10 @@ func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 	}
 	header, raw, err := arrayfile.Prefix(o.Format, arrays.Array, fields)
 	if err != nil {
-		return fmt.Errorf("%s: %w", w.fileOf(o, first), err)
+		return fmt.Errorf("%s: %w", w.layout.fileOf(o, first), err)
 	}
 	for nth := int64(0); nth < count && w.ctx.Err() == nil; nth++ {
-		name, data := w.fileOf(o, first+nth), arrays.Jobs(nth, 1)
+		name, data := w.layout.fileOf(o, first+nth), arrays.Jobs(nth, 1)
 		if !raw {
 			w.tasks.Go(func() error {
 				r := data.Open(w.ctx)
@@ -94,19 +94,12 @@ func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 	return nil
 }
 
-func (w *Writer) fileOf(o output, job int64) string {
-	if o.arrangement == perJob {
-		return w.layout.jobFile(o, job)
-	}
-	return o.file()
-}
-
 func (w *Writer) writeSmall(o output, first, count int64, arrays jobs.Output) error {
 	size := arrays.Size()
 	data := make([]byte, count*size)
 	err := arrays.ReadInto(w.ctx, data)
 	for nth := int64(0); nth < count && err == nil; nth++ {
-		err = w.encode(o, w.fileOf(o, first+nth), arrays, bytes.NewReader(data[nth*size:][:size]))
+		err = w.encode(o, w.layout.fileOf(o, first+nth), arrays, bytes.NewReader(data[nth*size:][:size]))
 	}
 	return err
 }

@@ -112,18 +112,21 @@ func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*j
 		return Report{}, err
 	}
 	defer func() { err = errors.Join(err, w.Close()) }()
-	w.inPlace = sameFolder(t.Dir, run.Options().Folder)
+	return w.follow(ctx, run, func(o *jobs.Outcome) error {
+		seen(o)
+		return w.Take(o)
+	})
+}
+
+// follow passes each of a run's outcomes to take, and commits.
+func (w *Writer) follow(ctx context.Context, run *jobs.Run, take func(*jobs.Outcome) error) (Report, error) {
+	w.inPlace = sameFolder(w.stage.target.Dir, run.Options().Folder)
 	// The writer's context ends the wait when a file cannot be written.
 	for o, err := range run.Outcomes(w.ctx) {
 		if err != nil {
 			return Report{}, cmp.Or(context.Cause(w.ctx), err)
 		}
-		seen(o)
-		if o.Failure != nil {
-			w.Fail(o)
-			continue
-		}
-		if err := w.Put(o.First, o.Count, o.Outputs); err != nil {
+		if err := take(o); err != nil {
 			return Report{}, err
 		}
 	}

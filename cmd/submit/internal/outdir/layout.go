@@ -38,8 +38,16 @@ type output struct {
 func (o output) file() string    { return o.Name + "." + o.Format }
 func (o output) partial() string { return o.Name + ".partial." + o.Format }
 
+// hasOwnFiles reports whether each job's array is a file.
+func (o output) hasOwnFiles() bool { return o.arrangement == single || o.arrangement == perJob }
+
 // Layout is the files of one run.
 type Layout struct {
+	// These three make it again.
+	plan        *graph.Plan
+	swept       []string
+	encodedMeta []byte
+
 	jobs    int64
 	outputs []output
 	params  []graph.NameInfo // swept
@@ -53,7 +61,7 @@ func NewLayout(plan *graph.Plan, jobs int64, swept []string, meta []byte) (*Layo
 	if err != nil {
 		return nil, err
 	}
-	l := &Layout{jobs: jobs, meta: m, labels: newLabels(m.Patterns, jobs)}
+	l := &Layout{plan: plan, swept: swept, encodedMeta: meta, jobs: jobs, meta: m, labels: newLabels(m.Patterns, jobs)}
 	for _, name := range swept {
 		// Only a name of the plan, a C identifier, may become a file's name.
 		info, err := plan.Lookup(name)
@@ -125,7 +133,7 @@ func (l *Layout) filesIn(folder string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, o := range l.outputs {
 			for job := int64(0); o.arrangement == perJob && o.Name == folder && job < l.jobs; job++ {
-				if !yield(l.jobFile(o, job)) {
+				if !yield(l.fileOf(o, job)) {
 					return
 				}
 			}
@@ -133,7 +141,10 @@ func (l *Layout) filesIn(folder string) iter.Seq[string] {
 	}
 }
 
-func (l *Layout) jobFile(o output, job int64) string {
+func (l *Layout) fileOf(o output, job int64) string {
+	if o.arrangement != perJob {
+		return o.file()
+	}
 	return filepath.Join(o.Name, l.labels.of(job)+"."+o.Format)
 }
 

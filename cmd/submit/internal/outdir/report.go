@@ -15,12 +15,17 @@ import (
 // Report is how a run ended.
 type Report struct {
 	Jobs, Done, Failed, Cancelled int64
+	Unfinished                    int64     // when the run is still going
+	Kept                          int64     // of Done, those that an update found in the folder
 	Failures                      []Failure // in job order
 	Files                         []string  // the outputs, relative to the folder; y/*.npy for one per job
 	// NoIndex means that jobs.csv and the swept params were left out, because
 	// more than MaxUnrun jobs were cancelled.
 	NoIndex bool
 }
+
+// Unfinished is the code, in failed.jsonl, of the jobs that a run has yet to do.
+const Unfinished executor.Code = "unfinished"
 
 // Failure is a range of jobs that failed alike, and a line of failed.jsonl.
 type Failure struct {
@@ -47,9 +52,12 @@ func (f *Failure) Name(ctx context.Context, given Given) error {
 // Add counts jobs that have no result.
 func (r *Report) Add(o *jobs.Outcome) {
 	f := Failure{Job: o.First, Last: o.First + o.Count - 1, Code: string(o.Failure.Code), Message: o.Failure.Message}
-	if o.Failure.Code == executor.Cancelled {
+	switch o.Failure.Code {
+	case executor.Cancelled:
 		r.Cancelled += o.Count
-	} else {
+	case Unfinished:
+		r.Unfinished += o.Count
+	default:
 		r.Failed += o.Count
 		f.Worker, f.Device = o.Worker, o.Device
 	}
@@ -87,7 +95,7 @@ func (r *Report) writeFailures(ctx context.Context, w io.Writer, given Given) er
 	lines.SetEscapeHTML(false)
 	named := 0
 	for _, rest := range r.Failures {
-		ownFault := rest.Code != string(executor.Cancelled) && rest.Code != string(executor.Build)
+		ownFault := !slices.Contains([]executor.Code{executor.Cancelled, executor.Build, Unfinished}, executor.Code(rest.Code))
 		for rest.Job <= rest.Last {
 			line := rest
 			if named < namedFailures {

@@ -24,6 +24,9 @@ type stage struct {
 	stamp  time.Time
 	inUse  *flock.Flock
 	count  atomic.Int64 // of files
+
+	kept   map[string]int64 // the target's files that stay, with their stamps
+	hidden []string         // staged files that go to the state folder
 }
 
 func newStage(t Target) (*stage, error) {
@@ -34,7 +37,7 @@ func newStage(t Target) (*stage, error) {
 	// Each writer holds a shared lock. Whoever gets it exclusively is alone, and
 	// clears what killed writers left. Where the file system has no locks,
 	// nothing is cleared.
-	s := &stage{target: t, inUse: flock.New(filepath.Join(state, "writers.lock"), flock.SetPermissions(0o666))}
+	s := &stage{target: t, kept: map[string]int64{}, inUse: flock.New(filepath.Join(state, "writers.lock"), flock.SetPermissions(0o666))}
 	if alone, _ := s.inUse.TryLock(); alone {
 		entries, _ := os.ReadDir(state)
 		for _, e := range entries {
@@ -74,6 +77,12 @@ func (s *stage) path(name string) string { return filepath.Join(s.dir, name) }
 // create writes a new file. Two names that the file system takes for one are an error.
 func (s *stage) create(name string, write func(*os.File) error) error {
 	return s.add(name, os.O_CREATE|os.O_EXCL, write)
+}
+
+// createHidden writes a file for the state folder.
+func (s *stage) createHidden(name string, write func(*os.File) error) error {
+	s.hidden = append(s.hidden, name)
+	return s.create(name, write)
 }
 
 // adopt gives a header to a file that was linked into the stage.
@@ -120,6 +129,11 @@ func (s *stage) commit(l *Layout) error {
 	if err := s.target.checkNames(l); err != nil {
 		return err
 	}
+	for name, stamp := range s.kept {
+		if err := checkStamp(filepath.Join(s.target.Dir, name), stamp); err != nil {
+			return err
+		}
+	}
 	if err := s.target.record(s.stamp); err != nil {
 		return err
 	}
@@ -130,6 +144,11 @@ func (s *stage) commit(l *Layout) error {
 	}
 	for _, name := range l.topFiles() {
 		if err := s.move(name); err != nil {
+			return err
+		}
+	}
+	for _, name := range s.hidden {
+		if err := os.Rename(s.path(name), filepath.Join(s.target.Dir, stateFolder, name)); err != nil {
 			return err
 		}
 	}
@@ -207,6 +226,9 @@ func (s *stage) moveFolder(l *Layout, folder string) error {
 // move puts a staged file in place. Where there is none, an older file of that
 // name must not pass for a result of this run.
 func (s *stage) move(name string) error {
+	if _, stays := s.kept[name]; stays {
+		return nil
+	}
 	to := filepath.Join(s.target.Dir, name)
 	err := os.Rename(s.path(name), to)
 	if errors.Is(err, fs.ErrNotExist) {

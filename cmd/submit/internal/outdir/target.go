@@ -33,6 +33,10 @@ type Target struct {
 	// Overwrite lets any other file be replaced too, except an input.
 	Overwrite bool
 	Inputs    []string
+	// Update lets the files of any earlier run be replaced, if they are as it left them.
+	Update bool
+	// Sweep is the record that a later update compares its jobs with, if there is one.
+	Sweep []byte
 }
 
 // RefusedError says why a folder cannot take a run's files.
@@ -131,7 +135,7 @@ func (t Target) stamps() []int64 {
 	var stamps []int64
 	for line := range strings.Lines(string(ledger)) {
 		text, owner, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if stamp, err := strconv.ParseInt(text, 10, 64); err == nil && slices.Contains(t.Owners, owner) {
+		if stamp, err := strconv.ParseInt(text, 10, 64); err == nil && (t.Update || slices.Contains(t.Owners, owner)) {
 			stamps = append(stamps, stamp)
 		}
 	}

@@ -38,6 +38,7 @@ type Writer struct {
 	stacks  []stack // by output; nil until a job has succeeded
 	indexed bool
 	report  Report
+	kept    map[int64]int64 // the stamp of each job whose files stay as they are
 
 	inPlace bool        // the run's own results are hidden in the target
 	moves   []jobs.Move // of those, into the files that are being written
@@ -58,11 +59,20 @@ func NewWriter(ctx context.Context, t Target, l *Layout, values Values, given Gi
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{layout: l, stage: s, values: values, given: given, report: Report{Jobs: l.jobs}}
+	w := &Writer{layout: l, stage: s, values: values, given: given, kept: map[int64]int64{}, report: Report{Jobs: l.jobs}}
 	ctx, w.cancel = context.WithCancel(ctx)
 	w.tasks, w.ctx = errgroup.WithContext(ctx)
 	w.tasks.SetLimit(runtime.GOMAXPROCS(0) + 4) // some wait for the disk
 	return w, nil
+}
+
+// Take writes or records an outcome.
+func (w *Writer) Take(o *jobs.Outcome) error {
+	if o.Failure != nil {
+		w.Fail(o)
+		return nil
+	}
+	return w.Put(o.First, o.Count, o.Outputs)
 }
 
 // Put writes the outputs, in the plan's order, of count jobs from first.
@@ -71,7 +81,11 @@ func (w *Writer) Put(first, count int64, blocks []jobs.Output) error {
 		return fmt.Errorf("the stored result of job %d does not fit the run", first)
 	}
 	if w.stacks == nil {
-		if err := w.begin(blocks); err != nil {
+		rows := make([]graph.Array, len(blocks))
+		for i, b := range blocks {
+			rows[i] = b.Array
+		}
+		if err := w.begin(rows); err != nil {
 			return err
 		}
 	}
@@ -99,16 +113,16 @@ func (w *Writer) Put(first, count int64, blocks []jobs.Output) error {
 
 // begin waits for the first success, so that a billion jobs that all failed
 // leave one short file.
-func (w *Writer) begin(blocks []jobs.Output) error {
-	w.stacks = make([]stack, len(blocks))
+func (w *Writer) begin(rows []graph.Array) error {
+	w.stacks = make([]stack, len(rows))
 	for i, o := range w.layout.outputs {
 		if o.arrangement != stacked {
 			continue
 		}
-		whole := blocks[i].Array
+		whole := rows[i]
 		whole.Shape = append([]int{int(w.layout.jobs)}, whole.Shape...)
 		header := arrayfile.Header(whole, w.layout.meta.Fields[o.Name])
-		w.stacks[i] = stack{blocks[i].Array, int64(len(header))}
+		w.stacks[i] = stack{rows[i], int64(len(header))}
 		if err := w.stage.create(o.file(), func(f *os.File) error {
 			if _, err := f.Write(header); err != nil {
 				return err
@@ -138,7 +152,7 @@ func (w *Writer) Commit(ctx context.Context) (Report, error) {
 		return Report{}, err
 	}
 	r := &w.report
-	if covered := r.Done + r.Failed + r.Cancelled; covered != r.Jobs {
+	if covered := r.Done + r.Failed + r.Cancelled + r.Unfinished; covered != r.Jobs {
 		return Report{}, fmt.Errorf("the stored outcomes cover %d of %d jobs", covered, r.Jobs)
 	}
 	r.Merge()
@@ -159,6 +173,11 @@ func (w *Writer) Commit(ctx context.Context) (Report, error) {
 					w.moves[i].Name = o.partial()
 				}
 			}
+		}
+	}
+	if w.stage.target.Sweep != nil {
+		if err := w.writeMemo(); err != nil {
+			return Report{}, err
 		}
 	}
 	r.NoIndex = r.Done > 0 && !w.indexed

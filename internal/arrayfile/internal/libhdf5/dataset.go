@@ -18,6 +18,8 @@ type Dataset struct {
 	ChunkRows int
 	// Offset is where the file has Stored bytes of elements, just as Read gives them. Stored is 0 where it does not.
 	Offset, Stored int64
+	// Linked means that other files may hold its data.
+	Linked bool
 
 	file    *File
 	dataset id
@@ -56,9 +58,11 @@ func (d *Dataset) describe() error {
 	}
 	// A link may have led to another file.
 	home := text(func(dst *byte, size int) int { return c.fileName(d.dataset, dst, size) })
-	switch c.layout(settings) {
+	layout := c.layout(settings)
+	d.Linked = home != d.file.path || layout == virtual || c.externalFiles(settings) > 0
+	switch layout {
 	case contiguous:
-		if offset := c.offsetOf(d.dataset); offset > 0 && home == d.file.path && c.equal(stored, d.as) > 0 {
+		if offset := c.offsetOf(d.dataset); offset > 0 && !d.Linked && c.equal(stored, d.as) > 0 {
 			d.Offset, d.Stored = offset, c.storageSize(d.dataset)
 		}
 	case chunked:

@@ -62,13 +62,14 @@ var c struct {
 	memberAt   func(t id, name string) int32
 	memberType func(t id, member uint32) id
 
-	layout       func(settings id) int32
-	chunk        func(settings id, rank int32, shape *int) int32
-	filters      func(settings id) int32
-	filter       func(settings id, index uint32, flags *uint32, values *int, _ uintptr, nameSize int, name *byte, _ uintptr) int32
-	hasFilter    func(filter int32) int32
-	virtualCount func(settings id, count *int) int32
-	virtualFile  func(settings id, index int, dst *byte, size int) int
+	layout        func(settings id) int32
+	chunk         func(settings id, rank int32, shape *int) int32
+	externalFiles func(settings id) int32
+	filters       func(settings id) int32
+	filter        func(settings id, index uint32, flags *uint32, values *int, _ uintptr, nameSize int, name *byte, _ uintptr) int32
+	hasFilter     func(filter int32) int32
+	virtualCount  func(settings id, count *int) int32
+	virtualFile   func(settings id, index int, dst *byte, size int) int
 }
 
 // mu guards the library, most builds of which are not safe for threads, and visited.
@@ -121,6 +122,7 @@ var load = sync.OnceValue(func() error {
 	sharedlib.Bind(lib, &c.memberType, "H5Tget_member_type")
 	sharedlib.Bind(lib, &c.layout, "H5Pget_layout")
 	sharedlib.Bind(lib, &c.chunk, "H5Pget_chunk")
+	sharedlib.Bind(lib, &c.externalFiles, "H5Pget_external_count")
 	sharedlib.Bind(lib, &c.filters, "H5Pget_nfilters")
 	sharedlib.Bind(lib, &c.filter, "H5Pget_filter2")
 	sharedlib.Bind(lib, &c.hasFilter, "H5Zfilter_avail")

@@ -1,0 +1,59 @@
+package outdir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// FetchNow writes the files of the jobs that have ended, as if the others had failed.
+func FetchNow(ctx context.Context, run *jobs.Run, t Target) (Report, error) {
+	if run.Options().Transient {
+		return Report{}, &jobs.InvalidError{Err: jobs.ErrTransient}
+	}
+	layout, err := LayoutOf(ctx, run)
+	if err != nil {
+		return Report{}, err
+	}
+	for {
+		if report, err := fetchNow(ctx, run, t, layout); !errors.Is(err, errRagged) {
+			return report, err
+		}
+	}
+}
+
+func fetchNow(ctx context.Context, run *jobs.Run, t Target, l *Layout) (_ Report, err error) {
+	w, err := NewWriter(ctx, t, l, run.Values, jobinfo.NewReader(run).Of)
+	if err != nil {
+		return Report{}, err
+	}
+	defer func() { err = errors.Join(err, w.Close()) }()
+	ended := [][2]int64{{l.jobs, l.jobs}} // the first job of each range, and the one after it
+	for o, err := range run.OutcomesSoFar(w.ctx) {
+		if err != nil {
+			return Report{}, cmp.Or(context.Cause(w.ctx), err)
+		}
+		if o.First+o.Count > l.jobs {
+			continue // an open run has grown
+		}
+		ended = append(ended, [2]int64{o.First, o.First + o.Count})
+		if err := w.Take(o); err != nil {
+			return Report{}, err
+		}
+	}
+	slices.SortFunc(ended, func(a, b [2]int64) int { return cmp.Compare(a[0], b[0]) })
+	var next int64
+	for _, some := range ended {
+		if some[0] > next {
+			w.Fail(&jobs.Outcome{First: next, Count: some[0] - next, Failure: &jobs.Failure{Code: Unfinished, Message: "the run is still going"}})
+		}
+		next = some[1]
+	}
+	report, err := w.Commit(ctx)
+	report.Failures = slices.DeleteFunc(report.Failures, func(f Failure) bool { return f.Code == string(Unfinished) })
+	return report, err
+}
