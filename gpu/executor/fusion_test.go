@@ -27,16 +27,16 @@ func TestMain(m *testing.M) {
 // function of its own.
 const witness = `
 #define FIELDS 24
+#define ASK(d) \
+	*out++ = get_global_id(d); *out++ = get_global_size(d); *out++ = get_global_offset(d); \
+	*out++ = get_group_id(d); *out++ = get_num_groups(d); *out++ = get_local_id(d); *out++ = get_local_size(d);
+#define PLACE(d) (get_global_id(d) - get_global_offset(d))
 void testify(global long *out) {
-	for (uint d = 0; d < 3; d++) {
-		*out++ = get_global_id(d); *out++ = get_global_size(d); *out++ = get_global_offset(d);
-		*out++ = get_group_id(d); *out++ = get_num_groups(d); *out++ = get_local_id(d); *out++ = get_local_size(d);
-	}
+	ASK(0) ASK(1) ASK(2)
 	*out = get_work_dim();
 }
 kernel void witness(global long *out, global const int *table, long seed, float scale) {
-	size_t i = 0;
-	for (int d = 2; d >= 0; d--) i = i * get_global_size(d) + get_global_id(d) - get_global_offset(d);
+	size_t i = (PLACE(2) * get_global_size(1) + PLACE(1)) * get_global_size(0) + PLACE(0);
 	out += i * FIELDS;
 	testify(out);
 	out[22] = seed + table[i];

@@ -405,6 +405,7 @@ func TestHangDiesWithItsParent(t *testing.T) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		return
 	}
+	endless(t, start(t, cpu, Config{}))
 	parent := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	parent.Env = append(os.Environ(), variable+"=1")
 	_, errIn := parent.StdinPipe()

@@ -49,6 +49,9 @@ func TestNamesThatDriversChange(t *testing.T) {
 		Param("v", "").Buffer("out", "int[1]").Steps(graph.Kernel("sign(out, v)", "1")).Output("out"))
 	fusedAndAlone(t, e, request(plan, 2, params{"v": ints(3, 4)}, nil), func(result *Result) { wantOutput[int32](t, result, 0, 3, 4) })
 
+	if e.info.Platform == "rusticl" {
+		t.Skip("this driver aborts on an integer of 128 bits")
+	}
 	plan = compile(t, graph.New("long").Code("kernel void k(global unsigned long long *out, int v) { *(global ulong *)out = v; }").
 		Param("v", "").Buffer("out", "ulong[2]").Steps(graph.Kernel("k(bytes(out), v)", "1")).Output("out"))
 	fusedAndAlone(t, e, request(plan, 2, params{"v": ints(3, 4)}, nil), func(result *Result) { wantOutput[uint64](t, result, 0, 3, 0, 4, 0) })

@@ -50,6 +50,7 @@ type block struct {
 	charged int64 // against the memory limit
 	options MemOptions
 	parent  *block // of a sub-buffer
+	origin  int64  // where in the parent it starts
 	host    []byte // keeps wrapped memory alive
 
 	// users counts the Buffers that stand for the block or a part of it.
@@ -198,7 +199,7 @@ func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	if err != nil {
 		return nil, a.failed(err)
 	}
-	part := &block{acc: a, size: size, parent: b.block}
+	part := &block{acc: a, size: size, parent: b.block, origin: offset}
 	a.adopt(&part.object, kindBuffer, handle, part)
 	b.block.users.Add(1)
 	sub := newBuffer(part, size, false)

@@ -2,6 +2,7 @@ package opencl
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
 )
@@ -58,7 +59,28 @@ func (q *Queue) Fill(dst *Buffer, pattern []byte, offset, size int64, s Sync) er
 	copy(q.pattern[:], pattern)
 	mem := c.buffer(dst, offset, size)
 	for start, length := range c.parts(size, 1) {
-		c.call(cl.EnqueueFillBuffer, mem, cl.Addr(&q.pattern), uintptr(n), uintptr(offset+start), uintptr(length))
+		c.fillPart(dst.block, mem, n, offset+start, length)
 	}
 	return c.end()
+}
+
+// fillPart fills a range that lies far into a buffer through a sub-buffer. NVIDIA's
+// driver faults on a fill that ends more than 2^31 patterns from its buffer's start.
+func (c *command) fillPart(b *block, mem uintptr, pattern, offset, length int64) {
+	acc := c.queue.acc
+	if offset+length > acc.partSize {
+		if b.parent != nil { // a sub-buffer cannot be divided again
+			mem, offset = b.parent.use(c), b.origin+offset
+		}
+		origin := offset - offset%max(acc.device.Alignment, maxPattern)
+		offset -= origin
+		region := [2]int64{origin, offset + length}
+		var err error
+		if mem, err = cl.CreateSubBuffer.Create(mem, 0, cl.BufferRegion, uintptr(unsafe.Pointer(&region))); err != nil {
+			c.fail(acc.failed(err))
+			return
+		}
+		defer release(cl.ReleaseMemObject, mem) // the driver keeps it for the command
+	}
+	c.call(cl.EnqueueFillBuffer, mem, cl.Addr(&c.queue.pattern), uintptr(pattern), uintptr(offset), uintptr(length))
 }

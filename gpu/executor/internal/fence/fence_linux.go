@@ -33,6 +33,13 @@ var (
 	previous              sigaction
 )
 
+// Flags of a sigaction.
+const (
+	withInfo     = 0x4
+	onStack      = 0x8000000
+	resetHandler = 0x80000000
+)
+
 // sigaction is the kernel's struct of that name.
 type sigaction struct{ handler, flags, restorer, mask uintptr }
 
@@ -67,6 +74,7 @@ var start = sync.OnceValue(func() (err error) {
 	swapAction(nil, &previous)
 	ours := previous
 	ours.handler = handler
+	ours.flags = ours.flags&^resetHandler | onStack | withInfo // the previous one may be a driver's
 	swapAction(&ours, nil)
 	return nil
 })

@@ -12,7 +12,7 @@ const (
 	// hostPiece is the bytes of a piece that is loaded, computed and read while it is in the cache.
 	hostPiece = 2 << 20
 	// maxHostSlots keeps a piece's pages within what a processor can translate without a walk.
-	maxHostJobs  = 1024
+	maxHostJobs  = 640
 	maxHostSlots = 2048
 	// slotSpacing lies between the slots of one job. It also bounds the number
 	// of mappings, of which Linux allows a process 65,530.

@@ -93,7 +93,7 @@ func (s *Store) Acquire(m Medium, l Layout, set *queues.Set, exclusive bool) (*W
 		s.unreserve(need)
 		return nil, err
 	}
-	w.reserved, w.asked = need, l
+	w.reserved = need
 	return w, nil
 }
 
@@ -131,7 +131,7 @@ func (s *Store) reuse(m Medium, l *Layout) *Workspace {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, w := range slices.Backward(s.idle) {
-		if !l.Fresh && w.medium == m && w.layout.holds(l) && w.layout.Footprint-l.Footprint <= s.limit/16 {
+		if !l.Fresh && w.medium == m && w.asked.holds(l) && w.layout.Footprint-l.Footprint <= s.limit/16 {
 			s.idle = slices.Delete(s.idle, i, i+1)
 			return w
 		}

@@ -32,7 +32,7 @@ type Workspace struct {
 	store  *Store
 	medium Medium
 	layout Layout
-	asked  Layout // by its holder
+	asked  Layout // when it was made; layout may have fewer jobs
 	queues *queues.Set
 	arena  arena
 
@@ -67,7 +67,7 @@ type Workspace struct {
 func newWorkspace(s *Store, m Medium, l Layout, set *queues.Set) (_ *Workspace, err error) {
 	arrays := len(l.Arrays)
 	w := &Workspace{
-		store: s, medium: m, layout: l, queues: set, views: map[Place]*opencl.Buffer{},
+		store: s, medium: m, layout: l, asked: l, queues: set, views: map[Place]*opencl.Buffer{},
 		offsets: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
 		images: make([][]*opencl.Image, arrays), places: make([][]Place, arrays),
 	}
@@ -80,7 +80,6 @@ func (w *Workspace) Jobs() int { return w.layout.Jobs }
 
 // Serves reports whether the workspace is what Acquire could give for a layout.
 func (w *Workspace) Serves(l Layout) bool {
-	// It may have fewer jobs than were asked for.
 	return w.asked.holds(&l) && (!l.Fresh || !w.reused)
 }
 
