@@ -159,6 +159,10 @@ func (d *document) declarations(n *yaml.Node, what string) (decls []graph.Decl) 
 func (d *document) outputs(n *yaml.Node) (outputs []graph.Text) {
 	for _, item := range d.items(n) {
 		t := d.text(item)
+		if strings.Contains(t.Text, "=") { // its commas are a table's
+			outputs = append(outputs, t)
+			continue
+		}
 		for part := range strings.SplitSeq(t.Text, ",") {
 			name := strings.TrimLeft(part, " ")
 			outputs = append(outputs, graph.Text{Text: name, Line: t.Line, Col: t.Col + len(part) - len(name)})

@@ -18,7 +18,7 @@ import (
 // Difference is one output of one job that is not the same, bit for bit, in two runs.
 type Difference struct {
 	Job      int64     `json:"job"`
-	Last     int64     `json:"last"` // above Job only for a range of jobs that failed in one of the runs
+	Last     int64     `json:"last"` // above Job only for a reduction, or for jobs that failed in one of the runs
 	Output   string    `json:"output,omitempty"`
 	Elements int64     `json:"elements,omitempty"` // how many differ
 	MaxAbs   float64   `json:"max_abs,omitempty"`  // over the elements that are finite in both runs
@@ -69,6 +69,33 @@ func compare(ctx context.Context, a, b *Run, yield func(Difference) bool) error 
 			}
 		}
 		job = both.Last + 1
+	}
+	return compareReductions(ctx, a, b, yield)
+}
+
+func compareReductions(ctx context.Context, a, b *Run, yield func(Difference) bool) error {
+	if len(a.Plan().Reductions()) == 0 {
+		return nil
+	}
+	left, errLeft := a.Reductions(ctx)
+	right, errRight := b.Reductions(ctx)
+	if err := cmp.Or(errLeft, errRight); err != nil {
+		return err
+	}
+	jobs, _ := a.Jobs()
+	for i, x := range left {
+		d, y := Difference{Last: jobs - 1, Output: x.Name}, right[i]
+		if len(x.Data) != len(y.Data) {
+			d.Detail = fmt.Sprintf("shape %v, then %v", x.Shape, y.Shape)
+		}
+		for at, size := 0, x.ElementSize(); len(x.Data) == len(y.Data) && at < len(x.Data); at += size {
+			if !bytes.Equal(x.Data[at:][:size], y.Data[at:][:size]) {
+				d.add(x.Type, x.Data[at:], y.Data[at:])
+			}
+		}
+		if (d.Elements > 0 || d.Detail != "") && !yield(d) {
+			break
+		}
 	}
 	return nil
 }

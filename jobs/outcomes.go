@@ -29,6 +29,7 @@ type Outcome struct {
 	Printf  string
 	Notes   []string
 	Profile *opencl.Profile
+	reduced *reduced // or nil
 }
 
 // Output is one output of all jobs of an Outcome.
@@ -154,6 +155,9 @@ func (r *Run) outcomesOf(results runstore.Results) []*Outcome {
 		outcomes[i] = o
 	}
 	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = batch.Printf, batch.Notes, batch.Profile
+	if batch.Reduced > 0 {
+		outcomes[0].reduced = &reduced{results.Body, batch.Reduced, results.Whole}
+	}
 	return outcomes
 }
 

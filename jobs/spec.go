@@ -191,13 +191,18 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 	var output float64
 	var faults []error
 	var unlisted int64
+	var first *graph.Group // that is sound
 	seen := map[string]bool{}
 	for g, err := range l.table.Groups(ctx, l.plan, checked) {
 		if err != nil {
 			return Summary{}, err
 		}
 		if g.Err == nil {
-			output += float64(g.OutputBytes) * float64(g.Count)
+			first = cmp.Or(first, &g.Group)
+			g.Err = l.checkReduced(first, &g.Group)
+		}
+		if g.Err == nil {
+			output += float64(l.sureBytes(&g.Group)) * float64(g.Count)
 			continue
 		}
 		if len(faults) == listedErrors {
@@ -218,6 +223,16 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 	}
 	output *= float64(l.root.Jobs) / float64(checked.Count())
 	return Summary{Jobs: l.root.Jobs, InputBytes: l.size, OutputBytes: int64(min(output, 1<<61))}, nil
+}
+
+// sureBytes is the size of a job's outputs, without the ranges, which may keep nothing.
+func (l *layout) sureBytes(g *graph.Group) (size int64) {
+	for i, out := range l.plan.Outputs() {
+		if out.Range == nil {
+			size += g.Outputs[i].Size()
+		}
+	}
+	return size
 }
 
 // origins names the files that a job's inputs come from.

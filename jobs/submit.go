@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 		return nil, err
 	}
 	size, err := l.check(ctx)
-	if err != nil {
+	if err := cmp.Or(err, l.checkAxes()); err != nil {
 		return nil, err
 	}
 	l.root.OutputBytes = size.OutputBytes

@@ -72,6 +72,9 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 			l.root.Columns[i].From, l.root.Columns[i].To = &v, &v
 		}
 	}
+	if err := l.checkAxes(); err != nil {
+		return nil, err
+	}
 	l.root.Jobs = 0
 	var lease *runstore.Lease
 	_, err = c.Run(ctx, l.root.ID)

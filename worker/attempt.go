@@ -48,7 +48,8 @@ func (b *batch) ruleOn(err error) ruling {
 }
 
 func (b *batch) request(values []graph.Batch) executor.Request {
-	return executor.Request{Plan: b.run.Plan, Batches: values, Owner: string(b.run.Root.Key), Alone: b.run.Root.Alone}
+	root := &b.run.Root
+	return executor.Request{Plan: b.run.Plan, Batches: values, First: b.jobs.First, Axes: root.Axes(), Owner: string(root.Key), Alone: root.Alone}
 }
 
 // execute runs a request until there is nothing more to learn by running it again.

@@ -20,12 +20,12 @@ const (
 // launchFused gives the jobs of a share one launch of a wrapper, and reports whether it could.
 func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) {
 	p := l.piece
-	if p.family.obstacle(c) != "" {
+	if c.obstacle != "" || len(s.jobs) > 1 && p.family.obstacle(c) != "" {
 		return false, nil
 	}
 	r, mask := l.rangeOf(c, s)
-	// A lone job has a wrapper only for the sake of its work-groups.
-	if len(p.jobs) == 1 && mask == fuse.Exact {
+	// A lone job has a wrapper only for the sake of its work-groups, or of pointers into arrays.
+	if (len(p.jobs) == 1 && mask == fuse.Exact || p.family.obstacle(c) != "") && !c.hasTails {
 		return false, nil
 	}
 	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
@@ -147,6 +147,9 @@ func (l *launcher) bindWrapper(q *queues.Queue, c *call, s share) error {
 			if err != nil {
 				return err
 			}
+			if a.isTail() {
+				places = l.tailsOf(c, i, s.jobs, places)
+			}
 			column, cells := l.addColumn(8, len(places))
 			for row, place := range places {
 				binary.LittleEndian.PutUint64(cells[8*row:], uint64(place.At))
@@ -183,6 +186,15 @@ func (l *launcher) placesOf(q *queues.Queue, a *argument, jobs []int) ([]memory.
 		return p.workspace.ConstantPlaces(q, storage, places)
 	}
 	return places, nil
+}
+
+// tailsOf moves the places of an array on to where x[a:] points.
+func (l *launcher) tailsOf(c *call, arg int, jobs []int, places []memory.Place) []memory.Place {
+	tails := make([]memory.Place, len(jobs))
+	for row, job := range jobs {
+		tails[row] = places[min(row, len(places)-1)].Plus(l.offsetOf(c, arg, job))
+	}
+	return tails
 }
 
 // addColumn makes room in the table for some values, and returns the argument that finds them.

@@ -95,6 +95,12 @@ func (l *launcher) launchInTurn(q *queues.Queue, c *call, s share) (err error) {
 
 func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
 	p := l.piece
+	if c.hasTails { // a wrapper can point anywhere, and a buffer cannot
+		q.Unordered = false // it follows its table
+		if wrapped, err := l.launchFused(q, c, share{s.cover, p.all[job : job+1], s.uneven}); wrapped || err != nil {
+			return err
+		}
+	}
 	sizes := s.cover
 	if s.uneven {
 		sizes = l.sizes[job]
@@ -106,7 +112,13 @@ func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
 	for i := range c.args {
 		switch a := &c.args[i]; a.role {
 		case asPointer:
-			view, err := p.workspace.View(q, p.storage(job, a.given.Array), job, p.array(job, a.given.Array).Size())
+			offset := l.offsetOf(c, i, job)
+			if offset%p.device.Alignment != 0 {
+				why := cmp.Or(c.obstacle, "the driver has refused it")
+				p.fail(c.node, beyondDevice(c.errorf(a, "%s must start at a multiple of %d bytes, since the kernel cannot have a wrapper: %s", a.given.Text, p.device.Alignment, why)), job)
+				return nil
+			}
+			view, err := p.workspace.View(q, p.storage(job, a.given.Array), job, offset, p.array(job, a.given.Array).Size())
 			if err != nil {
 				return err
 			}

@@ -33,6 +33,9 @@ func (l *launcher) evaluateOperands(q *queues.Queue, c *call, jobs []int) (err e
 		case asStruct:
 			jobs, err = l.evaluateStruct(q, c, a, &l.operands[i], jobs)
 		default:
+			if a.isTail() {
+				jobs, err = l.evaluateTail(q, c, a, &l.operands[i], jobs)
+			}
 		}
 	}
 	if err != nil || !slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal }) {
@@ -88,6 +91,32 @@ func (l *launcher) evaluateStruct(q *queues.Queue, c *call, a *argument, o *oper
 		copy(o.of(job), data)
 		return err
 	})
+}
+
+// evaluateTail gives x[a:] its offset in bytes, as a long.
+func (l *launcher) evaluateTail(q *queues.Queue, c *call, a *argument, o *operand, jobs []int) ([]int, error) {
+	p := l.piece
+	o.reset(8, p.env.SizesVary(c.node) || p.family.ragged, len(p.jobs))
+	return p.evaluate(q, c.node, jobs, o.varies, func(job int) error {
+		first, _, err := p.env.Range(a.given.Tail())
+		if err != nil {
+			return err
+		}
+		offset := first * int64(p.array(job, a.given.Array).ElementSize())
+		if size := int64(a.ctype.Size); size > 0 && offset%size != 0 {
+			return c.errorf(a, "%s starts at byte %d, which is not a multiple of the type's %d", a.given.Text, offset, size)
+		}
+		binary.LittleEndian.PutUint64(o.of(job), uint64(offset))
+		return nil
+	})
+}
+
+// offsetOf returns the bytes from the start of a job's array to where an argument points.
+func (l *launcher) offsetOf(c *call, arg, job int) int64 {
+	if !c.args[arg].isTail() {
+		return 0
+	}
+	return int64(binary.LittleEndian.Uint64(l.operands[arg].of(job)))
 }
 
 // evaluateLocals gives each local argument its size, as a uint.

@@ -42,6 +42,7 @@ type piece struct {
 	extents []extent
 	moves   []memory.Move
 	strips  []memory.Strip
+	pixels  []memory.Pixels
 }
 
 // begin starts a lot's jobs.

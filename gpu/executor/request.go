@@ -7,6 +7,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/gpu/reduce"
 )
 
 // A Request is jobs of one plan, numbered from 0 across its batches. Its arrays
@@ -14,6 +15,10 @@ import (
 type Request struct {
 	Plan    *graph.Plan
 	Batches []graph.Batch
+
+	// First is the run's number for job 0, and Axes are its grids. Only reductions need them.
+	First int64
+	Axes  reduce.Axes
 
 	// Alone gives each job launches and arrays of its own.
 	Alone bool
@@ -41,6 +46,9 @@ type Request struct {
 type Result struct {
 	// Parts are in job order and cover every job once.
 	Parts []Part
+	// Reduced is the plan's reductions of the jobs that have succeeded, if there
+	// are any of both. [reduce.Partial.Merge] takes it.
+	Reduced []byte
 	// Printf is the start of what kernels printed. Only a Process captures it.
 	Printf string
 	// Notes tell of choices and of loops that ran out.

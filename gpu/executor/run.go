@@ -122,6 +122,7 @@ func (r *run) prepare(s *survey) error {
 			r.fail(failedJobs{span: g.whole(), failure: new(*p.failure), static: true})
 			continue
 		}
+		g.clearSums(r.results, r.req.Plan)
 		sorter.medium = r.medium
 		if err = p.checkArrays(g.checked.Arrays); err == nil {
 			err = sorter.add(g, p)
@@ -224,6 +225,14 @@ func (r *run) putBack(l lot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.todo = append(r.todo, l)
+}
+
+// settle makes what some jobs have done count.
+func (r *run) settle(failed []failedJobs, sums pendingSums) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failed = append(r.failed, failed...)
+	sums.addTo(r.results)
 }
 
 func (r *run) fail(jobs ...failedJobs) {

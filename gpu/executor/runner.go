@@ -30,11 +30,12 @@ type runner struct {
 	workspace *memory.Workspace // or nil
 	unchecked lot               // the jobs that have had it since its last check
 	failed    []failedJobs      // of those
+	sums      pendingSums       // of those
 }
 
 func newRunner(r *run, lease streams.Lease) *runner {
 	set := queues.New(r.ctx, r.queues, lease)
-	return &runner{run: r, queues: set, piece: piece{device: &r.executor.info, queues: set, compiler: r.compiler, recorder: r.recorder, request: r.req}}
+	return &runner{run: r, queues: set, sums: pendingSums{}, piece: piece{device: &r.executor.info, queues: set, compiler: r.compiler, recorder: r.recorder, request: r.req}}
 }
 
 // work returns an error that ends the request, and leaves the device idle whatever happens.
@@ -72,8 +73,8 @@ func (r *runner) try(jobs lot) error {
 	if err := r.queues.Finish(); err != nil {
 		return err
 	}
-	if r.unchecked.count > 0 {
-		r.run.putBack(r.takeUnchecked())
+	if earlier := r.takeUnchecked(); earlier.count > 0 {
+		r.run.putBack(earlier)
 	}
 	r.leaveWorkspace()
 	if jobs.count == 1 && (jobs.exclusive || !lacksMemory) {
@@ -165,7 +166,7 @@ func (r *runner) execute(jobs lot) error {
 			return err
 		}
 	}
-	if err := p.unload(r.run.results); err != nil {
+	if err := p.unload(r.run.results, r.sums); err != nil {
 		return err
 	}
 	r.unchecked.spans = append(r.unchecked.spans, jobs.spans...)
@@ -200,6 +201,7 @@ func (r *runner) await(check bool) error {
 func (r *runner) takeUnchecked() lot {
 	jobs := r.unchecked
 	r.unchecked, r.failed = jobs.with(nil), nil
+	clear(r.sums)
 	return jobs
 }
 
@@ -212,10 +214,11 @@ func (r *runner) check() error {
 	if err != nil {
 		return err
 	}
-	failed := r.failed
+	if stray == nil {
+		r.run.settle(r.failed, r.sums)
+	}
 	jobs := r.takeUnchecked()
 	if stray == nil {
-		r.run.fail(failed...)
 		return nil
 	}
 	// In a workspace that was idle, the write may be older than these jobs.

@@ -28,6 +28,7 @@ type call struct {
 	// obstacle says where and why no wrapper can be used, if so.
 	obstacle    string
 	unoptimised bool // it is built so, to avoid a fault of the driver
+	hasTails    bool
 	takesTurns  bool // no two of its work-groups may run at once
 }
 
@@ -43,6 +44,9 @@ type argument struct {
 	role    role
 	sampler *opencl.Sampler
 }
+
+// isTail reports whether the argument is written x[a:].
+func (a *argument) isTail() bool { return !a.given.Tail().Whole() }
 
 // A role is how an argument reaches the kernel.
 type role uint8
@@ -109,6 +113,7 @@ func (p *program) bindArguments(acc *opencl.Accelerator, c *call, types map[stri
 		if a.role == asPointer && !readsOnly(param) {
 			p.widest = max(p.widest, a.ctype.Size)
 		}
+		c.hasTails = c.hasTails || a.isTail()
 		c.args = append(c.args, a)
 	}
 	return nil
@@ -168,7 +173,7 @@ func (a *argument) match(arrays []graph.ArrayInfo) (role, error) {
 	case p.Type == "sampler_t" || a.given.Kind == graph.ArgSampler:
 		return want(a.given.Kind == graph.ArgSampler && t.Opaque(), asSampler, "a value of that type")
 	case t.Opaque() || isArray && a.given.Bytes:
-		return want(isArray && arrays[a.given.Array].Image == 0, asStruct, "an input that holds its bytes")
+		return want(isArray && arrays[a.given.Array].Image == 0 && !a.isTail(), asStruct, "an input that holds its bytes")
 	case t.Width > 1:
 		return want(a.given.Kind == graph.ArgVector && a.given.Width == t.Width && t.Holds(a.given.Type), asNumbers, fmt.Sprintf("a vector, written %s%d(...)", t.Element, t.Width))
 	case isArray:

@@ -1,12 +1,10 @@
 package executor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+	"unsafe"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
@@ -14,6 +12,7 @@ import (
 // block of memory. A Process and its child make the same survey of a request, so
 // only failures need to travel back.
 type survey struct {
+	req    *Request
 	groups []group
 	jobs   int
 	bytes  int64 // of the block
@@ -22,9 +21,13 @@ type survey struct {
 // A group is consecutive jobs whose arrays have the same shapes.
 type group struct {
 	checked graph.Group
-	batch   int     // in the request
-	job     int     // the request's number for its first job
-	outputs []int64 // where in the block each output's first job is
+	batch   int // in the request
+	job     int // the request's number for its first job
+
+	// These say where in the block things start.
+	outputs []int64 // by output
+	lengths []int64 // by output, for those that have a range
+	reduced []int64 // as in Plan.Reduced
 }
 
 // A span is consecutive jobs of a group.
@@ -37,7 +40,7 @@ func (g *group) whole() span { return span{g, 0, g.checked.Count} }
 
 // surveyOf gives no room to a job whose arrays pass the device's memory.
 func surveyOf(req *Request, deviceMemory int64) (survey, error) {
-	var s survey
+	s := survey{req: req}
 	if req.Plan == nil {
 		return s, errors.New("the request has no plan")
 	}
@@ -47,11 +50,11 @@ func surveyOf(req *Request, deviceMemory int64) (survey, error) {
 		}
 		for checked := range req.Plan.Groups(batch) {
 			g := group{checked: checked, batch: i, job: s.jobs + checked.First}
-			if checked.Err == nil && checked.OutputBytes > deviceMemory {
+			if checked.Err == nil && max(checked.OutputBytes, checked.ReducedBytes) > deviceMemory {
 				g.checked.Err = tooLarge(checked.DeviceBytes, deviceMemory)
 			}
 			if g.checked.Err == nil && !req.CheckOnly {
-				g.outputs = s.place(&checked)
+				s.place(&g)
 			}
 			s.groups = append(s.groups, g)
 		}
@@ -61,68 +64,61 @@ func surveyOf(req *Request, deviceMemory int64) (survey, error) {
 }
 
 // place puts the outputs of small groups close together, so that they can cross the bus in one copy.
-func (s *survey) place(g *graph.Group) []int64 {
-	outputs := make([]int64, len(g.Outputs))
-	for i, a := range g.Outputs {
-		const align = 16
-		outputs[i] = (s.bytes + align - 1) / align * align
-		s.bytes = outputs[i] + int64(g.Count)*a.Size()
+func (s *survey) place(g *group) {
+	count := int64(g.checked.Count)
+	g.outputs = make([]int64, len(g.checked.Outputs))
+	for i, out := range s.req.Plan.Outputs() {
+		g.outputs[i] = s.take(count * g.checked.Outputs[i].Size())
+		if out.Range != nil {
+			g.lengths = append(g.lengths, make([]int64, i+1-len(g.lengths))...)
+			g.lengths[i] = s.take(8 * count)
+		}
 	}
-	return outputs
+	for _, r := range s.req.Plan.Reduced() {
+		a := &g.checked.Arrays[r.Array]
+		size := count * a.Size()
+		if r.Summed(&g.checked) {
+			size = 8 * a.Len()
+		}
+		g.reduced = append(g.reduced, s.take(size))
+	}
 }
 
-// output returns one output of the span's jobs.
+// take returns the offset of room in the block.
+func (s *survey) take(size int64) int64 {
+	const align = 16
+	offset := (s.bytes + align - 1) / align * align
+	s.bytes = offset + size
+	return offset
+}
+
+// output returns one output of the span's jobs. What a range keeps is at the start of each job's array.
 func (s span) output(block []byte, output int) []byte {
-	size := s.group.checked.Outputs[output].Size()
-	start := s.group.outputs[output] + int64(s.first)*size
+	return s.slice(block, s.group.outputs[output], s.group.checked.Outputs[output].Size())
+}
+
+// slice returns the bytes of the span's jobs, of which each has size, in a column that starts at an offset.
+func (s span) slice(block []byte, offset, size int64) []byte {
+	start := offset + int64(s.first)*size
 	end := start + int64(s.count)*size
 	return block[start:end:end]
 }
 
-// complete gives a result, which has the failed parts, all others and their memory.
-func (s *survey) complete(result *Result, outputs *shm.Segment, err error) (*Result, error) {
-	if err == nil {
-		result.memory = outputs
-		result.Parts, err = s.parts(outputs.Bytes(), result.Parts)
-	}
-	if err != nil {
-		outputs.Release()
-		return nil, err
-	}
-	return result, nil
+// lengths returns how many items an output's range has kept, for each of the span's jobs.
+func (s span) lengths(block []byte, output int) []int64 {
+	return longs(s.slice(block, s.group.lengths[output], 8))
 }
 
-// parts puts the jobs that have not failed between those that have.
-func (s *survey) parts(block []byte, failed []Part) ([]Part, error) {
-	slices.SortFunc(failed, func(a, b Part) int { return cmp.Compare(a.First, b.First) })
-	parts := make([]Part, 0, len(s.groups)+len(failed))
-	for i := range s.groups {
-		g := &s.groups[i]
-		end := g.job + g.checked.Count
-		for next := g.job; next < end; next += parts[len(parts)-1].Count {
-			until := end
-			if len(failed) > 0 {
-				until = min(end, failed[0].First)
-			}
-			switch {
-			case until > next && g.checked.Err == nil:
-				parts = append(parts, span{g, next - g.job, until - next}.part(block))
-			case until == next && failed[0].Failure != nil && failed[0].Count > 0 && failed[0].Count <= end-next:
-				parts = append(parts, failed[0])
-				failed = failed[1:]
-			default:
-				return nil, fmt.Errorf("the executor's account of job %d makes no sense", next)
-			}
-		}
-	}
-	return parts, nil
+// reduced returns one of Plan.Reduced, which is not summed, of the span's jobs.
+func (s span) reduced(block []byte, index, array int) []byte {
+	return s.slice(block, s.group.reduced[index], s.group.checked.Arrays[array].Size())
 }
 
-// part returns jobs that have succeeded.
-func (s span) part(block []byte) Part {
-	p := Part{First: s.group.job + s.first, Count: s.count, Outputs: slices.Clone(s.group.checked.Outputs)}
-	for i := range s.group.outputs {
-		p.Outputs[i].Data = s.output(block, i)
-	}
-	return p
+// sums returns one of Plan.Reduced, summed over those of the group's jobs that have succeeded.
+func (g *group) sums(block []byte, index, array int) []int64 {
+	return longs(block[g.reduced[index]:][:8*g.checked.Arrays[array].Len()])
+}
+
+func longs(aligned []byte) []int64 {
+	return unsafe.Slice((*int64)(unsafe.Pointer(unsafe.SliceData(aligned))), len(aligned)/8)
 }

@@ -92,7 +92,7 @@ func (b *Builder) Steps(steps ...Step) *Builder {
 	return b
 }
 
-// Output adds arrays to return, such as "y" or "picture.png".
+// Output adds what to return, such as "y", "picture.png" or "total = sum(hist)".
 func (b *Builder) Output(names ...string) *Builder {
 	b.graph.Outputs = appendTexts(b.graph.Outputs, names)
 	return b

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -62,12 +63,24 @@ func (c *checker) condition(x *Expr) error {
 	return failf(&x.Pos, "the job requires %s, which is false for %s", x, strings.Join(values, ", "))
 }
 
-// pictures checks the shapes of PNG outputs.
-func (c *checker) pictures() error {
+// pictures checks the shapes of PNG and TIFF outputs.
+func (c *checker) pictures() (err error) {
 	for _, out := range c.env.plan.outputs {
-		if a := c.env.arrays[out.Array]; out.Format == "png" && (a.Len() == 0 || len(a.Shape) == 3 && a.Shape[2] > 4) {
-			return failf(&c.env.plan.arrays[out.Array].Pos, "%s has the shape %s, and a PNG needs at least one pixel and at most 4 channels", out.Name, formatShape(a.Shape))
-		}
+		err = cmp.Or(err, c.picture(out.Name, out.Array, out.Format))
+	}
+	for _, r := range c.env.plan.reductions {
+		err = cmp.Or(err, c.picture(r.Name, r.Array, r.Format))
+	}
+	return err
+}
+
+func (c *checker) picture(name string, array int, format string) error {
+	a, at := &c.env.arrays[array], &c.env.plan.arrays[array].Pos
+	switch {
+	case format == "png" && (a.Len() == 0 || len(a.Shape) == 3 && a.Shape[2] > 4):
+		return failf(at, "%s has the shape %s, and a PNG needs at least one pixel and at most 4 channels", name, formatShape(a.Shape))
+	case format == "tif" && a.Len() == 0:
+		return failf(at, "%s has the shape %s, and a TIFF needs at least one pixel", name, formatShape(a.Shape))
 	}
 	return nil
 }
@@ -119,6 +132,9 @@ func (c *checker) kernel(n *Node) error {
 
 func (c *checker) argument(a *Arg) error {
 	switch a.Kind {
+	case ArgArray:
+		_, _, err := c.env.Range(a.Tail())
+		return err
 	case ArgLocal:
 		_, err := c.env.LocalBytes(*a)
 		return err

@@ -36,8 +36,13 @@ func (s *Schedule) Text() string {
 	for _, n := range s.Dead {
 		fmt.Fprintf(&w, "dropped %s  (reaches no output)\n", n.title())
 	}
-	for _, out := range p.outputs {
-		fmt.Fprintf(&w, "output  %s.%s\n", out.Name, out.Format)
+	for _, t := range p.graph.Outputs {
+		name, format, what := splitOutput(t)
+		fmt.Fprintf(&w, "output  %s.%s", name, format)
+		if what.Text != name {
+			w.WriteString(" = " + oneLine(strings.TrimSpace(what.Text)))
+		}
+		w.WriteString("\n")
 	}
 	return w.String()
 }

@@ -18,9 +18,11 @@ type Group struct {
 	Options     string  // with ${...} expanded; for Plan.Program
 	Arrays      []Array // the type and shape of each of Plan.Arrays, without Data
 	Outputs     []Array // the same for Plan.Outputs
-	OutputBytes int64   // of one job
-	DeviceBytes int64   // of one job's arrays, before any are dropped or reused
-	Items       int     // work-items in the largest launch of the first job, as far as that is known
+	OutputBytes int64   // of one job, if its ranges keep everything
+	// ReducedBytes is what one job brings to the host for reductions.
+	ReducedBytes int64
+	DeviceBytes  int64 // of one job's arrays, before any are dropped or reused
+	Items        int   // work-items in the largest launch of the first job, as far as that is known
 	// Work is nil unless the jobs differ in launch sizes or passes. It then has a
 	// number for each, which grows with those and is the same for equal jobs.
 	Work []float32
@@ -285,5 +287,10 @@ func (s *sweep) describe(g *Group) {
 	for i, out := range s.env.plan.outputs {
 		g.Outputs[i] = g.Arrays[out.Array]
 		g.OutputBytes += g.Outputs[i].Size()
+	}
+	for _, r := range s.env.plan.reduced {
+		if !r.Summed(g) {
+			g.ReducedBytes += g.Arrays[r.Array].Size()
+		}
 	}
 }

@@ -78,7 +78,11 @@ type Arg struct {
 	Sampler Sampler
 
 	shape []*Expr // of local memory
+	from  *Expr   // the a of x[a:]
 }
+
+// Tail returns the part of an array that an argument points at the start of.
+func (a *Arg) Tail() Region { return Region{Array: a.Array, from: a.from} }
 
 // A Sampler holds the arguments of clCreateSampler, as OpenCL numbers them.
 type Sampler struct {
@@ -108,15 +112,6 @@ type InputInfo struct {
 	Dims  []string // for each axis its bare name, or "" where it is another expression
 }
 
-// OutputInfo describes an array that a job returns.
-type OutputInfo struct {
-	Name      string
-	Array     int // index in Plan.Arrays; after the last step, Env.Storage says where it is
-	Type      Type
-	Format    string   // "npy", "png" or "bin"
-	DependsOn []string // the params, dimensions and inputs that its shape depends on
-}
-
 // NameKind says what a name that the user can set stands for.
 type NameKind uint8
 
@@ -143,7 +138,7 @@ func (n *Node) Dims() int { return len(n.global) }
 func (n *Node) sizes() []*Expr {
 	all := slices.Concat(n.global, n.local, n.offset, n.bounds, []*Expr{n.Dst.from, n.Dst.to, n.Src.from, n.Src.to})
 	for _, a := range n.Args {
-		all = append(all, a.shape...)
+		all = append(append(all, a.shape...), a.from)
 	}
 	return slices.DeleteFunc(all, func(x *Expr) bool { return x == nil })
 }

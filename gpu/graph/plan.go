@@ -26,9 +26,13 @@ type Plan struct {
 	arrays  []ArrayInfo
 	shapes  [][]*Expr // by array
 	inputs  []InputInfo
-	outputs []OutputInfo
 	options []optionPart
 	require []*Expr
+
+	outputs    []OutputInfo
+	reductions []ReductionInfo
+	reduced    []Reduced
+	tables     []TableInfo
 
 	steps []*Node // the top block, in the order that it runs
 	nodes []*Node
@@ -53,9 +57,6 @@ func (p *Plan) Hash() string { return p.hash }
 
 // Inputs lists the inputs as they were declared.
 func (p *Plan) Inputs() []InputInfo { return p.inputs }
-
-// Outputs lists the outputs as they were declared.
-func (p *Plan) Outputs() []OutputInfo { return p.outputs }
 
 // Needs lists the device types, of which a device must have one, and the
 // extensions, of which it must have all.

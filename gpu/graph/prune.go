@@ -13,8 +13,8 @@ type pruner struct {
 // prune returns the live steps, and the dead ones.
 func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 	r := pruner{plan: p, readOnly: readOnly, live: make([]bool, len(p.arrays)), kept: make([]bool, len(p.nodes))}
-	for _, out := range p.outputs {
-		r.live[out.Array] = true
+	for _, array := range p.results() {
+		r.live[array] = true
 	}
 	for _, n := range slices.Backward(p.steps) {
 		if n.Kind == StepFor {

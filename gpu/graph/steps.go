@@ -145,14 +145,15 @@ func (r *reader) argument() Arg {
 	case name == "null":
 		r.Next()
 		a.Kind = ArgNull
-	case s != nil && s.isArray && (r.Peek() == "," || r.Peek() == ")" || r.Peek() == ""):
-		a.Kind, a.Array = ArgArray, r.array()
+	case s != nil && s.isArray && (r.Peek() == "," || r.Peek() == ")" || r.Peek() == "" || r.atTail()):
+		r.pointer(&a)
 	case call && (name == "bytes" || name == "local" || name == "sampler" || width > 0):
 		r.Next()
 		r.Next()
 		switch name {
 		case "bytes":
-			a.Kind, a.Array, a.Bytes = ArgArray, r.array(), true
+			a.Bytes = true
+			r.pointer(&a)
 		case "local":
 			r.localMemory(&a)
 		case "sampler":
@@ -171,6 +172,41 @@ func (r *reader) argument() Arg {
 	}
 	a.Text = r.Since(start)
 	return a
+}
+
+// pointer reads x or x[a:].
+func (r *reader) pointer(a *Arg) {
+	start := r.Offset()
+	region := r.region()
+	if region.single || region.to != nil {
+		r.Failf(start, "a kernel gets an array from its start, as x, or from an element on, as x[a:]")
+	}
+	a.Kind, a.Array, a.from = ArgArray, region.Array, region.from
+}
+
+// atTail tells x[a:] and x[a:b] from an expression that starts with the element x[a].
+func (r *reader) atTail() bool {
+	if r.Peek() != "[" {
+		return false
+	}
+	depth, conditions := 0, 0
+	for _, c := range r.text.Text[r.Offset():] {
+		switch {
+		case c == '[':
+			depth++
+		case c == ']' && depth == 1:
+			return false
+		case c == ']':
+			depth--
+		case c == '?':
+			conditions++
+		case c == ':' && conditions == 0:
+			return true
+		case c == ':':
+			conditions--
+		}
+	}
+	return false
 }
 
 func (r *reader) localMemory(a *Arg) {
@@ -363,8 +399,8 @@ func markPasses(block []*Node, uncertain bool) (looped bool) {
 func (c *compiler) transfers() {
 	p := c.plan
 	returned := make([]bool, len(p.arrays))
-	for _, out := range p.outputs {
-		returned[out.Array] = true
+	for _, array := range p.results() {
+		returned[array] = true
 	}
 	host := make([]StepKind, len(p.arrays))
 	for _, n := range p.nodes {

@@ -103,8 +103,8 @@ func (s *Schedule) lifetimes(readOnly Access) []lifetime {
 	p := s.plan
 	s.Arrays = make([]Placement, len(p.arrays))
 	lives := make([]lifetime, len(p.arrays))
-	for _, out := range p.outputs {
-		lives[out.Array].output = true
+	for _, array := range p.results() {
+		lives[array].output = true
 	}
 	for _, n := range p.nodes {
 		if n.Kind == StepSwap {

@@ -77,7 +77,10 @@ func (e *Env) LocalBytes(a Arg) (int64, error) {
 
 // Range returns a region's bounds in elements.
 func (e *Env) Range(r Region) (first, count int64, err error) {
-	length := e.arrays[r.Array].Len()
+	return e.rangeIn(r, e.arrays[r.Array].Len())
+}
+
+func (e *Env) rangeIn(r Region, length int64) (first, count int64, err error) {
 	end, blame := length, r.from
 	if r.from != nil {
 		if first, err = e.integer(r.from); err != nil {

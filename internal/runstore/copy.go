@@ -89,6 +89,7 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 		}
 		children := o.Children
 		first, offset := jobs.First, int64(0)
+		reduced := o.Reduced // they go with the first part that succeeded
 		for _, p := range o.Parts {
 			child := records.Range{First: first, Last: first + p.Count - 1}
 			children, first = append(children, child), child.Last+1
@@ -103,13 +104,19 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 				}))
 				offset += a.Size() * p.Count
 			}
-			if offset < 0 || offset > body.Size() {
+			if offset < 0 || reduced < 0 || offset > body.Size()-reduced {
 				return errMisfit
+			}
+			if size := reduced; size > 0 {
+				blocks = append(blocks, records.Block{Count: size, Each: 1, Write: func(w io.Writer, from, n int64) error {
+					return body.Through(r.Reach).Copy(ctx, w, body.Size()-size+from, n)
+				}})
 			}
 			copied, err := streams.UploadResults(ctx, key, r.store.ownReach(to), to.Results(), blocks)
 			if err == nil {
-				err = put(child, Outcome{Parts: []Part{p}, Worker: o.Worker, Device: o.Device}, copied)
+				err = put(child, Outcome{Parts: []Part{p}, Reduced: reduced, Worker: o.Worker, Device: o.Device}, copied)
 			}
+			reduced = 0
 			if err != nil {
 				return err
 			}

@@ -27,6 +27,8 @@ type Results struct {
 	Outcome Outcome
 	Pieces  []Piece
 	Body    records.Body
+	// Whole is false if the record has jobs beyond those of the Pieces. Its reductions have them too.
+	Whole bool
 }
 
 // Piece is the jobs of a Settlement that are in one Part.
@@ -52,6 +54,7 @@ func (r *Run) Read(ctx context.Context, s Settlement) (results Results, err erro
 	}
 	if err == nil {
 		results.Body = results.Body.Through(r.Reach)
+		results.Whole = s.Jobs == s.stored
 		results.Pieces, err = r.pieces(results, s)
 	}
 	if err != nil {
@@ -85,7 +88,7 @@ func (r *Run) pieces(results Results, s Settlement) ([]Piece, error) {
 		}
 		next += p.Count
 	}
-	if next != s.stored.Last+1 {
+	if reduced := results.Outcome.Reduced; next != s.stored.Last+1 || reduced < 0 || reduced > results.Body.Size()-offset {
 		return nil, errMisfit
 	}
 	return pieces, nil

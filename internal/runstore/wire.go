@@ -1,11 +1,14 @@
 package runstore
 
 import (
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 )
@@ -59,10 +62,35 @@ func (r *Root) Lane() records.Lane {
 
 // format keeps a run from the workers of format 1 if they would ignore some of it.
 func (r *Root) format() int {
-	if len(r.Graph.Needs) > 0 || r.Transient || !r.Place.IsZero() {
+	if len(r.Graph.Needs) > 0 || hasLaterSyntax(r.Graph) || r.Transient || !r.Place.IsZero() {
 		return 2
 	}
 	return 1
+}
+
+var (
+	laterOutput   = regexp.MustCompile(`(?i)=|\.(tif|csv)`)
+	laterArgument = regexp.MustCompile(`:\s*\]`)
+)
+
+// hasLaterSyntax reports whether a worker of format 1 would take a graph for invalid.
+func hasLaterSyntax(g *graph.Graph) bool {
+	var later func(graph.Step) bool
+	later = func(s graph.Step) bool {
+		return s.Kind == graph.StepKernel && laterArgument.MatchString(s.Text.Text) || slices.ContainsFunc(s.Steps, later)
+	}
+	return slices.ContainsFunc(g.Steps, later) || slices.ContainsFunc(g.Outputs, func(t graph.Text) bool { return laterOutput.MatchString(t.Text) })
+}
+
+// Axes has what a reduction needs to know of each name that the run sweeps.
+func (r *Root) Axes() reduce.Axes {
+	axes := reduce.Axes{}
+	for _, c := range r.Columns {
+		if c.Swept && c.Len > 0 {
+			axes[c.Name] = reduce.Axis{Len: c.Len, Repeat: c.Repeat, Rows: r.Jobs / c.Len}
+		}
+	}
+	return axes
 }
 
 // Ticket asks a worker for the outcome of the jobs that its subject names. One
@@ -91,11 +119,12 @@ type Hint struct {
 }
 
 // Outcome is what became of a ticket: Children or Parts, never both. Its body
-// is each part's outputs in turn.
+// is each part's outputs in turn, and then the reductions of all that succeeded.
 type Outcome struct {
 	Children []records.Range `msgpack:"children,omitempty"`
 	Hint     Hint            `msgpack:"hint,omitempty"` // for the tickets of Children
 	Parts    []Part          `msgpack:"parts,omitempty"`
+	Reduced  int64           `msgpack:"reduced,omitempty"` // bytes
 	Worker   string          `msgpack:"worker,omitempty"`
 	Device   string          `msgpack:"device,omitempty"`
 	Printf   string          `msgpack:"printf,omitempty"`

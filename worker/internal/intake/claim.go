@@ -41,6 +41,10 @@ func (c *Claim) first(n int64) records.Range {
 	return c.Jobs.Overlap(records.Range{Last: c.Jobs.First + n - 1})
 }
 
+// A batch stores reductions that are larger than one job's arrays, so it may have
+// so many jobs, up to so many bytes, whatever the limit for other batches.
+const reducedTogether, mostToReduce = 24, 384 << 20
+
 // Fit returns how many of the batch's first jobs, at least one and at most
 // maxJobs, have values and results that fit in maxBytes, and their size.
 func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes int64, err error) {
@@ -48,7 +52,10 @@ func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes i
 		if err != nil {
 			return 0, 0, err
 		}
-		each := max(g.ValueBytes+g.OutputBytes, 1)
+		each := max(g.ValueBytes+g.OutputBytes+g.ReducedBytes, 1)
+		if g.ReducedBytes > 0 {
+			maxBytes = max(maxBytes, min(reducedTogether*each, mostToReduce))
+		}
 		if g.Err != nil {
 			each += int64(len(g.Err.Error()) / g.Count)
 		}
@@ -116,7 +123,8 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 }
 
 func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int64, everyJob *runstore.Fault) {
-	o = runstore.Outcome{Printf: result.Printf, Notes: result.Notes}
+	size = int64(len(result.Reduced))
+	o = runstore.Outcome{Reduced: size, Printf: result.Printf, Notes: result.Notes}
 	if c.Run.Root.Profile {
 		o.Profile = result.Profile
 	}
@@ -145,13 +153,20 @@ func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Bo
 	var blocks []records.Block
 	for _, p := range result.Parts {
 		for i, a := range p.Outputs {
-			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), func(w io.Writer, offset, n int64) error {
-				_, err := w.Write(a.Data[offset:][:n])
-				return err
-			}))
+			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), writerOf(a.Data)))
 		}
 	}
+	if result.Reduced != nil {
+		blocks = append(blocks, records.Block{Count: int64(len(result.Reduced)), Each: 1, Write: writerOf(result.Reduced)})
+	}
 	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Reach, c.Run.Root.Results(), blocks)
+}
+
+func writerOf(data []byte) func(w io.Writer, offset, n int64) error {
+	return func(w io.Writer, offset, n int64) error {
+		_, err := w.Write(data[offset:][:n])
+		return err
+	}
 }
 
 // AllNeed reports whether every job of the batch needs the file that is at fault, and every job of the run.

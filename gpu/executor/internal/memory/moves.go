@@ -42,15 +42,15 @@ const (
 //go:embed helpers.cl
 var helperSource string
 
-// helpers are the kernels that do many small moves in one launch, and check gaps.
+// helpers are the kernels that do many small moves in one launch, check gaps and sum arrays.
 type helpers struct {
 	kernels atomic.Pointer[helperKernels] // nil until they are needed
 	mu      sync.Mutex                    // is held to build them
 }
 
 type helperKernels struct {
-	program           *opencl.Program
-	move, flow, check *queues.Kernel
+	program                *opencl.Program
+	move, flow, check, sum *queues.Kernel
 }
 
 // helpers returns the kernels, and builds them if it has to.
@@ -72,11 +72,12 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 		move, errMove := program.Kernel("move")
 		flow, errFlow := program.Kernel("flow")
 		check, errCheck := program.Kernel("check")
-		if err := cmp.Or(errMove, errFlow, errCheck); err != nil {
+		sum, errSum := program.Kernel("sum")
+		if err := cmp.Or(errMove, errFlow, errCheck, errSum); err != nil {
 			program.Release()
 			return err
 		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, flow), queues.NewKernel(acc, check)})
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, flow), queues.NewKernel(acc, check), queues.NewKernel(acc, sum)})
 		return nil
 	})
 	return h.kernels.Load(), err

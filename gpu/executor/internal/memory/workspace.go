@@ -200,11 +200,14 @@ func (w *Workspace) ConstantPlaces(q *queues.Queue, array int, places []Place) (
 	return w.arena.asConstant(q, array, places)
 }
 
-// View returns a buffer that starts at a job's array of size bytes, for the next command of q.
-func (w *Workspace) View(q *queues.Queue, array, job int, size int64) (view *opencl.Buffer, err error) {
+// View returns a buffer that starts at an aligned offset in a job's array of size bytes, for the next command of q.
+func (w *Workspace) View(q *queues.Queue, array, job int, offset, size int64) (view *opencl.Buffer, err error) {
 	a, place := w.layout.Arrays[array], w.places[array][job]
-	if a.Kind != Slotted {
-		view, err = w.arena.window(q, place, size)
+	if offset == size && a.Kind != Slotted {
+		offset = 0 // there is nothing to read, and no buffer can be empty
+	}
+	if place = place.Plus(offset); a.Kind != Slotted || offset > 0 {
+		view, err = w.arena.window(q, place, max(size-offset, 1))
 		if view != place.Buffer {
 			w.borrow(view)
 		}

@@ -1,0 +1,138 @@
+package graph
+
+import "slices"
+
+// OutputInfo describes an array that each job returns.
+type OutputInfo struct {
+	Name      string
+	Array     int // index in Plan.Arrays; after the last step, Env.Storage says where it is
+	Type      Type
+	Format    string   // "npy", "png", "tif" or "bin"; empty if only a table wants it
+	DependsOn []string // the params, dimensions and inputs that its shape depends on
+
+	// Range is nil for a whole array. Otherwise only a range of the first axis is
+	// returned, which [Env.Kept] gives after the last step.
+	Range *Node
+	// Measured marks a range whose length depends on what the job has computed.
+	Measured bool
+}
+
+// ReductionInfo describes an array that is made, element by element, of one array of many jobs.
+type ReductionInfo struct {
+	Name   string
+	Op     Op
+	Array  int    // index in Plan.Arrays
+	Of     Type   // that array's
+	Over   string // the one swept name that it reduces across; empty for all jobs
+	Format string // as in OutputInfo
+	Pos    Pos
+}
+
+// Op is a way to reduce.
+type Op string
+
+// The reductions. Var and Std are those of the population. Argmin and Argmax give
+// the lowest number of a job that has the extreme value.
+const (
+	Sum    Op = "sum"
+	Min    Op = "min"
+	Max    Op = "max"
+	Mean   Op = "mean"
+	Var    Op = "var"
+	Std    Op = "std"
+	Argmin Op = "argmin"
+	Argmax Op = "argmax"
+)
+
+// Type is the type of the result's elements.
+func (r ReductionInfo) Type() Type {
+	switch {
+	case r.Op == Min || r.Op == Max:
+		return r.Of
+	case r.Op == Argmin || r.Op == Argmax:
+		return Long
+	case r.Op != Sum || r.Of.IsFloat():
+		return Double
+	case r.Of.IsSigned():
+		return Long
+	default:
+		return ULong
+	}
+}
+
+// TableInfo describes a table of the whole run. Its columns are all outputs, or
+// all reductions with the same Over. The ranges among them have the same bounds.
+type TableInfo struct {
+	Name    string
+	Over    string // empty if the columns are outputs
+	Columns []TableColumn
+}
+
+// A TableColumn is one array of a table.
+type TableColumn struct {
+	Name  string
+	Index int // in Plan.Outputs or, in a table with Over, in Plan.Reductions
+}
+
+// Outputs lists the arrays that each job returns: as they were declared, and then
+// those that only tables name.
+func (p *Plan) Outputs() []OutputInfo { return p.outputs }
+
+// Reductions lists the arrays that are made of many jobs, in the same order.
+func (p *Plan) Reductions() []ReductionInfo { return p.reductions }
+
+// Tables lists the tables as they were declared.
+func (p *Plan) Tables() []TableInfo { return p.tables }
+
+// A Reduced is an array that reductions are made of.
+type Reduced struct {
+	Array      int   // index in Plan.Arrays
+	Reductions []int // indexes in Plan.Reductions
+	summable   bool
+}
+
+// largestSummed is the size above which sums, being wider, save little over the arrays themselves.
+const largestSummed = 256 << 10
+
+// Summed reports whether a device should add up the arrays of a group's jobs,
+// and return only their sums, as longs.
+func (r Reduced) Summed(g *Group) bool {
+	return r.summable && g.Arrays[r.Array].Size() <= largestSummed
+}
+
+// Reduced lists each array that reductions are made of, once.
+func (p *Plan) Reduced() []Reduced { return p.reduced }
+
+func (p *Plan) listReduced() {
+	indexOf := map[int]int{}
+	for i, r := range p.reductions {
+		if _, known := indexOf[r.Array]; !known {
+			a := p.arrays[r.Array]
+			indexOf[r.Array] = len(p.reduced)
+			p.reduced = append(p.reduced, Reduced{Array: r.Array, summable: !a.Input && a.Image == 0 && !r.Of.IsFloat() && r.Of.Size() <= 4})
+		}
+		reduced := &p.reduced[indexOf[r.Array]]
+		reduced.Reductions = append(reduced.Reductions, i)
+		reduced.summable = reduced.summable && r.Over == "" && (r.Op == Sum || r.Op == Mean)
+	}
+}
+
+// results lists the arrays that are needed after the last step.
+func (p *Plan) results() (arrays []int) {
+	for _, out := range p.outputs {
+		arrays = append(arrays, out.Array)
+		if out.Range != nil {
+			arrays = append(arrays, out.Range.peeks...)
+		}
+	}
+	for _, r := range p.reductions {
+		arrays = append(arrays, r.Array)
+	}
+	slices.Sort(arrays)
+	return slices.Compact(arrays)
+}
+
+// Kept returns the items of the first axis that an output's range keeps.
+func (e *Env) Kept(n *Node) (first, count int64, err error) {
+	return e.rangeIn(n.Src, int64(e.arrays[n.Src.Array].Shape[0]))
+}

@@ -1,0 +1,262 @@
+package reduce
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+type (
+	integer interface {
+		int8 | uint8 | int16 | uint16 | int32 | uint32 | int64 | uint64
+	}
+	float interface{ float32 | float64 }
+)
+
+// The planes of nonFinites.
+const (
+	nans = iota
+	positiveInfinities
+	negativeInfinities
+)
+
+func seeksExtreme(op graph.Op) bool { return op == graph.Min || op == graph.Max || seeksJob(op) }
+func seeksJob(op graph.Op) bool     { return op == graph.Argmin || op == graph.Argmax }
+func seeksLeast(op graph.Op) bool   { return op == graph.Min || op == graph.Argmin }
+func needsSquares(op graph.Op) bool { return op == graph.Var || op == graph.Std }
+
+// adderFor returns the function that adds stretches of an array's elements.
+func adderFor(op graph.Op, a graph.Array) func(stretch) {
+	switch a.Type.Stored() {
+	case graph.Char:
+		return integerAdder[int8](op, a)
+	case graph.UChar:
+		return integerAdder[uint8](op, a)
+	case graph.Short:
+		return integerAdder[int16](op, a)
+	case graph.UShort:
+		return integerAdder[uint16](op, a)
+	case graph.Int32:
+		return integerAdder[int32](op, a)
+	case graph.UInt32:
+		return integerAdder[uint32](op, a)
+	case graph.Long:
+		return integerAdder[int64](op, a)
+	case graph.ULong:
+		return integerAdder[uint64](op, a)
+	case graph.Half:
+		return floatAdder[float32](op, widen(a))
+	case graph.Float32:
+		return floatAdder[float32](op, a)
+	default:
+		return floatAdder[float64](op, a)
+	}
+}
+
+func widen(halves graph.Array) graph.Array {
+	floats := make([]float32, len(halves.Data)/2)
+	for i := range floats {
+		floats[i] = float32(graph.Half.Get(halves.Data[2*i:]).Float())
+	}
+	return graph.ArrayOf(floats)
+}
+
+// elements panics where the caller of Add has given an array that is not whole, or holds records.
+func elements[T graph.Element](a graph.Array) []T {
+	values, err := graph.Elements[T](a)
+	if err != nil {
+		panic(err)
+	}
+	return values
+}
+
+// ofJob returns the elements that the nth job of a stretch has in it.
+func ofJob[T graph.Element](s *stretch, values []T, nth int64) []T {
+	return values[s.from+nth*s.total.elements:][:s.width]
+}
+
+func integerAdder[T integer](op graph.Op, a graph.Array) func(stretch) {
+	values, size := elements[T](a), a.Type.Size()
+	if seeksExtreme(op) {
+		var signBit uint64
+		if a.Type.IsSigned() {
+			signBit = 1 << 63
+		}
+		flip := signBit ^ flipFor(op)
+		return func(s stretch) { addExtremes(s, values, func(v T) uint64 { return uint64(v) ^ flip }) }
+	}
+	return func(s stretch) {
+		if size <= 4 {
+			addSmall(s, values)
+		} else {
+			addLarge(s, values)
+		}
+		switch {
+		case !needsSquares(op):
+		case size <= 2:
+			addSmallSquares(s, values)
+		default:
+			addLargeSquares(s, values)
+		}
+	}
+}
+
+// addSmall adds integers that fit in one digit.
+func addSmall[T integer](s stretch, values []T) {
+	digits := s.tile(sums).plane(0)[s.cell:][:s.width]
+	for job := range s.jobs {
+		for i, v := range ofJob(&s, values, job)[:len(digits)] {
+			digits[i] += int64(v)
+		}
+	}
+}
+
+func addSmallSquares[T integer](s stretch, values []T) {
+	digits := s.tile(squares).plane(0)[s.cell:][:s.width]
+	for job := range s.jobs {
+		for i, v := range ofJob(&s, values, job)[:len(digits)] {
+			digits[i] += int64(v) * int64(v)
+		}
+	}
+}
+
+func signAndMagnitude[T integer](v T) (int64, uint64) {
+	if v < 0 {
+		return -1, -uint64(v)
+	}
+	return 1, uint64(v)
+}
+
+func addLarge[T integer](s stretch, values []T) {
+	t := s.tile(sums)
+	for job := range s.jobs {
+		for i, v := range ofJob(&s, values, job) {
+			sign, magnitude := signAndMagnitude(v)
+			t.add(s.cell+i, sign, magnitude, 0)
+		}
+	}
+}
+
+func addLargeSquares[T integer](s stretch, values []T) {
+	t := s.tile(squares)
+	for job := range s.jobs {
+		for i, v := range ofJob(&s, values, job) {
+			_, magnitude := signAndMagnitude(v)
+			t.addSquare(s.cell+i, magnitude, 0)
+		}
+	}
+}
+
+// addSquare adds the square of magnitude × 2^exponent to a cell.
+func (t *tile) addSquare(cell int, magnitude uint64, exponent int) {
+	high, low := bits.Mul64(magnitude, magnitude)
+	t.add(cell, 1, low, 2*exponent)
+	if high != 0 {
+		t.add(cell, 1, high, 2*exponent+64)
+	}
+}
+
+func floatAdder[T float](op graph.Op, a graph.Array) func(stretch) {
+	values := elements[T](a)
+	if seeksExtreme(op) {
+		flip, ties := flipFor(op), seeksJob(op)
+		return func(s stretch) { addExtremes(s, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
+	}
+	return func(s stretch) { addFloats(s, values, needsSquares(op)) }
+}
+
+func addFloats[T float](s stretch, values []T, withSquares bool) {
+	sum, square := s.tile(sums), (*tile)(nil)
+	if withSquares {
+		square = s.tile(squares)
+	}
+	for job := range s.jobs {
+		for i, v := range ofJob(&s, values, job) {
+			if v == 0 {
+				continue
+			}
+			if v-v != 0 {
+				s.tile(nonFinites).plane(nonFinitePlane(float64(v)))[s.cell+i]++
+				continue
+			}
+			sign, magnitude, exponent := decompose(float64(v))
+			sum.add(s.cell+i, sign, magnitude, exponent)
+			if withSquares {
+				square.addSquare(s.cell+i, magnitude, exponent)
+			}
+		}
+	}
+}
+
+func nonFinitePlane(v float64) int {
+	switch {
+	case v > 0:
+		return positiveInfinities
+	case v < 0:
+		return negativeInfinities
+	default:
+		return nans
+	}
+}
+
+// decompose returns a finite number other than zero as sign × magnitude × 2^exponent, with an odd magnitude.
+func decompose(v float64) (sign int64, magnitude uint64, exponent int) {
+	const fractionBits, bias = 52, 1023
+	word := math.Float64bits(v)
+	magnitude, exponent = word&(1<<fractionBits-1), int(word<<1>>(fractionBits+1))
+	if exponent > 0 {
+		magnitude |= 1 << fractionBits
+	}
+	zeros := bits.TrailingZeros64(magnitude)
+	return int64(word)>>63 | 1, magnitude >> (zeros & 63), max(exponent, 1) - bias - fractionBits + zeros
+}
+
+// The extreme that is sought has the greatest key, and of equal keys the lowest
+// job has the greatest job word. A cell starts below all of them, at zero.
+
+func flipFor(op graph.Op) uint64 {
+	if seeksLeast(op) {
+		return math.MaxUint64
+	}
+	return 0
+}
+
+// floatKey puts NaN above all. Unless zeros tie, the negative one is the lesser.
+func floatKey(v float64, flip uint64, zerosTie bool) uint64 {
+	if math.IsNaN(v) {
+		return math.MaxUint64
+	}
+	if zerosTie && v == 0 {
+		v = 0
+	}
+	word := math.Float64bits(v)
+	return word ^ (uint64(int64(word)>>63) | 1<<63) ^ flip
+}
+
+// floatOf is the inverse of floatKey.
+func floatOf(key, flip uint64) float64 {
+	if key == math.MaxUint64 {
+		return math.NaN()
+	}
+	key ^= flip
+	return math.Float64frombits(key ^ (^uint64(int64(key)>>63) | 1<<63))
+}
+
+func addExtremes[T graph.Element](s stretch, values []T, keyOf func(T) uint64) {
+	t := s.tile(extremes)
+	t.cover(0, 1)
+	withJobs := seeksJob(s.total.info.Op)
+	if withJobs {
+		t.cover(0, 2)
+	}
+	for job := range s.jobs {
+		var word uint64
+		if withJobs {
+			word = ^uint64(s.job + job)
+		}
+		for i, v := range ofJob(&s, values, job) {
+			t.keep(s.cell+i, keyOf(v), word)
+		}
+	}
+}

@@ -1,0 +1,293 @@
+package reduce
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/big"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+var ops = []graph.Op{graph.Sum, graph.Min, graph.Max, graph.Mean, graph.Var, graph.Std, graph.Argmin, graph.Argmax}
+
+func partialOf(t rapid.TB, of graph.Type, axis Axis, ops ...graph.Op) *Partial {
+	g := &graph.Graph{
+		Version: graph.Version, Sources: []graph.Source{{Text: "kernel void k() {}"}},
+		Params:  []graph.Decl{{Name: graph.Text{Text: "n"}}},
+		Buffers: []graph.Decl{{Name: graph.Text{Text: "x"}, Value: graph.Text{Text: of.String() + "[n]"}}},
+		Steps:   []graph.Step{{Kind: graph.StepFill, Text: graph.Text{Text: "x = 0"}}},
+	}
+	for _, op := range ops {
+		text := fmt.Sprintf("%s = %[1]s(x)", op)
+		if axis.Len > 0 {
+			text += " over n"
+		}
+		g.Outputs = append(g.Outputs, graph.Text{Text: text})
+	}
+	plan, err := graph.Compile(g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := New(plan, Axes{"n": axis})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func exactly(v graph.Value, of graph.Type) *big.Rat {
+	switch {
+	case of.IsFloat():
+		return new(big.Rat).SetFloat64(v.Float())
+	case of.IsSigned():
+		return new(big.Rat).SetInt64(int64(v.Bits))
+	default:
+		return new(big.Rat).SetUint64(v.Bits)
+	}
+}
+
+// expected reduces finite values with fractions.
+func expected(op graph.Op, values []*big.Rat, jobs []int64) *big.Rat {
+	n := big.NewRat(int64(len(values)), 1)
+	sum, spread := new(big.Rat), new(big.Rat)
+	least, greatest := 0, 0
+	for i, v := range values {
+		sum.Add(sum, v)
+		if v.Cmp(values[least]) < 0 {
+			least = i
+		}
+		if v.Cmp(values[greatest]) > 0 {
+			greatest = i
+		}
+	}
+	mean := new(big.Rat).Quo(sum, n)
+	for _, v := range values {
+		d := new(big.Rat).Sub(v, mean)
+		spread.Add(spread, d.Mul(d, d))
+	}
+	return map[graph.Op]*big.Rat{
+		graph.Sum: sum, graph.Mean: mean, graph.Var: spread.Quo(spread, n), graph.Std: spread,
+		graph.Min: values[least], graph.Max: values[greatest],
+		graph.Argmin: big.NewRat(jobs[least], 1), graph.Argmax: big.NewRat(jobs[greatest], 1),
+	}[op]
+}
+
+type sample struct {
+	of             graph.Type
+	axis           Axis
+	jobs, elements int64
+	data           []byte
+}
+
+func drawSample(t *rapid.T) sample {
+	s := sample{of: graph.Type(rapid.IntRange(int(graph.Char), int(graph.Double)).Draw(t, "type"))}
+	s.jobs = rapid.Int64Range(1, 12).Draw(t, "jobs")
+	if rapid.Bool().Draw(t, "over") {
+		s.axis = Axis{Len: s.jobs, Repeat: rapid.Int64Range(1, 3).Draw(t, "repeat")}
+		s.axis.Rows = s.axis.Repeat * rapid.Int64Range(1, 2).Draw(t, "outer")
+		s.jobs *= s.axis.Rows
+	}
+	s.elements = rapid.SampledFrom([]int64{1, 1, 3, 251, 503}).Draw(t, "elements")
+	size := s.of.Size()
+	pool := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), size, size), 1, 23).Draw(t, "values")
+	for i := range s.jobs * s.elements {
+		s.data = append(s.data, pool[(i*i/3+i)%int64(len(pool))]...)
+	}
+	return s
+}
+
+func (s sample) add(p *Partial, first, count int64) {
+	size := s.elements * int64(s.of.Size())
+	p.Add(0, first, count, graph.Array{Type: s.of, Shape: []int{int(s.elements)}, Data: s.data[first*size:][:count*size]})
+}
+
+func TestBitsDoNotDependOnSplitsOrOrder(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawSample(t)
+		whole := partialOf(t, s.of, s.axis, rapid.SampledFrom(ops).Draw(t, "op"))
+		s.add(whole, 0, s.jobs)
+		var stored [][]byte
+		for first := int64(0); first < s.jobs; {
+			count := rapid.Int64Range(1, s.jobs-first).Draw(t, "count")
+			part := whole.Empty()
+			s.add(part, first, count)
+			if rapid.Bool().Draw(t, "carry") {
+				part.totals[0].burden(carryAfter)
+			}
+			stored, first = append(stored, part.Bytes()), first+count
+		}
+		merged := whole.Empty()
+		for _, data := range rapid.Permutation(stored).Draw(t, "order") {
+			if err := merged.Merge(data); err != nil {
+				t.Fatal(err)
+			}
+		}
+		want, wantErr := whole.Result(0)
+		got, err := merged.Result(0)
+		if fmt.Sprint(err) != fmt.Sprint(wantErr) || got.Jobs != s.jobs || err == nil && !bytes.Equal(got.Data, want.Data) {
+			t.Fatalf("the parts give %v, %v and the whole %v, %v", got, err, want, wantErr)
+		}
+	})
+}
+
+func TestResultsAreTheExactOnesRounded(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, op := drawSample(t), rapid.SampledFrom(ops).Draw(t, "op")
+		p := partialOf(t, s.of, s.axis, op)
+		s.add(p, 0, s.jobs)
+		r, err := p.Result(0)
+		if err != nil && op == graph.Sum && s.of.Size() == 8 && !s.of.IsFloat() {
+			return // overflow has its own test
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		cell := rapid.Int64Range(0, r.Len()-1).Draw(t, "cell")
+		var values []*big.Rat
+		var jobs []int64
+		for job := range s.jobs {
+			if s.axis.Row(job) == cell/s.elements {
+				values = append(values, exactly(s.of.Get(s.data[(job*s.elements+cell%s.elements)*int64(s.of.Size()):]), s.of))
+				jobs = append(jobs, job)
+			}
+		}
+		if slices.Contains(values, nil) {
+			return // so have NaN and infinity
+		}
+		if first := s.axis.FirstJob(cell / s.elements); first != jobs[0] {
+			t.Fatalf("the row starts at job %d, not %d", jobs[0], first)
+		}
+		got, want := r.Type.Get(r.Data[cell*int64(r.Type.Size()):]), expected(op, values, jobs)
+		rounded, _ := want.Float64()
+		if op == graph.Std {
+			rounded = math.Sqrt(rounded)
+		}
+		tiny := rounded != 0 && math.Abs(rounded) < 0x1p-500 // a subnormal is rounded twice
+		if r.Type.IsFloat() && got.Float() != rounded && !(tiny && math.Abs(got.Float()/rounded-1) < 0.51) ||
+			!r.Type.IsFloat() && exactly(got, r.Type).Cmp(want) != 0 {
+			t.Fatalf("%s of %v is %v, not %v", op, values, got, want)
+		}
+	})
+}
+
+func TestOddValuesFareAsInNumPy(t *testing.T) {
+	nan, inf := math.NaN(), math.Inf(1)
+	for _, c := range []struct {
+		values []float64
+		want   string // in the order of ops
+	}{
+		{[]float64{1, nan, -3, nan}, "NaN NaN NaN NaN NaN NaN 1 1"},
+		{[]float64{1, inf}, "+Inf 1 +Inf +Inf NaN NaN 0 1"},
+		{[]float64{inf, -inf}, "NaN -Inf +Inf NaN NaN NaN 1 0"},
+		{[]float64{0, math.Copysign(0, -1)}, "0 -0 0 0 0 0 0 0"},
+		{[]float64{1e308, 1e308}, "+Inf 1e+308 1e+308 1e+308 0 0 0 0"},
+		{[]float64{1e9 + 1, 1e9 - 1}, "2e+09 9.99999999e+08 1.000000001e+09 1e+09 1 1 1 0"},
+	} {
+		p := partialOf(t, graph.Double, Axis{}, ops...)
+		var got []string
+		for i := range ops {
+			p.Add(i, 0, int64(len(c.values)), graph.ArrayOf(c.values, 1))
+			r, err := p.Result(i)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got = append(got, fmt.Sprint(r.Type.Get(r.Data).Float()))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%v gives %v, not %s", c.values, got, c.want)
+		}
+	}
+}
+
+func TestAnIntegerSumFailsOnlyIfItEndsBeyond64Bits(t *testing.T) {
+	p := partialOf(t, graph.Long, Axis{}, graph.Sum)
+	p.Add(0, 0, 2, graph.ArrayOf([]int64{math.MaxInt64, 1}, 1))
+	if _, err := p.Result(0); err == nil {
+		t.Error("2^63 fits in a long")
+	}
+	p.Add(0, 2, 1, graph.ArrayOf([]int64{-1}, 1))
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Bits != math.MaxInt64 {
+		t.Errorf("got %v, %v", r, err)
+	}
+}
+
+func TestDigitsOutlastBillionsOfJobs(t *testing.T) {
+	p := partialOf(t, graph.UInt32, Axis{}, graph.Mean)
+	const jobs = 1 << 20
+	for i := range int64(1 << 16) {
+		p.AddSums(0, i*jobs, jobs, []int{1}, []int64{jobs * math.MaxUint32})
+	}
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != math.MaxUint32 {
+		t.Errorf("got %v, %v", r, err)
+	}
+}
+
+func TestShapesThatDifferAreAnError(t *testing.T) {
+	p := partialOf(t, graph.Float32, Axis{}, graph.Sum)
+	p.Add(0, 0, 1, graph.ArrayOf([]float32{1, 2}))
+	p.Add(0, 1, 1, graph.ArrayOf([]float32{1}))
+	merged := p.Empty()
+	if err := merged.Merge(p.Bytes()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "differ in shape") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheStoredFormatStaysReadable(t *testing.T) {
+	p := partialOf(t, graph.UChar, Axis{}, graph.Mean)
+	stored := []byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0}
+	if err := p.Merge(stored); err != nil {
+		t.Fatal(err)
+	}
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 || !bytes.Equal(p.Bytes(), stored) {
+		t.Errorf("got %v, %v, stored as %v", r, err, p.Bytes())
+	}
+}
+
+func FuzzMerge(f *testing.F) {
+	seed := partialOf(f, graph.Float32, Axis{Len: 2, Repeat: 1, Rows: 2}, ops...)
+	for i := range ops {
+		seed.Add(i, 0, 3, graph.ArrayOf([]float32{1, -2e30, float32(math.Inf(1)), 4, 5e-30, 6}, 2))
+	}
+	stored := seed.Bytes()
+	f.Add(stored)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		p := seed.Empty()
+		if err := p.Merge(stored); err != nil {
+			t.Fatal(err)
+		}
+		if p.Merge(data) != nil && !bytes.Equal(p.Bytes(), stored) {
+			t.Error("what was refused has left a trace")
+		}
+		for i := range ops {
+			if r, err := p.Result(i); err == nil && r.Len() != 4 {
+				t.Errorf("the result has the shape %v", r.Shape)
+			}
+		}
+	})
+}
+
+func BenchmarkAdd(b *testing.B) {
+	for _, of := range []graph.Type{graph.UShort, graph.Float32} {
+		for _, elements := range []int64{1, 1 << 20} {
+			for _, op := range []graph.Op{graph.Mean, graph.Var, graph.Max} {
+				b.Run(fmt.Sprint(of, "/", elements, "/", op), func(b *testing.B) {
+					s := sample{of: of, elements: elements, jobs: 1 << 22 / elements, data: bytes.Repeat([]byte{1, 2, 3, 64}, 1<<22)}
+					p := partialOf(b, of, Axis{}, op)
+					for b.Loop() {
+						s.add(p, 0, s.jobs)
+					}
+					b.ReportMetric(float64(b.Elapsed())/float64(b.N<<22), "ns/element")
+				})
+			}
+		}
+	}
+}

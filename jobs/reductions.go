@@ -1,0 +1,106 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// A Reduction is an array that is made of many jobs. Failed jobs are left out, so
+// it is whole only if its Jobs are as many as the run's.
+type Reduction = reduce.Result
+
+// Reductions waits for the run, and returns its reductions in the order of the plan's.
+// To read a transient run's outputs too, give its outcomes to a Reducer instead.
+func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
+	reducer, err := r.NewReducer()
+	if err != nil {
+		return nil, err
+	}
+	for o, err := range r.Outcomes(ctx) {
+		if err == nil {
+			err = reducer.Add(ctx, o)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return reducer.Reductions()
+}
+
+// A Reducer makes a run's reductions of its outcomes, as they come.
+type Reducer struct {
+	run     *Run
+	partial *reduce.Partial
+}
+
+// NewReducer returns a Reducer of no jobs.
+func (r *Run) NewReducer() (*Reducer, error) {
+	partial, err := reduce.New(r.Plan(), r.stored.Root.Axes())
+	return &Reducer{r, partial}, err
+}
+
+// reduced is the end of a batch's body, where its reductions are.
+type reduced struct {
+	body  records.Body
+	size  int64
+	whole bool
+}
+
+// Add takes each outcome once, in any order, and failures too: a batch's
+// reductions come with its first outcome.
+func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
+	r := o.reduced
+	if r == nil {
+		return nil
+	}
+	if !r.whole {
+		return fmt.Errorf("run %s: the store was restored from a copy while the run went on, so two batches have reduced some of the same jobs; replay it", d.run.ID())
+	}
+	data, err := r.body.Slice(ctx, r.body.Size()-r.size, r.size)
+	if err == nil {
+		err = d.partial.Merge(data)
+	}
+	if err != nil {
+		return fmt.Errorf("run %s, from job %d on: %w", d.run.ID(), o.First, err)
+	}
+	return nil
+}
+
+// Reductions returns those of the outcomes so far, in the order of the plan's.
+func (d *Reducer) Reductions() ([]Reduction, error) {
+	all := make([]Reduction, len(d.run.Plan().Reductions()))
+	for i := range all {
+		var err error
+		if all[i], err = d.partial.Result(i); err != nil {
+			return nil, fmt.Errorf("run %s: %w", d.run.ID(), err)
+		}
+	}
+	return all, nil
+}
+
+// checkAxes checks that the run sweeps what its reductions run over.
+func (l *layout) checkAxes() error {
+	if _, err := reduce.New(l.plan, l.root.Axes()); err != nil {
+		return &InvalidError{err}
+	}
+	return nil
+}
+
+// checkReduced checks that a group's arrays can be reduced together with those of the first.
+func (l *layout) checkReduced(first, g *graph.Group) error {
+	for _, r := range l.plan.Reductions() {
+		name, want, got := l.plan.Arrays()[r.Array].Name, &first.Arrays[r.Array], &g.Arrays[r.Array]
+		if !slices.Equal(got.Shape, want.Shape) {
+			return r.Pos.Errorf("%s needs %s to have one shape in all jobs, and it has both %v and %v", r.Name, name, want.Shape, got.Shape)
+		}
+		if g == first && max(got.Len(), 1) > reduce.MaxCells/max(l.root.Axes()[r.Over].Rows, 1) {
+			return r.Pos.Errorf("%s would have more than %d elements", r.Name, reduce.MaxCells)
+		}
+	}
+	return nil
+}
