@@ -24,6 +24,7 @@ run: opencl
 
 test: opencl
 	@scripts/ensure-formats
+	@command -v oclgrind >/dev/null || scripts/install-packages "The tests of --sanitize need Oclgrind" oclgrind
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
 
 # Each driver is installed under bin/drivers, and the system's own are left as they are.

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/child"
@@ -28,7 +29,11 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	// Pinning takes write access. A device that pins only copies from inputs.
 	e.inputsReadOnly = !acc.Adapter().PinsHost
 	e.runaway = func(f *Failure) { runaway(f.Message) }
-	e.printout, err = printout.Start()
+	e.printout, err = printout.Start(os.Stdout)
+	if err == nil && cfg.Sanitize {
+		e.medium = e.store.Bare()
+		e.reports, err = printout.Start(os.Stderr)
+	}
 	return backend{e}, err
 }
 

@@ -52,6 +52,9 @@ type Config struct {
 	// NoWorkarounds builds every kernel as it is, also one that tests show the
 	// driver may miscompile.
 	NoWorkarounds bool
+	// Sanitize has a Process run kernels in Oclgrind, a simulator, in place of any
+	// device. Its first report fails the job.
+	Sanitize bool
 }
 
 func (c *Config) resolvePaths() (err error) {
@@ -102,6 +105,7 @@ type Executor struct {
 
 	// These are set in a child.
 	printout       *printout.Capture
+	reports        *printout.Capture // Oclgrind's, with Sanitize
 	inputsReadOnly bool
 	runaway        func(*Failure) // is told of stray writes that will end the process
 

@@ -122,7 +122,11 @@ func (p *planner) add(f *family) {
 		spans = largestFirst(spans, func(s span) float32 { return float32(s.group.checked.DeviceBytes) })
 	}
 	for len(spans) > 0 {
-		arrays, count := f.alike(spans)
+		candidates := spans
+		if p.executor.reports != nil { // Oclgrind must see where each job's arrays end
+			candidates = spans[:1]
+		}
+		arrays, count := f.alike(candidates)
 		p.plan(f, arrays, spans[:count:count])
 		spans = spans[count:]
 	}

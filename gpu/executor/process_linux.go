@@ -7,6 +7,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/child"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/gpu/streams"
 )
 
 // A Process is an Executor in a confined child process, for kernels that may
@@ -17,30 +18,40 @@ type Process struct {
 	memory int64 // that jobs may use on the device
 }
 
-func (c *Config) confinement() child.Confinement {
-	return child.Confinement{Dir: c.CacheDir, Readable: c.Readable, Variables: c.DriverEnv}
+// confinement completes the settings of a child.
+func (c *Config) confinement() (child.Confinement, error) {
+	err := c.resolvePaths()
+	confinement := child.Confinement{Dir: c.CacheDir, Readable: c.Readable, Variables: c.DriverEnv}
+	if err == nil && c.Sanitize {
+		// Oclgrind is not safe for several queues at once, and needs no workaround.
+		c.Pool, c.NoWorkarounds = streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}, true
+		confinement.Settings, err = oclgrindSettings()
+	}
+	return confinement, err
 }
 
 // Discover lists the devices that selectors pick, as opencl.Select does, by
 // asking a short-lived child. Its error may match opencl.ErrNoDevice.
 func (c Config) Discover(ctx context.Context, selectors ...string) ([]opencl.Info, error) {
-	if err := c.resolvePaths(); err != nil {
+	confinement, err := c.confinement()
+	if err != nil {
 		return nil, err
 	}
-	return child.Discover[Config, Result, Status](ctx, c.confinement(), selectors)
+	return child.Discover[Config, Result, Status](ctx, confinement, selectors)
 }
 
 // Start opens the best device that a selector picks, in a new child. An empty
 // selector picks the best of all. ctx bounds only the start.
 func Start(ctx context.Context, selector string, cfg Config) (*Process, error) {
-	if err := cfg.resolvePaths(); err != nil {
+	confinement, err := cfg.confinement()
+	if err != nil {
 		return nil, err
 	}
 	var selectors []string
 	if selector != "" {
 		selectors = []string{selector}
 	}
-	c, err := child.Start[Config, Result, Status](ctx, cfg.confinement(), selectors, cfg)
+	c, err := child.Start[Config, Result, Status](ctx, confinement, selectors, cfg)
 	if err != nil {
 		return nil, err
 	}

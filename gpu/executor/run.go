@@ -46,6 +46,7 @@ func (e *Executor) run(ctx context.Context, req *Request, s *survey, outputs []b
 		return nil, err
 	}
 	defer e.gate.Release(1)
+	req.Alone = req.Alone || e.reports != nil
 	r := e.newRun(ctx, req, outputs)
 	defer r.close()
 

@@ -129,6 +129,22 @@ func (r *runner) leaveWorkspace() {
 }
 
 func (r *runner) execute(jobs lot) error {
+	if r.run.executor.reports != nil {
+		return r.executeWatched(jobs)
+	}
+	begun := time.Now()
+	read, last, err := r.enqueue(jobs)
+	if err != nil {
+		return err
+	}
+	err = r.await(last)
+	r.light = r.run.recorder.span("read back", read, jobs.count).Sub(begun) < lightPiece
+	return err
+}
+
+// enqueue takes a piece up to the reads of its outputs. It returns when those
+// began, and whether a check has to follow.
+func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
 	p, recorder := &r.piece, r.run.recorder
 	if runaway := r.run.executor.runaway; runaway != nil {
 		r.workspace.OnRunaway(func(stray memory.Stray) { runaway(outOfBounds(jobs, stray)) })
@@ -142,41 +158,38 @@ func (r *runner) execute(jobs lot) error {
 	begun := time.Now()
 	p.begin(jobs, r.workspace)
 	if err := p.load(); err != nil {
-		return err
+		return read, false, err
 	}
 	// Finishing is quicker than making queues wait for each other.
 	if err := r.finishIfSeveral(); err != nil {
-		return err
+		return read, false, err
 	}
 	start := recorder.span("upload", begun, jobs.count)
 	if err := cmp.Or(p.walk(jobs.family.schedule.Tasks, p.all), r.finishIfSeveral()); err != nil {
-		return err
+		return read, false, err
 	}
 	r.queues.Shrink()
 	if !r.light {
 		if err := r.workspace.Settle(r.queues.Main()); err != nil {
-			return err
+			return read, false, err
 		}
 	}
-	start = recorder.span("run", start, jobs.count)
+	read = recorder.span("run", start, jobs.count)
 	// One job is checked at once, so that a failure is its own.
-	last := r.workspace.Jobs() == 1 || r.run.drained()
+	last = r.workspace.Jobs() == 1 || r.run.drained()
 	if last {
 		if err := r.workspace.BeginCheck(); err != nil {
-			return err
+			return read, false, err
 		}
 	}
 	if err := p.unload(r.run.results, r.sums); err != nil {
-		return err
+		return read, false, err
 	}
 	r.unchecked.spans = append(r.unchecked.spans, jobs.spans...)
 	r.unchecked.count += jobs.count
 	r.failed = append(r.failed, p.failures...)
 	recorder.ran(p.launches, p.fusedJobs())
-
-	err := r.await(last)
-	r.light = recorder.span("read back", start, jobs.count).Sub(begun) < lightPiece
-	return err
+	return read, last, nil
 }
 
 func (r *runner) finishIfSeveral() error {

@@ -33,6 +33,7 @@ type Confinement struct {
 	Dir       string   // the one folder that it may write
 	Readable  []string // besides the system's files
 	Variables []string // besides those that drivers are known to read
+	Settings  []string // NAME=VALUE, which win over the environment
 }
 
 // Flags are the switches of a request.

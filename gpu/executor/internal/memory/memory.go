@@ -3,7 +3,8 @@
 // Every array that a job may write has a slot of its own, far from all others,
 // and the space around it is watched. The slots are in an arena, of which there
 // are three kinds: in the host's memory, where a CPU device works; in a device's
-// own; and, for one small job, in a device's with a mirror in the host's.
+// own; and, for one small job, in a device's with a mirror in the host's. Only
+// under a simulator, which watches for itself, are arrays bare.
 package memory
 
 import (

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Start takes over standard output for the rest of the process's life.
-func Start() (*Capture, error) {
+// Start takes over standard output or error for the rest of the process's life.
+func Start(stream *os.File) (*Capture, error) {
 	// Some drivers print through C's buffered stdout.
 	fflush, err := purego.Dlsym(purego.RTLD_DEFAULT, "fflush")
 	if err != nil {
@@ -21,7 +21,7 @@ func Start() (*Capture, error) {
 	}
 	defer writer.Close()
 	// Fd makes that end blocking, as a driver expects.
-	if err := unix.Dup3(int(writer.Fd()), unix.Stdout, 0); err != nil {
+	if err := unix.Dup3(int(writer.Fd()), int(stream.Fd()), 0); err != nil {
 		return nil, os.NewSyscallError("dup3", err)
 	}
 	pipe, err := reader.SyscallConn()

@@ -1,0 +1,60 @@
+package memory
+
+import (
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/opencl"
+)
+
+// bare is the medium for a driver that checks every access itself. One job at a
+// time has a buffer for each array, of just that size, and nothing is watched.
+type bare struct{}
+
+// Bare returns the medium for Oclgrind.
+func (*Store) Bare() Medium { return bare{} }
+
+func (bare) Lends([]byte, int64) bool { return false }
+func (bare) Share(...[]byte)          {}
+
+func (bare) plan(d Demand, _ int64) Layout {
+	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), exact: true}
+}
+
+type bareArena struct{ *deviceArena }
+
+func (bare) open(w *Workspace) (arena, error) {
+	a := bareArena{&deviceArena{w: w, align: max(w.store.acc.Info().Alignment, widest)}}
+	for array, info := range w.layout.Arrays {
+		if info.Kind != Slotted {
+			continue
+		}
+		buffer, err := w.store.acc.NewBuffer(max(info.Room, 1), opencl.MemOptions{})
+		if err != nil {
+			a.free()
+			return nil, err
+		}
+		a.buffers = append(a.buffers, buffer)
+		w.slots[array], w.places[array] = []slot{{end: info.Room}}, []Place{{Buffer: buffer}}
+	}
+	return a, nil
+}
+
+func (bareArena) prepare(*queues.Queue, int) error               { return nil }
+func (bareArena) watch(*queues.Queue, int) error                 { return nil }
+func (bareArena) verdict(q *queues.Queue, _ int) (*Stray, error) { return nil, q.Finish() }
+func (bareArena) movesByKernel(*queues.Queue) bool               { return false }
+
+func (bareArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, error) {
+	return places, nil
+}
+
+// move prefers commands, as a simulated kernel is slow.
+func (a bareArena) move(q *queues.Queue, what queues.Command, moves []Move) error {
+	for one := range slices.Chunk(moves, 1) {
+		if err := a.deviceArena.move(q, what, one); err != nil {
+			return err
+		}
+	}
+	return nil
+}
