@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -72,15 +73,18 @@ func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
 }
 
 // Reductions returns those of the outcomes so far, in the order of the plan's.
+// One that cannot be made, such as a sum that overflows, has no Data and is named in the error.
 func (d *Reducer) Reductions() ([]Reduction, error) {
 	all := make([]Reduction, len(d.run.Plan().Reductions()))
+	var faults []error
 	for i := range all {
 		var err error
-		if all[i], err = d.partial.Result(i); err != nil {
-			return nil, fmt.Errorf("run %s: %w", d.run.ID(), err)
+		all[i], err = d.partial.Result(i)
+		if err != nil {
+			all[i].Data, faults = nil, append(faults, fmt.Errorf("run %s: %w", d.run.ID(), err))
 		}
 	}
-	return all, nil
+	return all, errors.Join(faults...)
 }
 
 // checkAxes checks that the run sweeps what its reductions run over.

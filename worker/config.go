@@ -38,6 +38,8 @@ type Config struct {
 	NoWorkarounds bool     `desc:"build kernels as they are, also where tests show that the driver may miscompile them"`
 	Objective     []string `desc:"latency objective for batches, such as p99=500ms; compliance is counted"`
 
+	// Sanitize runs jobs under Oclgrind, in place of any device. Its reports fail them.
+	Sanitize bool `ignored:"true"`
 	// Logger is silent when nil.
 	Logger *slog.Logger `ignored:"true"`
 	// MeterProvider gets the worker's instruments, if it is set.
@@ -89,7 +91,7 @@ func (c Config) Devices(ctx context.Context, selectors ...string) ([]opencl.Info
 // Driver returns how a worker's executors find and use the driver. They compile
 // kernels in a folder of home, or in the user's cache folder where that is empty.
 func (c Config) Driver(home string) executor.Config {
-	cfg := executor.Config{Readable: c.DriverPath, DriverEnv: c.DriverEnv, NoWorkarounds: c.NoWorkarounds}
+	cfg := executor.Config{Readable: c.DriverPath, DriverEnv: c.DriverEnv, NoWorkarounds: c.NoWorkarounds, Sanitize: c.Sanitize}
 	if home != "" {
 		cfg.CacheDir = filepath.Join(home, "kernels")
 	}

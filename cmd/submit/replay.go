@@ -62,6 +62,7 @@ With --since, each finished run since then is replayed in turn, into a folder of
 	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
 	flags.StringVar(&f.Queue, "queue", "", "run on the workers of the queue `NAME` (default: the original's)")
 	flags.StringVar(&f.since, "since", "", "replay every run since `DURATION|TIME`, such as 7d or 2026-03-01")
+	sanitizeFlag(cmd, &f.Queue)
 	f.bind(cmd)
 	flags.AddFlagSet(a.workerFlags)
 	return cmd

@@ -55,6 +55,9 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		}
 		a.say("%s", text)
 	}
+	if r.Unreduced != nil {
+		a.say("%v", r.Unreduced)
+	}
 	if r.NoIndex {
 		a.note(fmt.Sprintf("the jobs' params are not written, since more than %s jobs did not run", humanize.Comma(outdir.MaxUnrun)))
 	}
@@ -83,7 +86,7 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		}
 		err = a.print("%s in %s: %s", counts, rounded(r.took), strings.Join(paths, ", "))
 	}
-	if err == nil && (r.Failed+r.Cancelled > 0 || r.comparison != nil && r.comparison.Different > 0) {
+	if err == nil && (r.Failed+r.Cancelled > 0 || r.Unreduced != nil || r.comparison != nil && r.comparison.Different > 0) {
 		return errReported
 	}
 	return err

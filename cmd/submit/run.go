@@ -93,6 +93,8 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	flags.DurationVar(&f.Timeout, "timeout", jobs.DefaultTimeout, "time limit for each job, without compiling")
 	flags.BoolVar(&f.Profile, "profile", false, "time every step on the device, and report it")
 	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
+	sanitizeFlag(cmd, &f.Queue)
+	cmd.MarkFlagsMutuallyExclusive("sanitize", "detach")
 	flags.AddFlagSet(a.workerFlags)
 	return cmd
 }
@@ -168,13 +170,18 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 			return err
 		}
 		target := outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files, Update: f.update}
-		target.Sweep, _ = s.Record() // without one, a later update runs every job
+		reduces := plan.Reductions() != nil
+		if !reduces {
+			target.Sweep, _ = s.Record() // without one, a later update runs every job
+		}
 		existed, err := checkTarget(ctx, client, f.ID, layout, target)
 		if err != nil {
 			return err
 		}
 		var update *outdir.Update
-		if f.update {
+		if f.update && reduces {
+			a.note("the job file has a reduction, so every job runs")
+		} else if f.update {
 			update, s, err = a.planUpdate(s, layout, target.Dir)
 			if err != nil {
 				return err

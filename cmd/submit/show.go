@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -109,6 +110,9 @@ func saveJob(ctx context.Context, run *jobs.Run, job int64, values jobinfo.Value
 		if array, isInput := inputs[v.Name]; isInput {
 			text = v.Name + ".npy"
 			files[text] = append(arrayfile.Header(array, meta.Fields[v.Name]), array.Data...)
+		}
+		if slices.ContainsFunc(run.Plan().Reductions(), func(r graph.ReductionInfo) bool { return r.Over == v.Name }) {
+			words = append(words, "--grid")
 		}
 		words = append(words, v.Name+"="+text)
 	}

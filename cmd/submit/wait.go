@@ -119,7 +119,8 @@ func (w *waiter) advise(err error) error {
 // runsHere reports whether this machine's devices may work on a run. A queue's
 // name asks for other machines, and this one may be a cluster's login node.
 func runsHere(client *jobs.Client, run *jobs.Run) bool {
-	return client.Embedded() && run.Options().Queue == jobs.DefaultQueue
+	queue := run.Options().Queue
+	return client.Embedded() && queue == jobs.DefaultQueue || queue == sanitizeQueue
 }
 
 // assist lends this machine's devices to an unfinished run that may use them.
@@ -133,8 +134,12 @@ func (w *waiter) assist(ctx context.Context) (stop func(), err error) {
 			return stop, err
 		}
 	}
-	w.worker.Logger = w.logger(slog.LevelError)
-	stop, err = worker.Assist(ctx, w.run, w.worker)
+	config := w.worker
+	config.Logger = w.logger(slog.LevelError)
+	if w.run.Options().Queue == sanitizeQueue {
+		config.Sanitize, config.Device = true, nil
+	}
+	stop, err = worker.Assist(ctx, w.run, config)
 	if err != nil && w.fresh && ctx.Err() == nil {
 		// Left in the store, it would start by surprise when a worker does.
 		err = errors.Join(err, w.run.Delete(ctx))

@@ -27,6 +27,7 @@ type memo struct {
 	Failed [][2]int64 // the first and last of each range, upwards
 	Stamp  int64
 	Kept   map[int64]int64 // the stamp of each job whose files are from an earlier fetch
+	Tables spillIndex
 }
 
 // stateFile names a hidden file of the layout's. Job files with other outputs can share a folder.
@@ -41,6 +42,9 @@ func (w *Writer) writeMemo() error {
 	for _, f := range w.report.Failures {
 		m.Failed = append(m.Failed, [2]int64{f.Job, f.Last})
 	}
+	if w.spill != nil {
+		m.Tables = w.spill.spillIndex
+	}
 	return w.stage.createHidden(l.stateFile("memo"), func(f *os.File) error { return gob.NewEncoder(f).Encode(m) })
 }
 
@@ -49,7 +53,8 @@ type earlier struct {
 	memo
 	dir    string
 	layout *Layout
-	stacks []stack // by output
+	stacks []stack  // by output
+	spill  *os.File // open while jobs are being kept
 }
 
 // readEarlier returns no jobs unless the folder has results that are laid out as l's would be.
@@ -67,6 +72,9 @@ func readEarlier(dir string, l *Layout) *earlier {
 	if err != nil {
 		return &earlier{}
 	}
+	if l.tabled != nil && checkStamp(e.spillPath(), e.Stamp) != nil {
+		return &earlier{}
+	}
 	e.stacks = make([]stack, len(l.outputs))
 	for i, o := range e.layout.outputs {
 		if o.arrangement != l.outputs[i].arrangement || o.arrangement == stacked && !e.readStack(i) {
@@ -74,6 +82,10 @@ func readEarlier(dir string, l *Layout) *earlier {
 		}
 	}
 	return e
+}
+
+func (e *earlier) spillPath() string {
+	return filepath.Join(e.dir, stateFolder, e.layout.stateFile("tables"))
 }
 
 func (e *earlier) stackFile(o output) string {
@@ -151,6 +163,11 @@ func (w *Writer) keep(e *earlier, from, first, count int64) error {
 		}
 		for nth := int64(0); nth < count && o.hasOwnFiles(); nth++ {
 			w.keepFile(e, o, from+nth, first+nth)
+		}
+	}
+	if w.spill != nil {
+		if err := w.spill.addEarlier(e.Tables, e.spill, from, first, count); err != nil {
+			return err
 		}
 	}
 	w.report.Done += count

@@ -107,7 +107,7 @@ func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome
 }
 
 func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*jobs.Outcome)) (_ Report, err error) {
-	w, err := NewWriter(ctx, t, l, run.Values, jobinfo.NewReader(run).Of)
+	w, err := writerOf(ctx, run, t, l)
 	if err != nil {
 		return Report{}, err
 	}
@@ -116,6 +116,18 @@ func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*j
 		seen(o)
 		return w.Take(o)
 	})
+}
+
+func writerOf(ctx context.Context, run *jobs.Run, t Target, l *Layout) (*Writer, error) {
+	reducer, err := run.NewReducer()
+	if err != nil {
+		return nil, err
+	}
+	w, err := NewWriter(ctx, t, l, run.Values, jobinfo.NewReader(run).Of)
+	if err == nil && l.plan.Reductions() != nil {
+		w.reducer = reducer
+	}
+	return w, err
 }
 
 // follow passes each of a run's outcomes to take, and commits.

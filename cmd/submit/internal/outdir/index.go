@@ -1,8 +1,8 @@
 package outdir
 
 import (
+	"context"
 	"encoding/binary"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -36,23 +36,22 @@ func (w *Writer) writeIndex(params, table bool) error {
 		if !params {
 			break
 		}
-		if err := w.stage.create(p.Name+".npy", func(f *os.File) error { return w.writeParam(f, p) }); err != nil {
+		if err := w.stage.create(w.layout.indexFile(p.Name, "npy"), func(f *os.File) error { return w.writeParam(f, p) }); err != nil {
 			return err
 		}
 	}
 	if !table {
 		return nil
 	}
-	return w.stage.create(jobsFile, func(f *os.File) error { return buffered(f, w.writeTable) })
+	return w.stage.create(w.layout.indexFile("jobs", "csv"), func(f *os.File) error { return buffered(f, w.listJobs) })
 }
 
-func (w *Writer) chunk(param string, first int64) ([]graph.Value, error) {
-	if err := w.ctx.Err(); err != nil {
+func (read Values) exactly(ctx context.Context, param string, first, count int64) ([]graph.Value, error) {
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	count := int(min(valuesChunk, w.layout.jobs-first))
-	values, err := w.values(w.ctx, param, first, count)
-	if err == nil && len(values) != count {
+	values, err := read(ctx, param, first, int(count))
+	if err == nil && int64(len(values)) != count {
 		err = fmt.Errorf("the run has %d values of %s from job %d, where %d are due", len(values), param, first, count)
 	}
 	return values, err
@@ -76,7 +75,7 @@ func (w *Writer) writeColumn(f *os.File, param string, floats bool) error {
 	data := make([]byte, 8*min(valuesChunk, w.layout.jobs))
 	negative := false
 	for first := int64(0); first < w.layout.jobs; first += valuesChunk {
-		values, err := w.chunk(param, first)
+		values, err := w.values.exactly(w.ctx, param, first, min(valuesChunk, w.layout.jobs-first))
 		if err != nil {
 			return err
 		}
@@ -104,17 +103,16 @@ func (w *Writer) writeColumn(f *os.File, param string, floats bool) error {
 	return err
 }
 
-func (w *Writer) writeTable(out io.Writer) error {
-	cells := jobCells{w: w, labels: true}
-	row := cells.header()
-	table := csv.NewWriter(out)
-	err := table.Write(row)
+func (w *Writer) listJobs(out io.Writer) error {
+	cells := w.layout.newJobCells(w.values)
+	cells.labels = true
+	_, err := out.Write(cells.header())
 	for job := int64(0); job < w.layout.jobs && err == nil; job++ {
-		row, err = cells.append(row[:0], job)
+		var line []byte
+		line, err = cells.of(w.ctx, job)
 		if err == nil {
-			err = table.Write(row)
+			_, err = out.Write(append(line, '\n'))
 		}
 	}
-	table.Flush()
-	return errors.Join(err, table.Error())
+	return err
 }

@@ -16,18 +16,16 @@ import (
 	"github.com/clfleet/clfleet/internal/runmeta"
 )
 
-const (
-	failedFile = "failed.jsonl"
-	jobsFile   = "jobs.csv"
-)
+const failedFile = "failed.jsonl"
 
 // arrangement is how an output's jobs are spread over files.
 type arrangement uint8
 
 const (
-	single  arrangement = iota // y.npy holds the one job
-	stacked                    // y.npy has a first axis of jobs
-	perJob                     // y/<label>.npy
+	single   arrangement = iota // y.npy holds the one job
+	stacked                     // y.npy has a first axis of jobs
+	perJob                      // y/<label>.npy
+	inTables                    // it has no file of its own
 )
 
 type output struct {
@@ -50,6 +48,7 @@ type Layout struct {
 
 	jobs    int64
 	outputs []output
+	tabled  []int            // the outputs that tables have
 	params  []graph.NameInfo // swept
 	meta    runmeta.Meta
 	labels  labels
@@ -78,12 +77,21 @@ func NewLayout(plan *graph.Plan, jobs int64, swept []string, meta []byte) (*Layo
 		// comes from a Go program. Writer.Put notices if its shape varies.
 		reshapes := func(p graph.NameInfo) bool { return slices.Contains(info.DependsOn, p.Name) }
 		switch {
+		case info.Format == "":
+			o.arrangement = inTables
 		case len(swept) == 0 && jobs == 1:
 			o.arrangement = single
-		case len(m.Patterns) > 0 || info.Format != "npy" || slices.ContainsFunc(l.params, reshapes):
+		case len(m.Patterns) > 0 || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
 			o.arrangement = perJob
 		}
 		l.outputs = append(l.outputs, o)
+	}
+	for _, t := range plan.Tables() {
+		for _, c := range t.Columns {
+			if t.Over == "" && !slices.Contains(l.tabled, c.Index) {
+				l.tabled = append(l.tabled, c.Index)
+			}
+		}
 	}
 	return l, nil
 }
@@ -93,26 +101,48 @@ func (l *Layout) has(a arrangement) bool {
 }
 
 // listsJobs reports whether the run has a jobs.csv.
-func (l *Layout) listsJobs() bool { return l.has(perJob) || len(l.meta.Carried) > 0 }
+func (l *Layout) listsJobs() bool { return l.has(perJob) || l.has(stacked) && len(l.meta.Carried) > 0 }
+
+// outputFiles lists every file that the graph's outputs may be, in the folder itself.
+func (l *Layout) outputFiles() (names []string) {
+	for _, o := range l.outputs {
+		switch o.arrangement {
+		case single:
+			names = append(names, o.file())
+		case stacked:
+			names = append(names, o.file(), o.partial())
+		}
+	}
+	for _, r := range l.plan.Reductions() {
+		if r.Format != "" {
+			names = append(names, r.Name+"."+r.Format, r.Name+".partial."+r.Format)
+		}
+	}
+	for _, t := range l.plan.Tables() {
+		names = append(names, t.Name+".csv", t.Name+".partial.csv")
+	}
+	return names
+}
+
+// indexFile names jobs.csv or a swept param's file, which gives way to an output of the same name.
+func (l *Layout) indexFile(name, format string) string {
+	taken := l.outputFiles()
+	for slices.Contains(taken, name+"."+format) {
+		name += "_"
+	}
+	return name + "." + format
+}
 
 // topFiles lists every file that the run may put in the folder itself.
 func (l *Layout) topFiles() []string {
-	names := []string{failedFile}
-	for _, o := range l.outputs {
-		if o.arrangement != perJob {
-			names = append(names, o.file())
-		}
-		if o.arrangement == stacked {
-			names = append(names, o.partial())
-		}
-	}
+	names := append([]string{failedFile}, l.outputFiles()...)
 	if l.has(stacked) {
 		for _, p := range l.params {
-			names = append(names, p.Name+".npy")
+			names = append(names, l.indexFile(p.Name, "npy"))
 		}
 	}
 	if l.listsJobs() {
-		names = append(names, jobsFile)
+		names = append(names, l.indexFile("jobs", "csv"))
 	}
 	return names
 }
@@ -148,12 +178,12 @@ func (l *Layout) fileOf(o output, job int64) string {
 	return filepath.Join(o.Name, l.labels.of(job)+"."+o.Format)
 }
 
-// summary lists the outputs for a person.
+// summary lists the jobs' own outputs for a person.
 func (l *Layout) summary(someDone, someFailed bool) []string {
 	var names []string
 	for _, o := range l.outputs {
 		switch {
-		case !someDone:
+		case !someDone || o.arrangement == inTables:
 		case o.arrangement == perJob:
 			names = append(names, filepath.Join(o.Name, "*."+o.Format))
 		case someFailed:
@@ -161,9 +191,6 @@ func (l *Layout) summary(someDone, someFailed bool) []string {
 		default:
 			names = append(names, o.file())
 		}
-	}
-	if someFailed {
-		names = append(names, failedFile)
 	}
 	return names
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -27,7 +26,7 @@ func FetchNow(ctx context.Context, run *jobs.Run, t Target) (Report, error) {
 }
 
 func fetchNow(ctx context.Context, run *jobs.Run, t Target, l *Layout) (_ Report, err error) {
-	w, err := NewWriter(ctx, t, l, run.Values, jobinfo.NewReader(run).Of)
+	w, err := writerOf(ctx, run, t, l)
 	if err != nil {
 		return Report{}, err
 	}

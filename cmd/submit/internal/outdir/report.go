@@ -22,6 +22,8 @@ type Report struct {
 	// NoIndex means that jobs.csv and the swept params were left out, because
 	// more than MaxUnrun jobs were cancelled.
 	NoIndex bool
+	// Unreduced says why some reductions have no file.
+	Unreduced error
 }
 
 // Unfinished is the code, in failed.jsonl, of the jobs that a run has yet to do.

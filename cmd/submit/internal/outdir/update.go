@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
@@ -123,7 +124,14 @@ func rising(numbers []int64) int64 {
 	return int64(n)
 }
 
-func (u *Update) keepAll(w *Writer) error {
+func (u *Update) keepAll(w *Writer) (err error) {
+	if u.layout.tabled != nil {
+		u.old.spill, err = os.Open(u.old.spillPath())
+		if err != nil {
+			return err
+		}
+		defer u.old.spill.Close()
+	}
 	for job := int64(0); job < u.layout.jobs; {
 		if u.from[job] < 0 {
 			job++
@@ -134,6 +142,9 @@ func (u *Update) keepAll(w *Writer) error {
 			return err
 		}
 		job += count
+	}
+	if u.layout.tabled != nil {
+		return checkStamp(u.old.spillPath(), u.old.Stamp)
 	}
 	return nil
 }

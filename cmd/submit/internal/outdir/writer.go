@@ -35,7 +35,9 @@ type Writer struct {
 	cancel context.CancelFunc
 	tasks  *errgroup.Group
 
-	stacks  []stack // by output; nil until a job has succeeded
+	stacks  []stack       // by output; nil until a job has succeeded
+	spill   *spill        // the same, and nil without tables
+	reducer *jobs.Reducer // nil without reductions
 	indexed bool
 	report  Report
 	kept    map[int64]int64 // the stamp of each job whose files stay as they are
@@ -68,6 +70,11 @@ func NewWriter(ctx context.Context, t Target, l *Layout, values Values, given Gi
 
 // Take writes or records an outcome.
 func (w *Writer) Take(o *jobs.Outcome) error {
+	if w.reducer != nil {
+		if err := w.reducer.Add(w.ctx, o); err != nil {
+			return err
+		}
+	}
 	if o.Failure != nil {
 		w.Fail(o)
 		return nil
@@ -100,9 +107,17 @@ func (w *Writer) Put(first, count int64, blocks []jobs.Output) error {
 		return errRagged
 	}
 	for i, b := range blocks {
-		if o := w.layout.outputs[i]; o.arrangement == stacked {
+		switch o := w.layout.outputs[i]; o.arrangement {
+		case stacked:
 			w.putRows(o, w.stacks[i], first, count, b)
-		} else if err := w.putFiles(o, first, count, b); err != nil {
+		case single, perJob:
+			if err := w.putFiles(o, first, count, b); err != nil {
+				return cmp.Or(context.Cause(w.ctx), err)
+			}
+		}
+	}
+	if w.spill != nil {
+		if err := w.spill.addOutputs(w.ctx, first, count, blocks, w.layout.tabled); err != nil {
 			return cmp.Or(context.Cause(w.ctx), err)
 		}
 	}
@@ -113,7 +128,7 @@ func (w *Writer) Put(first, count int64, blocks []jobs.Output) error {
 
 // begin waits for the first success, so that a billion jobs that all failed
 // leave one short file.
-func (w *Writer) begin(rows []graph.Array) error {
+func (w *Writer) begin(rows []graph.Array) (err error) {
 	w.stacks = make([]stack, len(rows))
 	for i, o := range w.layout.outputs {
 		if o.arrangement != stacked {
@@ -137,7 +152,10 @@ func (w *Writer) begin(rows []graph.Array) error {
 			return err
 		}
 	}
-	return nil
+	if w.layout.tabled != nil {
+		w.spill, err = newSpill(w.stage.path(w.layout.stateFile("tables")))
+	}
+	return err
 }
 
 // Fail records an outcome that has no outputs.
@@ -156,7 +174,12 @@ func (w *Writer) Commit(ctx context.Context) (Report, error) {
 		return Report{}, fmt.Errorf("the stored outcomes cover %d of %d jobs", covered, r.Jobs)
 	}
 	r.Merge()
+	r.Files = w.layout.summary(r.Done > 0, len(r.Failures) > 0)
+	if err := w.writeWholes(ctx); err != nil {
+		return Report{}, err
+	}
 	if len(r.Failures) > 0 {
+		r.Files = append(r.Files, failedFile)
 		failures := func(out io.Writer) error { return r.writeFailures(ctx, out, w.given) }
 		if err := w.stage.create(failedFile, func(f *os.File) error { return buffered(f, failures) }); err != nil {
 			return Report{}, err
@@ -180,14 +203,37 @@ func (w *Writer) Commit(ctx context.Context) (Report, error) {
 			return Report{}, err
 		}
 	}
-	r.NoIndex = r.Done > 0 && !w.indexed
-	r.Files = w.layout.summary(r.Done > 0, len(r.Failures) > 0)
+	r.NoIndex = r.Done > 0 && !w.indexed && (w.layout.has(stacked) || w.layout.listsJobs())
 	return *r, w.stage.commit(w.layout)
+}
+
+// writeWholes writes the files that are made of all jobs.
+func (w *Writer) writeWholes(ctx context.Context) error {
+	if w.reducer != nil {
+		if err := w.writeReductions(ctx); err != nil {
+			return err
+		}
+	}
+	if w.spill == nil {
+		return nil
+	}
+	name := w.layout.stateFile("tables")
+	if err := errors.Join(w.writeTables(ctx), w.spill.file.Close()); err != nil {
+		return err
+	}
+	if w.stage.target.Sweep == nil {
+		return os.Remove(w.stage.path(name))
+	}
+	w.stage.hidden = append(w.stage.hidden, name) // for an update
+	return nil
 }
 
 // Close drops whatever was not committed.
 func (w *Writer) Close() error {
 	w.cancel()
 	_ = w.tasks.Wait() // Put or Commit has reported it
+	if w.spill != nil {
+		_ = w.spill.file.Close() // Commit may have done so
+	}
 	return w.stage.close()
 }
