@@ -84,7 +84,7 @@ func (d *document) root(text string) *yaml.Node {
 	case err != nil && !errors.Is(err, io.EOF):
 		d.err = d.syntaxError(err)
 	case len(first.Content) == 0 || absent(first.Content[0]):
-		d.err = graph.Pos{File: d.name}.Errorf("the job file is empty; it needs source or code, steps and outputs")
+		d.err = graph.Pos{File: d.name}.Errorf("the job file is empty; a usual one has source, inputs, steps and outputs")
 	case len(second.Content) > 0 && !absent(second.Content[0]):
 		d.failf(second.Content[0], "a job file holds one YAML document, and a second starts here")
 	default:

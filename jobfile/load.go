@@ -66,10 +66,8 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 	if title := d.text(top["name"]).Text; title != "" {
 		g.Name = strings.TrimSpace(title)
 	}
-	for _, key := range []string{"steps", "outputs"} {
-		if top[key] == nil {
-			d.failf(root, "a job file needs %s", key)
-		}
+	if top["outputs"] == nil {
+		d.failf(root, "a job file needs outputs")
 	}
 	for _, folder := range d.items(top["include"]) {
 		name := slashed(d.text(folder).Text)
@@ -78,7 +76,7 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 		}
 		files.Include = append(files.Include, name)
 	}
-	g.Sources = d.sources(root, top["source"], top["code"], files)
+	g.Sources = d.sources(top["source"], top["code"], files)
 	if d.err != nil {
 		return nil, d.err
 	}
@@ -106,7 +104,7 @@ func (d *document) needs(n *yaml.Node) (needs []string) {
 func slashed(path string) string { return strings.ReplaceAll(path, `\`, "/") }
 
 // sources puts the code after the files, whose functions it may then call.
-func (d *document) sources(root, source, code *yaml.Node, files graph.Files) (sources []graph.Source) {
+func (d *document) sources(source, code *yaml.Node, files graph.Files) (sources []graph.Source) {
 	size := 0
 	for _, item := range d.items(source) {
 		name := slashed(d.text(item).Text)
@@ -133,9 +131,6 @@ func (d *document) sources(root, source, code *yaml.Node, files graph.Files) (so
 			d.failf(code, "write code: | to keep the lines of the code; > joins them")
 		}
 		sources = append(sources, graph.Source{Name: d.name, Line: text.Line - 1, Text: text.Text})
-	}
-	if len(sources) == 0 {
-		d.failf(root, "a job file needs source (a file of kernels) or code (their text)")
 	}
 	return sources
 }

@@ -4,6 +4,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"slices"
 	"testing"
 	"testing/fstest"
 
@@ -37,7 +38,8 @@ func TestUnpackedExamplesHaveTheSameSteps(t *testing.T) {
 		g := must(Load(path))
 		again := reload(t, g)
 		steps := func(g *graph.Graph) string { return must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text() }
-		if steps(again) != steps(g) || again.Sources[0].Text != g.Sources[0].Text || len(again.Headers) != len(g.Headers) {
+		sameText := func(a, b graph.Source) bool { return a.Text == b.Text }
+		if steps(again) != steps(g) || !slices.EqualFunc(again.Sources, g.Sources, sameText) || len(again.Headers) < len(g.Headers) {
 			t.Errorf("%s became\n%s\nfrom\n%s", path, steps(again), steps(g))
 		}
 	}

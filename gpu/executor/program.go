@@ -86,6 +86,15 @@ func (c compiler) compile(plan *graph.Plan, options string) (*program, error) {
 }
 
 func (c compiler) describe(p *program, options string) (err error) {
+	schedule := func(noReuse bool) func() *graph.Schedule {
+		return sync.OnceValue(func() *graph.Schedule {
+			return p.plan.Schedule(graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: c.executor.pool.Config().MaxQueues, NoReuse: noReuse})
+		})
+	}
+	p.reusing, p.separate = schedule(false), schedule(true)
+	if len(p.plan.Graph().Sources) == 0 {
+		return nil
+	}
 	if p.source, err = p.plan.Program(options); err != nil {
 		return err
 	}
@@ -118,11 +127,6 @@ func (c compiler) describe(p *program, options string) (err error) {
 		return err
 	}
 	p.prints = reading.outline.Prints
-	schedule := func(noReuse bool) func() *graph.Schedule {
-		options := graph.ScheduleOptions{ReadOnly: p.readOnly, Queues: c.executor.pool.Config().MaxQueues, NoReuse: noReuse}
-		return sync.OnceValue(func() *graph.Schedule { return p.plan.Schedule(options) })
-	}
-	p.reusing, p.separate = schedule(false), schedule(true)
 	return nil
 }
 

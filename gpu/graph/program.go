@@ -39,9 +39,6 @@ func (c *compiler) sources() {
 	if !printable(g.Name) || !printable(g.File) {
 		c.failf(Pos{File: "graph"}, "the name %q or the file %q has control characters", g.Name, g.File)
 	}
-	if len(g.Sources) == 0 {
-		c.failf(at, "there is no source or code")
-	}
 	c.plan.prints = strings.Contains(g.Options.Text, "printf")
 	aliases := map[string]int{}
 	for _, s := range g.files() {

@@ -10,7 +10,8 @@ import (
 )
 
 func (c *compiler) steps() {
-	if len(c.graph.Steps) == 0 {
+	// Without steps a job can still reduce or convert its inputs.
+	if len(c.graph.Steps) == 0 && len(c.graph.Sources)+len(c.graph.Buffers) > 0 {
 		c.failf(Pos{File: c.graph.origin()}, "there are no steps")
 	}
 	c.plan.steps = c.block(c.graph.Steps, nil, Text{})
@@ -111,6 +112,9 @@ func (c *compiler) kernel(n *Node, s *Step) {
 		}
 		r.Expect(")")
 	})
+	if len(c.graph.Sources) == 0 {
+		c.failf(n.Pos, "the kernel %s needs source (a file of kernels) or code (their text)", n.Kernel)
+	}
 	if s.Global.Text == "" {
 		c.failf(n.Pos, "the kernel %s needs a global size", n.Kernel)
 	}
@@ -189,7 +193,7 @@ func (r *reader) atTail() bool {
 	if r.Peek() != "[" {
 		return false
 	}
-	depth, conditions := 0, 0
+	depth := 0
 	for _, c := range r.text.Text[r.Offset():] {
 		switch {
 		case c == '[':
@@ -198,12 +202,8 @@ func (r *reader) atTail() bool {
 			return false
 		case c == ']':
 			depth--
-		case c == '?':
-			conditions++
-		case c == ':' && conditions == 0:
-			return true
 		case c == ':':
-			conditions--
+			return true
 		}
 	}
 	return false

@@ -79,7 +79,8 @@ func hasLaterSyntax(g *graph.Graph) bool {
 	later = func(s graph.Step) bool {
 		return s.Kind == graph.StepKernel && laterArgument.MatchString(s.Text.Text) || slices.ContainsFunc(s.Steps, later)
 	}
-	return slices.ContainsFunc(g.Steps, later) || slices.ContainsFunc(g.Outputs, func(t graph.Text) bool { return laterOutput.MatchString(t.Text) })
+	return len(g.Sources) == 0 || slices.ContainsFunc(g.Steps, later) ||
+		slices.ContainsFunc(g.Outputs, func(t graph.Text) bool { return laterOutput.MatchString(t.Text) })
 }
 
 // Axes has what a reduction needs to know of each name that the run sweeps.

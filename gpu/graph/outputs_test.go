@@ -1,0 +1,92 @@
+package graph
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func withOutputs(argument string, outputs ...string) (*Plan, error) {
+	g, err := New("o").Code("kernel void k() {}").Param("seed", "0").Param("n", "4").Input("items", "record[n]").
+		Buffer("x", "float[n, 2]").Buffer("y", "uchar[n, 2]").Buffer("count", "int[1]").
+		Steps(Kernel("k("+argument+", y, count)", "1")).Output(outputs...).Build()
+	if err != nil {
+		return nil, err
+	}
+	return Compile(g)
+}
+
+func TestOutputsAreArraysRangesReductionsAndTables(t *testing.T) {
+	plan, err := withOutputs("x[count[0] + 1:]",
+		"both.csv = x, y[:count[0]], count", "x = x[0:count[0]]", "y.TIF", "top.png = max(y)", "total = sum(count)",
+		"level = mean(x) over seed", "levels.csv = level, std(x) over seed", "count.csv")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, out := range plan.Outputs() {
+		got = append(got, fmt.Sprint(out.Name, " ", out.Format, " ", out.Range != nil, out.Measured))
+	}
+	for _, r := range plan.Reductions() {
+		got = append(got, fmt.Sprint(r.Name, " ", r.Format, " ", r.Type(), " ", r.Over))
+	}
+	want := "x npy true true; y tif false false; both.y  true true; count  false false; " +
+		"top png uchar ; total npy long ; level npy double seed; std_x  double seed"
+	if strings.Join(got, "; ") != want {
+		t.Errorf("got %s", strings.Join(got, "; "))
+	}
+	if got, want := fmt.Sprint(plan.Tables()), "[{both  [{x 0} {y 2} {count 3}]} {levels seed [{level 2} {std_x 3}]} {count  [{count 3}]}]"; got != want {
+		t.Errorf("the tables are %s", got)
+	}
+}
+
+func TestBadOutputsAreExplained(t *testing.T) {
+	for outputs, want := range map[string]string{
+		"sum(x)":                                "needs a name",
+		"../x = x":                              "is not a name",
+		"a = x; a.bin = y":                      "already the name of another output",
+		"a = x; a.npy = x":                      "output twice",
+		"a = mena(x)":                           `"mean"`,
+		"a = sum(x[0:2])":                       "a whole array",
+		"a = sum(x) over sed":                   `"seed"`,
+		"a = sum(items)":                        "holds records",
+		"a = x[1]":                              "a range of its first axis",
+		"a.png = sum(y)":                        "holds ulong",
+		"a.tif = x[1:]":                         "not one whole picture",
+		"a = x, y":                              `","`,
+		"t.csv = x, x":                          "column twice",
+		"t.csv = items":                         "needs numbers",
+		"t.csv = sum(x)":                        "has no rows",
+		"t.csv = x, sum(y) over seed":           "other rows",
+		"t.csv = x[0:n], y[1:n]":                "same bounds",
+		"t.csv = min(x) over n, max(x) over n,": "expected",
+	} {
+		if _, err := withOutputs("x", strings.Split(outputs, "; ")...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, without %s", outputs, err, want)
+		}
+	}
+	if _, err := withOutputs("x[1:2]", "x"); err == nil || !strings.Contains(err.Error(), "as x[a:]") {
+		t.Errorf("an argument with an end gives %v", err)
+	}
+}
+
+func FuzzOutputs(f *testing.F) {
+	f.Add("x[n:]", "t.csv = a, y[:count[0]]", "a = x[0:count[0]]")
+	f.Add("x[0] + 1", "m = var(x) over seed", "t.csv = m")
+	f.Fuzz(func(t *testing.T, argument, first, second string) {
+		plan, err := withOutputs(argument, first, second)
+		if err != nil {
+			return
+		}
+		for _, table := range plan.Tables() {
+			for _, c := range table.Columns {
+				if table.Over == "" && c.Index >= len(plan.Outputs()) || table.Over != "" && c.Index >= len(plan.Reductions()) {
+					t.Errorf("the column %s is of nothing", c.Name)
+				}
+			}
+		}
+		if text := plan.Schedule(ScheduleOptions{}).Text(); strings.Count(text, "\noutput  ") != 2 {
+			t.Errorf("the plan reads %s", text)
+		}
+	})
+}
