@@ -168,7 +168,13 @@ func checkRefusals(t *testing.T, dir string) {
 			t.Fatal(err)
 		}
 	}
+	damaged := contents(t, filepath.Join(dir, "large.tif"))
+	clear(damaged[len(damaged)/2:][:2000])
+	if err := os.WriteFile(filepath.Join(dir, "damaged.tif"), damaged, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for name, want := range map[string]string{
+		"damaged.tif":       "truncated or damaged",
 		"text.tif":          "Not a TIFF",
 		"text.h5":           "not HDF5",
 		"unlike.tif":        "the first is [6, 7, 1] of 16-bit samples, and page 1 is [6, 8, 1]",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,12 +19,14 @@ import (
 type stack struct {
 	libtiff.Pixels
 	file  *os.File
+	size  int64 // of the file
 	tiff  *libtiff.File
 	pages []libtiff.Page
 	// spans hold the samples in their stored order, where no page needs decoding.
 	spans []span
 	// planes keeps a planar page as [samples, height, width].
-	planes bool
+	planes   bool
+	decoders int
 }
 
 func readTIFF(f *File, file *os.File, size int64) (source, error) {
@@ -31,8 +34,8 @@ func readTIFF(f *File, file *os.File, size int64) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stack{file: file, tiff: tiff}
-	src, err := s.describe(f, size)
+	s := &stack{file: file, size: size, tiff: tiff}
+	src, err := s.describe(f)
 	if src != source(s) {
 		tiff.Close()
 	}
@@ -42,12 +45,12 @@ func readTIFF(f *File, file *os.File, size int64) (source, error) {
 	return src, err
 }
 
-func (s *stack) describe(f *File, size int64) (source, error) {
+func (s *stack) describe(f *File) (source, error) {
 	description := s.tiff.Description()
-	if err := s.listPages(size); err != nil {
+	if err := s.listPages(); err != nil {
 		return nil, err
 	}
-	if err := s.setShape(f, description, size); err != nil {
+	if err := s.setShape(f, description); err != nil {
 		return nil, err
 	}
 	f.from = dtype{kind: s.Kind, size: s.sampleSize()}
@@ -72,17 +75,23 @@ func (s *stack) describe(f *File, size int64) (source, error) {
 		}
 		f.memory = max(f.memory, band)
 	}
+	if total, _ := product(f.Shape, f.from.size); total >= largeStack {
+		const most = 128 << 20 // for all decoders, each of which has a band and two shares
+		each := 3 * (f.memory + shareBytes)
+		s.decoders = int(max(1, min(int64(runtime.GOMAXPROCS(0)), most/each)))
+		f.memory = max(f.memory, min(most, int64(s.decoders)*each))
+	}
 	return s, nil
 }
 
 // sampleSize is the bytes of a sample once it is unpacked.
 func (s *stack) sampleSize() int { return (s.Bits + 7) / 8 }
 
-func (s *stack) listPages(size int64) error {
+func (s *stack) listPages() error {
 	decodes := false
 	for more := true; more; {
 		if len(s.pages) == 0 || !s.tiff.Preview() {
-			plain, err := s.addPage(size)
+			plain, err := s.addPage()
 			if err != nil {
 				return err
 			}
@@ -101,7 +110,7 @@ func (s *stack) listPages(size int64) error {
 }
 
 // addPage checks the current page, and reports whether its samples need no decoding.
-func (s *stack) addPage(size int64) (plain bool, err error) {
+func (s *stack) addPage() (plain bool, err error) {
 	p, err := s.tiff.Page()
 	if err != nil {
 		return false, err
@@ -133,7 +142,7 @@ func (s *stack) addPage(size int64) (plain bool, err error) {
 			rows := min(p.BlockHeight, p.Height-i%strips*p.BlockHeight)
 			need = uint64(rows * blockRowBytes(p))
 		}
-		if need == 0 || need > sizes[i] || offset == 0 || offset > uint64(size) || need > uint64(size)-offset {
+		if need == 0 || need > sizes[i] || offset == 0 || offset > uint64(s.size) || need > uint64(s.size)-offset {
 			return false, fmt.Errorf("truncated or damaged: part of page %d is not in the file", len(s.pages)-1)
 		}
 		if plain {
@@ -150,7 +159,7 @@ func describePixels(p libtiff.Pixels) string {
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 // setShape gives f the axes that count the pages, and then a page's own.
-func (s *stack) setShape(f *File, description string, size int64) error {
+func (s *stack) setShape(f *File, description string) error {
 	page := []int{s.Height, s.Width}
 	if s.Samples > 1 {
 		page = append(page, s.Samples)
@@ -175,7 +184,7 @@ func (s *stack) setShape(f *File, description string, size int64) error {
 		// Pages were added or cropped by a program that kept the text.
 	case pages == int64(len(s.pages)):
 		f.Shape, s.planes = saved, planes
-	case len(s.pages) == 1 && len(s.spans) == 1 && !s.Planar && savedBytes <= size-s.spans[0].offset:
+	case len(s.pages) == 1 && len(s.spans) == 1 && !s.Planar && savedBytes <= s.size-s.spans[0].offset:
 		// ImageJ describes only the first page of a stack past 4 GiB. The rest follow it.
 		f.Shape, s.spans[0].size = saved, savedBytes
 	default:

@@ -1,9 +1,14 @@
 package arrayfile
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"encoding/binary"
 	"io"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
 )
@@ -23,30 +28,93 @@ func blockSamples(p libtiff.Page) int {
 
 func blockRowBytes(p libtiff.Page) int { return ceilDiv(p.BlockWidth*blockSamples(p)*p.Bits, 8) }
 
-func (s *stack) elements(w io.Writer) error {
-	d := &bandDecoder{tiff: s.tiff, sampleSize: s.sampleSize()}
-	for _, p := range s.pages {
-		if err := s.tiff.Seek(p); err != nil {
-			return err
-		}
-		planes := p.Samples / blockSamples(p)
+// A stack of at least largeStack bytes is decoded on several cores, in shares of about shareBytes.
+const (
+	largeStack = 32 << 20
+	shareBytes = 2 << 20
+)
+
+// band is a strip or a row of tiles, of one plane or of all.
+type band struct {
+	page               *libtiff.Page
+	top                int
+	firstPlane, planes int
+}
+
+// shares lists the bands in the order of the array.
+func (s *stack) shares() (all [][]band) {
+	size := shareBytes
+	for i := range s.pages {
+		p := &s.pages[i]
+		planes := p.Samples / blockSamples(*p)
 		together := planes
 		if s.planes {
 			together = 1
 		}
 		for plane := 0; plane < planes; plane += together {
 			for top := 0; top < p.Height; top += p.BlockHeight {
-				band, err := d.decode(p, top, plane, together)
-				if err != nil {
-					return err
+				if size >= shareBytes {
+					all, size = append(all, nil), 0
 				}
-				if _, err := w.Write(band); err != nil {
-					return err
-				}
+				all[len(all)-1] = append(all[len(all)-1], band{p, top, plane, together})
+				size += p.BlockHeight * p.Width * blockSamples(*p) * together * s.sampleSize()
 			}
 		}
 	}
-	return nil
+	return all
+}
+
+func (s *stack) elements(w io.Writer) error {
+	shares := s.shares()
+	if s.decoders > 1 {
+		return s.decodeSideBySide(w, shares)
+	}
+	d := &bandDecoder{tiff: s.tiff, sampleSize: s.sampleSize()}
+	return d.write(w, slices.Concat(shares...))
+}
+
+// decodeSideBySide deals the shares out to the decoders, and takes them back in the same order.
+func (s *stack) decodeSideBySide(w io.Writer, shares [][]band) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	decoded := make([]chan []byte, s.decoders)
+	for nth := range decoded {
+		decoded[nth] = make(chan []byte)
+		group.Go(func() error {
+			defer close(decoded[nth])
+			tiff, err := libtiff.Open(s.file, s.size)
+			if err != nil {
+				return err
+			}
+			defer tiff.Close()
+			d := &bandDecoder{tiff: tiff, sampleSize: s.sampleSize()}
+			var filling, sent bytes.Buffer
+			for i := nth; i < len(shares); i += s.decoders {
+				if err := d.write(&filling, shares[i]); err != nil {
+					return err
+				}
+				select {
+				case decoded[nth] <- filling.Bytes():
+				case <-ctx.Done():
+					return nil
+				}
+				filling, sent = sent, filling
+				filling.Reset()
+			}
+			return nil
+		})
+	}
+	var err error
+	for i := 0; i < len(shares) && err == nil; i++ {
+		data, ok := <-decoded[i%s.decoders]
+		if !ok {
+			break
+		}
+		_, err = w.Write(data)
+	}
+	cancel()
+	return cmp.Or(err, group.Wait())
 }
 
 // bandDecoder decodes a strip or a row of tiles at a time, into memory that it reuses.
@@ -54,6 +122,22 @@ type bandDecoder struct {
 	tiff                  *libtiff.File
 	sampleSize            int
 	block, unpacked, band []byte
+}
+
+func (d *bandDecoder) write(w io.Writer, bands []band) error {
+	for _, b := range bands {
+		if err := d.tiff.Seek(*b.page); err != nil {
+			return err
+		}
+		data, err := d.decode(*b.page, b.top, b.firstPlane, b.planes)
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func resize(buffer []byte, size int) []byte { return slices.Grow(buffer[:0], size)[:size] }

@@ -54,6 +54,8 @@ def write_tiffs():
     recode("packbits.tif", "range-u1.tif", "-c", "packbits")
     recode("pages-apart.tif", "range-i4.tif", "-c", "none", "-r", "9")
     recode("low-bit-first.tif", "range-u1.tif", "-c", "none", "-f", "lsb2msb")
+    ramp = np.arange(7 * 1000 * 1300, dtype="u4").reshape(7, 1000, 1300)
+    tiff("large.tif", ramp, compression="zlib", predictor=True, rowsperstrip=64)
     tiff("range-big.TIFF", noise("u2", 9, 7), bigtiff=True, metadata=None)
     tiff("range-line.tif", noise("f4", 11))
     tiff("range-axes.tif", noise("u2", 2, 1, 5, 6, 7))

@@ -42,6 +42,7 @@ type File struct {
 	tiff    uintptr
 	data    *io.SectionReader
 	message string // of libtiff's latest error
+	sought  uint64 // the position of the page that is ready to be decoded
 }
 
 var lastClient atomic.Uintptr
@@ -91,6 +92,7 @@ func (f *File) Next() (bool, error) {
 	if c.isLast(f.tiff) != 0 {
 		return false, nil
 	}
+	f.sought = 0
 	if c.next(f.tiff) == 0 {
 		return false, f.failure()
 	}
@@ -178,6 +180,9 @@ func (f *File) Blocks() (offsets, sizes []uint64, err error) {
 
 // Seek makes p the current page.
 func (f *File) Seek(p Page) error {
+	if f.sought == p.position {
+		return nil
+	}
 	if c.position(f.tiff) != p.position && c.moveTo(f.tiff, p.position) == 0 {
 		return f.failure()
 	}
@@ -185,6 +190,7 @@ func (f *File) Seek(p Page) error {
 	if p.fromYCC && c.setField(f.tiff, tagJPEGColorMode, toRGB, 0, 0, 0, 0, 0, toRGB) == 0 {
 		return f.failure()
 	}
+	f.sought = p.position
 	return nil
 }
 
