@@ -38,6 +38,9 @@ func parseRows(plan *graph.Plan, a Assignment) (*rows, error) {
 	case len(table.Rows) == 0:
 		return nil, r.fail(errors.New("there are no rows under the header, so there are no jobs"))
 	}
+	if err := table.CheckTotals(); err != nil {
+		return nil, r.fail(err)
+	}
 	indexes, err := r.sortColumns(plan, table, names)
 	if err != nil {
 		return nil, r.fail(err)

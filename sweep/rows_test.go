@@ -42,6 +42,7 @@ func TestBadRows(t *testing.T) {
 	for table, want := range map[string]string{
 		"u,v\n1,2":                     "t.csv: no column is headed with a name of the job file (a, b, frame, n,",
 		"a,b\n":                        "no rows under the header",
+		",a\nx,1\ny,2\nTotal,3":        `row 4 is called "Total"`,
 		"a,A\n1,2":                     "columns 1 and 2 both give a",
 		"Ab\nm.npy":                    "the column Ab could be ab or AB",
 		"a,farme\n1,m.npy":             `the column "farme" nearly spells frame, which gets no value`,

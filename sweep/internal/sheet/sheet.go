@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -177,9 +178,17 @@ func (t *Table) readRows(text string, firstRow int) error {
 	}
 }
 
-// Empty reports whether no cell of the column has text.
-func (c Column) Empty() bool {
-	return !slices.ContainsFunc(c.Cells, func(cell string) bool { return cell != "" })
+var totalsLabel = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum|mean|average):?$`)
+
+// CheckTotals refuses a last row that seems to sum up the others.
+func (t *Table) CheckTotals() error {
+	last := len(t.Rows) - 1
+	for _, c := range t.Columns {
+		if last > 0 && totalsLabel.MatchString(c.Cells[last]) && !slices.ContainsFunc(c.Cells[:last], totalsLabel.MatchString) {
+			return fmt.Errorf("row %d is called %q, so it seems to sum up the others; delete it, or rename it if it is a job", t.Rows[last], c.Cells[last])
+		}
+	}
+	return nil
 }
 
 // Where names a cell of a table, or a line of a list.
