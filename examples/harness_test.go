@@ -48,7 +48,7 @@ type shell struct {
 func newShell(t *testing.T) shell {
 	t.Parallel()
 	// The test cache sees only what this process opens, and not what went into bin.
-	for _, folder := range []string{"cmd", "examples", "gpu", "internal", "jobs", "telemetry", "worker"} {
+	for _, folder := range []string{"cmd", "examples", "gpu", "internal", "jobfile", "jobs", "sweep", "telemetry", "worker"} {
 		must(0, filepath.WalkDir("../"+folder, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	sh := shell{t, t.TempDir()}
