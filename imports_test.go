@@ -28,6 +28,7 @@ var layers = [][]string{
 	{"telemetry"},
 	{"internal/broker"},
 	{"gpu/executor"},
+	{"gpu/reduce"},
 	{"gpu/graph"},
 	{"gpu/streams"},
 	{"gpu/opencl"},
