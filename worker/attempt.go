@@ -49,7 +49,11 @@ func (b *batch) ruleOn(err error) ruling {
 
 func (b *batch) request(values []graph.Batch) executor.Request {
 	root := &b.run.Root
-	return executor.Request{Plan: b.run.Plan, Batches: values, First: b.jobs.First, Axes: root.Axes(), Owner: string(root.Key), Alone: root.Alone}
+	req := executor.Request{Plan: b.run.Plan, Batches: values, First: b.jobs.First, Owner: string(root.Key), Alone: root.Alone}
+	if len(req.Plan.Reductions()) > 0 {
+		req.Axes = root.Axes()
+	}
+	return req
 }
 
 // execute runs a request until there is nothing more to learn by running it again.

@@ -95,6 +95,7 @@ func TestARunThatCannotBeReducedIsRefused(t *testing.T) {
 	ragged.Each = []jobs.Arg{jobs.Range("n", graph.Int(1), graph.Int(2))}
 	for want, spec := range map[string]jobs.Spec{
 		"must sweep seed":       {Graph: draws},
+		"seed as a grid":        {Graph: draws, Each: drawsOf(2, 2).Grid},
 		"one shape in all jobs": ragged,
 		"more than 1073741824":  drawsOf(2, 1<<31),
 	} {

@@ -83,11 +83,14 @@ func hasLaterSyntax(g *graph.Graph) bool {
 		slices.ContainsFunc(g.Outputs, func(t graph.Text) bool { return laterOutput.MatchString(t.Text) })
 }
 
-// Axes has what a reduction needs to know of each name that the run sweeps.
+// Axes has what a reduction needs to know of each name that the run sweeps by itself.
 func (r *Root) Axes() reduce.Axes {
 	axes := reduce.Axes{}
 	for _, c := range r.Columns {
-		if c.Swept && c.Len > 0 {
+		alongside := func(other table.Column) bool {
+			return other.Swept && other.Name != c.Name && other.Repeat == c.Repeat && other.Len == c.Len && c.Len > 1
+		}
+		if c.Swept && c.Len > 0 && !slices.ContainsFunc(r.Columns, alongside) {
 			axes[c.Name] = reduce.Axis{Len: c.Len, Repeat: c.Repeat, Rows: r.Jobs / c.Len}
 		}
 	}

@@ -157,12 +157,16 @@ func gather[T any](r *reader, dst []T, width int64, jobs records.Range, read fun
 	}
 	if repeats {
 		at, left := int64(0), r.Repeat-(jobs.First-r.first)%r.Repeat
-		for ; len(dst) > 0; dst = dst[width:] {
-			copy(dst, window[at*width:][:width])
-			left--
-			if left == 0 {
-				at, left = (at+1)%n, r.Repeat
+		for len(dst) > 0 {
+			items := int64(1)
+			if r.Repeat == 1 { // all up to the window's end follow each other
+				items, left = n-at, n-at
 			}
+			run := dst[:min(left*width, int64(len(dst)))]
+			for done := copy(run, window[at*width:][:items*width]); done < len(run); {
+				done += copy(run[done:], run[:done])
+			}
+			dst, at, left = dst[len(run):], (at+items)%n, r.Repeat
 		}
 	}
 	return nil
