@@ -20,7 +20,7 @@ const module = "github.com/clfleet/clfleet/"
 var layers = [][]string{
 	{"bench", "deploy", "docs", "examples", "test"},
 	{"cmd"},
-	{"jobfile", "sweep"},
+	{"arrays", "jobfile", "sweep"},
 	{"internal"},
 	{"worker"},
 	{"jobs"},
