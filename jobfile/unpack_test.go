@@ -3,8 +3,8 @@ package jobfile
 import (
 	"path"
 	"path/filepath"
-	"strings"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 

@@ -56,7 +56,7 @@ func describeJobs(s *Sweep) []string {
 		}
 		for job := range s.Jobs {
 			if size := int64(data.Len()) / c.count; c.files != nil {
-				all[job] += fmt.Sprint(data.Bytes()[job/stride(s.columns, c)%c.count*size:][:size])
+				all[job] += fmt.Sprintf("%x ", data.Bytes()[job/stride(s.columns, c)%c.count*size:][:size])
 			} else {
 				all[job] += must(s.Values(c.Name))(job).String()
 			}

@@ -4,14 +4,12 @@
 package sweep
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -77,109 +75,6 @@ func Parse(plan *graph.Plan, assignments []Assignment) (*Sweep, error) {
 		return nil, err
 	}
 	return assemble(plan, columns)
-}
-
-func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error) {
-	var columns []*column
-	var faults, strays []string
-	given := map[string]Assignment{}
-	give := func(name string, a Assignment) bool {
-		earlier, twice := given[name]
-		switch {
-		case twice && (earlier.Mode == Rows || a.Mode == Rows):
-			faults = append(faults, fmt.Sprintf("%s is given twice, by %s and by %s", name, earlier, a))
-		case twice:
-			faults = append(faults, fmt.Sprintf("%s is given twice, as %s and as %s; if the shell expanded a pattern, put it in quotes", name, earlier, a))
-		}
-		given[name] = a
-		return !twice
-	}
-	for _, a := range assignments {
-		if a.Mode == Rows {
-			r, err := parseRows(plan, a)
-			if err != nil {
-				faults = append(faults, err.Error())
-				continue
-			}
-			r.columns[0].rows, r.columns[0].path = r, r.path
-			for _, c := range r.columns {
-				give(c.Name, a)
-			}
-			columns = append(columns, r.columns...)
-			continue
-		}
-		name, text, ok := strings.Cut(a.Text, "=")
-		if !ok && a.Mode == Set {
-			strays = append(strays, a.Text)
-			continue
-		}
-		if !give(name, a) {
-			continue
-		}
-		c := &column{Assignment: a, text: text}
-		if err := c.parse(plan, name); err != nil {
-			faults = append(faults, err.Error())
-			continue
-		}
-		columns = append(columns, c)
-	}
-	if len(strays) > 0 {
-		faults = append(faults, strayFault(strays))
-	}
-	if len(faults) > 0 {
-		return nil, errors.New(strings.Join(faults, "\n"))
-	}
-	for _, c := range columns {
-		if c.rows == nil {
-			continue
-		}
-		if err := c.rows.checkSpelling(plan, given); err != nil {
-			return nil, err
-		}
-	}
-	if err := shapeRawFiles(plan, columns); err != nil {
-		return nil, err
-	}
-	return columns, checkRows(columns)
-}
-
-func (c *column) parse(plan *graph.Plan, name string) (err error) {
-	if c.text == "" {
-		return fmt.Errorf("%s has no value: write %s=VALUE, with no space around the equals sign", c.Assignment, name)
-	}
-	c.NameInfo, err = plan.Lookup(name)
-	if err != nil {
-		return fmt.Errorf("%s: %w", c.Assignment, err)
-	}
-	if list, ok := strings.CutPrefix(c.text, "@"); ok && !namesArrays(c.text) {
-		return c.parseLines(plan, expandHome(list))
-	}
-	if c.Kind == graph.NameInput {
-		return c.parseFiles(plan)
-	}
-	if err := c.parseValues(); err != nil {
-		return fmt.Errorf("%s: %w", c.Assignment, err)
-	}
-	return nil
-}
-
-// namesArrays tells array files whose names start with @ from a list.
-func namesArrays(text string) bool {
-	path, _ := arrayfile.SplitKey(text)
-	return arrayfile.Known(path) || strings.Contains(text, "*")
-}
-
-func strayFault(strays []string) string {
-	what := fmt.Sprintf("%q is not NAME=VALUE", strays[0])
-	if len(strays) > 1 {
-		what = fmt.Sprintf("%q and %d more arguments are not NAME=VALUE", strays[0], len(strays)-1)
-	}
-	if _, err := graph.ParseValue(strings.Trim(strays[0], ",")); err == nil {
-		return what + "; write a list without spaces, as in --each a=1,2,5"
-	}
-	dir := filepath.Dir(strays[0])
-	return fmt.Sprintf("%s; if the shell expanded a pattern into extra arguments, put it in quotes, as in --each 'NAME=%s'",
-		what, filepath.Join(dir, "*"+filepath.Ext(strays[0])))
 }
 
 func inMode(columns []*column, mode Mode) []*column {

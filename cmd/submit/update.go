@@ -37,7 +37,6 @@ func (a *app) planUpdate(s *sweep.Sweep, layout *outdir.Layout, dir string) (*ou
 
 // rewrite ends an update that needs no run. Jobs may have gone, or changed their order.
 func (a *app) rewrite(ctx context.Context, update *outdir.Update, target outdir.Target, began time.Time, asJSON bool) error {
-	target.Owners = []string{"update"}
 	report, err := update.Fetch(ctx, nil, target, nil)
 	if err != nil {
 		return err

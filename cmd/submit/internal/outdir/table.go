@@ -118,7 +118,7 @@ type rowText struct {
 // addRow takes the nth array of each column, or for a range the nth item of them all.
 func (t *rowText) addRow(start []byte, columns []column, arrays []graph.Array, nthArray, nthItem int) {
 	const piece = 1 << 20
-	text := append(t.text, start...) //nolint:gocritic // it goes back below
+	t.text = append(t.text, start...)
 	for _, c := range columns {
 		a, nth := arrays[c.array], nthArray
 		if c.ranged {
@@ -126,13 +126,13 @@ func (t *rowText) addRow(start []byte, columns []column, arrays []graph.Array, n
 		}
 		cells, size := c.cellsOf(a), a.Type.Size()
 		for i := range c.cells {
-			text = append(text, ',')
+			t.text = append(t.text, ',')
 			if i < cells {
-				text = appendNumber(text, a.Type, a.Data[(nth*cells+i)*size:])
+				t.text = appendNumber(t.text, a.Type, a.Data[(nth*cells+i)*size:])
 			}
 		}
 	}
-	t.text = append(text, '\n')
+	t.text = append(t.text, '\n')
 	if len(t.text) >= piece {
 		t.send(t.text)
 		t.text = make([]byte, 0, piece+piece/8)

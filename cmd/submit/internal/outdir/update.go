@@ -49,6 +49,8 @@ func (u *Update) Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*
 	}
 	reader := jobinfo.NewReader(run)
 	given := func(ctx context.Context, job int64) (jobinfo.Values, error) { return reader.Of(ctx, u.inRun(job)) }
+	// The files are not the run's, or a get of its few jobs could replace the whole tables.
+	t.Owners = []string{"update"}
 	w, err := NewWriter(ctx, t, u.layout, values, given)
 	if err != nil {
 		return Report{}, err

@@ -75,11 +75,11 @@ func (w *Writer) Take(o *jobs.Outcome) error {
 			return err
 		}
 	}
-	if o.Failure != nil {
-		w.Fail(o)
-		return nil
+	if o.Failure == nil {
+		return w.Put(o.First, o.Count, o.Outputs)
 	}
-	return w.Put(o.First, o.Count, o.Outputs)
+	w.Fail(o)
+	return nil
 }
 
 // Put writes the outputs, in the plan's order, of count jobs from first.
