@@ -156,6 +156,7 @@ func BenchmarkHungDriver(b *testing.B) {
 }
 
 // Runs of one good worker take turns with and without a second that can run none of their jobs.
+// On one machine the two also share the cores. "Starved" is only the added time in which the good device had no batch.
 func BenchmarkAnUnfitWorkersDrag(b *testing.B) {
 	for name, start := range map[string]func(*machine) standing{
 		"small":        func(m *machine) standing { return m.worker("--device-memory", "32KiB") },
@@ -164,22 +165,26 @@ func BenchmarkAnUnfitWorkersDrag(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			f := newBench(b)
-			run := func() time.Duration {
+			var alone, beside struct{ took, idle float64 }
+			run := func(sum *struct{ took, idle float64 }) {
 				l := f.named(load{jobs: 1000, spins: 20_000_000})
 				l.out = 16384
-				return timed(func() { f.submit(0, f.command(l)...) })
+				before := f.w.scrape().sum("clfleet_device_busy_seconds")
+				took := timed(func() { f.submit(0, f.command(l)...) }).Seconds()
+				sum.took += took
+				sum.idle += took - (f.w.scrape().sum("clfleet_device_busy_seconds") - before)
 			}
-			run()
-			var alone, beside time.Duration
+			run(new(alone)) // to compile
 			for b.Loop() {
-				alone += run()
+				run(&alone)
 				unfit := start(f.machine)
-				beside += run()
+				run(&beside)
 				unfit.signal(syscall.SIGTERM)
 				unfit.exits(0)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*(beside.Seconds()/alone.Seconds()-1), "%slower")
+			b.ReportMetric(100*(beside.took/alone.took-1), "%slower")
+			b.ReportMetric(100*(beside.idle-alone.idle)/alone.took, "%starved")
 		})
 	}
 }
