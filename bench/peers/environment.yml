@@ -10,3 +10,4 @@ dependencies:
   - celery
   - redis-py
   - redis-server
+  - tifffile

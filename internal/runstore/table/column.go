@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -89,9 +90,10 @@ func (c *Column) Size() (total int64) {
 type reader struct {
 	Column
 	body    records.Body
-	first   int64   // the job that takes item 0
-	starts  []int64 // the first item of each stack
-	offsets []int64 // and where its data is
+	first   int64                   // the job that takes item 0
+	starts  []int64                 // the first item of each stack
+	offsets []int64                 // and where its data is
+	last    atomic.Pointer[excerpt] // that was read of a list of values
 }
 
 func newReader(c Column, body records.Body, size, first int64) (*reader, error) {
@@ -188,7 +190,7 @@ func (r *reader) values(ctx context.Context, jobs records.Range) ([]graph.Value,
 			r.generate(dst, item)
 			return nil
 		}
-		raw, err := r.body.Slice(ctx, r.Offset+item*ValueSize, int64(len(dst))*ValueSize)
+		raw, err := r.listed(ctx, item*ValueSize, int64(len(dst))*ValueSize)
 		if err != nil {
 			return err
 		}
