@@ -8,6 +8,8 @@ BUILD = go build -trimpath -ldflags '-s -w -X github.com/clfleet/clfleet/interna
 
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+RUFF_VERSION := 0.16.9
+RUFF := bin/ruff-$(RUFF_VERSION)/bin/ruff
 
 PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
@@ -46,9 +48,14 @@ SOAK ?= 20m
 soak: opencl
 	go test -v -count 1 -timeout 0 -run TestSoak ./test/system -soak $(SOAK)
 
-lint: $(LINT)
+lint: $(LINT) $(RUFF)
 	go vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
+	$(RUFF) check .
+
+$(RUFF):
+	@/usr/bin/python3 -m pip --version >/dev/null 2>&1 || scripts/install-packages "Installing ruff needs pip" python3-pip
+	/usr/bin/python3 -m pip install --quiet --target bin/ruff-$(RUFF_VERSION) ruff==$(RUFF_VERSION)
 
 # BENCH names flags and suites: see docs/performance.md.
 BENCH ?= -chart docs/images/peers.svg peers

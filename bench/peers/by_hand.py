@@ -47,7 +47,7 @@ class Device:
         self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
 
     def wrap(self, array: np.ndarray) -> cl.Buffer:
-        """On a CPU device this copies nothing."""
+        """On a CPU device this copies nothing. The buffer must be kept for as long as it is in use."""
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
     def launch(self, name: str, size: tuple[int, ...], *args: cl.Buffer | int) -> None:
@@ -76,9 +76,9 @@ def write_table(name: str, header: str, rows: np.ndarray, number: str) -> None:
 def walk(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     d = device("examples/escape/walk.cl", WALKS)
     times = np.empty((len(rows), SEEDS), "f4")
-    buffer = d.wrap(times)
-    d.launch("walks", (SEEDS, len(rows)), d.wrap(rows.astype("f4")), LIMIT, buffer)
-    d.read(buffer, times)
+    rows_buffer, times_buffer = d.wrap(rows.astype("f4")), d.wrap(times)
+    d.launch("walks", (SEEDS, len(rows)), rows_buffer, LIMIT, times_buffer)
+    d.read(times_buffer, times)
     moments = np.column_stack([rows, times.mean(axis=1, dtype="f8"), times.var(axis=1, dtype="f8")])
     return moments, np.bincount(times.ravel().astype(np.intp), minlength=LIMIT + 1)[1:]
 
@@ -103,13 +103,12 @@ def correct(d: Device, job: int, path: Path, dark: cl.Buffer) -> tuple[list[int]
     h, w = frame.shape
     clean = np.empty_like(frame)
     figures = [np.zeros(1, dtype) for dtype in ("u8", "u2", "i4")]
-    on_device, clean_buffer = [d.wrap(a) for a in figures], d.wrap(clean)
+    on_device, frame_buffer, clean_buffer = [d.wrap(a) for a in figures], d.wrap(frame), d.wrap(clean)
     row_total, row_peak, row_start = (d.wrap(np.zeros(h + 1, dtype)) for dtype in ("u8", "u2", "i4"))
-    d.launch("correct", (h,), frame_buffer := d.wrap(frame), dark, clean_buffer, row_total, row_peak, w)
+    d.launch("correct", (h,), frame_buffer, dark, clean_buffer, row_total, row_peak, w)
     d.launch("count_spots", (h,), clean_buffer, row_peak, row_start, h, w, THRESHOLD)
     d.launch("sum_up", (1,), row_total, row_peak, row_start, *on_device, h)
     total, peak, count = (int(d.read(*pair)[0]) for pair in zip(on_device, figures, strict=True))
-    frame_buffer.release()
 
     columns = [np.empty(max(count, 1), "u2") for _ in range(3)]
     on_device = [d.wrap(a) for a in columns]

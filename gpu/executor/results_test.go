@@ -75,7 +75,7 @@ func TestReductionsHoldEachJobThatSucceededOnce(t *testing.T) {
 				return
 			}
 			got := slices.Concat(reductionOf[int64](t, req, result, 0), reductionOf[int64](t, req, result, 1), reductionOf[int64](t, req, result, 3))
-			if want := append(hist, -sum, best); !slices.Equal(got, want) || reductionOf[float64](t, req, result, 2)[0] != float64(sum)/2 {
+			if want := slices.Concat(hist, []int64{-sum, best}); !slices.Equal(got, want) || reductionOf[float64](t, req, result, 2)[0] != float64(sum)/2 {
 				t.Fatalf("%s give %v, not %v", summary(result), got, want)
 			}
 		})

@@ -176,7 +176,7 @@ func addFloats[T float](s stretch, values []T, withSquares bool) {
 			if v == 0 {
 				continue
 			}
-			if v-v != 0 {
+			if finite := math.Abs(float64(v)) <= math.MaxFloat64; !finite {
 				s.tile(nonFinites).plane(nonFinitePlane(float64(v)))[s.cell+i]++
 				continue
 			}
