@@ -9,7 +9,7 @@ BUILD = go build -trimpath -ldflags '-s -w -X github.com/clfleet/clfleet/interna
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 RUFF_VERSION := 0.16.9
-RUFF := bin/ruff-$(RUFF_VERSION)/bin/ruff
+RUFF ?= bin/ruff-$(RUFF_VERSION)/bin/ruff
 
 PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
@@ -53,10 +53,6 @@ lint: $(LINT) $(RUFF)
 	$(LINT) run $(PACKAGES)
 	$(RUFF) check .
 
-$(RUFF):
-	@/usr/bin/python3 -m pip --version >/dev/null 2>&1 || scripts/install-packages "Installing ruff needs pip" python3-pip
-	/usr/bin/python3 -m pip install --quiet --target bin/ruff-$(RUFF_VERSION) ruff==$(RUFF_VERSION)
-
 # BENCH names flags and suites: see docs/performance.md.
 BENCH ?= -chart docs/images/peers.svg peers
 bench: opencl
@@ -75,3 +71,8 @@ opencl: build
 $(LINT):
 	@echo 'Installing golangci-lint $(LINT_VERSION) into $(@D)'
 	CGO_ENABLED= GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(RUFF):
+	@command -v micromamba >/dev/null || { echo 'Installing ruff needs micromamba. With one of your own: make lint RUFF=$$(command -v ruff)' >&2; exit 1; }
+	@echo "Installing conda-forge's ruff $(RUFF_VERSION) into bin"
+	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/ruff-$(RUFF_VERSION)' --override-channels --channel conda-forge ruff=$(RUFF_VERSION)
