@@ -165,37 +165,19 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 			}
 			return a.detached(ctx, client, run, f)
 		}
-		layout, err := outdir.NewLayout(plan, s.Jobs, s.Swept, s.Spec.Meta)
+		w := &waiter{app: a, client: client, began: began, cancels: true}
+		s, err = w.prepare(ctx, plan, s, f)
 		if err != nil {
 			return err
-		}
-		target := outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files, Update: f.update}
-		reduces := plan.Reductions() != nil
-		if !reduces {
-			target.Sweep, _ = s.Record() // without one, a later update runs every job
-		}
-		existed, err := checkTarget(ctx, client, f.ID, layout, target)
-		if err != nil {
-			return err
-		}
-		var update *outdir.Update
-		if f.update && reduces {
-			a.note("the job file has a reduction, so every job runs")
-		} else if f.update {
-			update, s, err = a.planUpdate(s, layout, target.Dir)
-			if err != nil {
-				return err
-			}
 		}
 		if s == nil {
-			return a.rewrite(ctx, update, target, began, f.json)
+			return w.rewrite(ctx, f.json)
 		}
-		run, err := submit(client)
+		w.run, err = submit(client)
 		if err != nil {
 			return err
 		}
 		s = nil // the files' headers need not stay in memory for the wait
-		w := waiter{app: a, client: client, run: run, target: target, update: update, began: began, cancels: true, fresh: !existed}
 		result, err := w.wait(ctx)
 		if err != nil {
 			return err
@@ -210,23 +192,6 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		}
 	}
 	return err
-}
-
-// checkTarget refuses a folder before the run is stored. It reports whether a
-// run of this id exists, whose files may then be there.
-func checkTarget(ctx context.Context, client *jobs.Client, id string, layout *outdir.Layout, target outdir.Target) (existed bool, err error) {
-	if run, err := client.Run(ctx, id); err == nil {
-		existed, target.Owners = true, []string{run.Fingerprint()}
-	} else if !errors.Is(err, jobs.ErrNotFound) {
-		return false, err
-	}
-	err = target.Check(layout)
-	if refused, ok := errors.AsType[*outdir.RefusedError](err); ok && refused.Exists {
-		return false, fmt.Errorf("%w; add --overwrite to replace them, or choose another --out", err)
-	} else if ok {
-		return false, fmt.Errorf("%w; choose another --out", err)
-	}
-	return existed, err
 }
 
 func (a *app) noteEvicted(run *jobs.Run) {
