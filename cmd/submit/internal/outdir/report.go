@@ -77,6 +77,9 @@ func (r *Report) Merge() {
 	for _, f := range r.Failures {
 		if n := len(merged) - 1; n >= 0 && merged[n].continuedBy(f) {
 			merged[n].Last = f.Last
+			if merged[n].Worker == "" {
+				merged[n].Worker, merged[n].Device = f.Worker, f.Device
+			}
 		} else {
 			merged = append(merged, f)
 		}
@@ -85,7 +88,13 @@ func (r *Report) Merge() {
 }
 
 func (f *Failure) continuedBy(next Failure) bool {
-	return f.Last+1 == next.Job && f.Code == next.Code && f.Message == next.Message && f.Worker == next.Worker && f.Device == next.Device
+	samePlace := f.Worker == next.Worker && f.Device == next.Device
+	return f.Last+1 == next.Job && f.Code == next.Code && f.Message == next.Message && (samePlace || !f.ownFault())
+}
+
+// ownFault tells a failure of single jobs from one that all jobs with its program, or of its run, have.
+func (f *Failure) ownFault() bool {
+	return !slices.Contains([]executor.Code{executor.Cancelled, executor.Build, Unfinished}, executor.Code(f.Code))
 }
 
 // namedFailures is how many lines of failed.jsonl have their job's values.
@@ -97,12 +106,11 @@ func (r *Report) writeFailures(ctx context.Context, w io.Writer, given Given) er
 	lines.SetEscapeHTML(false)
 	named := 0
 	for _, rest := range r.Failures {
-		ownFault := !slices.Contains([]executor.Code{executor.Cancelled, executor.Build, Unfinished}, executor.Code(rest.Code))
 		for rest.Job <= rest.Last {
 			line := rest
 			if named < namedFailures {
 				named++
-				if ownFault {
+				if line.ownFault() {
 					line.Last = line.Job
 				}
 				if err := line.Name(ctx, given); err != nil {
