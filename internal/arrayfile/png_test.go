@@ -3,6 +3,7 @@ package arrayfile
 import (
 	"bytes"
 	"compress/zlib"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -20,7 +21,7 @@ func pngRow(width, height uint32, depth, colourType byte, row []byte, chunks ...
 	header := append(be(width, height), depth, colourType, 0, 0, 0)
 	out := bytes.NewBufferString(pngMagic)
 	for chunk := range slices.Chunk(slices.Concat([]string{"IHDR", string(header)}, chunks, []string{"IDAT", pixels.String(), "IEND", ""}), 2) {
-		_, _ = chunkWriter{out, chunk[0]}.Write([]byte(chunk[1]))
+		_ = writeChunk(out, chunk[0], []byte(chunk[1]))
 	}
 	return out.Bytes()
 }
@@ -82,6 +83,25 @@ func TestPNGGivesStoredValues(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPicturesOfManyStripsReadBack(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		a := graph.Array{
+			Type:  rapid.SampledFrom([]graph.Type{graph.UChar, graph.UShort}).Draw(rt, "type"),
+			Shape: []int{rapid.IntRange(1, 500).Draw(rt, "height"), rapid.IntRange(1, 300).Draw(rt, "width"), rapid.IntRange(1, 4).Draw(rt, "channels")},
+		}
+		// One part is flat and the other noise, so that strips are compressed in both ways.
+		data := make([]byte, a.Size())
+		_, _ = rand.NewChaCha8([32]byte{}).Read(data[rapid.IntRange(0, len(data)).Draw(rt, "flat"):])
+		var file bytes.Buffer
+		if err := Write(&file, "png", a, "", bytes.NewReader(data)); err != nil {
+			rt.Fatal(err)
+		}
+		if _, got, err := read(t, "a.png", file.Bytes(), Input{Type: a.Type, Rank: 3}); err != nil || !bytes.Equal(got, data) {
+			rt.Fatalf("it reads back wrong: %v", err)
+		}
+	})
 }
 
 func TestWrittenFilesReadBack(t *testing.T) {
