@@ -179,7 +179,7 @@ func (e *Executor) Run(ctx context.Context, req Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := e.outputs.Get(s.bytes)
+	outputs, err := req.outputsIn(&e.outputs, s.bytes)
 	if err != nil {
 		return nil, err
 	}

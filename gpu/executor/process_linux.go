@@ -95,7 +95,7 @@ func (p *Process) Run(ctx context.Context, req Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := child.Outputs.Get(s.bytes)
+	outputs, err := req.outputsIn(&child.Outputs, s.bytes)
 	if err != nil {
 		return nil, err
 	}

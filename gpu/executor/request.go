@@ -1,6 +1,8 @@
 package executor
 
 import (
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/child"
@@ -40,6 +42,27 @@ type Request struct {
 	// that and Started after it, so that a timeout can leave it out. Either may
 	// be nil. The calls do not overlap, must not block, and end before Run returns.
 	Started, Paused func()
+
+	// Outputs, if set, may give a file for so many bytes of outputs, as Map takes
+	// it. The result's arrays are then in that file, if Result.OffsetInFile says so.
+	Outputs func(size int64) *os.File
+}
+
+// outputsIn returns the memory for a request's outputs.
+func (r *Request) outputsIn(pool *shm.Pool, size int64) (*shm.Segment, error) {
+	var file *os.File
+	if r.Outputs != nil {
+		file = r.Outputs(size)
+	}
+	if file == nil {
+		return pool.Get(size)
+	}
+	segment, err := pool.Adopt(file)
+	if err == nil && int64(len(segment.Bytes())) < size {
+		segment.Release()
+		return nil, fmt.Errorf("%s is too small for %d bytes of outputs", file.Name(), size)
+	}
+	return segment, err
 }
 
 // A Result is what became of a Request.
@@ -86,6 +109,15 @@ type Sharing struct {
 	Kernel string
 	// Obstacle is empty if they do. Otherwise it has the file, the line and the reason.
 	Obstacle string
+}
+
+// OffsetInFile returns where an output's data starts in the file of Request.Outputs, if it is there.
+func (r *Result) OffsetInFile(data []byte) (int64, bool) {
+	if r.memory == nil || !r.memory.Adopted() {
+		return 0, false
+	}
+	offset, ok := shm.Offset(r.memory.Bytes(), data)
+	return Margin + int64(offset), ok
 }
 
 // Release frees the memory of the outputs, which must not be used afterwards.
@@ -155,6 +187,19 @@ func Alloc(size int64) (*Memory, error) {
 		return nil, err
 	}
 	return &Memory{segment, size}, nil
+}
+
+// Margin is the bytes at each end of a file that Map leaves out. Kernels may read a little past an array.
+const Margin = shm.Margin
+
+// Map is Alloc for a file in shared memory, which it takes over. The file must be open for
+// reading and writing, and keep its size. One that is mapped again and again costs little.
+func Map(file *os.File) (*Memory, error) {
+	segment, err := child.Inputs.Adopt(file)
+	if err != nil {
+		return nil, err
+	}
+	return &Memory{segment, int64(len(segment.Bytes()))}, nil
 }
 
 // Bytes is valid until Release.

@@ -21,3 +21,8 @@ func Map(*os.File, bool) (Mapping, error) { return nil, errLinuxOnly }
 
 // Unmap has nothing to give back.
 func (Mapping) Unmap() {}
+
+// Adopt works only on Linux.
+func (*Pool) Adopt(file *os.File) (*Segment, error) {
+	return nil, errors.Join(errors.ErrUnsupported, file.Close())
+}

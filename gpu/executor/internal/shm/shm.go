@@ -7,6 +7,7 @@ package shm
 
 import (
 	"fmt"
+	"io/fs"
 	"math/bits"
 	"os"
 	"slices"
@@ -38,8 +39,10 @@ type Segment struct {
 	pool    *Pool
 	file    *os.File
 	mapping Mapping
+	adopted fs.FileInfo // set if the file is not the pool's own
 
 	// Guarded by pool.mu.
+	users     int // of an adopted one
 	idleSince time.Time
 	watchers  map[Watcher]struct{}
 }
@@ -69,10 +72,24 @@ func (s *Segment) Watch(w Watcher) bool {
 func (s *Segment) Release() {
 	p := s.pool
 	p.mu.Lock()
-	s.idleSince = time.Now()
-	p.idle = append(p.idle, s)
-	p.idleBytes += len(s.Bytes())
+	s.users = max(s.users-1, 0)
+	if s.users == 0 {
+		s.idleSince = time.Now()
+		p.idle = append(p.idle, s)
+		p.idleBytes += s.owned()
+	}
 	p.trimAndUnlock()
+}
+
+// Adopted reports whether the segment is from Adopt.
+func (s *Segment) Adopted() bool { return s.adopted != nil }
+
+// owned is the bytes that freeing the segment would give back.
+func (s *Segment) owned() int {
+	if s.Adopted() {
+		return 0
+	}
+	return len(s.Bytes())
 }
 
 // Pool hands out segments and keeps released ones, within a bound and for a
@@ -101,18 +118,22 @@ func (p *Pool) Get(size int64) (*Segment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allocating %d bytes of shared memory: %w", size, err)
 	}
-	s := &Segment{id: lastID.Add(1), pool: p, file: file, mapping: mapping, watchers: map[Watcher]struct{}{}}
+	return p.add(&Segment{file: file, mapping: mapping}), nil
+}
+
+func (p *Pool) add(s *Segment) *Segment {
+	s.id, s.pool, s.watchers = lastID.Add(1), p, map[Watcher]struct{}{}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.all = slices.Insert(p.all, p.after(s.Bytes()), s)
-	return s, nil
+	return s
 }
 
 func (p *Pool) reuse(class int) *Segment {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, s := range slices.Backward(p.idle) {
-		if len(s.Bytes()) == class {
+		if s.owned() == class {
 			p.idle = slices.Delete(p.idle, i, i+1)
 			p.idleBytes -= class
 			return s
@@ -165,11 +186,13 @@ func (p *Pool) trimAndUnlock() {
 	var freed []*Segment
 	for len(p.idle) > 0 {
 		s := p.idle[0]
-		if p.idleBytes <= maxIdleBytes && len(p.idle) <= maxIdle && time.Since(s.idleSince) < idleLifetime {
+		// The newest stays whatever its size, as the next job of a run would take seconds to get its pages.
+		fits := p.idleBytes <= maxIdleBytes || len(p.idle) == 1
+		if fits && len(p.idle) <= maxIdle && time.Since(s.idleSince) < idleLifetime {
 			break
 		}
 		p.idle = slices.Delete(p.idle, 0, 1)
-		p.idleBytes -= len(s.Bytes())
+		p.idleBytes -= s.owned()
 		i := p.after(s.Bytes())
 		p.all = slices.Delete(p.all, i-1, i)
 		freed = append(freed, s)

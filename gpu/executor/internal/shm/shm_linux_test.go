@@ -52,7 +52,10 @@ func TestPoolReusesWithinItsBounds(t *testing.T) {
 	if again := get(t, &p, 2); again != all[len(all)-1] || watcher.freed != 3 {
 		t.Errorf("%d were freed", watcher.freed)
 	}
-	if get(t, &p, 2*maxIdleBytes).Release(); p.idleBytes > maxIdleBytes {
-		t.Errorf("%d bytes are idle", p.idleBytes)
+	for _, s := range []*Segment{get(t, &p, 2*maxIdleBytes), get(t, &p, 2*maxIdleBytes)} {
+		s.Release()
+	}
+	if len(p.idle) != 1 {
+		t.Errorf("%d segments are idle, of %d bytes", len(p.idle), p.idleBytes)
 	}
 }
