@@ -73,6 +73,7 @@ type Client struct {
 	store      *runstore.Store
 	tracing    *telemetry.Tracing
 	transients transients
+	memories   memories
 }
 
 // Connect finds the broker, starting the embedded one if need be, and creates
@@ -95,9 +96,10 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close deletes the client's transient runs, sends the spans that are still in memory, and disconnects. Stored runs go on.
+// Close deletes the client's transient runs and frees its Memory, sends the spans that are still in memory, and disconnects. Stored runs go on.
 func (c *Client) Close() error {
 	c.transients.endAll()
+	c.memories.releaseAll()
 	_ = c.tracing.Shutdown(context.Background()) // lost spans fail nothing
 	c.store.Conn.Close()
 	return nil

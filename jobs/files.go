@@ -48,9 +48,17 @@ type Part struct {
 	Offset int64
 	// FileSize and Modified, in Unix nanoseconds, are the file's. It must keep them.
 	FileSize, Modified int64
+
+	lent *files.Range // where Data lies in a Memory, for a transient run
 }
 
+// stays reports whether a run refers to the part, and has no copy of it.
+func (p Part) stays(inPlace bool) bool { return p.lent != nil || inPlace && p.Path != "" }
+
 func (p Part) fileRange() files.Range {
+	if p.lent != nil {
+		return *p.lent
+	}
 	return files.Range{Path: p.Path, Offset: p.Offset, Size: p.Size, Stamp: files.Stamp{Size: p.FileSize, Modified: p.Modified}}
 }
 
@@ -165,6 +173,9 @@ func realPath(path string) (string, error) {
 
 // place decides whether a checked run works in place, and if so resolves its paths.
 func (c *Client) place(ctx context.Context, l *layout, o Options) error {
+	if o.Transient {
+		c.memories.lend(l)
+	}
 	if o.Placement == Copy || o.Placement == InPlaceIfLarge && l.size+l.root.OutputBytes <= largeRun {
 		return nil
 	}

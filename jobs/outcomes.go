@@ -54,8 +54,13 @@ func (o Output) Open(ctx context.Context) io.ReadCloser {
 
 // Jobs returns the same output of count jobs, from the nth of its own on.
 func (o Output) Jobs(nth, count int64) Output {
-	each := o.Size()
-	o.offset, o.size = o.offset+nth*each, count*each
+	return o.Section(nth*o.Size(), count*o.Size())
+}
+
+// Section returns the output cut down to n of its bytes, from an offset on.
+func (o Output) Section(offset, n int64) Output {
+	offset = min(max(offset, 0), o.size)
+	o.offset, o.size = o.offset+offset, min(n, o.size-offset)
 	return o
 }
 
@@ -65,6 +70,20 @@ func (o Output) ReadInto(ctx context.Context, p []byte) error {
 		return fmt.Errorf("%s has %d bytes, too few to fill %d", o.Name, o.size, len(p))
 	}
 	return o.body.ReadAt(ctx, p, o.offset)
+}
+
+// Use calls use with what Copy writes, which it must neither change nor keep.
+// The large results of a transient run on this machine get there with no copy.
+func (o Output) Use(ctx context.Context, use func(data []byte) error) error {
+	if data, release, ok := o.body.Map(o.offset, o.size); ok {
+		defer release()
+		return use(data)
+	}
+	data, err := o.body.Slice(ctx, o.offset, o.size)
+	if err != nil {
+		return err
+	}
+	return use(data)
 }
 
 // OutputOf returns an output that is in memory. The array has one job's shape, and the Data of all.

@@ -40,7 +40,7 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 			run, err = c.Run(ctx, l.root.ID)
 		}
 	}
-	if err == nil && run.stored.Root.Hash != l.root.Hash {
+	if err == nil && run.stored.Root.Hash != l.root.Hash && !l.root.Transient {
 		_, err = upload{layout: l, store: c.store, like: &run.stored.Root}.body(ctx)
 	}
 	if err != nil {

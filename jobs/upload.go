@@ -32,7 +32,7 @@ const (
 	groups                = 64
 	leastGroup, mostGroup = 1 << 20, 32 << 20
 	// decodingMemory bounds the parts that are decoded at once.
-	decodingMemory = 512 << 20
+	decodingMemory = 128 << 20
 )
 
 // An upload reads a run's inputs through, and fills in the root's hashes. Without a key it stores nothing.
@@ -87,7 +87,7 @@ func (u upload) input(ctx context.Context, nth int) (records.Body, string, error
 		way = hash[:strings.IndexByte(hash, ':')+1]
 	case l.inPlace && slices.ContainsFunc(parts, isInFile):
 		way = hashOfFiles
-	case column.Size() > leastGroup:
+	case column.Size() > leastGroup || parts[0].lent != nil:
 		way = hashOfParts
 	}
 	if way == "" {
@@ -115,7 +115,7 @@ func (u upload) whole(ctx context.Context, nth int) (body records.Body, hash str
 	_, repeatable := src.(RepeatableSource)
 	switch {
 	case u.key == "" || column.Len > 1:
-	case l.inPlace && len(parts) == 1 && isInFile(parts[0]):
+	case len(parts) == 1 && parts[0].stays(l.inPlace):
 		err = write(sum)
 		return u.store.Records.Refer(parts[0].fileRange()), hex.EncodeToString(sum.Sum(nil)), err
 	case repeatable && size >= runstore.LeastShared && !l.root.Transient:
@@ -168,7 +168,7 @@ func groupParts(parts []Part, total int64, inPlace bool) (all []group) {
 		last.parts, last.size = append(last.parts, p), last.size+p.Size
 	}
 	for i, p := range parts {
-		if inPlace && isInFile(p) {
+		if p.stays(inPlace) {
 			all = append(all, group{parts[i : i+1], p.Size, true})
 			continue
 		}
@@ -238,7 +238,7 @@ func (l *layout) storedInputs() int64 {
 	size := l.size
 	for _, parts := range l.parts {
 		for _, p := range parts {
-			if l.inPlace && isInFile(p) {
+			if p.stays(l.inPlace) {
 				size -= p.Size
 			}
 		}

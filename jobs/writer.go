@@ -98,8 +98,9 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 }
 
 // Add adds one job and returns its number. Every job must give the same names,
-// in the same order, with one value each. Arrays are copied. The job is stored
-// soon after; Flush and Seal wait for that. Add waits only when jobs come
+// in the same order, with one value each. Arrays are copied, unless they
+// lie in a Memory and the run is transient. The job is stored soon after;
+// Flush and Seal wait for that. Add waits only when jobs come
 // faster than the broker takes them, and while it writes a job of several MiB.
 func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	w.mu.Lock()
@@ -110,7 +111,7 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	}
 	var body *records.Body
 	if size > w.limit && w.err == nil {
-		body, err = w.uploadLarge(ctx, args, size-1)
+		body, err = w.uploadLarge(ctx, args)
 	}
 	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
 		err = w.wait(ctx)
@@ -147,19 +148,29 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 }
 
 // uploadLarge stores a job's values from the caller's own arrays, and gives up the lock meanwhile.
-func (w *Writer) uploadLarge(ctx context.Context, args []Arg, size int64) (*records.Body, error) {
-	data := make([][]byte, len(args))
-	for i, a := range args {
-		if a.arrays != nil {
-			data[i] = a.arrays[0].Data
-		} else {
-			data[i] = table.AppendValue(nil, a.values[0], w.fields[i].float)
-		}
-	}
+func (w *Writer) uploadLarge(ctx context.Context, args []Arg) (*records.Body, error) {
+	fields, streams := w.fields, w.client.store.Records
 	w.mu.Unlock()
 	defer w.mu.Lock()
-	body, err := w.client.store.Records.Upload(ctx, w.stored.Root.Key, size, records.Bytes(data...))
-	return &body, err
+	var parts []records.Body
+	for i, a := range args {
+		var data []byte
+		if a.arrays != nil {
+			data = a.arrays[0].Data
+		} else {
+			data = table.AppendValue(nil, a.values[0], fields[i].float)
+		}
+		if lent, ok := w.client.memories.find(data); ok && w.stored.Root.Transient {
+			parts = append(parts, streams.Refer(lent))
+			continue
+		}
+		part, err := streams.Upload(ctx, w.stored.Root.Key, int64(len(data)), records.Bytes(data))
+		if err != nil {
+			return new(streams.Join(parts...)), err
+		}
+		parts = append(parts, part)
+	}
+	return new(streams.Join(parts...)), nil
 }
 
 // check returns the bytes of a job, and lets the first one set the run's fields.

@@ -38,6 +38,7 @@ type batch struct {
 func (b *batch) handle() {
 	defer b.device.inHand.Add(-1)
 	defer b.seat.leave()
+	defer b.claim.DropOutputFile()
 	ended, err := b.passOnSight()
 	if !ended {
 		err = b.work()
@@ -86,7 +87,8 @@ func (b *batch) work() error {
 func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 	timeout, count := b.run.Root.Timeout, b.jobs.Count()
 	// The slack spares a batch that was cut by a slightly different estimate.
-	fit, bytes, err := b.claim.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), batchBytes*3/2)
+	limit := func(job int64) int64 { return bytesFor(job, b.device.worker.batchMemory) * 3 / 2 }
+	fit, bytes, err := b.claim.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), limit)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -99,7 +101,8 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 		if children == nil {
 			b.fleet = b.claim.Fleet(b.ctx)
 			size := batchSize(b.cost, sliceOf(float64(count)*b.cost, b.fleet, timeout))
-			children = cut(b.jobs, max(min(size, fit*2/3), 1), fan(b.fleet, b.cost))
+			size = max(min(size, fit*2/3), 1)
+			children = cut(b.jobs, size, fan(b.fleet, float64(size)*b.cost))
 		}
 	case b.claim.Redelivered && count > 1:
 		b.trace.trouble("its worker was lost")
@@ -130,6 +133,7 @@ func (b *batch) loadAndRun() ruling {
 	}
 	req := b.request(values)
 	req.Profile = b.run.Root.Profile || b.profiled()
+	req.Outputs = b.claim.OutputFile
 	return b.execute(req)
 }
 

@@ -89,10 +89,11 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 
 // batchMemory is the inputs of one batch, in memory that executors can read.
 type batchMemory struct {
-	inputs *sharedInputs
-	device int64 // its memory, in bytes
-	own    []*executor.Memory
-	shared []*sharedInput
+	inputs   *sharedInputs
+	device   int64 // its memory, in bytes
+	own      []*executor.Memory
+	shared   []*sharedInput
+	borrowed []func()
 }
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
@@ -139,7 +140,13 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	return e.memory.Bytes(), nil
 }
 
+// Borrowed implements table.Borrower.
+func (m *batchMemory) Borrowed(release func()) { m.borrowed = append(m.borrowed, release) }
+
 func (m *batchMemory) release() {
+	for _, release := range m.borrowed {
+		release()
+	}
 	for _, memory := range m.own {
 		memory.Release()
 	}

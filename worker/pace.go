@@ -15,7 +15,7 @@ const (
 	// slice is how long a batch should keep a device. It bounds what a dead
 	// worker wastes, and how long a job of higher priority waits.
 	slice = 250 * time.Millisecond
-	// batchBytes bounds the values and results of a batch of several jobs.
+	// batchBytes bounds the values and results of a batch of small jobs, which then stay in the processor's cache.
 	batchBytes = 8 << 20
 )
 
@@ -97,18 +97,27 @@ func batchSize(cost float64, d time.Duration) int64 {
 	return int64(max(1, min(d.Seconds()/cost, batchBytes)))
 }
 
+// bytesFor bounds the bytes of a batch whose first job has so many. Large jobs
+// gain nothing from the cache, and more from sharing a ticket and an outcome.
+func bytesFor(job, memory int64) int64 {
+	return max(min(16*job, 8*batchBytes, memory/4), batchBytes)
+}
+
 // overdue is when a batch has far outlasted its estimate.
 func overdue(jobs int64, cost float64) time.Duration {
 	return time.Duration(min(max(8*slice.Seconds(), 8*float64(jobs)*cost), 1e9) * float64(time.Second))
 }
 
 // share is the part of a device that a batch takes up. Beside short batches
-// there is room for one more, whose transfers then overlap with their kernels.
+// there is room for one more, whose transfers then overlap with their kernels,
+// and beside very short ones for three, as these spend most of their time being read.
 // Behind a long one it would only wait, while another worker might be idle.
 func share(jobs int64, cost float64, width int) float64 {
 	switch {
 	case cost == 0:
 		return 1
+	case float64(jobs)*cost < slice.Seconds()/8:
+		return 1 / float64(width+3)
 	case float64(jobs)*cost < slice.Seconds()/2:
 		return 1 / float64(width+1)
 	}

@@ -12,11 +12,12 @@ const maxFan = 64
 
 // fan is how many pieces keep a fleet that holds so many batches busy until the
 // remainder comes round again. More would make other runs wait for their turn.
-func fan(held int, cost float64) int64 {
-	if cost == 0 {
+// Pieces that each take very few seconds come in greater numbers, which saves splits.
+func fan(held int, seconds float64) int64 {
+	if seconds == 0 {
 		return int64(min(held, maxFan))
 	}
-	return int64(min(max(2*held, 4), maxFan))
+	return int64(min(max(float64(2*held), 4, slice.Seconds()/4/seconds), maxFan))
 }
 
 // cut takes up to fan pieces of size jobs off the front, and leaves a remainder.

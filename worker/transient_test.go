@@ -72,7 +72,7 @@ func TestAnOpenTransientRunHoldsOnlyWhatIsUnread(t *testing.T) {
 			}
 		}
 		inBroker := f.brokerBytes("CLFLEET_TRANSIENT_DATA") + f.brokerBytes("CLFLEET_TRANSIENT_JOBS")
-		if held := filesIn(memoryOf(w.Run), ""); len(held) > 20 || inBroker > 40<<20 {
+		if held := filesIn(memoryOf(w.Run), ""); len(held) > 8 || inBroker > 40<<20 {
 			t.Errorf("the run holds %d files, and %d bytes of the broker", len(held), inBroker)
 		}
 		if s := must(w.Status(t.Context())); s.State != jobs.Succeeded || s.Done != n {
@@ -122,5 +122,43 @@ func TestATransientRunOfASilentClientIsDeleted(t *testing.T) {
 	check(t, errors.Join(janitor.Records.Purge(t.Context(), records.Tidied), janitor.Tidy(t.Context())))
 	if _, err := r.Status(t.Context()); !errors.Is(err, jobs.ErrDeleted) || f.brokerBytes("CLFLEET_TRANSIENT_JOBS") > 0 {
 		t.Errorf("its status gave %v", err)
+	}
+}
+
+func TestATransientRunReadsSharedMemoryWhereItLies(t *testing.T) {
+	const size, n = 5 << 20, 3
+	f := newFleet(t)
+	f.worker(Config{})
+	memory := must(f.Alloc(n * size))
+	var each []graph.Array
+	for job := range int64(n) {
+		data := memory.Bytes()[job*size:][:size]
+		copy(data, frame(job, 0))
+		each = append(each, graph.ArrayOf(data))
+	}
+	w := must(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
+	for _, a := range each {
+		must(w.Add(t.Context(), jobs.Input("x", a)))
+	}
+	check(t, w.Seal(t.Context()))
+	for _, r := range []*jobs.Run{w.Run, f.submit(transient(jobs.Spec{Graph: increment, Each: []jobs.Arg{jobs.Input("x", each...)}}))} {
+		if copies := filesIn(memoryOf(r), "in-"); copies != nil {
+			t.Errorf("the run has made %v", copies)
+		}
+		for o, err := range r.Outcomes(t.Context()) {
+			check(t, err)
+			check(t, o.Outputs[0].Use(t.Context(), func(y []byte) error {
+				for i := range o.Count {
+					if string(y[i*size:][:frameSize]) != string(frame(o.First+i, 1)) || y[(i+1)*size-1] != 1 {
+						t.Errorf("job %d is wrong", o.First+i)
+					}
+				}
+				return nil
+			}))
+		}
+		check(t, r.Delete(t.Context()))
+	}
+	if string(each[1].Data[:frameSize]) != string(frame(1, 0)) {
+		t.Error("the input was changed")
 	}
 }

@@ -37,8 +37,13 @@ func (r *Root) StoredResults(bytes int64) int64 {
 // Block describes the nth output of so many jobs, for records.Streams.UploadResults.
 func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Writer, offset, n int64) error) records.Block {
 	block := records.Block{Count: jobs, Each: like.Size(), Write: write}
-	if outputs := r.Plan.Outputs(); nth < len(outputs) && outputs[nth].Format != "bin" {
-		block.Gap = files.Page
+	if outputs := r.Plan.Outputs(); nth < len(outputs) {
+		switch outputs[nth].Format {
+		case "npy", "tif":
+			block.Raw, block.Gap = true, files.Page
+		case "bin":
+			block.Raw = true
+		}
 	}
 	return block
 }

@@ -80,9 +80,7 @@ func (s *Store) Share(ctx context.Context, user records.Key, hash string, size i
 
 func (s *Store) storeShared(ctx context.Context, key records.Key, hash string, size int64, fill records.Fill) (records.Body, error) {
 	if s.Records.Reach.Disk.Dir != "" {
-		if err := s.makeSpoolFolder(key, records.Shared(hash)); err != nil {
-			return records.Body{}, err
-		}
+		s.makeSpoolFolder(key, records.Shared(hash))
 	}
 	body, err := s.Records.UploadRoot(ctx, key, size, 1, fill)
 	if err != nil {

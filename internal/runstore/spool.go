@@ -35,23 +35,21 @@ func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 			return fmt.Errorf("%w: the results need %s, and %s has room for %s", records.ErrFull, byteCount(root.OutputBytes), root.Place.Folder, byteCount(room))
 		}
 	}
-	if !s.spools(root, size) {
-		return nil
+	if s.spools(root, size) {
+		s.makeSpoolFolder(root.Key, records.Root(root.ID))
 	}
-	return s.makeSpoolFolder(root.Key, records.Root(root.ID))
+	return nil
 }
 
 // makeSpoolFolder makes the folder of a key, which the record on a subject has or will have.
-func (s *Store) makeSpoolFolder(key records.Key, subject string) error {
+func (s *Store) makeSpoolFolder(key records.Key, subject string) {
 	spool := s.Records.Reach.Disk
 	if s.Conn.HasOwnSpool() {
 		_ = os.Mkdir(spool.Dir, 0o700) // mostly it is there
 	}
-	err := spool.Make(string(key), s.Records.Identity()+" "+subject)
-	if files.Full(err) {
-		return fmt.Errorf("%w: %w", records.ErrFull, err)
+	if err := spool.Make(string(key), s.Records.Identity()+" "+subject); err != nil {
+		s.Conn.Logger().Warn("the spool takes no files, so large data goes through the broker", "error", err)
 	}
-	return err
 }
 
 func (s *Store) removeFolder(key records.Key) error {

@@ -3,11 +3,13 @@ package files
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
+
+	"github.com/clfleet/clfleet/gpu/executor"
 )
 
 // A File is a range that is being written. It is for one goroutine.
@@ -15,61 +17,86 @@ type File struct {
 	root   *os.Root
 	name   string
 	file   *os.File
-	out    io.Writer
-	direct *DirectWriter // nil in memory, where nothing is synced or summed
-	sums   summer
-	at     Range
-	failed error
+	direct *DirectWriter // nil for a file that is written through the cache
+	// In memory nothing is synced or summed.
+	inMemory bool
+	sums     summer
+	at       Range
+	written  int64
+	failed   error
 }
 
-// Create makes a new file for size bytes, which start after a gap. The file's
-// folder must exist: that is how a run's submitter says that it can be used.
-func (r *Reach) Create(path string, gap, size int64) (*File, error) {
+// A Layout is how a new file is laid out.
+type Layout struct {
+	Gap, Size int64 // the bytes before the range, and in it
+	// Final is set for a file that is not about to be read.
+	Final bool
+}
+
+// Create makes a new file. Its folder must exist: that is how a run's submitter says that it can be used.
+func (r *Reach) Create(path string, l Layout) (*File, error) {
 	root, name, err := r.enter(path)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{root: root, name: name, at: Range{Path: path, Offset: gap, Size: size}}
-	if err := f.create(r.Memory.Has(path)); err != nil {
+	f := &File{root: root, name: name, inMemory: r.Memory.Has(path), at: Range{Path: path, Offset: l.Gap, Size: l.Size}}
+	if err := f.create(); err != nil {
 		return nil, errors.Join(err, root.Close())
+	}
+	if l.Final && !f.inMemory {
+		f.direct = NewDirectWriter(f.file, l.Gap)
 	}
 	return f, nil
 }
 
-func (f *File) create(inMemory bool) (err error) {
-	if inMemory {
-		f.file = takeSpare(f.root, f.name, f.at.Size)
+func (f *File) create() (err error) {
+	if f.inMemory {
+		f.at.Offset = executor.Margin
+		f.file, err = makeInMemory(f.root, f.name, lengthInMemory(f.at.Size), f.at.Size)
+		return err
 	}
-	if f.file == nil {
-		if Room(filepath.Join(f.root.Name(), filepath.Dir(f.name))) < f.at.Size {
-			return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
-		}
-		f.file, err = f.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if Room(filepath.Join(f.root.Name(), filepath.Dir(f.name))) < f.at.Size {
+		return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
 	}
-	if inMemory {
-		f.out = f.file
-	} else {
-		f.direct = NewDirectWriter(f.file, f.at.Offset)
-		f.out = f.direct
-	}
+	f.file, err = f.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	return err
 }
 
 func (f *File) Write(p []byte) (int, error) {
-	if f.direct != nil {
+	switch {
+	case f.failed != nil:
+	case f.inMemory:
+		f.writeCached(p)
+	case f.direct != nil:
 		f.sums.add(p)
+		_, f.failed = f.direct.Write(p)
+	default:
+		// Each piece is summed while it is in the processor's cache, and the disk takes it during the next.
+		for piece := range slices.Chunk(p, bufferSize/2) {
+			f.writeCached(piece)
+			f.sums.add(piece)
+			if len(piece) == bufferSize/2 {
+				startWriting(f.file, f.at.Offset+f.written-int64(len(piece)), len(piece))
+			}
+		}
 	}
-	n, err := f.out.Write(p)
-	if err != nil {
-		f.failed = err
+	if f.failed != nil {
+		return 0, f.failed
 	}
-	return n, err
+	return len(p), nil
+}
+
+func (f *File) writeCached(p []byte) {
+	if f.failed == nil {
+		_, f.failed = f.file.WriteAt(p, f.at.Offset+f.written)
+		f.written += int64(len(p))
+	}
 }
 
 // Commit closes the file. When it returns, the bytes and the file's name are on disk.
 func (f *File) Commit() (Range, error) {
 	err := f.failed
-	if err == nil && f.direct != nil {
+	if err == nil && !f.inMemory {
 		err = f.sync()
 	}
 	if err == nil {
@@ -83,8 +110,10 @@ func (f *File) Commit() (Range, error) {
 }
 
 func (f *File) sync() error {
-	if err := f.direct.Close(); err != nil {
-		return err
+	if f.direct != nil {
+		if err := f.direct.Close(); err != nil {
+			return err
+		}
 	}
 	if err := f.file.Sync(); err != nil {
 		return err
@@ -95,7 +124,7 @@ func (f *File) sync() error {
 	}
 	f.sums.endBlock()
 	f.at.Sums, f.at.Stamp = f.sums.sums, StampOf(info)
-	return SyncFolder(filepath.Join(f.root.Name(), filepath.Dir(f.name)))
+	return syncFolder(f.root.Open(filepath.Dir(f.name)))
 }
 
 // Failed returns the error of a write, which is then the cause of whatever its caller made of it.
@@ -112,15 +141,16 @@ func (f *File) Abandon() {
 func Full(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // SyncFolder makes the names in a folder durable.
-func SyncFolder(path string) error {
-	if runtime.GOOS == "windows" { // which has no such call
-		return nil
-	}
-	dir, err := os.Open(path)
+func SyncFolder(path string) error { return syncFolder(os.Open(path)) }
+
+func syncFolder(dir *os.File, err error) error {
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
+	if runtime.GOOS == "windows" { // which has no such call
+		return nil
+	}
 	// Some network file systems refuse this, having nothing to flush.
 	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
 		return err

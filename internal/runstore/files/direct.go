@@ -5,13 +5,12 @@ import (
 	"os"
 	"sync"
 	"syscall"
-	"unsafe"
 )
 
-// Large transfers go straight between memory and the disk. That spares a copy,
+// What will not be read soon goes straight from memory to the disk. That spares a copy,
 // and the fresh pages of the system's cache, which cost several times as much.
 const (
-	// Page is the alignment that such a transfer needs: of its memory, offset and size.
+	// Page is the alignment that such a write needs: of its memory, offset and size.
 	Page = 4096
 	// leastDirect is the smallest one that is worth waiting for the disk.
 	leastDirect = 256 << 10
@@ -32,34 +31,14 @@ func NewBuffer() *Buffer { return buffers.Get().(*Buffer) }
 // Release gives the buffer back.
 func (b *Buffer) Release() { buffers.Put(b) }
 
-func misalignment(p []byte) int { return int(uintptr(unsafe.Pointer(unsafe.SliceData(p))) % Page) }
+func misalignment(p []byte) int { return int(address(p) % Page) }
 
-// directPart is how much of the start of p can be transferred directly at an offset.
+// directPart is how much of the start of p can be written directly at an offset.
 func directPart(p []byte, offset int64) int {
 	if len(p) < leastDirect || offset%Page != 0 || misalignment(p) != 0 {
 		return 0
 	}
 	return len(p) - len(p)%Page
-}
-
-// transfer reads or writes p: directly as far as that works, and the rest through the cache.
-func transfer(file *os.File, call func([]byte, int64) (int, error), p []byte, offset int64) error {
-	if n := directPart(p, offset); n > 0 && setDirect(file, true) == nil {
-		done, err := call(p[:n], offset)
-		if errors.Is(err, syscall.EINVAL) { // this file system wants another alignment
-			err = nil
-		}
-		if err := errors.Join(err, setDirect(file, false)); err != nil {
-			return err
-		}
-		p, offset = p[done:], offset+int64(done)
-	}
-	_, err := call(p, offset)
-	return err
-}
-
-func readDirectly(file *os.File, p []byte, offset int64) error {
-	return transfer(file, file.ReadAt, p, offset)
 }
 
 // A DirectWriter writes a file from an offset on. Memory that is aligned like
@@ -74,6 +53,13 @@ type DirectWriter struct {
 // NewDirectWriter returns a writer, which must be closed. Nothing else may use the open file meanwhile.
 func NewDirectWriter(file *os.File, offset int64) *DirectWriter {
 	return &DirectWriter{file: file, offset: offset}
+}
+
+// Reserve finds room for the next size bytes, so that other writers of the file need not wait for this one.
+func (w *DirectWriter) Reserve(size int64) {
+	if size >= leastDirect {
+		_ = allocate(w.file, w.offset, size) // else the writes find the room, or say that there is none
+	}
 }
 
 func (w *DirectWriter) Write(p []byte) (int, error) {
@@ -110,10 +96,22 @@ func (w *DirectWriter) gather(p []byte) (int, error) {
 	return n, w.write(room)
 }
 
+// write writes directly as far as that works, and the rest through the cache.
 func (w *DirectWriter) write(p []byte) error {
-	offset := w.offset
+	if n := directPart(p, w.offset); n > 0 && setDirect(w.file, true) == nil {
+		done, err := w.file.WriteAt(p[:n], w.offset)
+		if errors.Is(err, syscall.EINVAL) { // this file system wants another alignment
+			err = nil
+		}
+		if err := errors.Join(err, setDirect(w.file, false)); err != nil {
+			return err
+		}
+		p = p[done:]
+		w.offset += int64(done)
+	}
+	_, err := w.file.WriteAt(p, w.offset)
 	w.offset += int64(len(p))
-	return transfer(w.file, w.file.WriteAt, p, offset)
+	return err
 }
 
 // Close writes what is buffered. It neither syncs nor closes the file.

@@ -31,7 +31,7 @@ func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
 		path := reach.Disk.Path("run", "file")
-		file := must(reach.Create(path, rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data))))
+		file := must(reach.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
 		defer reach.Remove(path) //nolint:errcheck // the next Create would fail
 		for rest := data; len(rest) > 0; {
 			rest = rest[must(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]
@@ -78,7 +78,7 @@ func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
 				if reach.ReadAt(path, Stamp{}, make([]byte, 1), 0) == nil {
 					t.Fatalf("%q was read", path)
 				}
-				if file, err := reach.Create(path, 0, 0); err == nil {
+				if file, err := reach.Create(path, Layout{}); err == nil {
 					made := must(filepath.EvalSymlinks(file.file.Name()))
 					if !reach.Covers(made) && !strings.HasPrefix(made, at("spool/")) {
 						t.Fatalf("%q was written as %s", path, made)

@@ -2,7 +2,7 @@ package files
 
 import (
 	"fmt"
-	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,40 +69,49 @@ func (s Spool) RemoveUnoccupied() {
 // have been used becomes a spare, which the run's next body of its size takes.
 const (
 	spareFolder = "spare"
-	maxSpares   = 16
+	maxSpares   = 32
 )
 
-// spareName starts with a class of sizes that differ by less than a factor of two.
-func spareName(size int64) string { return fmt.Sprintf("%02d-", len(fmt.Sprintf("%b", size))) }
+func sparePrefix(length int64) string { return fmt.Sprint(length, "-") }
 
 // Recycle frees a file of this spool, whose bytes nobody needs any more.
-func (s Spool) Recycle(r Range) {
-	name, ok := strings.CutPrefix(r.Path, s.prefix)
-	if !ok {
+func (s Spool) Recycle(path string) {
+	name, ok := strings.CutPrefix(path, s.prefix)
+	if !ok || IsShared(path) {
 		return
 	}
 	_ = s.in(func(root *os.Root) error { // what stays goes with its run
-		dir := filepath.Join(filepath.Dir(name), spareFolder)
-		spares, err := fs.ReadDir(root.FS(), dir)
+		info, err := root.Lstat(name)
 		if err != nil {
 			return err
 		}
-		if len(spares) >= maxSpares {
-			_ = root.Remove(filepath.Join(dir, spares[len(spares)-1].Name())) // it may have been taken
+		dir := filepath.Join(filepath.Dir(name), spareFolder)
+		if spares := namesIn(root, dir); len(spares) >= maxSpares {
+			_ = root.Remove(filepath.Join(dir, spares[rand.N(len(spares))])) // it may have been taken
 		}
-		return root.Rename(name, filepath.Join(dir, spareName(r.Size)+filepath.Base(name)))
+		return root.Rename(name, filepath.Join(dir, sparePrefix(info.Size())+filepath.Base(name)))
 	})
 }
 
-// takeSpare renames a spare and opens it, or returns nil.
-func takeSpare(root *os.Root, name string, size int64) *os.File {
+// takeSpare renames a spare of this length and opens it, or returns nil.
+func takeSpare(root *os.Root, name string, length int64) *os.File {
 	dir := filepath.Join(filepath.Dir(name), spareFolder)
-	spares, _ := fs.ReadDir(root.FS(), dir) // then there is none
-	for _, spare := range spares {
-		if strings.HasPrefix(spare.Name(), spareName(size)) && root.Rename(filepath.Join(dir, spare.Name()), name) == nil {
-			file, _ := root.OpenFile(name, os.O_WRONLY, 0)
+	for _, spare := range namesIn(root, dir) {
+		if strings.HasPrefix(spare, sparePrefix(length)) && root.Rename(filepath.Join(dir, spare), name) == nil {
+			file, _ := root.OpenFile(name, os.O_RDWR, 0)
 			return file
 		}
 	}
 	return nil
+}
+
+// namesIn returns none for a folder that cannot be read.
+func namesIn(root *os.Root, folder string) []string {
+	dir, err := root.OpenFile(folder, readOnly, 0)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(2 * maxSpares)
+	return names
 }

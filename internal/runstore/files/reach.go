@@ -92,21 +92,11 @@ func (r *Reach) open(path string) (file *os.File, shift int64, err error) {
 		file, err = root.OpenFile(name, readOnly, 0)
 		return file, shift, explain(filepath.Join(at.folder, name), err, true)
 	}
-	return nil, 0, explain(path, err, at.witness == "" || hasEntries(root, at.witness))
+	return nil, 0, explain(path, err, at.witness == "" || len(namesIn(root, at.witness)) > 0)
 }
 
 func missing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
-
-func hasEntries(root *os.Root, name string) bool {
-	dir, err := root.OpenFile(name, readOnly, 0)
-	if err != nil {
-		return false
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(1)
-	return len(names) > 0
 }
 
 // explain makes an Error of a failed call. Only a file that is known to be gone counts as changed.
@@ -133,10 +123,9 @@ func (r *Reach) ReadAt(path string, stamp Stamp, p []byte, offset int64) error {
 	if err := check(path, file, stamp); err != nil {
 		return err
 	}
-	if r.Disk.Has(path) || r.Results.Has(path) {
-		err = readDirectly(file, p, shift+offset)
-	} else {
-		_, err = file.ReadAt(p, shift+offset)
+	_, err = file.ReadAt(p, shift+offset)
+	if len(p) > Block && (r.Disk.Has(path) || r.Results.Has(path)) {
+		uncache(file, shift+offset, len(p)) // it is seldom read twice, and the next file can then have its pages
 	}
 	if errors.Is(err, io.EOF) {
 		return &Error{path, ErrChanged, "it is too short"}

@@ -2,7 +2,6 @@ package files
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -41,14 +40,22 @@ func InSpool(path string) bool {
 
 // Make gives a run its folder.
 func (s Spool) Make(key, owner string) error {
-	dir := filepath.Join(s.Dir, key)
-	if err := os.Mkdir(dir, 0o777); err != nil {
-		return fmt.Errorf("the spool takes no files: %w", err)
-	}
-	if err := os.WriteFile(filepath.Join(dir, ownerFile), []byte(owner), 0o666); err != nil {
+	root, err := os.OpenRoot(s.Dir)
+	if err != nil {
 		return err
 	}
-	return SyncFolder(s.Dir)
+	defer root.Close()
+	err = root.Mkdir(key, 0o777)
+	if err == nil {
+		err = root.WriteFile(filepath.Join(key, ownerFile), []byte(owner), 0o666)
+	}
+	if err == nil {
+		err = syncFolder(root.Open("."))
+	}
+	if err != nil { // no file may go into a folder that might not outlast a crash
+		return errors.Join(err, root.RemoveAll(key))
+	}
+	return nil
 }
 
 // in calls use with the spool's root. A spool that is not there has nothing to be done in it.

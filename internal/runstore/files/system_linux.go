@@ -19,6 +19,19 @@ func setDirect(file *os.File, direct bool) error {
 	return err
 }
 
+func allocate(file *os.File, offset, size int64) error {
+	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, offset, size))
+}
+
+func uncache(file *os.File, offset int64, size int) {
+	_ = unix.Fadvise(int(file.Fd()), offset, int64(size), unix.FADV_DONTNEED) // only advice
+}
+
+// startWriting leaves less for a sync, which reports any error.
+func startWriting(file *os.File, offset int64, size int) {
+	_ = unix.SyncFileRange(int(file.Fd()), offset, int64(size), unix.SYNC_FILE_RANGE_WRITE)
+}
+
 // Room is the bytes that files may still take in a folder. Some are left for the
 // broker and for other programs. Where it cannot be learned, it has no bound.
 func Room(folder string) int64 {

@@ -12,6 +12,10 @@ const memoryFolder = ""
 
 func setDirect(*os.File, bool) error { return errors.ErrUnsupported }
 
+func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
+func uncache(*os.File, int64, int)          {}
+func startWriting(*os.File, int64, int)     {}
+
 // Room has no bound here.
 func Room(string) int64 { return math.MaxInt64 >> 8 }
 

@@ -14,7 +14,8 @@ import (
 // A Block is one output of consecutive jobs.
 type Block struct {
 	Count, Each int64 // arrays, and the bytes of one
-	// Gap is left before an array that has a file to itself, for that file's header.
+	// Raw says that an output file has an array as it is, after a Gap for its header.
+	Raw bool
 	Gap int64
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
 	Write func(w io.Writer, offset, n int64) error
@@ -23,10 +24,13 @@ type Block struct {
 // LeastOwnFile is the smallest array that a run in place writes to a file of its own.
 const LeastOwnFile = 1 << 20
 
+// pieceSize cuts a large block into files that are written side by side.
+const pieceSize = 16 << 20
+
 // A piece is consecutive results that are stored together.
 type piece struct {
-	size, gap int64
-	fills     []Fill
+	files.Layout
+	fills []Fill
 }
 
 func (p piece) fill(w io.Writer) error {
@@ -38,26 +42,31 @@ func (p piece) fill(w io.Writer) error {
 	return nil
 }
 
-// piecesOf keeps results together, except in place. There each large array or
+// piecesOf keeps small results together, except in place. There each large array or
 // block lies alone, so that it can become an output file or a part of one.
 func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	joinable := false
-	add := func(b Block, offset, n, gap int64, alone bool) {
+	add := func(b Block, offset, n int64, layout files.Layout, alone bool) {
 		if alone || !joinable {
-			pieces = append(pieces, piece{gap: gap})
+			pieces = append(pieces, piece{Layout: layout})
 		}
 		last := &pieces[len(pieces)-1]
-		last.size += n
+		last.Size += n
 		last.fills = append(last.fills, func(w io.Writer) error { return b.Write(w, offset, n) })
 		joinable = !alone
 	}
 	for _, b := range blocks {
-		if !inPlace || b.Each < LeastOwnFile {
-			add(b, 0, b.Count*b.Each, 0, inPlace && b.Count*b.Each >= LeastSpooled)
-			continue
-		}
-		for i := range b.Count {
-			add(b, i*b.Each, b.Each, b.Gap, true)
+		switch size := b.Count * b.Each; {
+		case inPlace && b.Raw && b.Each >= LeastOwnFile:
+			for i := range b.Count {
+				add(b, i*b.Each, b.Each, files.Layout{Gap: b.Gap, Final: true}, true)
+			}
+		case size > 2*pieceSize && (!inPlace || !b.Raw):
+			for offset := int64(0); offset < size; offset += pieceSize {
+				add(b, offset, min(pieceSize, size-offset), files.Layout{}, true)
+			}
+		default:
+			add(b, 0, size, files.Layout{}, inPlace && size >= LeastSpooled)
 		}
 	}
 	return pieces
@@ -84,17 +93,17 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		if folder.Folder != "" {
 			paths = []string{folder.Path(file), paths[0]}
 		}
-		for j := 0; j < len(paths) && p.size >= LeastSpooled; j++ {
-			if file, err := reach.Create(paths[j], p.gap, p.size); err == nil {
-				if bodies[i], err = s.fillFile(file, p.size, p.fill); err == nil {
+		for j := 0; j < len(paths) && p.Size >= LeastSpooled; j++ {
+			if file, err := reach.Create(paths[j], p.Layout); err == nil {
+				if bodies[i], err = s.fillFile(file, p.Size, p.fill); err == nil {
 					return nil
 				}
 			}
 		}
-		bodies[i], err = s.send(ctx, key, p.size, s.InlineLimit(), maxChunk, p.fill)
+		bodies[i], err = s.send(ctx, key, p.Size, s.InlineLimit(), maxChunk, p.fill)
 		return err
 	}
-	if len(pieces) == 1 && pieces[0].size < LeastSpooled {
+	if len(pieces) == 1 && pieces[0].Size < LeastSpooled {
 		err := upload(0)
 		return bodies[0], err
 	}

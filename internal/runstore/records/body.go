@@ -125,6 +125,16 @@ func (b Body) File(offset, n int64) (files.Range, bool) {
 	return files.Range{}, false
 }
 
+// Map returns n bytes from offset on with no copy, if they are in shared memory and worth it. They are valid until release.
+func (b Body) Map(offset, n int64) (data []byte, release func(), ok bool) {
+	rest := b.from(offset)
+	if n < LeastSpooled/2 || offset < 0 || len(rest) == 0 || rest[0].file == nil || offset+n > rest[0].start+rest[0].size {
+		return nil, nil, false
+	}
+	file := rest[0].file
+	return b.reach.Map(files.Range{Path: file.Path, Offset: file.Offset + offset - rest[0].start, Size: n})
+}
+
 // from returns the extents that end after an offset.
 func (b Body) from(offset int64) []extent {
 	return b.extents[sort.Search(len(b.extents), func(i int) bool { return b.extents[i].start+b.extents[i].size > offset }):]
@@ -328,7 +338,7 @@ func (b Body) Discard(ctx context.Context) (err error) {
 		switch {
 		case e.blob != nil:
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
-		case e.file != nil && (e.file.Sums != nil || !e.isUsers()):
+		case e.file != nil && (e.file.Sums != nil || !e.isUsers()) && !files.IsShared(e.file.Path):
 			_ = b.reach.Remove(e.file.Path) // else it is removed as a stray
 		}
 	}
@@ -342,7 +352,7 @@ func (b Body) Recycle(ctx context.Context) (err error) {
 		case e.blob != nil && e.blob.key.Transient():
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
 		case e.file != nil:
-			b.reach.Memory.Recycle(*e.file)
+			b.reach.Memory.Recycle(e.file.Path)
 		}
 	}
 	return err

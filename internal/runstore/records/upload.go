@@ -83,7 +83,7 @@ func (s *Streams) UploadRoot(ctx context.Context, key Key, size, jobs int64, fil
 
 func (s *Streams) upload(ctx context.Context, key Key, size, inline, chunk int64, fill Fill) (Body, error) {
 	if size >= LeastSpooled {
-		if file, err := s.Reach.Create(s.Spool(key).Path(string(key), "in-"+randomToken()), 0, size); err == nil {
+		if file, err := s.Reach.Create(s.Spool(key).Path(string(key), "in-"+randomToken()), files.Layout{Size: size}); err == nil {
 			return s.fillFile(file, size, fill)
 		}
 	}

@@ -157,6 +157,13 @@ type Memory interface {
 	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
 }
 
+// A Borrower is a Memory whose user can take inputs where they lie, in memory that is not its own.
+type Borrower interface {
+	Memory
+	// Borrowed gives it what to call when the batch is over.
+	Borrowed(release func())
+}
+
 // inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
 const inputAlignment = 128
 
@@ -171,7 +178,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	var total int64
 	for i, b := range batches {
 		for _, r := range t {
-			if r.IsInput() && !r.shared() {
+			if r.IsInput() && !r.shared() && !r.lend(b, ranges[i], mem) {
 				total += padded(b.Inputs[r.Name].Size() * r.copies(ranges[i]))
 			}
 		}
@@ -183,7 +190,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	for i, b := range batches {
 		some := ranges[i]
 		for _, r := range t {
-			if !r.IsInput() {
+			if !r.IsInput() || b.Inputs[r.Name].Data != nil {
 				continue
 			}
 			a := b.Inputs[r.Name]
@@ -201,6 +208,22 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 		}
 	}
 	return batches, nil
+}
+
+// lend gives a batch the input's data with no copy, if it can.
+func (r *reader) lend(b graph.Batch, jobs records.Range, mem Memory) bool {
+	borrower, ok := mem.(Borrower)
+	if !ok {
+		return false
+	}
+	data, release, ok := r.mapped(jobs)
+	if ok {
+		borrower.Borrowed(release)
+		a := b.Inputs[r.Name]
+		a.Data = data
+		b.Inputs[r.Name] = a
+	}
+	return ok
 }
 
 // verified reads a shared input and checks its hash, since other runs will get it by that hash alone.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
@@ -23,14 +22,15 @@ type Claim struct {
 	Redelivered bool  // another worker had it, and may have died of it
 	Backlog     int64 // at least this many jobs wait behind it
 
-	intake   *Intake
-	delivery *records.Delivery
-	batch    runstore.Batch
-	decoded  bool // else batch has only its address
-	run      *run
-	segment  *runstore.Segment
-	stop     context.CancelCauseFunc
-	attempts int
+	intake     *Intake
+	delivery   *records.Delivery
+	batch      runstore.Batch
+	decoded    bool // else batch has only its address
+	run        *run
+	segment    *runstore.Segment
+	stop       context.CancelCauseFunc
+	attempts   int
+	outputFile string // see OutputFile
 }
 
 // Hint is the one that came with the batch, if any.
@@ -46,8 +46,9 @@ func (c *Claim) first(n int64) records.Range {
 const reducedTogether, mostToReduce = 24, 384 << 20
 
 // Fit returns how many of the batch's first jobs, at least one and at most
-// maxJobs, have values and results that fit in maxBytes, and their size.
-func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes int64, err error) {
+// maxJobs, have values and results that fit in the limit for the first job's bytes, and their size.
+func (c *Claim) Fit(ctx context.Context, maxJobs int64, limit func(job int64) int64) (jobs, bytes int64, err error) {
+	var maxBytes int64
 	for g, err := range c.segment.Table.Groups(ctx, c.Run.Plan, c.first(maxJobs)) {
 		if err != nil {
 			return 0, 0, err
@@ -59,10 +60,10 @@ func (c *Claim) Fit(ctx context.Context, maxJobs, maxBytes int64) (jobs, bytes i
 		if g.Err != nil {
 			each += int64(len(g.Err.Error()) / g.Count)
 		}
-		fit := min(int64(g.Count), (maxBytes-bytes)/each)
 		if jobs == 0 {
-			fit = max(fit, 1)
+			maxBytes = max(maxBytes, limit(each), each)
 		}
+		fit := min(int64(g.Count), (maxBytes-bytes)/each)
 		jobs, bytes = jobs+fit, bytes+fit*each
 		if fit < int64(g.Count) || bytes >= maxBytes {
 			break
@@ -147,26 +148,6 @@ func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int
 		o.Parts = append(o.Parts, part)
 	}
 	return o, size, everyJob
-}
-
-func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Body, error) {
-	var blocks []records.Block
-	for _, p := range result.Parts {
-		for i, a := range p.Outputs {
-			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), writerOf(a.Data)))
-		}
-	}
-	if result.Reduced != nil {
-		blocks = append(blocks, records.Block{Count: int64(len(result.Reduced)), Each: 1, Write: writerOf(result.Reduced)})
-	}
-	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Reach, c.Run.Root.Results(), blocks)
-}
-
-func writerOf(data []byte) func(w io.Writer, offset, n int64) error {
-	return func(w io.Writer, offset, n int64) error {
-		_, err := w.Write(data[offset:][:n])
-		return err
-	}
 }
 
 // AllNeed reports whether every job of the batch needs the file that is at fault, and every job of the run.

@@ -19,40 +19,34 @@ const (
 	// taskBytes and taskFiles bound the small files that one task writes.
 	taskBytes = 512 << 10
 	taskFiles = 64
-	// stackPiece is the most of a stack that one task writes, unless one row is more.
-	stackPiece = 16 << 20
+	// sectionBytes is the most of a large file that one task writes.
+	sectionBytes = 16 << 20
 )
 
 // putRows starts the tasks that write consecutive jobs' rows of a stack.
 func (w *Writer) putRows(o output, s stack, first, count int64, rows jobs.Output) {
 	size, step := rows.Size(), count
-	switch {
-	case w.inPlace && size >= records.LeastOwnFile:
+	if w.inPlace && size >= records.LeastOwnFile {
 		step = 1
-	case !w.inPlace || !rows.Loose():
-		step = max(stackPiece/max(size, 1), 1)
 	}
 	for nth := int64(0); nth < count; nth += step {
-		some, offset := rows.Jobs(nth, min(step, count-nth)), s.offset+(first+nth)*size
+		some, offset := rows.Jobs(nth, step), s.offset+(first+nth)*size
 		w.noteMove(some, o.file(), offset)
-		w.tasks.Go(func() error {
-			return w.stage.update(o.file(), func(f *os.File) error { return w.copyTo(f, offset, nil, some) })
-		})
+		w.copyInto(o.file(), offset, some, step*size)
 	}
 }
 
-// copyTo writes a header and an output from an offset on.
-func (w *Writer) copyTo(f *os.File, offset int64, header []byte, data jobs.Output) error {
-	out := files.NewDirectWriter(f, offset)
-	if len(header)%files.Page == 0 { // apart, so that the data needs no buffer
-		out = files.NewDirectWriter(f, offset+int64(len(header)))
-		if _, err := f.WriteAt(header, offset); err != nil {
-			return err
-		}
-	} else if _, err := out.Write(header); err != nil {
-		return errors.Join(err, out.Close())
+// copyInto starts the tasks that write size bytes of an output into a file that exists.
+func (w *Writer) copyInto(name string, offset int64, data jobs.Output, size int64) {
+	for done := int64(0); done < size && w.ctx.Err() == nil; done += sectionBytes {
+		w.tasks.Go(func() error {
+			return named(name, w.stage.update(name, func(f *os.File) error {
+				out := files.NewDirectWriter(f, offset+done)
+				out.Reserve(min(sectionBytes, size-done))
+				return errors.Join(data.Section(done, sectionBytes).Copy(w.ctx, out), out.Close())
+			}))
+		})
 	}
-	return errors.Join(data.Copy(w.ctx, out), out.Close())
 }
 
 // noteMove remembers a hidden file of results that will not be needed once a file is in place.
@@ -89,7 +83,9 @@ func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 			continue
 		}
 		w.noteMove(data, name, int64(len(header)))
-		w.tasks.Go(func() error { return w.writeLarge(name, header, data) })
+		if err := w.putLarge(name, header, data); err != nil {
+			return named(name, err)
+		}
 	}
 	return nil
 }
@@ -112,19 +108,23 @@ func (w *Writer) encode(o output, name string, like jobs.Output, data io.Reader)
 	}))
 }
 
-// writeLarge makes a worker's own file the output where it can, and else a copy.
-func (w *Writer) writeLarge(name string, header []byte, data jobs.Output) error {
-	if w.inPlace && data.Link(w.stage.path(name), int64(len(header))) {
-		err := w.stage.adopt(name, header)
-		if err == nil {
+// putLarge makes a worker's own file the output where it can, and else starts a copy.
+func (w *Writer) putLarge(name string, header []byte, data jobs.Output) error {
+	offset := int64(len(header))
+	if w.inPlace && data.Link(w.stage.path(name), offset) {
+		if w.stage.adopt(name, header) == nil {
 			return nil
 		}
 		// It may be another user's.
 		if err := os.Remove(w.stage.path(name)); err != nil {
-			return named(name, err)
+			return err
 		}
 	}
-	return named(name, w.stage.create(name, func(f *os.File) error { return w.copyTo(f, 0, header, data) }))
+	err := w.stage.begin(name, header, data.Size())
+	if err == nil {
+		w.copyInto(name, offset, data, data.Size())
+	}
+	return err
 }
 
 func named(name string, err error) error {

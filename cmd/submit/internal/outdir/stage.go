@@ -24,6 +24,7 @@ type stage struct {
 	stamp  time.Time
 	inUse  *flock.Flock
 	count  atomic.Int64 // of files
+	begun  []string     // the files in folders that are written to after they are made
 
 	kept   map[string]int64 // the target's files that stay, with their stamps
 	hidden []string         // staged files that go to the state folder
@@ -85,6 +86,19 @@ func (s *stage) createHidden(name string, write func(*os.File) error) error {
 	return s.create(name, write)
 }
 
+// begin makes a file with a header and so many zeros, for update to fill.
+func (s *stage) begin(name string, header []byte, size int64) error {
+	if filepath.Dir(name) != "." {
+		s.begun = append(s.begun, name)
+	}
+	return s.create(name, func(f *os.File) error {
+		if _, err := f.Write(header); err != nil {
+			return err
+		}
+		return f.Truncate(int64(len(header)) + size)
+	})
+}
+
 // adopt gives a header to a file that was linked into the stage.
 func (s *stage) adopt(name string, header []byte) error {
 	return s.add(name, 0, func(f *os.File) error {
@@ -119,6 +133,11 @@ func (s *stage) commit(l *Layout) error {
 	// These may have been written to since they were created.
 	if err := eachIn(s.dir, s.stampFile); err != nil {
 		return err
+	}
+	for _, name := range s.begun {
+		if err := s.stampFile(name); err != nil {
+			return err
+		}
 	}
 	if err := s.sync(l); err != nil {
 		return err

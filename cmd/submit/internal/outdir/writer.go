@@ -138,12 +138,7 @@ func (w *Writer) begin(rows []graph.Array) (err error) {
 		whole.Shape = append([]int{int(w.layout.jobs)}, whole.Shape...)
 		header := arrayfile.Header(whole, w.layout.meta.Fields[o.Name])
 		w.stacks[i] = stack{rows[i], int64(len(header))}
-		if err := w.stage.create(o.file(), func(f *os.File) error {
-			if _, err := f.Write(header); err != nil {
-				return err
-			}
-			return f.Truncate(int64(len(header)) + whole.Size()) // a row stays zero until it is written
-		}); err != nil {
+		if err := w.stage.begin(o.file(), header, whole.Size()); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,77 @@
+package intake
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// OutputFile is an executor.Request's Outputs. A transient run's large results
+// go straight into a file that its client maps. For any other it returns nil.
+func (c *Claim) OutputFile(size int64) *os.File {
+	c.DropOutputFile() // that of an earlier try
+	if !c.Run.Root.Transient || size < records.LeastSpooled {
+		return nil
+	}
+	path := c.Run.Reach.Memory.Path(string(c.Run.Root.Key), string(records.NewKey()))
+	file, err := c.Run.Reach.CreateInMemory(path, size)
+	if err == nil { // else the results go through the broker
+		c.outputFile = path
+	}
+	return file
+}
+
+// DropOutputFile removes the last OutputFile, unless an outcome names it.
+func (c *Claim) DropOutputFile() {
+	if c.outputFile != "" {
+		_ = c.Run.Reach.Remove(c.outputFile) // else it goes with its run
+	}
+	c.outputFile = ""
+}
+
+// upload returns the body of an outcome.
+func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Body, error) {
+	if body, ok := c.referToOutputFile(result); ok {
+		return body, nil
+	}
+	var blocks []records.Block
+	for _, p := range result.Parts {
+		for i, a := range p.Outputs {
+			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), writerOf(a.Data)))
+		}
+	}
+	if result.Reduced != nil {
+		blocks = append(blocks, records.Block{Count: int64(len(result.Reduced)), Each: 1, Write: writerOf(result.Reduced)})
+	}
+	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Reach, c.Run.Root.Results(), blocks)
+}
+
+func writerOf(data []byte) func(w io.Writer, offset, n int64) error {
+	return func(w io.Writer, offset, n int64) error {
+		_, err := w.Write(data[offset:][:n])
+		return err
+	}
+}
+
+func (c *Claim) referToOutputFile(result *executor.Result) (records.Body, bool) {
+	if c.outputFile == "" || result.Reduced != nil { // which is not among the outputs
+		return records.Body{}, false
+	}
+	streams := c.intake.store.Records
+	var ranges []records.Body
+	for _, p := range result.Parts {
+		for _, a := range p.Outputs {
+			offset, ok := result.OffsetInFile(a.Data)
+			if len(a.Data) > 0 && !ok {
+				return records.Body{}, false
+			}
+			ranges = append(ranges, streams.Refer(files.Range{Path: c.outputFile, Offset: offset, Size: int64(len(a.Data))}))
+		}
+	}
+	c.outputFile = ""
+	return streams.Join(ranges...), true
+}
