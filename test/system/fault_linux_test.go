@@ -2,9 +2,12 @@ package system
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -41,9 +44,12 @@ type storm struct {
 	healing sync.WaitGroup
 	// outage is held while a node is down, since a cluster of three bears the loss of one.
 	outage sync.Mutex
-	jobs   atomic.Int64 // in the runs begun so far
-	calm   atomic.Bool  // no more faults will come
-	unfit  int          // workers that the faults have started
+	// unmounted is held while the spool is away.
+	unmounted sync.Mutex
+	jobs      atomic.Int64 // in the runs begun so far
+	calm      atomic.Bool  // no more faults will come
+	struck    int          // submitters
+	unfit     int          // workers that the faults have started
 
 	mu     sync.Mutex
 	stored map[*jobs.Run]load
@@ -52,8 +58,8 @@ type storm struct {
 // slot holds the latest of the processes that take each other's place.
 type slot = atomic.Pointer[process]
 
-// TestFaults checks every result of sweeps, runs with large inputs and results, and
-// open runs, while processes are killed and frozen, connections are cut, and
+// TestFaults checks every result of sweeps, runs through the spool and in place, and
+// open runs, while processes are killed and frozen, connections are cut, the spool vanishes, and
 // workers join that are too small or broken.
 // The seed fixes the runs and the order of faults, and the scheduler the rest.
 func TestFaults(t *testing.T) {
@@ -73,6 +79,9 @@ func TestFaults(t *testing.T) {
 		},
 		func(r *rand.Rand) load {
 			return load{jobs: 4 + r.IntN(4), in: 10, out: 300_000, own: true, spins: 50_000_000}
+		},
+		func(r *rand.Rand) load {
+			return load{jobs: 4 + r.IntN(20), in: 100_000, out: 100_000 + r.IntN(300_000), own: true, inPlace: true, spins: 20_000_000}
 		},
 		func(r *rand.Rand) load {
 			return load{jobs: 1000 + r.IntN(4000), in: 4, out: 4, own: true, spins: 50_000}
@@ -104,14 +113,16 @@ func TestFaults(t *testing.T) {
 
 func newStorm(t *testing.T) *storm {
 	m := newMachine(t)
-	s := &storm{nodes: m.cluster(), stored: map[*jobs.Run]load{}, submitters: []*slot{{}, {}, {}}}
+	s := &storm{nodes: m.cluster(), stored: map[*jobs.Run]load{}, submitters: []*slot{{}, {}, {}, {}}}
 	var direct, cabled []string
 	for _, n := range s.nodes {
 		p := m.proxy(n.address)
 		s.proxies, direct, cabled = append(s.proxies, p), append(direct, n.address), append(cabled, p.Addr().String())
 	}
+	m.spool = m.path("spool")
+	m.check(os.Mkdir(m.spool, 0o700))
 	s.observer = m.connect(strings.Join(direct, ","))
-	s.machine, s.client = m.with("NATS_URL="+strings.Join(cabled, ",")), m.connect(strings.Join(cabled, ","))
+	s.machine, s.client = m.with("NATS_URL="+strings.Join(cabled, ","), "CLFLEET_SPOOL="+m.spool, "CLFLEET_SHARE="+m.dir), m.connect(strings.Join(cabled, ","))
 	// The first compile takes seconds, which the faults would seldom leave it.
 	first := s.start("worker")
 	s.submit(0, s.command(load{id: "first", jobs: 100, in: 1, out: 1})...)
@@ -153,6 +164,8 @@ func (s *storm) submitUntilDone(in *slot, l load) error {
 		p := s.start("submit", args...)
 		in.Store(p)
 		switch code := p.wait(); {
+		case code == 0 && l.inPlace: // its results go with its files
+			return errors.Join(verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l), s.verifyFiles(l))
 		case code == 0:
 			return s.verifyFiles(l)
 		case !p.wasStruck():
@@ -198,8 +211,13 @@ func (s *storm) audit() {
 			next = span.Last + 1
 		}
 		// Results that were right when they were fetched must have survived the later faults.
-		if err := verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l); err != nil {
-			s.Error(err)
+		if !l.inPlace {
+			s.check(verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l))
 		}
+		s.check(r.Delete(s.Context()))
+	}
+	// Killed submitters may have left uploads, but no attempt's results outlast their run.
+	if left := must(filepath.Glob(s.path("spool/*/out-*"))); len(left) > 0 {
+		s.Errorf("the spool still has %v", left)
 	}
 }

@@ -62,7 +62,7 @@ func (m *machine) cluster() (nodes []*node) {
 // connect returns a client of a server, or of the embedded broker where url is empty.
 func (m *machine) connect(url string) *jobs.Client {
 	m.Helper()
-	c, err := jobs.Connect(m.Context(), jobs.Config{Server: url, Home: m.path("home")})
+	c, err := jobs.Connect(m.Context(), jobs.Config{Server: url, Home: m.path("home"), Spool: m.spool})
 	m.check(err)
 	m.Cleanup(func() { m.check(c.Close()) })
 	return c

@@ -32,6 +32,7 @@ type load struct {
 	jobs          int
 	in, out       int  // elements of x and y
 	own           bool // each job has an x of its own
+	inPlace       bool
 	seed          uint32
 	salt, spins   int
 	how, from, to int
@@ -78,6 +79,9 @@ func (m *machine) command(l load, more ...string) []string {
 	args := []string{"run", "mix.yaml", "--id", l.id, "--out", l.id, "--each", fmt.Sprint("a=0..", l.jobs-1)}
 	for _, name := range slices.Sorted(maps.Keys(l.params())) {
 		args = append(args, fmt.Sprint(name, "=", l.params()[name]))
+	}
+	if l.inPlace {
+		args = append(args, "--in-place")
 	}
 	x := graph.ArrayOf(l.input(0, 1))
 	if l.own {

@@ -73,6 +73,8 @@ type machine struct {
 	testing.TB
 	dir string
 	env []string
+	// spool is that of the clients in this process, if any.
+	spool string
 	// limit is options of ulimit for the programs, if any.
 	limit string
 }

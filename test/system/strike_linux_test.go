@@ -28,8 +28,8 @@ var faults = []fault{
 	{"SIGSTOP of a worker", 8, 0, func(s *storm, nth int) func() { return freeze(s.workers[nth].Load().Process) }},
 	{"SIGKILL of an executor", 9, 0, func(s *storm, nth int) func() { return kill(s.executor(nth)) }},
 	{"SIGSTOP of an executor", 8, 0, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
-	{"SIGKILL of a submitter", 8, 0, func(s *storm, nth int) func() { return kill(s.submitters[nth].Load().Process) }},
-	{"SIGSTOP of a submitter", 6, 0, func(s *storm, nth int) func() { return freeze(s.submitters[nth].Load().Process) }},
+	{"SIGKILL of a submitter", 8, 0, func(s *storm, nth int) func() { return kill(s.submitter(nth)) }},
+	{"SIGSTOP of a submitter", 6, 0, func(s *storm, nth int) func() { return freeze(s.submitter(nth)) }},
 	{"cut connections", 8, 0, func(s *storm, nth int) func() { s.proxies[nth].cut(); return func() {} }},
 	{"stalled, then cut connections", 4, 0, func(s *storm, nth int) func() { return s.proxies[nth].stall() }},
 	{"SIGKILL of a broker", 3, 0, func(s *storm, nth int) func() { return s.killNodes(s.nodes[nth]) }},
@@ -39,6 +39,8 @@ var faults = []fault{
 	{"a worker that cannot build the source", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.with(cannotBuild)) }},
 	{"a worker with a broken compiler", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.with(brokenCompiler)) }},
 	{"a worker under ulimit -f", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.limited(smallFiles)) }},
+	{"a worker that reaches no file", 3, 3 * time.Second, func(s *storm, _ int) func() { return s.visit(s.with("CLFLEET_SPOOL=", "CLFLEET_SHARE=")) }},
+	{"a vanished spool", 3, 2 * time.Second, func(s *storm, _ int) func() { return s.unmount() }},
 	{"a hung driver", 3, 11 * time.Second, func(s *storm, nth int) func() { return freeze(s.executor(nth)) }},
 	{"SIGSTOP of a worker and its executor, past the timeout", 2, stormTimeout + time.Second, func(s *storm, nth int) func() {
 		return freezeAll(s.executor(nth), s.workers[nth].Load().Process)
@@ -116,6 +118,24 @@ func (s *storm) executor(nth int) *os.Process {
 		return all[0]
 	}
 	return nil
+}
+
+// submitter takes each in turn, as there are more than three.
+func (s *storm) submitter(nth int) *os.Process {
+	s.struck++
+	return s.submitters[(nth+s.struck)%len(s.submitters)].Load().Process
+}
+
+// unmount takes the spool away from every process.
+func (s *storm) unmount() (heal func()) {
+	if !s.unmounted.TryLock() {
+		return nil
+	}
+	must(0, os.Rename(s.path("spool"), s.path("unmounted")))
+	return func() {
+		defer s.unmounted.Unlock()
+		must(0, os.Rename(s.path("unmounted"), s.path("spool")))
+	}
 }
 
 func kill(p *os.Process) (heal func()) {
