@@ -3,13 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -20,8 +17,8 @@ var bareJobs, bareResults = jetstream.StreamConfig{Name: "BARE_JOBS", Subjects: 
 	jetstream.StreamConfig{Name: "BARE_RESULTS", Subjects: []string{"bare.result.>"}, AllowDirect: true}
 
 // withBareStreams makes the streams of jobs and results for use, and deletes them afterwards.
-func withBareStreams(ctx context.Context, js jetstream.JetStream, use func(jobs, results jetstream.Stream) error) error {
-	in, err := js.CreateStream(ctx, bareJobs)
+func withBareStreams(ctx context.Context, js jetstream.JetStream, use func(results jetstream.Stream) error) error {
+	_, err := js.CreateStream(ctx, bareJobs)
 	if err != nil {
 		return err
 	}
@@ -29,7 +26,7 @@ func withBareStreams(ctx context.Context, js jetstream.JetStream, use func(jobs,
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(in, out), js.DeleteStream(ctx, bareJobs.Name), js.DeleteStream(ctx, bareResults.Name))
+	return errors.Join(use(out), js.DeleteStream(ctx, bareJobs.Name), js.DeleteStream(ctx, bareResults.Name))
 }
 
 func follow(ctx context.Context, s jetstream.Stream, ack jetstream.AckPolicy) (jetstream.MessagesContext, error) {
@@ -72,7 +69,7 @@ func (b *bench) bareLatency(ctx context.Context, js jetstream.JetStream) (ms flo
 	if err != nil {
 		return 0, err
 	}
-	err = withBareStreams(ctx, js, func(_, out jetstream.Stream) error {
+	err = withBareStreams(ctx, js, func(out jetstream.Stream) error {
 		stop, err := background(b.command(ctx, self, "bare-worker"))
 		if err != nil {
 			return err
@@ -96,51 +93,4 @@ func (b *bench) bareLatency(ctx context.Context, js jetstream.JetStream) (ms flo
 		return err
 	})
 	return ms, err
-}
-
-// bareBulk is the MiB a second at which the broker stores and returns 32 MiB
-// values, four at a time, each as 1 MiB messages with eight in flight.
-func (b *bench) bareBulk(ctx context.Context, js jetstream.JetStream) (rate float64, err error) {
-	const chunks = 32
-	chunk := make([]byte, 1<<20-2<<10)
-	var sent atomic.Int64
-	putAndGet := func(stream jetstream.Stream) error {
-		first := sent.Add(chunks) - chunks
-		for _, get := range []bool{false, true} {
-			g, ctx := errgroup.WithContext(ctx)
-			g.SetLimit(8)
-			for i := range int64(chunks) {
-				g.Go(func() (err error) {
-					if subject := fmt.Sprint("bare.job.", first+i); get {
-						_, err = stream.GetLastMsgForSubject(ctx, subject)
-					} else {
-						_, err = js.Publish(ctx, subject, chunk)
-					}
-					return err
-				})
-			}
-			if err := g.Wait(); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	err = withBareStreams(ctx, js, func(in, _ jetstream.Stream) error {
-		rate, err = b.warmMedian("bare bulk", func(d time.Duration) (float64, error) {
-			start, before := time.Now(), sent.Load()
-			var values errgroup.Group
-			for range 4 {
-				values.Go(func() (err error) {
-					for err == nil && time.Since(start) < d {
-						err = putAndGet(in)
-					}
-					return err
-				})
-			}
-			err := values.Wait()
-			return float64((sent.Load()-before)*int64(len(chunk))) / (1 << 20) / time.Since(start).Seconds(), err
-		})
-		return err
-	})
-	return rate, err
 }

@@ -38,7 +38,7 @@ func coldClient(ctx context.Context) error {
 		err := d.roundTrip(ctx)
 		fmt.Println("first")
 		for range 8 {
-			err = errors.Join(err, d.add(ctx, 64), d.collect(64))
+			err = errors.Join(err, d.add(ctx, 64), d.collect(ctx, 64))
 		}
 		time.Sleep(2 * time.Second)
 		fmt.Println(memoryMiB(family(os.Getpid()))) // the broker is a child too

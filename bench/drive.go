@@ -16,9 +16,10 @@ import (
 type driver struct {
 	workload
 	run         *jobs.Writer
-	next        func() (jobs.Result, error, bool)
+	next        func() (*jobs.Outcome, error, bool)
 	args        []jobs.Arg
 	added, done int64
+	checked     int64 // which may be ahead of done, as an outcome has many jobs
 }
 
 // drive opens a run for use, and deletes it afterwards.
@@ -27,11 +28,16 @@ func drive(ctx context.Context, c *jobs.Client, w workload, use func(*driver) er
 	if err != nil {
 		return err
 	}
-	run, err := c.Open(ctx, jobs.Spec{Graph: g, Set: w.set})
+	if w.share != nil {
+		if err := w.share(c); err != nil {
+			return err
+		}
+	}
+	run, err := c.Open(ctx, jobs.Spec{Graph: g, Set: w.set, Options: jobs.Options{Transient: w.transient}})
 	if err != nil {
 		return err
 	}
-	next, stop := iter.Pull2(run.Results(ctx))
+	next, stop := iter.Pull2(run.Outcomes(ctx))
 	err = use(&driver{workload: w, run: run, next: next})
 	stop()
 	return errors.Join(err, run.Seal(ctx), run.Delete(ctx))
@@ -48,18 +54,29 @@ func (d *driver) add(ctx context.Context, n int) error {
 	return nil
 }
 
-func (d *driver) collect(n int) error {
-	for range n {
-		result, err, _ := d.next()
+func (d *driver) collect(ctx context.Context, n int) error {
+	for d.done += int64(n); d.checked < d.done; {
+		o, err, _ := d.next()
 		switch {
 		case err != nil:
 			return err
-		case result.Failure != nil:
-			return result.Failure
-		case !bytes.Equal(result.Output("out").Data, graph.ArrayOf(d.want(result.Job)).Data):
-			return fmt.Errorf("job %d is wrong", result.Job)
+		case o.Failure != nil:
+			return o.Failure
 		}
-		d.done++
+		if err := o.Outputs[0].Use(ctx, func(data []byte) error { return d.check(o.First, o.Count, data) }); err != nil {
+			return err
+		}
+		d.checked += o.Count
+	}
+	return nil
+}
+
+func (d *driver) check(first, count int64, data []byte) error {
+	size := int64(len(data)) / count
+	for i := range count {
+		if !bytes.Equal(data[i*size:][:size], graph.ArrayOf(d.want(first+i)).Data) {
+			return fmt.Errorf("job %d is wrong", first+i)
+		}
 	}
 	return nil
 }
@@ -71,7 +88,7 @@ func (d *driver) throughput(ctx context.Context, batch int, duration time.Durati
 		if adding && d.added-d.done <= int64(batch) {
 			err = d.add(ctx, batch)
 		} else {
-			err = d.collect(batch)
+			err = d.collect(ctx, batch)
 		}
 	}
 	return float64(d.done-before) / time.Since(start).Seconds(), err
@@ -81,7 +98,7 @@ func (d *driver) roundTrip(ctx context.Context) error {
 	if err := d.add(ctx, 1); err != nil {
 		return err
 	}
-	return d.collect(1)
+	return d.collect(ctx, 1)
 }
 
 // latency returns the median milliseconds of a round trip.

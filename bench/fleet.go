@@ -55,10 +55,15 @@ func (b *bench) withClient(ctx context.Context, use func(*jobs.Client) error) er
 	return errors.Join(use(c), c.Close())
 }
 
+func (b *bench) worker(ctx context.Context) *exec.Cmd {
+	cmd := b.command(ctx, filepath.Join(b.bin, "worker"), append([]string{"--log-level", "warn", "--share", b.dir}, b.broker...)...)
+	cmd.Stderr = os.Stderr
+	return cmd
+}
+
 func (b *bench) withFleet(ctx context.Context, use func(fleet) error) error {
 	return b.withClient(ctx, func(c *jobs.Client) error {
-		cmd := b.command(ctx, filepath.Join(b.bin, "worker"), "--log-level", "warn")
-		cmd.Stderr = os.Stderr
+		cmd := b.worker(ctx)
 		stop, err := background(cmd)
 		if err != nil {
 			return err
@@ -78,7 +83,7 @@ func (b *bench) withFleet(ctx context.Context, use func(fleet) error) error {
 // submit runs the program, and returns how many seconds it took.
 func (b *bench) submit(ctx context.Context, args ...string) (float64, error) {
 	start := time.Now()
-	if out, err := b.command(ctx, filepath.Join(b.bin, "submit"), args...).CombinedOutput(); err != nil {
+	if out, err := b.command(ctx, filepath.Join(b.bin, "submit"), append(args, b.broker...)...).CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("submit %s: %w\n%s", strings.Join(args, " "), err, out)
 	}
 	return time.Since(start).Seconds(), nil
@@ -87,7 +92,7 @@ func (b *bench) submit(ctx context.Context, args ...string) (float64, error) {
 // runFile times `submit run` of a job file, from its start to outputs on disk, and checks them.
 func (b *bench) runFile(ctx context.Context, jobFile string, check func(out string) error, args ...string) (float64, error) {
 	id, out := jobs.NewID(), filepath.Join(b.dir, "out")
-	if err := errors.Join(os.RemoveAll(out), os.WriteFile(filepath.Join(b.dir, "job.yaml"), []byte(jobFile), 0o600)); err != nil {
+	if err := errors.Join(b.clear(out), os.WriteFile(filepath.Join(b.dir, "job.yaml"), []byte(jobFile), 0o600)); err != nil {
 		return 0, err
 	}
 	took, err := b.submit(ctx, append([]string{"run", "job.yaml", "--id", id, "--out", out}, args...)...)

@@ -2,7 +2,7 @@
 //
 //	bench [-bin DIR] [-only NAME,...] SUITE...
 //
-// The suites are peers, gpu, scale and wide; docs/performance.md describes each.
+// The suites are peers, gpu, scale, wide, shapes and huge; docs/performance.md describes each.
 // Every result is checked, and a wrong one ends the benchmark.
 package main
 
@@ -24,10 +24,11 @@ import (
 
 type bench struct {
 	bin, peers, chart string
-	only              string
+	only, kind        string
 	duration          time.Duration
-	repeats           int
-	dir               string // scratch
+	repeats, frames   int
+	broker            []string // the flags that name an outside one, while there is one
+	dir               string   // scratch
 	table             *tabwriter.Writer
 }
 
@@ -47,8 +48,10 @@ func run(ctx context.Context) (err error) {
 	flag.StringVar(&b.peers, "peers", "bench/peers/run", "the peers' run `script`; empty measures clfleet alone")
 	flag.StringVar(&b.chart, "chart", "", "write the peers suite's chart to this SVG `file`")
 	flag.StringVar(&b.only, "only", "", "`names` of the workloads to run, separated by commas")
+	flag.StringVar(&b.kind, "kind", "", "measure only stored or only transient open runs")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "length of a timed run")
 	flag.IntVar(&b.repeats, "repeats", 3, "timed runs, of which the median counts")
+	flag.IntVar(&b.frames, "frames", 256, "frames of 8 MiB in the workloads of files")
 	flag.Parse()
 	// Inputs and expected results take most of a gigabyte. By default as much garbage again would
 	// pile up before each collection, and a short run would measure the faults of its fresh pages.
@@ -70,13 +73,19 @@ func run(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
 
+	// Compiled kernels outlast the scratch folder, as they would outlast a user's run.
+	compiled := filepath.Join(cache, "clfleet", "kernels")
+	if err := errors.Join(os.MkdirAll(compiled, 0o700), os.Mkdir(b.home(), 0o700), os.Symlink(compiled, filepath.Join(b.home(), "kernels"))); err != nil {
+		return err
+	}
+
 	suites := map[string]func(context.Context) error{
-		"peers": b.peersSuite, "gpu": b.gpuSuite, "scale": b.scaleSuite, "wide": b.wideSuite,
+		"peers": b.peersSuite, "gpu": b.gpuSuite, "scale": b.scaleSuite, "wide": b.wideSuite, "shapes": b.shapesSuite, "huge": b.hugeSuite,
 		// These two are the other process of a measurement.
 		"cold-client": coldClient, "bare-worker": bareWorker,
 	}
 	if flag.NArg() == 0 {
-		return errors.New("name a suite: peers, gpu, scale or wide")
+		return errors.New("name a suite: peers, gpu, scale, wide, shapes or huge")
 	}
 	for _, name := range flag.Args() {
 		if suites[name] == nil {

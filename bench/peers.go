@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -24,16 +26,20 @@ type comparison struct {
 	name, unit string
 	lower      bool // is better
 	ours       float64
+	transient  float64 // ours in a transient run, where that was measured
 	peers      map[string]float64
 }
 
 // lead is how many times better clfleet is than the best of Ray, Dask and Celery.
-func (c comparison) lead() float64 {
+func (c comparison) lead(ours float64) string {
+	if ours == 0 || c.peers["ray"] == 0 {
+		return ""
+	}
 	all := []float64{c.peers["ray"], c.peers["dask"], c.peers["celery"]}
 	if c.lower {
-		return slices.Min(all) / c.ours
+		return fmt.Sprintf("%.2g×", slices.Min(all)/ours)
 	}
-	return c.ours / slices.Max(all)
+	return fmt.Sprintf("%.2g×", ours/slices.Max(all))
 }
 
 func figure(v float64) string {
@@ -48,11 +54,12 @@ func figure(v float64) string {
 
 // measurement is the figures of a peer's JSON line.
 type measurement struct {
-	Jobs    float64 `json:"jobs/s"`
-	MiB     float64 `json:"MiB/s"`
-	Latency float64 `json:"p50_ms"`
-	First   float64 `json:"first_result_s"`
-	Idle    float64 `json:"idle_pss_mib"`
+	Jobs     float64 `json:"jobs/s"`
+	MiB      float64 `json:"MiB/s"`
+	Latency  float64 `json:"p50_ms"`
+	First    float64 `json:"first_result_s"`
+	Idle     float64 `json:"idle_pss_mib"`
+	Pictures float64 `json:"pictures/s"`
 }
 
 func (b *bench) peer(ctx context.Context, args ...string) (m measurement, err error) {
@@ -73,10 +80,10 @@ func (b *bench) peer(ctx context.Context, args ...string) (m measurement, err er
 }
 
 // others measures a workload on every peer, each in its fastest mode or in the one that retries a lost job.
-func (b *bench) others(ctx context.Context, workload string, retrying bool) (map[string]measurement, error) {
+func (b *bench) others(ctx context.Context, workload string, retrying bool, more ...string) (map[string]measurement, error) {
 	all := map[string]measurement{}
 	for _, name := range peerNames {
-		args := []string{name, workload}
+		args := append([]string{name, workload}, more...)
 		if retrying && (name == "ray" || name == "dask") {
 			args = append(args, "--mode=tasks")
 		}
@@ -97,37 +104,44 @@ func pick(all map[string]measurement, field func(measurement) float64) map[strin
 	return figures
 }
 
-// onFleet measures a workload in an open run. The fleet lasts no longer, so it does not disturb the peers.
-func (b *bench) onFleet(ctx context.Context, name string, w workload, measure func(*driver, time.Duration) (float64, error)) (value float64, err error) {
-	err = b.withFleet(ctx, func(f fleet) error {
-		return drive(ctx, f.Client, w, func(d *driver) error {
-			value, err = b.warmMedian(name, func(duration time.Duration) (float64, error) { return measure(d, duration) })
-			return err
+// onFleet measures a workload in an open run of each kind. The fleet lasts no longer, so it does not disturb the peers.
+func (b *bench) onFleet(ctx context.Context, name string, w workload, measure func(*driver, time.Duration) (float64, error)) (stored, transient float64, err error) {
+	once := func(kind string) (value float64, err error) {
+		w.transient = kind == "transient"
+		if b.kind != "" && b.kind != kind || w.share != nil && !w.transient {
+			return 0, nil
+		}
+		err = b.withFleet(ctx, func(f fleet) error {
+			return drive(ctx, f.Client, w, func(d *driver) error {
+				value, err = b.warmMedian(name+", "+kind, func(duration time.Duration) (float64, error) { return measure(d, duration) })
+				return err
+			})
 		})
-	})
-	return value, err
+		return value, err
+	}
+	transient, err = once("transient")
+	if err == nil {
+		stored, err = once("stored")
+	}
+	return stored, transient, errors.Join(err, files.SyncAll(b.dir))
 }
 
 func (b *bench) peersSuite(ctx context.Context) error {
 	var rows []comparison
-	for _, part := range []func(context.Context) ([]comparison, error){b.throughputRows, b.sweepRows, b.latencyRows, b.coldRows} {
+	for _, part := range []func(context.Context) ([]comparison, error){b.throughputRows, b.sweepRows, b.fileRows, b.pictureRows, b.latencyRows, b.coldRows} {
 		more, err := part(ctx)
 		if err != nil {
 			return err
 		}
 		rows = append(rows, more...)
 	}
-	b.heading("Workload", "Unit", "clfleet", "Ray", "Dask", "Celery", "PyOpenCL alone", "Against the best peer")
+	b.heading("Workload", "Unit", "Stored", "Transient", "Ray", "Dask", "Celery", "PyOpenCL alone", "Stored, against the best peer", "Transient")
 	for _, c := range rows {
-		cells := []string{c.name, c.unit, figure(c.ours)}
+		cells := []string{c.name, c.unit, figure(c.ours), figure(c.transient)}
 		for _, name := range peerNames {
 			cells = append(cells, figure(c.peers[name]))
 		}
-		lead := ""
-		if c.peers["ray"] > 0 {
-			lead = fmt.Sprintf("%.2g×", c.lead())
-		}
-		b.row(append(cells, lead)...)
+		b.row(append(cells, c.lead(c.ours), c.lead(c.transient))...)
 	}
 	if b.chart == "" {
 		return nil
@@ -144,17 +158,17 @@ func (b *bench) throughputRows(ctx context.Context) (rows []comparison, err erro
 	}{
 		{"tiny", tiny, 256, 0},
 		{"tiny-chunked", tiny, 16 * 256, 0}, // still one call a job, with as many in flight as the peers have
-		{"chain", func() workload { return affine(chainSize, chainSteps) }, 64, 0},
+		{"chain", func() workload { return affine(chainSize, chainSteps, false) }, 64, 0},
 		{"shared", shared, 32, 0},
-		{"bulk", func() workload { return affine(bulkSize, 1) }, 2, 2 * 4 * bulkSize >> 20},
+		{"bulk", func() workload { return affine(bulkSize, 1, false) }, 2, 2 * 4 * bulkSize >> 20},
 	} {
 		if !b.wants(w.name) {
 			continue
 		}
 		c := comparison{name: w.name, unit: "jobs/s"}
-		if c.ours, err = b.onFleet(ctx, w.name, w.load(), func(d *driver, duration time.Duration) (float64, error) {
-			return d.throughput(ctx, w.batch, duration)
-		}); err != nil {
+		measure := func(d *driver, duration time.Duration) (float64, error) { return d.throughput(ctx, w.batch, duration) }
+		c.ours, c.transient, err = b.onFleet(ctx, w.name, w.load(), measure)
+		if err != nil {
 			return nil, err
 		}
 		all, err := b.others(ctx, w.name, false)
@@ -166,15 +180,19 @@ func (b *bench) throughputRows(ctx context.Context) (rows []comparison, err erro
 			rows = append(rows, c)
 			continue
 		}
-		c.ours, c.unit = c.ours*w.mib, "MiB/s"
-		bare := comparison{name: "bulk, the broker alone", unit: c.unit}
-		if err := b.withClient(ctx, func(client *jobs.Client) (err error) {
-			bare.ours, err = b.bareBulk(ctx, client.Conn().JS)
-			return err
-		}); err != nil {
+		c.ours, c.transient, c.unit = c.ours*w.mib, c.transient*w.mib, "MiB/s"
+		lent := comparison{name: "bulk, from shared memory", unit: c.unit, peers: c.peers}
+		_, lent.transient, err = b.onFleet(ctx, lent.name, affine(bulkSize, 1, true), measure)
+		if err != nil {
 			return nil, err
 		}
-		rows = append(rows, c, bare)
+		lent.transient *= w.mib
+		bare := comparison{name: "bulk, the disk alone", unit: c.unit}
+		bare.ours, err = b.warmMedian("the disk", b.diskRate)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, c, lent, bare)
 	}
 	return rows, nil
 }
@@ -199,7 +217,7 @@ func (b *bench) latencyRows(ctx context.Context) (rows []comparison, err error) 
 	if !b.wants("latency") {
 		return nil, nil
 	}
-	ours, err := b.onFleet(ctx, "latency", tiny(), func(d *driver, duration time.Duration) (float64, error) {
+	ours, transient, err := b.onFleet(ctx, "latency", tiny(), func(d *driver, duration time.Duration) (float64, error) {
 		return latency(duration, func() error { return d.roundTrip(ctx) })
 	})
 	if err != nil {
@@ -217,7 +235,7 @@ func (b *bench) latencyRows(ctx context.Context) (rows []comparison, err error) 
 		if err != nil {
 			return nil, err
 		}
-		rows = append(rows, comparison{name, "ms", true, ours, pick(all, func(m measurement) float64 { return m.Latency })})
+		rows = append(rows, comparison{name, "ms", true, ours, transient, pick(all, func(m measurement) float64 { return m.Latency })})
 	}
 	return append(rows, bare), nil
 }
@@ -232,7 +250,7 @@ func (b *bench) coldRows(ctx context.Context) ([]comparison, error) {
 	}
 	all, err := b.others(ctx, "cold", false)
 	return []comparison{
-		{"first result", "s", true, seconds, pick(all, func(m measurement) float64 { return m.First })},
-		{"idle memory", "MiB", true, mib, pick(all, func(m measurement) float64 { return m.Idle })},
+		{"first result", "s", true, seconds, 0, pick(all, func(m measurement) float64 { return m.First })},
+		{"idle memory", "MiB", true, mib, 0, pick(all, func(m measurement) float64 { return m.Idle })},
 	}, err
 }

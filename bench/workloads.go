@@ -24,8 +24,11 @@ const (
 )
 
 type workload struct {
-	graph *graph.Builder
-	set   []jobs.Arg
+	graph     *graph.Builder
+	set       []jobs.Arg
+	transient bool
+	// share, if set, moves the inputs to shared memory.
+	share func(*jobs.Client) error
 	// inputs appends a job's inputs to args, and want returns its output.
 	inputs func(job int64, args []jobs.Arg) []jobs.Arg
 	want   func(job int64) []float32
@@ -63,7 +66,7 @@ func tiny() workload {
 	}
 }
 
-func affine(size, steps int) workload {
+func affine(size, steps int, inSharedMemory bool) workload {
 	x, out := randomPool(1), make([]float32, poolSize)
 	for i, v := range x {
 		for range steps {
@@ -77,13 +80,25 @@ func affine(size, steps int) workload {
 	} else {
 		g.Steps(graph.For("i in range(steps)", launch, graph.Swap("x", "out")), graph.Swap("x", "out"))
 	}
-	return workload{
+	w := workload{
 		graph: g.Param("steps", ""), set: []jobs.Arg{jobs.Param("steps", graph.Int(int64(steps)))},
 		inputs: func(job int64, args []jobs.Arg) []jobs.Arg {
 			return append(args, jobs.Input("x", graph.ArrayOf(window(x, job, size))))
 		},
 		want: func(job int64) []float32 { return window(out, job, size) },
 	}
+	if inSharedMemory {
+		w.share = func(c *jobs.Client) error {
+			memory, err := c.Alloc(4 * poolSize)
+			if err != nil {
+				return err
+			}
+			copy(memory.Bytes(), graph.ArrayOf(x).Data)
+			x, err = graph.Elements[float32](graph.Array{Type: graph.Float32, Shape: []int{poolSize}, Data: memory.Bytes()})
+			return err
+		}
+	}
+	return w
 }
 
 func shared() workload {

@@ -4,6 +4,7 @@ dependencies:
   - python=3.12
   - pyopencl
   - numpy
+  - pillow
   - ray-core
   - distributed
   - uvloop
