@@ -62,6 +62,7 @@ func (r *runner) work() (err error) {
 // try runs a piece, and deals with a lack of memory.
 func (r *runner) try(jobs lot) error {
 	jobs, err := r.enter(jobs)
+	before := r.unchecked.count
 	if err == nil {
 		err = r.execute(jobs)
 	}
@@ -73,8 +74,9 @@ func (r *runner) try(jobs lot) error {
 	if err := r.queues.Finish(); err != nil {
 		return err
 	}
-	if earlier := r.takeUnchecked(); earlier.count > 0 {
-		r.run.putBack(earlier)
+	// These may have joined them, and must not be summed twice.
+	if unchecked := r.takeUnchecked(); before > 0 {
+		r.run.putBack(unchecked.cut(before))
 	}
 	r.leaveWorkspace()
 	if jobs.count == 1 && (jobs.exclusive || !lacksMemory) {
