@@ -19,6 +19,9 @@ import (
 // maxAttempts bounds how often a job is started again after its worker died.
 const maxAttempts = 4
 
+// storingBytes bounds the batches of a device that have left their seats, and are being stored.
+const storingBytes = 128 << 20
+
 // batch is a claim on its way through a device.
 type batch struct {
 	claim  *intake.Claim
@@ -28,7 +31,8 @@ type batch struct {
 	seat   *seat
 	pace   *pace
 	cost   float64
-	fleet  int // its size, as last seen
+	bytes  int64 // of its values and results
+	fleet  int   // its size, as last seen
 	// ctx ends when the batch should stop running, and storing when the worker gives up on its outcome too.
 	ctx, storing context.Context
 	trace        batchTrace
@@ -61,6 +65,7 @@ func (b *batch) work() error {
 		return b.awaitFile()
 	}
 	children, bytes, err := b.plan()
+	b.bytes = bytes
 	if children != nil {
 		return b.split(children)
 	}
@@ -174,6 +179,11 @@ func (b *batch) complete(r ruling) error {
 			k.observe(count, r.result.Busy)
 			k.climber.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
 		})
+		// More results on their way would not get there sooner, and each would need fresh pages.
+		weight := min(b.bytes, storingBytes/2)
+		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
+			defer storing.Release(weight)
+		}
 		b.seat.leave()
 	}
 	b.trace.result = r.result
