@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -334,5 +336,26 @@ func TestRunsStoreOneCopyOfASharedInput(t *testing.T) {
 		if copies() != 0 {
 			t.Errorf("%d copies outlast their runs", copies())
 		}
+	}
+}
+
+func TestALargeRunWorksInPlaceOnlyIfEveryWorkerCanReachIt(t *testing.T) {
+	// No copy of the large run would fit.
+	f := newFleet(t, func(o *server.Options) { o.JetStreamMaxStore = 256 << 20 })
+	small, dir := frames(t, 2, jobs.InPlaceIfLarge)
+	path, large := filepath.Join(dir, "stack"), small
+	check(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 600*frameSize)))
+	large.Each = []jobs.Arg{jobs.Files("x", jobs.File{Path: path, Count: 600, Like: graph.Array{Type: graph.UChar, Shape: []int{frameSize}}})}
+
+	f.worker(Config{Share: []string{dir}})
+	f.worker(Config{Queue: []string{"other"}})
+	r := f.submit(large)
+	check(t, r.Delete(t.Context()))
+	if !r.InPlace() || f.submit(small).InPlace() {
+		t.Error("the large run alone should be in place")
+	}
+	f.worker(Config{})
+	if _, err := f.Submit(t.Context(), large); !errors.Is(err, jobs.ErrFull) {
+		t.Errorf("with a worker that cannot reach its files, the run gave %v", err)
 	}
 }
