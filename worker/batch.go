@@ -179,6 +179,9 @@ func (b *batch) complete(r ruling) error {
 			k.observe(count, r.result.Busy)
 			k.climber.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
 		})
+	}
+	// A failure may halt the run, and the next batch should not be cut up meanwhile.
+	if succeeded {
 		// More results on their way would not get there sooner, and each would need fresh pages.
 		weight := min(b.bytes, storingBytes/2)
 		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
