@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -66,13 +67,14 @@ func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limi
 	if err != nil || spool.Dir == "" {
 		return used, limit, err
 	}
-	room := limit - used
-	if !s.Conn.HasOwnSpool() {
-		if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
-			return used, limit, nil
-		}
-		room = files.Room(spool.Dir)
+	folder := spool.Dir
+	if s.Conn.HasOwnSpool() {
+		folder = filepath.Dir(folder) // the spool is made when it is first needed
+	} else if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
+		return used, limit, nil
 	}
+	// The embedded broker's own limit lags behind a disk that has just been filled or freed.
+	room := files.Room(folder)
 	spooled, err := spool.Used()
 	used += spooled
 	return used, min(used+room, s.Conn.StoreLimit()), err
