@@ -37,6 +37,11 @@ func Load(path string) (*graph.Graph, error) {
 	return g, err
 }
 
+// Parse is Load for the text of a job file. Errors call it name, and its sources are found from dir.
+func Parse(name string, text []byte, dir string) (*graph.Graph, error) {
+	return parse(name, text, graph.Files{Dir: dir})
+}
+
 var (
 	topKeys   = []string{"name", "source", "code", "include", "options", "needs", "params", "require", "inputs", "buffers", "steps", "outputs"}
 	stepKinds = []graph.StepKind{graph.StepKernel, graph.StepFill, graph.StepCopy, graph.StepSwap, graph.StepLet, graph.StepFor}

@@ -38,8 +38,13 @@ type Summary struct {
 }
 
 // Check does all the checks that need no broker and no compiler. Its errors are *InvalidError.
-func (s Spec) Check() (Summary, error) {
-	l, err := s.layOut(graph.Compile)
+func (s Spec) Check() (Summary, error) { return s.check(graph.Compile) }
+
+// Check is Spec.Check, and quicker for a graph that the client has seen before.
+func (c *Client) Check(s Spec) (Summary, error) { return s.check(c.store.Plans.Compile) }
+
+func (s Spec) check(compile func(*graph.Graph) (*graph.Plan, error)) (Summary, error) {
+	l, err := s.layOut(compile)
 	if err != nil {
 		return Summary{}, err
 	}

@@ -41,6 +41,13 @@ type field struct {
 	float bool
 }
 
+func (f *field) takes(v graph.Value) error {
+	if v.IsFloat() && !f.float {
+		return fmt.Errorf("%s is an integer in this run and cannot be %v: name it among the floats of Open", f.Name, v)
+	}
+	return nil
+}
+
 // pending is a segment in the making.
 type pending struct {
 	jobs, size int64
@@ -111,25 +118,12 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	}
 	var body *records.Body
 	if size > w.limit && w.err == nil {
-		body, err = w.uploadLarge(ctx, args)
+		body, err = w.uploadLarge(ctx, w.dataOf(args))
 	}
-	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
-		err = w.wait(ctx)
-	}
-	if err := cmp.Or(w.err, err); err != nil {
-		if body != nil {
-			_ = body.Discard(ctx) // else it goes with the run
-		}
+	p, err := w.room(ctx, size, body, err)
+	if err != nil {
 		return 0, err
 	}
-	if w.filling == nil {
-		w.filling = w.blank()
-		select {
-		case w.more <- struct{}{}:
-		default:
-		}
-	}
-	p := w.filling
 	for i := range args {
 		if a, f := &args[i], &w.fields[i]; a.arrays != nil {
 			array := a.arrays[0]
@@ -142,24 +136,58 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 			p.data[i] = table.AppendValue(p.data[i], a.values[0], f.float)
 		}
 	}
-	p.body = body
-	p.jobs, p.size, w.added = p.jobs+1, p.size+size, w.added+1
+	p.jobs++
+	w.added++
 	return w.added - 1, nil
 }
 
-// uploadLarge stores a job's values from the caller's own arrays, and gives up the lock meanwhile.
-func (w *Writer) uploadLarge(ctx context.Context, args []Arg) (*records.Body, error) {
-	fields, streams := w.fields, w.client.store.Records
+// room returns the segment for jobs of this size. Those that have a body, whose upload
+// ended with err, get one of their own.
+func (w *Writer) room(ctx context.Context, size int64, body *records.Body, err error) (*pending, error) {
+	if body != nil {
+		size = w.limit + 1
+	}
+	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
+		err = w.wait(ctx)
+	}
+	if err := cmp.Or(w.err, err); err != nil {
+		if body != nil {
+			_ = body.Discard(ctx) // else it goes with the run
+		}
+		return nil, err
+	}
+	if w.filling == nil {
+		w.filling = w.blank()
+		select {
+		case w.more <- struct{}{}:
+		default:
+		}
+	}
+	w.filling.body = body
+	w.filling.size += size
+	return w.filling, nil
+}
+
+// dataOf returns the bytes of each of a job's values.
+func (w *Writer) dataOf(args []Arg) [][]byte {
+	columns := make([][]byte, len(args))
+	for i, a := range args {
+		if a.arrays != nil {
+			columns[i] = a.arrays[0].Data
+		} else {
+			columns[i] = table.AppendValue(nil, a.values[0], w.fields[i].float)
+		}
+	}
+	return columns
+}
+
+// uploadLarge stores columns from the caller's own arrays, and gives up the lock meanwhile.
+func (w *Writer) uploadLarge(ctx context.Context, columns [][]byte) (*records.Body, error) {
+	streams := w.client.store.Records
 	w.mu.Unlock()
 	defer w.mu.Lock()
 	var parts []records.Body
-	for i, a := range args {
-		var data []byte
-		if a.arrays != nil {
-			data = a.arrays[0].Data
-		} else {
-			data = table.AppendValue(nil, a.values[0], fields[i].float)
-		}
+	for _, data := range columns {
 		if lent, ok := w.client.memories.find(data); ok && w.stored.Root.Transient {
 			parts = append(parts, streams.Refer(lent))
 			continue
@@ -199,9 +227,10 @@ func (w *Writer) check(args []Arg) (size int64, err error) {
 			size += int64(len(a.arrays[0].Data))
 		case len(a.values) != 1:
 			return 0, fmt.Errorf("%s: a job takes one value, from Param or Input", a.name)
-		case a.values[0].IsFloat() && !f.float:
-			return 0, fmt.Errorf("%s is an integer in this run and cannot be %v: name it among the floats of Open", a.name, a.values[0])
 		default:
+			if err := f.takes(a.values[0]); err != nil {
+				return 0, err
+			}
 			size += table.ValueSize
 		}
 	}

@@ -37,13 +37,18 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 	return sumUp(c.openFiles(plan, names, pattern), func(i int) string { return paths[i] }, nil)
 }
 
-// openFiles checks the files' headers, and returns the fault of each. Unless
-// there is a job for each file, a swept input is one stack of arrays.
-func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) []error {
+func (c *column) input(plan *graph.Plan) arrayfile.Input {
 	in := arrayfile.Input{Name: c.Name, Type: c.Input.Type, Rank: c.Input.Rank}
 	if in.Rank > 0 {
 		in.Last, _ = plan.FixedDim(c.Name, in.Rank-1)
 	}
+	return in
+}
+
+// openFiles checks the files' headers, and returns the fault of each. Unless
+// there is a job for each file, a swept input is one stack of arrays.
+func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) []error {
+	in := c.input(plan)
 	// A table may name one file in many rows.
 	first := make(map[fileName]int, len(names))
 	for i, name := range slices.Backward(names) {

@@ -17,6 +17,8 @@ func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error)
 		switch {
 		case a.Mode == Rows:
 			p.addRows(a)
+		case a.Held != nil:
+			p.addHeld(a)
 		case a.Mode == Set && !strings.Contains(a.Text, "="):
 			strays = append(strays, a.Text)
 		default:
@@ -71,7 +73,11 @@ func (p *parser) add(a Assignment) {
 }
 
 func (p *parser) addRows(a Assignment) {
-	r, err := parseRows(p.plan, a)
+	parse := parseRows
+	if a.Held != nil {
+		parse = holdRows
+	}
+	r, err := parse(p.plan, a)
 	if err != nil {
 		p.faults = append(p.faults, err)
 		return

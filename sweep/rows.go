@@ -93,7 +93,7 @@ func (r *rows) sortColumns(plan *graph.Plan, table *sheet.Table, names []string)
 		if err != nil {
 			return nil, err
 		}
-		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Each, info.Name + "=@" + r.path}, NameInfo: info}), append(indexes, i)
+		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Mode: Each, Text: info.Name + "=@" + r.path}, NameInfo: info}), append(indexes, i)
 	}
 	return indexes, nil
 }

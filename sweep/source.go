@@ -35,6 +35,9 @@ func (s *fileSet) Describe(i int64) (graph.Array, string) {
 	}
 	a := s.files[i].Array()
 	a.Shape = s.shapes[i]
+	if s.files[i].IsHeld() {
+		return a, ""
+	}
 	return a, s.files[i].String()
 }
 

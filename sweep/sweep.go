@@ -29,6 +29,8 @@ const (
 type Assignment struct {
 	Mode Mode
 	Text string
+	// Held, if set, gives the values in place of the Text: one name, or for Rows the columns of a table.
+	Held []Held
 }
 
 func (a Assignment) String() string {
@@ -57,6 +59,7 @@ type column struct {
 	arg   jobs.Arg
 
 	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
+	all   []graph.Value               // the same, once Batch has needed them
 	path  string                      // of the file that lists its values or files
 	files *fileSet                    // of an input
 	// ranged means that text is a range.
@@ -127,7 +130,7 @@ func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
 	lists := []*[]jobs.Arg{Set: &s.Spec.Set, Each: &s.Spec.Each, Grid: &s.Spec.Grid}
 	for _, c := range columns {
 		if c.files != nil {
-			c.arg = jobs.Stream(c.Name, c.files)
+			c.arg = c.files.arg(c.Name)
 		}
 		*lists[c.Mode] = append(*lists[c.Mode], c.arg)
 		if c.Mode != Set {

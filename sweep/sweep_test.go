@@ -45,7 +45,7 @@ func command(line string) []Assignment {
 		if i := slices.Index([]string{Each: "--each", Grid: "--grid", Rows: "--rows"}, word); i > 0 {
 			mode = Mode(i)
 		} else {
-			all, mode = append(all, Assignment{mode, word}), Set
+			all, mode = append(all, Assignment{Mode: mode, Text: word}), Set
 		}
 	}
 	return all

@@ -7,10 +7,18 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
 // assistCheck is how often an assistant looks for a standing worker.
 const assistCheck = time.Second
+
+// StartAssistant is Start for a program that waits for one run after another. Like
+// Assist, and unlike a standing worker, it opens the files of its own user's runs in place.
+func StartAssistant(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
+	cfg = cfg.withDefaults()
+	return start(ctx, c, cfg, intake.Lanes(cfg.Queue...), true)
+}
 
 // Assist works on one run for as long as no worker of its queue would, so that a
 // program that waits for a run needs no set-up. It takes no other run's jobs.
@@ -25,7 +33,7 @@ func Assist(ctx context.Context, run *jobs.Run, cfg Config) (stop func(), err er
 	adapt := func() (err error) {
 		switch served := run.Served(ctx); {
 		case !served && w == nil:
-			w, err = start(ctx, run.Client(), cfg, []records.Lane{lane})
+			w, err = start(ctx, run.Client(), cfg, []records.Lane{lane}, true)
 		case served && w != nil:
 			err, w = w.Drain(ctx), nil
 		}

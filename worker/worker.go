@@ -69,7 +69,7 @@ type Worker struct {
 // stops the worker. Without a device, the error matches opencl.ErrNoDevice.
 func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	cfg = cfg.withDefaults()
-	w, err := start(ctx, c, cfg, intake.Lanes(cfg.Queue...))
+	w, err := start(ctx, c, cfg, intake.Lanes(cfg.Queue...), false)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	return w, nil
 }
 
-func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane) (*Worker, error) {
+func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane, assists bool) (*Worker, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
@@ -103,7 +103,6 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	if err != nil {
 		return nil, err
 	}
-	assists := !lanes[0].Key.IsAny()
 	store.Owner = assists
 	host, _ := os.Hostname() // only a label
 	w := &Worker{

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
-	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 )
 
 // console prints results to standard output and all else to standard error,
@@ -24,45 +24,28 @@ type console struct {
 	bar *progressbar.ProgressBar // nil unless one is showing
 }
 
-// printable escapes what a terminal would act on. The escapes are also those of JSON.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
-		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
-			fmt.Fprintf(&out, `\u%04x`, r)
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	return out.String()
-}
-
 func (c *console) write(w io.Writer, text string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bar != nil {
 		_ = c.bar.Clear() // its next update draws it again
 	}
-	_, err := io.WriteString(w, printable(text))
+	_, err := io.WriteString(w, tell.Printable(text))
 	return err
 }
 
 // Write takes whole log lines.
 func (c *console) Write(p []byte) (int, error) { return len(p), c.write(os.Stderr, string(p)) }
 
-func line(format string, args ...any) string {
-	return strings.TrimSuffix(fmt.Sprintf(format, args...), "\n") + "\n"
-}
-
 // say tells the user something that is not the command's result.
 func (c *console) say(format string, args ...any) {
-	_ = c.write(os.Stderr, line(format, args...)) // there is nowhere else to say it
+	_ = c.write(os.Stderr, tell.Line(format, args...)) // there is nowhere else to say it
 }
 
-func (c *console) note(text string) { c.say("note: %s", text) }
+func (c *console) note(text string) { c.say("%s", tell.Note(text)) }
 
 func (c *console) print(format string, args ...any) error {
-	return c.write(os.Stdout, line(format, args...))
+	return c.write(os.Stdout, tell.Line(format, args...))
 }
 
 func (c *console) printJSON(value any) error {
@@ -82,7 +65,7 @@ func table(rows [][]string) string {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = printable(strings.Join(strings.Fields(cell), " "))
+			cells[i] = tell.Printable(strings.Join(strings.Fields(cell), " "))
 		}
 		_, _ = fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t")) // to memory
 	}
@@ -121,22 +104,6 @@ func (c *console) endProgress() {
 		_ = c.bar.Clear()
 		c.bar = nil
 	}
-}
-
-// count writes "1 job" or "1,000 jobs".
-func count(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
-}
-
-// jobRange writes "job 3" or "jobs 3-9".
-func jobRange(first, last int64) string {
-	if last > first {
-		return fmt.Sprintf("jobs %d-%d", first, last)
-	}
-	return fmt.Sprintf("job %d", first)
 }
 
 // rounded keeps about three digits of a duration.

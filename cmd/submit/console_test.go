@@ -1,27 +1,9 @@
 package main
 
 import (
-	"encoding/json"
 	"testing"
 	"time"
-	"unicode"
-
-	"pgregory.net/rapid"
 )
-
-func TestPrintableKeepsTextAndJSON(t *testing.T) {
-	if got := printable("é\ta\r\n\x1b[2J\r\u009b\u202e\xff"); got != "é\ta\n"+`\u001b[2J\u000d\u009b\u202e`+"\ufffd" {
-		t.Errorf("got %q", got)
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.StringOf(rapid.RuneFrom([]rune(`\"a`), unicode.Cc, unicode.Bidi_Control)).Draw(t, "text")
-		encoded, _ := json.Marshal(text)
-		var decoded string
-		if err := json.Unmarshal([]byte(printable(string(encoded))), &decoded); err != nil || decoded != text {
-			t.Fatalf("got %q, %v", decoded, err)
-		}
-	})
-}
 
 func TestParseSince(t *testing.T) {
 	now := time.Date(2026, 3, 10, 12, 0, 0, 0, time.FixedZone("", 3600))

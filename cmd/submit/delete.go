@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -48,7 +49,7 @@ func (a *app) deleteCommand() *cobra.Command {
 			}
 			return a.connect(cmd.Context(), func(client *jobs.Client) error {
 				ids, err := client.DeleteEnded(cmd.Context(), before)
-				return errors.Join(a.print("deleted %s", count(int64(len(ids)), "run")), err)
+				return errors.Join(a.print("deleted %s", tell.Count(int64(len(ids)), "run")), err)
 			})
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -63,7 +64,7 @@ func (w *waiter) planUpdate(s *sweep.Sweep, layout *outdir.Layout) (*sweep.Sweep
 		return nil, err
 	}
 	missing := int64(len(update.Missing))
-	w.note(fmt.Sprintf("%s has the results of %s of %s", w.target.Dir, humanize.Comma(s.Jobs-missing), count(s.Jobs, "job")))
+	w.note(fmt.Sprintf("%s has the results of %s of %s", w.target.Dir, humanize.Comma(s.Jobs-missing), tell.Count(s.Jobs, "job")))
 	if missing == s.Jobs {
 		return s, nil
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -99,7 +100,7 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 	if err != nil {
 		return false, err
 	}
-	a.noteEvicted(w.run)
+	a.noteStored(w.run, jobs.Copy)
 	r, err := w.wait(ctx)
 	if err != nil {
 		return false, err
@@ -145,7 +146,7 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 		runs = slices.DeleteFunc(runs, func(s jobs.Status) bool {
 			return s.ReplayOf != "" || !s.State.Final() || f.Failed && s.State == jobs.Succeeded
 		})
-		a.say("replaying %s since %s", count(int64(len(runs)), "run"), since.Format(time.DateTime))
+		a.say("replaying %s since %s", tell.Count(int64(len(runs)), "run"), since.Format(time.DateTime))
 		var outcome error
 		for _, status := range slices.Backward(runs) {
 			a.say("replaying run %s", status.Run)
@@ -191,15 +192,15 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 	if c.Different == 0 {
 		a.say("every job matches run %s, bit for bit", original.ID())
 	} else {
-		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), count(n, "job"))
+		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), tell.Count(n, "job"))
 	}
 	return c, nil
 }
 
 func describeDifference(d jobs.Difference) string {
-	parts := []string{jobRange(d.Job, d.Last), d.Output}
+	parts := []string{tell.JobRange(d.Job, d.Last), d.Output}
 	if d.Elements > 0 {
-		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
+		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", tell.Count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
 	}
 	parts = slices.DeleteFunc(append(parts, d.Detail), func(part string) bool { return part == "" })
 	return fmt.Sprintf("%s; first on %s, now on %s", strings.Join(parts, ": "), cmp.Or(d.Devices[0], "no device"), cmp.Or(d.Devices[1], "no device"))

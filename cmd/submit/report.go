@@ -8,7 +8,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -49,7 +51,7 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		}
 	}
 	if len(r.Failures) > 0 {
-		text, err := describeFailures(ctx, r.run, r.Failures)
+		text, err := tell.Failures(ctx, jobinfo.NewReader(r.run).Of, r.Failures)
 		if err != nil {
 			return err
 		}
@@ -94,7 +96,7 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 
 // describeCounts writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
 func describeCounts(total, done, failed, cancelled int64) string {
-	text := count(total, "job") + " done"
+	text := tell.Count(total, "job") + " done"
 	if done < total {
 		text = humanize.Comma(done) + " of " + text
 	}

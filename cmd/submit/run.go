@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/local"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
@@ -150,10 +150,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		run, err := client.Submit(ctx, s.Spec)
 		if err == nil {
 			stored = true
-			a.noteEvicted(run)
-		}
-		if err == nil && run.InPlace() && !f.inPlace {
-			a.note("the run works in place, so leave its files as they are until it ends; --copy would copy them")
+			a.noteStored(run, f.Placement)
 		}
 		return run, err
 	}
@@ -194,15 +191,15 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	return err
 }
 
-func (a *app) noteEvicted(run *jobs.Run) {
-	if ids := run.Evicted(); ids != nil {
-		a.note(fmt.Sprintf("to make room, the store gave up %s whose outputs had been fetched: %s", count(int64(len(ids)), "run"), strings.Join(ids, ", ")))
+func (a *app) noteStored(run *jobs.Run, asked jobs.Placement) {
+	for _, note := range tell.Stored(run, asked) {
+		a.note(note)
 	}
 }
 
 func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, f *runFlags) error {
 	n, _ := run.Jobs()
-	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), count(n, "job"))
+	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), tell.Count(n, "job"))
 	if f.out != "" && !f.inPlace || f.overwrite {
 		a.note("a detached run writes no files, so give --out to `submit get`")
 	}
@@ -210,7 +207,7 @@ func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, 
 	case f.inPlace:
 		a.note("its files must stay as they are; a worker with --share, or `submit get`, reads them")
 	case !client.Embedded() || run.Served(ctx):
-	case runsHere(client, run):
+	case local.Takes(run):
 		a.note("no worker is running, so the jobs wait for `worker` or `submit get`")
 	default:
 		a.note("no worker serves the queue, so the jobs wait for `worker --queue " + run.Options().Queue + "`")

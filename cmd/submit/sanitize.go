@@ -4,11 +4,9 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-)
 
-// sanitizeQueue holds the runs that are for Oclgrind. No worker serves it, so
-// such a run is done by the command that waits for it, and by nobody else.
-const sanitizeQueue = "clfleet-sanitize"
+	"github.com/clfleet/clfleet/cmd/submit/internal/local"
+)
 
 // sanitizeFlag adds --sanitize, which sets the queue, to a command that has --queue and --device.
 func sanitizeFlag(cmd *cobra.Command, queue *string) {
@@ -19,7 +17,7 @@ func sanitizeFlag(cmd *cobra.Command, queue *string) {
 			return usage(errors.New("--sanitize runs on Oclgrind's device, so leave out --device"))
 		}
 		if *sanitize {
-			*queue = sanitizeQueue
+			*queue = local.SanitizeQueue
 		}
 		return nil
 	}

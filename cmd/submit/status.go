@@ -8,7 +8,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -96,7 +98,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
 	add(true, "created", s.Created.Local().Format(time.DateTime))
 	add(true, "updated", s.Updated.Local().Format(time.DateTime))
-	text, err := describeFailures(ctx, run, failures)
+	text, err := tell.Failures(ctx, jobinfo.NewReader(run).Of, failures)
 	if err != nil {
 		return err
 	}

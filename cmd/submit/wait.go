@@ -10,16 +10,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/local"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
-	"github.com/clfleet/clfleet/worker"
-)
-
-// A run of a million jobs could otherwise flood the terminal.
-const (
-	maxPrintf = 1 << 20
-	maxNotes  = 20
 )
 
 // waiter follows one run to its end and writes its outputs.
@@ -37,9 +32,8 @@ type waiter struct {
 
 	interrupted bool // by Ctrl-C; read it once wait has returned
 	settled     atomic.Int64
-	printed     int
-	notes       map[string]bool
-	profile     *opencl.Profile
+	notes       tell.Notes
+	remarks     tell.Remarks
 }
 
 // result is a run whose outputs are on disk.
@@ -76,7 +70,7 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	}
 	if w.cancels {
 		n, _ := w.run.Jobs()
-		w.say("run %s is stored, with %s", w.run.ID(), count(n, "job"))
+		w.say("run %s is stored, with %s", w.run.ID(), tell.Count(n, "job"))
 	}
 
 	watching, stopWatching := context.WithCancel(ctx)
@@ -97,7 +91,7 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	if err := w.run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
 		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
 	}
-	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began), profile: w.profile}, nil
+	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began), profile: w.remarks.Profile}, nil
 }
 
 // advise says what can be done about a fetch that failed.
@@ -116,17 +110,10 @@ func (w *waiter) advise(err error) error {
 	}
 }
 
-// runsHere reports whether this machine's devices may work on a run. A queue's
-// name asks for other machines, and this one may be a cluster's login node.
-func runsHere(client *jobs.Client, run *jobs.Run) bool {
-	queue := run.Options().Queue
-	return client.Embedded() && queue == jobs.DefaultQueue || queue == sanitizeQueue
-}
-
 // assist lends this machine's devices to an unfinished run that may use them.
 func (w *waiter) assist(ctx context.Context) (stop func(), err error) {
 	stop = func() {}
-	if !runsHere(w.client, w.run) {
+	if !local.Takes(w.run) {
 		return stop, nil
 	}
 	if !w.fresh {
@@ -136,10 +123,7 @@ func (w *waiter) assist(ctx context.Context) (stop func(), err error) {
 	}
 	config := w.worker
 	config.Logger = w.logger(slog.LevelError)
-	if w.run.Options().Queue == sanitizeQueue {
-		config.Sanitize, config.Device = true, nil
-	}
-	stop, err = worker.Assist(ctx, w.run, config)
+	stop, err = local.Assist(ctx, w.run, config)
 	if err != nil && w.fresh && ctx.Err() == nil {
 		// Left in the store, it would start by surprise when a worker does.
 		err = errors.Join(err, w.run.Delete(ctx))
@@ -189,31 +173,8 @@ func (w *waiter) showProgress() {
 }
 
 func (w *waiter) seen(o *jobs.Outcome) {
-	if o.Printf != "" && w.printed < maxPrintf {
-		w.say("%s", o.Printf)
-		w.printed += len(o.Printf)
-		if w.printed >= maxPrintf {
-			w.note("the rest of the kernels' printf text is left out")
-		}
-	}
-	for _, note := range o.Notes {
-		if w.notes[note] || len(w.notes) > maxNotes {
-			continue
-		}
-		if w.notes == nil {
-			w.notes = map[string]bool{}
-		}
-		w.notes[note] = true
-		if len(w.notes) > maxNotes {
-			note = "further notes are left out"
-		}
-		w.note(note)
-	}
-	if o.Profile != nil && w.run.Options().Profile {
-		if w.profile == nil {
-			w.profile = &opencl.Profile{}
-		}
-		w.profile.Merge(o.Profile)
+	if text := w.remarks.Add(w.run, o, &w.notes); text != "" {
+		w.say("%s", text)
 	}
 	w.settled.Add(o.Count)
 	w.showProgress()

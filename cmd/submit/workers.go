@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -66,10 +67,10 @@ func describeHealth(w jobs.WorkerInfo, d jobs.DeviceInfo) string {
 		state = "draining"
 	}
 	if d.Health.Errors > 0 {
-		state += ", " + count(d.Health.Errors, "error")
+		state += ", " + tell.Count(d.Health.Errors, "error")
 	}
 	if d.Restarts > 0 {
-		state += ", " + count(d.Restarts, "restart")
+		state += ", " + tell.Count(d.Restarts, "restart")
 	}
 	return state
 }

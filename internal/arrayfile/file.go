@@ -54,6 +54,7 @@ type File struct {
 	from  dtype
 	notes []string
 	stamp stamp
+	held  *Held // nil for a file
 
 	picture    bool // its first axis never counts jobs
 	linked     bool
@@ -200,6 +201,9 @@ func (f *File) Memory() int64 {
 // WriteTo streams the array to w. A value that does not fit the input's type
 // is an error that gives its index, and so is any change to the file since Open.
 func (f *File) WriteTo(w io.Writer) (int64, error) {
+	if f.held != nil {
+		return f.writeHeld(w)
+	}
 	now := &File{Path: f.Path, key: f.key, input: f.input}
 	src, err := now.open()
 	if err != nil {

@@ -150,13 +150,7 @@ func (f *File) parseHeader(text string) (fortran bool, err error) {
 // Header returns the start of a .npy file that holds a. For records, fields is
 // what File.Fields gave; where it does not describe them, they stay opaque.
 func Header(a graph.Array, fields string) []byte {
-	descr := "'<" + dtypeOf(a.Type).code() + "'"
-	if a.Type == graph.Record {
-		descr = recordDescr(a.ItemSize, fields)
-	} else if a.Type.Size() == 1 {
-		descr = strings.Replace(descr, "<", "|", 1)
-	}
-	text := fmt.Sprintf("{'descr': %s, 'fortran_order': False, 'shape': %s, }", descr, tuple(a.Shape))
+	text := fmt.Sprintf("{'descr': %s, 'fortran_order': False, 'shape': %s, }", Descr(a, fields), tuple(a.Shape))
 
 	align := alignmentOf(a)
 	version, lengthBytes := byte(1), 2
@@ -168,6 +162,17 @@ func Header(a graph.Array, fields string) []byte {
 	text += strings.Repeat(" ", (align-used%align)%align) + "\n"
 	out = binary.LittleEndian.AppendUint32(out, uint32(len(text)))[:len(out)+lengthBytes]
 	return append(out, text...)
+}
+
+// Descr returns an array's element type as a .npy header writes it. fields is as for Header.
+func Descr(a graph.Array, fields string) string {
+	switch {
+	case a.Type == graph.Record:
+		return recordDescr(a.ItemSize, fields)
+	case a.Type.Size() == 1:
+		return "'|" + dtypeOf(a.Type).code() + "'"
+	}
+	return "'<" + dtypeOf(a.Type).code() + "'"
 }
 
 func recordDescr(size int, fields string) string {

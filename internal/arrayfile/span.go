@@ -37,6 +37,10 @@ func (f *File) Stamp() (size, modified int64) { return f.stamp.size, f.stamp.mod
 // Range reports whether what WriteTo writes is one range of the file, with
 // nothing to decode or convert, and where that starts.
 func (f *File) Range() (offset int64, ok bool) {
-	converts := f.input.Type != graph.Record && dtypeOf(f.input.Type).code() != f.from.code()
-	return f.offset, f.contiguous && !converts && f.from.swaps == nil
+	return f.offset, f.contiguous && f.unchanged()
+}
+
+// unchanged reports whether the stored elements are the input's own.
+func (f *File) unchanged() bool {
+	return f.from.swaps == nil && (f.input.Type == graph.Record || dtypeOf(f.input.Type).code() == f.from.code())
 }

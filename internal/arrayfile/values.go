@@ -14,9 +14,15 @@ const maxValues = 100_000_000
 // ReadValues reads a one-dimensional array as the values of the named param.
 func ReadValues(path, key, param string) ([]graph.Value, error) {
 	f, err := inspect(path, key, Input{Name: param, Type: graph.Double, Rank: 1})
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	return f.values()
+}
+
+func (f *File) values() ([]graph.Value, error) {
+	param := f.input.Name
+	switch {
 	case f.Raw() || f.Image() || casts[f.from.code()] == nil:
 		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy, .npz or HDF5 file", param))
 	case len(f.Shape) != 1:
@@ -33,7 +39,7 @@ func ReadValues(path, key, param string) ([]graph.Value, error) {
 	default:
 		f.input.Type, list.value = graph.Long, func(bits uint64) graph.Value { return graph.Int(int64(bits)) }
 	}
-	_, err = f.WriteTo(&list)
+	_, err := f.WriteTo(&list)
 	return list.values, err
 }
 

@@ -75,6 +75,7 @@ func (r *Reach) Map(at Range) (data []byte, release func(), ok bool) {
 // Shared is memory of this process that others can map.
 type Shared struct {
 	at      Range
+	file    string // as the system names it
 	data    []byte
 	release func()
 }
@@ -110,11 +111,14 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 		leave()
 		return nil, fmt.Errorf("cannot map %d bytes of shared memory", size)
 	}
-	return &Shared{at, data, func() { unmap(); leave() }}, nil
+	return &Shared{at, filepath.Join(s.Dir, key, sharedName), data, func() { unmap(); leave() }}, nil
 }
 
 // Bytes is valid until Release.
 func (s *Shared) Bytes() []byte { return s.data }
+
+// File returns where the Bytes lie.
+func (s *Shared) File() (path string, offset int64) { return s.file, s.at.Offset }
 
 // Release is called once.
 func (s *Shared) Release() { s.release() }

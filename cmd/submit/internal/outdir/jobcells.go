@@ -31,7 +31,9 @@ func (l *Layout) newJobCells(read Values) *jobCells {
 }
 
 // header returns a line with the names of the cells, followed by others.
-func (c *jobCells) header(others ...string) []byte {
+func (c *jobCells) header(others ...string) []byte { return c.line(c.names(others)) }
+
+func (c *jobCells) names(others []string) []string {
 	l := c.layout
 	names := []string{"job"}
 	if c.labels {
@@ -58,7 +60,7 @@ func (c *jobCells) header(others ...string) []byte {
 			taken[some[i]] = true
 		}
 	}
-	return c.line(names)
+	return names
 }
 
 // line returns cells as CSV, which lasts until the next call.

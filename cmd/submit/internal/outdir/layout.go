@@ -79,7 +79,7 @@ func NewLayout(plan *graph.Plan, jobs int64, swept []string, meta []byte) (*Layo
 		switch {
 		case info.Format == "":
 			o.arrangement = inTables
-		case len(swept) == 0 && jobs == 1:
+		case l.Single():
 			o.arrangement = single
 		case len(m.Patterns) > 0 || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
 			o.arrangement = perJob

@@ -1,0 +1,60 @@
+// Package local lends this machine's devices to the runs that submit waits for.
+package local
+
+import (
+	"context"
+	"sync"
+
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
+)
+
+// SanitizeQueue holds the runs that are for Oclgrind. No worker serves it, so
+// such a run is done by the command that waits for it, and by nobody else.
+const SanitizeQueue = "clfleet-sanitize"
+
+// Takes reports whether this machine's devices may work on a run. A queue's
+// name asks for other machines, and this one may be a cluster's login node.
+func Takes(run *jobs.Run) bool {
+	queue := run.Options().Queue
+	return run.Client().Embedded() && queue == jobs.DefaultQueue || queue == SanitizeQueue
+}
+
+// Assist is worker.Assist, on Oclgrind where the run is for that.
+func Assist(ctx context.Context, run *jobs.Run, config worker.Config) (stop func(), err error) {
+	if run.Options().Queue == SanitizeQueue {
+		config.Sanitize, config.Device = true, nil
+	}
+	return worker.Assist(ctx, run, config)
+}
+
+// Worker is one worker for many runs, so that only the first waits for a driver to load.
+type Worker struct {
+	Config worker.Config
+
+	mu      sync.Mutex
+	started *worker.Worker
+}
+
+// Serve starts the worker, if the run may use this machine and no worker would take its jobs.
+func (w *Worker) Serve(ctx context.Context, run *jobs.Run) (err error) {
+	if !Takes(run) || run.Options().Queue == SanitizeQueue {
+		return nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.started == nil && !run.Served(ctx) {
+		w.started, err = worker.StartAssistant(ctx, run.Client(), w.Config)
+	}
+	return err
+}
+
+// Stop hands back what is still running. It comes after the last Serve.
+func (w *Worker) Stop() error {
+	if w.started == nil {
+		return nil
+	}
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	return w.started.Drain(now)
+}

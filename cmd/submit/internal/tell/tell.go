@@ -1,0 +1,44 @@
+// Package tell words what submit says of a run, in a terminal and to Python.
+package tell
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Printable escapes what a terminal would act on. The escapes are also those of JSON.
+func Printable(text string) string {
+	var out strings.Builder
+	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
+		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// Line formats text that ends in one newline.
+func Line(format string, args ...any) string {
+	return strings.TrimSuffix(fmt.Sprintf(format, args...), "\n") + "\n"
+}
+
+// Count writes "1 job" or "1,000 jobs".
+func Count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(n) + " " + noun
+}
+
+// JobRange writes "job 3" or "jobs 3-9".
+func JobRange(first, last int64) string {
+	if last > first {
+		return fmt.Sprintf("jobs %d-%d", first, last)
+	}
+	return fmt.Sprintf("job %d", first)
+}

@@ -1,0 +1,147 @@
+package arrayfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+// Held is an array that a program holds. It is checked and converted as a .npy file would be.
+type Held struct {
+	Descr string // the element type, as a .npy header writes it
+	Shape []int
+	// Data has the elements in C order, unless there is a Read.
+	Data []byte
+	// Read returns some items of the first axis, which last until release. An array without axes has one.
+	Read func(first, count int64) (data []byte, release func(), err error)
+	// Chunk is how many items of the first axis cost no more to read than one of them, or 0.
+	Chunk int64
+}
+
+const (
+	heldPart = 4 << 20 // is read at once
+	maxChunk = 256 << 20
+)
+
+// Hold is Open for an array that a program holds. Errors call it name.
+func Hold(name string, h Held, in Input) (*File, error) {
+	f, err := inspectHeld(name, h, in)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkType(); err != nil {
+		return nil, f.fail(err)
+	}
+	return f, nil
+}
+
+// HeldValues is ReadValues for an array that a program holds.
+func HeldValues(param string, h Held) ([]graph.Value, error) {
+	f, err := inspectHeld(param, h, Input{Name: param, Type: graph.Double, Rank: 1})
+	if err != nil {
+		return nil, err
+	}
+	if casts[f.from.code()] == nil {
+		return nil, fmt.Errorf("%s takes integers or floats, not %s", param, f.from)
+	}
+	return f.values()
+}
+
+func inspectHeld(name string, h Held, in Input) (*File, error) {
+	f := &File{Path: name, Shape: slices.Clone(h.Shape), input: in, held: &h}
+	descr, err := parseLiteral(h.Descr)
+	if err == nil {
+		f.from, _, err = parseDtype(descr)
+	}
+	if err != nil {
+		return nil, f.fail(err)
+	}
+	if len(h.Shape) > maxRank || slices.ContainsFunc(h.Shape, func(size int) bool { return size < 0 }) {
+		return nil, f.fail(fmt.Errorf("%s is not a shape", FormatShape(h.Shape)))
+	}
+	switch size, ok := product(h.Shape, f.from.size); {
+	case f.from.size == 0:
+		return nil, f.fail(errors.New("its items have no size"))
+	case !ok:
+		return nil, f.fail(fmt.Errorf("the shape %s is too large", FormatShape(h.Shape)))
+	case h.Read == nil && int64(len(h.Data)) != size:
+		return nil, f.fail(fmt.Errorf("%s%s takes %d bytes, but it has %d", f.from, FormatShape(h.Shape), size, len(h.Data)))
+	}
+	f.splitComplex()
+	return f, nil
+}
+
+// IsHeld reports whether the array is from Hold. The methods below are for those alone.
+func (f *File) IsHeld() bool { return f.held != nil }
+
+// InMemory returns all that WriteTo writes, if that needs no reading and no conversion.
+func (f *File) InMemory() (data []byte, ok bool) {
+	return f.held.Data, f.held.Read == nil && f.unchanged()
+}
+
+// Items is the length of the first axis.
+func (f *File) Items() int64 {
+	if len(f.held.Shape) == 0 {
+		return 1
+	}
+	return int64(f.held.Shape[0])
+}
+
+// itemElements is the number of elements in one item of the first axis.
+func (f *File) itemElements() int64 { return f.Array().Len() / max(f.Items(), 1) }
+
+// WholeChunks rounds a number of items up to those that are best read at once.
+func (f *File) WholeChunks(items int64) int64 {
+	chunk := f.held.Chunk
+	if chunk < 1 || chunk > maxChunk/max(f.itemElements()*int64(f.from.size), 1) {
+		return items
+	}
+	return (items + chunk - 1) / chunk * chunk
+}
+
+// ReadItems returns some items of the first axis as WriteTo writes them. They last until release.
+func (f *File) ReadItems(first, count int64) (data []byte, release func(), err error) {
+	elements := f.itemElements()
+	size := elements * int64(f.from.size)
+	if f.held.Read == nil {
+		data, release = f.held.Data[first*size:][:count*size], func() {}
+	} else {
+		data, release, err = f.held.Read(first, count)
+	}
+	if err != nil || f.unchanged() {
+		return data, release, err
+	}
+	defer release()
+	converted := bytes.NewBuffer(make([]byte, 0, count*elements*int64(f.Array().ElementSize())))
+	c := newConverter(f, converted)
+	c.seen = first * elements
+	_, err = c.Write(data)
+	if err == nil {
+		err = c.flush()
+	}
+	if err != nil {
+		return nil, nil, f.fail(err)
+	}
+	return converted.Bytes(), func() {}, nil
+}
+
+func (f *File) writeHeld(w io.Writer) (written int64, err error) {
+	step := f.WholeChunks(max(heldPart/max(f.itemElements()*int64(f.from.size), 1), 1))
+	for first := int64(0); first < f.Items(); first += step {
+		data, release, err := f.ReadItems(first, min(step, f.Items()-first))
+		if err != nil {
+			return written, err
+		}
+		n, err := w.Write(data)
+		release()
+		written += int64(n)
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
