@@ -30,7 +30,8 @@ type recorder struct {
 	mu                      sync.Mutex // guards the rest
 	result                  Result
 	stageSpans, deviceSpans int
-	tracks                  []bool // which numbers are in use
+	sums                    map[spanName]int // where result.Spans has the sum of those past the limit
+	tracks                  []bool           // which numbers are in use
 	fusedJobs               int64
 
 	// Commands' times count from begun. skew takes the device's clock there.
@@ -66,11 +67,33 @@ func (r *recorder) span(name string, start time.Time, jobs int) time.Time {
 	end := time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stageSpans < maxStageSpans {
-		r.stageSpans++
-		r.result.Spans = append(r.result.Spans, Span{Name: name, Start: start, End: end, Jobs: jobs})
-	}
+	r.stageSpans++
+	r.keep(Span{Name: name, Start: start, End: end, Jobs: jobs}, r.stageSpans > maxStageSpans)
 	return end
+}
+
+type spanName struct {
+	name   string
+	device bool
+}
+
+// keep adds a span to the result, or past the limit to the sum of its name. The caller holds r.mu.
+func (r *recorder) keep(s Span, pastLimit bool) {
+	name := spanName{s.Name, s.Device}
+	if i, ok := r.sums[name]; ok {
+		sum := &r.result.Spans[i]
+		sum.End = sum.End.Add(s.End.Sub(s.Start))
+		sum.Jobs += s.Jobs
+		sum.More++
+		return
+	}
+	if pastLimit {
+		if r.sums == nil {
+			r.sums = map[spanName]int{}
+		}
+		r.sums[name] = len(r.result.Spans)
+	}
+	r.result.Spans = append(r.result.Spans, s)
 }
 
 func (r *recorder) compiled(start time.Time) {
@@ -148,10 +171,10 @@ func (r *recorder) Harvest(commands []queues.Timed) {
 			r.synced = true
 		}
 		t = opencl.Times{Queued: t.Queued + r.skew, Submitted: t.Submitted + r.skew, Started: t.Started + r.skew, Ended: t.Ended + r.skew}
-		name := r.add(c.Command, t)
-		if name != "" && r.deviceSpans < maxDeviceSpans {
+		if name := r.add(c.Command, t); name != "" {
 			r.deviceSpans++
-			r.result.Spans = append(r.result.Spans, Span{name, r.begun.Add(t.Started), r.begun.Add(t.Ended), true, c.Track, c.Command.Jobs})
+			span := Span{Name: name, Start: r.begun.Add(t.Started), End: r.begun.Add(t.Ended), Device: true, Queue: c.Track, Jobs: c.Command.Jobs}
+			r.keep(span, r.deviceSpans > maxDeviceSpans)
 		}
 	}
 }

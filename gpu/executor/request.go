@@ -88,8 +88,8 @@ type Result struct {
 	// Queues is the most command queues that the request held at once.
 	Queues int
 
-	// Spans are the first few stages of the request and, with Profile, the
-	// first commands on the device.
+	// Spans are the stages of the request and, with Profile, the commands on
+	// the device. After the first few, one span sums up all of a name.
 	Spans []Span
 	// Profile and Timing are set with Request.Profile.
 	Profile *opencl.Profile
@@ -150,6 +150,8 @@ type Span struct {
 	Device bool
 	Queue  int
 	Jobs   int
+	// More counts the later spans of the same name whose times were added to End.
+	More int
 }
 
 // Timing is where the device's time went.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -96,6 +97,15 @@ func TestLongLoopTakesConstantMemory(t *testing.T) {
 	wantOutput(t, result, 0, want)
 	if count := result.Profile.Kernels["churn"].Count; count != passes || mostEvents > queues.MaxWindow+1 || len(result.Spans) > maxDeviceSpans+maxStageSpans {
 		t.Errorf("%d launches were timed, with up to %d events and %d spans", count, mostEvents, len(result.Spans))
+	}
+	var spanned time.Duration
+	for _, s := range result.Spans {
+		if s.Name == "churn" {
+			spanned += s.End.Sub(s.Start)
+		}
+	}
+	if total := result.Profile.Kernels["churn"].Total; spanned != total {
+		t.Errorf("the launches' spans add up to %v, and the profile to %v", spanned, total)
 	}
 }
 
