@@ -33,6 +33,14 @@ const (
 	QueueKey attribute.Key = "clfleet.command_queue"
 )
 
+// The attributes that a waterfall counts with.
+const (
+	FirstJobKey attribute.Key = "clfleet.job.first"
+	LastJobKey  attribute.Key = "clfleet.job.last"
+	// SummedKey is how many spans one stands for. Its duration is the sum of theirs.
+	SummedKey attribute.Key = "clfleet.summed"
+)
+
 // Scope is the instrumentation scope of clfleet's spans and metrics.
 const Scope = "github.com/clfleet/clfleet"
 

@@ -15,8 +15,8 @@ const (
 	barWidth  = 32
 	maxLabel  = 48
 	maxRemark = 100
-	// Of many siblings with one name, the waterfall shows this many from the
-	// start, as many that hold a failure, and the slowest.
+	// Of many siblings with one name, the waterfall shows this many from first
+	// to last, as many that hold a failure, and the slowest.
 	shownAlike = 4
 )
 
@@ -33,8 +33,13 @@ func WriteWaterfall(w io.Writer, t *Trace) error {
 	fmt.Fprintln(table, "SPAN\tSTART\tTOOK\t")
 	for _, row := range tree.Rows() {
 		label := strings.Repeat("  ", row.Depth) + row.Label
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, brief(row.Start), brief(row.Duration),
-			strings.TrimSpace("|"+row.bar(tree.Duration)+"| "+row.Remark))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, brief(row.Start), brief(row.Duration), strings.TrimSpace("|"+row.bar()+"| "+row.Remark))
+	}
+	if totals := tree.Totals(); totals.Batches > 0 {
+		fmt.Fprintf(table, "\n%s\nSTAGE\tCOUNT\tTOTAL\n", totals.Note())
+		for _, s := range totals.Stages {
+			fmt.Fprintf(table, "%s\t%d\t%s\n", s.Name, s.Count, brief(s.Total))
+		}
 	}
 	return table.Flush() // A table is buffered, so any error of w's comes here.
 }
@@ -43,48 +48,74 @@ func WriteWaterfall(w io.Writer, t *Trace) error {
 type Row struct {
 	Depth int    `json:"depth"`
 	Label string `json:"label"`
-	// Start counts from the start of the tree.
+	// Start counts from the start of the tree. The Duration of a series is the sum of its spans'.
 	Start    time.Duration `json:"start_ns"`
 	Duration time.Duration `json:"duration_ns"`
-	Folded   bool          `json:"folded,omitempty"`
-	Failed   bool          `json:"failed,omitempty"`
-	Remark   string        `json:"remark,omitempty"`
+	// The bar is From and To, between 0 and 1. That is all of the tree, or all of its batch for a row InBatch.
+	From    float64 `json:"from"`
+	To      float64 `json:"to"`
+	InBatch bool    `json:"in_batch,omitempty"`
+	Folded  bool    `json:"folded,omitempty"`
+	Failed  bool    `json:"failed,omitempty"`
+	Remark  string  `json:"remark,omitempty"`
 }
 
 // Rows lays the tree out as a waterfall, from top to bottom.
-func (t *Tree) Rows() []Row { return appendRows(nil, t.Roots, Place{}, 0) }
+func (t *Tree) Rows() []Row {
+	return appendRows(nil, t.Roots, Place{}, frame{length: t.Duration})
+}
 
-func appendRows(rows []Row, siblings []*Span, parent Place, depth int) []Row {
+// A frame is where the rows of some siblings go, and the time that their bars' whole width stands for.
+type frame struct {
+	depth         int
+	start, length time.Duration
+	inBatch       bool
+}
+
+func (f frame) row(label string, start, end time.Duration) Row {
+	share := func(at time.Duration) float64 { return min(max(float64(at-f.start)/float64(max(f.length, 1)), 0), 1) }
+	return Row{Depth: f.depth, Label: label, Start: start, Duration: end - start, From: share(start), To: share(end), InBatch: f.inBatch}
+}
+
+// under returns the frame of a span's children. Against a whole run, the stages of one batch would be slivers.
+func (f frame) under(span *Span) frame {
+	if span.jobs() != "" {
+		return frame{f.depth + 1, span.Start, span.Duration, true}
+	}
+	f.depth++
+	return f
+}
+
+func appendRows(rows []Row, siblings []*Span, parent Place, f frame) []Row {
 	shown, folded := fold(siblings)
 	for _, span := range shown {
-		rows = append(rows, Row{
-			Depth: depth, Label: printable(span.Name, maxLabel), Start: span.Start, Duration: span.Duration,
-			Failed: span.Failed, Remark: remarks(span, parent),
-		})
-		rows = appendRows(rows, span.Children, span.Place, depth+1)
+		row := f.row(printable(span.Name, maxLabel), span.Start, span.end())
+		row.Failed, row.Remark = span.Failed, remarks(span, parent)
+		rows = appendRows(append(rows, row), span.Children, span.Place, f.under(span))
 	}
 	for _, alike := range folded {
-		var end, sum time.Duration
+		var end time.Duration
+		var sum Stage
 		for _, span := range alike {
-			end, sum = max(end, span.end()), sum+span.Duration
+			end = max(end, span.end())
+			sum.add(span)
 		}
-		first := alike[0]
-		rows = append(rows, Row{
-			Depth: depth, Label: fmt.Sprintf("%s (%d more)", printable(first.Name, maxLabel), len(alike)),
-			Start: first.Start, Duration: end - first.Start,
-			Folded: true, Remark: brief(sum/time.Duration(len(alike))) + " on average",
-		})
+		row := f.row(fmt.Sprintf("%s (%d more)", printable(alike[0].Name, maxLabel), sum.Count), alike[0].Start, end)
+		row.Duration, row.Folded, row.Remark = sum.Total, true, brief(sum.Total/time.Duration(sum.Count))+" on average"
+		rows = append(rows, row)
 	}
 	return rows
 }
 
-func (r Row) bar(total time.Duration) string {
-	cell := func(d time.Duration) int { return int(float64(d) / float64(max(total, 1)) * barWidth) }
-	from := min(cell(r.Start), barWidth-1)
-	to := max(cell(r.Start+r.Duration), from+1)
+func (r Row) bar() string {
+	from := min(int(r.From*barWidth), barWidth-1)
+	to := max(int(r.To*barWidth), from+1)
 	ink := "█"
-	if r.Folded {
+	switch {
+	case r.Folded:
 		ink = "░"
+	case r.InBatch:
+		ink = "▒"
 	}
 	return strings.Repeat(" ", from) + strings.Repeat(ink, to-from) + strings.Repeat(" ", barWidth-to)
 }
@@ -96,16 +127,12 @@ func fold(siblings []*Span) (shown []*Span, folded [][]*Span) {
 		byName[span.Name] = append(byName[span.Name], span)
 	}
 	for _, alike := range byName {
-		slowest := slices.MaxFunc(alike, func(a, b *Span) int { return cmp.Compare(a.Duration, b.Duration) })
+		picked := pick(alike)
 		var rest []*Span
-		failures := 0
-		for i, span := range alike {
-			switch {
-			case len(alike) <= 2*shownAlike, i < shownAlike, span == slowest:
+		for _, span := range alike {
+			if slices.Contains(picked, span) {
 				shown = append(shown, span)
-			case failures < shownAlike && holdsFailure(span):
-				shown, failures = append(shown, span), failures+1
-			default:
+			} else {
 				rest = append(rest, span)
 			}
 		}
@@ -118,13 +145,38 @@ func fold(siblings []*Span) (shown []*Span, folded [][]*Span) {
 	return shown, folded
 }
 
+// pick returns the spans to show of some with one name, which are in order of start.
+func pick(alike []*Span) (picked []*Span) {
+	single := slices.DeleteFunc(slices.Clone(alike), func(s *Span) bool { return s.count() > 1 })
+	if len(single) <= 2*shownAlike {
+		return single
+	}
+	for _, span := range single {
+		if len(picked) < shownAlike && holdsFailure(span) {
+			picked = append(picked, span)
+		}
+	}
+	first, last := single[0].Start, single[len(single)-1].Start
+	for i := range time.Duration(shownAlike) {
+		at := first + (last-first)/(shownAlike-1)*i
+		picked = append(picked, single[slices.IndexFunc(single, func(s *Span) bool { return s.Start >= at })])
+	}
+	return append(picked, slices.MaxFunc(single, func(a, b *Span) int { return cmp.Compare(a.Duration, b.Duration) }))
+}
+
 func holdsFailure(span *Span) bool {
 	return span.Failed || slices.ContainsFunc(span.Children, holdsFailure)
 }
 
-// remarks says what the bar cannot: a change of place, events, links and failure.
+// remarks says what the bar cannot: failure, jobs, a change of place, events and links.
 func remarks(span *Span, parent Place) string {
 	var notes []string
+	if span.Failed {
+		notes = append(notes, "FAILED: "+span.Message)
+	}
+	if jobs := span.jobs(); jobs != "" {
+		notes = append(notes, jobs)
+	}
 	if span.owner() != parent.owner() {
 		notes = append(notes, span.owner())
 	}
@@ -136,9 +188,6 @@ func remarks(span *Span, parent Place) string {
 	}
 	for _, link := range span.Links[:min(len(span.Links), shownAlike)] {
 		notes = append(notes, "linked to trace "+link)
-	}
-	if span.Failed {
-		notes = append(notes, "FAILED: "+span.Message)
 	}
 	for i, note := range notes {
 		notes[i] = printable(note, maxRemark)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -70,7 +71,7 @@ SPAN       START  TOOK
 run        0s     32ms  |████████████████████████████████| unknown
   batch    4ms    24ms  |    ████████████████████████    | w1 gpu0
     blur   8ms    12ms  |        ████████████            | queue 0
-    edges  10ms   14ms  |          ██████████████        | queue 1; FAILED: out of �[2Jbounds
+    edges  10ms   14ms  |          ██████████████        | FAILED: out of �[2Jbounds; queue 1
 `
 	if got := strings.ReplaceAll(written(t, telemetry.WriteWaterfall, sample()), "  \n", "\n"); got != want {
 		t.Errorf("got\n%s", got)
@@ -87,6 +88,27 @@ func TestWaterfallFoldsButKeepsWhatMatters(t *testing.T) {
 	got := written(t, telemetry.WriteWaterfall, traceOf(spans...))
 	if strings.Count(got, "\n") != 11 || !strings.Contains(got, "needle") || !strings.Contains(got, "7.78ms") || !strings.Contains(got, "batch (995 more)") {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestALongSweepHasTotalsAndBarsThatCanBeSeen(t *testing.T) {
+	spans := []*tracepb.Span{span(1, 0, "send", 0, 1000)}
+	for i := range uint64(40) {
+		id, start := 10*(i+1), i*2_000_000
+		spans = append(spans,
+			span(id, 1, "process", start, start+1000, telemetry.FirstJobKey.String(fmt.Sprint(100*i)), telemetry.LastJobKey.String(fmt.Sprint(100*i+9))),
+			span(id+1, id, "run", start, start+750), span(id+2, id, "store", start+750, start+1000),
+			span(id+3, id, "step", start+100, start+400, telemetry.QueueKey.String("0"), telemetry.SummedKey.String("300")))
+	}
+	got := strings.Join(strings.Fields(written(t, telemetry.WriteWaterfall, traceOf(spans...))), " ")
+	for _, want := range []string{
+		"jobs 0-9", "jobs 1300-1309", "jobs 3900-3909", "run 26s 750µs |" + strings.Repeat("▒", 24) + " |",
+		"step (300 more) 100µs 300µs", "process (36 more) 2s 36ms",
+		"Batches are sampled: the totals are those of 40, with 400 of the jobs.", "TOTAL run 40 30ms store 40 10ms",
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q is not in %s", want, got)
+		}
 	}
 }
 

@@ -81,6 +81,9 @@ func (t *batchTrace) record(b *batch, err error) {
 		if s.Device {
 			child.SetAttributes(telemetry.QueueKey.Int(s.Queue))
 		}
+		if s.More > 0 {
+			child.SetAttributes(telemetry.SummedKey.Int(1 + s.More))
+		}
 		child.End(trace.WithTimestamp(s.End))
 	}
 }

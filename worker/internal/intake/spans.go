@@ -29,7 +29,7 @@ func hasLandmark(jobs records.Range) bool {
 func (c *Claim) StartSpan(ctx context.Context, tracer trace.Tracer, attrs ...attribute.KeyValue) (context.Context, trace.Span) {
 	r := &c.Run.Root
 	ctx = telemetry.Extract(ctx, r.Trace)
-	attrs = append(attrs, attribute.Int64("clfleet.job.first", c.Jobs.First), attribute.Int64("clfleet.job.last", c.Jobs.Last))
+	attrs = append(attrs, telemetry.FirstJobKey.Int64(c.Jobs.First), telemetry.LastJobKey.Int64(c.Jobs.Last))
 	if queued := c.delivery.Time; queued.Before(c.Taken) { // the broker's clock may be ahead
 		_, wait := tracer.Start(ctx, "wait in queue", trace.WithTimestamp(queued), trace.WithAttributes(attrs...))
 		wait.End(trace.WithTimestamp(c.Taken))

@@ -1,0 +1,86 @@
+package telemetry
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+)
+
+// Totals is where the time of a trace's batches went.
+type Totals struct {
+	Batches int   // that ran
+	Jobs    int64 // in them
+	Stages  []Stage
+}
+
+// Stage is the sum of the spans with one name.
+type Stage struct {
+	Name  string        `json:"name"`
+	Count int64         `json:"count"`
+	Total time.Duration `json:"total_ns"`
+}
+
+func (s *Stage) add(span *Span) {
+	s.Count += span.count()
+	s.Total += span.Duration
+}
+
+// Totals sums up the stages of the batches, the longest first. It leaves out
+// the steps, which are a part of the stage "run", and timed in only some batches.
+func (t *Tree) Totals() (totals Totals) {
+	stages := map[string]*Stage{}
+	var visit func(spans []*Span)
+	visit = func(spans []*Span) {
+		for _, span := range spans {
+			if span.jobs() == "" {
+				visit(span.Children)
+				continue
+			}
+			for _, stage := range span.Children {
+				if stage.Queue == "" {
+					stages[stage.Name] = cmp.Or(stages[stage.Name], &Stage{Name: printable(stage.Name, maxLabel)})
+					stages[stage.Name].add(stage)
+				}
+			}
+			if slices.ContainsFunc(span.Children, func(s *Span) bool { return s.Name == "store" }) {
+				totals.Batches++
+				totals.Jobs += span.number(LastJobKey) - span.number(FirstJobKey) + 1
+			}
+		}
+	}
+	visit(t.Roots)
+	for _, stage := range stages {
+		totals.Stages = append(totals.Stages, *stage)
+	}
+	slices.SortFunc(totals.Stages, func(a, b Stage) int { return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(a.Name, b.Name)) })
+	return totals
+}
+
+// Note says what the waterfall and the totals cover.
+func (t Totals) Note() string {
+	return fmt.Sprintf("Batches are sampled: the totals are those of %d, with %d of the jobs. A batch's stages are drawn to its own length.", t.Batches, t.Jobs)
+}
+
+func (s *Span) number(key attribute.Key) int64 {
+	n, _ := strconv.ParseInt(s.Attributes[string(key)], 10, 64) // 0 without one
+	return n
+}
+
+// count is how many spans this one stands for.
+func (s *Span) count() int64 { return min(max(s.number(SummedKey), 1), 1<<40) }
+
+// jobs names those of a batch's span, and is empty for any other.
+func (s *Span) jobs() string {
+	switch first, last := s.Attributes[string(FirstJobKey)], s.Attributes[string(LastJobKey)]; first {
+	case "":
+		return ""
+	case last:
+		return "job " + first
+	default:
+		return "jobs " + first + "-" + last
+	}
+}
