@@ -32,20 +32,76 @@ type WorkerInfo struct {
 // DeviceInfo is one device of a worker.
 type DeviceInfo struct {
 	executor.Status
-	Batches  int           `json:"batches"`         // in hand now
-	Busy     time.Duration `json:"busy_ns"`         // with at least one batch in its executor
-	Restarts int64         `json:"restarts"`        // of its executor process
-	Error    string        `json:"error,omitempty"` // why it is unwell, or its executor did not answer
+	Batches  int           `json:"batches"`            // in hand now
+	Busy     time.Duration `json:"busy_ns"`            // with at least one batch in its executor
+	Restarts int64         `json:"restarts"`           // of its executor process
+	Error    string        `json:"error,omitempty"`    // why it is unwell, or its executor did not answer
+	Refusals []Refusal     `json:"refusals,omitempty"` // the latest few, newest first
 }
 
-// A roll call has no list to check against, so it ends when answers stop coming.
+// A Refusal is why a device would not run some jobs of a run.
+type Refusal struct {
+	Run    string    `json:"run"`
+	Reason string    `json:"reason"`
+	Time   time.Time `json:"time"`
+}
+
+// A LostWorker stopped without leaving the fleet, or is frozen or cut off.
+type LostWorker struct {
+	ID      string   `json:"id"`
+	Queues  []string `json:"queues"`
+	Devices []string `json:"devices"` // their names
+	// Heard is its last sign of life in the store. A worker gives one every 15 s.
+	Heard time.Time `json:"heard"`
+}
+
+// A roll call ends when answers stop coming, and waits longer while one that it expects is missing.
 const (
 	rollCallFirst = 2 * time.Second
 	rollCallNext  = 300 * time.Millisecond
 )
 
 // Workers returns the workers that are connected now, by id.
-func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
+func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) { return c.rollCall(ctx, nil) }
+
+// Fleet is Workers, and also returns those that were lost in the last ten minutes.
+func (c *Client) Fleet(ctx context.Context) ([]WorkerInfo, []LostWorker, error) {
+	expected, err := c.store.Devices(ctx, 2*runstore.DeviceRenewal)
+	if err != nil {
+		return nil, nil, err
+	}
+	workers, err := c.rollCall(ctx, expected)
+	if err != nil {
+		return nil, nil, err
+	}
+	// By now, a worker that was leaving has removed its records.
+	listed, err := c.store.Devices(ctx, runstore.DeviceRetention)
+	if err != nil {
+		return nil, nil, err
+	}
+	now, err := c.store.Records.Now(ctx)
+	starting := func(w LostWorker) bool { return now.Sub(w.Heard) < rollCallFirst }
+	return workers, slices.DeleteFunc(absent(listed, workers), starting), err
+}
+
+// absent returns the standing workers that have some of these devices, and are not among those present.
+func absent(devices []runstore.Device, present []WorkerInfo) (lost []LostWorker) {
+	for _, d := range devices {
+		if d.Worker == "" || !d.Key.IsAny() || slices.ContainsFunc(present, func(w WorkerInfo) bool { return w.ID == d.Worker }) {
+			continue
+		}
+		i := slices.IndexFunc(lost, func(w LostWorker) bool { return w.ID == d.Worker })
+		if i < 0 {
+			i = len(lost)
+			lost = append(lost, LostWorker{ID: d.Worker, Queues: d.Queues})
+		}
+		lost[i].Devices = append(lost[i].Devices, d.Name)
+		lost[i].Heard = d.Renewed // the oldest came first
+	}
+	return lost
+}
+
+func (c *Client) rollCall(ctx context.Context, expected []runstore.Device) ([]WorkerInfo, error) {
 	nc := c.Conn().NATS
 	sub, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
@@ -53,7 +109,11 @@ func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
 		err = nc.PublishRequest(records.RollCall, sub.Subject, nil)
 	}
 	workers := []WorkerInfo{}
-	for wait := rollCallFirst; err == nil; wait = rollCallNext {
+	for err == nil {
+		wait := rollCallFirst
+		if len(workers) > 0 && len(expected) == 0 {
+			wait = rollCallNext
+		}
 		var m *nats.Msg
 		m, err = records.NextMsg(ctx, sub, wait)
 		if err != nil {
@@ -61,10 +121,15 @@ func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
 		}
 		if info, err := records.Unmarshal[WorkerInfo](m.Data); err == nil {
 			workers = append(workers, info)
+			expected = slices.DeleteFunc(expected, func(d runstore.Device) bool { return d.Worker == info.ID || d.Worker == "" })
 		}
 	}
 	if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrNoResponders) {
 		return nil, err
+	}
+	// The silence may be the broker's.
+	if err := nc.FlushTimeout(5 * time.Second); err != nil {
+		return nil, fmt.Errorf("%w: it does not answer: %w", ErrUnavailable, err)
 	}
 	slices.SortFunc(workers, func(a, b WorkerInfo) int { return strings.Compare(a.ID, b.ID) })
 	return workers, nil

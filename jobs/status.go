@@ -5,9 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -19,15 +18,16 @@ type State string
 
 // The states of a run. The last three are final.
 const (
-	Queued    State = "queued"
+	Queued    State = "queued" // no worker has begun it
 	Running   State = "running"
+	Waiting   State = "waiting" // it has begun, and is held up
 	Succeeded State = "succeeded"
 	Failed    State = "failed"
 	Cancelled State = "cancelled"
 )
 
 // Final reports whether every job has its outcome.
-func (s State) Final() bool { return s != Queued && s != Running }
+func (s State) Final() bool { return s == Succeeded || s == Failed || s == Cancelled }
 
 // Status is how far a run has come.
 type Status struct {
@@ -44,7 +44,8 @@ type Status struct {
 	Cancelled int64     `json:"cancelled"`
 	Created   time.Time `json:"created"`
 	Updated   time.Time `json:"updated"`
-	// Rate is the jobs settled a second since the run began, and Left the time that the rest will take at it.
+	// Rate is the jobs that ran in a second: lately, or from first to last once the run has ended.
+	// Left is the time that the rest will take at it. Both are 0 while the run does not move.
 	Rate    float64       `json:"rate,omitempty"`
 	Left    time.Duration `json:"left_ns,omitempty"`
 	Waiting string        `json:"waiting,omitempty"` // why the run is not moving
@@ -57,47 +58,99 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	return r.status(ctx, state, r.client.newSurvey(ctx))
+}
+
+func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (Status, error) {
 	root, t := &r.stored.Root, &state.Tally
 	s := Status{
 		Run: root.ID, Name: root.Graph.Name, Queue: root.Queue, Priority: Priority(root.Priority), ReplayOf: root.ReplayOf,
-		State: stateOf(state), Open: !state.Sealed, Jobs: state.Jobs, Done: t.Done, Failed: t.Failed, Cancelled: t.Cancelled,
+		Open: !state.Sealed, Jobs: state.Jobs, Done: t.Done, Failed: t.Failed, Cancelled: t.Cancelled,
 		Created: r.Created(), Updated: r.Created(),
 	}
 	if t.Updated.After(s.Created) {
 		s.Updated = t.Updated
 	}
-	s.Rate, s.Left = t.Pace(s.Jobs)
-	if s.State != Succeeded && state.Halt != nil && state.Halt.Code == string(executor.Cancelled) {
-		s.Reason = state.Halt.Message
+	begun, err := r.stored.Begun(ctx, state)
+	if err != nil {
+		return Status{}, err
 	}
 	if t.Settled() < s.Jobs {
-		s.Waiting = r.waiting(ctx)
+		s.Waiting = r.waiting(ctx, fleet)
+	}
+	s.State = stateOf(state, begun, s.Waiting != "")
+	cancelled := state.Halt != nil && state.Halt.Code == string(executor.Cancelled)
+	if cancelled && s.State != Succeeded {
+		s.Reason = state.Halt.Message
+	}
+	switch {
+	case state.Halt != nil && !cancelled: // its jobs failed without running
+	case s.State.Final():
+		s.Rate = t.MeanRate()
+	case s.State == Running:
+		now, err := fleet.now()
+		if err != nil {
+			return Status{}, err
+		}
+		s.Rate, s.Left = t.Pace(s.Jobs, now)
 	}
 	return s, ctx.Err()
 }
 
-func stateOf(s runstore.State) State {
-	switch {
-	case s.Phase != runstore.Complete && s.Tally.Started.IsZero():
-		return Queued
-	case s.Phase != runstore.Complete:
-		return Running
-	case s.Tally.Cancelled > 0:
+func stateOf(s runstore.State, begun, heldUp bool) State {
+	switch complete := s.Phase == runstore.Complete; {
+	case complete && s.Tally.Cancelled > 0:
 		return Cancelled
-	case s.Tally.Failed > 0:
+	case complete && s.Tally.Failed > 0:
 		return Failed
+	case complete:
+		return Succeeded
+	case !begun:
+		return Queued
+	case heldUp:
+		return Waiting
 	}
-	return Succeeded
+	return Running
+}
+
+// A survey is what the statuses of one list learn once for all.
+type survey struct {
+	now func() (time.Time, error) // by the broker's clock
+
+	mu     sync.Mutex
+	silent map[string]runstore.Service // by queue; to find it so takes a second
+}
+
+func (c *Client) newSurvey(ctx context.Context) *survey {
+	now := sync.OnceValues(func() (time.Time, error) { return c.store.Records.Now(ctx) })
+	return &survey{now: now, silent: map[string]runstore.Service{}}
+}
+
+// ask asks the devices of a queue's lane about a run.
+func (s *survey) ask(ctx context.Context, r *runstore.Run, lane records.Lane) runstore.Service {
+	s.mu.Lock()
+	service := s.silent[lane.Queue]
+	s.mu.Unlock()
+	if service.Silent {
+		return service
+	}
+	service = r.Ask(ctx, lane)
+	if service.Silent {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.silent[lane.Queue] = service
+	}
+	return service
 }
 
 // waiting says what holds up a run, if anything does.
-func (r *Run) waiting(ctx context.Context) string {
+func (r *Run) waiting(ctx context.Context, fleet *survey) string {
 	lane := r.stored.Root.Lane()
 	own := r.stored.Ask(ctx, lane)
 	lane.Key = lane.Key.Any()
 	service := own
 	if !own.Served {
-		service = r.stored.Ask(ctx, lane)
+		service = fleet.ask(ctx, r.stored, lane)
 	}
 	switch excuse := cmp.Or(own.Excuse, service.Excuse); {
 	case service.Full:
@@ -111,10 +164,19 @@ func (r *Run) waiting(ctx context.Context) string {
 	case !service.Served:
 		return fmt.Sprintf("no worker serves the queue %q", lane.Queue)
 	}
-	for _, higher := range runstore.Priorities[:slices.Index(runstore.Priorities, lane.Priority)] {
-		lane.Priority = higher
-		if load, _ := r.client.store.Records.Load(ctx, lane); load.Held+load.Queued > 0 {
-			return fmt.Sprintf("runs of priority %s come first", higher)
+	return r.client.overtaken(ctx, lane)
+}
+
+// overtaken names a higher priority that has the queue's workers to itself, if one has.
+func (c *Client) overtaken(ctx context.Context, lane records.Lane) string {
+	for _, priority := range runstore.Priorities[:slices.Index(runstore.Priorities, lane.Priority)] {
+		higher := lane
+		higher.Priority = priority
+		if load, _ := c.store.Records.Load(ctx, higher); load.Held+load.Queued == 0 {
+			continue
+		}
+		if load, _ := c.store.Records.Load(ctx, lane); load.Held == 0 {
+			return fmt.Sprintf("runs of priority %s come first", priority)
 		}
 	}
 	return ""
@@ -124,52 +186,4 @@ func (r *Run) waiting(ctx context.Context) string {
 // One that is draining, frozen or unwell, or has had to pass them on, would not.
 func (r *Run) Served(ctx context.Context) bool {
 	return r.stored.Ask(ctx, records.Lane{Queue: r.stored.Root.Queue, Key: records.Any}).Served
-}
-
-// RunFilter chooses among the stored runs. Its zero value chooses all.
-type RunFilter struct {
-	Limit int
-	Since time.Time
-}
-
-// Runs returns the status of stored runs, newest first.
-func (c *Client) Runs(ctx context.Context, filter RunFilter) ([]Status, error) {
-	ids, err := c.store.Newest(ctx, filter.Limit, filter.Since)
-	if err != nil {
-		return nil, err
-	}
-	return c.statuses(ctx, ids)
-}
-
-// Unfinished returns the status of the runs that still have jobs to run, or may get some.
-func (c *Client) Unfinished(ctx context.Context) ([]Status, error) {
-	ids, err := c.store.Held(ctx)
-	if err != nil {
-		return nil, err
-	}
-	all, err := c.statuses(ctx, ids)
-	return slices.DeleteFunc(all, func(s Status) bool { return s.State.Final() }), err
-}
-
-// statuses leaves out the runs that are gone, or that this release cannot read.
-func (c *Client) statuses(ctx context.Context, ids []string) ([]Status, error) {
-	all := make([]Status, len(ids))
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(16)
-	for i, id := range ids {
-		g.Go(func() error {
-			r, err := c.Run(ctx, id)
-			if err == nil {
-				all[i], err = r.Status(ctx)
-			}
-			if runstore.Gone(err) {
-				return nil
-			}
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(all, func(s Status) bool { return s.Run == "" }), nil
 }

@@ -3,6 +3,8 @@ package worker
 import (
 	"context"
 	"errors"
+	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -19,6 +21,21 @@ func (w *Worker) announce(ctx context.Context) error {
 	reset, resetErr := nc.Subscribe(records.Reset(w.id), func(m *nats.Msg) { w.answerReset(ctx, m) })
 	w.subscriptions = []*nats.Subscription{roll, reset}
 	return errors.Join(rollErr, resetErr)
+}
+
+// keepTelling tells of progress until the worker takes no more batches.
+func (w *Worker) keepTelling() {
+	for w.taking.Err() == nil {
+		sleep(w.taking, 250*time.Millisecond)
+		w.tellProgress()
+	}
+}
+
+// tellProgress tells whoever listens how many more jobs have succeeded. Nothing stores it.
+func (w *Worker) tellProgress() {
+	if n := w.untold.Swap(0); n > 0 {
+		_ = w.store.Conn.NATS.Publish(records.Progress, strconv.AppendInt(nil, n, 10)) // only a chart misses it
+	}
 }
 
 func (w *Worker) answerRollCall(ctx context.Context, m *nats.Msg) {

@@ -91,7 +91,7 @@ func (d *device) restart(ctx context.Context) (*process, error) {
 		return nil, context.Cause(ctx)
 	}
 	closeErr := d.process.Load().close()
-	starting, cancel := context.WithTimeout(ctx, canaryLimit)
+	starting, cancel := context.WithTimeoutCause(ctx, canaryLimit, fmt.Errorf("it gave no answer for %v: the driver may hang", canaryLimit))
 	defer cancel()
 	e, err := d.worker.launch(starting, d.info.ID)
 	if err != nil {
@@ -206,8 +206,11 @@ func (d *device) describe(ctx context.Context) jobs.DeviceInfo {
 	defer cancel()
 	status, err := d.process.Load().executor.Status(ctx)
 	info := jobs.DeviceInfo{Status: status, Batches: int(d.inHand.Load()), Restarts: d.restarts.Load(), Busy: d.countBusy(0)}
+	info.Refusals = d.intake.Refusals()
 	if illness := d.illness.Load(); illness != nil {
 		err = fmt.Errorf("unwell: %w", *illness)
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("its executor does not answer: the driver may hang, or the machine is overloaded")
 	}
 	if err != nil {
 		info.Info = d.info

@@ -44,6 +44,9 @@ func (b *batch) labels() metric.MeasurementOption {
 }
 
 func (m *metrics) settled(b *batch, count int64, f *jobs.Failure) {
+	if f == nil {
+		b.device.worker.untold.Add(count)
+	}
 	if !m.jobs.Enabled(b.storing) {
 		return
 	}

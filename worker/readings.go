@@ -34,7 +34,7 @@ func counter(name, unit, about string) *reading {
 
 var (
 	backlogJobs = gauge("backlog.jobs", "", "Unfinished jobs of a queue, in the whole fleet.")
-	backlogTime = gauge("backlog", "s", "Estimated time to finish a queue's jobs; absent until one of its runs has a rate.")
+	backlogTime = gauge("backlog", "s", "Estimated time to finish a queue's jobs; absent while none of its runs has a rate.")
 
 	deviceUp      = gauge("device.up", "", "1 if the device's executor answers and the device is available.")
 	deviceBatches = gauge("device.batches", "", "Batches that the device has in hand.")
@@ -128,6 +128,10 @@ func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
 	if err != nil {
 		return nil, err
 	}
+	now, err := w.store.Records.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for _, id := range ids {
 		var state runstore.State
 		run, err := w.store.Run(ctx, id)
@@ -141,7 +145,7 @@ func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
 			return nil, err
 		}
 		left := runBacklog{queue: run.Root.Queue, jobs: state.Jobs - state.Tally.Settled()}
-		left.rate, left.time = state.Tally.Pace(state.Jobs)
+		left.rate, left.time = state.Tally.Pace(state.Jobs, now)
 		all = append(all, left)
 	}
 	return all, nil

@@ -47,7 +47,7 @@ func TestAStoreOfFormat1(t *testing.T) {
 		states[s.Run] = s.State
 	}
 	if want := map[string]jobs.State{
-		"sweep": jobs.Succeeded, "open": jobs.Succeeded, "failures": jobs.Failed, "cancelled": jobs.Cancelled, "unfinished": jobs.Running,
+		"sweep": jobs.Succeeded, "open": jobs.Succeeded, "failures": jobs.Failed, "cancelled": jobs.Cancelled, "unfinished": jobs.Waiting,
 	}; !maps.Equal(states, want) {
 		t.Fatalf("the store has %v, want %v", states, want)
 	}

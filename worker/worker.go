@@ -51,6 +51,7 @@ type Worker struct {
 
 	compileLimit time.Duration
 	lastWork     atomic.Int64 // as a time since started
+	untold       atomic.Int64 // jobs that have succeeded since tellProgress
 
 	batchMemory int64
 	memory      *semaphore.Weighted
@@ -117,6 +118,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 		return nil, errors.Join(err, w.Drain(ctx))
 	}
 	w.noteWork() // idleness counts from here
+	w.loops.Go(w.keepTelling)
 	for _, d := range w.devices {
 		d.log.Info("serving", "name", d.info.Name, "queues", strings.Join(w.queues, ","))
 		w.loops.Go(func() { d.tend(w.taking) })
@@ -222,6 +224,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 	defer context.AfterFunc(ctx, w.stopRunning)()
 	w.loops.Wait()
 	w.closing.Do(func() {
+		w.tellProgress()
 		for _, sub := range w.subscriptions {
 			_ = sub.Unsubscribe() // fails only where it is gone already
 		}

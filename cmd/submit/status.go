@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -18,16 +20,23 @@ const recentRuns = 20
 
 func (a *app) statusCommand() *cobra.Command {
 	var asJSON bool
-	var limit int
+	var filter jobs.RunFilter
+	var state string
 	cmd := &cobra.Command{
 		Use:               "status [RUN]",
 		Short:             "Show one run or the recent ones, and why a run waits",
-		Example:           "  submit status\n  submit status nightly --json",
+		Example:           "  submit status\n  submit status --search blur --state failed\n  submit status nightly --json",
 		Args:              needs("at most one run's id", 0, 1),
 		ValidArgsFunction: a.completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				return a.listRuns(cmd.Context(), limit, asJSON)
+				if state != "" {
+					filter.States = []jobs.State{jobs.State(state)}
+				}
+				return a.listRuns(cmd.Context(), filter, asJSON)
+			}
+			if state != "" || filter.Search != "" {
+				return usage(errors.New("--search and --state choose among all runs: leave out the run's id"))
 			}
 			return a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
 				return a.showRun(ctx, run, asJSON)
@@ -35,18 +44,31 @@ func (a *app) statusCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON: an object for one run, else a list")
-	cmd.Flags().IntVar(&limit, "limit", recentRuns, "list the newest `N` runs, or all for 0")
+	cmd.Flags().IntVar(&filter.Limit, "limit", recentRuns, "list the newest `N` runs, or all for 0")
+	cmd.Flags().StringVar(&filter.Search, "search", "", "list only the runs with this `TEXT` in their id or name")
+	choiceFlag(cmd, &state, "state", "list only the runs in this state",
+		string(jobs.Queued), string(jobs.Running), string(jobs.Waiting), string(jobs.Succeeded), string(jobs.Failed), string(jobs.Cancelled))
 	return cmd
 }
 
-func (a *app) listRuns(ctx context.Context, limit int, asJSON bool) error {
+func (a *app) listRuns(ctx context.Context, filter jobs.RunFilter, asJSON bool) error {
+	limit := filter.Limit
+	if limit > 0 {
+		filter.Limit++ // to learn whether there are more
+	}
 	return a.connect(ctx, func(client *jobs.Client) error {
-		runs, err := client.Runs(ctx, jobs.RunFilter{Limit: limit})
+		runs, err := client.Runs(ctx, filter)
+		if limit > 0 && len(runs) > limit {
+			runs = runs[:limit]
+			defer a.note("there are older runs: --limit 0 lists all, and --search and --state choose among them")
+		}
 		switch {
 		case err != nil:
 			return err
 		case asJSON:
 			return a.printJSON(append([]jobs.Status{}, runs...))
+		case len(runs) == 0 && (filter.Search != "" || filter.States != nil):
+			return a.print("no stored run matches")
 		case len(runs) == 0:
 			return a.print("no runs are stored")
 		}
@@ -80,6 +102,10 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 			Errors []jobError `json:"errors"`
 		}{s, errs})
 	}
+	params, err := jobinfo.Params(ctx, run)
+	if err != nil {
+		return err
+	}
 	var rows [][]string
 	add := func(shown bool, label, value string) {
 		if shown {
@@ -88,6 +114,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	}
 	add(true, "run", s.Run)
 	add(true, "name", s.Name)
+	add(len(params) > 0, "params", strings.Join(params, ", "))
 	add(s.ReplayOf != "", "replay of", s.ReplayOf)
 	add(true, "state", string(s.State))
 	add(true, "progress", describeCounts(s.Jobs, s.Done, s.Failed, s.Cancelled))
@@ -127,9 +154,11 @@ func (a *app) cancelCommand() *cobra.Command {
 		Args:              needs("a run's id", 1, -1),
 		ValidArgsFunction: a.completeRun,
 		RunE: a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
-			if s, err := run.Status(ctx); err != nil {
+			s, err := run.Status(ctx)
+			if err != nil {
 				return err
-			} else if s.State.Final() {
+			}
+			if s.State.Final() {
 				return a.print("run %s had already ended: %s", s.Run, describeCounts(s.Jobs, s.Done, s.Failed, s.Cancelled))
 			}
 			if err := run.Cancel(ctx); err != nil {

@@ -23,26 +23,29 @@ func (a *app) workersCommand() *cobra.Command {
 		Args:    needs("no arguments", 0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.connect(cmd.Context(), func(client *jobs.Client) error {
-				workers, err := client.Workers(cmd.Context())
+				workers, lost, err := client.Fleet(cmd.Context())
 				switch {
 				case err != nil:
 					return err
 				case asJSON:
 					return a.printJSON(append([]jobs.WorkerInfo{}, workers...))
-				case len(workers) == 0:
+				case len(workers)+len(lost) == 0:
 					return a.print("no workers are connected")
 				}
-				return a.print("%s", workerTable(workers))
+				return a.print("%s%s", workerTable(workers, lost), workerNotes(workers))
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list with every counter")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list of those that are connected, with every counter")
 	return cmd
 }
 
-func workerTable(workers []jobs.WorkerInfo) string {
+func workerTable(workers []jobs.WorkerInfo, lost []jobs.LostWorker) string {
 	rows := [][]string{{"WORKER", "QUEUES", "DEVICE", "HEALTH", "BATCHES", "POOL", "MEMORY", "SENSORS"}}
 	for _, w := range workers {
+		if len(w.Devices) == 0 {
+			rows = append(rows, []string{w.ID, "-", "none", "ok"})
+		}
 		for _, d := range w.Devices {
 			memory := d.Health.Memory
 			rows = append(rows, []string{
@@ -53,7 +56,26 @@ func workerTable(workers []jobs.WorkerInfo) string {
 			})
 		}
 	}
+	for _, w := range lost {
+		rows = append(rows, []string{w.ID, strings.Join(w.Queues, ","), strings.Join(w.Devices, ", "), "lost, last heard " + humanize.Time(w.Heard)})
+	}
 	return table(rows)
+}
+
+// workerNotes has what is too long for a table.
+func workerNotes(workers []jobs.WorkerInfo) string {
+	var text strings.Builder
+	for _, w := range workers {
+		if len(w.Shares) > 0 {
+			text.WriteString(line("%s shares %s", w.ID, strings.Join(w.Shares, ", ")))
+		}
+		for _, d := range w.Devices {
+			for _, r := range d.Refusals {
+				text.WriteString(line("%s on %s refused jobs of run %s %s: it %s", d.Info.ID, w.ID, r.Run, humanize.Time(r.Time), r.Reason))
+			}
+		}
+	}
+	return text.String()
 }
 
 func describeHealth(w jobs.WorkerInfo, d jobs.DeviceInfo) string {

@@ -16,8 +16,8 @@ const (
 	DeviceRenewal = 15 * time.Second
 	// DeviceSilence is how long a device counts as serving after that. It outlasts a restart or a short freeze.
 	DeviceSilence = time.Minute
-	// deviceRetention is when its record is removed.
-	deviceRetention = 10 * time.Minute
+	// DeviceRetention is when its record is removed.
+	DeviceRetention = 10 * time.Minute
 )
 
 // Devices returns the records of the devices that have written theirs within a time.
@@ -31,6 +31,7 @@ func (s *Store) Devices(ctx context.Context, within time.Duration) (devices []De
 			return nil, err
 		}
 		if now.Sub(d.record.Time) <= within {
+			d.head.Renewed = d.record.Time
 			devices = append(devices, d.head)
 		}
 	}
@@ -39,7 +40,7 @@ func (s *Store) Devices(ctx context.Context, within time.Duration) (devices []De
 
 func (s *Store) forgetDevices(ctx context.Context, now time.Time) error {
 	for d, err := range scan[Device](ctx, s, records.Devices) {
-		if err != nil || now.Sub(d.record.Time) <= deviceRetention {
+		if err != nil || now.Sub(d.record.Time) <= DeviceRetention {
 			return err
 		}
 		if err := s.Records.Remove(ctx, d.record); err != nil {
@@ -61,6 +62,7 @@ const (
 type Service struct {
 	Served bool
 	Full   bool   // a device's results wait for room
+	Silent bool   // devices are connected, and none answers
 	Excuse string // of one of them, where none serves it
 	File   string // that one of them waits for, and why it cannot reach it
 }
@@ -106,7 +108,7 @@ func (r *Run) Ask(ctx context.Context, lane records.Lane) (service Service) {
 		}
 	}
 	if service.Excuse == "" {
-		service.Excuse = "a worker is connected, and does not answer"
+		return Service{Silent: true, Excuse: "a worker is connected, and does not answer"}
 	}
 	return service
 }

@@ -6,20 +6,33 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// Settled returns the settlements so far that have some of these jobs, the first stored first.
-func (r *Run) Settled(ctx context.Context, jobs records.Range) ([]Settlement, error) {
-	var found []Settlement
-	var visited Coverage // it outlasts a store that goes back
-	err := r.catchUp(ctx, &Tally{}, func(_ *records.Record, settled []Settlement) bool {
+// A Bookmark is how far a reader has come through a run's settlements. Its zero value is the start.
+type Bookmark struct {
+	tally   Tally
+	visited Coverage // unlike the tally, it outlasts a store that goes back
+}
+
+// Since visits the settlements after a bookmark, the first stored first, and moves it on. It
+// waits for none and writes nothing. When visit returns false, it stops after that record.
+func (r *Run) Since(ctx context.Context, b *Bookmark, visit func(Settlement) (more bool)) error {
+	return r.catchUp(ctx, &b.tally, func(_ *records.Record, settled []Settlement) bool {
+		more := true
 		for _, s := range settled {
-			if s.Jobs.Overlap(jobs).Count() < 1 {
-				continue
-			}
-			for _, unseen := range visited.gaps(s.Jobs) {
-				visited.add(unseen)
+			for _, unseen := range b.visited.gaps(s.Jobs) {
+				b.visited.add(unseen)
 				s.Jobs = unseen
-				found = append(found, s)
+				more = visit(s) && more
 			}
+		}
+		return more
+	})
+}
+
+// Settled returns the settlements so far that have some of these jobs, the first stored first.
+func (r *Run) Settled(ctx context.Context, jobs records.Range) (found []Settlement, err error) {
+	err = r.Since(ctx, &Bookmark{}, func(s Settlement) bool {
+		if s.Jobs.Overlap(jobs).Count() > 0 {
+			found = append(found, s)
 		}
 		return true
 	})

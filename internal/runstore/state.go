@@ -70,6 +70,14 @@ func (r *Run) State(ctx context.Context) (State, error) {
 	return s, nil
 }
 
+// Begun reports whether a worker has taken some of the jobs of a run in this state.
+func (r *Run) Begun(ctx context.Context, s State) (bool, error) {
+	if s.Phase == Complete || !s.Tally.Started.IsZero() {
+		return true, nil
+	}
+	return r.store.Records.Taken(ctx, r.Root.Lane())
+}
+
 // standing is the part of State that needs no outcome to be counted. It never says Complete.
 func (r *Run) standing(ctx context.Context) (State, error) {
 	s := State{Phase: Started, open: r.Root.Open(), transient: r.Root.Transient}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -52,19 +51,10 @@ func (t *Tally) addJobs(count int64, f *Fault) {
 // Settled is the number of jobs that have an outcome.
 func (t *Tally) Settled() int64 { return t.Done + t.Failed + t.Cancelled }
 
-// Pace returns the jobs settled a second, and the time that the rest of so many will take. Both are 0 until known.
-func (t *Tally) Pace(jobs int64) (rate float64, left time.Duration) {
-	took := t.Updated.Sub(t.Started).Seconds()
-	if took <= 0 || t.Settled() == 0 {
-		return 0, 0
-	}
-	rate = float64(t.Settled()) / took
-	return rate, time.Duration(min(float64(jobs-t.Settled())/rate, 1e9) * float64(time.Second))
-}
-
 func (t *Tally) clone() Tally {
 	copied := *t
 	copied.Covered = slices.Clone(t.Covered)
+	copied.Marks = slices.Clone(t.Marks)
 	return copied
 }
 
@@ -81,6 +71,7 @@ func (r *Run) countRecord(ctx context.Context, t *Tally, record *records.Record)
 	if t.Started.IsZero() {
 		t.Started = record.Time
 	}
+	defer t.mark(record.Time)
 	jobs, counts, ok := r.parseCounts(record)
 	if !ok {
 		return nil, nil

@@ -207,6 +207,13 @@ type Tally struct {
 	Bytes     int64     `msgpack:"bytes"` // of results
 	Started   time.Time `msgpack:"started"`
 	Updated   time.Time `msgpack:"updated"`
+	Marks     []Mark    `msgpack:"marks,omitempty"` // the latest, oldest first
+}
+
+// Mark is how many of a run's jobs had run by a time.
+type Mark struct {
+	Time time.Time `msgpack:"t"`
+	Jobs int64     `msgpack:"j"`
 }
 
 // Device says that a device serves, for as long as it is written again.
@@ -214,6 +221,12 @@ type Device struct {
 	Kind   string      `msgpack:"kind"`
 	Queues []string    `msgpack:"queues"`
 	Key    records.Key `msgpack:"key"` // of the one run that it serves, or records.Any
+
+	// These name it once it is lost.
+	Worker string `msgpack:"worker,omitempty"`
+	Name   string `msgpack:"name,omitempty"`
+	// Renewed is when the record was written, by the broker's clock.
+	Renewed time.Time `msgpack:"-"`
 }
 
 // ResetAnswer is a worker's answer on records.Reset.

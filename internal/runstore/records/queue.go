@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -148,10 +149,46 @@ func (s *Streams) Acked(ctx context.Context, run Lane) (func(l Lane, seq uint64)
 	}, err
 }
 
+// Taken reports whether a worker has been given a ticket of a run that has no outcome yet.
+func (s *Streams) Taken(ctx context.Context, run Lane) (bool, error) {
+	// Only the latest ticket for the same jobs counts, and an open run's first jobs go first.
+	ticket, err := s.Get(ctx, run.WithDetours().Cuts())
+	if errors.Is(err, ErrMissing) {
+		ticket, err = s.get(ctx, run.Tickets(), s.firstFromLeader)
+	}
+	if errors.Is(err, ErrMissing) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	at, _ := ParseAddress(ticket) // one that is malformed has no consumer
+	shared := at.Lane
+	shared.Key = run.Key.Any()
+	return slices.ContainsFunc([]Lane{shared, at.Lane}, func(l Lane) bool {
+		load, _ := s.Load(ctx, l) // fails for a lane that no worker has served
+		return load.Held > 0 && load.delivered >= ticket.Seq
+	}), nil
+}
+
+func (s *Streams) firstFromLeader(ctx context.Context, filter string) (*Record, error) {
+	stream, err := s.handle(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	m, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(filter))
+	if err != nil {
+		return nil, err
+	}
+	return &Record{m.Subject, m.Sequence, m.Time, m.Header, s, m.Data}, nil
+}
+
 // Load is how busy a lane is.
 type Load struct {
 	Held, Queued int // tickets
 	Asking       int // workers
+
+	delivered uint64 // the sequence of the last ticket that was given out
 }
 
 // Load returns a lane's load now.
@@ -163,7 +200,7 @@ func (s *Streams) Load(ctx context.Context, l Lane) (Load, error) {
 		return Load{}, err
 	}
 	info := consumer.CachedInfo()
-	return Load{info.NumAckPending, int(info.NumPending), info.NumWaiting}, nil
+	return Load{info.NumAckPending, int(info.NumPending), info.NumWaiting, info.Delivered.Stream}, nil
 }
 
 // DropQueue removes the consumer of one run's lane.

@@ -142,6 +142,8 @@ const (
 	Devices = controlPrefix + "device.*"
 	// RollCall is where every worker gives its account of itself. Like Reset, it is not stored.
 	RollCall = "clfleet.workers"
+	// Progress is where workers say how many more jobs have succeeded. It is not stored either.
+	Progress = "clfleet.progress"
 )
 
 // Shared is the subject that says which runs use the shared input with this hash. A hash of * matches all.

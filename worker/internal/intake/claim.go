@@ -138,6 +138,7 @@ func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int
 		}
 		refusal := p.Failure != nil && p.Failure.Scope == executor.ScopeDevice
 		if refusal {
+			c.noteRefusal("cannot run them: " + p.Failure.Error())
 			part.Failure = c.withReasons(part.Failure)
 		}
 		if p.Failure == nil {

@@ -118,6 +118,7 @@ func (c *Claim) pass(ctx context.Context, mark, reason string) error {
 	in, moved := c.intake, c.batch
 	moved.Lane = passedBy(moved.Lane, mark, in.device.Kind)
 	in.passed.Add(moved.Lane.Key, reason)
+	c.noteRefusal(reason)
 	if moved.Lane == c.batch.Lane { // it was taken back for want of another kind, and one has come since
 		in.lanes.lookForDetours()
 	}

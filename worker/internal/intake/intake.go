@@ -16,6 +16,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/jobs"
 )
 
 // Device is whom an Intake takes batches for.
@@ -48,10 +49,11 @@ type Intake struct {
 	roster *roster
 	runs   *lru.Cache[records.Key, *run]
 	// passed has why the device passed on a run's jobs, until it completes some.
-	passed  *lru.Cache[records.Key, string]
-	awaited *lru.Cache[records.Key, string] // the file that a run waits for
-	illness atomic.Pointer[string]
-	blocked atomic.Int32 // claims whose outcome waits for room
+	passed   *lru.Cache[records.Key, string]
+	awaited  *lru.Cache[records.Key, string]  // the file that a run waits for
+	refusals *lru.Cache[string, jobs.Refusal] // by run, for people
+	illness  atomic.Pointer[string]
+	blocked  atomic.Int32 // claims whose outcome waits for room
 
 	hints, answers []*nats.Subscription
 	stop           context.CancelFunc
@@ -71,7 +73,8 @@ func Open(ctx context.Context, store *runstore.Store, device Device, main []reco
 	in.runs, _ = lru.New[records.Key, *run](64) // fails only for a size below 1
 	in.passed, _ = lru.New[records.Key, string](256)
 	in.awaited, _ = lru.New[records.Key, string](256)
-	in.roster = newRoster(store, device.Kind, main)
+	in.refusals, _ = lru.New[string, jobs.Refusal](5)
+	in.roster = newRoster(store, device, main)
 	in.lanes = newLanes(store, main, in.detours)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	in.stop = stop

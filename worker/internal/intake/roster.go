@@ -28,8 +28,8 @@ type roster struct {
 	read      time.Time
 }
 
-func newRoster(store *runstore.Store, kind string, main []records.Lane) *roster {
-	own := runstore.Device{Kind: kind, Key: main[0].Key}
+func newRoster(store *runstore.Store, device Device, main []records.Lane) *roster {
+	own := runstore.Device{Kind: device.Kind, Key: main[0].Key, Worker: device.Worker, Name: device.Info.Name}
 	for _, lane := range main {
 		if !slices.Contains(own.Queues, lane.Queue) {
 			own.Queues = append(own.Queues, lane.Queue)
