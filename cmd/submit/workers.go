@@ -67,11 +67,11 @@ func workerNotes(workers []jobs.WorkerInfo) string {
 	var text strings.Builder
 	for _, w := range workers {
 		if len(w.Shares) > 0 {
-			text.WriteString(line("%s shares %s", w.ID, strings.Join(w.Shares, ", ")))
+			text.WriteString(tell.Line("%s shares %s", w.ID, strings.Join(w.Shares, ", ")))
 		}
 		for _, d := range w.Devices {
 			for _, r := range d.Refusals {
-				text.WriteString(line("%s on %s refused jobs of run %s %s: it %s", d.Info.ID, w.ID, r.Run, humanize.Time(r.Time), r.Reason))
+				text.WriteString(tell.Line("%s on %s refused jobs of run %s %s: it %s", d.Info.ID, w.ID, r.Run, humanize.Time(r.Time), r.Reason))
 			}
 		}
 	}
