@@ -41,21 +41,38 @@ func (s *fileSet) Describe(i int64) (graph.Array, string) {
 	return a, s.files[i].String()
 }
 
-func (s *fileSet) WriteTo(w io.Writer) (int64, error) { return jobs.WriteParts(w, s.Parts()) }
+func (s *fileSet) WriteTo(w io.Writer) (int64, error) {
+	if len(s.files) == 1 && s.picked == nil {
+		return wholePart(s.files[0]).WriteTo(w) // which decodes on all cores
+	}
+	return jobs.WriteParts(w, s.Parts())
+}
 
+// Parts has one part for each file that a kernel can take as it is, and one for each section of any other.
 func (s *fileSet) Parts() []jobs.Part {
-	parts := make([]jobs.Part, len(s.files))
-	for i, f := range s.files {
-		parts[i] = jobs.Part{Size: f.Array().Size(), Data: f}
-		if offset, ok := f.Range(); ok {
-			parts[i].Path, parts[i].Offset = f.Path, offset
-			parts[i].FileSize, parts[i].Modified = f.Stamp()
+	if s.picked != nil {
+		return s.pickedParts(wholePart(s.files[0]))
+	}
+	parts := make([]jobs.Part, 0, len(s.files))
+	for _, f := range s.files {
+		if whole := wholePart(f); whole.Path != "" {
+			parts = append(parts, whole)
+			continue
+		}
+		for _, section := range f.Sections() {
+			parts = append(parts, jobs.Part{Size: section.Size(), Data: section})
 		}
 	}
-	if s.picked != nil {
-		return s.pickedParts(parts[0])
-	}
 	return parts
+}
+
+func wholePart(f *arrayfile.File) jobs.Part {
+	part := jobs.Part{Size: f.Array().Size(), Data: f}
+	if offset, ok := f.Range(); ok {
+		part.Path, part.Offset = f.Path, offset
+		part.FileSize, part.Modified = f.Stamp()
+	}
+	return part
 }
 
 func (s *fileSet) paths() []string {

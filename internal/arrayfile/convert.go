@@ -5,7 +5,6 @@ import (
 	"io"
 	"math"
 	"math/bits"
-	"slices"
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -67,10 +66,10 @@ type converter struct {
 
 const chunkItems = 32 << 10
 
-func newConverter(f *File, w io.Writer) *converter {
-	c := &converter{file: f, w: w}
-	total, _ := product(f.Shape, 1)
-	items := int(max(1, min(total, int64(chunkItems*8/max(8, f.from.size)))))
+// newConverter takes count elements, from the first on.
+func newConverter(f *File, first, count int64, w io.Writer) *converter {
+	c := &converter{file: f, w: w, seen: first}
+	items := int(max(1, min(count, int64(chunkItems*8/max(8, f.from.size)))))
 	if f.input.Type != graph.Record {
 		c.to = dtypeOf(f.input.Type)
 		if c.to.code() != f.from.code() {
@@ -149,14 +148,6 @@ func (c *converter) emit(p []byte) error {
 	n, c.writeErr = c.w.Write(p)
 	c.written += int64(n)
 	return c.writeErr
-}
-
-func unravel(flat int64, shape []int) []int {
-	index := make([]int, len(shape))
-	for axis, size := range slices.Backward(shape) {
-		index[axis], flat = int(flat%int64(size)), flat/int64(size)
-	}
-	return index
 }
 
 type integer interface {

@@ -8,15 +8,12 @@
 package arrayfile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,12 +46,14 @@ type File struct {
 	// the number of elements.
 	Shape []int
 
-	key   string // within a .npz or HDF5 file
-	input Input
-	from  dtype
-	notes []string
-	stamp stamp
-	held  *Held // nil for a file
+	key    string // within a .npz or HDF5 file
+	input  Input
+	source source
+	cuts   []int64 // where each section but the first starts, in bytes of stored elements
+	from   dtype
+	notes  []string
+	stamp  stamp
+	held   *Held // nil for a file
 
 	picture    bool // its first axis never counts jobs
 	linked     bool
@@ -69,13 +68,6 @@ type stamp struct{ size, modified int64 }
 func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
 
 var errChanged = errors.New("the file changed while it was being submitted; wait until it is written, and try again")
-
-// source is an open array file, past its header.
-type source interface {
-	// elements streams the stored elements in C order.
-	elements(w io.Writer) error
-	io.Closer
-}
 
 // SplitKey parts "data.npz:x" or "data.h5:/x" into the path and the key. Other
 // names have no key, and nor has a file that exists as it is named.
@@ -108,39 +100,36 @@ func Open(path, key string, in Input) (*File, error) {
 
 func inspect(path, key string, in Input) (*File, error) {
 	f := &File{Path: path, key: key, input: in}
-	src, err := f.open()
-	if err != nil {
+	if err := f.open(); err != nil {
 		return nil, f.fail(err)
 	}
-	return f, src.Close()
+	return f, nil
 }
 
 // open reads the header into f.
-func (f *File) open() (source, error) {
+func (f *File) open() error {
 	// Opening a pipe would wait for a writer, and each file is read twice.
 	info, err := os.Stat(f.Path)
 	switch {
 	case err != nil:
-		return nil, err
+		return err
 	case info.IsDir():
-		return nil, fmt.Errorf("is a folder; for a job per file, use --each %s='%s'", f.input.Name, filepath.Join(f.Path, "*"))
+		return fmt.Errorf("is a folder; for a job per file, use --each %s='%s'", f.input.Name, filepath.Join(f.Path, "*"))
 	case !info.Mode().IsRegular():
-		return nil, errors.New("is not a regular file")
+		return errors.New("is not a regular file")
 	}
 	f.stamp = stampOf(info)
 	read, ok := readers[extension(f.Path)]
 	if !ok {
-		return nil, errors.New(recipe(f.Path))
+		return errors.New(recipe(f.Path))
 	}
 	file, err := os.Open(f.Path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	src, err := read(f, file, info.Size())
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return src, nil
+	defer file.Close()
+	f.source, err = read(f, file, info.Size())
+	return err
 }
 
 var readers = map[string]func(f *File, file *os.File, size int64) (source, error){
@@ -190,42 +179,6 @@ func (f *File) Array() graph.Array {
 		a.ItemSize = f.from.size
 	}
 	return a
-}
-
-// Memory is about how many bytes WriteTo holds that grow with the file.
-func (f *File) Memory() int64 {
-	n, _ := product(f.Shape, f.from.size)
-	return cmp.Or(f.memory, min(n, 2*tileBytes))
-}
-
-// WriteTo streams the array to w. A value that does not fit the input's type
-// is an error that gives its index, and so is any change to the file since Open.
-func (f *File) WriteTo(w io.Writer) (int64, error) {
-	if f.held != nil {
-		return f.writeHeld(w)
-	}
-	now := &File{Path: f.Path, key: f.key, input: f.input}
-	src, err := now.open()
-	if err != nil {
-		return 0, f.fail(err)
-	}
-	defer func() { _ = src.Close() }() // only read
-	if now.stamp != f.stamp || !reflect.DeepEqual(now.Shape, f.Shape) || !reflect.DeepEqual(now.from, f.from) {
-		return 0, f.fail(errChanged)
-	}
-	c := newConverter(f, w)
-	err = src.elements(c)
-	if err == nil {
-		err = c.flush()
-	}
-	// What was read may be part old and part new, and an error may be due to that.
-	if info, statErr := os.Stat(f.Path); statErr != nil || stampOf(info) != f.stamp {
-		err = errChanged
-	}
-	if err != nil && !errors.Is(err, c.writeErr) {
-		err = f.fail(err)
-	}
-	return c.written, err
 }
 
 // product is the size of an array in bytes. It is not ok on overflow, even

@@ -1,6 +1,10 @@
 package arrayfile
 
 import (
+	"bytes"
+
+	"github.com/klauspost/compress/zlib"
+
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,27 +16,23 @@ import (
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
 )
 
-// slabBytes is how much of a dataset is read at once, unless its chunks are larger.
-const slabBytes = 4 << 20
+// maxSlabs keeps their list short, whatever size a dataset claims.
+const maxSlabs = 1 << 16
 
-// dataset is an open HDF5 dataset that the library has to decode.
+// dataset is an HDF5 dataset that has to be decoded. Each of its slabs is a section.
 type dataset struct {
-	file   *os.File
-	hdf5   *libhdf5.File
-	array  *libhdf5.Dataset
-	budget int64 // the most bytes to read at once
+	name     string
+	shape    []int
+	itemSize int
+	slabs    []box
 }
 
-func readHDF5(f *File, file *os.File, size int64) (src source, err error) {
+func readHDF5(f *File, _ *os.File, size int64) (source, error) {
 	hdf5, err := libhdf5.Open(f.Path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if _, decodes := src.(*dataset); !decodes {
-			hdf5.Close()
-		}
-	}()
+	defer hdf5.Close()
 	array, err := f.pickDataset(hdf5)
 	if err != nil {
 		return nil, err
@@ -40,20 +40,24 @@ func readHDF5(f *File, file *os.File, size int64) (src source, err error) {
 	f.Shape, f.from = slices.Clone(array.Shape), dtype{kind: array.Kind, size: array.ItemSize}
 	f.linked = array.Linked
 	need, ok := product(f.Shape, f.from.size)
-	if !ok || f.from.size > maxRecordBytes {
+	if !ok || need > maxSlabs*maxDecodedBytes || f.from.size > maxRecordBytes {
 		return nil, fmt.Errorf("the shape %s of %d-byte items is too large", FormatShape(f.Shape), f.from.size)
 	}
 	f.splitComplex()
 	if need == 0 || array.Stored == need && array.Offset <= size-need {
-		return f.storedIn(file, []span{{array.Offset, need}}), nil
+		return f.storedIn(appendSpan(nil, array.Offset, need)), nil
 	}
 	// Whole rows of chunks are read, so that each chunk is decoded once.
 	band := need
 	if len(array.Shape) > 0 {
-		band = need / int64(array.Shape[0]) * int64(min(array.ChunkRows, array.Shape[0]))
+		band = need / int64(array.Shape[0]) * int64(min(array.Chunk[0], array.Shape[0]))
 	}
-	f.memory = min(need, max(band, slabBytes/band*band), maxDecodedBytes)
-	return &dataset{file: file, hdf5: hdf5, array: array, budget: f.memory}, nil
+	f.memory = min(need, max(band, max(sectionBytes, need/maxSlabs)/band*band), maxDecodedBytes)
+	d := &dataset{array.Name, array.Shape, array.ItemSize, slabs(array.Shape, int(f.memory)/array.ItemSize)}
+	for _, slab := range d.slabs[1:] {
+		f.cuts = append(f.cuts, ravel(slab.corner, d.shape)*int64(d.itemSize))
+	}
+	return d, nil
 }
 
 // Linked reports whether other files may hold the data, so that Stamp does not cover it.
@@ -85,51 +89,68 @@ func (f *File) pickDataset(hdf5 *libhdf5.File) (*libhdf5.Dataset, error) {
 	return nil, f.noSuchArray(wanted, paths)
 }
 
-func (d *dataset) elements(w io.Writer) error {
-	shape := d.array.Shape
-	slab := make([]byte, d.budget)
-	for start, count := range slabs(shape, int(d.budget)/d.array.ItemSize) {
-		size, _ := product(count, d.array.ItemSize)
-		if err := d.array.Read(slab[:size], start, count); err != nil {
-			return err
-		}
-		if _, err := w.Write(slab[:size]); err != nil {
-			return err
-		}
+func (d *dataset) read(w io.Writer, file *os.File, nth int) error {
+	hdf5, err := libhdf5.Open(file.Name())
+	if err != nil {
+		return err
 	}
-	return nil
+	defer hdf5.Close()
+	array, err := hdf5.Dataset(d.name)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(array.Shape, d.shape) || array.ItemSize != d.itemSize { // it may lie in another file
+		return errChanged
+	}
+	slab := d.slabs[nth]
+	size, _ := product(slab.extent, d.itemSize)
+	data := make([]byte, size)
+	// The library reads all that inflate cannot, and says what is wrong with a damaged chunk.
+	if !inflate(data, array, slab) {
+		err = array.Read(data, slab.corner, slab.extent)
+	}
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
 }
 
-// slabs cuts an array that is not empty into boxes of at most so many items,
-// each of which follows the one before in C order.
-func slabs(shape []int, items int) func(yield func(start, count []int) bool) {
-	step := make([]int, len(shape))
-	for axis, size := range slices.Backward(shape) {
-		step[axis] = max(1, min(size, items))
-		items /= size
+// inflate fills dst with a slab of whole chunks that were compressed with gzip, and
+// reports whether it could. The library would decode them on one core for all its callers.
+func inflate(dst []byte, array *libhdf5.Dataset, slab box) bool {
+	size, _ := product(array.Chunk, array.ItemSize)
+	if !array.Deflated || size > maxDecodedBytes || slab.corner[0]%array.Chunk[0] != 0 || !slices.Equal(slab.extent[1:], array.Shape[1:]) {
+		return false
 	}
-	return func(yield func(start, count []int) bool) {
-		start, count := make([]int, len(shape)), make([]int, len(shape))
-		for more := true; more; {
-			for axis, size := range shape {
-				count[axis] = min(step[axis], size-start[axis])
-			}
-			if !yield(start, count) {
-				return
-			}
-			more = false
-			for axis := len(shape) - 1; axis >= 0 && !more; axis-- {
-				start[axis] += step[axis]
-				more = start[axis] < shape[axis]
-				if !more {
-					start[axis] = 0
-				}
-			}
+	chunk, shuffled := make([]byte, size), make([]byte, size)
+	for corner := range indexes(slab.extent, array.Chunk) {
+		inArray := slices.Clone(corner)
+		inArray[0] += slab.corner[0]
+		z, err := zlib.NewReader(bytes.NewReader(array.StoredChunk(inArray)))
+		if err != nil {
+			return false
 		}
+		if _, err := io.ReadFull(z, chunk); err != nil {
+			return false
+		}
+		if _, err := z.Read(make([]byte, 1)); !errors.Is(err, io.EOF) { // which verifies the checksum
+			return false
+		}
+		if array.Shuffled {
+			chunk, shuffled = shuffled, chunk
+			unshuffle(chunk, shuffled, array.ItemSize)
+		}
+		paste(dst, slab.extent, corner, chunk, array.Chunk, array.ItemSize)
 	}
+	return true
 }
 
-func (d *dataset) Close() error {
-	d.hdf5.Close()
-	return d.file.Close()
+// unshuffle puts together items whose first bytes all come first, then their second ones, and so on.
+func unshuffle(dst, src []byte, itemSize int) {
+	items := len(src) / itemSize
+	for nth := range itemSize {
+		for i, b := range src[nth*items:][:items] {
+			dst[i*itemSize+nth] = b
+		}
+	}
 }

@@ -117,8 +117,7 @@ func (f *File) ReadItems(first, count int64) (data []byte, release func(), err e
 	}
 	defer release()
 	converted := bytes.NewBuffer(make([]byte, 0, count*elements*int64(f.Array().ElementSize())))
-	c := newConverter(f, converted)
-	c.seen = first * elements
+	c := newConverter(f, first*elements, count*elements, converted)
 	_, err = c.Write(data)
 	if err == nil {
 		err = c.flush()

@@ -17,40 +17,32 @@ import (
 
 const npyMagic = "\x93NUMPY"
 
-// stored is a run of elements that need no decoding.
-type stored struct {
-	io.Closer
-	data     io.Reader
-	size     int64
-	itemSize int
+// npyData is where the elements are in the bytes of a .npy file.
+type npyData struct {
+	offset, size int64
+	itemSize     int
 	// fortran is the shape of an array whose first axis varies fastest.
 	fortran []int
 }
 
-func (s *stored) elements(w io.Writer) error {
-	if s.fortran != nil {
-		if err := transpose(w, s.data, s.fortran, s.itemSize, tileBytes); err != nil {
-			return err
-		}
-	} else if _, err := io.CopyN(w, s.data, s.size); errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	} else if err != nil {
-		return err
+// copy streams the elements that r starts with, in C order.
+func (d npyData) copy(w io.Writer, r io.Reader) error {
+	if d.fortran != nil {
+		return transpose(w, r, d.fortran, d.itemSize, tileBytes)
 	}
-	// A zip reader verifies its checksum when it is asked for more.
-	if _, err := s.data.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		return err
-	}
-	return nil
+	return copyExactly(w, r, d.size)
+}
+
+func (d npyData) read(w io.Writer, file *os.File, _ int) error {
+	return d.copy(w, io.NewSectionReader(file, d.offset, d.size))
 }
 
 func readNPY(f *File, file *os.File, size int64) (source, error) {
-	src, err := readArray(f, file, file, size)
-	if s, ok := src.(*stored); ok && s.fortran == nil {
-		f.contiguous = true
-		f.offset, err = file.Seek(0, io.SeekCurrent)
+	data, err := readArray(f, file, size)
+	if err != nil || data.fortran != nil {
+		return data, err
 	}
-	return src, err
+	return f.storedIn(appendSpan(nil, data.offset, data.size)), nil
 }
 
 func readRaw(f *File, file *os.File, size int64) (source, error) {
@@ -62,34 +54,34 @@ func readRaw(f *File, file *os.File, size int64) (source, error) {
 		return nil, fmt.Errorf("its %d bytes are not a whole number of %d-byte %s elements", size, f.from.size, f.input.Type)
 	}
 	f.Shape = []int{int(size) / f.from.size}
-	return f.storedIn(file, []span{{0, size}}), nil
+	return f.storedIn(appendSpan(nil, 0, size)), nil
 }
 
 // readArray reads a .npy header from r, which has size bytes.
-func readArray(f *File, closer io.Closer, r io.Reader, size int64) (source, error) {
+func readArray(f *File, r io.Reader, size int64) (npyData, error) {
 	text, length, err := readHeader(r)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, errors.New("truncated: the file ends before its header does")
+		return npyData{}, errors.New("truncated: the file ends before its header does")
 	} else if err != nil {
-		return nil, err
+		return npyData{}, err
 	}
 	fortran, err := f.parseHeader(text)
 	if err != nil {
-		return nil, err
+		return npyData{}, err
 	}
 	need, ok := product(f.Shape, f.from.size)
 	if !ok {
-		return nil, fmt.Errorf("the shape %s is too large", FormatShape(f.Shape))
+		return npyData{}, fmt.Errorf("the shape %s is too large", FormatShape(f.Shape))
 	}
 	if have := size - length; have < need {
-		return nil, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", f.from, FormatShape(f.Shape), need, have)
+		return npyData{}, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", f.from, FormatShape(f.Shape), need, have)
 	}
-	s := &stored{Closer: closer, data: r, size: need, itemSize: f.from.size}
+	data := npyData{offset: length, size: need, itemSize: f.from.size}
 	if fortran && len(f.Shape) > 1 && need > 0 {
-		s.fortran = slices.Clone(f.Shape)
+		data.fortran = slices.Clone(f.Shape)
 	}
 	f.splitComplex()
-	return s, nil
+	return data, nil
 }
 
 // readHeader returns the header's text and the offset of the data.

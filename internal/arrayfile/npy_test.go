@@ -164,6 +164,36 @@ func TestMisfitIsFoundPastTheFirstChunk(t *testing.T) {
 	wantError(t, err, "256 at index [299, 7]")
 }
 
+func TestALargeFileIsConvertedInSections(t *testing.T) {
+	values, want := make([]float64, 3*sectionBytes/8+5), make([]int32, 3*sectionBytes/8+5)
+	for i := range values {
+		values[i], want[i] = float64(i), int32(i)
+	}
+	shape, in := fmt.Sprintf("(%d,)", len(values)), Input{Type: graph.Int32, Rank: 1}
+	f, whole, err := read(t, "a.npy", plain("'>f8'", shape, be(values...)), in)
+	if err != nil || !bytes.Equal(whole, le(want...)) || len(f.Sections()) != 4 {
+		t.Fatalf("the whole array is wrong, or has the error %v", err)
+	}
+	checkSections(t, f, whole)
+	values[sectionBytes/8+7], values[len(values)-1] = 0.5, 0.25
+	_, _, err = read(t, "a.npy", plain("'>f8'", shape, be(values...)), in)
+	wantError(t, err, fmt.Sprintf("0.5 at index [%d]", sectionBytes/8+7))
+}
+
+func checkSections(t *testing.T, f *File, whole []byte) {
+	t.Helper()
+	for _, s := range slices.Backward(f.Sections()) {
+		var part bytes.Buffer
+		if _, err := s.WriteTo(&part); err != nil || int64(part.Len()) != s.Size() || !bytes.HasSuffix(whole, part.Bytes()) {
+			t.Fatalf("%s: section %d is wrong, or has the error %v", f, s.nth, err)
+		}
+		whole = whole[:len(whole)-part.Len()]
+	}
+	if len(whole) > 0 {
+		t.Errorf("%s: its sections lack %d bytes", f, len(whole))
+	}
+}
+
 func TestComplexNumbersArePairs(t *testing.T) {
 	content := npy(1, "{'descr': '>c16', 'fortran_order': True, 'shape': (2, 2)}", be[float64](1, 2, 5, 6, 3, 4, 7, 8))
 	f, got, err := read(t, "a.npy", content, Input{Type: graph.Float32, Rank: 3, Last: 2})
@@ -252,7 +282,8 @@ func TestFileThatChangesAfterItsCheck(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := os.WriteFile(f.Path, plain("'<f4'", "(3, 2)", make([]byte, 24)), 0o600); err != nil {
+	later := time.Now().Add(time.Second)
+	if err := errors.Join(os.WriteFile(f.Path, plain("'<f4'", "(3, 2)", make([]byte, 24)), 0o600), os.Chtimes(f.Path, later, later)); err != nil {
 		t.Fatal(err)
 	}
 	_, err = f.WriteTo(io.Discard)
@@ -308,7 +339,6 @@ func TestReadValuesKeepsEveryBit(t *testing.T) {
 }
 
 func TestTransposeInAnyBudget(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "fortran")
 	rapid.Check(t, func(t *rapid.T) {
 		rank := rapid.IntRange(2, 4).Draw(t, "rank")
 		shape := rapid.SliceOfN(rapid.IntRange(1, []int{2: 70, 3: 12, 4: 6}[rank]), rank, rank).Draw(t, "shape")
@@ -324,17 +354,8 @@ func TestTransposeInAnyBudget(t *testing.T) {
 			stored[at], want[i] = uint32(i), uint32(i)
 		}
 		var r io.Reader = bytes.NewReader(le(stored...))
-		if rapid.Bool().Draw(t, "from a file") {
-			if err := os.WriteFile(path, append([]byte{0}, le(stored...)...), 0o600); err != nil {
-				t.Fatal(err)
-			}
-			file, err := os.Open(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer file.Close()
-			_, _ = file.Seek(1, io.SeekStart)
-			r = file
+		if rapid.Bool().Draw(t, "only in order") {
+			r = io.MultiReader(r)
 		}
 		var got bytes.Buffer
 		if err := transpose(&got, r, shape, 4, budget); err != nil || !bytes.Equal(got.Bytes(), le(want...)) {
@@ -352,7 +373,8 @@ func FuzzNPY(f *testing.F) {
 	f.Add(plain("[('a', '>U1'), ('b', [('c', '>M8[ns]')], (1,))]", "()", make([]byte, 12)), uint8(graph.Record))
 	decode := func(content []byte, in Input) (*File, []byte, error) {
 		file := &File{input: in}
-		src, err := readArray(file, nil, bytes.NewReader(content), int64(len(content)))
+		r := bytes.NewReader(content)
+		data, err := readArray(file, r, int64(len(content)))
 		if err == nil {
 			err = file.checkType()
 		}
@@ -360,8 +382,8 @@ func FuzzNPY(f *testing.F) {
 			return nil, nil, err
 		}
 		var out bytes.Buffer
-		c := newConverter(file, &out)
-		if err = src.elements(c); err == nil {
+		c := newConverter(file, 0, file.Array().Len(), &out)
+		if err = data.copy(c, r); err == nil {
 			err = c.flush()
 		}
 		return file, out.Bytes(), err

@@ -2,7 +2,10 @@ package arrayfile
 
 import (
 	"archive/zip"
+	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -31,7 +34,39 @@ func readNPZ(f *File, file *os.File, size int64) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readArray(f, file, r, int64(member.UncompressedSize64))
+	defer r.Close()
+	data, err := readArray(f, r, int64(member.UncompressedSize64))
+	return zipped{size, slices.Index(archive.File, member), data}, err
+}
+
+// zipped is an array in a .npz file. Its checksum is of the whole, so it is one section.
+type zipped struct {
+	size   int64 // of the file
+	member int
+	data   npyData
+}
+
+func (z zipped) read(w io.Writer, file *os.File, _ int) error {
+	archive, err := zip.NewReader(file, z.size)
+	if err != nil || z.member >= len(archive.File) {
+		return cmp.Or(err, errChanged)
+	}
+	r, err := archive.File[z.member].Open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if err := copyExactly(io.Discard, r, z.data.offset); err != nil {
+		return err
+	}
+	if err := z.data.copy(w, r); err != nil {
+		return err
+	}
+	// The reader verifies the checksum when it is asked for more.
+	if _, err := r.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
 }
 
 // pick finds the array with f's key. Without a key, it is the one that has the

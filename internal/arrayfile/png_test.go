@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/pngfile"
 )
 
 // pngRow makes a picture of one row, with chunks as pairs of name and content.
@@ -19,11 +20,11 @@ func pngRow(width, height uint32, depth, colourType byte, row []byte, chunks ...
 	_, _ = z.Write(append([]byte{0}, row...))
 	_ = z.Close()
 	header := append(be(width, height), depth, colourType, 0, 0, 0)
-	out := bytes.NewBufferString(pngMagic)
+	out := []byte(pngfile.Magic)
 	for chunk := range slices.Chunk(slices.Concat([]string{"IHDR", string(header)}, chunks, []string{"IDAT", pixels.String(), "IEND", ""}), 2) {
-		_ = writeChunk(out, chunk[0], []byte(chunk[1]))
+		out = pngfile.AppendChunk(out, chunk[0], []byte(chunk[1]))
 	}
-	return out.Bytes()
+	return out
 }
 
 func TestPNGGivesStoredValues(t *testing.T) {

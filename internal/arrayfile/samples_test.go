@@ -107,6 +107,10 @@ func checkSamples(t *testing.T, dir string) {
 		if !slices.Equal(got.Shape, want.Shape) || !bytes.Equal(data, wantData) {
 			t.Errorf("%s has the shape %v, want %v; the data is equal: %t", name, got.Shape, want.Shape, bytes.Equal(data, wantData))
 		}
+		checkSections(t, got, wantData)
+		if (strings.HasPrefix(name, "large") || name == "slabs.h5") && len(got.Sections()) < 2 {
+			t.Errorf("%s is one section", name)
+		}
 		if got.Linked() != (name == "link.h5" || name == "virtual.h5") {
 			t.Errorf("%s: Linked gives %t", name, got.Linked())
 		}
@@ -242,7 +246,8 @@ func TestSlabsCoverAnArrayInOrder(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		shape, most := rapid.SliceOfN(rapid.IntRange(1, 6), 0, 4).Draw(r, "shape"), rapid.IntRange(1, 300).Draw(r, "most")
 		var next int64
-		for start, count := range slabs(shape, most) {
+		for _, slab := range slabs(shape, most) {
+			start, count := slab.corner, slab.extent
 			items, _ := product(count, 1)
 			last := make([]int, len(shape))
 			for axis := range last {
@@ -277,7 +282,7 @@ func FuzzTIFF(f *testing.F) {
 			t.Fatal(err)
 		}
 		file, err := Open(path, "", Input{Type: graph.Double, Rank: 3, Last: int(last % 4)})
-		if err != nil || file.Array().Size()+file.Memory() > 16<<20 {
+		if err != nil || file.Array().Size()+file.memory > 16<<20 {
 			return
 		}
 		if n, err := file.WriteTo(io.Discard); err == nil && n != file.Array().Size() {

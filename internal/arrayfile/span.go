@@ -1,34 +1,68 @@
 package arrayfile
 
 import (
+	"errors"
 	"io"
 	"os"
+	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
-// span is a range of a file's bytes.
-type span struct{ offset, size int64 }
+// span is a range of a file that has stored elements, from the byte start of them on.
+type span struct{ start, offset, size int64 }
 
-// appendSpan joins s to the last of spans where it follows on.
-func appendSpan(spans []span, s span) []span {
-	if last := len(spans) - 1; last >= 0 && spans[last].offset+spans[last].size == s.offset {
-		spans[last].size += s.size
+// appendSpan adds the next range, which it joins to the last where it follows on.
+func appendSpan(spans []span, offset, size int64) []span {
+	if spans == nil {
+		return []span{{0, offset, size}}
+	}
+	last := &spans[len(spans)-1]
+	if last.offset+last.size == offset {
+		last.size += size
 		return spans
 	}
-	return append(spans, s)
+	return append(spans, span{last.start + last.size, offset, size})
 }
 
-// storedIn returns the source of elements that lie uncompressed, and in C order, in spans.
-func (f *File) storedIn(file *os.File, spans []span) source {
+// uncompressed is elements that lie in spans, in C order.
+type uncompressed struct {
+	spans   []span
+	section int64 // the bytes of each but the last
+}
+
+// storedIn returns the source of such elements.
+func (f *File) storedIn(spans []span) source {
 	f.offset, f.contiguous = spans[0].offset, len(spans) == 1
-	parts := make([]io.Reader, len(spans))
-	var size int64
-	for i, s := range spans {
-		parts[i] = io.NewSectionReader(file, s.offset, s.size)
-		size += s.size
+	item, last := int64(f.from.size), spans[len(spans)-1]
+	u := &uncompressed{spans, max(sectionBytes/item, 1) * item}
+	for cut := u.section; cut < last.start+last.size; cut += u.section {
+		f.cuts = append(f.cuts, cut)
 	}
-	return &stored{Closer: file, data: io.MultiReader(parts...), size: size}
+	return u
+}
+
+func (u *uncompressed) read(w io.Writer, file *os.File, nth int) error {
+	start, end := int64(nth)*u.section, int64(nth+1)*u.section
+	first := sort.Search(len(u.spans), func(i int) bool { return u.spans[i].start+u.spans[i].size > start })
+	for _, s := range u.spans[first:] {
+		if s.start >= end {
+			break
+		}
+		from, to := max(start-s.start, 0), min(end-s.start, s.size)
+		if err := copyExactly(w, io.NewSectionReader(file, s.offset+from, to-from), to-from); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyExactly(w io.Writer, r io.Reader, size int64) error {
+	_, err := io.CopyN(w, r, size)
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }
 
 // Stamp returns the file's size and its modification time in Unix nanoseconds, as Open found them.

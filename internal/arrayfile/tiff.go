@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,18 +14,18 @@ import (
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
 )
 
-// stack is the pages of an open TIFF, which are all alike.
+// stack is the pages of a TIFF, which are all alike.
 type stack struct {
 	libtiff.Pixels
-	file  *os.File
-	size  int64 // of the file
-	tiff  *libtiff.File
+	size  int64         // of the file
+	tiff  *libtiff.File // only while the header is read
 	pages []libtiff.Page
 	// spans hold the samples in their stored order, where no page needs decoding.
 	spans []span
 	// planes keeps a planar page as [samples, height, width].
-	planes   bool
-	decoders int
+	planes bool
+	// starts has the first band of each section, where the pages need decoding.
+	starts []band
 }
 
 func readTIFF(f *File, file *os.File, size int64) (source, error) {
@@ -34,11 +33,10 @@ func readTIFF(f *File, file *os.File, size int64) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stack{file: file, size: size, tiff: tiff}
+	defer tiff.Close()
+	s := &stack{size: size, tiff: tiff}
 	src, err := s.describe(f)
-	if src != source(s) {
-		tiff.Close()
-	}
+	s.tiff = nil
 	if _, ok := errors.AsType[libtiff.UnsupportedError](err); ok {
 		err = fmt.Errorf("%w; %s", err, convertWith(tiffRecipe, f.Path))
 	}
@@ -66,7 +64,7 @@ func (s *stack) describe(f *File) (source, error) {
 	}
 	f.splitComplex()
 	if plain {
-		return f.storedIn(s.file, s.spans), nil
+		return f.storedIn(s.spans), nil
 	}
 	for _, p := range s.pages {
 		band, ok := product([]int{p.BlockHeight, p.Width + p.BlockWidth, p.Samples}, s.sampleSize())
@@ -75,12 +73,7 @@ func (s *stack) describe(f *File) (source, error) {
 		}
 		f.memory = max(f.memory, band)
 	}
-	if total, _ := product(f.Shape, f.from.size); total >= largeStack {
-		const most = 128 << 20 // for all decoders, each of which has a band and two shares
-		each := 3 * (f.memory + shareBytes)
-		s.decoders = int(max(1, min(int64(runtime.GOMAXPROCS(0)), most/each)))
-		f.memory = max(f.memory, min(most, int64(s.decoders)*each))
-	}
+	f.cuts = s.cut()
 	return s, nil
 }
 
@@ -146,7 +139,7 @@ func (s *stack) addPage() (plain bool, err error) {
 			return false, fmt.Errorf("truncated or damaged: part of page %d is not in the file", len(s.pages)-1)
 		}
 		if plain {
-			s.spans = appendSpan(s.spans, span{int64(offset), int64(need)})
+			s.spans = appendSpan(s.spans, int64(offset), int64(need))
 		}
 	}
 	return plain, nil

@@ -1,22 +1,13 @@
 package arrayfile
 
 import (
-	"bytes"
-	"cmp"
-	"context"
 	"encoding/binary"
 	"io"
+	"os"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
 )
-
-func (s *stack) Close() error {
-	s.tiff.Close()
-	return s.file.Close()
-}
 
 // blockSamples is how many of a pixel's samples one block has.
 func blockSamples(p libtiff.Page) int {
@@ -28,108 +19,59 @@ func blockSamples(p libtiff.Page) int {
 
 func blockRowBytes(p libtiff.Page) int { return ceilDiv(p.BlockWidth*blockSamples(p)*p.Bits, 8) }
 
-// A stack of at least largeStack bytes is decoded on several cores, in shares of about shareBytes.
-const (
-	largeStack = 32 << 20
-	shareBytes = 2 << 20
-)
+// band is a strip or a row of tiles, of the planes from one on.
+type band struct{ page, plane, top int }
 
-// band is a strip or a row of tiles, of one plane or of all.
-type band struct {
-	page               *libtiff.Page
-	top                int
-	firstPlane, planes int
+// planesTogether is how many planes of a page one band has.
+func (s *stack) planesTogether() int {
+	if s.planes {
+		return 1
+	}
+	return s.Samples / blockSamples(s.pages[0])
 }
 
-// shares lists the bands in the order of the array.
-func (s *stack) shares() (all [][]band) {
-	size := shareBytes
-	for i := range s.pages {
-		p := &s.pages[i]
-		planes := p.Samples / blockSamples(*p)
-		together := planes
-		if s.planes {
-			together = 1
+// after returns the next band in the order of the array.
+func (s *stack) after(b band) band {
+	p := s.pages[b.page]
+	switch next := b.plane + s.planesTogether(); {
+	case b.top+p.BlockHeight < p.Height:
+		return band{b.page, b.plane, b.top + p.BlockHeight}
+	case next < p.Samples/blockSamples(p):
+		return band{b.page, next, 0}
+	}
+	return band{page: b.page + 1}
+}
+
+// cut notes the first band of each section, and returns the File's cuts.
+func (s *stack) cut() (cuts []int64) {
+	s.starts = []band{{}}
+	var offset, lastCut int64
+	for b := (band{}); b.page < len(s.pages); b = s.after(b) {
+		if offset-lastCut >= sectionBytes {
+			s.starts, cuts, lastCut = append(s.starts, b), append(cuts, offset), offset
 		}
-		for plane := 0; plane < planes; plane += together {
-			for top := 0; top < p.Height; top += p.BlockHeight {
-				if size >= shareBytes {
-					all, size = append(all, nil), 0
-				}
-				all[len(all)-1] = append(all[len(all)-1], band{p, top, plane, together})
-				size += p.BlockHeight * p.Width * blockSamples(*p) * together * s.sampleSize()
-			}
-		}
+		p := s.pages[b.page]
+		offset += int64(min(p.BlockHeight, p.Height-b.top) * p.Width * blockSamples(p) * s.planesTogether() * s.sampleSize())
 	}
-	return all
+	return cuts
 }
 
-func (s *stack) elements(w io.Writer) error {
-	shares := s.shares()
-	if s.decoders > 1 {
-		return s.decodeSideBySide(w, shares)
+func (s *stack) read(w io.Writer, file *os.File, nth int) error {
+	tiff, err := libtiff.Open(file, s.size)
+	if err != nil {
+		return err
 	}
-	d := &bandDecoder{tiff: s.tiff, sampleSize: s.sampleSize()}
-	return d.write(w, slices.Concat(shares...))
-}
-
-// decodeSideBySide deals the shares out to the decoders, and takes them back in the same order.
-func (s *stack) decodeSideBySide(w io.Writer, shares [][]band) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	group, ctx := errgroup.WithContext(ctx)
-	decoded := make([]chan []byte, s.decoders)
-	for nth := range decoded {
-		decoded[nth] = make(chan []byte)
-		group.Go(func() error {
-			defer close(decoded[nth])
-			tiff, err := libtiff.Open(s.file, s.size)
-			if err != nil {
-				return err
-			}
-			defer tiff.Close()
-			d := &bandDecoder{tiff: tiff, sampleSize: s.sampleSize()}
-			var filling, sent bytes.Buffer
-			for i := nth; i < len(shares); i += s.decoders {
-				if err := d.write(&filling, shares[i]); err != nil {
-					return err
-				}
-				select {
-				case decoded[nth] <- filling.Bytes():
-				case <-ctx.Done():
-					return nil
-				}
-				filling, sent = sent, filling
-				filling.Reset()
-			}
-			return nil
-		})
+	defer tiff.Close()
+	end := band{page: len(s.pages)}
+	if nth+1 < len(s.starts) {
+		end = s.starts[nth+1]
 	}
-	var err error
-	for i := 0; i < len(shares) && err == nil; i++ {
-		data, ok := <-decoded[i%s.decoders]
-		if !ok {
-			break
-		}
-		_, err = w.Write(data)
-	}
-	cancel()
-	return cmp.Or(err, group.Wait())
-}
-
-// bandDecoder decodes a strip or a row of tiles at a time, into memory that it reuses.
-type bandDecoder struct {
-	tiff                  *libtiff.File
-	sampleSize            int
-	block, unpacked, band []byte
-}
-
-func (d *bandDecoder) write(w io.Writer, bands []band) error {
-	for _, b := range bands {
-		if err := d.tiff.Seek(*b.page); err != nil {
+	d := &bandDecoder{tiff: tiff, sampleSize: s.sampleSize()}
+	for b := s.starts[nth]; b != end; b = s.after(b) {
+		if err := tiff.Seek(s.pages[b.page]); err != nil {
 			return err
 		}
-		data, err := d.decode(*b.page, b.top, b.firstPlane, b.planes)
+		data, err := d.decode(s.pages[b.page], b.top, b.plane, s.planesTogether())
 		if err != nil {
 			return err
 		}
@@ -138,6 +80,13 @@ func (d *bandDecoder) write(w io.Writer, bands []band) error {
 		}
 	}
 	return nil
+}
+
+// bandDecoder decodes a strip or a row of tiles at a time, into memory that it reuses.
+type bandDecoder struct {
+	tiff                  *libtiff.File
+	sampleSize            int
+	block, unpacked, band []byte
 }
 
 func resize(buffer []byte, size int) []byte { return slices.Grow(buffer[:0], size)[:size] }

@@ -3,13 +3,16 @@ package arrayfile
 import (
 	"errors"
 	"io"
-	"iter"
 	"os"
+	"runtime"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 )
 
-// tileBytes is how much of a Fortran-order array is turned round at once.
-const tileBytes = 16 << 20
+// tileBytes is how much of a Fortran-order array one core turns round at once.
+const tileBytes = 4 << 20
 
 // transpose copies the Fortran-order array in r to w in C order. One that is
 // larger than budget goes tile by tile through a temporary file: tiles are
@@ -18,8 +21,8 @@ func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err
 	size, _ := product(shape, itemSize)
 	tile := tileShape(shape, budget/itemSize)
 	tileSize, _ := product(tile, itemSize)
-	in, out := make([]byte, tileSize), make([]byte, tileSize)
 	if tileSize == size {
+		in, out := make([]byte, size), make([]byte, size)
 		if _, err := io.ReadFull(r, in); err != nil {
 			return err
 		}
@@ -40,35 +43,41 @@ func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err
 
 	// The first half of the scratch file is the result. Data that cannot be
 	// read out of order, as in a zip archive, is first copied to the second.
-	var src io.ReaderAt
-	if file, ok := r.(*os.File); ok {
-		start, err := file.Seek(0, io.SeekCurrent)
-		if err != nil {
-			return err
-		}
-		src = io.NewSectionReader(file, start, size)
-	} else {
+	src, seekable := r.(io.ReaderAt)
+	if !seekable {
 		if _, err := io.CopyN(io.NewOffsetWriter(scratch, size), r, size); err != nil {
 			return err
 		}
 		src = io.NewSectionReader(scratch, size, size)
 	}
 
-	extent := make([]int, len(shape))
-	for corner := range indexes(shape, tile) {
-		for i := range extent {
-			extent[i] = min(tile[i], shape[i]-corner[i])
-		}
-		if err := eachRun(src.ReadAt, in, reversed(shape), reversed(corner), reversed(extent), itemSize); err != nil {
-			return err
-		}
-		turn(out, in, extent, itemSize)
-		if err := eachRun(scratch.WriteAt, out, shape, corner, extent, itemSize); err != nil {
-			return err
-		}
+	if err := turnTiles(scratch, src, shape, tile, itemSize); err != nil {
+		return err
 	}
 	_, err = io.Copy(w, io.NewSectionReader(scratch, 0, size))
 	return err
+}
+
+// turnTiles is turn for arrays in files, with all cores.
+func turnTiles(dst io.WriterAt, src io.ReaderAt, shape, tile []int, itemSize int) error {
+	tileSize, _ := product(tile, itemSize)
+	buffers := sync.Pool{New: func() any { return new(make([]byte, 2*tileSize)) }}
+	var cores errgroup.Group
+	cores.SetLimit(runtime.GOMAXPROCS(0))
+	for corner := range indexes(shape, tile) {
+		b := boxAt(corner, tile, shape)
+		cores.Go(func() error {
+			buffer := buffers.Get().(*[]byte)
+			defer buffers.Put(buffer)
+			in, out := (*buffer)[:tileSize], (*buffer)[tileSize:]
+			if err := eachRun(src.ReadAt, in, reversed(shape), reversed(b.corner), reversed(b.extent), itemSize); err != nil {
+				return err
+			}
+			turn(out, in, b.extent, itemSize)
+			return eachRun(dst.WriteAt, out, shape, b.corner, b.extent, itemSize)
+		})
+	}
+	return cores.Wait()
 }
 
 // tileShape grows a tile from the first and the last axis in turn, up to items.
@@ -95,23 +104,6 @@ func tileShape(shape []int, items int) []int {
 	return tile
 }
 
-// indexes yields, in C order, every index within shape that is a multiple of step.
-func indexes(shape, step []int) iter.Seq[[]int] {
-	return func(yield func([]int) bool) {
-		index := make([]int, len(shape))
-		for yield(index) {
-			axis := len(shape) - 1
-			for ; axis >= 0 && index[axis]+step[axis] >= shape[axis]; axis-- {
-				index[axis] = 0
-			}
-			if axis < 0 {
-				return
-			}
-			index[axis] += step[axis]
-		}
-	}
-}
-
 // eachRun moves a tile between buf and a C-order file, one contiguous run at a time.
 func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, extent []int, itemSize int) error {
 	step := slices.Repeat([]int{1}, len(shape))
@@ -124,10 +116,7 @@ func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, e
 		}
 	}
 	for index := range indexes(extent, step) {
-		var offset int64
-		for axis, i := range index {
-			offset = offset*int64(shape[axis]) + int64(corner[axis]+i)
-		}
+		offset := ravel(corner, shape) + ravel(index, shape)
 		if _, err := move(buf[:run], offset*int64(itemSize)); err != nil {
 			return err
 		}

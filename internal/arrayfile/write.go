@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -11,18 +12,25 @@ import (
 // Write streams one array, whose elements come from data, to w in a format:
 // npy, tif, png or bin. See Header for fields.
 func Write(w io.Writer, format string, a graph.Array, fields string, data io.Reader) error {
+	elements := func(w io.Writer) error {
+		_, err := io.CopyN(w, data, a.Size())
+		return err
+	}
 	prefix, raw, err := Prefix(format, a, fields)
 	switch {
 	case err != nil:
 		return err
 	case !raw:
-		return writePNG(w, a, data)
+		shape, err := pngfile.ShapeOf(a)
+		if err != nil {
+			return err
+		}
+		return pngfile.Encode(w, shape, elements)
 	}
 	if _, err := w.Write(prefix); err != nil {
 		return err
 	}
-	_, err = io.CopyN(w, data, a.Size())
-	return err
+	return elements(w)
 }
 
 // Prefix returns what comes before the elements, in a format that has them as they are.

@@ -52,7 +52,7 @@ func (w *Writer) writeReducedTable(ctx context.Context, out io.Writer, t graph.T
 	if _, err := out.Write(l.newJobCells(values).header(cellNames(columns)...)); err != nil {
 		return err
 	}
-	return inOrder(ctx, out, (len(rowJobs)+blockJobs-1)/blockJobs, func(ctx context.Context, nth int, text *rowText) error {
+	return inOrder(out, (len(rowJobs)+blockJobs-1)/blockJobs, func(nth int, text *rowText) error {
 		cells := l.newJobCells(values)
 		cells.window = blockJobs
 		for row := nth * blockJobs; row < min((nth+1)*blockJobs, len(rowJobs)); row++ {

@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strconv"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/inorder"
 )
 
 // column is an array of a table. It has a cell for each element, or for each element of an item of a range.
@@ -85,7 +84,7 @@ func (w *Writer) writeTable(ctx context.Context, out io.Writer, columns []column
 		return err
 	}
 	portions := w.spill.portions()
-	return inOrder(ctx, out, len(portions), func(ctx context.Context, nth int, text *rowText) error {
+	return inOrder(out, len(portions), func(nth int, text *rowText) error {
 		blocks := portions[nth]
 		last := blocks[len(blocks)-1]
 		cells := l.newJobCells(w.values)
@@ -109,16 +108,15 @@ func (w *Writer) writeTable(ctx context.Context, out io.Writer, columns []column
 	})
 }
 
-// rowText collects rows, and hands them on a piece at a time.
+// rowText writes rows through a buffer, which keeps any error for its flush.
 type rowText struct {
+	out  io.Writer
 	text []byte
-	send func([]byte)
 }
 
 // addRow takes the nth array of each column, or for a range the nth item of them all.
 func (t *rowText) addRow(start []byte, columns []column, arrays []graph.Array, nthArray, nthItem int) {
-	const piece = 1 << 20
-	t.text = append(t.text, start...)
+	t.text = append(t.text[:0], start...)
 	for _, c := range columns {
 		a, nth := arrays[c.array], nthArray
 		if c.ranged {
@@ -133,10 +131,7 @@ func (t *rowText) addRow(start []byte, columns []column, arrays []graph.Array, n
 		}
 	}
 	t.text = append(t.text, '\n')
-	if len(t.text) >= piece {
-		t.send(t.text)
-		t.text = make([]byte, 0, piece+piece/8)
-	}
+	_, _ = t.out.Write(t.text)
 }
 
 // appendNumber writes the shortest text that reads back as the element, in the element's own type.
@@ -159,36 +154,13 @@ func appendNumber(text []byte, t graph.Type, element []byte) []byte {
 }
 
 // inOrder makes the rows of a table's portions on all cores, and writes them one after another.
-func inOrder(ctx context.Context, out io.Writer, portions int, format func(ctx context.Context, nth int, text *rowText) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	turns := make(chan chan []byte, runtime.GOMAXPROCS(0))
-	group.Go(func() error {
-		defer close(turns)
-		for nth := 0; nth < portions && ctx.Err() == nil; nth++ {
-			pieces := make(chan []byte, 2)
-			turns <- pieces
-			group.Go(func() error {
-				defer close(pieces)
-				text := &rowText{send: func(piece []byte) { pieces <- piece }}
-				err := format(ctx, nth, text)
-				text.send(text.text)
-				return err
-			})
-		}
-		return ctx.Err()
-	})
-	// Every piece is taken, also after an error, so that no sender is left waiting.
-	var writeErr error
-	for pieces := range turns {
-		for piece := range pieces {
-			if writeErr != nil {
-				continue
-			}
-			_, writeErr = out.Write(piece)
-			if err := writeErr; err != nil {
-				group.Go(func() error { return err })
-			}
+func inOrder(out io.Writer, portions int, format func(nth int, text *rowText) error) error {
+	parts := inorder.New(out, runtime.GOMAXPROCS(0)+1)
+	for nth := range portions {
+		write := func(w io.Writer) error { return format(nth, &rowText{out: w}) }
+		if !parts.Go(func(w io.Writer) error { return buffered(w, write) }) {
+			break
 		}
 	}
-	return group.Wait()
+	return parts.Wait()
 }

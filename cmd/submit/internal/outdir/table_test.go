@@ -1,7 +1,6 @@
 package outdir
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -89,10 +88,8 @@ func TestRowsTakeTheValuesOfTheirFirstJob(t *testing.T) {
 func TestATableStopsAtAFailedWrite(t *testing.T) {
 	reader, closed := io.Pipe()
 	_ = reader.Close()
-	err := inOrder(t.Context(), closed, math.MaxInt, func(_ context.Context, _ int, text *rowText) error {
-		for range 5 {
-			text.send([]byte("row"))
-		}
+	err := inOrder(closed, math.MaxInt, func(_ int, text *rowText) error {
+		text.addRow([]byte("row"), nil, nil, 0, 0)
 		return nil
 	})
 	if !errors.Is(err, io.ErrClosedPipe) {

@@ -11,11 +11,14 @@ import (
 
 // Dataset is an array in an open File.
 type Dataset struct {
+	Name     string // the path that it was opened by
 	Shape    []int
 	Kind     byte // NumPy's: u, i, f, c, or V for a record
 	ItemSize int
-	// ChunkRows is how many items of the first axis are decoded together.
-	ChunkRows int
+	// Chunk is the shape of the items that are decoded together.
+	Chunk []int
+	// Deflated means that a StoredChunk is a zlib stream of items as Read gives them, which may be Shuffled.
+	Deflated, Shuffled bool
 	// Offset is where the file has Stored bytes of elements, just as Read gives them. Stored is 0 where it does not.
 	Offset, Stored int64
 	// Linked means that other files may hold its data.
@@ -52,7 +55,7 @@ func (d *Dataset) describe() error {
 	if c.spaceKind(d.space) == nullSpace {
 		return errors.New("the dataset has no data")
 	}
-	d.Shape, d.ChunkRows = slices.Clone(sizes[:rank]), 1
+	d.Shape, d.Chunk = slices.Clone(sizes[:rank]), slices.Repeat([]int{1}, int(rank))
 	if err := d.chooseType(stored); err != nil {
 		return err
 	}
@@ -67,8 +70,15 @@ func (d *Dataset) describe() error {
 		}
 	case chunked:
 		c.chunk(settings, maxRank, &sizes[0])
-		d.ChunkRows = max(1, sizes[0])
-		return checkFilters(settings)
+		if rank == 0 || slices.Min(sizes[:rank]) < 1 {
+			return errors.New("damaged: the dataset's chunks have no size")
+		}
+		d.Chunk = sizes[:rank]
+		filters, err := filtersOf(settings)
+		const deflate, shuffle = 1, 2
+		d.Shuffled = slices.Equal(filters, []int32{shuffle, deflate})
+		d.Deflated = (d.Shuffled || slices.Equal(filters, []int32{deflate})) && c.equal(stored, d.as) > 0
+		return err
 	case virtual:
 		return checkParts(settings, home)
 	}
@@ -118,7 +128,8 @@ func (d *Dataset) kindOf(t id) byte {
 	return 'V'
 }
 
-func checkFilters(settings id) error {
+// filtersOf lists the filters that a chunk went through, all of which the library must have.
+func filtersOf(settings id) (filters []int32, _ error) {
 	for i := range uint32(max(0, c.filters(settings))) {
 		var filter int32
 		name := text(func(dst *byte, size int) int {
@@ -126,10 +137,11 @@ func checkFilters(settings id) error {
 			return 0
 		})
 		if c.hasFilter(filter) <= 0 {
-			return fmt.Errorf("libhdf5 has no plugin for its filter %d (%.40s); install one, as with sudo apt-get install hdf5-filter-plugin hdf5-plugin-lzf liblzf1 bitshuffle, or name its folder in HDF5_PLUGIN_PATH", filter, name)
+			return nil, fmt.Errorf("libhdf5 has no plugin for its filter %d (%.40s); install one, as with sudo apt-get install hdf5-filter-plugin hdf5-plugin-lzf liblzf1 bitshuffle, or name its folder in HDF5_PLUGIN_PATH", filter, name)
 		}
+		filters = append(filters, filter)
 	}
-	return nil
+	return filters, nil
 }
 
 // checkParts looks for the files of a virtual dataset where the library does,
@@ -176,4 +188,20 @@ func (d *Dataset) Read(dst []byte, start, count []int) error {
 		return fmt.Errorf("truncated or damaged: %w", failure())
 	}
 	return nil
+}
+
+// StoredChunk returns the chunk at a corner as the file has it. It returns nil
+// for one that was never written, cannot be read, or skipped a filter.
+func (d *Dataset) StoredChunk(corner []int) []byte {
+	defer enter()()
+	const most = 1 << 30
+	size, skipped := new(int64), new(uint32)
+	if c.chunkSize(d.dataset, &corner[0], size) < 0 || *size < 1 || *size > most {
+		return nil
+	}
+	data := make([]byte, *size)
+	if c.readChunk(d.dataset, 0, &corner[0], skipped, &data[0]) < 0 || *skipped != 0 {
+		return nil
+	}
+	return data
 }

@@ -68,7 +68,7 @@ var ErrNoDataset = errors.New("no dataset")
 // Dataset opens the dataset at a path.
 func (f *File) Dataset(path string) (*Dataset, error) {
 	defer enter()()
-	d := &Dataset{file: f, dataset: f.hold(c.openDataset(f.file, path, 0))}
+	d := &Dataset{Name: path, file: f, dataset: f.hold(c.openDataset(f.file, path, 0))}
 	if d.dataset < 0 {
 		return nil, fmt.Errorf("%w: %w", ErrNoDataset, failure())
 	}

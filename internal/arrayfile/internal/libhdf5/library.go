@@ -44,6 +44,8 @@ var c struct {
 	offsetOf    func(dataset id) int64
 	storageSize func(dataset id) int64
 	read        func(dataset, as, memory, selection, transfer id, dst *byte) int32
+	chunkSize   func(dataset id, corner *int, size *int64) int32
+	readChunk   func(dataset, transfer id, corner *int, skipped *uint32, dst *byte) int32
 
 	newSpace  func(rank int32, shape, most *int) id
 	spaceKind func(space id) int32
@@ -105,6 +107,8 @@ var load = sync.OnceValue(func() error {
 	sharedlib.Bind(lib, &c.offsetOf, "H5Dget_offset")
 	sharedlib.Bind(lib, &c.storageSize, "H5Dget_storage_size")
 	sharedlib.Bind(lib, &c.read, "H5Dread")
+	sharedlib.Bind(lib, &c.chunkSize, "H5Dget_chunk_storage_size")
+	sharedlib.Bind(lib, &c.readChunk, "H5Dread_chunk1", "H5Dread_chunk")
 	sharedlib.Bind(lib, &c.newSpace, "H5Screate_simple")
 	sharedlib.Bind(lib, &c.spaceKind, "H5Sget_simple_extent_type")
 	sharedlib.Bind(lib, &c.shape, "H5Sget_simple_extent_dims")
