@@ -152,7 +152,7 @@ func (s *Streams) Acked(ctx context.Context, run Lane) (func(l Lane, seq uint64)
 // Taken reports whether a worker has been given a ticket of a run that has no outcome yet.
 func (s *Streams) Taken(ctx context.Context, run Lane) (bool, error) {
 	// Only the latest ticket for the same jobs counts, and an open run's first jobs go first.
-	ticket, err := s.Get(ctx, run.WithDetours().Cuts())
+	ticket, err := s.get(ctx, run.WithDetours().Cuts(), s.fromLeader)
 	if errors.Is(err, ErrMissing) {
 		ticket, err = s.get(ctx, run.Tickets(), s.firstFromLeader)
 	}
