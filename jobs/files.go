@@ -245,6 +245,13 @@ type Move struct {
 	Offset int64  // of the bytes in it
 }
 
+// PNG returns the bytes of one job's output as a PNG file, if it is stored as one. See Options.ForFiles.
+func (o Output) PNG() (Output, bool) {
+	file, ok := o.body.PNG(o.offset, o.size)
+	like := graph.Array{Type: graph.UChar, Shape: []int{int(file.Size())}}
+	return Output{Name: o.Name, Array: like, body: file, reach: o.reach, size: file.Size()}, ok
+}
+
 // Loose reports whether the output is just one hidden file in the run's Options.Folder, which Moved can free.
 func (o Output) Loose() bool {
 	file, ok := o.body.File(o.offset, o.size)

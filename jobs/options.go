@@ -55,6 +55,9 @@ type Options struct {
 	Placement Placement
 	// Folder is where a run in place has its large results. Without one they go to the store.
 	Folder string
+	// ForFiles says that results are to become files. Workers then store a large .png
+	// output as that file, which Output.PNG gives. Its pixels take longer to read.
+	ForFiles bool
 }
 
 func (o Options) withDefaults() Options {

@@ -43,6 +43,12 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 		return nil, err
 	}
 	root.Place = runstore.Place{}
+	root.Hash, err = r.stored.Hash(ctx)
+	if errors.Is(err, ErrUnfed) {
+		return nil, &InvalidError{err}
+	} else if err != nil {
+		return nil, err
+	}
 	if opts.Folder != "" && r.InPlace() {
 		root.Place.Folder, err = realPath(opts.Folder)
 	}

@@ -53,7 +53,7 @@ func (r *Run) Options() Options {
 	root := &r.stored.Root
 	o := Options{
 		ID: root.ID, Queue: root.Queue, Priority: Priority(root.Priority), Timeout: root.Timeout,
-		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta, Transient: root.Transient,
+		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta, Transient: root.Transient, ForFiles: root.ForFiles,
 	}
 	if r.InPlace() {
 		o.Placement, o.Folder = InPlace, r.stored.Reach.Results.Folder

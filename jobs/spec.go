@@ -87,7 +87,7 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	l := &layout{root: runstore.Root{
 		ID: o.ID, Graph: s.Graph, Jobs: 1,
 		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
-		Transient: o.Transient, Origins: map[string]string{},
+		Transient: o.Transient, ForFiles: o.ForFiles, Origins: map[string]string{},
 	}}
 	var err error
 	l.plan, err = compile(s.Graph)

@@ -143,7 +143,7 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	l := must(sweep(3).layOut(graph.Compile))
-	lease := must(c.upload(t.Context(), l, Options{}))
+	lease := mustLease(c.upload(t.Context(), l, Options{}, false))
 	lease.Drop()
 	r := &Run{c, lease.Run}
 	c.store.Ages.Upload = time.Nanosecond
@@ -219,3 +219,5 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 		}
 	}
 }
+
+func mustLease(lease *runstore.Lease, _ *feed, err error) *runstore.Lease { return must(lease, err) }

@@ -19,52 +19,97 @@ import (
 // run goes on whatever becomes of this process; when it fails, no job starts.
 // A span in ctx becomes the parent of the run's trace.
 func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
+	run, _, err := c.submit(ctx, spec, false)
+	return run, err
+}
+
+// Start is Submit for a program that waits for the run. Where there are many MiB
+// of inputs to decode or copy, it returns before they are stored. The caller must
+// then call finish, once, beside reading results: it stores them, and each job
+// starts as soon as it has its own.
+//
+// The run outlives this process only after finish has returned nil. With ErrUnfed
+// it was cancelled or failed as a whole. After any other error it is gone, as if Submit had failed.
+func (c *Client) Start(ctx context.Context, spec Spec) (run *Run, finish func(context.Context) error, err error) {
+	run, finish, err = c.submit(ctx, spec, true)
+	if finish == nil {
+		finish = func(context.Context) error { return nil }
+	}
+	return run, finish, err
+}
+
+// submit returns no finish for a run that is stored whole.
+func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, func(context.Context) error, error) {
 	l, err := spec.layOut(c.store.Plans.Compile)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	size, err := l.check(ctx)
 	if err := cmp.Or(err, l.checkAxes()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	l.root.OutputBytes = size.OutputBytes
-
-	run, err := c.Run(ctx, l.root.ID)
+	earlier, err := c.store.Holder(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		var lease *runstore.Lease
-		lease, err = c.upload(ctx, l, spec.Options)
-		if err == nil {
-			return c.launch(ctx, lease)
+		switch lease, feed, err := c.upload(ctx, l, spec.Options, mayFeed); {
+		case errors.Is(err, records.ErrTaken): // another submitter came first
+		case err != nil:
+			return nil, nil, err
+		case l.root.Fed:
+			u := upload{layout: l, store: c.store, key: l.root.Key}
+			return &Run{c, lease.Run}, func(ctx context.Context) error { return feed.finish(ctx, u, lease) }, nil
+		default:
+			run, err := c.launch(ctx, lease)
+			return run, nil, err
 		}
-		if errors.Is(err, records.ErrTaken) {
-			run, err = c.Run(ctx, l.root.ID)
-		}
+		earlier, err = c.store.Holder(ctx, l.root.ID)
 	}
-	if err == nil && run.stored.Root.Hash != l.root.Hash && !l.root.Transient {
-		_, err = upload{layout: l, store: c.store, like: &run.stored.Root}.body(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	run, err := c.repeat(ctx, l, earlier)
+	return run, nil, err
+}
+
+// repeat returns the earlier run of an id, if it has the same content.
+func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (*Run, error) {
+	hash, err := earlier.Hash(ctx)
+	if err == nil && hash != l.root.Hash && !l.root.Transient {
+		_, err = upload{layout: l, store: c.store, like: &earlier.Root}.body(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if run.stored.Root.Hash != l.root.Hash || l.root.Transient {
+	if hash != l.root.Hash || l.root.Transient {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
-	return run, run.stored.Restart(ctx)
+	return &Run{c, earlier}, earlier.Restart(ctx)
 }
 
-func (c *Client) upload(ctx context.Context, l *layout, o Options) (*runstore.Lease, error) {
-	if err := c.place(ctx, l, o); err != nil {
-		return nil, err
+// upload stores a run's root. The feed is for one that is then Fed.
+func (c *Client) upload(ctx context.Context, l *layout, o Options, mayFeed bool) (*runstore.Lease, *feed, error) {
+	u, f := upload{layout: l, store: c.store}, &feed{}
+	err := c.place(ctx, l, o)
+	if err == nil && mayFeed {
+		f, err = newFeed(u)
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	defer l.dropCopies()
-	return c.create(ctx, runstore.Upload{
-		Root: &l.root, OwnInputs: true,
+	lease, err := c.create(ctx, runstore.Upload{
+		Root: &l.root, OwnInputs: true, Stages: f.stages,
 		Size:     runstore.Size{Inputs: l.storedInputs(), Results: l.root.StoredResults(l.root.OutputBytes)},
-		Rehearse: func() error { return upload{layout: l, store: c.store}.rehearse(ctx) },
+		Rehearse: func() error { return u.rehearse(ctx) },
 		Body: func(ctx context.Context, key records.Key) (records.Body, error) {
-			return upload{layout: l, store: c.store, key: key}.body(ctx)
+			u.key = key
+			if l.root.Fed {
+				u.feed = f
+			}
+			return u.body(ctx)
 		},
 	})
+	return lease, f, err
 }
 
 // create stores a run under the span that starts its trace.

@@ -1,38 +1,16 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"io"
-	"runtime"
-	"slices"
-	"strings"
-	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
-)
-
-// An input's hash tells a repeated submit from a conflict. Without one of these
-// prefixes it is the SHA-256 of all the data, by which workers know a shared input too.
-const (
-	hashOfParts = "parts:" // of groups of parts, which were read side by side
-	hashOfFiles = "files:" // the same, with paths and stamps for the parts in place
-)
-
-const (
-	// An input is cut into about so many groups, within these sizes.
-	groups                = 64
-	leastGroup, mostGroup = 1 << 20, 32 << 20
-	// decodingMemory bounds the parts that are decoded at once.
-	decodingMemory = 128 << 20
 )
 
 // An upload reads a run's inputs through, and fills in the root's hashes. Without a key it stores nothing.
@@ -42,6 +20,8 @@ type upload struct {
 	key    records.Key
 	// like is the root of an earlier submit, whose inputs were hashed in the ways to use.
 	like *runstore.Root
+	// feed, if set, stores the inputs that are in groups later on.
+	feed *feed
 }
 
 // body returns the root's body.
@@ -59,13 +39,18 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 	if err != nil {
 		return records.Body{}, err
 	}
+	return u.store.Records.Join(bodies...), l.hash()
+}
+
+// hash sets the root's hash, from those of its inputs.
+func (l *layout) hash() error {
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash, content.Place = "", "", false, "", runstore.Place{}
-	content.Origins = nil
+	content.Origins, content.Fed, content.ForFiles = nil, false, false
 	encoded, err := records.Encode(content)
 	sum := sha256.Sum256(append(encoded, l.values...))
 	l.root.Hash = hex.EncodeToString(sum[:])
-	return u.store.Records.Join(bodies...), err
+	return err
 }
 
 func (u upload) put(ctx context.Context, size, jobs int64, fill records.Fill) (records.Body, error) {
@@ -77,34 +62,23 @@ func (u upload) put(ctx context.Context, size, jobs int64, fill records.Fill) (r
 
 // input returns the body and the hash of the nth column.
 func (u upload) input(ctx context.Context, nth int) (records.Body, string, error) {
-	l := u.layout
-	column, parts := &l.root.Columns[nth], l.parts[nth]
-	var way string
-	switch {
-	case column.Len == 1 || parts == nil:
-	case u.like != nil && nth < len(u.like.Columns):
-		hash := u.like.Columns[nth].Hash
-		way = hash[:strings.IndexByte(hash, ':')+1]
-	case l.inPlace && slices.ContainsFunc(parts, isInFile):
-		way = hashOfFiles
-	case column.Size() > leastGroup || parts[0].lent != nil:
-		way = hashOfParts
+	if u.feed != nil && u.feed.inputs[nth].way != "" {
+		return u.feed.promise(u, nth), u.feed.inputs[nth].way, nil
 	}
-	if way == "" {
+	in, err := u.group(nth)
+	if err != nil {
+		return records.Body{}, "", err
+	}
+	if in.way == "" {
 		return u.whole(ctx, nth)
 	}
-	if way == hashOfFiles && !l.inPlace {
-		resolved, _, err := l.resolveParts()
-		if err != nil {
-			return records.Body{}, "", &InvalidError{err}
-		}
-		parts = resolved[nth]
+	err = u.storeGroups(ctx, in.groups, func(*group) error { return nil })
+	bodies := make([]records.Body, len(in.groups))
+	for i, g := range in.groups {
+		bodies[i] = g.body
 	}
-	body, hash, err := u.inGroups(ctx, nth, groupParts(parts, column.Size(), way == hashOfFiles))
-	return body, way + hash, err
+	return u.store.Records.Join(bodies...), in.hash(), err
 }
-
-func isInFile(p Part) bool { return p.Path != "" }
 
 // whole reads an input as one stream.
 func (u upload) whole(ctx context.Context, nth int) (body records.Body, hash string, err error) {
@@ -148,89 +122,6 @@ func (l *layout) write(w io.Writer, nth int, size int64, writeTo func(io.Writer)
 		return &InvalidError{err}
 	}
 	return nil
-}
-
-// A group is parts that one goroutine copies, or one part that stays in place.
-type group struct {
-	parts   []Part
-	size    int64
-	inPlace bool
-}
-
-// groupParts depends on its arguments alone, since the hash depends on it.
-func groupParts(parts []Part, total int64, inPlace bool) (all []group) {
-	enough := min(max(total/groups, leastGroup), mostGroup) / leastGroup * leastGroup
-	add := func(p Part) {
-		if last := len(all) - 1; last < 0 || all[last].inPlace || all[last].size >= enough {
-			all = append(all, group{})
-		}
-		last := &all[len(all)-1]
-		last.parts, last.size = append(last.parts, p), last.size+p.Size
-	}
-	for i, p := range parts {
-		if p.stays(inPlace) {
-			all = append(all, group{parts[i : i+1], p.Size, true})
-			continue
-		}
-		for isInFile(p) && p.Size > 2*enough {
-			head := p
-			head.Size = enough
-			add(head)
-			p.Offset, p.Size = p.Offset+enough, p.Size-enough
-		}
-		add(p)
-	}
-	return all
-}
-
-// memory is about how much decoding the group takes.
-func (g group) memory() (most int64) {
-	for _, p := range g.parts {
-		if !isInFile(p) {
-			most = max(most, p.Size)
-		}
-	}
-	return min(most, decodingMemory)
-}
-
-// inGroups reads groups side by side. Of several faults, it returns that of the first group.
-func (u upload) inGroups(ctx context.Context, nth int, all []group) (records.Body, string, error) {
-	column := &u.layout.root.Columns[nth]
-	var total int64
-	for _, g := range all {
-		total += g.size
-	}
-	if total != column.Size() {
-		return records.Body{}, "", &InvalidError{fmt.Errorf("%s has parts of %d bytes where its shapes need %d", column.Name, total, column.Size())}
-	}
-	bodies, sums, faults := make([]records.Body, len(all)), make([]uint64, len(all)), make([]error, len(all))
-	memory := semaphore.NewWeighted(decodingMemory)
-	var failed atomic.Bool
-	var readers errgroup.Group
-	readers.SetLimit(runtime.GOMAXPROCS(0) + 4) // some wait for the disk
-	for i, g := range all {
-		if g.inPlace {
-			r := g.parts[0].fileRange()
-			bodies[i], sums[i] = u.store.Records.Refer(r), xxhash.Sum64(fmt.Append(nil, r.Path, r.Offset, r.Size, r.Stamp))
-			continue
-		}
-		faults[i] = memory.Acquire(ctx, g.memory())
-		if faults[i] != nil || failed.Load() {
-			break
-		}
-		readers.Go(func() error {
-			defer memory.Release(g.memory())
-			sum := xxhash.New()
-			bodies[i], faults[i] = u.put(ctx, g.size, g.size/max(total/column.Len, 1), func(w io.Writer) error {
-				return u.layout.write(io.MultiWriter(w, sum), nth, g.size, func(w io.Writer) (int64, error) { return WriteParts(w, g.parts) })
-			})
-			sums[i] = sum.Sum64()
-			failed.CompareAndSwap(false, faults[i] != nil)
-			return nil
-		})
-	}
-	_ = readers.Wait() // faults has the errors
-	return u.store.Records.Join(bodies...), fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, sums))), cmp.Or(faults...)
 }
 
 // storedInputs is the bytes of the body that do not stay in place.

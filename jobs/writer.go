@@ -86,7 +86,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 	var lease *runstore.Lease
 	_, err = c.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		lease, err = c.upload(ctx, l, spec.Options)
+		lease, _, err = c.upload(ctx, l, spec.Options, false)
 	} else if err == nil {
 		err = records.ErrTaken
 	}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"image"
+	"image/png"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -357,5 +360,48 @@ func TestALargeRunWorksInPlaceOnlyIfEveryWorkerCanReachIt(t *testing.T) {
 	f.worker(Config{})
 	if _, err := f.Submit(t.Context(), large); !errors.Is(err, jobs.ErrFull) {
 		t.Errorf("with a worker that cannot reach its files, the run gave %v", err)
+	}
+}
+
+func TestAPictureIsStoredAsItsFile(t *testing.T) {
+	const height, width = 700, 1001
+	g := must(graph.New("draw").Code("kernel void draw(global ushort *y, int a) { y[get_global_id(0)] = get_global_id(0) * a; }").
+		Param("a", "0").Buffer("y", "ushort[700, 1001]").Steps(graph.Kernel("draw(y, a)", "700 * 1001")).Output("y.png").Build())
+	spool := t.TempDir()
+	f := newFleet(t).member(spool, home)
+	f.worker(Config{})
+	r := f.submit(jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(2))}, Options: jobs.Options{ForFiles: true}})
+	f.checkPictures(r, height*width)
+	merged := must(r.Replay(t.Context(), jobs.ReplayOptions{Failed: true}))
+
+	for _, path := range filesIn(filepath.Join(spool, r.Fingerprint()), "out-") {
+		check(t, os.Truncate(path, 100))
+	}
+	if o := must(r.Outcome(t.Context(), 1)); !errors.Is(o.Outputs[0].Copy(t.Context(), io.Discard), jobs.ErrChanged) {
+		t.Error("a torn picture was read")
+	}
+	f.checkPictures(merged, height*width)
+}
+
+func (f fleet) checkPictures(r *jobs.Run, pixels int) {
+	for o, err := range r.Outcomes(f.Context()) {
+		check(f.T, err)
+		for nth := range o.Count {
+			want := make([]uint16, pixels)
+			for i := range want {
+				want[i] = uint16(int64(i) * (o.First + nth))
+			}
+			out := o.Outputs[0].Jobs(nth, 1)
+			var raw, file bytes.Buffer
+			check(f.T, errors.Join(out.Section(0, 999).Copy(f.Context(), &raw), out.Section(999, out.Size()).Copy(f.Context(), &raw)))
+			encoded, ok := out.PNG()
+			if !ok || !bytes.Equal(raw.Bytes(), graph.ArrayOf(want).Data) {
+				f.Fatalf("job %d is wrong, or not stored as a picture", o.First+nth)
+			}
+			check(f.T, encoded.Copy(f.Context(), &file))
+			if last := must(png.Decode(&file)).(*image.Gray16).Gray16At(1000, 699).Y; last != want[pixels-1] {
+				f.Fatalf("the picture of job %d ends in %d", o.First+nth, last)
+			}
+		}
 	}
 }

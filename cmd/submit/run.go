@@ -53,7 +53,7 @@ type runFlags struct {
 }
 
 func (a *app) runCommand() *cobra.Command {
-	f := runFlags{Options: jobs.Options{Priority: jobs.Normal}}
+	f := runFlags{Options: jobs.Options{Priority: jobs.Normal, ForFiles: true}}
 	cmd := &cobra.Command{
 		Use:   "run FILE [NAME=VALUE...]",
 		Short: "Run a job file and write its outputs",
@@ -146,20 +146,14 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	}
 
 	stored := false
-	submit := func(client *jobs.Client) (*jobs.Run, error) {
-		run, err := client.Submit(ctx, s.Spec)
-		if err == nil {
-			stored = true
-			a.noteStored(run, f.Placement)
-		}
-		return run, err
-	}
 	err = a.connect(ctx, func(client *jobs.Client) error {
 		if f.detach {
-			run, err := submit(client)
+			run, err := client.Submit(ctx, s.Spec)
 			if err != nil {
 				return err
 			}
+			stored = true
+			a.noteStored(run, f.Placement)
 			return a.detached(ctx, client, run, f)
 		}
 		w := &waiter{app: a, client: client, began: began, cancels: true}
@@ -170,10 +164,12 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		if s == nil {
 			return w.rewrite(ctx, f.json)
 		}
-		w.run, err = submit(client)
+		w.run, w.finish, err = client.Start(ctx, s.Spec)
 		if err != nil {
 			return err
 		}
+		stored = true
+		a.noteStored(w.run, f.Placement)
 		s = nil // the files' headers need not stay in memory for the wait
 		result, err := w.wait(ctx)
 		if err != nil {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"golang.org/x/sync/errgroup"
+
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +31,8 @@ type waiter struct {
 	cancels bool
 	// fresh means that this command stored the run.
 	fresh bool
+	// finish, if set, stores the rest of the run's inputs.
+	finish func(context.Context) error
 
 	interrupted bool // by Ctrl-C; read it once wait has returned
 	settled     atomic.Int64
@@ -60,6 +64,13 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 			}
 		}()
 	}
+	ctx, stored := w.feed(ctx)
+	defer func() {
+		// A bad input is the cause of whatever then became of the wait.
+		if fault := stored(); fault != nil && !errors.Is(fault, jobs.ErrUnfed) && !errors.Is(fault, jobs.ErrDeleted) {
+			err = fault
+		}
+	}()
 	w.target.Owners, err = outdir.Owners(ctx, w.client, w.run)
 	if err != nil {
 		return nil, err
@@ -68,14 +79,14 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if w.cancels {
-		n, _ := w.run.Jobs()
-		w.say("run %s is stored, with %s", w.run.ID(), tell.Count(n, "job"))
-	}
-
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { w.watch(watching, interrupted) })
+	watcher.Go(func() {
+		if n, _ := w.run.Jobs(); stored() == nil && w.cancels {
+			w.say("run %s is stored, with %s", w.run.ID(), tell.Count(n, "job"))
+		}
+	})
 	fetch := outdir.Fetch
 	if w.update != nil {
 		fetch = w.update.Fetch
@@ -92,6 +103,24 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
 	}
 	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began), profile: w.remarks.Profile}, nil
+}
+
+// feed stores the rest of the inputs beside the wait, whose context ends if that fails. stored waits for it.
+func (w *waiter) feed(ctx context.Context) (waiting context.Context, stored func() error) {
+	if w.finish == nil {
+		return ctx, func() error { return nil }
+	}
+	waiting, fail := context.WithCancelCause(ctx)
+	var feeder errgroup.Group
+	feeder.Go(func() error {
+		err := w.finish(ctx)
+		w.finish = nil // it holds the files' headers
+		if err != nil && !errors.Is(err, jobs.ErrUnfed) {
+			fail(err)
+		}
+		return err
+	})
+	return waiting, feeder.Wait
 }
 
 // advise says what can be done about a fetch that failed.
@@ -162,7 +191,7 @@ func (w *waiter) watch(ctx context.Context, interrupted <-chan struct{}) {
 func (w *waiter) cancel(ctx context.Context) {
 	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer stop()
-	if err := w.run.Cancel(ctx); err != nil {
+	if err := w.run.Cancel(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
 		w.say("run %s could not be cancelled: %v; try `submit cancel %[1]s`", w.run.ID(), err)
 	}
 }

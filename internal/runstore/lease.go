@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -20,6 +21,8 @@ type Upload struct {
 	Rehearse func() error
 	// OwnInputs says that this process's user gave the paths of the body's files in place.
 	OwnInputs bool
+	// Stages, if there are several, let the run be fed. Body must look at Root.Fed to see whether it is.
+	Stages []records.Range
 }
 
 // A Lease keeps a run's hold fresh while this process writes the run. A hold
@@ -29,6 +32,7 @@ type Lease struct {
 
 	store *Store
 	root  *Root
+	size  Size
 	stop  context.CancelCauseFunc
 	held  context.Context
 	// A transient run's hold is renewed until End, and any other's until Drop.
@@ -55,7 +59,7 @@ func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
 	if u.Root.Transient {
 		u.Root.Key = records.NewTransientKey()
 	}
-	l := &Lease{store: s, root: u.Root, hold: hold{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
+	l := &Lease{store: s, root: u.Root, size: u.Size, hold: hold{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
 	l.alive, l.die = context.WithCancel(context.WithoutCancel(ctx))
 	l.held, l.stop = context.WithCancelCause(l.alive)
 	l.renewer.Go(l.renew)
@@ -77,6 +81,10 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err == nil {
 		err = l.makeFolder(ctx, u.Size)
 	}
+	l.root.Fed = len(u.Stages) > 1 && room.evict == nil
+	if err == nil && l.root.Fed {
+		err = l.beginFeed(ctx, u.Stages)
+	}
 	if err != nil {
 		return err
 	}
@@ -84,31 +92,56 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err == nil {
 		err = l.store.prove(l.root, body, u.OwnInputs)
 	}
-	if err != nil {
-		return err
-	}
 	// Had this process been frozen for long, its upload might be gone by now.
-	if err := l.update(ctx, func(h *hold) { h.Need = min(h.Need, u.Size.Results) }); err != nil {
-		return err
+	if err == nil && !l.root.Fed {
+		err = l.uploaded(ctx)
 	}
-	root := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body, Format: l.root.format()}
-	if err := records.Ensure(ctx, l.store.Records, root); err != nil {
-		return err
+	if err == nil {
+		err = l.storeRoot(ctx, body)
 	}
-	l.Run, err = l.store.Run(ctx, l.root.ID)
+	if err == nil {
+		err = l.confirm(ctx)
+	}
 	if err != nil {
-		return err
-	}
-	if l.Run.Root.Key != l.root.Key {
-		return records.ErrTaken
-	}
-	if err := l.confirm(ctx); err != nil {
 		return err
 	}
 	if l.root.Transient {
 		l.Run.leftovers = &leftovers{}
 	}
 	return l.evict(ctx, &room)
+}
+
+// uploaded gives up the claim on room for inputs, which are now in the store.
+func (l *Lease) uploaded(ctx context.Context) error {
+	return l.update(ctx, func(h *hold) { h.Need = min(h.Need, l.size.Results) })
+}
+
+// storeRoot makes the run exist, and sets l.Run.
+func (l *Lease) storeRoot(ctx context.Context, body records.Body) error {
+	draft := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body, Format: l.root.format()}
+	seq, err := records.Swap(ctx, l.store.Records, draft, 0)
+	if errors.Is(err, records.ErrTaken) { // by another submitter, or by a try whose answer was lost
+		l.Run, err = l.store.RunOf(ctx, l.root.ID, l.root.Key)
+		if errors.Is(err, ErrDeleted) {
+			return records.ErrTaken
+		}
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	// Only the broker knows when that was. What a root has beyond its message is not read again.
+	record, err := l.store.Records.Get(ctx, draft.Subject)
+	if errors.Is(err, records.ErrMissing) || err == nil && record.Seq != seq {
+		return ErrDeleted
+	}
+	if err != nil {
+		return err
+	}
+	root := *l.root
+	root.Columns = slices.Clone(root.Columns) // a feed goes on to hash them
+	l.Run, err = l.store.newRun(root, body, record.Time)
+	return err
 }
 
 // Held ends when the lease does. Its cause is ErrDeleted if the hold was taken
@@ -279,8 +312,8 @@ func (l *Lease) Abandon(ctx context.Context) {
 	l.leave()
 	ctx, cancel := Detach(ctx)
 	defer cancel()
-	_ = l.store.ownReach(l.root).RemoveResults(l.root.Results()) // it may have no root to say where they are
-	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil {
+	_ = l.store.ownReach(l.root).RemoveResults(l.root.Results())         // it may have no root to say where they are
+	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil && !l.root.Fed { // else workers may still write
 		_ = l.store.Records.Purge(ctx, l.root.Key.Hold())
 	}
 }

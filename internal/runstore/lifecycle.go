@@ -141,7 +141,7 @@ func (r *Run) standAlone(ctx context.Context) error {
 	if r.Root.Open() {
 		return r.seal(ctx)
 	}
-	return r.store.publish(ctx, r.Root.Lane(), Ticket{Run: r.Root.ID}, records.Range{Last: r.Root.Jobs - 1})
+	return r.store.publish(ctx, r.Root.Lane(), Ticket{Run: r.Root.ID}, r.Root.all())
 }
 
 // Restart publishes the first ticket of an unfinished, closed run, whose submitter may have died before that.

@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -43,6 +44,10 @@ func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Write
 			block.Raw, block.Gap = true, files.Page
 		case "bin":
 			block.Raw = true
+		case "png":
+			if shape, err := pngfile.ShapeOf(like); err == nil && r.Root.ForFiles && !r.Root.Transient {
+				block.Picture = &shape
+			}
 		}
 	}
 	return block

@@ -79,7 +79,11 @@ func (s *Store) decodeRun(ctx context.Context, record *records.Record) (*Run, er
 	if !root.valid() || records.Root(root.ID) != record.Subject {
 		return nil, fmt.Errorf("%w: its root is not valid", records.ErrMalformed)
 	}
-	r := &Run{Root: root, Created: record.Time, store: s, jobs: root.Jobs, sealed: !root.Open()}
+	return s.newRun(root, body, record.Time)
+}
+
+func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run, err error) {
+	r = &Run{Root: root, Created: created, store: s, jobs: root.Jobs, sealed: !root.Open()}
 	r.Reach = s.reachOf(&root, body)
 	r.body = body.Through(r.Reach)
 	r.Plan, err = s.Plans.Compile(root.Graph)

@@ -50,7 +50,7 @@ func (r *Run) SegmentOf(ctx context.Context, b Batch) (s *Segment, err error) {
 // segment returns the segment that starts at a job.
 func (r *Run) segment(ctx context.Context, first int64) (*Segment, error) {
 	if !r.Root.Open() {
-		return &Segment{Jobs: records.Range{Last: r.Root.Jobs - 1}, Table: r.Table}, nil
+		return &Segment{Jobs: r.Root.all(), Table: r.Table}, nil
 	}
 	if s, ok := r.segments.Get(first); ok {
 		return s, nil

@@ -13,7 +13,7 @@ type Phase int
 
 // The phases.
 const (
-	Uploading Phase = iota // it has a hold, and no root yet
+	Uploading Phase = iota // it has a hold, and lacks its root or some inputs
 	Writing                // it has a root, and its writer has yet to start or seal it
 	Started                // it needs only workers
 	Halted                 // it was cancelled or cannot be run, and has jobs to be given that failure
@@ -100,6 +100,11 @@ func (r *Run) standing(ctx context.Context) (State, error) {
 	}
 	if s.hold != nil && h.State == writing {
 		s.Phase = Writing
+		if _, err := r.Hash(ctx); errors.Is(err, ErrUnfed) {
+			s.Phase = Uploading
+		} else if err != nil {
+			return s, err
+		}
 	}
 	halt, _, err := records.Read[Fault](ctx, r.store.Records, r.Root.Key.Halt())
 	switch {

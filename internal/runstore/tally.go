@@ -68,7 +68,8 @@ func (r *Run) countRecord(ctx context.Context, t *Tally, record *records.Record)
 		r.grow(n, err == nil)
 		return nil, nil
 	}
-	if t.Started.IsZero() {
+	byFeeder := r.Root.Fed && record.Subject == r.Root.Key.Outcome(r.Root.all())
+	if t.Started.IsZero() && !byFeeder {
 		t.Started = record.Time
 	}
 	defer t.mark(record.Time)

@@ -28,7 +28,7 @@ type File struct {
 
 // A Layout is how a new file is laid out.
 type Layout struct {
-	Gap, Size int64 // the bytes before the range, and in it
+	Gap, Size int64 // the bytes before the range, and the room that it needs
 	// Final is set for a file that is not about to be read.
 	Final bool
 }
@@ -39,8 +39,8 @@ func (r *Reach) Create(path string, l Layout) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{root: root, name: name, inMemory: r.Memory.Has(path), at: Range{Path: path, Offset: l.Gap, Size: l.Size}}
-	if err := f.create(); err != nil {
+	f := &File{root: root, name: name, inMemory: r.Memory.Has(path), at: Range{Path: path, Offset: l.Gap}}
+	if err := f.create(l.Size); err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
 	if l.Final && !f.inMemory {
@@ -49,13 +49,13 @@ func (r *Reach) Create(path string, l Layout) (*File, error) {
 	return f, nil
 }
 
-func (f *File) create() (err error) {
+func (f *File) create(size int64) (err error) {
 	if f.inMemory {
 		f.at.Offset = executor.Margin
-		f.file, err = makeInMemory(f.root, f.name, lengthInMemory(f.at.Size), f.at.Size)
+		f.file, err = makeInMemory(f.root, f.name, lengthInMemory(size), size)
 		return err
 	}
-	if Room(filepath.Join(f.root.Name(), filepath.Dir(f.name))) < f.at.Size {
+	if Room(filepath.Join(f.root.Name(), filepath.Dir(f.name))) < size {
 		return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
 	}
 	f.file, err = f.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
@@ -83,6 +83,7 @@ func (f *File) Write(p []byte) (int, error) {
 	if f.failed != nil {
 		return 0, f.failed
 	}
+	f.at.Size += int64(len(p))
 	return len(p), nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -17,6 +18,8 @@ type Block struct {
 	// Raw says that an output file has an array as it is, after a Gap for its header.
 	Raw bool
 	Gap int64
+	// Picture, if set, is the shape of an array that is to become a PNG file.
+	Picture *pngfile.Shape
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
 	Write func(w io.Writer, offset, n int64) error
 }
@@ -30,7 +33,8 @@ const pieceSize = 16 << 20
 // A piece is consecutive results that are stored together.
 type piece struct {
 	files.Layout
-	fills []Fill
+	fills   []Fill
+	picture *pngfile.Shape
 }
 
 func (p piece) fill(w io.Writer) error {
@@ -57,6 +61,11 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	}
 	for _, b := range blocks {
 		switch size := b.Count * b.Each; {
+		case b.Picture != nil && b.Each >= LeastOwnFile && b.Each <= mostPicture:
+			for i := range b.Count {
+				add(b, i*b.Each, b.Each, files.Layout{Final: inPlace}, true)
+				pieces[len(pieces)-1].picture = b.Picture
+			}
 		case inPlace && b.Raw && b.Each >= LeastOwnFile:
 			for i := range b.Count {
 				add(b, i*b.Each, b.Each, files.Layout{Gap: b.Gap, Final: true}, true)
@@ -82,25 +91,39 @@ func BodyOfResult(file string) (name string, ok bool) {
 	return name, ok
 }
 
+// uploadPiece stores what is large at the first path that takes it, and all else in the broker.
+func (s *Streams) uploadPiece(ctx context.Context, key Key, reach *files.Reach, paths []string, p piece) (body Body, err error) {
+	if p.Size < LeastSpooled {
+		paths = nil
+	}
+	for _, path := range paths {
+		file, err := reach.Create(path, p.Layout)
+		switch {
+		case err != nil:
+		case p.picture != nil:
+			body, err = s.fillPicture(file, *p.picture, p.Size, p.fill)
+		default:
+			body, err = s.fillFile(file, p.Size, p.fill)
+		}
+		if err == nil {
+			return body, nil
+		}
+	}
+	return s.send(ctx, key, p.Size, s.InlineLimit(), maxChunk, p.fill)
+}
+
 // UploadResults makes the body of an outcome, under a name of this attempt's own.
 // What is large goes to the first that takes it of the run's output folder, the spool and the broker.
 func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach, folder files.Results, blocks []Block) (Body, error) {
 	name, pieces := randomToken(), piecesOf(blocks, folder.Folder != "")
 	bodies := make([]Body, len(pieces))
 	upload := func(i int) (err error) {
-		p, file := pieces[i], fmt.Sprintf("%s%s.%d", resultPrefix, name, i)
+		file := fmt.Sprintf("%s%s.%d", resultPrefix, name, i)
 		paths := []string{s.Spool(key).Path(string(key), file)}
 		if folder.Folder != "" {
 			paths = []string{folder.Path(file), paths[0]}
 		}
-		for j := 0; j < len(paths) && p.Size >= LeastSpooled; j++ {
-			if file, err := reach.Create(paths[j], p.Layout); err == nil {
-				if bodies[i], err = s.fillFile(file, p.Size, p.fill); err == nil {
-					return nil
-				}
-			}
-		}
-		bodies[i], err = s.send(ctx, key, p.Size, s.InlineLimit(), maxChunk, p.fill)
+		bodies[i], err = s.uploadPiece(ctx, key, reach, paths, pieces[i])
 		return err
 	}
 	if len(pieces) == 1 && pieces[0].Size < LeastSpooled {

@@ -26,12 +26,14 @@ type Body struct {
 	reach   *files.Reach
 }
 
-// An extent is a part of a body. Just one of inline, blob and file is set.
+// An extent is a part of a body. Just one of the fields after its size is set.
 type extent struct {
 	start, size int64 // in the body
 	inline      []byte
 	blob        *blob
 	file        *files.Range
+	promise     *promise
+	picture     *picture
 }
 
 func (s *Streams) body(e extent) Body { return Body{extents: []extent{e}, streams: s, reach: s.Reach} }
@@ -119,10 +121,18 @@ func (b Body) HasFiles() bool {
 
 // File returns the range of a file that is just these n bytes of the body, if there is one.
 func (b Body) File(offset, n int64) (files.Range, bool) {
-	if rest := b.from(offset); len(rest) > 0 && rest[0].file != nil && rest[0].start == offset && rest[0].size == n {
-		return *rest[0].file, true
+	if e, ok := b.exactly(offset, n); ok && e.file != nil {
+		return *e.file, true
 	}
 	return files.Range{}, false
+}
+
+// exactly returns the extent that is just these n bytes of the body, if there is one.
+func (b Body) exactly(offset, n int64) (extent, bool) {
+	if rest := b.from(offset); len(rest) > 0 && rest[0].start == offset && rest[0].size == n {
+		return rest[0], true
+	}
+	return extent{}, false
 }
 
 // Map returns n bytes from offset on with no copy, if they are in shared memory and worth it. They are valid until release.
@@ -185,6 +195,8 @@ func (b Body) reads(p []byte, offset int64) (all [][]read) {
 		within, step := offset-e.start, int64(readSize)
 		if e.blob != nil {
 			step = e.blob.chunk
+		} else if e.promise != nil || e.picture != nil {
+			step = e.size
 		}
 		n := min(int64(len(p)), e.size-within, step-within%step)
 		if weight >= readSize/2 || e.blob != nil {
@@ -230,6 +242,10 @@ func (b Body) readAll(ctx context.Context, reads []read) error {
 			err = b.readFile(ctx, e, r.to, r.offset)
 		case e.blob != nil:
 			err = b.streams.readChunk(ctx, e, r.to, r.offset)
+		case e.promise != nil:
+			err = b.readPromised(ctx, e, r.to, r.offset)
+		case e.picture != nil:
+			err = b.readPicture(ctx, e, r.to, r.offset)
 		default:
 			copy(r.to, e.inline[r.offset:])
 		}
@@ -338,6 +354,8 @@ func (b Body) Discard(ctx context.Context) (err error) {
 		switch {
 		case e.blob != nil:
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
+		case e.picture != nil:
+			_ = b.reach.Remove(e.picture.file.Path) // else it is removed as a stray
 		case e.file != nil && (e.file.Sums != nil || !e.isUsers()) && !files.IsShared(e.file.Path):
 			_ = b.reach.Remove(e.file.Path) // else it is removed as a stray
 		}

@@ -1,12 +1,15 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -15,13 +18,19 @@ import (
 //	SIZE                     inline, at the front of the message's data
 //	SIZE CHUNK KEY BLOB      in a blob
 //	SIZE list NAME HEADER    in the extents of a list, which HEADER finds in one of the first two ways
-//
-// A list needs format 2.
 const listWord = "list"
+
+// listFormat is the format that the body needs when it is stored as a list.
+func (b Body) listFormat() int {
+	if slices.ContainsFunc(b.extents, func(e extent) bool { return e.promise != nil || e.picture != nil }) {
+		return 3
+	}
+	return 2
+}
 
 // isPlain reports whether the body needs no list.
 func (b Body) isPlain() bool {
-	return len(b.extents) == 0 || len(b.extents) == 1 && b.extents[0].file == nil
+	return len(b.extents) == 0 || len(b.extents) == 1 && (b.extents[0].inline != nil || b.extents[0].blob != nil)
 }
 
 // plain returns the header of a body that needs no list, and its part of the message.
@@ -126,9 +135,9 @@ func (r *Record) BodyName() string {
 	return ""
 }
 
-// BodySize is the size of the record's body, from its headers alone.
+// BodySize is the room that the record's body takes, from its headers alone.
 func (r *Record) BodySize() int64 {
-	size, _, _ := strings.Cut(r.Header.Get(headerBody), " ")
+	size, _, _ := strings.Cut(cmp.Or(r.Header.Get(headerStored), r.Header.Get(headerBody)), " ")
 	n, _ := strconv.ParseUint(size, 10, 55) // none, without the header
 	return int64(n)
 }
@@ -140,6 +149,8 @@ const (
 	inlineKind = iota + 1
 	blobKind
 	fileKind
+	promiseKind
+	pictureKind
 
 	maxBody    = 1 << 55
 	maxPath    = 4096
@@ -157,17 +168,28 @@ func appendExtents(b []byte, extents []extent) []byte {
 		b = append(b, s...)
 	}
 	var lastPath string
+	file := func(r *files.Range) {
+		same := 0
+		for same < min(len(r.Path), len(lastPath)) && r.Path[same] == lastPath[same] {
+			same++
+		}
+		numbers(r.Offset, r.Stamp.Size, r.Stamp.Modified, int64(same))
+		text(r.Path[same:])
+		text(string(r.Sums))
+		lastPath = r.Path
+	}
 	for _, e := range extents {
 		switch {
 		case e.file != nil:
-			path, same := e.file.Path, 0
-			for same < min(len(path), len(lastPath)) && path[same] == lastPath[same] {
-				same++
-			}
-			numbers(fileKind, e.size, e.file.Offset, e.file.Stamp.Size, e.file.Stamp.Modified, int64(same))
-			text(path[same:])
-			text(string(e.file.Sums))
-			lastPath = path
+			numbers(fileKind, e.size)
+			file(e.file)
+		case e.picture != nil:
+			s := e.picture.shape
+			numbers(pictureKind, e.size, int64(s.Height), int64(s.Width), int64(s.Channels), int64(s.SampleSize), e.picture.file.Size)
+			file(&e.picture.file)
+		case e.promise != nil:
+			numbers(promiseKind, e.size, e.promise.nth)
+			text(string(e.promise.key))
 		case e.blob != nil:
 			numbers(blobKind, e.size, e.blob.chunk)
 			text(string(e.blob.key))
@@ -215,6 +237,14 @@ func (p *listParser) extent() extent {
 		p.require(e.blob.valid())
 	case fileKind:
 		e.file = p.file(e.size)
+	case pictureKind:
+		shape := pngfile.Shape{Height: int(p.number()), Width: int(p.number()), Channels: int(p.number()), SampleSize: int(p.number())}
+		e.picture = &picture{shape, *p.file(p.number())}
+		p.require(e.picture.fits(e.size))
+	case promiseKind:
+		e.promise = &promise{nth: p.number()}
+		e.promise.key = Key(p.text())
+		p.require(ValidToken(string(e.promise.key)))
 	default:
 		p.bad = true
 	}

@@ -16,13 +16,15 @@ import (
 
 // Format is the newest version of a record that this release reads. Each record
 // is written in the oldest one that can say what it holds.
-const Format = 2
+const Format = 3
 
 // A message's data is the body, then the head; either may be a blob instead.
 const (
 	headerFormat = "Clfleet-Format"
 	headerHead   = "Clfleet-Head"
 	headerBody   = "Clfleet-Body"
+	// headerStored is the room that a body takes, where that is not its size.
+	headerStored = "Clfleet-Stored"
 
 	// MaxHead bounds a head, which is decoded in memory.
 	MaxHead = 256 << 20
@@ -105,12 +107,15 @@ func write[H any](ctx context.Context, s *Streams, d Draft[H], opts ...jetstream
 		return 0, err
 	}
 	if strings.Contains(bodyHeader, " "+listWord+" ") {
-		d.Format = max(d.Format, 2)
+		d.Format = max(d.Format, d.Body.listFormat())
 	}
 	headHeader, headData := head.plain()
 	header := nats.Header{headerFormat: {strconv.Itoa(max(d.Format, 1))}, headerHead: {headHeader}}
 	if d.Body.Size() > 0 {
 		header.Set(headerBody, bodyHeader)
+	}
+	if saved := d.Body.saved(); saved != 0 {
+		header.Set(headerStored, strconv.FormatInt(d.Body.Size()-saved, 10))
 	}
 	maps.Copy(header, d.Header)
 	return s.publish(ctx, &nats.Msg{Subject: d.Subject, Header: header, Data: append(data, headData...)}, opts...)

@@ -172,7 +172,7 @@ func (k Key) Hold() string { return controlPrefix + "hold." + string(k) }
 // Fetched is the subject that starts a run's retention.
 func (k Key) Fetched() string { return controlPrefix + "fetched." + string(k) }
 
-// State matches Halt, Checkpoint and Attempts.
+// State matches Halt, Checkpoint, Fed and Attempts.
 func (k Key) State() string { return k.state(">") }
 
 func (k Key) state(name string) string { return controlPrefix + "state." + string(k) + "." + name }
@@ -182,6 +182,12 @@ func (k Key) Halt() string { return k.state("halt") }
 
 // Checkpoint is the subject of a run's latest tally.
 func (k Key) Checkpoint() string { return k.state("tally") }
+
+// Fed is the subject of a fed run's hash, which is stored after the last of its inputs.
+func (k Key) Fed() string { return k.state("fed") }
+
+// Feeder is where a process that feeds a run answers. It is not stored.
+func (k Key) Feeder() string { return "clfleet.feeder." + string(k) }
 
 // Attempts is the subject that counts how often a job was started again.
 func (k Key) Attempts(job int64) string { return k.state("tries." + strconv.FormatInt(job, 10)) }

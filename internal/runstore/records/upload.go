@@ -109,8 +109,15 @@ func (s *Streams) Spool(key Key) files.Spool {
 }
 
 func (s *Streams) fillFile(file *files.File, size int64, fill Fill) (Body, error) {
-	var written files.Range
-	err := fill.exactly(file, size)
+	written, err := commit(file, fill.exactly(file, size))
+	if err != nil {
+		return Body{}, err
+	}
+	return s.Join(s.Refer(written)), nil
+}
+
+// commit ends a file whose writing ended with err.
+func commit(file *files.File, err error) (written files.Range, _ error) {
 	if err == nil {
 		written, err = file.Commit()
 	} else {
@@ -118,12 +125,9 @@ func (s *Streams) fillFile(file *files.File, size int64, fill Fill) (Body, error
 		file.Abandon()
 	}
 	if files.Full(err) {
-		return Body{}, fmt.Errorf("%w: %w", ErrFull, err)
+		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	if err != nil {
-		return Body{}, err
-	}
-	return s.Join(s.Refer(written)), nil
+	return written, err
 }
 
 // abandon frees a body whose upload failed, and returns the cause.

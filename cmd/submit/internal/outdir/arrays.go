@@ -74,7 +74,9 @@ func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 	}
 	for nth := int64(0); nth < count && w.ctx.Err() == nil; nth++ {
 		name, data := w.layout.fileOf(o, first+nth), arrays.Jobs(nth, 1)
-		if !raw {
+		if file, encoded := data.PNG(); encoded && !raw {
+			data = file
+		} else if !raw {
 			w.tasks.Go(func() error {
 				r := data.Open(w.ctx)
 				defer r.Close()

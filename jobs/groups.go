@@ -1,0 +1,186 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// An input's hash tells a repeated submit from a conflict. Without one of these
+// prefixes it is the SHA-256 of all the data, by which workers know a shared input too.
+const (
+	hashOfParts = "parts:" // of groups of parts, which were read side by side
+	hashOfFiles = "files:" // the same, with paths and stamps for the parts in place
+)
+
+const (
+	// An input is cut into about so many groups, within these sizes.
+	groups                = 128
+	leastGroup, mostGroup = 1 << 20, 32 << 20
+	// memoryPerCore bounds the parts that are decoded at once.
+	memoryPerCore = 64 << 20
+)
+
+// grouped is an input whose parts are read side by side. One without a way is read as one stream.
+type grouped struct {
+	way    string // the prefix of its hash
+	groups []*group
+}
+
+// A group is parts that one goroutine copies, or one part that stays in place.
+type group struct {
+	parts   []Part
+	size    int64
+	inPlace bool
+	column  int
+
+	// These are set once it is stored.
+	body records.Body
+	sum  uint64
+
+	// These belong to a feed.
+	firstJob, promise int64
+	fulfilled         bool
+}
+
+func (in grouped) hash() string {
+	sums := make([]uint64, len(in.groups))
+	for i, g := range in.groups {
+		sums[i] = g.sum
+	}
+	return fmt.Sprintf("%s%x", in.way, sha256.Sum256(fmt.Append(nil, sums)))
+}
+
+func isInFile(p Part) bool { return p.Path != "" }
+
+// group decides how the nth column is read. The groups that stay in place need no more.
+func (u upload) group(nth int) (in grouped, err error) {
+	l := u.layout
+	column, parts := &l.root.Columns[nth], l.parts[nth]
+	switch {
+	case column.Len == 1 || parts == nil:
+	case u.like != nil && nth < len(u.like.Columns):
+		hash := u.like.Columns[nth].Hash
+		in.way = hash[:strings.IndexByte(hash, ':')+1]
+	case l.inPlace && slices.ContainsFunc(parts, isInFile):
+		in.way = hashOfFiles
+	case column.Size() > leastGroup || parts[0].lent != nil:
+		in.way = hashOfParts
+	}
+	if in.way == "" {
+		return in, nil
+	}
+	if in.way == hashOfFiles && !l.inPlace {
+		resolved, _, err := l.resolveParts()
+		if err != nil {
+			return in, &InvalidError{err}
+		}
+		parts = resolved[nth]
+	}
+	in.groups = groupParts(parts, column.Size(), in.way == hashOfFiles)
+	var total int64
+	for _, g := range in.groups {
+		g.column = nth
+		total += g.size
+		if g.inPlace {
+			r := g.parts[0].fileRange()
+			g.body = u.store.Records.Refer(r)
+			g.sum = xxhash.Sum64(fmt.Append(nil, r.Path, r.Offset, r.Size, r.Stamp))
+		}
+	}
+	if total != column.Size() {
+		return in, &InvalidError{fmt.Errorf("%s has parts of %d bytes where its shapes need %d", column.Name, total, column.Size())}
+	}
+	return in, nil
+}
+
+// groupParts depends on its arguments alone, since the hash depends on it.
+func groupParts(parts []Part, total int64, inPlace bool) (all []*group) {
+	enough := min(max(total/groups, leastGroup), mostGroup) / leastGroup * leastGroup
+	add := func(p Part) {
+		if last := len(all) - 1; last < 0 || all[last].inPlace || all[last].size >= enough {
+			all = append(all, &group{})
+		}
+		last := all[len(all)-1]
+		last.parts = append(last.parts, p)
+		last.size += p.Size
+	}
+	for i, p := range parts {
+		if p.stays(inPlace) {
+			all = append(all, &group{parts: parts[i : i+1], size: p.Size, inPlace: true})
+			continue
+		}
+		for isInFile(p) && p.Size > 2*enough {
+			head := p
+			head.Size = enough
+			add(head)
+			p.Offset, p.Size = p.Offset+enough, p.Size-enough
+		}
+		add(p)
+	}
+	return all
+}
+
+// memory is about how much decoding the group takes.
+func (g *group) memory() (most int64) {
+	for _, p := range g.parts {
+		if !isInFile(p) {
+			most = max(most, p.Size)
+		}
+	}
+	return most
+}
+
+// storeGroups reads groups side by side, roughly in order, and tells of each
+// that it has stored. Of several faults, it returns that of the first group.
+func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*group) error) error {
+	cores := runtime.GOMAXPROCS(0)
+	limit := int64(cores) * memoryPerCore
+	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
+	var failed atomic.Bool
+	var readers errgroup.Group
+	readers.SetLimit(cores + 4) // some wait for the disk
+	for i, g := range all {
+		if g.inPlace {
+			continue
+		}
+		weight := min(g.memory(), limit)
+		faults[i] = memory.Acquire(ctx, weight)
+		if faults[i] != nil || failed.Load() {
+			break
+		}
+		readers.Go(func() error {
+			faults[i] = u.storeGroup(ctx, g)
+			memory.Release(weight)
+			if faults[i] == nil {
+				faults[i] = stored(g)
+			}
+			failed.CompareAndSwap(false, faults[i] != nil)
+			return nil
+		})
+	}
+	_ = readers.Wait() // faults has the errors
+	return cmp.Or(faults...)
+}
+
+func (u upload) storeGroup(ctx context.Context, g *group) (err error) {
+	column, sum := &u.layout.root.Columns[g.column], xxhash.New()
+	items := g.size / max(column.Size()/column.Len, 1)
+	g.body, err = u.put(ctx, g.size, items, func(w io.Writer) error {
+		return u.layout.write(io.MultiWriter(w, sum), g.column, g.size, func(w io.Writer) (int64, error) { return WriteParts(w, g.parts) })
+	})
+	g.sum = sum.Sum64()
+	return err
+}
