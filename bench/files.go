@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"image/png"
 	"io/fs"
 	"net"
 	"os"
@@ -20,7 +18,7 @@ func (b *bench) fileRows(ctx context.Context) (rows []comparison, err error) {
 	if !b.wants("files") && !b.wants("files-copied") && !b.wants("files-count") {
 		return nil, nil
 	}
-	f, err := b.makeFrames(b.frames, frameSize, false)
+	f, err := b.makeFrames(frames{count: b.frames, size: frameSize})
 	if err != nil {
 		return nil, err
 	}
@@ -55,64 +53,6 @@ func (b *bench) fileRows(ctx context.Context) (rows []comparison, err error) {
 	return append(rows, plain), errors.Join(err, b.clear(f.dir))
 }
 
-// picturesJob draws 1080p pictures that compress about as photographs do: smooth, with noise in their last bits.
-const picturesJob = `
-code: |
-  kernel void draw(global uchar *y, uint a) {
-    uint i = get_global_id(0), u = i % 1920, v = i / 1920, noise = (i + a) * 2654435761u;
-    noise = (noise ^ noise >> 15) * 2246822519u;
-    uint3 smooth = (uint3)(u + a, v + 2 * a, u * v / 1024) / 9;
-    vstore3(convert_uchar3(smooth + ((uint3)(noise >> 8, noise >> 16, noise >> 24) & 7)), i, y);
-  }
-params: {a: 0}
-buffers: {y: "uchar[1080, 1920, 3]"}
-steps: [{kernel: "draw(y, a)", global: 1080 * 1920}]
-outputs: [y.png]
-`
-
-// checkPictures decodes some of n pictures, and checks the red of their pixels.
-func checkPictures(n int) func(string) error {
-	return func(out string) error {
-		paths, err := filepath.Glob(filepath.Join(out, "y", "*.png"))
-		if err != nil || len(paths) != n {
-			return errors.Join(fmt.Errorf("there are %d pictures", len(paths)), err)
-		}
-		return inThreads(n/16, func(i int) error {
-			file, err := os.Open(paths[16*i])
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			picture, err := png.Decode(file)
-			for k := 0; err == nil && k < 1080*1920; k += 7 {
-				if red, _, _, _ := picture.At(k%1920, k/1920).RGBA(); uint8(red)-uint8((k%1920+16*i)/9) > 7 {
-					err = fmt.Errorf("%s is wrong", paths[16*i])
-				}
-			}
-			return err
-		})
-	}
-}
-
-func (b *bench) pictureRows(ctx context.Context) ([]comparison, error) {
-	if !b.wants("png") {
-		return nil, nil
-	}
-	ours, n := comparison{name: "png", unit: "pictures/s"}, b.frames/2
-	err := b.withFleet(ctx, func(fleet) (err error) {
-		ours.ours, err = b.warmMedian("png", func(time.Duration) (float64, error) {
-			took, err := b.runFile(ctx, picturesJob, checkPictures(n), "--each", fmt.Sprint("a=0..", n-1))
-			return float64(n) / took, err
-		})
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	pillow, err := b.peer(ctx, "direct", "png", "--folder="+filepath.Join(b.dir, "out", "y"))
-	return []comparison{ours, {name: "png, Pillow alone", unit: ours.unit, ours: pillow.Pictures}}, err
-}
-
 // shapesSuite times folders of other shapes: with one worker, and with three on an outside server.
 func (b *bench) shapesSuite(ctx context.Context) error {
 	b.heading("Inputs", "Plain copy", "In place", "Copied", "In place, three workers", "Copied, three workers")
@@ -128,7 +68,7 @@ func (b *bench) shapesSuite(ctx context.Context) error {
 		if !b.wants(s.key) {
 			continue
 		}
-		f, err := b.makeFrames(s.count, s.size, s.stacked)
+		f, err := b.makeFrames(frames{count: s.count, size: s.size, stacked: s.stacked})
 		if err != nil {
 			return err
 		}
@@ -191,7 +131,7 @@ func (b *bench) withOutsideFleet(ctx context.Context, use func() error) error {
 func (b *bench) hugeSuite(ctx context.Context) error {
 	b.heading("Frames in and out, GiB", "MiB/s", "The home's growth, MiB", "Most memory of all processes, MiB")
 	for _, count := range []int{b.frames / 8, b.frames} {
-		f, err := b.makeFrames(count, frameSize, false)
+		f, err := b.makeFrames(frames{count: count, size: frameSize})
 		if err != nil {
 			return err
 		}

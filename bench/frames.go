@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,7 @@ type frames struct {
 	dir         string
 	count, size int // of frames, and the elements of one
 	stacked     bool
+	swapped     bool // big-endian, so that submit has to convert it
 	pool        []float32
 }
 
@@ -53,28 +55,35 @@ func inThreads(n int, do func(i int) error) error {
 }
 
 // numpyHeader is as short as NumPy writes it, where ours would pad a large array's.
-func numpyHeader(shape string) []byte {
-	return fmt.Appendf(nil, "\x93NUMPY\x01\x00\x76\x00%-117s\n", "{'descr': '<f4', 'fortran_order': False, 'shape': ("+shape+"), }")
+func (f frames) numpyHeader(shape string) []byte {
+	order := "<"
+	if f.swapped {
+		order = ">"
+	}
+	return fmt.Appendf(nil, "\x93NUMPY\x01\x00\x76\x00%-117s\n", "{'descr': '"+order+"f4', 'fortran_order': False, 'shape': ("+shape+"), }")
 }
 
 // makeFrames writes the files and syncs them, so that no measurement waits for that.
-func (b *bench) makeFrames(count, size int, stacked bool) (frames, error) {
-	f := frames{filepath.Join(b.dir, "frames"), count, size, stacked, randomPool(1)}
+func (b *bench) makeFrames(f frames) (frames, error) {
+	f.dir, f.pool = filepath.Join(b.dir, "frames"), randomPool(1)
 	if err := errors.Join(os.RemoveAll(f.dir), os.Mkdir(f.dir, 0o700)); err != nil {
 		return f, err
 	}
-	names, each, shape := count, 1, fmt.Sprint(size, ",")
-	if stacked {
-		names, each, shape = 1, count, fmt.Sprint(count, ", ", size)
+	names, each, shape := f.count, 1, fmt.Sprint(f.size, ",")
+	if f.stacked {
+		names, each, shape = 1, f.count, fmt.Sprint(f.count, ", ", f.size)
 	}
 	err := inThreads(names, func(name int) error {
 		file, err := os.Create(filepath.Join(f.dir, f.name(name)))
 		if err != nil {
 			return err
 		}
-		_, err = file.Write(numpyHeader(shape))
+		_, err = file.Write(f.numpyHeader(shape))
 		for i := name; i < name+each && err == nil; i++ {
 			err = f.pieces(i, func(x []float32) error {
+				if f.swapped {
+					return binary.Write(file, binary.BigEndian, x)
+				}
 				_, err := file.Write(graph.ArrayOf(x).Data)
 				return err
 			})

@@ -29,18 +29,20 @@ func subtract(x, y uint64) uint64 { return ((x | high) - y&^high) ^ (x^^y)&high 
 
 // subtractMean sets dst to row - (a + b) / 2, eight bytes at a time.
 func subtractMean(dst, row, a, b []byte) {
+	n := len(dst)
+	row, a, b = row[:n], a[:n], b[:n]
 	i := 0
-	for ; i+8 <= len(dst); i += 8 {
-		x, p, q := word(row, i), word(a, i), word(b, i)
+	for ; i <= n-8; i += 8 {
+		p, q := word(a, i), word(b, i)
 		mean := p&q + (p^q)>>1&^high
-		binary.LittleEndian.PutUint64(dst[i:], subtract(x, mean))
+		binary.LittleEndian.PutUint64(dst[i:i+8:n], subtract(word(row, i), mean))
 	}
-	for ; i < len(dst); i++ {
+	for ; i < n; i++ {
 		dst[i] = row[i] - byte((int(a[i])+int(b[i]))/2)
 	}
 }
 
-func word(p []byte, i int) uint64 { return binary.LittleEndian.Uint64(p[i:]) }
+func word(p []byte, i int) uint64 { return binary.LittleEndian.Uint64(p[i : i+8 : len(p)]) }
 
 // repeats reports whether a fair share of what changes from row to row is like it was a few pixels before.
 func repeats(rows []byte, rowBytes int) bool {

@@ -78,7 +78,8 @@ func TestFaults(t *testing.T) {
 			return load{jobs: 200 + r.IntN(800), in: 1000, out: 1000, own: true, spins: 500_000}
 		},
 		func(r *rand.Rand) load {
-			return load{jobs: 4 + r.IntN(4), in: 10, out: 300_000, own: true, spins: 50_000_000}
+			// Most of these have enough inputs to start before all are stored.
+			return load{jobs: 4 + r.IntN(4), in: 500_000 + r.IntN(1_000_000), out: 300_000, own: true, spins: 50_000_000}
 		},
 		func(r *rand.Rand) load {
 			return load{jobs: 4 + r.IntN(20), in: 100_000, out: 100_000 + r.IntN(300_000), own: true, inPlace: true, spins: 20_000_000}
