@@ -34,7 +34,7 @@ type Spec struct {
 type Summary struct {
 	Jobs        int64
 	InputBytes  int64
-	OutputBytes int64 // past a million jobs, estimated from those
+	OutputBytes int64 // with the partial results of reductions; past a million jobs, estimated from those
 }
 
 // Check does all the checks that need no broker and no compiler. Its errors are *InvalidError.
@@ -207,7 +207,7 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 			g.Err = l.checkReduced(first, &g.Group)
 		}
 		if g.Err == nil {
-			output += float64(l.sureBytes(&g.Group)) * float64(g.Count)
+			output += (float64(l.sureBytes(&g.Group)) + l.root.PartialBytes(l.plan, &g)) * float64(g.Count)
 			continue
 		}
 		if len(faults) == listedErrors {

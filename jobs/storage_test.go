@@ -221,3 +221,14 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 }
 
 func mustLease(lease *runstore.Lease, _ *feed, err error) *runstore.Lease { return must(lease, err) }
+
+func TestPartialResultsNeedRoom(t *testing.T) {
+	cfg := Config(brokertest.Server(t).Config())
+	cfg.StoreLimit = 100 << 20
+	g := must(graph.New("mean").Param("a", "0").Code("kernel void f(global float *y, int a) { *y = a; }").
+		Buffer("y", "float[1000000]").Steps(graph.Kernel("f(y, a)", "1")).Output("m = mean(y)").Build())
+	spec := Spec{Graph: g, Each: []Arg{Range("a", graph.Int(1), graph.Int(1000))}}
+	if _, err := connect(t, cfg).Submit(t.Context(), spec); !errors.Is(err, ErrFull) {
+		t.Errorf("got %v", err)
+	}
+}

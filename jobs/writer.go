@@ -357,7 +357,7 @@ func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
 		if err != nil {
 			return err
 		}
-		output = g.OutputBytes * p.jobs
+		output = g.OutputBytes*p.jobs + int64(w.stored.Root.PartialBytes(w.Plan(), &g)*float64(p.jobs))
 	}
 	if err := w.lease.Spend(ctx, jobs.Last+1, runstore.Size{Inputs: size, Results: w.stored.Root.StoredResults(output)}); err != nil {
 		return errors.Join(err, body.Discard(ctx))

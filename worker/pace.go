@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -15,8 +16,6 @@ const (
 	// slice is how long a batch should keep a device. It bounds what a dead
 	// worker wastes, and how long a job of higher priority waits.
 	slice = 250 * time.Millisecond
-	// batchBytes bounds the values and results of a batch of small jobs, which then stay in the processor's cache.
-	batchBytes = 8 << 20
 )
 
 // pace guards what a device has learned of one run.
@@ -94,13 +93,13 @@ func batchSize(cost float64, d time.Duration) int64 {
 	if cost == 0 {
 		return 1
 	}
-	return int64(max(1, min(d.Seconds()/cost, batchBytes)))
+	return int64(max(1, min(d.Seconds()/cost, runstore.BatchBytes)))
 }
 
 // bytesFor bounds the bytes of a batch whose first job has so many. Large jobs
 // gain nothing from the cache, and more from sharing a ticket and an outcome.
 func bytesFor(job, memory int64) int64 {
-	return max(min(16*job, 8*batchBytes, memory/4), batchBytes)
+	return max(min(16*job, 8*runstore.BatchBytes, memory/4), runstore.BatchBytes)
 }
 
 // overdue is when a batch has far outlasted its estimate.

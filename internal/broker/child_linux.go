@@ -50,7 +50,7 @@ func init() {
 // child is the embedded broker's process.
 type child struct {
 	log     *serverLog
-	disk    disk
+	quota   quota
 	memory  memory
 	clients *os.File
 
@@ -70,8 +70,8 @@ func runChild(dir, limitText string, ready func()) error {
 	if err := os.Chdir(dir); err != nil {
 		return err
 	}
-	c := &child{disk: disk{limit: limit}}
-	if _, err := c.disk.room(); err != nil { // On a full disk this frees the space to start in.
+	c := &child{quota: quota{limit: limit}}
+	if _, err := diskRoom(); err != nil { // On a full disk this frees the space to start in.
 		return err
 	}
 	c.log, err = openLog()
@@ -117,7 +117,7 @@ func (c *child) serve() error {
 		if c.log.writeFailure.Load() != nil {
 			return errors.New("a write failed: restarting to reopen the store")
 		}
-		if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
+		if err := c.quota.bound(c.server.GlobalAccount()); err != nil {
 			return err
 		}
 		c.memory.tend()
@@ -158,7 +158,7 @@ func (c *child) start() (err error) {
 	if reason := c.log.writeFailure.Load(); reason != nil {
 		return errors.New(*reason)
 	}
-	if err := c.disk.bound(c.server.GlobalAccount()); err != nil {
+	if err := c.quota.bound(c.server.GlobalAccount()); err != nil {
 		return err
 	}
 	host, _ := os.Hostname()

@@ -1,39 +1,39 @@
 package broker
 
 import (
-	"fmt"
 	"os"
 	"syscall"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 const (
 	// reserveFile holds disk space back while there is plenty, and gives it up
 	// when there is none: deleting a run takes a few writes before it frees any.
 	reserveFile = "reserve"
-	maxReserve  = 32 << 20
 	// trickle is what a nearly full disk still takes in one tick. It admits a
 	// cancel or a tombstone, and no bulk data.
 	trickle = 16 << 10
 )
 
-// disk keeps the store from running into the end of its disk, where writes would
+// quota keeps the store from running into the end of its disk, where writes would
 // fail halfway, by moving the account's limit, where they are refused cleanly.
-type disk struct {
+type quota struct {
 	limit int64 // the user's bound on the store, or zero
 }
 
 // bound sets the account's limit to what it holds plus what the disk can spare.
-func (d disk) bound(account *server.Account) error {
+func (q quota) bound(account *server.Account) error {
 	// Read in this order, a write in between lowers the limit and never raises it.
 	used := int64(account.JetStreamUsage().Store)
-	room, err := d.room()
+	room, err := diskRoom()
 	if err != nil {
 		return err
 	}
-	if d.limit > 0 { // A store at its bound must still take a tombstone, like a full disk.
-		allowed, _ := spare(d.limit-used, min(maxReserve, d.limit/32))
+	if q.limit > 0 { // A store at its bound must still take a tombstone, like a full disk.
+		allowed, _ := spare(q.limit-used, min(disk.MaxReserve, q.limit/32))
 		room = min(room, allowed)
 	}
 	return account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {
@@ -42,25 +42,17 @@ func (d disk) bound(account *server.Account) error {
 	}})
 }
 
-// room returns how much the store may grow, after taking or giving up the reserve.
-func (disk) room() (int64, error) {
-	var stat syscall.Statfs_t
-	if err := syscall.Statfs(".", &stat); err != nil {
-		return 0, fmt.Errorf("reading the disk's free space: %w", err)
-	}
-	if stat.Blocks == 0 {
-		return Unbounded, nil // This file system does not tell its size.
-	}
+// diskRoom returns how much the store may grow, after taking or giving up the reserve.
+func diskRoom() (int64, error) {
 	var held int64
 	if info, err := os.Stat(reserveFile); err == nil {
 		held = info.Size()
 	}
-	free := int64(stat.Bavail)*stat.Frsize + held
-	reserve := min(maxReserve, int64(stat.Blocks)*stat.Frsize/8)
-	room, plenty := spare(free, reserve)
+	space := disk.Of(".")
+	room, plenty := spare(space.Free+held, space.Reserve())
 	switch {
 	case plenty && held == 0:
-		allocate(reserve)
+		allocate(space.Reserve())
 	case !plenty && held > 0:
 		return room, os.Remove(reserveFile)
 	}

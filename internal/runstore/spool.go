@@ -8,7 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -32,7 +33,7 @@ func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 		return err
 	}
 	if root.Place.Folder != "" {
-		if room := files.Room(root.Place.Folder); room < root.OutputBytes {
+		if room := disk.Of(root.Place.Folder).Room(); room < root.OutputBytes {
 			return fmt.Errorf("%w: the results need %s, and %s has room for %s", records.ErrFull, byteCount(root.OutputBytes), root.Place.Folder, byteCount(room))
 		}
 	}
@@ -60,7 +61,7 @@ func (s *Store) removeFolder(key records.Key) error {
 	return nil // it is another user's, and is left to Collect
 }
 
-// capacity is records.Streams.Capacity with the spool's files, and with its room where a run would use that.
+// capacity is records.Streams.Capacity with the spool's room, where a run would use that.
 func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limit int64, err error) {
 	used, limit, err = s.Records.Capacity(ctx, root.Open())
 	spool := s.Records.Reach.Disk
@@ -73,11 +74,16 @@ func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limi
 	} else if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
 		return used, limit, nil
 	}
-	// The embedded broker's own limit lags behind a disk that has just been filled or freed.
-	room := files.Room(folder)
-	spooled, err := spool.Used()
-	used += spooled
-	return used, min(used+room, s.Conn.StoreLimit()), err
+	// The disk is asked, since the embedded broker's limit lags behind one that has just been filled or freed.
+	room := disk.Of(folder).Room()
+	if s.Conn.StoreLimit() < broker.Unbounded { // only that needs the spool's files counted
+		spooled, err := spool.Used()
+		if err != nil {
+			return 0, 0, err
+		}
+		used += spooled
+	}
+	return used, min(used+room, s.Conn.StoreLimit()), nil
 }
 
 // removeStrays removes the files of attempts that died or lost, once a run is complete.

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // A File is a range that is being written. It is for one goroutine.
@@ -55,7 +56,7 @@ func (f *File) create(size int64) (err error) {
 		f.file, err = makeInMemory(f.root, f.name, lengthInMemory(size), size)
 		return err
 	}
-	if Room(filepath.Join(f.root.Name(), filepath.Dir(f.name))) < size {
+	if disk.Of(filepath.Join(f.root.Name(), filepath.Dir(f.name))).Room() < size {
 		return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
 	}
 	f.file, err = f.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // A file in memory is laid out as an executor maps it: with a margin, which takes no room, at each end.
@@ -21,7 +22,7 @@ func lengthInMemory(size int64) int64 { return 1<<bits.Len64(uint64(size-1)) + 2
 func makeInMemory(root *os.Root, name string, length, size int64) (file *os.File, err error) {
 	file = takeSpare(root, name, length)
 	if file == nil {
-		if Room(root.Name()) < size {
+		if disk.Of(root.Name()).Room() < size {
 			return nil, fmt.Errorf("%s: %w", root.Name(), syscall.ENOSPC)
 		}
 		file, err = root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)

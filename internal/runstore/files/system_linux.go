@@ -1,7 +1,6 @@
 package files
 
 import (
-	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -30,16 +29,6 @@ func uncache(file *os.File, offset int64, size int) {
 // startWriting leaves less for a sync, which reports any error.
 func startWriting(file *os.File, offset int64, size int) {
 	_ = unix.SyncFileRange(int(file.Fd()), offset, int64(size), unix.SYNC_FILE_RANGE_WRITE)
-}
-
-// Room is the bytes that files may still take in a folder. Some are left for the
-// broker and for other programs. Where it cannot be learned, it has no bound.
-func Room(folder string) int64 {
-	var stat unix.Statfs_t
-	if unix.Statfs(folder, &stat) != nil || stat.Blocks == 0 {
-		return math.MaxInt64 >> 8
-	}
-	return int64(stat.Bavail)*stat.Frsize - min(64<<20, int64(stat.Blocks)*stat.Frsize/8)
 }
 
 // SyncAll makes all files of a folder's file system durable, or returns errors.ErrUnsupported.

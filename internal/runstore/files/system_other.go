@@ -4,7 +4,6 @@ package files
 
 import (
 	"errors"
-	"math"
 	"os"
 )
 
@@ -15,9 +14,6 @@ func setDirect(*os.File, bool) error { return errors.ErrUnsupported }
 func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
 func uncache(*os.File, int64, int)          {}
 func startWriting(*os.File, int64, int)     {}
-
-// Room has no bound here.
-func Room(string) int64 { return math.MaxInt64 >> 8 }
 
 // SyncAll returns errors.ErrUnsupported here.
 func SyncAll(string) error { return errors.ErrUnsupported }

@@ -41,10 +41,6 @@ func (c *Claim) first(n int64) records.Range {
 	return c.Jobs.Overlap(records.Range{Last: c.Jobs.First + n - 1})
 }
 
-// A batch stores reductions that are larger than one job's arrays, so it may have
-// so many jobs, up to so many bytes, whatever the limit for other batches.
-const reducedTogether, mostToReduce = 24, 384 << 20
-
 // Fit returns how many of the batch's first jobs, at least one and at most
 // maxJobs, have values and results that fit in the limit for the first job's bytes, and their size.
 func (c *Claim) Fit(ctx context.Context, maxJobs int64, limit func(job int64) int64) (jobs, bytes int64, err error) {
@@ -55,7 +51,7 @@ func (c *Claim) Fit(ctx context.Context, maxJobs int64, limit func(job int64) in
 		}
 		each := max(g.ValueBytes+g.OutputBytes+g.ReducedBytes, 1)
 		if g.ReducedBytes > 0 {
-			maxBytes = max(maxBytes, min(reducedTogether*each, mostToReduce))
+			maxBytes = max(maxBytes, runstore.ReducedBatchBytes(each))
 		}
 		if g.Err != nil {
 			each += int64(len(g.Err.Error()) / g.Count)

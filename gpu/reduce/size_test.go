@@ -1,0 +1,41 @@
+package reduce
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+func TestRowBytesIsNearWhatIsStored(t *testing.T) {
+	const cells = 2000
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, array := range map[string]func() graph.Array{
+		"float":  func() graph.Array { return filled(cells, func() float32 { return float32(random.NormFloat64()) }) },
+		"double": func() graph.Array { return filled(cells, random.NormFloat64) },
+		"ushort": func() graph.Array { return filled(cells, func() uint16 { return uint16(random.Uint32()) }) },
+	} {
+		for _, op := range []string{"sum", "var", "max", "argmin"} {
+			g, err := graph.New("r").Input("x", name+"[n]").Output("y = " + op + "(x)").Build()
+			if err != nil {
+				t.Fatal(err)
+			}
+			plan, _ := graph.Compile(g)
+			p, _ := New(plan, nil)
+			for job := range int64(16) {
+				p.Add(0, job, 1, array())
+			}
+			if guess, stored := RowBytes(plan.Reductions()[0].Op, array()), int64(len(p.Bytes())); 2*guess < stored || guess > 2*stored {
+				t.Errorf("%s of %s: %d bytes were expected, and %d are stored", op, name, guess, stored)
+			}
+		}
+	}
+}
+
+func filled[T graph.Element](n int, value func() T) graph.Array {
+	values := make([]T, n)
+	for i := range values {
+		values[i] = value()
+	}
+	return graph.ArrayOf(values)
+}

@@ -1,0 +1,12 @@
+package disk
+
+import "syscall"
+
+// Of returns the space of a folder's disk. Where that cannot be learned, it has no bound.
+func Of(folder string) Space {
+	var stat syscall.Statfs_t
+	if syscall.Statfs(folder, &stat) != nil || stat.Blocks == 0 {
+		return Space{Free: unknown}
+	}
+	return Space{Size: int64(stat.Blocks) * stat.Frsize, Free: int64(stat.Bavail) * stat.Frsize}
+}

@@ -1,0 +1,36 @@
+package runstore
+
+import (
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/runstore/table"
+)
+
+// BatchBytes bounds the values and results of a batch of small jobs, which then stay in the processor's cache.
+const BatchBytes = 8 << 20
+
+// ReducedBatchBytes is how large a batch may be if its jobs have so many bytes, some of which
+// are reduced. It stores partial results that are larger than one job's arrays.
+func ReducedBatchBytes(job int64) int64 {
+	const together, most = 24, 384 << 20
+	return min(together*job, most)
+}
+
+// PartialBytes estimates the share that a job of a group has in its batch's stored reductions.
+// It is for batches that are cut by their bytes. Those of slow jobs are shorter, and store more.
+func (r *Root) PartialBytes(plan *graph.Plan, g *table.Group) (bytes float64) {
+	if g.ReducedBytes == 0 {
+		return 0
+	}
+	each := g.ValueBytes + g.OutputBytes + g.ReducedBytes
+	jobs := max(max(ReducedBatchBytes(each), BatchBytes)/each*2/3, 1) // a split leaves slack
+	if !r.Open() {
+		jobs = min(jobs, r.Jobs)
+	}
+	axes := r.Axes()
+	for _, info := range plan.Reductions() {
+		rows := axes[info.Over].RowsOf(jobs)
+		bytes += float64(rows) * float64(reduce.RowBytes(info.Op, g.Arrays[info.Array])) / float64(jobs)
+	}
+	return bytes
+}
