@@ -14,13 +14,6 @@ type (
 	float interface{ float32 | float64 }
 )
 
-// The planes of nonFinites.
-const (
-	nans = iota
-	positiveInfinities
-	negativeInfinities
-)
-
 func seeksExtreme(op graph.Op) bool { return op == graph.Min || op == graph.Max || seeksJob(op) }
 func seeksJob(op graph.Op) bool     { return op == graph.Argmin || op == graph.Argmax }
 func seeksLeast(op graph.Op) bool   { return op == graph.Min || op == graph.Argmin }
@@ -155,61 +148,6 @@ func (t *tile) addSquare(cell int, magnitude uint64, exponent int) {
 	if high != 0 {
 		t.add(cell, 1, high, 2*exponent+64)
 	}
-}
-
-func floatAdder[T float](op graph.Op, a graph.Array) func(stretch) {
-	values := elements[T](a)
-	if seeksExtreme(op) {
-		flip, ties := flipFor(op), seeksJob(op)
-		return func(s stretch) { addExtremes(s, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
-	}
-	return func(s stretch) { addFloats(s, values, needsSquares(op)) }
-}
-
-func addFloats[T float](s stretch, values []T, withSquares bool) {
-	sum, square := s.tile(sums), (*tile)(nil)
-	if withSquares {
-		square = s.tile(squares)
-	}
-	for job := range s.jobs {
-		for i, v := range ofJob(&s, values, job) {
-			if v == 0 {
-				continue
-			}
-			if finite := math.Abs(float64(v)) <= math.MaxFloat64; !finite {
-				s.tile(nonFinites).plane(nonFinitePlane(float64(v)))[s.cell+i]++
-				continue
-			}
-			sign, magnitude, exponent := decompose(float64(v))
-			sum.add(s.cell+i, sign, magnitude, exponent)
-			if withSquares {
-				square.addSquare(s.cell+i, magnitude, exponent)
-			}
-		}
-	}
-}
-
-func nonFinitePlane(v float64) int {
-	switch {
-	case v > 0:
-		return positiveInfinities
-	case v < 0:
-		return negativeInfinities
-	default:
-		return nans
-	}
-}
-
-// decompose returns a finite number other than zero as sign × magnitude × 2^exponent, with an odd magnitude.
-func decompose(v float64) (sign int64, magnitude uint64, exponent int) {
-	const fractionBits, bias = 52, 1023
-	word := math.Float64bits(v)
-	magnitude, exponent = word&(1<<fractionBits-1), int(word<<1>>(fractionBits+1))
-	if exponent > 0 {
-		magnitude |= 1 << fractionBits
-	}
-	zeros := bits.TrailingZeros64(magnitude)
-	return int64(word)>>63 | 1, magnitude >> (zeros & 63), max(exponent, 1) - bias - fractionBits + zeros
 }
 
 // The extreme that is sought has the greatest key, and of equal keys the lowest
