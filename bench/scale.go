@@ -48,7 +48,7 @@ func (s *simulated) Run(ctx context.Context, req executor.Request) (*executor.Re
 	var work time.Duration
 	for _, b := range req.Batches {
 		for i := range b.Count {
-			micros := b.Params["a"][i%len(b.Params["a"])].Bits
+			micros := b.Value("a", i).Bits
 			y, work = append(y, uint32(micros)), work+time.Duration(micros)*time.Microsecond
 		}
 	}

@@ -19,8 +19,8 @@ const keptPrograms = 4096
 func programKey(plan *graph.Plan, values graph.Batch, job int) string {
 	var key []byte
 	for _, name := range plan.OptionsDependOn() {
-		if param := values.Params[name]; param != nil {
-			key = fmt.Appendln(key, param[job%len(param)])
+		if values.Params[name] != nil {
+			key = fmt.Appendln(key, values.Value(name, job))
 		} else {
 			key = fmt.Appendln(key, values.Inputs[name].Shape)
 		}
@@ -33,7 +33,7 @@ func programRuns(plan *graph.Plan, values graph.Batch) iter.Seq2[int, int] {
 	names := plan.OptionsDependOn()
 	same := func(a, b int) bool {
 		for _, name := range names {
-			if param := values.Params[name]; len(param) > 1 && param[a] != param[b] {
+			if len(values.Params[name]) > 1 && values.Value(name, a) != values.Value(name, b) {
 				return false
 			}
 		}
@@ -56,8 +56,8 @@ func programRuns(plan *graph.Plan, values graph.Batch) iter.Seq2[int, int] {
 // oneJob returns a job's params and the shapes of its inputs.
 func oneJob(values graph.Batch, job int) graph.Batch {
 	one := graph.Batch{Count: 1, Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
-	for name, param := range values.Params {
-		one.Params[name] = param[job%len(param):][:1]
+	for name := range values.Params {
+		one.Params[name] = []graph.Value{values.Value(name, job)}
 	}
 	for name, a := range values.Inputs {
 		one.Inputs[name] = graph.Array{Type: a.Type, ItemSize: a.ItemSize, Shape: a.Shape}

@@ -17,9 +17,28 @@ type Batch struct {
 	// absent takes its default. Dimensions may be given here too. A column with
 	// any float in it must be all floats.
 	Params map[string][]Value
+	// Repeats has the params whose values, as in a grid, serve several jobs each. Those may have any number.
+	Repeats map[string]Repeat
 	// Inputs holds in each Data one array for all jobs, or Count arrays back to
 	// back. Shape is one job's.
 	Inputs map[string]Array
+}
+
+// A Repeat gives job j the value (j + Skip) / Each, counted round and round.
+type Repeat struct{ Each, Skip int }
+
+// Value returns what a job has of one of the Params.
+func (b Batch) Value(name string, job int) Value {
+	return column{values: b.Params[name], repeat: b.Repeats[name]}.at(job)
+}
+
+// gives reports whether the batch has a fitting number of values for a param.
+func (b Batch) gives(name string) bool {
+	values := len(b.Params[name])
+	if r, repeats := b.Repeats[name]; repeats {
+		return values > 0 && r.Each > 0 && r.Skip >= 0 && r.Skip < r.Each
+	}
+	return values == 1 || values == b.Count
 }
 
 // bindScalars takes one job's params and dimensions, and its inputs' shapes.
@@ -33,16 +52,14 @@ func (e *Env) bindScalars(b Batch, job int) error {
 	for slot := range p.scalars {
 		s := &p.scalars[slot]
 		values, ok := b.Params[s.Name]
-		switch {
-		case !ok:
+		if !ok {
 			continue
-		case len(values) == b.Count:
-			values = values[job:]
-		case len(values) != 1:
+		}
+		if !b.gives(s.Name) {
 			return failf(&s.pos, "%s has %d values for %d jobs", s.Name, len(values), b.Count)
 		}
 		found++
-		if err := e.give(slot, values[0]); err != nil {
+		if err := e.give(slot, b.Value(s.Name, job)); err != nil {
 			return err
 		}
 	}
@@ -96,6 +113,11 @@ func (e *Env) give(slot int, v Value) error {
 	e.given.add(slot)
 	e.set(slot, admitted)
 	return nil
+}
+
+// keeps is a quick test for the usual values, which admit returns as they are.
+func (s *scalar) keeps(v Value) bool {
+	return v.Kind == KindInt && !s.AlwaysFloat || v.Kind == KindFloat && s.Kind != NameDimension
 }
 
 // admit returns v in the scalar's type, or the zero Value if it has none.

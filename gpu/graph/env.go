@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"slices"
@@ -58,7 +59,7 @@ func (e *Env) Bind(jobs []Job) {
 	}
 	for first := 0; first < len(jobs); {
 		end := first + 1
-		for end < len(jobs) && jobs[end].Group == jobs[first].Group {
+		for end < len(jobs) && jobs[end] == (Job{jobs[first].Group, jobs[first].Index + end - first}) {
 			end++
 		}
 		e.bindColumns(first, end)
@@ -93,7 +94,7 @@ func (e *Env) findVarying() {
 	}
 }
 
-// bindColumns sets the varying scalars of the jobs from first to end, which are of one group.
+// bindColumns sets the varying scalars of the jobs from first to end, which follow each other in one group.
 func (e *Env) bindColumns(first, end int) {
 	g := e.jobs[first].Group
 	for slot := range e.varying.all() {
@@ -106,10 +107,7 @@ func (e *Env) bindColumns(first, end int) {
 		}
 	}
 	for _, given := range g.swept.columns {
-		scalar, column := &e.plan.scalars[given.slot], e.column(given.slot)
-		for job := first; job < end; job++ {
-			column[job] = scalar.admit(given.values[e.jobs[job].Index])
-		}
+		given.read(&e.plan.scalars[given.slot], e.column(given.slot)[first:end], e.jobs[first].Index)
 	}
 	for _, slot := range g.swept.defaults {
 		for job := first; job < end; job++ {
@@ -184,6 +182,9 @@ func (e *Env) Column(x *Expr, t Type, jobs []int, dst []byte, stride int) bool {
 	if x.peeked {
 		return false
 	}
+	if slot, bare := x.tree.Slot(); bare && putPlain(e.frame.Slots[slot].Column, t, jobs, dst, stride) {
+		return true
+	}
 	size := t.Size()
 	least, most := t.limits()
 	for _, job := range jobs {
@@ -197,6 +198,36 @@ func (e *Env) Column(x *Expr, t Type, jobs []int, dst []byte, stride int) bool {
 			return false
 		}
 		putBits(dst[job*stride:], size, bits)
+	}
+	return true
+}
+
+// putPlain is Column for the values of a name, if they are of the type's kind and within its range.
+func putPlain(values []expr.Value, t Type, jobs []int, dst []byte, stride int) bool {
+	if len(values) == 0 {
+		return false
+	}
+	if t == Float32 {
+		for _, job := range jobs {
+			f := math.Float64frombits(values[job].Bits)
+			if values[job].Kind != KindFloat || f > math.MaxFloat32 || f < -math.MaxFloat32 {
+				return false
+			}
+			binary.LittleEndian.PutUint32(dst[job*stride:], math.Float32bits(float32(f)))
+		}
+		return true
+	}
+	kind, size := KindInt, t.Size()
+	least, most := t.limits()
+	if t == Double {
+		kind, least, most = KindFloat, math.MinInt64, math.MaxInt64
+	}
+	for _, job := range jobs {
+		v := values[job]
+		if v.Kind != kind || int64(v.Bits) < least || int64(v.Bits) > most {
+			return false
+		}
+		putBits(dst[job*stride:], size, v.Bits)
 	}
 	return true
 }

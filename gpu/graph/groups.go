@@ -38,12 +38,6 @@ type swept struct {
 	reached  scalarSet // the slots of both
 }
 
-// A column is the values that a batch gives a param or a dimension, by job.
-type column struct {
-	slot   int
-	values []Value
-}
-
 // Groups checks every job of b as far as that needs no compiler and no data, and
 // cuts b into groups, in order.
 //
@@ -63,6 +57,13 @@ func (p *Plan) Groups(b Batch) iter.Seq[Group] {
 			first += g.Count
 		}
 	}
+}
+
+// Checks reports whether a param's or dimension's value can matter to [Plan.Groups]. One
+// that is only passed to kernels cannot.
+func (p *Plan) Checks(name string) bool {
+	s := newSweep(p, Batch{Count: 2, Params: map[string][]Value{name: make([]Value, 2)}})
+	return p.names[name].Kind != NameParam || s.matters()
 }
 
 // A sweep is a batch, and the part of the plan that its swept names reach.
@@ -85,9 +86,9 @@ func newSweep(p *Plan, b Batch) *sweep {
 	s.checker = checker{env: s.env, effort: max(passBudget/b.Count, 2)}
 	s.all = checks(p.steps, func(*Node) bool { return true })
 	for slot, scalar := range p.scalars {
-		if values := b.Params[scalar.Name]; len(values) == b.Count && b.Count > 1 {
+		if values := b.Params[scalar.Name]; len(values) > 1 && b.Count > 1 && b.gives(scalar.Name) {
 			s.swept.reached.add(slot)
-			s.swept.columns = append(s.swept.columns, column{slot, values})
+			s.swept.columns = append(s.swept.columns, column{slot, values, b.Repeats[scalar.Name]})
 		}
 	}
 	if len(s.swept.columns) == 0 {
@@ -108,6 +109,11 @@ func newSweep(p *Plan, b Batch) *sweep {
 	}
 	s.steps = checks(p.steps, s.reachesNode)
 	return s
+}
+
+// matters reports whether any check depends on the swept names.
+func (s *sweep) matters() bool {
+	return len(s.swept.defaults)+len(s.require)+len(s.shapes)+len(s.steps) > 0
 }
 
 func (s *sweep) reaches(x *Expr) bool { return x != nil && x.scalars.meets(&s.swept.reached) }
@@ -157,7 +163,7 @@ func (s *sweep) alike(first int) (count int, work []float32) {
 	if !s.checkSwept(first) {
 		return 1, nil
 	}
-	if len(s.swept.defaults)+len(s.require)+len(s.shapes)+len(s.steps) == 0 {
+	if !s.matters() {
 		return s.admitted(first), nil
 	}
 	s.groupKey = append(s.groupKey[:0], s.checker.key...)
@@ -180,13 +186,7 @@ func (s *sweep) alike(first int) (count int, work []float32) {
 func (s *sweep) admitted(first int) int {
 	count := s.batch.Count - first
 	for _, c := range s.swept.columns {
-		scalar := &s.env.plan.scalars[c.slot]
-		for i, v := range c.values[first:][:count] {
-			if scalar.admit(v).Kind == 0 {
-				count = i
-				break
-			}
-		}
+		count = c.admitted(&s.env.plan.scalars[c.slot], first, count)
 	}
 	return count
 }
@@ -244,7 +244,7 @@ func (s *sweep) checkAll(job int) (string, error) {
 func (s *sweep) checkSwept(job int) bool {
 	s.checker.begin()
 	for _, c := range s.swept.columns {
-		v := s.env.plan.scalars[c.slot].admit(c.values[job])
+		v := s.env.plan.scalars[c.slot].admit(c.at(job))
 		if v.Kind == 0 {
 			return false
 		}

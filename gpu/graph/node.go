@@ -1,6 +1,9 @@
 package graph
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // A Node is a checked step. Arrays are named by their index in [Plan.Arrays].
 // Nodes belong to their Plan and must not be changed.
@@ -133,6 +136,11 @@ type NameInfo struct {
 
 // Dims returns how many dimensions a kernel's launch has.
 func (n *Node) Dims() int { return len(n.global) }
+
+// OneItem reports whether a kernel's launch is written as one work-item.
+func (n *Node) OneItem() bool {
+	return !slices.ContainsFunc(n.global, func(x *Expr) bool { return strings.TrimSpace(x.text) != "1" })
+}
 
 // sizes lists the expressions that give launch sizes, local memory, ranges and passes.
 func (n *Node) sizes() []*Expr {

@@ -136,29 +136,22 @@ func (r *reader) lastAlike(job int64) int64 {
 	}
 	s := r.stackAt(job)
 	left := r.starts[s] + r.Stacks[s].Count - r.item(job)
-	return job - (job-r.first)%r.Repeat + left*r.Repeat - 1
+	return job - r.skipped(job) + left*r.Repeat - 1
 }
 
 // gather fills dst with the item of each job, width elements long, or with just
 // one where they all take the same. read fetches consecutive items.
 func gather[T any](r *reader, dst []T, width int64, jobs records.Range, read func(dst []T, item int64) error) error {
-	n, item := r.distinct(jobs), r.item(jobs.First)
-	window := dst
+	n, window := r.distinct(jobs), dst
 	repeats := n > 1 && n < jobs.Count()
 	if repeats {
 		window = make([]T, n*width)
 	}
-	unwrapped := min(n, r.Len-item) * width
-	if err := read(window[:unwrapped], item); err != nil {
+	if err := readDistinct(r, window, width, jobs, read); err != nil {
 		return err
 	}
-	if unwrapped < n*width {
-		if err := read(window[unwrapped:], 0); err != nil {
-			return err
-		}
-	}
 	if repeats {
-		at, left := int64(0), r.Repeat-(jobs.First-r.first)%r.Repeat
+		at, left := int64(0), r.Repeat-r.skipped(jobs.First)
 		for len(dst) > 0 {
 			items := int64(1)
 			if r.Repeat == 1 { // all up to the window's end follow each other
@@ -174,6 +167,19 @@ func gather[T any](r *reader, dst []T, width int64, jobs records.Range, read fun
 	return nil
 }
 
+// readDistinct fills dst with the different items that some jobs take, from the first job's on.
+func readDistinct[T any](r *reader, dst []T, width int64, jobs records.Range, read func(dst []T, item int64) error) error {
+	n, item := r.distinct(jobs), r.item(jobs.First)
+	unwrapped := min(n, r.Len-item) * width
+	if err := read(dst[:unwrapped], item); err != nil || unwrapped == n*width {
+		return err
+	}
+	return read(dst[unwrapped:], 0)
+}
+
+// skipped is how many jobs before this one take the same item, in a row.
+func (r *reader) skipped(job int64) int64 { return (job - r.first) % r.Repeat }
+
 // copies is the number of items that gather writes.
 func (r *reader) copies(jobs records.Range) int64 {
 	if r.distinct(jobs) == 1 {
@@ -185,7 +191,12 @@ func (r *reader) copies(jobs records.Range) int64 {
 // values returns a param's value for each job, or one value for all of them.
 func (r *reader) values(ctx context.Context, jobs records.Range) ([]graph.Value, error) {
 	values := make([]graph.Value, r.copies(jobs))
-	return values, gather(r, values, 1, jobs, func(dst []graph.Value, item int64) error {
+	return values, gather(r, values, 1, jobs, r.valueReader(ctx))
+}
+
+// valueReader returns a function that fetches consecutive values of a param.
+func (r *reader) valueReader(ctx context.Context) func(dst []graph.Value, item int64) error {
+	return func(dst []graph.Value, item int64) error {
 		if r.From != nil {
 			r.generate(dst, item)
 			return nil
@@ -198,7 +209,7 @@ func (r *reader) values(ctx context.Context, jobs records.Range) ([]graph.Value,
 			dst[i] = graph.Value{Kind: graph.Kind(raw[i*ValueSize]), Bits: binary.LittleEndian.Uint64(raw[i*ValueSize+1:])}
 		}
 		return nil
-	})
+	}
 }
 
 func (r *reader) generate(dst []graph.Value, item int64) {

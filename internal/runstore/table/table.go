@@ -3,8 +3,6 @@ package table
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"iter"
 	"slices"
@@ -83,16 +81,29 @@ func (t Table) alike(jobs records.Range, most int64) iter.Seq[records.Range] {
 	}
 }
 
-// batch returns the params of jobs whose shapes are alike, and their inputs without the data.
-func (t Table) batch(ctx context.Context, jobs records.Range) (b graph.Batch, err error) {
-	b = graph.Batch{Count: int(jobs.Count()), Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
+// shapes returns a batch of jobs whose shapes are alike, without values or data.
+func (t Table) shapes(jobs records.Range) graph.Batch {
+	b := graph.Batch{Count: int(jobs.Count()), Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
 	for _, r := range t {
 		if r.IsInput() {
 			like := r.Stacks[r.stackAt(jobs.First)].Like
 			b.Inputs[r.Name] = graph.Array{Type: like.Type, ItemSize: like.ItemSize, Shape: like.Shape}
-			continue
 		}
-		b.Params[r.Name], err = r.values(ctx, jobs)
+	}
+	return b
+}
+
+// batch is shapes with the params. All jobs get the first one's value of those that are unread.
+func (t Table) batch(ctx context.Context, jobs records.Range, unread []string) (b graph.Batch, err error) {
+	b = t.shapes(jobs)
+	for _, r := range t {
+		switch {
+		case r.IsInput():
+		case slices.Contains(unread, r.Name):
+			b.Params[r.Name], err = r.values(ctx, records.Range{First: jobs.First, Last: jobs.First})
+		default:
+			b.Params[r.Name], err = r.values(ctx, jobs)
+		}
 		if err != nil {
 			return b, err
 		}
@@ -104,7 +115,7 @@ func (t Table) batch(ctx context.Context, jobs records.Range) (b graph.Batch, er
 func (t Table) Describe(ctx context.Context, jobs records.Range) ([]graph.Batch, error) {
 	var batches []graph.Batch
 	for some := range t.alike(jobs, records.MaxJobs) {
-		b, err := t.batch(ctx, some)
+		b, err := t.batch(ctx, some, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -123,8 +134,14 @@ type Group struct {
 // Groups checks and sizes jobs, a few at a time so that their values stay in the processor's cache.
 func (t Table) Groups(ctx context.Context, plan *graph.Plan, jobs records.Range) iter.Seq2[Group, error] {
 	return func(yield func(Group, error) bool) {
+		var unchecked []string
+		for _, r := range t {
+			if !r.IsInput() && r.distinct(jobs) > 1 && !plan.Checks(r.Name) {
+				unchecked = append(unchecked, r.Name)
+			}
+		}
 		for some := range t.alike(jobs, 8192) {
-			b, err := t.batch(ctx, some)
+			b, err := t.batch(ctx, some, unchecked)
 			if err != nil {
 				yield(Group{}, err)
 				return
@@ -134,7 +151,7 @@ func (t Table) Groups(ctx context.Context, plan *graph.Plan, jobs records.Range)
 				if r.IsInput() && !r.shared() {
 					own += b.Inputs[r.Name].Size()
 				} else if r.Swept {
-					own += 16
+					own += valueBytes
 				}
 			}
 			for g := range plan.Groups(b) {
@@ -144,95 +161,4 @@ func (t Table) Groups(ctx context.Context, plan *graph.Plan, jobs records.Range)
 			}
 		}
 	}
-}
-
-// shared reports whether a worker should keep the input between batches.
-func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" }
-
-// Memory is where a worker wants a batch's inputs.
-type Memory interface {
-	// Alloc returns room for this batch alone.
-	Alloc(size int64) ([]byte, error)
-	// Shared returns the data with this hash, and calls fill only if it does not have it yet.
-	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
-}
-
-// A Borrower is a Memory whose user can take inputs where they lie, in memory that is not its own.
-type Borrower interface {
-	Memory
-	// Borrowed gives it what to call when the batch is over.
-	Borrowed(release func())
-}
-
-// inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
-const inputAlignment = 128
-
-// Load returns the values of jobs, with their inputs in mem.
-func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
-	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
-	batches, err := t.Describe(ctx, jobs)
-	if err != nil {
-		return nil, err
-	}
-	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
-	var total int64
-	for i, b := range batches {
-		for _, r := range t {
-			if r.IsInput() && !r.shared() && !r.lend(b, ranges[i], mem) {
-				total += padded(b.Inputs[r.Name].Size() * r.copies(ranges[i]))
-			}
-		}
-	}
-	room, err := mem.Alloc(total)
-	if err != nil {
-		return nil, err
-	}
-	for i, b := range batches {
-		some := ranges[i]
-		for _, r := range t {
-			if !r.IsInput() || b.Inputs[r.Name].Data != nil {
-				continue
-			}
-			a := b.Inputs[r.Name]
-			if size := a.Size() * r.copies(some); r.shared() {
-				a.Key = r.Hash
-				a.Data, err = mem.Shared(r.Hash, size, func(dst []byte) error { return r.verified(ctx, dst, some) })
-			} else {
-				a.Data, room = room[:size:size], room[padded(size):]
-				err = r.arrays(ctx, a.Data, some)
-			}
-			if err != nil {
-				return nil, err
-			}
-			b.Inputs[r.Name] = a
-		}
-	}
-	return batches, nil
-}
-
-// lend gives a batch the input's data with no copy, if it can.
-func (r *reader) lend(b graph.Batch, jobs records.Range, mem Memory) bool {
-	borrower, ok := mem.(Borrower)
-	if !ok {
-		return false
-	}
-	data, release, ok := r.mapped(jobs)
-	if ok {
-		borrower.Borrowed(release)
-		a := b.Inputs[r.Name]
-		a.Data = data
-		b.Inputs[r.Name] = a
-	}
-	return ok
-}
-
-// verified reads a shared input and checks its hash, since other runs will get it by that hash alone.
-func (r *reader) verified(ctx context.Context, dst []byte, jobs records.Range) error {
-	if err := r.arrays(ctx, dst, jobs); err != nil {
-		return err
-	}
-	if sum := sha256.Sum256(dst); hex.EncodeToString(sum[:]) != r.Hash {
-		return fmt.Errorf("%w: the data of %q does not have its stored hash", records.ErrMalformed, r.Name)
-	}
-	return nil
 }

@@ -43,7 +43,7 @@ func pack(req *Request) (*parcel, error) {
 		size += int64(len(data)+alignment-1) / alignment * alignment
 	}
 	for i, batch := range req.Batches {
-		b := batchCall{batch.Count, make([]argument, 0, len(batch.Params)), make([]argument, 0, len(batch.Inputs))}
+		b := batchCall{batch.Count, batch.Repeats, make([]argument, 0, len(batch.Params)), make([]argument, 0, len(batch.Inputs))}
 		for name, values := range batch.Params {
 			b.Params = append(b.Params, argument{Name: name})
 			locate(view[byte](values), &b.Params[len(b.Params)-1].Data)

@@ -48,9 +48,10 @@ type runCall struct {
 }
 
 type batchCall struct {
-	Count  int
-	Params []argument
-	Inputs []argument
+	Count   int
+	Repeats map[string]graph.Repeat
+	Params  []argument
+	Inputs  []argument
 }
 
 // An argument is a param's values, or an input with its Data taken out.

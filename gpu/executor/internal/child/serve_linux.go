@@ -182,7 +182,7 @@ func (s *server[C, R, S]) unpack(id uint64, c *runCall) func(context.Context, *r
 		return s.segments[p.Segment].Bytes()[p.Offset:][:p.Size]
 	}
 	for _, b := range c.Batches {
-		batch := graph.Batch{Count: b.Count, Params: make(map[string][]graph.Value, len(b.Params)), Inputs: make(map[string]graph.Array, len(b.Inputs))}
+		batch := graph.Batch{Count: b.Count, Repeats: b.Repeats, Params: make(map[string][]graph.Value, len(b.Params)), Inputs: make(map[string]graph.Array, len(b.Inputs))}
 		for _, param := range b.Params {
 			batch.Params[param.Name] = view[graph.Value](data(param.Data))
 		}

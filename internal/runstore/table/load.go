@@ -1,0 +1,130 @@
+package table
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+)
+
+// valueBytes is what a param's value takes in memory.
+const valueBytes = int64(unsafe.Sizeof(graph.Value{}))
+
+// shared reports whether a worker should keep the input between batches.
+func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" }
+
+// Memory is where a worker wants a batch's inputs.
+type Memory interface {
+	// Alloc returns room for this batch alone.
+	Alloc(size int64) ([]byte, error)
+	// Shared returns the data with this hash, and calls fill only if it does not have it yet.
+	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
+}
+
+// A Borrower is a Memory whose user can take inputs where they lie, in memory that is not its own.
+type Borrower interface {
+	Memory
+	// Borrowed gives it what to call when the batch is over.
+	Borrowed(release func())
+}
+
+// inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
+const inputAlignment = 128
+
+// Load returns the values of jobs, in mem. Unlike Describe, it uses [graph.Batch.Repeats].
+func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
+	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
+	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
+	batches := make([]graph.Batch, len(ranges))
+	var total int64
+	for i, some := range ranges {
+		batches[i] = t.shapes(some)
+		batches[i].Repeats = map[string]graph.Repeat{}
+		for _, r := range t {
+			r.lend(batches[i], some, mem)
+			total += padded(r.room(batches[i], some))
+		}
+	}
+	room, err := mem.Alloc(total)
+	if err != nil {
+		return nil, err
+	}
+	for i, some := range ranges {
+		for _, r := range t {
+			size := r.room(batches[i], some)
+			if err := r.load(ctx, batches[i], some, room[:size:size], mem); err != nil {
+				return nil, err
+			}
+			room = room[padded(size):]
+		}
+	}
+	return batches, nil
+}
+
+// room is the bytes that a batch needs of its own memory for the column.
+func (r *reader) room(b graph.Batch, jobs records.Range) int64 {
+	switch a := b.Inputs[r.Name]; {
+	case !r.IsInput():
+		return valueBytes * r.distinct(jobs)
+	case r.shared() || a.Data != nil:
+		return 0
+	default:
+		return a.Size() * r.copies(jobs)
+	}
+}
+
+// load gives a batch the column's values or data, unless that was lent.
+func (r *reader) load(ctx context.Context, b graph.Batch, jobs records.Range, room []byte, mem Memory) (err error) {
+	a := b.Inputs[r.Name]
+	switch {
+	case !r.IsInput():
+		return r.loadValues(ctx, b, jobs, room)
+	case r.shared():
+		a.Key = r.Hash
+		a.Data, err = mem.Shared(r.Hash, a.Size(), func(dst []byte) error { return r.verified(ctx, dst, jobs) })
+	case a.Data == nil:
+		a.Data, err = room, r.arrays(ctx, room, jobs)
+	}
+	b.Inputs[r.Name] = a
+	return err
+}
+
+// loadValues leaves values that several jobs take unrepeated.
+func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Range, room []byte) error {
+	n := r.distinct(jobs)
+	b.Params[r.Name] = unsafe.Slice((*graph.Value)(unsafe.Pointer(&room[0])), n)
+	if n > 1 && n < jobs.Count() {
+		b.Repeats[r.Name] = graph.Repeat{Each: int(r.Repeat), Skip: int(r.skipped(jobs.First))}
+	}
+	return readDistinct(r, b.Params[r.Name], 1, jobs, r.valueReader(ctx))
+}
+
+// lend gives a batch an input's data with no copy, if it can.
+func (r *reader) lend(b graph.Batch, jobs records.Range, mem Memory) {
+	borrower, ok := mem.(Borrower)
+	if !ok || !r.IsInput() || r.shared() {
+		return
+	}
+	if data, release, ok := r.mapped(jobs); ok {
+		borrower.Borrowed(release)
+		a := b.Inputs[r.Name]
+		a.Data = data
+		b.Inputs[r.Name] = a
+	}
+}
+
+// verified reads a shared input and checks its hash, since other runs will get it by that hash alone.
+func (r *reader) verified(ctx context.Context, dst []byte, jobs records.Range) error {
+	if err := r.arrays(ctx, dst, jobs); err != nil {
+		return err
+	}
+	if sum := sha256.Sum256(dst); hex.EncodeToString(sum[:]) != r.Hash {
+		return fmt.Errorf("%w: the data of %q does not have its stored hash", records.ErrMalformed, r.Name)
+	}
+	return nil
+}
