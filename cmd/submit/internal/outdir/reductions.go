@@ -97,7 +97,7 @@ func acrossRows(values Values, axis reduce.Axis) Values {
 		all := make([]graph.Value, 0, count)
 		for end := first + int64(count); first < end; {
 			// Rows whose jobs are near each other are read at once.
-			const near = 1024
+			const near = 32
 			start, rows := axis.FirstJob(first), int64(1)
 			for first+rows < end && axis.FirstJob(first+rows)-start < min(valuesChunk, (rows+1)*near) {
 				rows++
