@@ -25,7 +25,8 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 	}
 	r, mask := l.rangeOf(c, s)
 	// A lone job has a wrapper only for the sake of its work-groups, or of pointers into arrays.
-	if (len(p.jobs) == 1 && mask == fuse.Exact || p.family.obstacle(c) != "") && !c.hasTails {
+	lone := len(p.jobs) == 1 && mask == fuse.Exact && p.workspace.Bays() == 0
+	if (lone || p.family.obstacle(c) != "") && !c.hasTails {
 		return false, nil
 	}
 	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
@@ -43,11 +44,11 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 		return false, err
 	}
 	// Jobs share work-groups only once there are enough to keep every unit busy.
-	perGroup := min(64, wrapper.Kernel.MaxWorkGroupSize)
-	if len(s.jobs) < perGroup*p.device.ComputeUnits {
+	abreast, perGroup := l.abreast(s), min(64, wrapper.Kernel.MaxWorkGroupSize)
+	if abreast < perGroup*p.device.ComputeUnits {
 		perGroup = 1
 	}
-	err = q.Launch(queues.Command{Node: c.node, Jobs: len(s.jobs)}, wrapper, opencl.Range(shape.Launch(r, len(s.jobs), perGroup)), l.args)
+	err = q.Launch(queues.Command{Node: c.node, Jobs: len(s.jobs)}, wrapper, opencl.Range(shape.Launch(r, abreast, perGroup)), l.args)
 	if l.refused(err) || errors.Is(err, opencl.ErrOutOfMemory) {
 		return false, nil // a wrapper may need more registers or argument space than the kernel
 	}
@@ -94,6 +95,8 @@ func (l *launcher) wantsPadding(c *call, s share) bool {
 
 func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 	switch {
+	case l.piece.workspace.Bays() > 0:
+		return fuse.Serial
 	case r.Global == [3]int{1, 1, 1} && mask == fuse.Exact && c.takes(fuse.Shape{Order: fuse.Packed, Dims: r.Dims}):
 		return fuse.Packed
 	case r.Dims < 3 && l.sharedBytes(c) > cacheable:
@@ -150,16 +153,15 @@ func (l *launcher) bindWrapper(q *queues.Queue, c *call, s share) error {
 			if a.isTail() {
 				places = l.tailsOf(c, i, s.jobs, places)
 			}
-			column, cells := l.addColumn(8, len(places))
-			for row, place := range places {
-				binary.LittleEndian.PutUint64(cells[8*row:], uint64(place.At))
-			}
-			l.args = append(l.args, places[0].Buffer.Arg(), column)
+			l.args = append(l.args, places[0].Buffer.Arg(), l.addPlaces(places))
 		case fuse.Tabled:
 			l.args = append(l.args, l.addOperand(&l.operands[i], s.jobs))
 		case fuse.Direct:
 			l.args = append(l.args, l.direct(c, i, s.jobs))
 		}
+	}
+	if l.piece.workspace.Bays() > 0 {
+		l.bindBays(c, s)
 	}
 	sizes := l.addSizes(s)
 	table, err := l.piece.workspace.Table(q, l.table)
@@ -206,6 +208,14 @@ func (l *launcher) addColumn(size, rows int) (column opencl.Arg, cells []byte) {
 		size = 0
 	}
 	return opencl.Scalar(fuse.Column{At: uint32(at), Step: uint32(size)}.Word()), l.table[at:]
+}
+
+func (l *launcher) addPlaces(places []memory.Place) opencl.Arg {
+	column, cells := l.addColumn(8, len(places))
+	for row, place := range places {
+		binary.LittleEndian.PutUint64(cells[8*row:], uint64(place.At))
+	}
+	return column
 }
 
 func (l *launcher) addOperand(o *operand, jobs []int) opencl.Arg {

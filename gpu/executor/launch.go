@@ -37,15 +37,23 @@ func (l *launcher) launch(q *queues.Queue, c *call, jobs []int) error {
 		if len(s.jobs) == 0 {
 			continue
 		}
-		fused, err := l.launchFused(q, c, s)
-		if err == nil && !fused {
-			err = l.launchEach(q, c, s)
-		}
-		if err != nil {
+		if err := l.launchShare(q, c, s); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *launcher) launchShare(q *queues.Queue, c *call, s share) error {
+	fused, err := l.launchFused(q, c, s)
+	switch {
+	case fused || err != nil:
+		return err
+	case l.piece.workspace.Bays() > 0:
+		return errNoBays
+	default:
+		return l.launchEach(q, c, s)
+	}
 }
 
 // prepare evaluates and checks all of a step that the host can.

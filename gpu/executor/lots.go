@@ -163,6 +163,7 @@ func (p *planner) plan(f *family, arrays []memory.Array, spans []span) {
 	e := p.executor
 	l := lot{family: f, each: f.launchesEach()}.with(spans)
 	l.demand = memory.Demand{Arrays: arrays, Total: l.count, Jobs: l.count, Exact: p.alone, Items: spans[0].group.checked.Items, Widest: f.program.widest}
+	l.demand.Serial = l.count > 1 && l.serial(arrays)
 	ownImages := slices.ContainsFunc(arrays, func(a memory.Array) bool { return a.Kind == memory.Image })
 	if ownImages || l.each && e.info.Type != opencl.TypeCPU {
 		l.demand.Jobs = min(l.demand.Jobs, maxOwnObjects)

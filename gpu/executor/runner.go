@@ -59,15 +59,15 @@ func (r *runner) work() (err error) {
 	return err
 }
 
-// try runs a piece, and deals with a lack of memory.
+// try runs a piece, and has it tried in another way if the device cannot take it so.
 func (r *runner) try(jobs lot) error {
 	jobs, err := r.enter(jobs)
 	before := r.unchecked.count
 	if err == nil {
 		err = r.execute(jobs)
 	}
-	lacksMemory := errors.Is(err, opencl.ErrOutOfMemory)
-	if !lacksMemory && !errors.Is(err, memory.ErrImage) {
+	lacksMemory, lacksBays := errors.Is(err, opencl.ErrOutOfMemory), errors.Is(err, errNoBays)
+	if !lacksMemory && !lacksBays && !errors.Is(err, memory.ErrImage) {
 		return err
 	}
 	// The workspace is in no state to be checked, so the jobs before these run again.
@@ -79,15 +79,19 @@ func (r *runner) try(jobs lot) error {
 		r.run.putBack(unchecked.cut(before))
 	}
 	r.leaveWorkspace()
-	if jobs.count == 1 && (jobs.exclusive || !lacksMemory) {
+	store := r.run.executor.store
+	switch {
+	case lacksBays:
+		jobs.demand.Serial = false
+	case jobs.count == 1 && (jobs.exclusive || !lacksMemory):
 		r.run.fail(failedJobs{span: jobs.spans[0], failure: r.beyondDevice(jobs, err)})
 		return nil
+	default:
+		store.Trim()
+		jobs.exclusive = jobs.count == 1
+		jobs.demand.Tight = jobs.exclusive
+		jobs.demand.Jobs = (jobs.count + 1) / 2
 	}
-	store := r.run.executor.store
-	store.Trim()
-	jobs.exclusive = jobs.count == 1
-	jobs.demand.Tight = jobs.exclusive
-	jobs.demand.Jobs = (jobs.count + 1) / 2
 	jobs.layout = store.Plan(r.run.medium, jobs.demand)
 	r.run.putBack(jobs)
 	return nil
@@ -231,11 +235,10 @@ func (r *runner) check() error {
 	}
 	if stray == nil {
 		r.run.settle(r.failed, r.sums)
-	}
-	jobs := r.takeUnchecked()
-	if stray == nil {
+		r.takeUnchecked()
 		return nil
 	}
+	jobs := r.takeUnchecked()
 	// In a workspace that was idle, the write may be older than these jobs.
 	doubtful := r.workspace.Reused() || !r.workspace.Exact() && jobs.count <= fewSuspects
 	r.leaveWorkspace()

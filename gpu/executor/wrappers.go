@@ -118,7 +118,7 @@ func (c *call) takes(s fuse.Shape) bool {
 	switch {
 	case s.Dims != c.node.Dims():
 		return false
-	case s.Order == fuse.Packed:
+	case s.Order.SharesGroups():
 		return !c.cooperates && len(c.traits.Attributes) == 0
 	default:
 		return s.Mask != fuse.ByGroup || !c.cooperates

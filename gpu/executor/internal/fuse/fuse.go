@@ -47,7 +47,12 @@ const (
 	// Packed is for jobs of a single work-item, which share work-groups to fill
 	// the device's lanes. Their kernel must not act on a work-group as a whole.
 	Packed
+	// Serial is Packed with a work-item for each bay, which does several jobs in turn.
+	Serial
 )
+
+// SharesGroups reports whether a work-group has several jobs.
+func (o Order) SharesGroups() bool { return o == Packed || o == Serial }
 
 // Mask says whether a launch has more work-items than its jobs, and how the spare ones end.
 type Mask uint8
@@ -111,7 +116,7 @@ func (s Shape) Fits(r Range, jobs int) bool {
 		return false
 	}
 	switch s.Order {
-	case Packed:
+	case Packed, Serial:
 		return true
 	case Interleaved:
 		return r.Local[0]*jobs <= maxExtent
@@ -121,13 +126,13 @@ func (s Shape) Fits(r Range, jobs int) bool {
 }
 
 // Launch returns the three-dimensional launch that does r for each of jobs. Only
-// with a Mask may r need padding. Packed jobs go perGroup to a work-group.
+// with a Mask may r need padding. Packed jobs, and Serial bays, go perGroup to a work-group.
 func (s Shape) Launch(r Range, jobs, perGroup int) Range {
 	padded := r.Padded()
 	fused := padded
 	fused.Dims = 3
 	switch {
-	case s.Order == Packed:
+	case s.Order.SharesGroups():
 		fused.Global[0], fused.Local[0] = (jobs+perGroup-1)/perGroup*perGroup, perGroup
 	case s.Order == Interleaved:
 		fused.Global[0], fused.Global[2] = jobs*r.Local[0], padded.groups(0)

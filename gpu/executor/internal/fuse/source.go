@@ -29,7 +29,7 @@ func moved(dim int, groupID, groups, offset string) axis {
 // axes returns a job's view of the launch that Shape.Launch makes, and its number.
 func (s Shape) axes() (axes [3]axis, job string) {
 	switch {
-	case s.Order == Packed:
+	case s.Order.SharesGroups():
 		return [3]axis{single(native(0).offset), single(native(1).offset), single(native(2).offset)},
 			"get_group_id(0) * get_local_size(0) + get_local_id(0)"
 	case s.Order == Interleaved:
@@ -42,6 +42,17 @@ func (s Shape) axes() (axes [3]axis, job string) {
 		return [3]axis{native(0), native(1), single("0")}, "get_group_id(2)"
 	}
 }
+
+// copySource copies one of several arrays of a size that lie side by side, and so are aligned to its factors.
+const copySource = `typedef uchar16 __attribute__((may_alias)) clfleet_16;
+typedef uint __attribute__((may_alias)) clfleet_4;
+#define clfleet_copy_as(T) for (int clfleet_i = 0; clfleet_i < clfleet_n; clfleet_i += sizeof(T)) *(__global T *)(clfleet_to + clfleet_i) = *(__global T *)(clfleet_from + clfleet_i)
+__attribute__((always_inline)) void clfleet_copy(__global uchar *clfleet_to, __global uchar *clfleet_from, int clfleet_n) {
+	if (clfleet_n % 16 == 0) clfleet_copy_as(clfleet_16);
+	else if (clfleet_n % 4 == 0) clfleet_copy_as(clfleet_4);
+	else clfleet_copy_as(uchar);
+}
+`
 
 // Prelude goes before the user's source.
 func (s Shape) Prelude() string {
@@ -57,6 +68,9 @@ func (s Shape) Prelude() string {
 	}
 	redirect := func(name, to string) { fmt.Fprintf(&macros, "#undef get_%s\n#define get_%[1]s clfleet_%s\n", name, to) }
 
+	if s.Order == Serial {
+		functions.WriteString(copySource)
+	}
 	define("size_t", "job", "void", job)
 	define("uint", "work_dim", "void", fmt.Sprint(s.Dims))
 	redirect("work_dim", "work_dim")

@@ -27,8 +27,13 @@ func (w *Workspace) movesOf(flows []flow) []Move {
 	w.moves = w.moves[:0]
 	for i := range flows {
 		f := &flows[i]
-		for j, place := range w.places[f.strip.Array][f.strip.Job:][:f.strip.Count] {
-			m := Move{place.Plus(f.strip.Offset), f.other.Plus(int64(j) * f.step), f.strip.Size}
+		places, size := w.places[f.strip.Array][f.strip.Job:][:f.strip.Count], f.strip.Size
+		adjacent := w.bays != nil && size == w.layout.Arrays[f.strip.Array].Room
+		if adjacent && (f.step == size || f.other.Buffer == nil) {
+			places, size = places[:1], size*int64(len(places))
+		}
+		for j, place := range places {
+			m := Move{place.Plus(f.strip.Offset), f.other.Plus(int64(j) * f.step), size}
 			if f.out {
 				m.To, m.From = m.From, m.To
 			}
@@ -54,7 +59,8 @@ func suitKernel(flows []flow) bool {
 
 // flow does flows, in whichever way the arena does moves.
 func (w *Workspace) flow(q *queues.Queue, what queues.Command, flows []flow) error {
-	if !suitKernel(flows) || !w.arena.movesByKernel(q) {
+	// With bays, most flows are a single move.
+	if w.bays != nil || !suitKernel(flows) || !w.arena.movesByKernel(q) {
 		return w.arena.move(q, what, w.movesOf(flows))
 	}
 	kernels, err := w.helpers()

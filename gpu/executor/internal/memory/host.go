@@ -11,7 +11,7 @@ import (
 const (
 	// hostPiece is the bytes of a piece that is loaded, computed and read while it is in the cache.
 	hostPiece = 2 << 20
-	// maxHostSlots keeps a piece's pages within what a processor can translate without a walk.
+	// maxHostJobs keeps a piece's pages within what a processor can translate without a walk.
 	maxHostJobs  = 640
 	maxHostSlots = 2048
 	// slotSpacing lies between the slots of one job. It also bounds the number
@@ -65,6 +65,9 @@ func (h *host) plan(d Demand, limit int64) Layout {
 	target := max(hostPiece, min(shared, 16*hostPiece))
 	cached := min(target/max(bytesOf(d.Arrays, Slotted, Lent, Image), 1), (limit-shared)/max(perJob, 1))
 	addressed := min(fence.Size()/3/l.stride(), maxHostJobs, int64(maxHostSlots/max(slots, 1)))
+	if d.inBays() && cached > 1 {
+		return h.planBays(l, int(min(cached, int64(d.Jobs))), int(addressed))
+	}
 	if addressed < cached {
 		l.Streams = l.Streams/4 + 2 // as they compete for address space
 	}

@@ -21,30 +21,40 @@ type hostArena struct {
 	flows  []flow // only saves allocations
 }
 
-func (h *host) open(w *Workspace) (_ arena, err error) {
+func (h *host) open(w *Workspace) (arena, error) {
+	if w.layout.Bays > 0 {
+		return h.openBays(w)
+	}
+	a, jobs, err := h.openSlots(w, w.layout.Jobs)
+	w.layout.Jobs = jobs
+	return a, err
+}
+
+// openSlots gives a workspace the slots of some jobs, or of as many as there is room for.
+func (h *host) openSlots(w *Workspace, wanted int) (_ *hostArena, jobs int, err error) {
 	l := &w.layout
 	lead, stride, spacing := l.reach/2+pageSize, l.stride(), l.spacing()
-	a := &hostArena{host: h, w: w, zone: fence.Reserve(lead+stride, lead+int64(l.Jobs)*stride)}
+	a := &hostArena{host: h, w: w, zone: fence.Reserve(lead+stride, lead+int64(wanted)*stride)}
 	if a.zone == nil && lead+stride > fence.Size() {
-		return nil, opencl.ErrOutOfMemory
+		return nil, 0, opencl.ErrOutOfMemory
 	}
 	if a.zone == nil {
-		return nil, errNoRoom
+		return nil, 0, errNoRoom
 	}
 	if a.anchor, err = h.store.acc.WrapHost(a.zone.Bytes()[:pageSize], opencl.ReadWrite); err != nil {
 		a.zone.Release()
-		return nil, err
+		return nil, 0, err
 	}
 	a.zone.OnRunaway(a.runaway)
-	l.Jobs = min(l.Jobs, int((int64(len(a.zone.Bytes()))-lead)/stride))
+	jobs = min(wanted, int((int64(len(a.zone.Bytes()))-lead)/stride))
 	first := lead
 	for array, info := range l.Arrays {
 		if info.Kind != Slotted {
 			continue
 		}
 		window := windowSize(info.Room)
-		w.slots[array], w.places[array] = make([]slot, l.Jobs), make([]Place, l.Jobs)
-		for job := range l.Jobs {
+		w.slots[array], w.places[array] = make([]slot, jobs), make([]Place, jobs)
+		for job := range jobs {
 			s := slot{first: first + int64(job)*stride}
 			s.at = s.first + scatter(job*len(l.Arrays)+array)%((window-info.Room)/widest+1)*widest
 			s.end = s.first + window
@@ -52,7 +62,7 @@ func (h *host) open(w *Workspace) (_ arena, err error) {
 		}
 		first += window + spacing
 	}
-	return a, nil
+	return a, jobs, nil
 }
 
 func (a *hostArena) free() {
@@ -139,16 +149,11 @@ func (a *hostArena) move(q *queues.Queue, what queues.Command, moves []Move) err
 		return a.moveByCommands(q, what, moves)
 	case a.movesByKernel(q):
 		return a.w.moveByKernel(q, what, moves)
-	default:
-		a.host.waits.Add(1)
-	}
-	if err := q.Finish(); err != nil {
-		return err
 	}
 	for i := range moves {
 		what.Bytes += moves[i].Size
 	}
-	q.DoOnHost(what, func() {
+	return a.onHost(q, what, func() {
 		for i := range moves {
 			m := &moves[i]
 			if m.fills() {
@@ -158,6 +163,17 @@ func (a *hostArena) move(q *queues.Queue, what queues.Command, moves []Move) err
 			}
 		}
 	})
+}
+
+// onHost waits for the queue, and does the work of a command.
+func (a *hostArena) onHost(q *queues.Queue, what queues.Command, work func()) error {
+	if q.Busy() {
+		a.host.waits.Add(1)
+	}
+	if err := q.Finish(); err != nil {
+		return err
+	}
+	q.DoOnHost(what, work)
 	return nil
 }
 

@@ -1,8 +1,10 @@
 // Package memory decides where jobs' arrays lie, and moves their bytes.
 //
-// Every array that a job may write has a slot of its own, far from all others,
-// and the space around it is watched. The slots are in an arena, of which there
-// are three kinds: in the host's memory, where a CPU device works; in a device's
+// While a kernel runs, every array that its job may write has a slot of its own,
+// far from all others, and the space around it is watched.
+//
+// The slots are in an arena, of which there are four kinds: in the host's memory,
+// where a CPU device works; the same in bays, for many tiny jobs; in a device's
 // own; and, for one small job, in a device's with a mirror in the host's. Only
 // under a simulator, which watches for itself, are arrays bare.
 package memory
@@ -46,12 +48,16 @@ type Demand struct {
 	Exact bool
 	// Tight asks for the least gaps, as the device has refused more.
 	Tight bool
+	// Serial says that each launch of a job is one work-item, and that its arrays fill their Room.
+	Serial bool
 }
 
 // A Layout is how many jobs go to the device together, and what they take there.
 type Layout struct {
 	Arrays []Array
 	Jobs   int
+	// Bays, unless it is 0, is how many sets of slots the jobs take turns in. See [Workspace.Bays].
+	Bays int
 	// Streams is how many such pieces at once keep the device busy.
 	Streams int
 	// Footprint is the bytes of the device's memory that one takes.
@@ -68,7 +74,8 @@ type Layout struct {
 
 // holds reports whether a workspace of this layout serves for another.
 func (l *Layout) holds(other *Layout) bool {
-	return l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
+	alike := l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && (l.Bays == 0) == (other.Bays == 0)
+	return alike && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
 }
 
 // bytesOf sums the room of the arrays of some kinds.

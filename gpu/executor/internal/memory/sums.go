@@ -12,11 +12,14 @@ import (
 // jobsPerSum is the fewest jobs that are worth a work-group, whose sums the host has to add.
 const jobsPerSum = 64
 
-// Sum adds up a strip of whole Slotted arrays on the device, element by element.
+// Sum adds up a strip of whole Slotted arrays where they lie, element by element.
 // They hold integers of at most 32 bits. The result is added to sums once q has finished.
 func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error {
 	if len(sums) == 0 {
 		return nil
+	}
+	if host, ok := w.arena.(hostSummer); ok && !w.arena.movesByKernel(q) {
+		return host.sum(q, strip, t, sums)
 	}
 	info := w.store.acc.Info()
 	groups := min(max(strip.Count/jobsPerSum, 1), info.ComputeUnits)
@@ -49,4 +52,46 @@ func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64
 		}
 	})
 	return w.arena.collect(q, partial)
+}
+
+// A hostSummer is an arena whose arrays the host can add up itself, which spares it the helper kernels.
+type hostSummer interface {
+	sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error
+}
+
+func (a *hostArena) sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error {
+	add := addArrays[int8]
+	switch t.Stored() {
+	case graph.UChar:
+		add = addArrays[uint8]
+	case graph.Short:
+		add = addArrays[int16]
+	case graph.UShort:
+		add = addArrays[uint16]
+	case graph.Int32:
+		add = addArrays[int32]
+	case graph.UInt32:
+		add = addArrays[uint32]
+	default:
+	}
+	what := queues.Command{Direction: opencl.OnDevice, Bytes: strip.Size * int64(strip.Count)}
+	return a.onHost(q, what, func() { add(a, a.w.places[strip.Array][strip.Job:][:strip.Count], sums) })
+}
+
+func addArrays[T int8 | uint8 | int16 | uint16 | int32 | uint32](a *hostArena, places []Place, sums []int64) {
+	array := func(job int) []T {
+		return unsafe.Slice((*T)(unsafe.Pointer(&a.bytes(places[job].At, 1)[0])), len(sums))
+	}
+	// Four at once take half the time, as most of that goes to storing the sums.
+	for ; len(places) >= 4; places = places[4:] {
+		first, second, third, fourth := array(0), array(1), array(2), array(3)
+		for i := range sums {
+			sums[i] += int64(first[i]) + int64(second[i]) + int64(third[i]) + int64(fourth[i])
+		}
+	}
+	for job := range places {
+		for i, v := range array(job) {
+			sums[i] += int64(v)
+		}
+	}
 }

@@ -38,6 +38,7 @@ type Workspace struct {
 
 	slots   [][]slot         // by array and job
 	places  [][]Place        // the same; those of an input that is lent may change with each piece
+	bays    [][]Place        // by array and bay, if the slots are those of bays
 	offsets []*opencl.Buffer // by array: the At of each place, for the kernel that moves strips
 	views   map[Place]*opencl.Buffer
 	images  [][]*opencl.Image // by array and job
@@ -130,7 +131,7 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 
 func (w *Workspace) grows(starts []Start) bool {
 	for array, slots := range w.slots {
-		if slots == nil {
+		if slots == nil || w.bays != nil {
 			continue
 		}
 		for _, strip := range starts[array].Strips {
@@ -144,15 +145,8 @@ func (w *Workspace) grows(starts []Start) bool {
 
 // loadSlots adds the flows that start an array, and returns what the host has to write.
 func (w *Workspace) loadSlots(array int, start *Start) (_ []Strip, err error) {
-	for _, strip := range start.Strips {
-		for job := strip.Job; job < strip.Job+strip.Count; job++ {
-			s := &w.slots[array][job]
-			if strip.Size < s.used {
-				left := Strip{Array: array, Job: job, Count: 1, Offset: strip.Size, Size: s.used - strip.Size}
-				w.flows = append(w.flows, filling(left, guardPattern(array)))
-			}
-			s.used = strip.Size
-		}
+	if w.bays == nil {
+		w.resizeSlots(array, start.Strips)
 	}
 	var original Place // of an input of which each job gets a copy
 	if start.stays() {
@@ -170,6 +164,20 @@ func (w *Workspace) loadSlots(array int, start *Start) (_ []Strip, err error) {
 		}
 	}
 	return nil, nil
+}
+
+// resizeSlots adds the flows that turn what smaller arrays leave of their slots into gap.
+func (w *Workspace) resizeSlots(array int, strips []Strip) {
+	for _, strip := range strips {
+		for job := strip.Job; job < strip.Job+strip.Count; job++ {
+			s := &w.slots[array][job]
+			if strip.Size < s.used {
+				left := Strip{Array: array, Job: job, Count: 1, Offset: strip.Size, Size: s.used - strip.Size}
+				w.flows = append(w.flows, filling(left, guardPattern(array)))
+			}
+			s.used = strip.Size
+		}
+	}
 }
 
 // takeInputs returns what the loaded piece holds of inputs, to be released.
