@@ -110,8 +110,8 @@ func conclude(ctx context.Context, c *Client, name string, b runstore.Batch, wro
 
 func compute(b graph.Batch, i int, wrong int64) graph.Array {
 	param := func(name string, absent int64) int64 {
-		if values := b.Params[name]; values != nil {
-			return int64(values[i%len(values)].Float())
+		if b.Params[name] != nil {
+			return int64(b.Value(name, i).Float())
 		}
 		return absent
 	}

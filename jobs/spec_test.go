@@ -46,7 +46,7 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 					item[axis.name], rest = rest%axis.n, rest/axis.n
 				}
 				x, size := b.Inputs["x"], int(b.Inputs["x"].Size())
-				a, bValue, data := b.Params["a"][i%len(b.Params["a"])], b.Params["b"][i%len(b.Params["b"])], x.Data[i*size%max(len(x.Data), 1):][:size]
+				a, bValue, data := b.Value("a", i), b.Value("b", i), x.Data[i*size%max(len(x.Data), 1):][:size]
 				if a != values[item["a"]] || bValue != graph.Int(5+item["b"]) || !bytes.Equal(data, xs[item["x"]].Data) {
 					t.Fatalf("job %d has a=%v b=%v x=%v, want items %v", job, a, bValue, data, item)
 				}
