@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/adler32"
 	"hash/crc32"
 	"io"
 	"math"
@@ -53,13 +52,15 @@ func (s Shape) header() []byte {
 }
 
 // stripBytes is about how much of a picture is filtered and compressed at once.
-const stripBytes = 256 << 10
+const stripBytes = 512 << 10
 
 // Encode writes a picture, whose samples fill gives in C order and little-endian.
 // The standard encoder drops an alpha that is opaque, cannot write grey with
 // alpha, and needs the whole picture in memory.
 func Encode(w io.Writer, s Shape, fill func(io.Writer) error) error {
-	if _, err := w.Write(s.header()); err != nil {
+	// Strips that each end on a byte make one zlib stream, between its header and an empty last block.
+	const zlibHeader, lastBlock = "\x78\x01", "\x03\x00"
+	if _, err := w.Write(AppendChunk(s.header(), "IDAT", []byte(zlibHeader))); err != nil {
 		return err
 	}
 	e := &encoder{shape: s, strips: inorder.New(w, runtime.GOMAXPROCS(0)), rowsLeft: s.Height}
@@ -75,7 +76,7 @@ func Encode(w io.Writer, s Shape, fill func(io.Writer) error) error {
 	for _, next := range e.sums {
 		sum = next.after(sum)
 	}
-	end := AppendChunk(nil, "IDAT", binary.BigEndian.AppendUint32(nil, sum))
+	end := AppendChunk(nil, "IDAT", binary.BigEndian.AppendUint32([]byte(lastBlock), sum))
 	_, err := w.Write(AppendChunk(end, "IEND", nil))
 	return err
 }
@@ -104,7 +105,6 @@ func (e *encoder) begin(above []byte) {
 	e.rowsLeft -= rows
 	s := strips.Get().(*strip)
 	s.rows = resize(s.rows, (1+rows)*len(above))
-	s.first, s.last = e.filling == nil, e.rowsLeft == 0
 	e.filling, e.filled = s, copy(s.rows, above)
 }
 
@@ -126,7 +126,7 @@ func (e *encoder) Write(p []byte) (int, error) {
 func (e *encoder) send() bool {
 	full, sum := e.filling, &checksum{}
 	e.sums = append(e.sums, sum)
-	if full.last {
+	if e.rowsLeft == 0 {
 		e.filling = nil
 	} else {
 		e.begin(full.rows[len(full.rows)-e.shape.rowBytes():])
@@ -139,25 +139,30 @@ func (e *encoder) send() bool {
 	})
 }
 
-// A strip is some rows, after the row above them.
-type strip struct {
-	rows        []byte
-	first, last bool // of its picture
+// A strip is some rows, after the row above them. Its buffers are reused.
+type strip struct{ rows, filtered, compressed, chunk []byte }
 
-	filtered, chunk []byte
-	compressed      bytes.Buffer
-	matcher, coder  *flate.Writer
-}
+var strips = sync.Pool{New: func() any { return &strip{} }}
 
-// strips are reused because each takes longer to set up than a small picture takes to write.
-var strips = sync.Pool{New: func() any {
-	s := &strip{}
-	s.matcher, _ = flate.NewWriter(nil, 4) // the levels are valid
-	s.coder, _ = flate.NewWriter(nil, flate.HuffmanOnly)
-	return s
+// matchers are reused because each takes longer to set up than a small picture takes to write.
+var matchers = sync.Pool{New: func() any {
+	z, _ := flate.NewWriter(nil, 4) // the level is valid
+	return z
 }}
 
-func resize(buffer []byte, size int) []byte { return slices.Grow(buffer[:0], size)[:size] }
+// appendMatched is appendCoded for data that repeats itself.
+func appendMatched(b, data []byte) []byte {
+	z, out := matchers.Get().(*flate.Writer), bytes.NewBuffer(b)
+	defer matchers.Put(z)
+	z.Reset(out)
+	_, _ = z.Write(data) // a bytes.Buffer takes every write
+	_ = z.Flush()
+	return out.Bytes()
+}
+
+func resize(buffer []byte, size int) []byte {
+	return slices.Grow(buffer, max(size-len(buffer), 0))[:size]
+}
 
 // compress makes the strip's chunk in the way that suits it. Drawings repeat
 // themselves. Photographs do not, and looking for repeats would take most of the time.
@@ -166,41 +171,13 @@ func (s *strip) compress(shape Shape) checksum {
 	for i := 0; shape.SampleSize == 2 && i < len(s.rows); i += 2 {
 		s.rows[i], s.rows[i+1] = s.rows[i+1], s.rows[i]
 	}
-	kind, z := byte(averageFilter), s.coder
+	kind, compress := byte(averageFilter), appendCoded
 	if repeats(s.rows, rowBytes) {
-		kind, z = upFilter, s.matcher
+		kind, compress = upFilter, appendMatched
 	}
 	s.filtered = resize(s.filtered, (len(s.rows)/rowBytes-1)*(1+rowBytes))
 	filter(s.filtered, s.rows, kind, rowBytes, rowBytes/shape.Width)
-
-	s.compressed.Reset()
-	if s.first {
-		s.compressed.WriteString("\x78\x01") // zlib's header
-	}
-	z.Reset(&s.compressed)
-	_, _ = z.Write(s.filtered) // a bytes.Buffer takes every write
-	// Strips that each end on a byte make one stream.
-	if s.last {
-		_ = z.Close()
-	} else {
-		_ = z.Flush()
-	}
-	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed.Bytes())
-	return checksum{adler32.Checksum(s.filtered), len(s.filtered)}
-}
-
-// A checksum is the Adler-32 of so many bytes.
-type checksum struct {
-	sum  uint32
-	size int
-}
-
-// after returns the Adler-32 of these bytes when they follow others.
-func (c checksum) after(others uint32) uint32 {
-	const modulus = 65521
-	// The low half is one more than the sum of the bytes, and the high half sums the low one after each byte.
-	before := uint64(others&0xffff) + modulus - 1
-	low := (before + uint64(c.sum&0xffff)) % modulus
-	high := (uint64(others>>16) + uint64(c.sum>>16) + before*uint64(c.size)) % modulus
-	return uint32(high<<16 | low)
+	s.compressed = compress(s.compressed[:0], s.filtered)
+	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed)
+	return checksumOf(s.filtered)
 }
