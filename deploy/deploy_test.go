@@ -31,7 +31,7 @@ func matches(pattern, text string) (found []string) {
 	return found
 }
 
-// newPassword runs make-env twice in a folder of its own.
+// newPassword runs make-env a few times in a folder of its own.
 func newPassword(t *testing.T) string {
 	dir := t.TempDir()
 	if err := os.CopyFS(dir, os.DirFS("compose")); err != nil {
@@ -46,6 +46,12 @@ func newPassword(t *testing.T) string {
 	text := makeEnv()
 	if mode := must(os.Stat(env)).Mode(); mode != 0o600 || makeEnv() != text {
 		t.Errorf(".env has mode %v, or was written again", mode)
+	}
+	// One from before the dashboard had a token gets that, and keeps the rest.
+	older, _, _ := strings.Cut(text, "\nCLFLEET_DASHBOARD_TOKEN=")
+	must(0, os.WriteFile(env, []byte(older), 0o600))
+	if newer := makeEnv(); !strings.HasPrefix(newer, older) || len(matches(`^CLFLEET_DASHBOARD_TOKEN=(\w{48})$`, newer)) != 1 {
+		t.Errorf("an older .env became\n%s", newer)
 	}
 	return matches(`^NATS_PASSWORD=(\w{48})$`, text)[0]
 }

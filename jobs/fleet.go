@@ -66,6 +66,26 @@ func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) { return c.r
 
 // Fleet is Workers, and also returns those that were lost in the last ten minutes.
 func (c *Client) Fleet(ctx context.Context) ([]WorkerInfo, []LostWorker, error) {
+	workers, lost, err := c.takeRoll(ctx)
+	if err != nil || lost == nil {
+		return workers, nil, err
+	}
+	now, err := c.store.Records.Now(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !slices.ContainsFunc(lost, func(w LostWorker) bool { return now.Sub(w.Heard) < rollCallFirst }) {
+		return workers, lost, nil
+	}
+	// One that has just written its record is starting, or has just connected again.
+	if err := records.Sleep(ctx, time.Second); err != nil {
+		return nil, nil, err
+	}
+	return c.takeRoll(ctx)
+}
+
+// takeRoll checks a roll call against the devices' records.
+func (c *Client) takeRoll(ctx context.Context) ([]WorkerInfo, []LostWorker, error) {
 	expected, err := c.store.Devices(ctx, 2*runstore.DeviceRenewal)
 	if err != nil {
 		return nil, nil, err
@@ -76,12 +96,7 @@ func (c *Client) Fleet(ctx context.Context) ([]WorkerInfo, []LostWorker, error) 
 	}
 	// By now, a worker that was leaving has removed its records.
 	listed, err := c.store.Devices(ctx, runstore.DeviceRetention)
-	if err != nil {
-		return nil, nil, err
-	}
-	now, err := c.store.Records.Now(ctx)
-	starting := func(w LostWorker) bool { return now.Sub(w.Heard) < rollCallFirst }
-	return workers, slices.DeleteFunc(absent(listed, workers), starting), err
+	return workers, absent(listed, workers), err
 }
 
 // absent returns the standing workers that have some of these devices, and are not among those present.

@@ -24,6 +24,11 @@ type Stage struct {
 	Total time.Duration `json:"total_ns"`
 }
 
+// LongestFirst is an order of stages.
+func LongestFirst(a, b Stage) int {
+	return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(a.Name, b.Name))
+}
+
 func (s *Stage) add(span *Span) {
 	s.Count += span.count()
 	s.Total += span.Duration
@@ -56,13 +61,13 @@ func (t *Tree) Totals() (totals Totals) {
 	for _, stage := range stages {
 		totals.Stages = append(totals.Stages, *stage)
 	}
-	slices.SortFunc(totals.Stages, func(a, b Stage) int { return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(totals.Stages, LongestFirst)
 	return totals
 }
 
 // Note says what the waterfall and the totals cover.
 func (t Totals) Note() string {
-	return fmt.Sprintf("Batches are sampled: the totals are those of %d, with %d of the jobs. A batch's stages are drawn to its own length.", t.Batches, t.Jobs)
+	return fmt.Sprintf("Batches are sampled: these totals cover %d, with %d of the jobs. Each batch's stages are drawn to its own scale.", t.Batches, t.Jobs)
 }
 
 func (s *Span) number(key attribute.Key) int64 {

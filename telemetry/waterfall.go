@@ -86,12 +86,14 @@ func (f frame) under(span *Span) frame {
 	return f
 }
 
-func appendRows(rows []Row, siblings []*Span, parent Place, f frame) []Row {
+// appendRows names a place only where it differs from the one before, which at first is the parent's.
+func appendRows(rows []Row, siblings []*Span, before Place, f frame) []Row {
 	shown, folded := fold(siblings)
 	for _, span := range shown {
 		row := f.row(printable(span.Name, maxLabel), span.Start, span.end())
-		row.Failed, row.Remark = span.Failed, remarks(span, parent)
+		row.Failed, row.Remark = span.Failed, remarks(span, before)
 		rows = appendRows(append(rows, row), span.Children, span.Place, f.under(span))
+		before.Process, before.Worker, before.Device = span.Process, span.Worker, span.Device
 	}
 	for _, alike := range folded {
 		var end time.Duration
@@ -169,7 +171,7 @@ func holdsFailure(span *Span) bool {
 }
 
 // remarks says what the bar cannot: failure, jobs, a change of place, events and links.
-func remarks(span *Span, parent Place) string {
+func remarks(span *Span, before Place) string {
 	var notes []string
 	if span.Failed {
 		notes = append(notes, "FAILED: "+span.Message)
@@ -177,10 +179,10 @@ func remarks(span *Span, parent Place) string {
 	if jobs := span.jobs(); jobs != "" {
 		notes = append(notes, jobs)
 	}
-	if span.owner() != parent.owner() {
+	if span.owner() != before.owner() {
 		notes = append(notes, span.owner())
 	}
-	if span.Queue != parent.Queue && span.Queue != "" {
+	if span.Queue != before.Queue && span.Queue != "" {
 		notes = append(notes, "queue "+span.Queue)
 	}
 	for _, event := range span.Events[:min(len(span.Events), shownAlike)] {

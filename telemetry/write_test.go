@@ -104,7 +104,7 @@ func TestALongSweepHasTotalsAndBarsThatCanBeSeen(t *testing.T) {
 	for _, want := range []string{
 		"jobs 0-9", "jobs 1300-1309", "jobs 3900-3909", "run 26s 750µs |" + strings.Repeat("▒", 24) + " |",
 		"step (300 more) 100µs 300µs", "process (36 more) 2s 36ms",
-		"Batches are sampled: the totals are those of 40, with 400 of the jobs.", "TOTAL run 40 30ms store 40 10ms",
+		"Batches are sampled: these totals cover 40, with 400 of the jobs.", "TOTAL run 40 30ms store 40 10ms",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q is not in %s", want, got)

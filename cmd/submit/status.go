@@ -102,10 +102,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 			Errors []jobError `json:"errors"`
 		}{s, errs})
 	}
-	params, err := jobinfo.Params(ctx, run)
-	if err != nil {
-		return err
-	}
+	params := jobinfo.Params(ctx, run)
 	var rows [][]string
 	add := func(shown bool, label, value string) {
 		if shown {

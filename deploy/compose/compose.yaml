@@ -67,6 +67,9 @@ services:
   dashboard:
     <<: *client
     command: [submit, dashboard, --listen, ":8420"]
+    environment:
+      <<: *broker
+      CLFLEET_DASHBOARD_TOKEN: ${CLFLEET_DASHBOARD_TOKEN:?run ./make-env first}
     ports: ["127.0.0.1:8420:8420"]
     healthcheck:
       <<: *check

@@ -3,17 +3,14 @@ package dashboard
 import (
 	"context"
 	"fmt"
-	"net/http"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/chromedp/chromedp"
-
-	"github.com/clfleet/clfleet/gpu/executor"
-	"github.com/clfleet/clfleet/internal/broker/brokertest"
-	"github.com/clfleet/clfleet/worker"
 )
 
 // markup would leave an element of this class behind, were it taken for HTML.
@@ -24,7 +21,8 @@ type browser struct {
 	tab context.Context
 }
 
-func openBrowser(t *testing.T) browser {
+// openBrowser follows the link of the dashboard at an address.
+func openBrowser(t *testing.T, address string) browser {
 	var path string
 	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
 		if found, err := exec.LookPath(name); err == nil && path == "" && exec.Command(found, "--version").Run() == nil {
@@ -45,6 +43,7 @@ func openBrowser(t *testing.T) browser {
 	t.Cleanup(cancel)
 	tab, cancel := chromedp.NewContext(allocator)
 	t.Cleanup(cancel)
+	check(t, chromedp.Do(tab, chromedp.Navigate(link(address, "/?"))))
 	return browser{t, tab}
 }
 
@@ -77,79 +76,61 @@ func (b browser) click(selector string) {
 	check(b, chromedp.Do(b.tab, chromedp.Click(chromedp.CSS(selector))))
 }
 
-// withSensors gives a real executor the readings that a CPU device lacks.
-type withSensors struct{ worker.Executor }
-
-func (e withSensors) Status(ctx context.Context) (executor.Status, error) {
-	s, err := e.Executor.Status(ctx)
-	s.Info.Name, s.Sensors.TemperatureC, s.Sensors.PowerW = markup, new(61.0), nil
-	s.Sensors.Throttled, s.Sensors.ThrottleReasons = new(true), []string{"power cap"}
-	return s, err
+// is waits until an expression has a value.
+func (b browser) is(expression, want string) {
+	b.Helper()
+	var got string
+	defer func() {
+		if got != want {
+			b.Logf("it is %s", got)
+		}
+	}()
+	eventually(b.T, expression+" was "+want, func() bool {
+		got = b.eval(expression)
+		return got == want
+	})
 }
 
-func TestInBrowser(t *testing.T) {
-	server, ctx := brokertest.Server(t), t.Context()
-	c := connect(t, server)
-	url, b := serve(t, c), openBrowser(t)
-	console := chromedp.Console(b.tab)
-	check(t, chromedp.Do(b.tab, chromedp.Navigate(url)))
-	b.sees("main", "No run is stored", "No worker is connected")
+func (b browser) open(run string) {
+	b.Helper()
+	b.sees(row(run), run)
+	b.click(row(run) + " a")
+}
 
-	const good, broken = `#runs tr:has(a[href="#good"])`, `#runs tr:has(a[href="#broken"])`
-	must(c.Submit(ctx, sweep("good", markup, kernel, 20_000)))
-	must(c.Submit(ctx, sweep("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
-	b.sees(good, markup, "0% of 20,000 jobs", `no worker serves the queue "default"`)
-	b.sees("#figures", "20.3K", "jobs in 2 runs")
+// row is the selector of a run in the list.
+func row(run string) string { return fmt.Sprintf(`#runs tr[data-key=%q]`, run) }
 
-	w := must(worker.Start(ctx, c, worker.Config{Device: []string{"cpu"}, Launch: func(ctx context.Context, device string) (worker.Executor, error) {
-		p, err := executor.Start(ctx, device, executor.Config{})
-		return withSensors{p}, err
-	}}))
-	t.Cleanup(func() { check(t, w.Drain(ctx)) })
-	b.sees(good, "succeeded", "took")
-	b.sees(broken, "300 failed")
-	b.sees("#workers", w.ID(), markup, "idle", "% hits", "61 °C\n", "throttled · power cap")
-	b.sees("#figures", "jobs in 0 runs")
-	if b.eval(`[...document.querySelector("#chart polyline").points].some((p) => p.y < 100)`) != "true" {
-		t.Error("the chart is flat")
-	}
+func howMany(selector string) string {
+	return fmt.Sprintf("document.querySelectorAll(%q).length", selector)
+}
 
-	b.click(broken + " a")
-	b.sees("#detail .failure", string(executor.Build), "jobs 0–299", "job 0 has ", markup)
-	b.sees("#detail .waterfall", "FAILED")
-	b.click(good + " a")
-	b.sees("#detail h2", markup)
-	b.sees("#detail .waterfall", "send default", "wait in queue", "process default", "compile", "store")
-	if n := b.eval(`document.querySelectorAll(".injected").length`); n != "0" {
-		t.Errorf("users' text became %s elements", n)
-	}
+// A relay passes on connections, and can stand still as a stopped process does.
+type relay struct {
+	address string
+	stopped sync.RWMutex
+}
 
-	b.eval(`getSelection().selectAllChildren(document.querySelector("#workers .name"))`)
-	must(c.Submit(ctx, sweep("later", "later", kernel, 1)))
-	b.sees(`#runs tr:has(a[href="#later"])`, "succeeded")
-	if got := b.eval("getSelection()"); strings.TrimSpace(got) != w.ID() {
-		t.Errorf("an update changed the selected text to %q", got)
-	}
-
-	// The console would also have any request that the page's policy refused.
-	b.eval(`console.log("end")`)
-	for message, err := range console {
-		if check(t, err); message.Text == "end" {
-			break
+func newRelay(t *testing.T, to string) *relay {
+	l := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	t.Cleanup(func() { _ = l.Close() })
+	r := &relay{address: l.Addr().String()}
+	go func() {
+		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
+			if far, err := net.Dial("tcp", to); err == nil {
+				go r.pass(near, far)
+				go r.pass(far, near)
+			}
 		}
-		t.Errorf("the console says: %s", message)
-	}
-	if got := b.eval(`(() => { try { document.body.innerHTML = "<b>"; } catch (e) { return e.name; } })()`); got != "TypeError" {
-		t.Error("the page's policy lets a script parse markup")
-	}
+	}()
+	return r
+}
 
-	server.Stop()
-	b.sees("#link", "Out of date: the broker is not connected")
-	if code := status(http.MethodGet, url+"/healthz"); code != http.StatusServiceUnavailable {
-		t.Errorf("without a broker, /healthz gives %d", code)
+func (r *relay) pass(from, to net.Conn) {
+	defer to.Close()
+	data := make([]byte, 32<<10)
+	for n, err := from.Read(data); err == nil; n, err = from.Read(data) {
+		r.stopped.RLock()
+		_, _ = to.Write(data[:n])
+		r.stopped.RUnlock()
 	}
-	server.Start()
-	b.sees("#link", "Live")
-	check(t, must(c.Run(ctx, "good")).Delete(ctx))
-	b.sees("#detail", "run good: not found")
 }

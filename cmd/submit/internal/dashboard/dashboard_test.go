@@ -3,10 +3,11 @@ package dashboard
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -14,11 +15,22 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
 )
 
 const patience = 2 * time.Minute
+
+// home is shared, so that each kernel is compiled once.
+var home string
+
+func TestMain(m *testing.M) {
+	home = must(os.MkdirTemp("", "dashboard"))
+	defer os.RemoveAll(home)
+	m.Run()
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -34,19 +46,35 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func connect(t testing.TB, server *brokertest.Node) *jobs.Client {
-	c := must(jobs.Connect(t.Context(), jobs.Config(server.Config())))
+func connect(t testing.TB, cfg broker.Config) *jobs.Client {
+	if cfg.Server != "" {
+		cfg.Home = home
+	}
+	c := must(jobs.Connect(t.Context(), jobs.Config(cfg)))
 	t.Cleanup(func() { check(t, c.Close()) })
 	return c
 }
+
+const token = "a token; with=anything"
 
 // serve returns the address of a dashboard that runs until the test ends.
 func serve(t *testing.T, c *jobs.Client) string {
 	l := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	served := make(chan error)
-	go func() { served <- Serve(t.Context(), l, c) }()
+	go func() { served <- Serve(t.Context(), l, c, Access{Token: token}) }()
 	t.Cleanup(func() { check(t, <-served) })
-	return "http://" + l.Addr().String()
+	return l.Addr().String()
+}
+
+func link(address, path string) string {
+	return "http://" + address + path + "token=" + url.QueryEscape(token)
+}
+
+func startWorker(t *testing.T, c *jobs.Client, cfg worker.Config) *worker.Worker {
+	cfg.Device = []string{"cpu"}
+	w := must(worker.Start(t.Context(), c, cfg))
+	t.Cleanup(func() { check(t, w.Drain(t.Context())) })
+	return w
 }
 
 const kernel = "kernel void f(global long *y, long a) { *y = a; }"
@@ -56,8 +84,8 @@ func sweep(id, name, code string, n int64) jobs.Spec {
 	return jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(n))}, Options: jobs.Options{ID: id}}
 }
 
-func status(method, url string) int {
-	response, err := http.DefaultClient.Do(must(http.NewRequest(method, url, nil)))
+func status(method, link string) int {
+	response, err := http.DefaultClient.Do(must(http.NewRequest(method, link, nil)))
 	if err != nil {
 		panic(err)
 	}
@@ -65,32 +93,52 @@ func status(method, url string) int {
 	return response.StatusCode
 }
 
-func TestOnlyKnownHostNamesAreAnswered(t *testing.T) {
-	guarded := guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), []string{"fleet.example"})
+func TestOnlyKnownHostsWithTheTokenAreAnswered(t *testing.T) {
+	ask := func(a Access, host, target string, cookies ...*http.Cookie) *httptest.ResponseRecorder {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, target, nil)
+		r.Host = host
+		for _, cookie := range cookies {
+			r.AddCookie(cookie)
+		}
+		a.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
+		return w
+	}
+	access := Access{Token: "right", Hosts: []string{"fleet.example"}}
 	for host, allowed := range map[string]bool{
 		"localhost": true, "LOCALHOST:8420": true, "127.0.0.1:8420": true, "[::1]:8420": true, "192.0.2.7": true, "fleet.example:80": true,
 		"": false, "other.example:8420": false, "localhost.other.example": false, "127.0.0.1.other.example": false,
 	} {
-		w := httptest.NewRecorder()
-		r := httptest.NewRequest(http.MethodGet, "/", nil)
-		r.Host = host
-		if guarded.ServeHTTP(w, r); (w.Code == http.StatusOK) != allowed {
-			t.Errorf("Host: %s got %d", host, w.Code)
+		if code := ask(access, host, "/?token=right").Code; (code == http.StatusOK) != allowed {
+			t.Errorf("Host: %s got %d", host, code)
 		}
+	}
+	for target, want := range map[string]int{"/": 403, "/api/fleet": 403, "/main.js": 403, "/?token=": 403, "/?token=righ": 403, "/healthz": 200} {
+		if w := ask(access, "localhost", target); w.Code != want || w.Header().Get("Set-Cookie") != "" {
+			t.Errorf("%s got %d and %v", target, w.Code, w.Header())
+		}
+	}
+	cookie := must(http.ParseSetCookie(ask(access, "localhost", "/?token=right").Header().Get("Set-Cookie")))
+	if ask(access, "localhost", "/api/fleet", cookie).Code != 200 || ask(Access{Token: "new"}, "localhost", "/api/fleet", cookie).Code != 403 {
+		t.Error("the cookie does not last exactly as long as its token")
+	}
+	if ask(Access{}, "localhost", "/?token=").Code != 403 {
+		t.Error("an empty token admits")
 	}
 }
 
 func TestRoutes(t *testing.T) {
-	c := connect(t, brokertest.Server(t))
+	c := connect(t, brokertest.Server(t).Config())
 	must(c.Submit(t.Context(), sweep("a.b", "sweep", kernel, 1)))
-	url := serve(t, c)
+	address := serve(t, c)
 	for request, want := range map[string]int{
-		"GET /": 200, "GET /healthz": 200, "GET /api/run?id=a.b": 200,
-		"GET /api/run?id=absent": 404, "GET /api/run?id=*": 404, "GET /api/run": 404, "GET /dashboard.go": 404,
-		"POST /api/fleet": 405, "DELETE /api/run?id=a.b": 405,
+		"GET /?": 200, "GET /healthz?": 200, "GET /api/run?id=a.b&": 200, "GET /api/results?id=a.b&": 200,
+		"GET /api/runs?page=-1&state=asleep&": 200, "GET /api/runs?page=99999999999999999999&": 200,
+		"GET /api/run?id=absent&": 404, "GET /api/results?id=*&": 404, "GET /api/run?": 404, "GET /dashboard.go?": 404,
+		"POST /api/fleet?": 405, "DELETE /api/run?id=a.b&": 405,
 	} {
-		if method, path, _ := strings.Cut(request, " "); status(method, url+path) != want {
-			t.Errorf("%s got %d, want %d", request, status(method, url+path), want)
+		method, path, _ := strings.Cut(request, " ")
+		if got := status(method, link(address, path)); got != want {
+			t.Errorf("%s got %d, want %d", request, got, want)
 		}
 	}
 }
@@ -105,109 +153,126 @@ func requests(c *jobs.Client, use func()) uint64 {
 func TestWatchingIsCheap(t *testing.T) {
 	server, ctx := brokertest.Server(t), t.Context()
 	t.Setenv("OTEL_SDK_DISABLED", "true") // spans would reach the store at a time of their own
-	run := must(connect(t, server).Submit(ctx, sweep("ended", "sweep", kernel, 5)))
+	run := must(connect(t, server.Config()).Submit(ctx, sweep("ended", "sweep", kernel, 5)))
 	check(t, run.Cancel(ctx))
-	for _, err := range run.Outcomes(ctx) {
-		check(t, err)
-	}
 
-	c := connect(t, server)
+	c := connect(t, server.Config())
+	stored := must(server.Server.Jsz(nil)).Bytes
 	p := newPoller(c)
-	check(t, p.readRuns(ctx))
-	if n := requests(c, func() { check(t, p.readRuns(ctx)) }); n != 1 {
-		t.Errorf("polling an idle store took %d requests", n)
+	check(t, p.readStore(ctx))
+	lists, details := newLists(ctx, p), newDetails(ctx, p)
+	firstPage := func() page { return must(lists.page(httptest.NewRequest(http.MethodGet, "/", nil))) }
+	if d := must(details.get("ended")); len(firstPage().Runs) != 1 || d.Failures[0].Count != 5 {
+		t.Errorf("the run is %+v", d)
 	}
-	if n := requests(c, func() { must(json.Marshal(p.snapshot())) }); n != 0 {
-		t.Errorf("a browser's poll took %d requests", n)
+	must(newResults(ctx, c).get("ended"))
+	if now := must(server.Server.Jsz(nil)).Bytes; now != stored {
+		t.Errorf("watching took the store from %d to %d bytes", stored, now)
 	}
 
-	d := must(newDetails(ctx, c))
-	first := must(d.get("ended"))
-	e, _ := d.entries.Get("ended")
-	e.expires = e.expires.Add(time.Hour) // however slow this machine is
-	if n := requests(c, func() { must(d.get("ended")) }); n != 0 || first.Failures[0].Count != 5 {
-		t.Errorf("a second browser's view of %+v took %d requests", first, n)
+	time.Sleep(rest(0))
+	if n := requests(c, func() {
+		check(t, p.readStore(ctx))
+		p.overview()
+		firstPage()
+		must(details.get("ended"))
+	}); n != 1 {
+		t.Errorf("watching an idle store took %d requests", n)
 	}
 
 	check(t, run.Delete(ctx))
-	if check(t, p.readRuns(ctx)); len(p.snapshot().Runs) != 0 {
-		t.Error("a deleted run is still listed")
-	}
+	check(t, p.readStore(ctx))
+	eventually(t, "the deleted run left the list", func() bool { return len(firstPage().Runs) == 0 })
 }
 
-func TestUnfinishedRunsComeFirst(t *testing.T) {
-	run := func(id string, state jobs.State, created int64) jobs.Status {
-		return jobs.Status{Run: id, State: state, Jobs: 10, Done: 4, Created: time.Unix(created, 0)}
+func TestUnfinishedRunsComeFirstAndOneThatEndsStaysInView(t *testing.T) {
+	run := func(id string, state jobs.State, created, updated int64) jobs.Status {
+		return jobs.Status{Run: id, State: state, Created: time.Unix(created, 0), Updated: time.Unix(updated, 0)}
 	}
-	var f fleet
-	f.list(
-		[]jobs.Status{run("queued", jobs.Queued, 3), run("old", jobs.Running, 1), run("young", jobs.Running, 2), run("ending", jobs.Running, 4)},
-		[]jobs.Status{run("ending", jobs.Failed, 4), run("queued", jobs.Queued, 3)},
-	)
+	old := run("old", jobs.Failed, 1, 8)
+	s := store{
+		unfinished: []jobs.Status{run("queued", jobs.Queued, 5, 5), run("waiting", jobs.Waiting, 4, 4), run("running", jobs.Running, 3, 9)},
+		lately:     []jobs.Status{old},
+	}
 	var order []string
-	for _, s := range f.Runs {
+	for _, s := range arrange(s, []jobs.Status{run("newest", jobs.Succeeded, 9, 9), run("newer", jobs.Succeeded, 7, 7), run("running", jobs.Succeeded, 3, 10), old}) {
 		order = append(order, s.Run)
 	}
-	if got := fmt.Sprint(order, f.Unfinished, f.Backlog); got != "[young old queued ending] 3 18" {
-		t.Errorf("the order, unfinished runs and backlog are %s", got)
+	if got := strings.Join(order, " "); got != "waiting running queued newest old newer" {
+		t.Errorf("the order is %s", got)
 	}
 }
 
-func TestMeterCountsEachJobOnce(t *testing.T) {
-	run := func(id string, created, done int64) jobs.Status {
-		return jobs.Status{Run: id, Created: time.Unix(created, 0), Done: done}
-	}
-	var m meter
-	now := time.Now()
-	m.record(now, []jobs.Status{run("a", 10, 500)})
-	for _, step := range []struct {
-		what string
-		runs []jobs.Status
-		want int64
-	}{
-		{"progress", []jobs.Status{run("a", 10, 530)}, 30},
-		{"a run that began and ended between two polls", []jobs.Status{run("a", 10, 530), run("b", 11, 7)}, 7},
-		{"an old run that comes into the list", []jobs.Status{run("a", 10, 530), run("old", 2, 900)}, 0},
-		{"an id that is used again", []jobs.Status{run("a", 12, 20)}, 20},
-	} {
-		now = now.Add(2 * time.Second)
-		samples := m.record(now, step.runs)
-		if got := samples[len(samples)-1]; got != (sample{now.UnixMilli(), 2, step.want}) {
-			t.Errorf("%s gave %+v, want %d jobs", step.what, got, step.want)
+func TestThroughputCountsEveryJobOfAnyNumberOfRuns(t *testing.T) {
+	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
+	address := serve(t, c)
+	read := func() (o overview, counted int64) {
+		response := must(http.Get(link(address, "/api/fleet?"))) //nolint:bodyclose // on the next line
+		defer response.Body.Close()
+		check(t, json.NewDecoder(response.Body).Decode(&o))
+		for _, s := range o.Throughput {
+			counted += s.Jobs
 		}
+		return o, counted
 	}
-	if samples := m.record(now.Add(history+time.Second), nil); len(samples) != 1 {
-		t.Errorf("%d samples outlived the chart", len(samples)-1)
+	for range 80 {
+		must(c.Submit(ctx, sweep("", "sweep", kernel, 10)))
+	}
+	eventually(t, "all were in the backlog", func() bool { o, _ := read(); return o.Unfinished == 80 && o.Backlog == 800 })
+	startWorker(t, c, worker.Config{})
+	passing := sweep("", "sweep", kernel, 7)
+	passing.Transient = true
+	for _, err := range must(c.Submit(ctx, passing)).Outcomes(ctx) {
+		check(t, err)
+	}
+	eventually(t, "807 jobs were counted", func() bool { _, counted := read(); return counted == 807 })
+}
+
+func TestSamplesLastAsLongAsTheChart(t *testing.T) {
+	var m meter
+	start := time.Now()
+	end := start.Add(history + 2*time.Second)
+	m.sample(start, start.Add(time.Second))
+	if m.sample(start.Add(time.Second), end); len(m.until(end)) != 1 {
+		t.Errorf("the samples are %v", m.until(end))
 	}
 }
 
 func TestEachMessageIsShownOnce(t *testing.T) {
 	build, crash := jobs.Failure{Code: executor.Build, Message: "log"}, jobs.Failure{Code: executor.Crashed, Message: "log"}
+	cancel := jobs.Failure{Code: executor.Cancelled}
 	got := group([]*jobs.Outcome{
 		{First: 9, Count: 1, Failure: &build},
-		{First: 2, Count: 3, Failure: &build},
+		{First: 1, Count: 1, Failure: &build},
 		{First: 5, Count: 1, Failure: &crash},
-		{First: 0, Count: 2, Failure: &build, Worker: "w"},
+		{First: 10, Count: 1e9, Failure: &cancel},
+		{First: 0, Count: 1, Failure: &build, Worker: "w"},
 	})
-	want := []failure{{build, 6, [][2]int64{{0, 4}, {9, 9}}, "w", "", ""}, {crash, 1, [][2]int64{{5, 5}}, "", "", ""}}
+	want := []failure{
+		{build, 3, [][2]int64{{0, 1}, {9, 9}}, []failedJob{{Worker: "w"}, {Job: 1}, {Job: 9}}},
+		{crash, 1, [][2]int64{{5, 5}}, []failedJob{{Job: 5}}},
+		{cancel, 1e9, [][2]int64{{10, 1e9 + 9}}, nil},
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
-// BenchmarkPoll reads a store of 10,000 ended runs as if it had just changed.
-func BenchmarkPoll(b *testing.B) {
-	c, ctx := connect(b, brokertest.Server(b)), b.Context()
+// BenchmarkList reads a store of 10,000 ended runs: its first page, and all of it for a name that none has.
+func BenchmarkList(b *testing.B) {
+	c, ctx := connect(b, brokertest.Server(b).Config()), b.Context()
 	spec := sweep("", "sweep", kernel, 1)
 	for range 10_000 {
-		run := must(c.Submit(ctx, spec))
-		check(b, run.Cancel(ctx))
-		must(run.Status(ctx))
+		check(b, must(c.Submit(ctx, spec)).Cancel(ctx))
 	}
-	p := newPoller(c)
-	for b.Loop() {
-		p.listed = time.Time{}
-		check(b, p.readRuns(ctx))
+	for name, target := range map[string]string{"first page": "/", "search": "/?search=no+such+name"} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				p := newPoller(c)
+				check(b, p.readStore(ctx))
+				must(newLists(ctx, p).page(httptest.NewRequest(http.MethodGet, target, nil)))
+			}
+		})
 	}
 }
 

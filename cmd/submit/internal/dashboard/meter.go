@@ -1,10 +1,16 @@
 package dashboard
 
 import (
+	"context"
 	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/clfleet/clfleet/jobs"
+	"github.com/nats-io/nats.go"
+
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // history is how far back the throughput chart goes.
@@ -17,39 +23,48 @@ type sample struct {
 	Jobs    int64   `json:"jobs"`
 }
 
-// meter turns successive lists of runs into throughput.
+// meter adds up the progress that workers tell of. So it also counts runs that come and go between two polls.
 type meter struct {
-	at      time.Time
-	done    map[runKey]int64
-	newest  time.Time // of all runs seen, by the broker's clock
+	unsampled atomic.Int64
+
+	mu      sync.Mutex
 	samples []sample
 }
 
-// runKey tells a run from a deleted one that had its id.
-type runKey struct {
-	id      string
-	created int64
+// run takes a sample every second, until ctx ends.
+func (m *meter) run(ctx context.Context, nc *nats.Conn) {
+	sub, _ := nc.Subscribe(records.Progress, func(msg *nats.Msg) { // fails only on a closed connection, which the poller reports
+		jobs, _ := strconv.ParseUint(string(msg.Data), 10, 40)
+		m.unsampled.Add(int64(jobs))
+	})
+	defer sub.Unsubscribe()
+	for from := time.Now(); sleep(ctx, time.Second); {
+		to := time.Now()
+		m.sample(from, to)
+		from = to
+	}
 }
 
-// record returns the samples so far. The first call only notes where runs stand.
-func (m *meter) record(now time.Time, runs []jobs.Status) []sample {
-	var gained int64
-	done, newest := make(map[runKey]int64, len(runs)), m.newest
-	for _, r := range runs {
-		key := runKey{r.Run, r.Created.UnixNano()}
-		// An old run that comes into the list brings no new work with it.
-		if before, seen := m.done[key]; seen || r.Created.After(m.newest) {
-			gained += max(r.Done-before, 0)
-		}
-		done[key] = r.Done
-		if r.Created.After(newest) {
-			newest = r.Created
-		}
+func (m *meter) sample(from, to time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.samples = slices.DeleteFunc(m.samples, func(s sample) bool { return s.At < to.Add(-history).UnixMilli() })
+	m.samples = append(m.samples, sample{to.UnixMilli(), to.Sub(from).Seconds(), m.unsampled.Swap(0)})
+}
+
+// until returns the samples up to a time.
+func (m *meter) until(end time.Time) []sample {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(m.samples), func(s sample) bool { return s.At > end.UnixMilli() })
+}
+
+// sleep reports whether ctx has lasted.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
-	if !m.at.IsZero() {
-		m.samples = slices.DeleteFunc(m.samples, func(s sample) bool { return s.At < now.Add(-history).UnixMilli() })
-		m.samples = append(m.samples, sample{now.UnixMilli(), now.Sub(m.at).Seconds(), gained})
-	}
-	m.at, m.done, m.newest = now, done, newest
-	return slices.Clone(m.samples)
 }

@@ -8,101 +8,113 @@ import (
 	"sync"
 	"time"
 
-	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/gpu/streams"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 const (
-	// listedRuns bounds the unfinished runs on the page, and the newest ones.
-	listedRuns = 50
 	// relistAfter covers a store that changed and kept its size.
 	relistAfter = time.Minute
-	readTimeout = 30 * time.Second
+	// staleAfter is how long a reading may take before the page says so. One that waits for a frozen worker takes less.
+	staleAfter = 6 * time.Second
+	// maxLately bounds the runs that stay near the top of the list after their end.
+	maxLately = 10
 )
 
-// rest is how long an answer is kept. It grows with the time that the answer
-// took, so that reading a large store takes about a fifth of the time at most.
-func rest(took time.Duration) time.Duration { return max(time.Second, 4*took) }
-
-// fleet is what the page shows until a run is opened. Its slices are never
-// changed, only replaced.
-type fleet struct {
+// overview is what the page shows of the fleet, but for its runs.
+type overview struct {
 	Version string    `json:"version"`
 	Now     time.Time `json:"now"`
-	// Problem says why the rest is out of date.
-	Problem    string        `json:"problem,omitempty"`
-	Runs       []jobs.Status `json:"runs"` // null until they have been read
-	Unfinished int           `json:"unfinished"`
-	Backlog    int64         `json:"backlog"`
-	StoreUsed  int64         `json:"store_used"`
-	StoreLimit int64         `json:"store_limit,omitempty"`
-	Throughput []sample      `json:"throughput"`
-	Devices    []device      `json:"devices"` // null until they have been read
+	// Problem says why the rest is as it was at Read.
+	Problem    string    `json:"problem,omitempty"`
+	Read       time.Time `json:"read"`
+	Unfinished int       `json:"unfinished"`
+	Backlog    int64     `json:"backlog"`
+	StoreUsed  int64     `json:"store_used"`
+	StoreLimit int64     `json:"store_limit,omitempty"`
+	Throughput []sample  `json:"throughput"`
+	Devices    []device  `json:"devices"` // null until they have been read
 }
 
-// device is the part of a worker's report that the page shows.
-type device struct {
-	Worker      string         `json:"worker"`
-	Queues      []string       `json:"queues"`
-	Draining    bool           `json:"draining"`
-	Name        string         `json:"name"`
-	Available   bool           `json:"available"`
-	Error       string         `json:"error"`
-	Restarts    int64          `json:"restarts"`
-	Batches     int            `json:"batches"`
-	Pool        streams.Stats  `json:"pool"`
-	Memory      int64          `json:"memory"` // of the jobs in flight
-	MemoryLimit int64          `json:"memory_limit"`
-	Sensors     opencl.Sensors `json:"sensors"`
+// store is what the poller has read of the store. Its slices are never changed, only replaced.
+type store struct {
+	used, limit int64
+	listed      time.Time // stays the same for as long as no run can have changed
+	unfinished  []jobs.Status
+	lately      []jobs.Status // ended while the poller watched, the last first
+}
+
+// A loop is how one of the poller's readings is going.
+type loop struct {
+	began time.Time // zero between readings
+	read  time.Time // when one last worked
+	err   error
 }
 
 type poller struct {
 	client *jobs.Client
-
-	// These belong to the loop that reads runs.
 	meter  meter
-	listed time.Time
 
-	mu                  sync.Mutex
-	fleet               fleet
-	runsErr, devicesErr error
+	mu                     sync.Mutex // guards the rest
+	store                  store
+	devices                []device
+	storeLoop, devicesLoop loop
 }
 
 func newPoller(client *jobs.Client) *poller {
-	return &poller{client: client, fleet: fleet{Version: version.String()}}
+	start := loop{read: time.Now()}
+	return &poller{client: client, storeLoop: start, devicesLoop: start}
 }
 
-// run polls until ctx ends. Runs and workers have a loop each, as a slow worker
-// must not hold up progress bars.
+// run polls until ctx ends. Runs and workers have a loop each, as a slow worker must not hold up progress bars.
 func (p *poller) run(ctx context.Context) {
 	var loops sync.WaitGroup
-	loops.Go(func() { p.repeat(ctx, p.readRuns, &p.runsErr) })
-	loops.Go(func() { p.repeat(ctx, p.readDevices, &p.devicesErr) })
+	loops.Go(func() { p.meter.run(ctx, p.client.Conn().NATS) })
+	loops.Go(func() {
+		p.try(ctx, p.readDevices, &p.devicesLoop)
+		for sleep(ctx, rest(0)) { // its time is spent waiting, not reading
+			p.try(ctx, p.readDevices, &p.devicesLoop)
+		}
+	})
+	var before time.Duration
+	for ctx.Err() == nil {
+		took := p.try(ctx, p.readStore, &p.storeLoop)
+		// One slow answer, as during an election, says nothing of the store's size.
+		sleep(ctx, rest(min(before, took)))
+		before = took
+	}
 	loops.Wait()
 }
 
-func (p *poller) repeat(ctx context.Context, read func(context.Context) error, last *error) {
-	var before time.Duration
-	for ctx.Err() == nil {
-		start := time.Now()
-		reading, cancel := context.WithTimeout(ctx, readTimeout)
-		err := read(reading)
-		cancel()
-		p.mu.Lock()
-		*last = err
-		p.mu.Unlock()
+// try makes one reading, and returns how long it took.
+func (p *poller) try(ctx context.Context, read func(context.Context) error, l *loop) time.Duration {
+	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, errSilent)
+	defer cancel()
+	start := time.Now()
+	p.mu.Lock()
+	l.began = start
+	p.mu.Unlock()
 
-		// One slow answer, as during an election, says nothing of the store's size.
-		took := time.Since(start)
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest(min(took, before))):
-		}
-		before = took
+	err := read(ctx)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.began, l.err = time.Time{}, err
+	if errors.Is(err, context.DeadlineExceeded) {
+		l.err = errSilent
 	}
+	if err == nil {
+		l.read = time.Now()
+	}
+	return time.Since(start)
+}
+
+func (l loop) problem() error {
+	if !l.began.IsZero() && time.Since(l.began) > staleAfter {
+		return errSilent
+	}
+	return l.err
 }
 
 func (p *poller) health() error {
@@ -111,91 +123,89 @@ func (p *poller) health() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return cmp.Or(p.runsErr, p.devicesErr)
+	return cmp.Or(p.storeLoop.problem(), p.devicesLoop.problem())
 }
 
-func (p *poller) snapshot() fleet {
+func (p *poller) lastStore() store {
 	p.mu.Lock()
-	f := p.fleet
-	p.mu.Unlock()
-	f.Now = time.Now()
-	if err := p.health(); err != nil {
-		f.Problem = err.Error()
-	}
-	return f
+	defer p.mu.Unlock()
+	return p.store
 }
 
-func (p *poller) readRuns(ctx context.Context) error {
-	used, limit, err := p.client.Conn().Capacity(ctx)
+// unchangedSince reports whether no run can have changed since the store was listed at a time.
+func (p *poller) unchangedSince(listed time.Time) bool { return p.lastStore().listed.Equal(listed) }
+
+func (p *poller) overview() overview {
+	problem := p.health()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	o := overview{
+		Version: version.String(), Now: time.Now(), Read: slices.MinFunc([]time.Time{p.storeLoop.read, p.devicesLoop.read}, time.Time.Compare),
+		Unfinished: len(p.store.unfinished), StoreUsed: p.store.used, Devices: p.devices,
+	}
+	if p.store.limit != broker.Unbounded {
+		o.StoreLimit = p.store.limit
+	}
+	for _, s := range p.store.unfinished {
+		o.Backlog += s.Jobs - s.Done - s.Failed - s.Cancelled
+	}
+	o.Throughput = p.meter.until(o.Now)
+	if problem != nil {
+		o.Problem, o.Throughput = problem.Error(), p.meter.until(o.Read)
+	}
+	return o
+}
+
+func (p *poller) readStore(ctx context.Context) (err error) {
+	before := p.lastStore()
+	now := before
+	now.used, now.limit, err = p.client.Conn().Capacity(ctx)
 	if err != nil {
 		return err
 	}
-	f := p.snapshot()
 	// A run cannot begin or go without changing the store's size, so an idle fleet costs one request.
-	if used != f.StoreUsed || f.Unfinished > 0 || time.Since(p.listed) > relistAfter {
-		unfinished, err := p.client.Unfinished(ctx)
+	if now.used != before.used || len(before.unfinished) > 0 || time.Since(before.listed) > relistAfter {
+		now.unfinished, err = p.client.Unfinished(ctx)
 		if err != nil {
 			return err
 		}
-		newest, err := p.client.Runs(ctx, jobs.RunFilter{Limit: listedRuns})
+		now.lately, err = p.ended(ctx, without(slices.Concat(before.unfinished, before.lately), now.unfinished))
 		if err != nil {
 			return err
 		}
-		f.list(unfinished, newest)
-		p.listed = time.Now()
-	}
-	throughput := p.meter.record(time.Now(), f.Runs)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.fleet.Runs, p.fleet.Unfinished, p.fleet.Backlog, p.fleet.Throughput = f.Runs, f.Unfinished, f.Backlog, throughput
-	p.fleet.StoreUsed, p.fleet.StoreLimit = used, limit
-	if limit == broker.Unbounded {
-		p.fleet.StoreLimit = 0
-	}
-	return nil
-}
-
-// list puts running runs first, then queued ones, then the newest that have ended.
-func (f *fleet) list(unfinished, newest []jobs.Status) {
-	ended := slices.DeleteFunc(newest, func(s jobs.Status) bool { return !s.State.Final() })
-	// A run may have ended between the two readings.
-	unfinished = slices.DeleteFunc(unfinished, func(s jobs.Status) bool {
-		return slices.ContainsFunc(ended, func(e jobs.Status) bool { return e.Run == s.Run })
-	})
-	f.Unfinished, f.Backlog = len(unfinished), 0
-	for _, s := range unfinished {
-		f.Backlog += s.Jobs - s.Done - s.Failed - s.Cancelled
-	}
-	slices.SortFunc(unfinished, func(a, b jobs.Status) int {
-		switch a.State {
-		case b.State:
-			return b.Created.Compare(a.Created)
-		case jobs.Running:
-			return -1
-		}
-		return 1
-	})
-	f.Runs = append(append([]jobs.Status{}, unfinished[:min(len(unfinished), listedRuns)]...), ended...)
-}
-
-func (p *poller) readDevices(ctx context.Context) error {
-	workers, err := p.client.Workers(ctx)
-	if err != nil {
-		return err
-	}
-	devices := []device{}
-	for _, w := range workers {
-		for _, d := range w.Devices {
-			devices = append(devices, device{
-				Worker: w.ID, Queues: w.Queues, Draining: w.Draining, Name: d.Info.Name, Available: d.Health.Available, Error: d.Error,
-				Restarts: d.Restarts, Batches: d.Batches, Pool: d.Pool, Sensors: d.Sensors,
-				Memory: d.Statistics.Memory, MemoryLimit: d.Statistics.MemoryLimit,
-			})
-		}
+		now.listed = time.Now()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.fleet.Devices = devices
+	p.store = now
 	return nil
+}
+
+// ended reads the first of some runs again, and returns those that are still stored and ended lately.
+func (p *poller) ended(ctx context.Context, runs []jobs.Status) (ended []jobs.Status, err error) {
+	for _, s := range runs[:min(len(runs), maxLately)] {
+		run, err := p.client.Run(ctx, s.Run)
+		if err == nil {
+			s, err = run.Status(ctx)
+		}
+		if runstore.Gone(err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if s.State.Final() && time.Since(s.Updated) < history {
+			ended = append(ended, s)
+		}
+	}
+	return ended, nil
+}
+
+// without returns the runs whose ids none of the others has.
+func without(runs, others []jobs.Status) []jobs.Status {
+	ids := map[string]bool{}
+	for _, s := range others {
+		ids[s.Run] = true
+	}
+	return slices.DeleteFunc(slices.Clone(runs), func(s jobs.Status) bool { return ids[s.Run] })
 }

@@ -2,14 +2,27 @@ package jobinfo
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // Params describes what a whole run was given, each as NAME=VALUE: what is swept
 // by its first and last job's values, what all jobs share, and the defaults of the rest.
-func Params(ctx context.Context, run *jobs.Run) (params []string, err error) {
+// If they cannot be read soon, as when their file is out of reach, it says that instead.
+func Params(ctx context.Context, run *jobs.Run) []string {
+	ctx, cancel := context.WithTimeoutCause(ctx, 5*time.Second, errors.New("they did not come in time"))
+	defer cancel()
+	params, err := readParams(ctx, run)
+	if err != nil {
+		return []string{"not known: " + err.Error()}
+	}
+	return params
+}
+
+func readParams(ctx context.Context, run *jobs.Run) (params []string, err error) {
 	n, _ := run.Jobs()
 	if n == 0 {
 		return nil, nil

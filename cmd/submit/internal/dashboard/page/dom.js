@@ -5,7 +5,7 @@ export function h(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes);
-  element.append(...children.flat().filter((child) => child));
+  element.append(...children.flat(2).filter((child) => child));
   return element;
 }
 
@@ -34,25 +34,36 @@ export function stack(total, ...pieces) {
   return bar(total, ...pieces.map(([kind, length]) => [kind, (end += length) - length, length]));
 }
 
+/** Makes a table whose rows become cards on a narrow screen. */
 export function table(columns, rows) {
-  return h("div.scroll", h("table", h("thead", h("tr", columns)), h("tbody", rows)));
+  return h("table", h("thead", h("tr", columns)), h("tbody", rows));
 }
 
 /** Gives parent these children. Nodes stay where they can, and with them selection, focus and scrolling. */
 export function show(parent, ...children) {
-  const wanted = children.flat().filter((child) => child);
+  const focused = document.activeElement;
+  update(parent, children.flat().filter((child) => child));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // it was moved
+}
+
+/** An element with a data-key only ever becomes one with the same key, wherever that now stands. */
+function update(parent, wanted) {
+  const key = (node) => node?.dataset?.key;
   wanted.forEach((next, i) => {
-    const old = parent.childNodes[i];
-    if (!old) {
-      parent.append(next);
-    } else if (old.nodeName !== next.nodeName) {
-      old.replaceWith(next);
-    } else if (old.nodeType === Node.TEXT_NODE) {
+    const here = parent.childNodes[i];
+    const old = key(next) === key(here) ? here : key(next) && [...parent.children].find((node) => key(node) === key(next));
+    if (old?.nodeName !== next.nodeName) {
+      parent.insertBefore(next, here);
+      if (!key(here) && !key(next)) here?.remove();
+      return;
+    }
+    if (old !== here) parent.insertBefore(old, here);
+    if (old.nodeType === Node.TEXT_NODE) {
       if (old.data !== next.data) old.data = next.data;
     } else if (!old.isEqualNode(next)) {
       for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
-      for (const { name, value } of next.attributes) old.setAttribute(name, value);
-      show(old, ...next.childNodes);
+      for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      update(old, [...next.childNodes]);
     }
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();

@@ -19,3 +19,6 @@ export function roughly(seconds) {
   const [size, name] = units.findLast(([size]) => seconds >= 2 * size) ?? units[0];
   return `${whole(Math.max(Math.round(seconds / size), 1))} ${name}`;
 }
+
+export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+export const ago = (time, now) => `${roughly((Date.parse(now) - Date.parse(time)) / 1000)} ago`;

@@ -1,47 +1,99 @@
 // Keeps the page in step with the server. The address's fragment is the id of the open run.
 
 import { h, show } from "./dom.js";
+import { clock } from "./format.js";
 import { chart, figures } from "./overview.js";
-import { run, runs } from "./runs.js";
+import { results } from "./results.js";
+import { summary } from "./run.js";
+import { runs } from "./runs.js";
+import { waterfall } from "./waterfall.js";
 import { workers } from "./workers.js";
 
 const part = (id) => document.getElementById(id);
 const chosen = () => location.hash.slice(1);
+let page = 0; // of the runs
+const search = () => new URLSearchParams({ search: part("search").value.trim(), state: part("state").value, page }).toString();
+let read = Date.now(); // when what is shown was true
 
-async function get(path) {
-  const response = await fetch(path);
-  if (!response.ok) throw new Error(await response.text());
+async function get(path, seconds = 60) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(1000 * seconds) })
+    .catch(() => Promise.reject(new Error("submit dashboard does not answer")));
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { gone: response.status === 404 });
   return response.json();
 }
 
 async function showFleet() {
   let problem;
   try {
-    const fleet = await get("api/fleet");
+    const fleet = await get("api/fleet", 3);
     problem = fleet.problem;
+    read = Date.now() - (Date.parse(fleet.now) - Date.parse(fleet.read));
     part("version").textContent = fleet.version;
     show(part("figures"), figures(fleet));
     show(part("chart"), chart(fleet));
-    show(part("runs"), runs(fleet, chosen()));
     show(part("workers"), workers(fleet));
   } catch (error) {
-    problem = `submit dashboard does not answer (${error.message})`;
+    problem = error.message;
   }
-  show(part("link"), problem ? h("span.state.failed", `Out of date: ${problem}`) : h("span.state.succeeded", "Live"));
+  show(part("link"), problem ? h("span.state.failed", `Out of date since ${clock(read)}: ${problem}`) : h("span.state.succeeded", "Live"));
   document.body.classList.toggle("stale", Boolean(problem));
+}
+
+/** Keeps what a part shows, and says above it why there is nothing newer. */
+function complain(id, error) {
+  part(id).dataset.problem = error ? `Not up to date: ${error.message}` : "";
+}
+
+async function showRuns() {
+  const asked = search();
+  const list = await get(`api/runs?${asked}`).catch((error) => complain("runs", error));
+  if (!list || asked !== search()) return;
+  complain("runs", null);
+  show(part("runs"), runs(list, chosen(), Boolean(part("search").value || part("state").value || page)));
+  part("pages").hidden = page === 0 && !list.more;
+  part("shown").textContent = list.runs.length ? `Runs ${list.first + 1} to ${list.first + list.runs.length}` : "";
+  part("previous").disabled = page === 0;
+  part("next").disabled = !list.more;
 }
 
 async function showRun() {
   const id = chosen();
   if (!id) return;
-  const view = await get(`api/run?${new URLSearchParams({ id })}`).then((detail) => run(id, detail), (error) => run(id, null, error.message));
-  if (id === chosen()) show(part("detail"), view);
+  try {
+    const detail = await get(`api/run?${new URLSearchParams({ id })}`);
+    if (id !== chosen()) return;
+    complain("summary", null);
+    document.title = `${detail.status.name || "unnamed"} ${id}: ${detail.status.state} · clfleet`;
+    show(part("summary"), summary(id, detail));
+    show(part("waterfall"), waterfall(detail.waterfall));
+  } catch (error) {
+    if (id !== chosen()) return;
+    if (error.gone) blankRun(error.message);
+    else complain("summary", error);
+  }
 }
 
-function openRun() {
+async function showResults() {
+  const id = chosen();
+  if (!id) return;
+  const made = await get(`api/results?${new URLSearchParams({ id })}`).catch((error) => error);
+  if (id !== chosen() || made.gone) return;
+  complain("results", made instanceof Error && made);
+  if (!(made instanceof Error)) show(part("results"), results(made));
+}
+
+function blankRun(why) {
+  document.title = chosen() ? `${chosen()} · clfleet` : "clfleet";
   part("detail").hidden = !chosen();
-  show(part("detail"), run(chosen()));
-  part("detail").scrollIntoView({ block: "nearest" });
+  for (const child of part("detail").children) {
+    complain(child.id, null);
+    show(child, child.id === "summary" && summary(chosen(), null, why));
+  }
+}
+
+function turnTo(number) {
+  page = number;
+  showRuns();
 }
 
 async function repeat(update, milliseconds) {
@@ -52,11 +104,22 @@ async function repeat(update, milliseconds) {
   }
 }
 
-addEventListener("hashchange", () => {
-  openRun();
+addEventListener("hashchange", ({ oldURL }) => {
+  blankRun("Reading…");
+  const left = [...part("runs").querySelectorAll("a")].find((link) => link.href === oldURL);
+  (chosen() ? part("detail") : left)?.focus();
   showRun();
-  showFleet();
+  showResults();
+  showRuns();
 });
-openRun();
+part("search").addEventListener("input", () => turnTo(0));
+part("state").addEventListener("change", () => turnTo(0));
+part("previous").addEventListener("click", () => turnTo(Math.max(page - 1, 0)));
+part("next").addEventListener("click", () => turnTo(page + 1));
+
+history.replaceState(null, "", location.pathname + location.hash); // a cookie has the token now
+blankRun("Reading…");
 repeat(showFleet, 1000);
+repeat(showRuns, 1000);
 repeat(showRun, 2000);
+repeat(showResults, 2000);

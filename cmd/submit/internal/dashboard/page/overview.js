@@ -18,12 +18,13 @@ function rates(samples) {
 }
 
 export function figures(fleet) {
-  const devices = fleet.devices ?? [];
+  const present = fleet.devices?.filter((d) => !d.lost) ?? [];
+  const devices = present.filter((d) => d.name);
   const figure = (name, value, note) => h("div", h("dt", name), h("dd.figure", value), h("dd.quiet", note));
   return [
     figure("Throughput", compact(rates(fleet.throughput ?? []).at(-1)?.rate ?? 0), "jobs a second"),
     figure("Backlog", compact(fleet.backlog), `jobs in ${count(fleet.unfinished, "run")}`),
-    figure("Workers", whole(new Set(devices.map((d) => d.worker)).size),
+    figure("Workers", whole(new Set(present.map((d) => d.worker)).size),
       `${devices.filter((d) => d.batches > 0).length} of ${count(devices.length, "device")} busy`),
     figure("Store", bytes(fleet.store_used), fleet.store_limit ? `of ${bytes(fleet.store_limit)}` : "limit unknown"),
   ];
@@ -39,7 +40,7 @@ export function chart(fleet) {
   const line = points.map((p) => `${x(p.at)},${(100 - (100 * p.rate) / top).toFixed(2)}`).join(" ");
   return [
     h("div.y", [top, top / 2, 0].map((n) => h("span", n ? `${compact(n)}/s` : "0"))),
-    svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+    svg("svg", { class: "plot", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
       svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
       svg("polygon", { points: points.length ? `${x(points[0].at)},100 ${line} 100,100` : "" }),
       svg("polyline", { points: line })),

@@ -1,0 +1,175 @@
+package dashboard
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
+)
+
+func TestInBrowser(t *testing.T) {
+	server, ctx := brokertest.Server(t), t.Context()
+	c := connect(t, server.Config())
+	address := serve(t, c)
+	b := openBrowser(t, address)
+	console := chromedp.Console(b.tab)
+	b.sees("main", "No run is stored", "No worker is connected")
+	b.is("location.search", "")
+
+	must(c.Submit(ctx, sweep("good", markup, kernel, 20_000)))
+	must(c.Submit(ctx, sweep("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
+	b.sees(row("good"), markup, "queued", "0% of 20,000 jobs", `no worker serves the queue "default"`)
+	b.sees("#figures", "20.3K", "jobs in 2 runs")
+
+	w := startWorker(t, c, worker.Config{})
+	b.sees(row("good"), "succeeded", "took")
+	b.sees(row("broken"), "300 failed")
+	b.sees("#workers", w.ID(), "idle", "% hits", "refused jobs of broken")
+	b.sees("#figures", "jobs in 0 runs")
+	b.is(`[...document.querySelector("#chart polyline").points].some((p) => p.y < 100)`, "true")
+
+	b.open("broken")
+	b.sees("#detail .failure", string(executor.Build), "300 jobs", "job 299\ta=300", markup)
+	b.sees("#waterfall", "FAILED")
+	b.open("good")
+	b.sees("#detail h2", markup)
+	b.sees("#waterfall", "Batches are sampled", "In all", "send default", "wait in queue", "process default", "jobs 0-19999", "compile", "store")
+	b.is(howMany(".injected"), "0")
+
+	b.eval(`getSelection().selectAllChildren(document.querySelector("#workers .name"))`)
+	must(c.Submit(ctx, sweep("later", "later", kernel, 1)))
+	b.sees(row("later"), "succeeded")
+	b.is("getSelection().toString().trim()", w.ID())
+
+	// The console would also have any request that the page's policy refused.
+	b.eval(`console.log("end")`)
+	for message, err := range console {
+		if check(t, err); message.Text == "end" {
+			break
+		}
+		t.Errorf("the console says: %s", message)
+	}
+	b.is(`(() => { try { document.body.innerHTML = "<b>"; } catch (e) { return e.name; } })()`, "TypeError")
+
+	server.Stop()
+	b.sees("#link", "Out of date since ", "the broker is not connected")
+	if code := status(http.MethodGet, "http://"+address+"/healthz"); code != http.StatusServiceUnavailable {
+		t.Errorf("without a broker, /healthz gives %d", code)
+	}
+	server.Start()
+	b.sees("#link", "Live")
+	check(t, must(c.Run(ctx, "good")).Delete(ctx))
+	b.sees("#detail", "run good: not found")
+}
+
+func TestAFrozenBrokerOrDashboardIsSaidAndTheDataKept(t *testing.T) {
+	t.Parallel()
+	server := brokertest.Server(t)
+	cfg, toBroker := server.Config(), newRelay(t, server.Server.Addr().String())
+	c := connect(t, cfg)
+	cfg.Server = toBroker.address
+	toDashboard := newRelay(t, serve(t, connect(t, cfg)))
+	w := startWorker(t, c, worker.Config{})
+	must(c.Submit(t.Context(), sweep("kept", "sweep", kernel, 100)))
+	b := openBrowser(t, toDashboard.address)
+	b.open("kept")
+	b.sees("#detail", "succeeded", "store")
+
+	for cause, frozen := range map[string]*relay{"the broker does not answer": toBroker, "submit dashboard does not answer": toDashboard} {
+		b.sees("body", "Live", "idle")
+		func() {
+			frozen.stopped.Lock()
+			defer frozen.stopped.Unlock()
+			b.sees("#link", "Out of date since ", cause)
+			b.sees("main", w.ID(), "idle", "100 jobs", "process default")
+			b.eval("scrollTo(0, 1e6)")
+			b.is(`scrollY > 0 && document.getElementById("link").getBoundingClientRect().top >= 0`, "true")
+		}()
+	}
+	b.sees("#link", "Live")
+}
+
+func TestAnyRunCanBeFoundAndOpenedFromTheKeyboard(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
+	oldest := must(c.Submit(ctx, sweep("oldest", "Needle", kernel, 1)))
+	for i := range 120 {
+		check(t, must(c.Submit(ctx, sweep(fmt.Sprint("hay-", i), "hay", kernel, 1))).Cancel(ctx))
+	}
+	b := openBrowser(t, serve(t, c))
+	b.sees(row("oldest"), "queued")
+	check(t, oldest.Cancel(ctx))
+	b.sees("#runs tbody tr", "oldest", "cancelled")
+
+	for _, shown := range []string{"1 to 25", "26 to 50", "51 to 75", "76 to 100"} {
+		b.sees("#pages", shown)
+		b.click("#next")
+	}
+	b.sees("main", "101 to 121", "hay-0")
+	b.is(`document.getElementById("next").disabled`, "true")
+
+	choose := func(id, value, event string) {
+		b.eval(fmt.Sprintf("(e => { e.value = %q; e.dispatchEvent(new Event(%q)); })(document.getElementById(%q))", value, event, id))
+	}
+	const ids = `[...document.querySelectorAll("#runs a")].map((a) => a.text)`
+	choose("search", "neeD", "input")
+	b.is(ids, "oldest")
+	choose("search", "y-10", "input")
+	b.is(ids+".length", "11")
+	choose("state", "queued", "change")
+	b.sees("#runs", "No run matches")
+
+	choose("search", "", "input")
+	must(c.Submit(ctx, sweep("wanted", "chosen", kernel, 1)))
+	b.is(ids, "wanted")
+	check(t, chromedp.Do(b.tab, chromedp.Focus(chromedp.CSS("#state")), chromedp.KeyEvent(kb.Tab)))
+	must(c.Submit(ctx, sweep("newcomer", "other", kernel, 1)))
+	b.is(ids, "newcomer,wanted")
+	check(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Enter)))
+	b.is("document.title", "chosen wanted: queued · clfleet")
+	b.is("document.activeElement.id", "detail")
+	check(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent(kb.Enter)))
+	b.is("document.title + document.activeElement.text", "clfleetwanted")
+}
+
+func TestARunsPageHasWhatItMadeAndWhatFailedOnAPhoneToo(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
+	startWorker(t, c, worker.Config{})
+	g := must(graph.New(strings.Repeat("a long name ", 6)).Code(`
+kernel void spin(global int *n) { *n += 1; }
+kernel void paint(global uchar *rgb, global float *field, global int *y, long a) {
+	int i = get_global_id(0);
+	rgb[3 * i] = 200, rgb[3 * i + 1] = 100, rgb[3 * i + 2] = 50;
+	field[i] = i;
+	y[a % 10 == 0 ? 1 : 0] = a;
+}`).Param("a", "").Param("side", "4").
+		Buffer("rgb", "uchar[side, side, 3]").Buffer("field", "float[side, side]").Buffer("y", "int[1]").Buffer("n", "int[1]").
+		Steps(graph.For("i in range(300)", graph.Kernel("spin(n)", "1")), graph.Kernel("paint(rgb, field, y, a)", "side * side")).
+		Output("rgb.png", "field", "total = sum(y)", "passes = max(n)").Build())
+	id := strings.Repeat("long-id.", 8)
+	must(c.Submit(ctx, jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(30))}, Options: jobs.Options{ID: id, Profile: true}}))
+	b := openBrowser(t, serve(t, c))
+	b.open(id)
+	b.sees("#summary", "a=1 … 30", "side=4", "out_of_bounds 3 jobs", "job 9\ta=10", "job 19\ta=20", "job 29\ta=30")
+	b.sees("#results", "rgb of job 0 a=1", "float[4, 4], from 0 to 15", "405\ntotal of 27 jobs", "300\npasses", "Profile", "% of the time", "spin\t", "paint\t")
+	b.sees("#waterfall", "FAILED: ", "paint", "spin (")
+	b.is(`[...document.querySelectorAll("#results img")].map((img) => img.naturalWidth).join("")`, "44444444")
+
+	unserved := sweep("unserved", "sweep", kernel, 1)
+	unserved.Queue = strings.Repeat("q", 60)
+	must(c.Submit(ctx, unserved))
+	b.sees(row("unserved"), "no worker serves")
+	check(t, chromedp.Do(b.tab, chromedp.EmulateViewport(360, 740)))
+	b.is(`[...document.querySelectorAll("body :not(svg *)")]
+		.filter((e) => e.getBoundingClientRect().right > 360 || e.clientWidth && e.scrollWidth > e.clientWidth + 1).map((e) => e.outerHTML.slice(0, 80))`, "")
+}
