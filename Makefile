@@ -10,6 +10,7 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 RUFF_VERSION := 0.16.9
 RUFF ?= bin/ruff-$(RUFF_VERSION)/bin/ruff
+PYTHON ?= bin/python/bin/python
 
 PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
@@ -24,10 +25,11 @@ run: opencl
 	bin/submit run examples/mandelbrot/job.yaml --out out/mandelbrot --overwrite
 	@find '$(CURDIR)/out/mandelbrot' -name '*.png' -exec echo 'The picture is' {} ';'
 
-test: opencl
+test: opencl $(PYTHON)
 	@scripts/ensure-formats
 	@command -v oclgrind >/dev/null || scripts/install-packages "The tests of --sanitize need Oclgrind" oclgrind
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
+	$(PYTHON) -m pytest -q python
 
 # Each driver is installed under bin/drivers, and the system's own are left as they are.
 DRIVERS ?= pocl intel rusticl
@@ -48,10 +50,11 @@ SOAK ?= 20m
 soak: opencl
 	go test -v -count 1 -timeout 0 -run TestSoak ./test/system -soak $(SOAK)
 
-lint: $(LINT) $(RUFF)
+lint: $(LINT) $(RUFF) $(PYTHON)
 	go vet $(PACKAGES)
 	$(LINT) run $(PACKAGES)
 	$(RUFF) check .
+	$(PYTHON) -m mypy --config-file python/pyproject.toml python/src python/hatch_build.py
 
 # BENCH names flags and suites: see docs/performance.md.
 BENCH ?= -chart docs/images/peers.svg peers
@@ -59,8 +62,8 @@ bench: opencl
 	go build -o bin/ ./bench
 	$(if $(filter peers,$(BENCH)),export PEERS_ENV && PEERS_ENV=$$(bench/peers/setup) &&) bin/bench $(BENCH)
 
-dist:
-	scripts/dist '$(or $(VERSION),devel)' $(BUILD)
+dist: $(PYTHON)
+	PYTHON='$(PYTHON)' scripts/dist '$(or $(VERSION),devel)' $(BUILD)
 
 clean:
 	rm -rf bin dist
@@ -76,3 +79,9 @@ $(RUFF):
 	@command -v micromamba >/dev/null || { echo 'Installing ruff needs micromamba. With one of your own: make lint RUFF=$$(command -v ruff)' >&2; exit 1; }
 	@echo "Installing conda-forge's ruff $(RUFF_VERSION) into bin"
 	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/ruff-$(RUFF_VERSION)' --override-channels --channel conda-forge ruff=$(RUFF_VERSION)
+
+bin/python/bin/python: python/environment.yml
+	@command -v micromamba >/dev/null || { echo 'Installing the Python tools needs micromamba. With a Python that has those of $<: make PYTHON=$$(command -v python3)' >&2; exit 1; }
+	@echo "Installing Python and the tools of $< from conda-forge into bin"
+	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/python' --override-channels --channel conda-forge --file $<
+	@touch $@

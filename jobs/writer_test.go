@@ -133,3 +133,32 @@ func TestAWriterEndsWithItsRun(t *testing.T) {
 		}
 	}
 }
+
+func TestAddBatchMakesTheJobsThatAddWould(t *testing.T) {
+	t.Parallel()
+	c := newClient(t)
+	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	var added int64
+	// The input is one array for all jobs, or one each, in a segment that is shared or its own.
+	for _, b := range []struct{ jobs, size, arrays int }{{3, 2, 3}, {4, 1, 1}, {5, 100_000, 5}, {2, 2, 2}} {
+		batch := graph.Batch{Count: b.jobs, Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
+		for i := range int64(b.jobs) {
+			batch.Params["a"] = append(batch.Params["a"], graph.Int(added+i))
+		}
+		x := ones(b.size * b.arrays)
+		x.Shape = []int{b.size}
+		batch.Inputs["x"] = x
+		if first := must(w.AddBatch(t.Context(), batch)); first != added {
+			t.Errorf("job %d was numbered %d", added, first)
+		}
+		added += int64(b.jobs)
+
+		batch.Count++
+		if _, err := w.AddBatch(t.Context(), batch); err == nil {
+			t.Fatal("a batch with too few values was taken")
+		}
+	}
+	check(t, w.Seal(t.Context()))
+	serve(t, c, "w", 10, 0, nil)
+	wantIdentity(t, w.Run, added)
+}

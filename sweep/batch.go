@@ -51,17 +51,6 @@ func (s *Sweep) Batch(first, count int64) (b graph.Batch, release func(), err er
 	return b, release, nil
 }
 
-// Params returns what a job has for each swept param.
-func (s *Sweep) Params(job int64) map[string]graph.Value {
-	values := map[string]graph.Value{}
-	for _, c := range inMode(s.columns, Each) {
-		if own, err := c.values(job, 1); err == nil { // else it is an input
-			values[c.Name] = own[0]
-		}
-	}
-	return values
-}
-
 func (c *column) values(first, count int64) (_ []graph.Value, err error) {
 	if c.all == nil {
 		c.all, err = c.arg.Values()

@@ -105,6 +105,7 @@ Exit codes: 0 success, 1 a job failed, 2 bad input, 3 no broker, room or device.
 	root.AddCommand(
 		a.runCommand(), a.checkCommand(), a.getCommand(), a.statusCommand(), a.showCommand(), a.cancelCommand(), a.replayCommand(),
 		a.traceCommand(), a.forwardCommand(), a.workersCommand(), a.resetCommand(), a.deleteCommand(), a.dashboardCommand(),
+		a.serveCommand(),
 	)
 	return root
 }

@@ -79,7 +79,7 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		for i, name := range r.Files {
 			paths[i] = filepath.Join(r.dir, name)
 		}
-		counts := describeCounts(r.Jobs, r.Done, r.Failed, r.Cancelled)
+		counts := tell.Counts(r.Jobs, r.Done, r.Failed, r.Cancelled)
 		if r.Unfinished > 0 {
 			counts += ", " + humanize.Comma(r.Unfinished) + " unfinished"
 		}
@@ -92,19 +92,4 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 		return errReported
 	}
 	return err
-}
-
-// describeCounts writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
-func describeCounts(total, done, failed, cancelled int64) string {
-	text := tell.Count(total, "job") + " done"
-	if done < total {
-		text = humanize.Comma(done) + " of " + text
-	}
-	if failed > 0 {
-		text += ", " + humanize.Comma(failed) + " failed"
-	}
-	if cancelled > 0 {
-		text += ", " + humanize.Comma(cancelled) + " cancelled"
-	}
-	return text
 }

@@ -114,7 +114,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(len(params) > 0, "params", strings.Join(params, ", "))
 	add(s.ReplayOf != "", "replay of", s.ReplayOf)
 	add(true, "state", string(s.State))
-	add(true, "progress", describeCounts(s.Jobs, s.Done, s.Failed, s.Cancelled))
+	add(true, "progress", tell.Counts(s.Jobs, s.Done, s.Failed, s.Cancelled))
 	add(s.Open, "open", "more jobs may come")
 	add(s.Rate > 0, "rate", humanize.CommafWithDigits(s.Rate, 2)+" jobs/s")
 	add(s.Left > 0, "time left", rounded(s.Left).String())
@@ -156,7 +156,7 @@ func (a *app) cancelCommand() *cobra.Command {
 				return err
 			}
 			if s.State.Final() {
-				return a.print("run %s had already ended: %s", s.Run, describeCounts(s.Jobs, s.Done, s.Failed, s.Cancelled))
+				return a.print("run %s had already ended: %s", s.Run, tell.Counts(s.Jobs, s.Done, s.Failed, s.Cancelled))
 			}
 			if err := run.Cancel(ctx); err != nil {
 				return err

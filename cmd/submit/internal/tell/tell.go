@@ -42,3 +42,18 @@ func JobRange(first, last int64) string {
 	}
 	return fmt.Sprintf("job %d", first)
 }
+
+// Counts writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
+func Counts(total, done, failed, cancelled int64) string {
+	text := Count(total, "job") + " done"
+	if done < total {
+		text = humanize.Comma(done) + " of " + text
+	}
+	if failed > 0 {
+		text += ", " + humanize.Comma(failed) + " failed"
+	}
+	if cancelled > 0 {
+		text += ", " + humanize.Comma(cancelled) + " cancelled"
+	}
+	return text
+}

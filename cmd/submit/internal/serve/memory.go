@@ -1,0 +1,143 @@
+package serve
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// memory is that of an array from Fleet.empty. It lasts while Python or a request
+// has it. The server's mu guards it, and a nil one has no bytes.
+type memory struct {
+	block *jobs.Memory
+	users int
+}
+
+func (m *memory) retain() *memory {
+	if m != nil {
+		m.users++
+	}
+	return m
+}
+
+func (m *memory) release() {
+	if m == nil {
+		return
+	}
+	m.users--
+	if m.users == 0 {
+		m.block.Release()
+	}
+}
+
+func (m *memory) bytes() []byte {
+	if m == nil {
+		return nil
+	}
+	return m.block.Bytes()
+}
+
+func (r *request) empty() (reply, error) {
+	s := r.server
+	block, err := s.client.Alloc(r.order.Size)
+	if err != nil {
+		r.say(tell.Note(fmt.Sprintf("the array is an ordinary one, which calls copy: %v", err)))
+		return reply{}, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.ctx.Err() != nil { // nobody would free it
+		block.Release()
+		return reply{}, r.ctx.Err()
+	}
+	s.memories[r.order.ID] = &memory{block: block, users: 1}
+	return reply{Memory: mappedOf(block)}, nil
+}
+
+func mappedOf(block *jobs.Memory) *mapped {
+	path, offset := block.File()
+	return &mapped{Path: path, Offset: offset, Size: int64(len(block.Bytes()))}
+}
+
+const (
+	// leastStaged is the size below which the socket is quicker.
+	leastStaged = 128 << 10
+	stagingIdle = 5 * time.Second
+)
+
+// staging is the shared memory that Python copies values into. Fresh pages cost
+// more than the copy does, so blocks are kept for as long as calls keep coming.
+type staging struct {
+	client *jobs.Client
+	link   *link
+
+	mu    sync.Mutex
+	idle  []*jobs.Memory // the last used last
+	timer *time.Timer
+}
+
+// take returns at least size bytes, or nil where they should not or cannot be shared.
+func (s *staging) take(size int64) *jobs.Memory {
+	if size < leastStaged {
+		return nil
+	}
+	step := int64(1) << (bits.Len64(uint64(size-1)) - 2)
+	size = (size + step - 1) / step * step
+	if block := s.reuse(size); block != nil {
+		return block
+	}
+	block, _ := s.client.Alloc(size)
+	return block
+}
+
+func (s *staging) reuse(size int64) *jobs.Memory {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, block := range slices.Backward(s.idle) {
+		if int64(len(block.Bytes())) == size {
+			s.idle = slices.Delete(s.idle, i, i+1)
+			return block
+		}
+	}
+	return nil
+}
+
+// maxIdleBlocks bounds what calls of ever new sizes leave behind.
+const maxIdleBlocks = 64
+
+func (s *staging) giveBack(block *jobs.Memory) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.idle = append(s.idle, block)
+	if len(s.idle) > maxIdleBlocks {
+		s.drop(s.idle[0])
+		s.idle = slices.Delete(s.idle, 0, 1)
+	}
+	if s.timer == nil {
+		s.timer = time.AfterFunc(stagingIdle, s.close)
+	}
+	s.timer.Reset(stagingIdle)
+}
+
+func (s *staging) drop(block *jobs.Memory) {
+	s.link.send(reply{Op: "unmap", Memory: mappedOf(block)})
+	block.Release()
+}
+
+// close frees the idle blocks.
+func (s *staging) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, block := range s.idle {
+		s.drop(block)
+	}
+	s.idle = nil
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}

@@ -1,0 +1,112 @@
+package serve
+
+import (
+	"context"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// request is an order that is being carried out.
+type request struct {
+	server   *server
+	order    *order
+	body     []byte
+	program  *program // nil unless the order names one
+	memories map[int64]*memory
+
+	ctx  context.Context
+	stop context.CancelFunc
+
+	asking  sync.Mutex // is held from a question to its answer
+	answers chan []byte
+
+	settled atomic.Int64 // jobs
+}
+
+func (r *request) send(to reply, body ...[]byte) {
+	to.ID = r.order.ID
+	r.server.link.send(to, body...)
+}
+
+func (r *request) hold(to reply, body ...[]byte) {
+	to.ID = r.order.ID
+	r.server.link.hold(to, body...)
+}
+
+func (r *request) say(lines string) { r.server.link.say(r.order.ID, lines) }
+
+// ask waits for the body of Python's answer.
+func (r *request) ask(question reply) ([]byte, error) {
+	r.asking.Lock()
+	defer r.asking.Unlock()
+	r.send(question)
+	select {
+	case body := <-r.answers:
+		return body, nil
+	case <-r.ctx.Done():
+		return nil, context.Cause(r.ctx)
+	}
+}
+
+// taken says that the caller may change its values now.
+func (r *request) taken() {
+	if r.order.Taken {
+		r.send(reply{Op: "taken"})
+	}
+}
+
+// inFolder calls use in Python's working folder, if the order has paths, so that
+// they mean what they would on a command line there.
+func (r *request) inFolder(use func() error) error {
+	if r.order.Folder == nil {
+		return use()
+	}
+	r.server.folder.Lock()
+	defer r.server.folder.Unlock()
+	if before, err := os.Getwd(); err == nil {
+		defer func() { _ = os.Chdir(before) }() // it may have been removed
+	}
+	if err := os.Chdir(string(r.order.Folder)); err != nil {
+		return invalid(err)
+	}
+	return use()
+}
+
+const (
+	firstProgress = 500 * time.Millisecond
+	nextProgress  = 100 * time.Millisecond
+)
+
+// showProgress reports on so many jobs until stop is called, if that takes a while.
+func (r *request) showProgress(jobs int64) (stop func()) {
+	if !r.order.Progress {
+		return func() {}
+	}
+	return repeat(r.ctx, firstProgress, nextProgress, func(context.Context) {
+		r.send(reply{Op: "progress", Count: r.settled.Load(), Jobs: jobs})
+	})
+}
+
+// repeat calls do after a first wait, and then at intervals. Until then it costs no goroutine.
+func repeat(ctx context.Context, first, every time.Duration, do func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	timer := time.AfterFunc(first, func() {
+		defer close(ended)
+		for ctx.Err() == nil {
+			do(ctx)
+			select {
+			case <-ctx.Done():
+			case <-time.After(every):
+			}
+		}
+	})
+	return func() {
+		cancel()
+		if !timer.Stop() {
+			<-ended
+		}
+	}
+}

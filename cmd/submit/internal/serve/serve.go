@@ -1,0 +1,186 @@
+// Package serve is the far end of the Python client. It takes requests over a
+// socket, and does for them what submit's commands do.
+//
+// A call goes one of two ways. Most are added to an open run, a stream, that
+// stays for a moment after its last result, since making a run takes longer than
+// a small call does. One that needs a run to itself, as for a reduction, gets one.
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+
+	"github.com/clfleet/clfleet/cmd/submit/internal/local"
+	"github.com/clfleet/clfleet/internal/version"
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
+)
+
+// Config is what the command line gave.
+type Config struct {
+	Broker jobs.Config
+	Worker worker.Config
+	// ExitCode sorts errors, so that Python's exceptions follow the command's exit codes.
+	ExitCode func(error) int
+}
+
+var (
+	errFrame = errors.New("a frame is not from this version of the Python client")
+	// These two end a server.
+	errClosed = errors.New("the connection was closed")
+	errGone   = errors.New("the Python process has gone")
+)
+
+// connecting is the ID of the request that the start of the process stands for.
+const connecting = 1
+
+type server struct {
+	ctx      context.Context
+	link     *link
+	exitCode func(error) int
+	client   *jobs.Client
+	local    *local.Worker
+	streams  streams
+	staging  staging
+	tasks    sync.WaitGroup
+
+	folder sync.Mutex // is held while the process is in Python's working folder
+
+	mu         sync.Mutex
+	requests   map[int64]*request
+	programs   map[int64]*program // by the ID of the request that loaded it
+	memories   map[int64]*memory  // likewise
+	transients map[string]*transient
+}
+
+// Serve answers requests until Python closes the connection or dies, or ctx ends.
+func Serve(ctx context.Context, conn io.ReadWriteCloser, cfg Config) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	defer conn.Close()
+	context.AfterFunc(ctx, func() { _ = conn.Close() }) // which ends any wait on it
+	s := &server{
+		ctx: ctx, link: newLink(conn, func() { end(errGone) }), exitCode: cfg.ExitCode,
+		requests: map[int64]*request{}, programs: map[int64]*program{}, memories: map[int64]*memory{}, transients: map[string]*transient{},
+	}
+	s.link.send(reply{Op: "hello", ID: connecting, Protocol: protocol, Text: version.String()})
+	cfg.Broker.Logger, cfg.Worker.Logger = s.logger(slog.LevelWarn), s.logger(slog.LevelError)
+	var err error
+	s.client, err = jobs.Connect(ctx, cfg.Broker)
+	if err != nil {
+		s.finish(connecting, reply{}, err)
+		return nil
+	}
+	s.local = &local.Worker{Config: cfg.Worker}
+	s.streams = streams{server: s, open: map[streamKey][]*stream{}}
+	s.staging = staging{client: s.client, link: s.link}
+	s.finish(connecting, reply{}, nil)
+
+	err = s.listen()
+	if errors.Is(err, errClosed) {
+		end(errClosed)
+	}
+	end(errGone)
+	s.tasks.Wait()
+	s.staging.close()
+	if !errors.Is(err, errFrame) {
+		err = nil
+	}
+	return errors.Join(err, s.local.Stop(), s.client.Close())
+}
+
+func (s *server) logger(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(s.link, &slog.HandlerOptions{Level: level}))
+}
+
+// abandoned reports whether the server ends without Python's word. Stored runs then go on.
+func (s *server) abandoned() bool {
+	return s.ctx.Err() != nil && !errors.Is(context.Cause(s.ctx), errClosed)
+}
+
+var handlers = map[string]func(*request) (reply, error){
+	"load": (*request).load, "empty": (*request).empty,
+	"call": (*request).call, "calls": (*request).call, "map": (*request).call, "submit": (*request).submit,
+	"status": onRun(status), "cancel": onRun(cancel), "delete": onRun(deleteRun),
+	"result": onRun(result), "iterate": onRun(iterate), "save": onRun(save),
+}
+
+func (s *server) listen() error {
+	for {
+		o, body, err := s.link.receive()
+		if err != nil {
+			return err
+		}
+		switch {
+		case o.Op == "close":
+			return errClosed
+		case o.Op == "stop" || o.Op == "answer" || o.Op == "free":
+			s.attend(o, body)
+		case handlers[o.Op] == nil:
+			return fmt.Errorf("%w: it asks for %q", errFrame, o.Op)
+		default:
+			s.start(o, body)
+		}
+	}
+}
+
+// attend acts on an order about an earlier request, which may have ended.
+func (s *server) attend(o *order, body []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch r := s.requests[o.ID]; {
+	case o.Op == "free":
+		s.memories[o.ID].release()
+		delete(s.memories, o.ID)
+		delete(s.programs, o.ID)
+	case r == nil:
+	case o.Op == "stop":
+		r.stop()
+	case len(r.answers) == 0:
+		r.answers <- body
+	}
+}
+
+// start takes hold of what a request names before the next order can free it.
+func (s *server) start(o *order, body []byte) {
+	r := &request{server: s, order: o, body: body, answers: make(chan []byte, 1), memories: map[int64]*memory{}}
+	r.ctx, r.stop = context.WithCancel(s.ctx)
+	s.mu.Lock()
+	s.requests[o.ID], r.program = r, s.programs[o.Program]
+	for _, v := range o.Values {
+		if a := v.Array; a != nil && a.Memory != 0 && r.memories[a.Memory] == nil {
+			r.memories[a.Memory] = s.memories[a.Memory].retain()
+		}
+	}
+	s.mu.Unlock()
+	s.tasks.Go(func() {
+		done, err := handlers[o.Op](r)
+		s.finish(o.ID, done, err)
+		r.stop()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.requests, o.ID)
+		for _, m := range r.memories {
+			m.release()
+		}
+	})
+}
+
+func (s *server) finish(id int64, done reply, err error) {
+	done.Op, done.ID = "done", id
+	if err != nil {
+		done = reply{Op: "error", ID: id, Text: err.Error(), Exit: s.exitCode(err)}
+	}
+	s.link.send(done)
+}
+
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &jobs.InvalidError{Err: err}
+}

@@ -1,0 +1,223 @@
+"""The child process, and the threads that speak with it.
+
+Only those threads touch the socket. Ctrl-C goes to the main thread, and so can never cut a frame in two.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from io import BufferedIOBase, BufferedReader, FileIO
+from itertools import count
+from queue import SimpleQueue
+from typing import Protocol
+
+from ._errors import ClosedError
+from ._memory import Mappings
+from ._protocol import PROTOCOL, Array, Order, Reply
+
+_PREFIX = struct.Struct("<QQ")  # the lengths of a frame's head and body
+_BUFFER = 1 << 20
+_HELLO_SECONDS = 30
+_EXIT_SECONDS = 20
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+Task = Callable[[], object]
+
+
+class Receiver(Protocol):
+    """Takes the replies to one request, in the reading thread."""
+
+    def room(self, reply: Reply) -> Sequence[Array]:
+        """Returns the arrays that the reply's body is to be read into."""
+
+    def take(self, reply: Reply, arrays: Sequence[Array]) -> None: ...
+
+
+class Connection:
+    def __init__(self, command: Sequence[str], connecting: Receiver) -> None:
+        """Starts the child. connecting hears whether it has reached the broker."""
+        self.mappings = Mappings()
+        self.forked = False
+        self._program = command[0]
+        self._ids = count(2)
+        self._lock = threading.Lock()  # guards the next two
+        self._receivers = {1: connecting}
+        self._ending = ""  # why no more requests are taken
+        self._sending: SimpleQueue[Task | None] = SimpleQueue()
+        self._delivering: SimpleQueue[Task | None] = SimpleQueue()
+
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            for end in self._socket, theirs:
+                end.setblocking(True)  # whatever socket.setdefaulttimeout says
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
+            _connections().add(self)
+            try:
+                # In a session of its own, it does not get the terminal's Ctrl-C.
+                self._child = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
+            except OSError:
+                self._socket.close()
+                raise
+        duties = self._read, partial(_work, self._sending), partial(_work, self._delivering)
+        self._threads = [threading.Thread(target=duty, name="clfleet", daemon=True) for duty in duties]
+        for thread in self._threads:
+            thread.start()
+
+    def check(self) -> None:
+        if self._ending:
+            raise ClosedError(self._ending)
+
+    def register(self, receiver: Receiver) -> int:
+        """Returns the id for a new request, whose receiver is sure to get "done" or "error"."""
+        self.check()  # after a fork, the lock may be held for ever
+        with self._lock:
+            self.check()
+            request = next(self._ids)
+            self._receivers[request] = receiver
+        return request
+
+    def send(self, order: Order, body: Sequence[bytes] = ()) -> None:
+        """Sends a frame soon. It takes no lock, so a finalizer may call it."""
+        self._sending.put(partial(self.write, order, body))
+
+    def send_with(self, task: Task) -> None:
+        """Runs a task in the sending thread, where it may call write."""
+        self._sending.put(task)
+
+    def deliver(self, task: Task) -> None:
+        """Runs a task in a thread that may wait for the user's code."""
+        self._delivering.put(task)
+
+    def write(self, order: Order, body: Sequence[bytes] = ()) -> None:
+        head = _encode(order).encode()
+        with suppress(OSError):  # the reading thread finds that the child has gone
+            self._socket.sendall(b"".join((_PREFIX.pack(len(head), sum(map(len, body))), head, *body)))
+
+    def kill(self) -> None:
+        self._child.kill()
+
+    def close(self) -> None:
+        if self.forked:
+            return
+        self._ending = self._ending or "the connection is closed"
+        self.send({"op": "close"})
+        if threading.current_thread() in self._threads:
+            return  # from a finalizer or a callback, which would wait for itself
+        reader = self._threads[0]
+        reader.join(_EXIT_SECONDS)
+        self.kill()  # if it has not ended by now
+        for thread in self._threads:
+            thread.join()
+
+    def _read(self) -> None:
+        why = ""
+        try:
+            with BufferedReader(FileIO(self._socket.fileno(), closefd=False), 64 << 10) as stream:
+                why = self._greet(stream)
+                while not why:
+                    self._read_frame(stream)
+        except (EOFError, OSError):
+            pass
+        finally:
+            self._end(why)
+
+    def _greet(self, stream: BufferedIOBase) -> str:
+        """Returns what is wrong with the child, if anything is."""
+        giving_up = threading.Timer(_HELLO_SECONDS, self._socket.shutdown, [socket.SHUT_RDWR])
+        giving_up.start()
+        try:
+            size, _ = _PREFIX.unpack(stream.read(_PREFIX.size))
+            hello: Reply = json.loads(stream.read(size if size < _BUFFER else 0))
+            if hello["protocol"] == PROTOCOL:
+                return ""
+            problem = f"is version {hello['text']}, and speaks protocol {hello['protocol']} where this package speaks {PROTOCOL}"
+        except (struct.error, ValueError, LookupError, TypeError, OSError):
+            problem = "does not answer as `submit serve` does"
+        finally:
+            giving_up.cancel()
+        self.kill()
+        return f"{self._program} {problem}; install the package and the command from one release"
+
+    def _read_frame(self, stream: BufferedIOBase) -> None:
+        prefix = stream.read(_PREFIX.size)
+        if len(prefix) < _PREFIX.size:
+            raise EOFError
+        head_size, left = _PREFIX.unpack(prefix)
+        head = stream.read(head_size)
+        if len(head) < head_size:
+            raise EOFError
+        reply: Reply = json.loads(head.decode())
+        receiver = self._receivers.get(reply["id"])
+        arrays = receiver.room(reply) if receiver and "arrays" in reply else ()
+        for array in arrays:
+            if stream.readinto(array) < array.nbytes:  # type: ignore[arg-type, unused-ignore]
+                raise EOFError
+            left -= array.nbytes
+        while left:  # nobody wants it
+            skipped = len(stream.read(min(left, _BUFFER)))
+            if not skipped:
+                raise EOFError
+            left -= skipped
+        if reply["op"] in ("done", "error"):
+            self._receivers.pop(reply["id"], None)
+        if receiver:
+            receiver.take(reply, arrays)
+        elif reply["op"] == "say":
+            self.deliver(partial(say, reply["text"]))
+        elif reply["op"] == "unmap":
+            self.mappings.drop(reply["memory"])
+
+    def _end(self, why: str) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        code = self._child.wait()
+        how = f"was killed by signal {-code}" if code < 0 else f"ended with code {code}"
+        with self._lock:
+            self._ending = self._ending or why or f"`submit serve` {how}; stored runs go on, so connect again"
+            receivers, self._receivers = self._receivers, {}
+        for request, receiver in receivers.items():
+            receiver.take({"op": "error", "id": request, "text": self._ending}, ())
+        self.mappings.clear()
+        self._sending.put(None)
+        self._threads[1].join()
+        self._delivering.put(None)
+        self._socket.close()
+
+    def _leave(self) -> None:
+        """In a forked process, lets go of the socket, so that the child still ends with the parent."""
+        self.forked = True
+        self._ending = "the connection belongs to the process that this one was forked from; call clfleet.connect() here"
+        self._socket.close()
+
+
+def say(text: str) -> None:
+    with suppress(OSError, ValueError):  # there is nowhere to say it
+        print(text, end="", file=sys.stderr, flush=True)
+
+
+def _work(tasks: SimpleQueue[Task | None]) -> None:
+    while task := tasks.get():
+        task()
+        del task  # it may be all that keeps a Fleet open
+
+
+@cache
+def _connections() -> weakref.WeakSet[Connection]:
+    connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+    def leave() -> None:
+        for connection in connections:
+            connection._leave()
+
+    os.register_at_fork(after_in_child=leave)
+    return connections

@@ -1,0 +1,128 @@
+"""The connection that a user holds."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import weakref
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._connection import Connection
+from ._errors import UnavailableError
+from ._memory import Block
+from ._program import Loaded, Program
+from ._progress import can_show
+from ._protocol import Array, Order, Path, encode
+from ._request import Request
+from ._run import Run
+from ._values import Value, Values
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def connect(
+    server: str | None = None,
+    *,
+    join: Path | None = None,
+    home: Path | None = None,
+    spool: Path | None = None,
+    device: str | Sequence[str] = (),
+    progress: bool = True,
+    command: Path | None = None,
+) -> Fleet:
+    """Finds the broker as `submit` does. With none configured it starts one, and works on this machine's devices.
+
+    `server`, `join`, `home`, `spool` and `device` are the flags of `submit`, whose variables count too.
+    `progress=False` turns the bars off. `command` is the `submit` to start, if not the one that came with the package.
+
+    >>> with clfleet.connect() as fleet: ...
+    """
+    flags = [("server", server), ("join", join), ("home", home), ("spool", spool)]
+    flags += [("device", one) for one in ([device] if isinstance(device, str) else device)]
+    arguments = [f"--{name}={os.fspath(value)}" for name, value in flags if value is not None]
+    return Fleet([os.fspath(command or _find_submit()), "serve", *arguments], progress)
+
+
+def _find_submit() -> str:
+    # A wheel's commands go to PREFIX/bin, and this file to PREFIX/lib/python3.N/site-packages/clfleet.
+    installed = os.path.normpath(os.path.join(__file__, "../../../../../bin"))
+    found = shutil.which("submit", path=os.pathsep.join([installed, *os.get_exec_path()]))
+    if found is None:
+        raise UnavailableError("the command submit is not on the PATH; install clfleet's wheel, or give connect its command")
+    return found
+
+
+class Fleet:
+    """A connection, from `connect`. It is safe to use from many threads."""
+
+    def __init__(self, command: Sequence[str], progress: bool) -> None:
+        self._progress = progress
+        connecting = Request()
+        self._connection = Connection(command, connecting)
+        self._close = weakref.finalize(self, self._connection.close)
+        try:
+            for _ in connecting.follow(self._connection, lambda: None):
+                pass
+        except BaseException:
+            self._connection.kill()
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends calls and futures that are not done, and transient runs. Runs from `submit` stay."""
+        self._close()
+
+    def load(self, job: Path | Mapping[str, object], /, **shared: Value) -> Program:
+        """Checks a job file, or a dict with its keys. The shared values are read now, and go to all of its jobs.
+
+        >>> fit = fleet.load("fit.yaml", t=t, y=y)
+        """
+        values = Values(self._connection)
+        for name, value in shared.items():
+            values.add(name, "set", value)
+        order: Order = values.into({"op": "load", "folder": encode(os.getcwd())})
+        if isinstance(job, Mapping):
+            # JSON is YAML. On one line, it leaves the lines of the code their own numbers.
+            order["job"] = json.dumps(dict(job), ensure_ascii=False, default=str)
+        else:
+            order["path"] = encode(job)
+        return Program(Loaded(self, Request().wait(self._connection, order, values)), {})
+
+    def run(self, id: str) -> Run:
+        """Returns a stored run, whoever submitted it."""
+        status = Request().wait(self._connection, {"op": "status", "run": str(id)})["status"]
+        return Run(self, status["run"], status["jobs"])
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> Array:
+        """Returns an array that this machine's workers read where it lies, in transient calls.
+
+        It must therefore not change while a future or a run that was given it is unfinished.
+
+        >>> frames = fleet.empty((100, 2048, 2048), "uint16")
+        """
+        like = np.broadcast_to(np.empty((), dtype), shape)  # which checks both, and takes no memory
+        if like.nbytes == 0 or like.dtype.hasobject:
+            return np.empty(shape, dtype)
+        done = Request().wait(self._connection, {"op": "empty", "size": like.nbytes})
+        if "memory" not in done:
+            return np.empty(shape, dtype)
+        block = Block.of(done["memory"])
+        block.owner, block.request = self._connection, done["id"]
+        weakref.finalize(block, self._connection.send, {"op": "free", "id": done["id"]})
+        return np.ndarray(like.shape, like.dtype, block)
+
+    def _shows_progress(self) -> bool:
+        return self._progress and can_show()

@@ -1,0 +1,151 @@
+"""A loaded job file, and the ways to call it."""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import TYPE_CHECKING, Literal
+
+from ._errors import InvalidError
+from ._futures import Sender
+from ._protocol import Options, Order, Path, Reply, encode
+from ._request import Request
+from ._results import Results
+from ._run import Run
+from ._values import Columns, Value, Values
+
+if TYPE_CHECKING:
+    from ._fleet import Fleet
+
+
+class Loaded:
+    """What the child holds of a job file. Programs that differ in their options share it."""
+
+    def __init__(self, fleet: Fleet, done: Reply) -> None:
+        self.fleet = fleet
+        self.id = done["id"]
+        self.name = done["text"]
+        self.inputs = frozenset(done.get("inputs", ()))
+        self.params = frozenset(done.get("params", ()))
+        weakref.finalize(self, fleet._connection.send, {"op": "free", "id": self.id})
+
+
+class Program:
+    """A job file with its shared values, from `Fleet.load`. A call's own values replace shared ones of the same name."""
+
+    def __init__(self, loaded: Loaded, options: Options) -> None:
+        self._loaded = loaded
+        self._options = options
+        self._connection = loaded.fleet._connection
+        self._sender = Sender(self._connection, self._order("call"), loaded)
+
+    def __repr__(self) -> str:
+        return f"<clfleet.Program {self._loaded.name}>"
+
+    def __call__(self, /, **values: Value) -> Results:
+        """Runs one job, and returns its outputs by name.
+
+        >>> cost = fit(p=start)["cost"]
+        """
+        return self._call("call", self._values("set", values))
+
+    def map(self, /, **values: Value) -> Results:
+        """Runs a job for each item of the values' first axis, and stacks each output in that order.
+
+        A lone number goes to every job. Outputs whose shapes differ come as a list.
+
+        >>> costs = fit.map(p=population)["cost"]
+        >>> peaks = find.map(frame="scan/*.tif", threshold=500)["peak"]
+        """
+        return self._call("map", self._values("each", values))
+
+    def future(self, /, **values: Value) -> Future[Results]:
+        """Starts one job, and returns once its values have been read. Calls close together share launches.
+
+        >>> futures = [fit.future(p=p) for p in population]
+        """
+        return self._sender.call(values)
+
+    def submit(self, /, each: Columns | Path | None = None, grid: Columns | None = None, **values: Value) -> Run:
+        """Stores a run that stays, and returns without waiting for it.
+
+        `each` is a table with a job in each row: a dict of columns, a DataFrame, or the path of a CSV file.
+        `grid` multiplies the jobs by each of its lists. Other values go to every job.
+
+        >>> run = fit.submit(each=samples, grid={"seed": range(8)})
+        """
+        given = self._values("set", values)
+        if isinstance(each, (str, os.PathLike)):
+            given.add("", "rows", each)
+        elif each is not None:
+            for name, column in each.items():
+                given.add(str(name), "rows", column)
+            if len(given.sent) == len(values):
+                raise InvalidError("each has no columns")
+        for name, column in () if grid is None else grid.items():
+            given.add(str(name), "grid", column)
+        done = Request().wait(self._connection, given.into(self._order("submit")), given)
+        return Run(self._loaded.fleet, done["run"], done["jobs"])
+
+    def options(
+        self,
+        *,
+        transient: bool | None = None,
+        queue: str | None = None,
+        priority: Literal["high", "normal", "low"] | None = None,
+        timeout: float | timedelta | None = None,
+        id: str | None = None,
+        in_place: bool | None = None,
+        out: Path | None = None,
+        profile: bool | None = None,
+        alone: bool | None = None,
+        sanitize: bool | None = None,
+    ) -> Program:
+        """Returns the same program with some options changed.
+
+        `transient` keeps jobs and results in memory, which is quicker, and ends them with the connection.
+        `timeout` is in seconds. The others mean what the flags of `submit run` do.
+
+        >>> quick = fit.options(transient=True)
+        """
+        options = self._options.copy()
+        if transient is not None:
+            options["transient"] = bool(transient)
+        if queue is not None:
+            options["queue"] = str(queue)
+        if priority is not None:
+            options["priority"] = str(priority)
+        if timeout is not None:
+            options["timeout"] = timeout.total_seconds() if isinstance(timeout, timedelta) else float(timeout)
+            if not 0 < options["timeout"] < math.inf:
+                raise InvalidError("timeout must be a number of seconds above zero")
+        if id is not None:
+            options["id"] = str(id)
+        if in_place is not None:
+            options["in_place"] = bool(in_place)
+        if out is not None:
+            options["out"] = encode(os.path.abspath(out))
+        if profile is not None:
+            options["profile"] = bool(profile)
+        if alone is not None:
+            options["alone"] = bool(alone)
+        if sanitize is not None:
+            options["sanitize"] = bool(sanitize)
+        return Program(self._loaded, options)
+
+    def _order(self, op: str) -> Order:
+        return {"op": op, "program": self._loaded.id, "options": self._options}
+
+    def _values(self, mode: str, values: dict[str, Value]) -> Values:
+        given = Values(self._connection, self._loaded.inputs, self._loaded.params)
+        for name, value in values.items():
+            given.add(name, mode, value)
+        return given
+
+    def _call(self, op: str, values: Values) -> Results:
+        order = values.into(self._order(op))
+        order["progress"] = self._loaded.fleet._shows_progress()
+        return Request().results(self._connection, order, values)

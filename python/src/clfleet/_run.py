@@ -1,0 +1,111 @@
+"""Runs that stay."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._errors import Error
+from ._protocol import Order, Path, encode
+from ._request import Iteration, Request
+from ._results import Results, each_job
+
+if TYPE_CHECKING:
+    from ._fleet import Fleet
+
+
+class Status(NamedTuple):
+    """How far a run has come."""
+
+    run: str
+    name: str
+    queue: str
+    priority: str
+    state: str
+    """One of queued, running, succeeded, failed and cancelled."""
+    jobs: int
+    done: int
+    failed: int
+    cancelled: int
+    rate: float = 0.0
+    """Jobs a second."""
+    left: float = 0.0
+    """Seconds."""
+    waiting: str = ""
+    """Why the run is not moving."""
+    reason: str = ""
+    """Why it was stopped early."""
+
+    def _repr_html_(self) -> str:
+        cells = {
+            name: f"{value:,.0f}" if isinstance(value, (int, float)) else value
+            for name, value in self._asdict().items()
+            if value or name in ("done", "failed")
+        }
+        head = "".join(f"<th>{name}</th>" for name in cells)
+        row = "".join(f"<td>{html.escape(cell)}</td>" for cell in cells.values())
+        return f"<table><thead><tr>{head}</tr></thead><tbody><tr>{row}</tr></tbody></table>"
+
+
+class Run:
+    """A run, from `Program.submit` or `Fleet.run`. Ctrl-C stops a wait for it, and leaves it going."""
+
+    def __init__(self, fleet: Fleet, id: str, jobs: int) -> None:
+        self.id = id
+        self._fleet = fleet
+        self._connection = fleet._connection
+        self._jobs = jobs
+
+    def __repr__(self) -> str:
+        return f"<clfleet.Run {self.id}>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return self.status()._repr_html_()
+        except Error:
+            return None  # the notebook then shows the plain repr
+
+    def __len__(self) -> int:
+        return self._jobs
+
+    def __iter__(self) -> Iterator[tuple[int, Results]]:
+        """Yields each job's number and outputs as they finish. If any failed, `JobsFailed` follows the last.
+
+        >>> for job, outputs in run: ...
+        """
+        request = Iteration()
+        for reply, arrays in request.events(self._connection, self._order("iterate")):
+            yield from enumerate(each_job(reply, arrays), reply["first"])
+        request.collector.finish(request.done)
+
+    def result(self) -> Results:
+        """Waits for the run, and returns what `Program.map` would."""
+        return Request().results(self._connection, self._order("result"))
+
+    def save(self, folder: Path | None = None, *, overwrite: bool = False) -> None:
+        """Waits for the run, and writes its outputs as `submit get` does. A run in place has its `out` as the default."""
+        order = self._order("save")
+        order["overwrite"] = bool(overwrite)
+        if folder is not None:
+            order["path"] = encode(os.path.abspath(folder))
+        Request().results(self._connection, order)
+
+    def status(self) -> Status:
+        s = Request().wait(self._connection, self._order("status"))["status"]
+        return Status(
+            s["run"], s["name"], s["queue"], s["priority"], s["state"], s["jobs"], s["done"], s["failed"], s["cancelled"],
+            s.get("rate", 0.0), s.get("left_ns", 0) / 1e9, s.get("waiting", ""), s.get("reason", ""),
+        )
+
+    def cancel(self) -> None:
+        """Stops the run, and keeps the results that it has."""
+        Request().wait(self._connection, self._order("cancel"))
+
+    def delete(self) -> None:
+        """Stops the run, and frees its storage."""
+        Request().wait(self._connection, self._order("delete"))
+
+    def _order(self, op: str) -> Order:
+        return {"op": op, "run": self.id, "progress": self._fleet._shows_progress()}

@@ -1,0 +1,124 @@
+"""What happens to the two processes."""
+
+import os
+import pty
+import signal
+import struct
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import clfleet
+from conftest import JOBS, python, runs, until
+
+pytestmark = pytest.mark.usefixtures("own_home")
+
+
+def alive(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_cancels_the_call(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    ours, theirs = pty.openpty()
+    code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            faulty.map(a=[1, 100, 100])
+        except KeyboardInterrupt:
+            print(faulty.map(a=[7])["y"].item())
+    """
+    with python(code, stderr=theirs, start_new_session=True) as program, open(ours, "rb", 0) as terminal:
+        os.close(theirs)
+        shown = b""
+        while b"of 3 jobs" not in shown:
+            shown += terminal.read(1000)
+        os.killpg(program.pid, signal.SIGINT)
+        assert program.stdout.read() == "7\n"
+    assert (program.returncode, runs()) == (0, [])
+
+
+def test_use_after_a_fork_is_an_error_and_harms_nothing():
+    code = """
+        import os, sys
+        waiting = faulty.options(queue="nobody").future(a=1)
+        if os.fork() == 0:
+            for call in faulty, faulty.future, waiting.result:
+                try:
+                    call()
+                except clfleet.ClosedError as error:
+                    print("forked" in str(error))
+            with clfleet.connect() as own:
+                print(own.empty(3).shape)
+            sys.exit()
+        os.wait()
+        print(faulty(a=7)["y"].item())
+    """
+    with python(code) as program:
+        assert program.stdout.read().split() == ["True", "True", "True", "(3,)", "7"]
+
+
+def test_the_child_goes_with_python_and_stored_runs_go_on():
+    code = """
+        import os, sys
+        faulty(a=1)
+        faulty.options(queue="later", id="kept").submit(each={"a": range(3)})
+        futures = [faulty.options(queue="later", transient=transient).future(a=5) for transient in (False, True)]
+        print(fleet._connection._child.pid)
+        os.fork()  # a process that outlives this one must not keep the child
+        sys.stdin.read()
+    """
+    with python(code, stdin=-1) as program:
+        child = int(program.stdout.readline())
+        until(lambda: sum(run["jobs"] for run in runs() if run["queue"] == "later") == 5)
+        program.kill()
+        until(lambda: not alive(child))
+    assert sorted((run["jobs"], run["state"], run.get("open")) for run in runs()) == [(1, "queued", None), (3, "queued", None)]
+
+
+def test_a_child_that_dies_ends_every_wait():
+    with clfleet.connect() as fleet:
+        faulty = fleet.load(JOBS / "faulty.yaml").options(queue="nobody")
+        future = faulty.future(a=1)
+        os.kill(fleet._connection._child.pid, signal.SIGKILL)
+        for wait in lambda: faulty(a=1), future.result, faulty.future:
+            with pytest.raises(clfleet.ClosedError, match="killed by signal 9"):
+                wait()
+
+
+HELLO = b'{"op":"hello","id":1,"protocol":999,"text":"v9"}'
+
+
+@pytest.mark.parametrize(
+    ("says", "message"),
+    [(struct.pack("<QQ", len(HELLO), 0) + HELLO, "is version v9, and speaks protocol 999"), (b"", "does not answer"), (b"?" * 99, "does not answer")],
+)
+def test_a_command_of_another_version(tmp_path, says, message):
+    command = tmp_path / "submit"
+    command.write_text(f"#!{sys.executable}\nimport os\nif os.write(0, {says!r}): os.read(0, 1)\n")
+    command.chmod(0o700)
+    with pytest.raises(clfleet.ClosedError, match=message):
+        clfleet.connect(command=command)
+
+
+def test_no_broker_and_no_device(tmp_path):
+    with pytest.raises(clfleet.UnavailableError, match="join file"):
+        clfleet.connect(join=tmp_path / "missing")
+    with clfleet.connect(device="no such device") as fleet, pytest.raises(clfleet.UnavailableError, match="no such device"):
+        fleet.load(JOBS / "faulty.yaml")(a=1)
+    assert runs() == []
+
+
+def test_a_fleet_that_nobody_holds_is_closed():
+    fleet = clfleet.connect()
+    child = fleet._connection._child.pid
+    future = fleet.load(JOBS / "faulty.yaml").future(a=3)
+    del fleet
+    assert future.result()["y"] == 3
+    del future
+    until(lambda: not alive(child))

@@ -1,0 +1,136 @@
+"""Runs that stay, and what is made of all jobs."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from tqdm import tqdm
+
+import clfleet
+from conftest import JOBS, identity, submit
+
+ANALYSIS = """
+code: |
+  kernel void look(global const float *x, global float *y, global int *n, float a, int seed) {
+    y[0] = a * x[0] + seed, y[1] = x[1], y[2] = -1;
+    *n = seed;
+  }
+params: {a: 1.0, seed: 0}
+inputs: {x: "float[2]"}
+buffers: {y: "float[3]", n: "int[1]"}
+steps: [{kernel: "look(x, y, n, a, seed)", global: 1}]
+outputs:
+  - some = y[0:n[0]]
+  - total = sum(y)
+  - level = mean(y) over seed
+  - all.csv = y, n
+  - found.csv = y[0:n[0]], n
+  - means.csv = mean(n) over seed, max(y) over seed
+"""
+
+
+@pytest.fixture
+def analysis(fleet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.yaml").write_text(ANALYSIS)
+    for i in range(3):
+        np.save(f"x{i}.npy", np.array([i, i + 0.5], "f4"))
+    return fleet.load("job.yaml")
+
+
+def test_a_dataframe_gives_what_the_command_does_for_its_file(analysis, transient):
+    table = pd.DataFrame({"sample": ["007", "b", "c"], " X": ["x2.npy", "x0.npy", "x1.npy"], "a": [0.5, 2, 3], "well": [4, 5, 6]})
+    table.to_csv("rows.csv", index=False)
+    assert submit("run", "job.yaml", "--rows=rows.csv", "--grid=seed=0..3", "--out=out").returncode == 0
+    for each in table, table.to_dict("list"), "rows.csv":
+        results = analysis.options(transient=transient).submit(each=each, grid={"seed": range(4)}).result()
+        assert set(results) == {"some", "total", "level", "all", "found", "means"}
+        assert [len(some) for some in results["some"]] == [0, 1, 2, 3] * 3
+        for name in "total", "level":
+            assert_array_equal(results[name], np.load(f"out/{name}.npy"))
+        for name in "all", "found", "means":
+            want = pd.read_csv(f"out/{name}.csv", dtype={"sample": str})
+            pd.testing.assert_frame_equal(results[name].to_pandas(), want, check_dtype=False)
+        assert results["all"]["y_0"].dtype == np.float32
+
+
+def test_a_column_that_nearly_spells_a_name(analysis):
+    with pytest.raises(clfleet.InvalidError, match='"sede" nearly spells seed'):
+        analysis.submit(each={"x": [[1, 2]], "sede": [1]})
+    with pytest.raises(clfleet.InvalidError, match="equally long"):
+        analysis.submit(each={"x": [[1, 2]], "sample": ["a", "b"]}, grid={"seed": [1]})
+
+
+def test_reductions_and_tables_from_every_kind_of_call(fleet, transient):
+    x = np.random.default_rng(1).random((40, 50_000), "f4")
+    mean = fleet.load({"inputs": {"x": "float[n]"}, "outputs": ["mean = mean(x)"]}).options(transient=transient)
+    assert_allclose(mean.map(x=x)["mean"], x.mean(0, "f8"))
+    futures = [mean.future(x=[i]) for i in range(3)]
+    assert [future.result()["mean"] for future in futures] == [0, 1, 2]
+    table = fleet.load({"inputs": {"x": "int[n]"}, "outputs": ["t.csv = x"]}).map(x=[[1], [2, 3]])["t"]
+    assert_array_equal(list(table.values()), [[0, 1], [1, 2], [np.nan, 3]])
+
+
+def test_a_loop_gets_each_job_once_and_then_the_failures(faulty):
+    run, got = faulty.submit(each={"a": [1, -1, 3]}), {}
+    with pytest.raises(clfleet.JobsFailed) as caught:
+        got.update((job, outputs["y"].item()) for job, outputs in tqdm(run, total=len(run), file=io.StringIO()))
+    assert got == {0: 1, 2: 3}
+    assert [f.job for f in caught.value.failures] == [1]
+
+
+def test_a_loop_over_large_results_can_be_left(fleet):
+    x = np.repeat(np.arange(30, dtype="f4")[:, None], 500_000, 1)
+    run = fleet.load(identity("float[n]")).submit(each={"x": x})
+    next(iter(run))
+    assert sorted((job, outputs["x"][-1]) for job, outputs in run) == [(i, i) for i in range(30)]
+    run.delete()
+
+
+def test_any_stored_run_by_its_id(fleet):
+    assert submit("run", JOBS / "faulty.yaml", "--each=a=1..3", "--detach", "--id=from-a-shell").returncode == 0
+    run = fleet.run("from-a-shell")
+    assert_array_equal(run.result()["y"], [[1], [2], [3]])
+    status = run.status()
+    assert (status.state, status.jobs, status.done, len(run)) == ("succeeded", 3, 3, 3)
+    run.delete()
+    with pytest.raises(clfleet.InvalidError, match="from-a-shell"):
+        fleet.run("from-a-shell")
+
+
+def test_a_billion_jobs_can_be_cancelled(fleet):
+    run = fleet.load(JOBS / "faulty.yaml").options(queue="nobody").submit(grid={"a": range(10**9)})
+    run.cancel()
+    with pytest.raises(clfleet.JobsFailed) as caught:
+        run.result()
+    assert len(caught.value.failures) == 10**9
+    assert caught.value.failures[-1][:2] == (10**9 - 1, "cancelled")
+
+
+def test_a_transient_run_is_read_once(fleet):
+    run = fleet.load(JOBS / "scale.yaml").options(transient=True).submit(x=[1])
+    assert run.result()["y"] == 2
+    assert run.status().state == "succeeded"
+    with pytest.raises(clfleet.InvalidError, match="once"):
+        run.result()
+
+
+def test_a_run_in_place_is_saved_as_files(fleet, tmp_path):
+    for i in range(2):
+        np.save(tmp_path / f"{i}.npy", np.full(300_000, i, "f4"))
+    scale = fleet.load(JOBS / "scale.yaml").options(in_place=True, out=tmp_path / "out")
+    scale.submit(each={"x": tmp_path / "*.npy"}).save()
+    assert set(np.load(tmp_path / "out/y/1.npy")) == {2}
+    run = scale.options(queue="nobody").submit(x=tmp_path / "0.npy")
+    np.save(tmp_path / "0.npy", np.ones(3, "f4"))
+    run.cancel()
+    assert "0.npy" in submit("replay", run.id, "--queue=default", "--out", tmp_path / "again").stderr
+
+
+def test_a_run_shows_itself_as_a_table(fleet):
+    run = fleet.load(identity("int[1]", name="<b>")).submit(x=[1])
+    run.result()
+    assert "<td>&lt;b&gt;</td>" in run._repr_html_()
+    assert "<td>succeeded</td>" in run._repr_html_()
