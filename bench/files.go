@@ -26,9 +26,9 @@ func (b *bench) fileRows(ctx context.Context) (rows []comparison, err error) {
 		name, job, flag string
 		check           func(string) error
 	}{
-		{"files", affineJob, "--in-place", f.checkAffine()},
-		{"files-copied", affineJob, "--copy", f.checkAffine()},
-		{"files-count", countJob, "--in-place", f.checkCounts()},
+		{"files", affineJob, "--in-place", f.checkAffine},
+		{"files-copied", affineJob, "--copy", f.checkAffine},
+		{"files-count", countJob, "--in-place", f.checkCounts},
 	} {
 		if !b.wants(w.name) {
 			continue
@@ -77,7 +77,7 @@ func (b *bench) shapesSuite(ctx context.Context) error {
 		both := func() error {
 			for _, place := range []string{"--in-place", "--copy"} {
 				rate, err := b.median(s.key+" "+place, func() (float64, error) {
-					return b.runFrames(ctx, f, affineJob, f.checkAffine(), place)
+					return b.runFrames(ctx, f, affineJob, f.checkAffine, place)
 				})
 				if err != nil {
 					return err
@@ -141,7 +141,7 @@ func (b *bench) hugeSuite(ctx context.Context) error {
 			rate, err := b.runFrames(ctx, f, affineJob, func(out string) error {
 				peak()
 				grown = folderMiB(b.home()) - before
-				return f.checkAffine()(out)
+				return f.checkAffine(out)
 			}, "--in-place")
 			b.row(figure(2*f.mib()/1024), figure(rate), figure(grown), figure(peak()))
 			return err

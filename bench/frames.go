@@ -107,50 +107,45 @@ func framesJob(rest string) string {
 // affineJob writes a frame for each frame, and countJob a table of one count each.
 var (
 	affineJob = framesJob("buffers: {y: \"float[n]\"}\nsteps: [{kernel: \"affine(x, y)\", global: n}]\noutputs: [y]\n")
-	countJob  = framesJob("buffers: {y: \"int[1]\"}\nsteps: [{kernel: \"count(x, y)\", global: n / 256}]\noutputs: [y]\n")
+	countJob  = framesJob("buffers: {y: \"int[1]\"}\nsteps: [{kernel: \"count(x, y)\", global: n / 256}]\noutputs: [counts.csv = y]\n")
 )
 
-// checkOutputs compares each frame's output, which want gives in pieces, with its file or its part of the stack.
-func (f frames) checkOutputs(like graph.Array, want func(i int, compare func([]byte) error) error) func(string) error {
-	return func(out string) error {
-		return inThreads(f.count, func(i int) error {
-			path, offset := filepath.Join(out, "y", f.name(i)), int64(len(arrayfile.Header(like, "")))
-			if f.stacked {
-				whole := graph.Array{Type: like.Type, Shape: append([]int{f.count}, like.Shape...)}
-				path, offset = filepath.Join(out, "y.npy"), int64(len(arrayfile.Header(whole, "")))+int64(i)*like.Size()
-			}
-			file, err := os.Open(path)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			stored := io.NewSectionReader(file, offset, like.Size())
-			return want(i, func(expected []byte) error {
-				got := make([]byte, len(expected))
-				if _, err := io.ReadFull(stored, got); err != nil || !bytes.Equal(got, expected) {
-					return errors.Join(fmt.Errorf("the output of frame %d is wrong", i), err)
-				}
-				return nil
-			})
-		})
-	}
-}
-
-func (f frames) checkAffine() func(string) error {
-	return f.checkOutputs(graph.Array{Type: graph.Float32, Shape: []int{f.size}}, func(i int, compare func([]byte) error) error {
+// checkAffine compares each frame's output with its file or its part of the stack.
+func (f frames) checkAffine(out string) error {
+	like := graph.Array{Type: graph.Float32, Shape: []int{f.size}}
+	return inThreads(f.count, func(i int) error {
+		path, offset := filepath.Join(out, "y", f.name(i)), int64(len(arrayfile.Header(like, "")))
+		if f.stacked {
+			whole := graph.Array{Type: like.Type, Shape: []int{f.count, f.size}}
+			path, offset = filepath.Join(out, "y.npy"), int64(len(arrayfile.Header(whole, "")))+int64(i)*like.Size()
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		stored := io.NewSectionReader(file, offset, like.Size())
 		return f.pieces(i, func(x []float32) error {
-			y := make([]float32, len(x))
+			want, got := make([]float32, len(x)), make([]byte, 4*len(x))
 			for k, v := range x {
-				y[k] = 2*v + 1
+				want[k] = 2*v + 1
 			}
-			return compare(graph.ArrayOf(y).Data)
+			if _, err := io.ReadFull(stored, got); err != nil || !bytes.Equal(got, graph.ArrayOf(want).Data) {
+				return errors.Join(fmt.Errorf("the output of frame %d is wrong", i), err)
+			}
+			return nil
 		})
 	})
 }
 
-func (f frames) checkCounts() func(string) error {
-	return f.checkOutputs(graph.Array{Type: graph.Int32, Shape: []int{1}}, func(i int, compare func([]byte) error) error {
-		var above int32
+func (f frames) checkCounts(out string) error {
+	table, err := os.ReadFile(filepath.Join(out, "counts.csv"))
+	rows := strings.Fields(string(table))
+	if err != nil || len(rows) != 1+f.count {
+		return errors.Join(fmt.Errorf("the table has %d lines", len(rows)), err)
+	}
+	return inThreads(f.count, func(i int) error {
+		above := 0
 		err := f.pieces(i, func(x []float32) error {
 			for _, v := range x {
 				if v > 0.5 {
@@ -159,7 +154,10 @@ func (f frames) checkCounts() func(string) error {
 			}
 			return nil
 		})
-		return errors.Join(err, compare(graph.ArrayOf([]int32{above}).Data))
+		if !strings.HasSuffix(rows[1+i], fmt.Sprint(",", above)) {
+			return fmt.Errorf("the count of frame %d is wrong", i)
+		}
+		return err
 	})
 }
 

@@ -119,7 +119,7 @@ func (b *bench) decodingSuite(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		rate, err := b.median("stack", func() (float64, error) { return b.runFrames(ctx, f, countJob, f.checkCounts()) })
+		rate, err := b.median("stack", func() (float64, error) { return b.runFrames(ctx, f, countJob, f.checkCounts) })
 		b.row(fmt.Sprint("One big-endian stack of ", f.count, " frames, to a count each"), figure(rate))
 		return err
 	})
