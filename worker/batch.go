@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -79,7 +80,7 @@ func (b *batch) work() error {
 		return b.act(b.ruleOn(err))
 	}
 	r := b.loadAndRun()
-	if r.verdict == awaitFile {
+	if r.verdict == awaitFile { // which may take days
 		w.memory.Release(weight)
 		return b.awaitFile()
 	}
@@ -127,19 +128,31 @@ func (b *batch) countAttempt() error {
 	return err
 }
 
+// loadAndRun lets a CPU device read users' files where they lie. If that leaves a
+// doubt, it runs the batch again on copies, whose reading finds what is wrong.
 func (b *batch) loadAndRun() ruling {
-	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory}
+	r, doubtful := b.runOn(b.device.info.Type == opencl.TypeCPU)
+	if doubtful {
+		r.release()
+		r, _ = b.runOn(false)
+	}
+	return r
+}
+
+func (b *batch) runOn(views bool) (r ruling, doubtful bool) {
+	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory, views: views}
 	defer memory.release()
 	start := time.Now()
 	values, err := b.claim.Load(b.ctx, memory)
 	b.trace.stage("fetch inputs", start)
 	if err != nil {
-		return b.ruleOn(err)
+		return b.ruleOn(err), false
 	}
 	req := b.request(values)
 	req.Profile = b.run.Root.Profile || b.profiled()
 	req.Outputs = b.claim.OutputFile
-	return b.execute(req)
+	r = b.execute(req)
+	return r, memory.doubts(r)
 }
 
 // act carries out a ruling, and so ends the claim.

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -91,9 +92,10 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 type batchMemory struct {
 	inputs   *sharedInputs
 	device   int64 // its memory, in bytes
+	views    bool
 	own      []*executor.Memory
 	shared   []*sharedInput
-	borrowed []func()
+	borrowed []files.Loan
 }
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
@@ -140,12 +142,22 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	return e.memory.Bytes(), nil
 }
 
+// Views implements table.Borrower.
+func (m *batchMemory) Views() bool { return m.views }
+
 // Borrowed implements table.Borrower.
-func (m *batchMemory) Borrowed(release func()) { m.borrowed = append(m.borrowed, release) }
+func (m *batchMemory) Borrowed(loan files.Loan) { m.borrowed = append(m.borrowed, loan) }
+
+// doubts reports whether a ruling may be due to a user's file that the device read where it lies.
+// One that changes gives mixed data, and one that cannot be read ends the executor.
+func (m *batchMemory) doubts(r ruling) bool {
+	crashed := r.verdict == store && r.failure != nil && r.failure.Code == executor.Crashed
+	return slices.ContainsFunc(m.borrowed, func(loan files.Loan) bool { return m.views && crashed || !loan.Unchanged() })
+}
 
 func (m *batchMemory) release() {
-	for _, release := range m.borrowed {
-		release()
+	for _, loan := range m.borrowed {
+		loan.Release()
 	}
 	for _, memory := range m.own {
 		memory.Release()

@@ -8,8 +8,9 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// load gives every array its place and its first contents.
-func (p *piece) load() error {
+// load gives every array its place and its first contents. Results is the block
+// of the outputs if that is shared with another process, and else nil.
+func (p *piece) load(results []byte) error {
 	infos := p.family.program.plan.Arrays()
 	p.starts = resized(p.starts, len(infos))
 	for array, a := range p.family.arrays {
@@ -28,7 +29,24 @@ func (p *piece) load() error {
 			job += s.count
 		}
 	}
-	return p.workspace.Load(p.starts, len(p.jobs))
+	return p.workspace.Load(p.starts, p.ends(results), len(p.jobs))
+}
+
+// ends returns where a lone job's large outputs will go, as far as that is known before its steps.
+func (p *piece) ends(results []byte) (ends []memory.Strip) {
+	plan := p.family.program.plan
+	if results == nil || len(p.jobs) > 1 || plan.Swaps() {
+		return nil
+	}
+	for i, out := range plan.Outputs() {
+		end := memory.Strip{Array: p.storage(0, out.Array), Count: 1, Size: p.array(0, out.Array).Size(), Data: p.spans[0].output(results, i)}
+		whole := out.Range == nil && p.family.arrays[end.Array].Kind == memory.Slotted && !p.untouched(out.Array)
+		again := slices.ContainsFunc(ends, func(other memory.Strip) bool { return other.Array == end.Array })
+		if whole && !again && end.Size >= memory.LeastGrafted {
+			ends = append(ends, end)
+		}
+	}
+	return ends
 }
 
 // source returns an input's data for a span's jobs, or one array if they share it. It is nil for a buffer.

@@ -23,11 +23,13 @@ type run struct {
 	req      *Request
 	number   uint64
 	results  []byte // the block of the outputs
-	recorder *recorder
-	compiler compiler
-	queues   queues.Config
-	medium   memory.Medium // set once a program has compiled
-	programs map[string]*refcache.Ref[*program]
+	// sharedResults is the same in a child, and else nil.
+	sharedResults []byte
+	recorder      *recorder
+	compiler      compiler
+	queues        queues.Config
+	medium        memory.Medium // set once a program has compiled
+	programs      map[string]*refcache.Ref[*program]
 
 	ctx    context.Context
 	abort  context.CancelCauseFunc
@@ -77,6 +79,9 @@ func (e *Executor) newRun(ctx context.Context, req *Request, outputs []byte) *ru
 	properties := e.pool.Properties()
 	properties.Profiling = properties.Profiling || req.Profile
 	r := &run{executor: e, req: req, number: e.requests.Add(1), results: outputs, programs: map[string]*refcache.Ref[*program]{}}
+	if e.inChild {
+		r.sharedResults = outputs
+	}
 	r.ctx, r.abort = context.WithCancelCause(ctx)
 	r.recorder = newRecorder(req, properties.Profiling)
 	r.compiler = compiler{r.ctx, e, r.recorder}

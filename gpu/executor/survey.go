@@ -3,8 +3,10 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"os"
 	"unsafe"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
@@ -86,7 +88,10 @@ func (s *survey) place(g *group) {
 
 // take returns the offset of room in the block.
 func (s *survey) take(size int64) int64 {
-	const align = 16
+	align := int64(16)
+	if size >= memory.LeastGrafted {
+		align = int64(os.Getpagesize())
+	}
 	offset := (s.bytes + align - 1) / align * align
 	s.bytes = offset + size
 	return offset

@@ -3,6 +3,7 @@ package files
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -19,12 +20,12 @@ type File struct {
 	name   string
 	file   *os.File
 	direct *DirectWriter // nil for a file that is written through the cache
-	// In memory nothing is synced or summed.
-	inMemory bool
-	sums     summer
-	at       Range
-	written  int64
-	failed   error
+	// A file in memory is mapped instead, and nothing of it is synced or summed.
+	memory  *executor.Memory
+	sums    summer
+	at      Range
+	written int64
+	failed  error
 }
 
 // A Layout is how a new file is laid out.
@@ -40,22 +41,34 @@ func (r *Reach) Create(path string, l Layout) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{root: root, name: name, inMemory: r.Memory.Has(path), at: Range{Path: path, Offset: l.Gap}}
-	if err := f.create(l.Size); err != nil {
+	f := &File{root: root, name: name, at: Range{Path: path, Offset: l.Gap}}
+	create := f.create
+	if r.Memory.Has(path) {
+		create = f.createInMemory
+	}
+	if err := create(l.Size); err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
-	if l.Final && !f.inMemory {
+	if l.Final && f.memory == nil {
 		f.direct = NewDirectWriter(f.file, l.Gap)
 	}
 	return f, nil
 }
 
-func (f *File) create(size int64) (err error) {
-	if f.inMemory {
-		f.at.Offset = executor.Margin
-		f.file, err = makeInMemory(f.root, f.name, lengthInMemory(size), size)
+func (f *File) createInMemory(size int64) error {
+	f.at.Offset = executor.Margin
+	file, err := makeInMemory(f.root, f.name, roomFor(size))
+	if err != nil {
 		return err
 	}
+	f.memory, err = executor.Map(file)
+	if err != nil {
+		return errors.Join(err, f.root.Remove(f.name))
+	}
+	return nil
+}
+
+func (f *File) create(size int64) (err error) {
 	if disk.Of(filepath.Join(f.root.Name(), filepath.Dir(f.name))).Room() < size {
 		return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
 	}
@@ -66,8 +79,10 @@ func (f *File) create(size int64) (err error) {
 func (f *File) Write(p []byte) (int, error) {
 	switch {
 	case f.failed != nil:
-	case f.inMemory:
-		f.writeCached(p)
+	case f.memory != nil:
+		if copy(f.memory.Bytes()[f.at.Size:], p) < len(p) {
+			f.failed = io.ErrShortWrite
+		}
 	case f.direct != nil:
 		f.sums.add(p)
 		_, f.failed = f.direct.Write(p)
@@ -98,17 +113,25 @@ func (f *File) writeCached(p []byte) {
 // Commit closes the file. When it returns, the bytes and the file's name are on disk.
 func (f *File) Commit() (Range, error) {
 	err := f.failed
-	if err == nil && !f.inMemory {
+	if err == nil && f.memory == nil {
 		err = f.sync()
 	}
 	if err == nil {
-		err = f.file.Close()
+		err = f.close()
 	}
 	if err != nil {
 		f.Abandon()
 		return Range{}, err
 	}
 	return f.at, f.root.Close()
+}
+
+func (f *File) close() error {
+	if f.memory == nil {
+		return f.file.Close()
+	}
+	f.memory.Release()
+	return nil
 }
 
 func (f *File) sync() error {
@@ -134,7 +157,7 @@ func (f *File) Failed() error { return f.failed }
 
 // Abandon removes the file. What it cannot remove goes with its run.
 func (f *File) Abandon() {
-	_ = f.file.Close()
+	_ = f.close()
 	_ = f.root.Remove(f.name)
 	_ = f.root.Close()
 }

@@ -15,23 +15,27 @@ import (
 
 // A file in memory is laid out as an executor maps it: with a margin, which takes no room, at each end.
 
-// lengthInMemory is the same for files that can take each other's place.
-func lengthInMemory(size int64) int64 { return 1<<bits.Len64(uint64(size-1)) + 2*executor.Margin }
+// roomFor rounds up to one of four sizes between powers of two, so that files can take each other's place.
+func roomFor(size int64) int64 {
+	step := max(int64(1)<<bits.Len64(uint64(size-1))>>3, Page)
+	return (size + step - 1) / step * step
+}
 
-// makeInMemory returns a file with room for size bytes after its margin. It may hold earlier data.
-func makeInMemory(root *os.Root, name string, length, size int64) (file *os.File, err error) {
-	file = takeSpare(root, name, length)
-	if file == nil {
-		if disk.Of(root.Name()).Room() < size {
-			return nil, fmt.Errorf("%s: %w", root.Name(), syscall.ENOSPC)
-		}
-		file, err = root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return nil, err
-		}
+// makeInMemory returns a file with so much room between its margins. It may hold earlier data.
+func makeInMemory(root *os.Root, name string, room int64) (*os.File, error) {
+	length := room + 2*executor.Margin
+	if spare := takeSpare(root, name, length); spare != nil {
+		return spare, nil
+	}
+	if disk.Of(root.Name()).Room() < room {
+		return nil, fmt.Errorf("%s: %w", root.Name(), syscall.ENOSPC)
+	}
+	file, err := root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
 	}
 	// Without its pages, a write through a mapping could fault.
-	if err := errors.Join(file.Truncate(length), allocate(file, executor.Margin, size)); err != nil {
+	if err := errors.Join(file.Truncate(length), allocate(file, executor.Margin, room)); err != nil {
 		return nil, errors.Join(err, file.Close(), root.Remove(name))
 	}
 	return file, nil
@@ -44,33 +48,7 @@ func (r *Reach) CreateInMemory(path string, size int64) (*os.File, error) {
 		return nil, err
 	}
 	defer root.Close()
-	return makeInMemory(root, name, lengthInMemory(size), size)
-}
-
-// Map returns a range of the spool in memory with no copy, if it can. It is valid until release.
-func (r *Reach) Map(at Range) (data []byte, release func(), ok bool) {
-	if !r.Memory.Has(at.Path) {
-		return nil, nil, false
-	}
-	root, name, err := r.enter(at.Path)
-	if err != nil {
-		return nil, nil, false
-	}
-	defer root.Close()
-	file, err := root.OpenFile(name, os.O_RDWR, 0)
-	if err != nil {
-		return nil, nil, false
-	}
-	memory, err := executor.Map(file)
-	if err != nil {
-		return nil, nil, false
-	}
-	start := at.Offset - executor.Margin
-	if start < 0 || at.Size > int64(len(memory.Bytes()))-start {
-		memory.Release()
-		return nil, nil, false
-	}
-	return memory.Bytes()[start:][:at.Size:at.Size], memory.Release, true
+	return makeInMemory(root, name, roomFor(size))
 }
 
 // Shared is memory of this process that others can map.
@@ -98,7 +76,7 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 	}
 	at := Range{Path: s.Path(key, sharedName), Offset: executor.Margin, Size: size}
 	if err := s.in(func(root *os.Root) error {
-		file, err := makeInMemory(root, key+"/"+sharedName, (size+Page-1)/Page*Page+2*executor.Margin, size)
+		file, err := makeInMemory(root, key+"/"+sharedName, (size+Page-1)/Page*Page)
 		if err != nil {
 			return err
 		}
@@ -107,12 +85,12 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 		leave()
 		return nil, fmt.Errorf("making %d bytes of shared memory: %w", size, err)
 	}
-	data, unmap, ok := (&Reach{Memory: s}).Map(at)
+	loan, ok := (&Reach{Memory: s}).Map(at)
 	if !ok {
 		leave()
 		return nil, fmt.Errorf("cannot map %d bytes of shared memory", size)
 	}
-	return &Shared{at, filepath.Join(s.Dir, key, sharedName), data, func() { unmap(); leave() }}, nil
+	return &Shared{at, filepath.Join(s.Dir, key, sharedName), loan.Data, func() { loan.Release(); leave() }}, nil
 }
 
 // Bytes is valid until Release.

@@ -135,14 +135,38 @@ func (b Body) exactly(offset, n int64) (extent, bool) {
 	return extent{}, false
 }
 
-// Map returns n bytes from offset on with no copy, if they are in shared memory and worth it. They are valid until release.
-func (b Body) Map(offset, n int64) (data []byte, release func(), ok bool) {
-	rest := b.from(offset)
-	if n < LeastSpooled/2 || offset < 0 || len(rest) == 0 || rest[0].file == nil || offset+n > rest[0].start+rest[0].size {
-		return nil, nil, false
+// Map lends n bytes from offset on, if they are in shared memory and worth it.
+func (b Body) Map(offset, n int64) (files.Loan, bool) {
+	e, at := b.within(offset, n)
+	if e == nil || n < LeastSpooled/2 {
+		return files.Loan{}, false
 	}
-	file := rest[0].file
-	return b.reach.Map(files.Range{Path: file.Path, Offset: file.Offset + offset - rest[0].start, Size: n})
+	return b.reach.Map(at)
+}
+
+// leastViewed is the bytes from which mapping a file is quicker than reading it.
+const leastViewed = 1 << 20
+
+// Viewable reports whether n bytes from offset on are in a user's file, and worth a View.
+func (b Body) Viewable(offset, n int64) bool {
+	e, _ := b.within(offset, n)
+	return e != nil && e.isUsers() && e.file.Sums == nil && n >= leastViewed
+}
+
+// View lends Viewable bytes, if it can.
+func (b Body) View(offset, n int64) (files.Loan, bool) {
+	_, at := b.within(offset, n)
+	return b.reach.View(at)
+}
+
+// within returns the extent of a file that has all of n bytes from offset on, or nil, and their range there.
+func (b Body) within(offset, n int64) (*extent, files.Range) {
+	rest := b.from(offset)
+	if offset < 0 || len(rest) == 0 || rest[0].file == nil || offset+n > rest[0].start+rest[0].size {
+		return nil, files.Range{}
+	}
+	e := &rest[0]
+	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Stamp: e.file.Stamp}
 }
 
 // from returns the extents that end after an offset.

@@ -246,16 +246,6 @@ func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range) err
 	})
 }
 
-// mapped returns the arrays of jobs whose shapes are alike with no copy, if they lie in order in shared memory.
-func (r *reader) mapped(jobs records.Range) (data []byte, release func(), ok bool) {
-	n, item := r.distinct(jobs), r.item(jobs.First)
-	if n != r.copies(jobs) || item+n > r.Len {
-		return nil, nil, false
-	}
-	start, end := r.span(item)
-	return r.body.Map(start, n*(end-start))
-}
-
 // needs reports whether each of some jobs has bytes of the body from start to end among its inputs.
 func (r *reader) needs(start, end int64, jobs records.Range) bool {
 	if !r.IsInput() {

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -29,8 +30,10 @@ type Memory interface {
 // A Borrower is a Memory whose user can take inputs where they lie, in memory that is not its own.
 type Borrower interface {
 	Memory
-	// Borrowed gives it what to call when the batch is over.
-	Borrowed(release func())
+	// Views reports whether it takes users' files so too.
+	Views() bool
+	// Borrowed gives it a loan to release when the batch is over.
+	Borrowed(files.Loan)
 }
 
 // inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
@@ -39,15 +42,21 @@ const inputAlignment = 128
 // Load returns the values of jobs, in mem. Unlike Describe, it uses [graph.Batch.Repeats].
 func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
 	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
-	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
+	ranges := slices.Collect(t.alike(jobs, t.together(jobs, mem)))
+	// Jobs that follow each other, and are in different batches, may still take the same array.
+	again := func(r *reader, i int) bool {
+		return i > 0 && r.IsInput() && r.distinct(records.Range{First: ranges[i-1].First, Last: ranges[i].Last}) == 1
+	}
 	batches := make([]graph.Batch, len(ranges))
 	var total int64
 	for i, some := range ranges {
 		batches[i] = t.shapes(some)
 		batches[i].Repeats = map[string]graph.Repeat{}
 		for _, r := range t {
-			r.lend(batches[i], some, mem)
-			total += padded(r.room(batches[i], some))
+			if !again(r, i) {
+				r.lend(batches[i], some, mem)
+				total += padded(r.room(batches[i], some))
+			}
 		}
 	}
 	room, err := mem.Alloc(total)
@@ -56,6 +65,10 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	}
 	for i, some := range ranges {
 		for _, r := range t {
+			if again(r, i) {
+				batches[i].Inputs[r.Name] = batches[i-1].Inputs[r.Name]
+				continue
+			}
 			size := r.room(batches[i], some)
 			if err := r.load(ctx, batches[i], some, room[:size:size], mem); err != nil {
 				return nil, err
@@ -64,6 +77,21 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 		}
 	}
 	return batches, nil
+}
+
+// together is the most jobs of one batch. Its arrays lie back to back, as views of files do not.
+func (t Table) together(jobs records.Range, mem Memory) int64 {
+	viewable := func(r *reader) bool {
+		if !r.IsInput() || r.distinct(jobs) == 1 {
+			return false
+		}
+		start, end := r.span(r.item(jobs.First))
+		return r.body.Viewable(start, end-start)
+	}
+	if borrower, ok := mem.(Borrower); ok && borrower.Views() && slices.ContainsFunc(t, viewable) {
+		return 1
+	}
+	return records.MaxJobs
 }
 
 // room is the bytes that a batch needs of its own memory for the column.
@@ -104,16 +132,23 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 	return readDistinct(r, b.Params[r.Name], 1, jobs, r.valueReader(ctx))
 }
 
-// lend gives a batch an input's data with no copy, if it can.
+// lend gives a batch an input's data with no copy, if its arrays lie in order where the borrower can take them.
 func (r *reader) lend(b graph.Batch, jobs records.Range, mem Memory) {
 	borrower, ok := mem.(Borrower)
-	if !ok || !r.IsInput() || r.shared() {
+	n, item := r.distinct(jobs), r.item(jobs.First)
+	if !ok || !r.IsInput() || r.shared() || n != r.copies(jobs) || item+n > r.Len {
 		return
 	}
-	if data, release, ok := r.mapped(jobs); ok {
-		borrower.Borrowed(release)
+	start, end := r.span(item)
+	size := n * (end - start)
+	lend := r.body.Map
+	if borrower.Views() && r.body.Viewable(start, size) {
+		lend = r.body.View
+	}
+	if loan, ok := lend(start, size); ok {
+		borrower.Borrowed(loan)
 		a := b.Inputs[r.Name]
-		a.Data = data
+		a.Data = loan.Data
 		b.Inputs[r.Name] = a
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
@@ -19,6 +20,7 @@ type call[Config any] struct {
 	Selectors []string // opDiscover, opOpen
 	Config    *Config  // opOpen
 	Run       *runCall
+	Window    shm.Window // opMapInput
 	Level     opencl.ResetLevel
 }
 

@@ -84,11 +84,7 @@ func (s *server[C, R, S]) handle(c *call[C]) error {
 		devices, err := s.open(c)
 		s.send(&reply[R, S]{ID: c.ID, Devices: devices, Err: remote(err)})
 	case opMapInput, opMapOutput:
-		file := s.link.File()
-		defer file.Close()
-		mapping, err := shm.Map(file, c.Op == opMapOutput || s.backend.WritesInputs())
-		s.segments[c.ID] = mapping
-		return err
+		return s.mapSegment(c)
 	case opUnmap:
 		mapping := s.segments[c.ID]
 		delete(s.segments, c.ID)
@@ -113,6 +109,17 @@ func (s *server[C, R, S]) handle(c *call[C]) error {
 		})
 	}
 	return nil
+}
+
+func (s *server[C, R, S]) mapSegment(c *call[C]) (err error) {
+	file := s.link.File()
+	defer file.Close()
+	if c.Window.Size > 0 {
+		s.segments[c.ID], err = shm.MapWindow(file, c.Window)
+	} else {
+		s.segments[c.ID], err = shm.Map(file, c.Op == opMapOutput || s.backend.WritesInputs())
+	}
+	return err
 }
 
 func (s *server[C, R, S]) open(c *call[C]) ([]opencl.Info, error) {

@@ -17,8 +17,9 @@ type hostArena struct {
 	w      *Workspace
 	zone   *fence.Zone
 	anchor *opencl.Buffer
-	opened int    // jobs whose slots can be written
-	flows  []flow // only saves allocations
+	opened int     // jobs whose slots can be written
+	grafts []graft // of the loaded piece
+	flows  []flow  // only saves allocations
 }
 
 func (h *host) open(w *Workspace) (arena, error) {
@@ -56,7 +57,10 @@ func (h *host) openSlots(w *Workspace, wanted int) (_ *hostArena, jobs int, err 
 		w.slots[array], w.places[array] = make([]slot, jobs), make([]Place, jobs)
 		for job := range jobs {
 			s := slot{first: first + int64(job)*stride}
-			s.at = s.first + scatter(job*len(l.Arrays)+array)%((window-info.Room)/widest+1)*widest
+			s.at = s.first
+			if info.Room < LeastGrafted {
+				s.at += scatter(job*len(l.Arrays)+array) % ((window-info.Room)/widest + 1) * widest
+			}
 			s.end = s.first + window
 			w.slots[array][job], w.places[array][job] = s, Place{a.anchor, s.at}
 		}
@@ -126,6 +130,7 @@ func (a *hostArena) read(q *queues.Queue, strips []Strip) error {
 func (a *hostArena) flowsOf(strips []Strip, out bool) []flow {
 	a.flows = a.flows[:0]
 	for _, strip := range strips {
+		strip = a.ungrafted(strip)
 		f := flow{strip, a.locate(strip.Data), strip.step(), out}
 		f.strip.Data = nil // an idle workspace must not keep it alive
 		a.flows = append(a.flows, f)
@@ -224,7 +229,7 @@ func (a *hostArena) placeOf(s staged) Place              { return a.locate(s.dat
 func (a *hostArena) watch(*queues.Queue, int) error      { return nil }
 
 func (a *hostArena) verdict(q *queues.Queue, jobs int) (*Stray, error) {
-	if err := q.Finish(); err != nil {
+	if err := cmp.Or(q.Finish(), a.ungraft()); err != nil {
 		return nil, err
 	}
 	return a.firstStray(jobs), nil

@@ -95,7 +95,9 @@ func (w *Workspace) Reused() bool { return w.reused }
 func (w *Workspace) OnRunaway(f func(Stray)) { w.runaway.Store(&f) }
 
 // Load gives the arrays of a piece's jobs their places and first contents, by commands on the main queue.
-func (w *Workspace) Load(starts []Start, jobs int) error {
+// Ends may have strips that will be the last to be Read: each a whole array of one job, of at least
+// [LeastGrafted] bytes, whose Data is shared with another process. That may change before the Read.
+func (w *Workspace) Load(starts []Start, ends []Strip, jobs int) error {
 	q := w.queues.Main()
 	// A slot that grows would hide what an earlier job wrote there.
 	if w.unchecked > 0 && w.grows(starts) {
@@ -105,6 +107,11 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 	}
 	if err := cmp.Or(w.turnIfIdle(), w.arena.prepare(q, jobs)); err != nil {
 		return err
+	}
+	if host, ok := w.arena.(*hostArena); ok {
+		if err := host.graft(q, ends); err != nil {
+			return err
+		}
 	}
 	defer release(w.takeInputs()) // only now, so that an input that both pieces have stays
 	w.unchecked = max(w.unchecked, jobs)

@@ -40,12 +40,16 @@ type Segment struct {
 	file    *os.File
 	mapping Mapping
 	adopted fs.FileInfo // set if the file is not the pool's own
+	window  Window      // set if the segment is a View
 
 	// Guarded by pool.mu.
 	users     int // of an adopted one
 	idleSince time.Time
 	watchers  map[Watcher]struct{}
 }
+
+// A Window is the part of a file that a View has. It starts on a page.
+type Window struct{ Offset, Size int64 }
 
 // Watcher is told just before a segment that it uses ceases to exist.
 type Watcher interface{ Freed(*Segment) }
@@ -55,6 +59,9 @@ func (s *Segment) ID() uint64 { return s.id }
 
 // File is what a child passes to Map.
 func (s *Segment) File() *os.File { return s.file }
+
+// Window is zero unless the segment is a View, whose File a child passes to MapWindow instead.
+func (s *Segment) Window() Window { return s.window }
 
 // Bytes is the whole segment, which may be longer than was asked for.
 func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
@@ -72,6 +79,12 @@ func (s *Segment) Watch(w Watcher) bool {
 func (s *Segment) Release() {
 	p := s.pool
 	p.mu.Lock()
+	if s.window.Size > 0 {
+		p.remove(s)
+		p.mu.Unlock()
+		s.free()
+		return
+	}
 	s.users = max(s.users-1, 0)
 	if s.users == 0 {
 		s.idleSince = time.Now()
@@ -193,8 +206,7 @@ func (p *Pool) trimAndUnlock() {
 		}
 		p.idle = slices.Delete(p.idle, 0, 1)
 		p.idleBytes -= s.owned()
-		i := p.after(s.Bytes())
-		p.all = slices.Delete(p.all, i-1, i)
+		p.remove(s)
 		freed = append(freed, s)
 	}
 	if len(p.idle) > 0 && !p.sweeping {
@@ -203,13 +215,23 @@ func (p *Pool) trimAndUnlock() {
 	}
 	p.mu.Unlock()
 	for _, s := range freed {
-		for w := range s.watchers {
-			w.Freed(s)
-		}
-		s.mapping.Unmap()
-		if s.file != nil {
-			_ = s.file.Close()
-		}
+		s.free()
+	}
+}
+
+func (p *Pool) remove(s *Segment) {
+	i := p.after(s.Bytes())
+	p.all = slices.Delete(p.all, i-1, i)
+}
+
+// free ends a segment that is in no pool.
+func (s *Segment) free() {
+	for w := range s.watchers {
+		w.Freed(s)
+	}
+	s.mapping.Unmap()
+	if s.file != nil {
+		_ = s.file.Close()
 	}
 }
 
