@@ -123,7 +123,7 @@ func (p *planner) add(f *family) {
 	}
 	for len(spans) > 0 {
 		candidates := spans
-		if p.executor.reports != nil { // Oclgrind must see where each job's arrays end
+		if p.alone { // its arrays get no room for another's
 			candidates = spans[:1]
 		}
 		arrays, count := f.alike(candidates)

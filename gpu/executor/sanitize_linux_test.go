@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -31,5 +32,16 @@ func TestOclgrindsReportsFailTheirJobs(t *testing.T) {
 	wantFailure(t, &Result{Parts: result.Parts[3:]}, Invalid, "code1.cl:5:37: ", "data race at byte 4", ", and at code1.cl:5:37")
 	if got := reductionOf[int64](t, req, result, 0); got[0] != 13 || got[1] != 2 {
 		t.Errorf("the sums are %v", got)
+	}
+}
+
+func TestOclgrindSeesWhereEachArrayEnds(t *testing.T) {
+	p := start(t, "", Config{CacheDir: t.TempDir(), Sanitize: true})
+	plan := compile(t, graph.New("ends").Code(faulty).Param("n", "").Buffer("x", "int[n]").Buffer("y", "int[1]").
+		Steps(graph.Kernel("peek(x, n, y)", "1")).Output("y"))
+	sizes := []int{1, 9, 10, 250, 1001}
+	result := mustRun(t, p, request(plan, len(sizes), params{"n": ints(sizes...)}, nil))
+	for _, part := range result.Parts {
+		wantFailure(t, &Result{Parts: []Part{part}}, OutOfBounds, fmt.Sprintf("Invalid read of size 4 at byte %d ", 4*sizes[part.First]))
 	}
 }

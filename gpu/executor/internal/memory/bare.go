@@ -18,7 +18,7 @@ func (bare) Lends([]byte, int64) bool { return false }
 func (bare) Share(...[]byte)          {}
 
 func (bare) plan(d Demand, _ int64) Layout {
-	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), exact: true}
+	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), exact: true, fitted: true}
 }
 
 type bareArena struct{ *deviceArena }

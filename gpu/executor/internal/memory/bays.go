@@ -26,6 +26,7 @@ func (d *Demand) inBays() bool {
 // planBays completes a layout for at most so many jobs and bays.
 func (h *host) planBays(l Layout, jobs, bays int) Layout {
 	units := h.store.acc.Info().ComputeUnits
+	l.fitted = true
 	l.Jobs = min(jobs, maxTinyJobs)
 	l.Bays = min(bays, l.Jobs, baysPerUnit*units)
 	l.Streams = units/4 + 2 // as they compete for address space

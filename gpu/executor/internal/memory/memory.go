@@ -70,6 +70,8 @@ type Layout struct {
 	reach int64
 	// exact is set if the layout is for one job, and each array has its whole reach to itself.
 	exact bool
+	// fitted is set if the arrays must have no more Room than their sizes.
+	fitted bool
 }
 
 // holds reports whether a workspace of this layout serves for another.

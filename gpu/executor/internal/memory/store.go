@@ -63,7 +63,7 @@ func (s *Store) Plan(m Medium, d Demand) Layout {
 	for i := range rounded.Arrays {
 		rounded.Arrays[i].Room = roomClass(d.Arrays[i].Room)
 	}
-	if l := m.plan(rounded, s.limit); l.Footprint <= s.limit/2 && l.Bays == 0 {
+	if l := m.plan(rounded, s.limit); l.Footprint <= s.limit/2 && !l.fitted {
 		return l
 	}
 	return m.plan(d, s.limit)
