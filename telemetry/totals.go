@@ -51,7 +51,7 @@ func (t *Tree) Totals() (totals Totals) {
 					stages[stage.Name].add(stage)
 				}
 			}
-			if slices.ContainsFunc(span.Children, func(s *Span) bool { return s.Name == "store" }) {
+			if span.stored() {
 				totals.Batches++
 				totals.Jobs += span.number(LastJobKey) - span.number(FirstJobKey) + 1
 			}
@@ -73,6 +73,11 @@ func (t Totals) Note() string {
 func (s *Span) number(key attribute.Key) int64 {
 	n, _ := strconv.ParseInt(s.Attributes[string(key)], 10, 64) // 0 without one
 	return n
+}
+
+// stored reports whether the span is that of a batch that ran, and stored its outcome.
+func (s *Span) stored() bool {
+	return slices.ContainsFunc(s.Children, func(stage *Span) bool { return stage.Name == "store" })
 }
 
 // count is how many spans this one stands for.

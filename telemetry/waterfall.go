@@ -158,12 +158,16 @@ func pick(alike []*Span) (picked []*Span) {
 			picked = append(picked, span)
 		}
 	}
+	picked = append(picked, single[0], slices.MaxFunc(single, func(a, b *Span) int { return cmp.Compare(a.Duration, b.Duration) }))
+	if slices.ContainsFunc(single, (*Span).stored) { // batches that were only split say little
+		single = slices.DeleteFunc(single, func(s *Span) bool { return !s.stored() })
+	}
 	first, last := single[0].Start, single[len(single)-1].Start
 	for i := range time.Duration(shownAlike) {
 		at := first + (last-first)/(shownAlike-1)*i
 		picked = append(picked, single[slices.IndexFunc(single, func(s *Span) bool { return s.Start >= at })])
 	}
-	return append(picked, slices.MaxFunc(single, func(a, b *Span) int { return cmp.Compare(a.Duration, b.Duration) }))
+	return picked
 }
 
 func holdsFailure(span *Span) bool {
