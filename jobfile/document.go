@@ -167,7 +167,8 @@ func (d *document) resolve(n *yaml.Node) *yaml.Node {
 	if text := d.written(n)[d.anchorWidth(n):]; n.Style&yaml.TaggedStyle != 0 || len(text) > 0 && text[0] == '!' {
 		d.failf(n, `YAML takes a leading ! for a tag; put the expression in quotes, as in "!done"`)
 	}
-	d.visits, d.bytes = d.visits+1, d.bytes+len(n.Value)
+	d.visits++
+	d.bytes += len(n.Value)
 	if d.visits > maxVisits || d.bytes > 2*maxFileBytes {
 		d.failf(at, "aliases expand the job file past the limit of %d values or %d MiB", maxVisits, 2*maxFileBytes>>20)
 	}
@@ -211,7 +212,8 @@ func (d *document) text(n *yaml.Node) graph.Text {
 
 // items returns the elements of a list, or a lone value as a list of one.
 func (d *document) items(n *yaml.Node) []*yaml.Node {
-	switch n = d.resolve(n); {
+	n = d.resolve(n)
+	switch {
 	case absent(n):
 		return nil
 	case n.Kind == yaml.SequenceNode:
@@ -281,9 +283,11 @@ func (d *document) entries(n *yaml.Node, what string) []entry {
 			own[key.Text] = key.Line
 			if key.Text == "<<" {
 				merged := d.items(pair[1])
-				queue, d.visits = append(queue, merged...), d.visits+len(merged)
+				queue = append(queue, merged...)
+				d.visits += len(merged)
 			} else if !seen[key.Text] {
-				seen[key.Text], list = true, append(list, entry{pair[0], pair[1]})
+				seen[key.Text] = true
+				list = append(list, entry{pair[0], pair[1]})
 			}
 		}
 	}

@@ -67,7 +67,8 @@ type unpacker struct {
 
 // relative puts absolute names in a folder of their own.
 func relative(name string) string {
-	if name = slashed(name); path.IsAbs(name) || strings.Index(name, ":/") == 1 {
+	name = slashed(name)
+	if path.IsAbs(name) || strings.Index(name, ":/") == 1 {
 		return path.Join("root", path.Clean("/"+strings.Replace(name, ":", "", 1)))
 	}
 	return path.Clean(name)

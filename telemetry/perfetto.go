@@ -24,9 +24,9 @@ type traceEvent struct {
 // track is a row of the viewer before overlaps are resolved.
 type track struct{ owner, name string }
 
-// row is a thread of the file. The format needs the spans on one to nest, so a
-// track has as many rows as it has spans that overlap otherwise.
-type row struct {
+// thread is one of the file's. The format needs the spans on one to nest, so a
+// track has as many threads as it has spans that overlap otherwise.
+type thread struct {
 	track
 	pid, tid int
 	open     []*Span // each within the one before
@@ -34,11 +34,11 @@ type row struct {
 
 // timeline lays out spans, which must come in order of start.
 type timeline struct {
-	events []traceEvent
-	pids   map[string]int
-	rows   map[track][]*row
-	rowOf  map[string]*row // by span id
-	ids    int             // processes and threads share one range of numbers
+	events   []traceEvent
+	pids     map[string]int
+	threads  map[track][]*thread
+	threadOf map[string]*thread // by span id
+	ids      int                // processes and threads share one range of numbers
 }
 
 // WritePerfetto writes trace-event JSON, which ui.perfetto.dev opens. Each worker
@@ -51,7 +51,7 @@ func WritePerfetto(w io.Writer, t *Trace) error {
 	// Stable, so that a parent stays before a child of the same extent.
 	slices.SortStableFunc(spans, byExtent)
 
-	tl := timeline{events: []traceEvent{}, pids: map[string]int{}, rows: map[track][]*row{}, rowOf: map[string]*row{}}
+	tl := timeline{events: []traceEvent{}, pids: map[string]int{}, threads: map[track][]*thread{}, threadOf: map[string]*thread{}}
 	for _, span := range spans {
 		tl.add(span)
 	}
@@ -61,8 +61,9 @@ func WritePerfetto(w io.Writer, t *Trace) error {
 }
 
 func (tl *timeline) add(span *Span) {
-	r := tl.rowFor(span)
-	r.open, tl.rowOf[span.ID] = append(r.open, span), r
+	th := tl.threadFor(span)
+	th.open = append(th.open, span)
+	tl.threadOf[span.ID] = th
 
 	args := maps.Clone(span.Attributes)
 	if span.Failed {
@@ -72,29 +73,29 @@ func (tl *timeline) add(span *Span) {
 		args["links"] = strings.Join(span.Links, " ")
 	}
 	tl.events = append(tl.events, traceEvent{
-		Name: span.Name, Phase: "X", Start: micros(span.Start), Duration: new(micros(span.Duration)), PID: r.pid, TID: r.tid, Args: args,
+		Name: span.Name, Phase: "X", Start: micros(span.Start), Duration: new(micros(span.Duration)), PID: th.pid, TID: th.tid, Args: args,
 	})
 	for _, event := range span.Events {
 		tl.events = append(tl.events, traceEvent{
-			Name: event.Name, Phase: "i", Start: micros(event.At), PID: r.pid, TID: r.tid, Args: event.Attributes,
+			Name: event.Name, Phase: "i", Start: micros(event.At), PID: th.pid, TID: th.tid, Args: event.Attributes,
 		})
 	}
 }
 
-// rowFor picks the place right under the span's parent, else a free row, else a new one.
-func (tl *timeline) rowFor(span *Span) *row {
+// threadFor picks the place right under the span's parent, else a free thread, else a new one.
+func (tl *timeline) threadFor(span *Span) *thread {
 	on := track{span.owner(), "host"}
 	if span.Queue != "" {
 		on.name = "queue " + span.Queue
 	}
-	if r := tl.rowOf[span.parent]; r != nil && r.track == on {
-		if top := r.topAt(span.Start); top != nil && top.ID == span.parent && span.end() <= top.end() {
-			return r
+	if th := tl.threadOf[span.parent]; th != nil && th.track == on {
+		if top := th.topAt(span.Start); top != nil && top.ID == span.parent && span.end() <= top.end() {
+			return th
 		}
 	}
-	for _, r := range tl.rows[on] {
-		if r.topAt(span.Start) == nil {
-			return r
+	for _, th := range tl.threads[on] {
+		if th.topAt(span.Start) == nil {
+			return th
 		}
 	}
 
@@ -104,14 +105,14 @@ func (tl *timeline) rowFor(span *Span) *row {
 		tl.name("process_name", tl.ids, 0, on.owner)
 	}
 	tl.ids++
-	r := &row{track: on, pid: tl.pids[on.owner], tid: tl.ids}
-	tl.rows[on] = append(tl.rows[on], r)
+	th := &thread{track: on, pid: tl.pids[on.owner], tid: tl.ids}
+	tl.threads[on] = append(tl.threads[on], th)
 	name := on.name
-	if n := len(tl.rows[on]); n > 1 {
+	if n := len(tl.threads[on]); n > 1 {
 		name = fmt.Sprintf("%s (%d)", name, n)
 	}
-	tl.name("thread_name", r.pid, r.tid, name)
-	return r
+	tl.name("thread_name", th.pid, th.tid, name)
+	return th
 }
 
 func (tl *timeline) name(kind string, pid, tid int, name string) {
@@ -119,9 +120,9 @@ func (tl *timeline) name(kind string, pid, tid int, name string) {
 }
 
 // topAt closes the spans that are over at now, and returns the innermost of the rest.
-func (r *row) topAt(now time.Duration) *Span {
-	for ; len(r.open) > 0; r.open = r.open[:len(r.open)-1] {
-		if top := r.open[len(r.open)-1]; top.end() > now {
+func (th *thread) topAt(now time.Duration) *Span {
+	for ; len(th.open) > 0; th.open = th.open[:len(th.open)-1] {
+		if top := th.open[len(th.open)-1]; top.end() > now {
 			return top
 		}
 	}

@@ -163,8 +163,8 @@ func pick(alike []*Span) (picked []*Span) {
 		single = slices.DeleteFunc(single, func(s *Span) bool { return !s.stored() })
 	}
 	first, last := single[0].Start, single[len(single)-1].Start
-	for i := range time.Duration(shownAlike) {
-		at := first + (last-first)/(shownAlike-1)*i
+	for i := range int64(shownAlike) {
+		at := first + time.Duration(int64(last-first)/(shownAlike-1)*i)
 		picked = append(picked, single[slices.IndexFunc(single, func(s *Span) bool { return s.Start >= at })])
 	}
 	return picked

@@ -32,7 +32,7 @@ func (a *app) deleteCommand() *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !ended {
-				return a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
+				return a.onRuns(func(ctx context.Context, run *jobs.Run) error {
 					if err := run.Delete(ctx); err != nil {
 						return err
 					}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"math"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
@@ -30,4 +31,18 @@ func firstErrors(ctx context.Context, run *jobs.Run, failures []outdir.Failure) 
 		}
 	}
 	return errs, nil
+}
+
+// storedFailures returns the failures so far, in job order.
+func storedFailures(ctx context.Context, run *jobs.Run, s jobs.Status) ([]outdir.Failure, error) {
+	if s.Failed+s.Cancelled == 0 {
+		return nil, nil
+	}
+	outcomes, err := run.Failures(ctx, math.MaxInt)
+	var r outdir.Report
+	for _, o := range outcomes {
+		r.Add(o)
+	}
+	r.Merge()
+	return r.Failures, err
 }

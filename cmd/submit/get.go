@@ -39,9 +39,9 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 		Example:           "  submit get nightly --out results",
 		Args:              needs("a run's id", 1, 1),
 		ValidArgsFunction: a.completeRun,
-		RunE: a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
+		RunE: a.onRuns(func(ctx context.Context, run *jobs.Run) error {
 			f.out = cmp.Or(f.out, run.Options().Folder)
-			w := waiter{app: a, client: client, run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
+			w := waiter{app: a, client: run.Client(), run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
 			wait := w.wait
 			if now {
 				wait = w.look

@@ -129,7 +129,7 @@ func (a *app) connect(ctx context.Context, use func(*jobs.Client) error) error {
 }
 
 // onRuns makes a command that calls use with each run that its arguments name.
-func (a *app) onRuns(use func(context.Context, *jobs.Client, *jobs.Run) error) func(*cobra.Command, []string) error {
+func (a *app) onRuns(use func(context.Context, *jobs.Run) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, ids []string) error {
 		ctx := cmd.Context()
 		for _, id := range ids {
@@ -144,7 +144,7 @@ func (a *app) onRuns(use func(context.Context, *jobs.Client, *jobs.Run) error) f
 				if errors.Is(err, jobs.ErrNotFound) {
 					err = fmt.Errorf("%w; `submit status` lists the runs", err)
 				} else if err == nil {
-					err = use(ctx, client, run)
+					err = use(ctx, run)
 				}
 				errs = append(errs, err)
 			}

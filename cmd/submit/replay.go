@@ -7,18 +7,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
-
-const shownDifferences = 10
 
 type replayFlags struct {
 	outputFlags
@@ -50,8 +46,8 @@ With --since, each finished run since then is replayed in turn, into a folder of
 			if f.since != "" {
 				return a.replaySince(cmd.Context(), &f)
 			}
-			return a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
-				_, err := a.replay(ctx, client, run, &f)
+			return a.onRuns(func(ctx context.Context, run *jobs.Run) error {
+				_, err := a.replay(ctx, run, &f)
 				return err
 			})(cmd, args)
 		},
@@ -70,19 +66,21 @@ With --since, each finished run since then is replayed in turn, into a folder of
 }
 
 // replay reports whether it ran to its end with no Ctrl-C.
-func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Run, f *replayFlags) (ended bool, err error) {
-	w := waiter{app: a, client: client, began: time.Now(), cancels: true, fresh: true}
+func (a *app) replay(ctx context.Context, original *jobs.Run, f *replayFlags) (ended bool, err error) {
+	w := waiter{app: a, client: original.Client(), began: time.Now(), cancels: true, fresh: true}
 	if f.compare {
-		if status, err := original.Status(ctx); err != nil {
+		status, err := original.Status(ctx)
+		if err != nil {
 			return false, err
-		} else if !status.State.Final() {
+		}
+		if !status.State.Final() {
 			return false, usage(fmt.Errorf("run %s is not complete, so there is nothing to compare with: wait for it with `submit get`", status.Run))
 		}
 	}
 	// Without a folder that was named, the replay's id makes a new one.
 	from := original
 	if f.out != "" && f.since == "" {
-		from, err = checkReplayTarget(ctx, client, original, f)
+		from, err = checkReplayTarget(ctx, original, f)
 		if err != nil {
 			return false, err
 		}
@@ -115,14 +113,14 @@ func (a *app) replay(ctx context.Context, client *jobs.Client, original *jobs.Ru
 }
 
 // checkReplayTarget returns the run whose replay may write to the folder.
-func checkReplayTarget(ctx context.Context, client *jobs.Client, run *jobs.Run, f *replayFlags) (*jobs.Run, error) {
+func checkReplayTarget(ctx context.Context, run *jobs.Run, f *replayFlags) (*jobs.Run, error) {
 	layout, err := outdir.LayoutOf(ctx, run)
 	target := outdir.Target{Dir: f.out}
 	if err == nil && f.Failed {
-		run, err = outdir.LastReplay(ctx, client, run, f.out)
+		run, err = outdir.LastReplay(ctx, run.Client(), run, f.out)
 	}
 	if err == nil && f.Failed {
-		target.Owners, err = outdir.Owners(ctx, client, run)
+		target.Owners, err = outdir.Owners(ctx, run.Client(), run)
 	}
 	if err != nil {
 		return nil, err
@@ -157,7 +155,7 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 			} else if err != nil {
 				return err
 			}
-			ended, err := a.replay(ctx, client, original, f)
+			ended, err := a.replay(ctx, original, f)
 			outcome = cmp.Or(err, outcome)
 			if !ended {
 				break
@@ -165,43 +163,4 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 		}
 		return outcome
 	})
-}
-
-// compare finds where two runs differ, and may print the first few differences.
-func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool) (*comparison, error) {
-	c := &comparison{Differences: []jobs.Difference{}}
-	next := int64(0) // a job may differ in several outputs
-	for d, err := range jobs.Compare(ctx, original, replay) {
-		if err == nil && show && len(c.Differences) < shownDifferences {
-			err = a.print("%s", describeDifference(d))
-		}
-		if err != nil {
-			return nil, err
-		}
-		if len(c.Differences) < listed {
-			c.Differences = append(c.Differences, d)
-		}
-		if end := max(d.Job, d.Last) + 1; end > next {
-			c.Different, next = c.Different+end-max(d.Job, next), end
-		}
-	}
-	n, _ := replay.Jobs()
-	if show && len(c.Differences) > shownDifferences {
-		a.note(fmt.Sprintf("only the first %d differences are shown; --json has %d", shownDifferences, listed))
-	}
-	if c.Different == 0 {
-		a.say("every job matches run %s, bit for bit", original.ID())
-	} else {
-		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), tell.Count(n, "job"))
-	}
-	return c, nil
-}
-
-func describeDifference(d jobs.Difference) string {
-	parts := []string{tell.JobRange(d.Job, d.Last), d.Output}
-	if d.Elements > 0 {
-		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", tell.Count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
-	}
-	parts = slices.DeleteFunc(append(parts, d.Detail), func(part string) bool { return part == "" })
-	return fmt.Sprintf("%s; first on %s, now on %s", strings.Join(parts, ": "), cmp.Or(d.Devices[0], "no device"), cmp.Or(d.Devices[1], "no device"))
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
-	"github.com/clfleet/clfleet/jobs"
 )
 
 // listed is how many errors or differences the JSON holds.
@@ -29,12 +28,6 @@ type summary struct {
 	Errors     []jobError `json:"errors"`
 	Out        string     `json:"out,omitempty"`
 	*comparison
-}
-
-// comparison is how a replay differs from its original.
-type comparison struct {
-	Different   int64             `json:"different"` // jobs
-	Differences []jobs.Difference `json:"differences"`
 }
 
 func newSummary(run string, r outdir.Report) summary {
@@ -65,31 +58,41 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 	}
 	var err error
 	if asJSON {
-		s := newSummary("", r.Report)
-		if r.run != nil {
-			s.Run = r.run.ID()
-		}
-		s.Out, s.comparison = r.dir, r.comparison
-		s.Errors, err = firstErrors(ctx, r.run, r.Failures)
-		if err == nil {
-			err = a.printJSON(s)
-		}
+		err = a.printSummary(ctx, r)
 	} else {
-		paths := make([]string, len(r.Files))
-		for i, name := range r.Files {
-			paths[i] = filepath.Join(r.dir, name)
-		}
-		counts := tell.Counts(r.Jobs, r.Done, r.Failed, r.Cancelled)
-		if r.Unfinished > 0 {
-			counts += ", " + humanize.Comma(r.Unfinished) + " unfinished"
-		}
-		if r.Kept > 0 {
-			counts += ", " + humanize.Comma(r.Kept) + " of them kept,"
-		}
-		err = a.print("%s in %s: %s", counts, rounded(r.took), strings.Join(paths, ", "))
+		err = a.print("%s", describeEnd(r))
 	}
 	if err == nil && (r.Failed+r.Cancelled > 0 || r.Unreduced != nil || r.comparison != nil && r.comparison.Different > 0) {
 		return errReported
 	}
 	return err
+}
+
+func (a *app) printSummary(ctx context.Context, r *result) (err error) {
+	s := newSummary("", r.Report)
+	if r.run != nil { // an update may have needed none
+		s.Run = r.run.ID()
+	}
+	s.Out, s.comparison = r.dir, r.comparison
+	s.Errors, err = firstErrors(ctx, r.run, r.Failures)
+	if err != nil {
+		return err
+	}
+	return a.printJSON(s)
+}
+
+// describeEnd gives a run's counts, time and files.
+func describeEnd(r *result) string {
+	paths := make([]string, len(r.Files))
+	for i, name := range r.Files {
+		paths[i] = filepath.Join(r.dir, name)
+	}
+	counts := tell.Counts(r.Jobs, r.Done, r.Failed, r.Cancelled)
+	if r.Unfinished > 0 {
+		counts += ", " + humanize.Comma(r.Unfinished) + " unfinished"
+	}
+	if r.Kept > 0 {
+		counts += ", " + humanize.Comma(r.Kept) + " of them kept,"
+	}
+	return fmt.Sprintf("%s in %s: %s", counts, rounded(r.took), strings.Join(paths, ", "))
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"math"
 	"strings"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -38,7 +36,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if state != "" || filter.Search != "" {
 				return usage(errors.New("--search and --state choose among all runs: leave out the run's id"))
 			}
-			return a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
+			return a.onRuns(func(ctx context.Context, run *jobs.Run) error {
 				return a.showRun(ctx, run, asJSON)
 			})(cmd, args)
 		},
@@ -127,41 +125,4 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 		return err
 	}
 	return a.print("%s%s", table(rows), text)
-}
-
-// storedFailures returns the failures so far, in job order.
-func storedFailures(ctx context.Context, run *jobs.Run, s jobs.Status) ([]outdir.Failure, error) {
-	if s.Failed+s.Cancelled == 0 {
-		return nil, nil
-	}
-	outcomes, err := run.Failures(ctx, math.MaxInt)
-	var r outdir.Report
-	for _, o := range outcomes {
-		r.Add(o)
-	}
-	r.Merge()
-	return r.Failures, err
-}
-
-func (a *app) cancelCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "cancel RUN...",
-		Short:             "Stop a run, and keep the results that it has",
-		Example:           "  submit cancel nightly",
-		Args:              needs("a run's id", 1, -1),
-		ValidArgsFunction: a.completeRun,
-		RunE: a.onRuns(func(ctx context.Context, _ *jobs.Client, run *jobs.Run) error {
-			s, err := run.Status(ctx)
-			if err != nil {
-				return err
-			}
-			if s.State.Final() {
-				return a.print("run %s had already ended: %s", s.Run, tell.Counts(s.Jobs, s.Done, s.Failed, s.Cancelled))
-			}
-			if err := run.Cancel(ctx); err != nil {
-				return err
-			}
-			return a.print("run %s is cancelled", run.ID())
-		}),
-	}
 }

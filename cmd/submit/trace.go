@@ -27,8 +27,8 @@ func (a *app) traceCommand() *cobra.Command {
 		Example:           "  submit trace nightly\n  submit trace nightly --format perfetto > nightly.json",
 		Args:              needs("a run's id", 1, 1),
 		ValidArgsFunction: a.completeRun,
-		RunE: a.onRuns(func(ctx context.Context, client *jobs.Client, run *jobs.Run) error {
-			t, err := telemetry.Read(ctx, client.Conn(), run.TraceID())
+		RunE: a.onRuns(func(ctx context.Context, run *jobs.Run) error {
+			t, err := telemetry.Read(ctx, run.Client().Conn(), run.TraceID())
 			if errors.Is(err, telemetry.ErrNotFound) {
 				return usage(fmt.Errorf("run %s: %w", run.ID(), err))
 			} else if err != nil {

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"golang.org/x/sync/errgroup"
-
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"

@@ -204,7 +204,7 @@ func (c *Conn) openThrough(ctx context.Context, dial dialFunc) error {
 			return d.err // nats.go hides a refused connection's own error.
 		}
 		// The broker answered and then died. The next dial starts another.
-		if err := sleep(ctx, backoff(attempt)); err != nil {
+		if err := Sleep(ctx, backoff(attempt)); err != nil {
 			return err
 		}
 	}
@@ -231,7 +231,8 @@ func backoff(attempt int) time.Duration {
 	return d/2 + rand.N(d/2)
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
+// Sleep waits for d, or returns an error as soon as ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil

@@ -98,7 +98,7 @@ func runChild(dir, limitText string, ready func()) error {
 func (c *child) serve() error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	for lastClient := time.Now(); sleep(ctx, tick) == nil; {
+	for lastClient := time.Now(); Sleep(ctx, tick) == nil; {
 		alone, err := tryLock(c.clients, syscall.LOCK_EX)
 		switch {
 		case err != nil:

@@ -46,7 +46,7 @@ func (c *Conn) Listen(ctx context.Context, addr string) (joinFile string, err er
 		for {
 			if guest, err := listener.Accept(); err == nil {
 				c.duties.Go(func() { c.relay(guest, token) })
-			} else if sleep(c.closed, 100*time.Millisecond) != nil { // It may be out of descriptors.
+			} else if Sleep(c.closed, 100*time.Millisecond) != nil { // It may be out of descriptors.
 				return
 			}
 		}

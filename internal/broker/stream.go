@@ -93,11 +93,11 @@ func (c *Conn) createSized(ctx context.Context, cfg jetstream.StreamConfig, shar
 	if err != nil {
 		return nil, err
 	}
-	_, limit := accountCapacity(info, c.replicas())
 	if cfg.Storage == jetstream.MemoryStorage {
 		cfg.MaxBytes = int64(float64(max(info.Limits.MaxMemory, info.Tiers["R1"].Limits.MaxMemory)) * share)
 		return c.createStream(ctx, cfg)
 	}
+	_, limit := accountCapacity(info, c.replicas())
 	if limit == Unbounded {
 		limit = cmp.Or(int64(c.cfg.StoreLimit), assumedStore)
 	}
@@ -142,7 +142,7 @@ func Patiently[T any](ctx context.Context, request func(context.Context) (T, err
 		if !passing || time.Now().After(deadline) {
 			return result, err
 		}
-		if err := sleep(ctx, backoff(attempt)); err != nil {
+		if err := Sleep(ctx, backoff(attempt)); err != nil {
 			return result, err
 		}
 	}

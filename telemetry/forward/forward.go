@@ -53,7 +53,7 @@ func Run(ctx context.Context, conn *broker.Conn) error {
 		taken, err := p.round(ctx)
 		if wait := time.Until(p.quietUntil); wait > 0 {
 			conn.Logger().Warn("the backend asks for a pause; the spans stay in the stream", "error", err, "retry_in", wait)
-			sleep(ctx, wait)
+			_ = broker.Sleep(ctx, wait) // the loop ends with ctx
 			continue
 		}
 		switch {
@@ -64,17 +64,10 @@ func Run(ctx context.Context, conn *broker.Conn) error {
 			failures++
 			wait := backoff(failures, 10*time.Second)
 			conn.Logger().Warn("cannot forward; the spans stay in the stream", "error", err, "retry_in", wait)
-			sleep(ctx, wait)
+			_ = broker.Sleep(ctx, wait) // the loop ends with ctx
 		}
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 type pump struct {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"testing"
 
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -110,4 +111,10 @@ func (s scrape) sum(pattern string) (total float64) {
 func (w standing) awaitKernel() {
 	w.machine.Helper()
 	w.machine.await("a batch runs", func() bool { return w.scrape().sum(`clfleet_pool_queues\{.*state="leased"`) > 0 })
+}
+
+// withServer returns a machine whose programs use a server, and so never work on their own runs.
+func withServer(t testing.TB) *machine {
+	m := newMachine(t)
+	return m.with("NATS_URL=" + m.node("broker", "").address)
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/clfleet/clfleet/jobs"
 )
 
-// awaitStatus returns the first status of a run that holds.
-func (m *machine) awaitStatus(id, what string, holds func(jobs.Status) bool) (s jobs.Status) {
+// awaitStatus returns the first status that holds, of the run whose id is "run".
+func (m *machine) awaitStatus(what string, holds func(jobs.Status) bool) (s jobs.Status) {
 	m.Helper()
 	m.await(what, func() bool {
 		s = jobs.Status{}
-		m.check(json.Unmarshal([]byte(m.submit(0, "status", id, "--json")), &s))
+		m.check(json.Unmarshal([]byte(m.submit(0, "status", "run", "--json")), &s))
 		return holds(s)
 	})
 	return s
@@ -46,10 +46,10 @@ func TestStatusFollowsAWorkerThatFreezesAndDies(t *testing.T) {
 	w := m.worker()
 	m.submit(0, m.command(load{id: "run", jobs: 5_000_000, in: 1, out: 1, spins: 10_000_000}, "--detach")...)
 	moving := func(s jobs.Status) bool { return s.State == jobs.Running && s.Rate > 0 && s.Left > 0 }
-	m.awaitStatus("run", "it has a rate", moving)
+	m.awaitStatus("it has a rate", moving)
 
 	freezeAll(w.executors()[0], w.Process)
-	s := m.awaitStatus("run", "it waits", func(s jobs.Status) bool { return s.State == jobs.Waiting })
+	s := m.awaitStatus("it waits", func(s jobs.Status) bool { return s.State == jobs.Waiting })
 	if !strings.Contains(s.Waiting, "does not answer") || s.Rate != 0 || s.Left != 0 {
 		t.Errorf("with its only worker frozen: %+v", s)
 	}
@@ -57,11 +57,11 @@ func TestStatusFollowsAWorkerThatFreezesAndDies(t *testing.T) {
 	m.awaitWorkers(`default .* lost, last heard \d+ \w+ ago`)
 
 	w = m.worker()
-	m.awaitStatus("run", "it moves again", moving)
+	m.awaitStatus("it moves again", moving)
 	m.await("the backlog has a time", func() bool { return w.scrape().sum("clfleet_backlog_seconds") > 0 })
 	m.awaitWorkers(`(?s) ok .* lost, `)
 	m.submit(0, "cancel", "run")
-	s = m.awaitStatus("run", "it has ended", func(s jobs.Status) bool { return s.State.Final() })
+	s = m.awaitStatus("it has ended", func(s jobs.Status) bool { return s.State.Final() })
 	if ran := s.Rate * s.Updated.Sub(s.Created).Seconds(); s.Rate == 0 || ran > float64(s.Cancelled)/10 {
 		t.Errorf("its rate counts cancelled jobs: %+v", s)
 	}

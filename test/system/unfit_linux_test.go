@@ -34,12 +34,6 @@ func (m *machine) apart() (other *machine, home string) {
 	return m.with("CLFLEET_HOME=" + home), home
 }
 
-// withServer returns a machine whose programs use a server, and so never work on their own runs.
-func withServer(t testing.TB) *machine {
-	m := newMachine(t)
-	return m.with("NATS_URL=" + m.node("broker", "").address)
-}
-
 // Each unfit worker starts the run alone but for a frozen good one, so that it is sure to meet the jobs.
 func TestAnUnfitWorkerCostsNoJob(t *testing.T) {
 	t.Parallel()

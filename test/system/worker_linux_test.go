@@ -37,8 +37,7 @@ func (m *machine) fetch(l load) {
 
 func TestAKilledWorkerLosesNoJob(t *testing.T) {
 	t.Parallel()
-	m := newMachine(t)
-	m = m.with("NATS_URL=" + m.node("broker", "").address)
+	m := withServer(t)
 	l, doomed := slow("run", 20), m.worker()
 	doomed.hold(l)
 	submit := m.start("submit", m.command(l)...)

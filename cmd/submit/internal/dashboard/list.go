@@ -16,7 +16,7 @@ const pageSize = 25
 // page is some of the runs that a search finds.
 type page struct {
 	Now   time.Time     `json:"now"`
-	Runs  []jobs.Status `json:"runs"`
+	Runs  []jobs.Status `json:"runs"`  // null until the poller has read the store
 	First int           `json:"first"` // counted from 0
 	More  bool          `json:"more"`
 }
@@ -66,11 +66,12 @@ func (l lists) page(r *http.Request) (page, error) {
 	number, _ := strconv.ParseUint(r.FormValue("page"), 10, 20) // the first, unless it is given
 	q := query{r.FormValue("search"), jobs.State(r.FormValue("state")), int(number)}
 	ended, err := l.ended.get(q)
-	if err != nil {
+	store := l.fleet.lastStore()
+	if err != nil || store.listed.IsZero() {
 		return page{}, err
 	}
 	filter := q.filter()
-	runs := slices.DeleteFunc(arrange(l.fleet.lastStore(), ended.runs), func(s jobs.Status) bool { return !filter.Matches(s) })
+	runs := slices.DeleteFunc(arrange(store, ended.runs), func(s jobs.Status) bool { return !filter.Matches(s) })
 	first := q.page * pageSize
 	runs = runs[min(first, len(runs)):]
 	return page{time.Now(), append([]jobs.Status{}, runs[:min(len(runs), pageSize)]...), first, len(runs) > pageSize}, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -38,7 +39,8 @@ func (m *meter) run(ctx context.Context, nc *nats.Conn) {
 		m.unsampled.Add(int64(jobs))
 	})
 	defer sub.Unsubscribe()
-	for from := time.Now(); sleep(ctx, time.Second); {
+	from := time.Now()
+	for broker.Sleep(ctx, time.Second) == nil {
 		to := time.Now()
 		m.sample(from, to)
 		from = to
@@ -57,14 +59,4 @@ func (m *meter) until(end time.Time) []sample {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(m.samples), func(s sample) bool { return s.At > end.UnixMilli() })
-}
-
-// sleep reports whether ctx has lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

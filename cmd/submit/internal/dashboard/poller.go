@@ -74,7 +74,7 @@ func (p *poller) run(ctx context.Context) {
 	loops.Go(func() { p.meter.run(ctx, p.client.Conn().NATS) })
 	loops.Go(func() {
 		p.try(ctx, p.readDevices, &p.devicesLoop)
-		for sleep(ctx, rest(0)) { // its time is spent waiting, not reading
+		for broker.Sleep(ctx, rest(0)) == nil { // its time is spent waiting, not reading
 			p.try(ctx, p.readDevices, &p.devicesLoop)
 		}
 	})
@@ -82,7 +82,7 @@ func (p *poller) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		took := p.try(ctx, p.readStore, &p.storeLoop)
 		// One slow answer, as during an election, says nothing of the store's size.
-		sleep(ctx, rest(min(before, took)))
+		_ = broker.Sleep(ctx, rest(min(before, took))) // the loop ends with ctx
 		before = took
 	}
 	loops.Wait()

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
@@ -103,9 +104,12 @@ func (r *Reader) text(given jobs.Given, job int64) string {
 	}
 	switch {
 	case given.Origin == "":
-		return given.Array.Type.String() + arrayfile.FormatShape(given.Array.Shape)
+		return Describe(given.Array)
 	case given.Swept:
 		return fmt.Sprintf("%s[%d]", given.Origin, given.Item)
 	}
 	return given.Origin
 }
+
+// Describe writes an array's type and shape, as in float[3, 4].
+func Describe(a graph.Array) string { return a.Type.String() + arrayfile.FormatShape(a.Shape) }

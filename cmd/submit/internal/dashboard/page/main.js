@@ -47,7 +47,7 @@ function complain(id, error) {
 async function showRuns() {
   const asked = search();
   const list = await get(`api/runs?${asked}`).catch((error) => complain("runs", error));
-  if (!list || asked !== search()) return;
+  if (!list?.runs || asked !== search()) return;
   complain("runs", null);
   show(part("runs"), runs(list, chosen(), Boolean(part("search").value || part("state").value || page)));
   part("pages").hidden = page === 0 && !list.more;
