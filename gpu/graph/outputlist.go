@@ -39,13 +39,13 @@ func (w wanted) bounds() string {
 
 // A declared output has its place in Plan.Outputs or Plan.Reductions.
 type declared struct {
-	wanted
+	holds wanted
 	index int
 }
 
 // An outputList compiles a graph's outputs.
 type outputList struct {
-	*compiler
+	c      *compiler
 	byName map[string]declared
 	files  map[string]bool
 }
@@ -54,13 +54,13 @@ func (c *compiler) outputs() {
 	if len(c.graph.Outputs) == 0 {
 		c.failf(Pos{File: c.graph.origin()}, "there are no outputs; list the arrays to return")
 	}
-	l := outputList{c, map[string]declared{}, map[string]bool{}}
-	var tables []func() // they may name any other output, so they come last
+	l := outputList{c: c, byName: map[string]declared{}, files: map[string]bool{}}
+	var tables []Text // they may name any other output, so they come last
 	for _, t := range c.graph.Outputs {
 		name, format, what := splitOutput(t)
 		l.claimFile(t, name, format)
 		if format == "csv" {
-			tables = append(tables, func() { l.table(name, what) })
+			tables = append(tables, t)
 			continue
 		}
 		var w wanted
@@ -70,8 +70,8 @@ func (c *compiler) outputs() {
 		}
 		l.add(name, format, w)
 	}
-	for _, table := range tables {
-		table()
+	for _, t := range tables {
+		l.table(t)
 	}
 	c.plan.listReduced()
 }
@@ -80,7 +80,8 @@ func (c *compiler) outputs() {
 func splitOutput(t Text) (name, format string, what Text) {
 	file, right, assigned := strings.Cut(t.Text, "=")
 	name, format, dotted := strings.Cut(strings.TrimSpace(file), ".")
-	if format = strings.ToLower(format); !dotted {
+	format = strings.ToLower(format)
+	if !dotted {
 		format = "npy"
 	}
 	what = Text{name, t.Line, t.Col}
@@ -92,15 +93,15 @@ func splitOutput(t Text) (name, format string, what Text) {
 
 func (l *outputList) claimFile(t Text, name, format string) {
 	file, _, assigned := strings.Cut(t.Text, "=")
-	switch at := l.graph.pos(t); {
+	switch at := l.c.graph.pos(t); {
 	case !assigned && strings.ContainsAny(name, "(["):
-		l.failf(at, "this output needs a name: write NAME = %.60s", strings.TrimSpace(t.Text))
+		l.c.failf(at, "this output needs a name: write NAME = %.60s", strings.TrimSpace(t.Text))
 	case !expr.IsName(name) || len(name) > maxNameBytes:
-		l.failf(at, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
+		l.c.failf(at, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
 	case !slices.Contains(outputFormats, format):
-		l.failf(at, "unknown output format %q%s", format, Suggest(format, outputFormats))
+		l.c.failf(at, "unknown output format %q%s", format, Suggest(format, outputFormats))
 	case l.files[name+"."+format]:
-		l.failf(at, "%s is an output twice", strings.TrimSpace(file))
+		l.c.failf(at, "%s is an output twice", strings.TrimSpace(file))
 	}
 	l.files[name+"."+format] = true
 }
@@ -120,6 +121,9 @@ func (r *reader) wanted() wanted {
 		r.Failf(start, "an output is a whole array or a range of its first axis, as in %s[0:n]", w.label)
 	}
 	if !region.Whole() {
+		if r.Err == nil && r.c.plan.arrays[w.array].Rank == 0 {
+			r.Failf(start, "%s has no axis to take a range of", w.label)
+		}
 		w.rows = r.c.node
 		w.rows.Src, w.rows.Text = region, r.Since(start)
 		w.rows.sized = usesOf(w.rows.sizes())
@@ -152,12 +156,12 @@ func (r *reader) reduction(w *wanted) {
 
 // add declares an output that is not a table.
 func (l *outputList) add(name, format string, w wanted) declared {
-	p := l.plan
+	p := l.c.plan
 	a := p.arrays[w.array]
-	if earlier, ok := l.byName[name]; ok && !earlier.same(w) {
-		l.failf(w.pos, "%s is already the name of another output (%s)", name, earlier.pos)
+	if earlier, ok := l.byName[name]; ok && !earlier.holds.same(w) {
+		l.c.failf(w.pos, "%s is already the name of another output (%s)", name, earlier.holds.pos)
 	}
-	d := declared{w, len(p.outputs)}
+	d := declared{holds: w, index: len(p.outputs)}
 	stored, rank := a.Type.Stored(), a.Rank
 	if w.op == "" {
 		l.addOutput(name, format, w)
@@ -165,26 +169,26 @@ func (l *outputList) add(name, format string, w wanted) declared {
 		r := ReductionInfo{Name: name, Op: w.op, Array: w.array, Of: stored, Over: w.over, Format: format, Pos: w.pos}
 		d.index, stored = len(p.reductions), r.Type()
 		p.reductions = append(p.reductions, r)
-		l.tokens++
+		l.c.tokens++
 	}
 	switch {
-	case l.tokens > 2*maxTokens:
-		l.failf(w.pos, "there are too many outputs")
+	case l.c.tokens > 2*maxTokens:
+		l.c.failf(w.pos, "there are too many outputs")
 	case a.Type == Record && (w.op != "" || format == "tif"):
-		l.failf(w.pos, "%s holds records, and this output needs numbers", a.Name)
+		l.c.failf(w.pos, "%s holds records, and this output needs numbers", a.Name)
 	case format == "png" && stored != UChar && stored != UShort:
-		l.failf(w.pos, "a PNG holds uchar or ushort, and %s holds %s; write it as .npy, or scale it into such a buffer", name, stored)
+		l.c.failf(w.pos, "a PNG holds uchar or ushort, and %s holds %s; write it as .npy, or scale it into such a buffer", name, stored)
 	case format == "png" && rank != 2 && rank != 3:
-		l.failf(w.pos, "a PNG has the shape [h, w] or [h, w, channels], and %s has %d dimension(s)", name, rank)
+		l.c.failf(w.pos, "a PNG has the shape [h, w] or [h, w, channels], and %s has %d dimension(s)", name, rank)
 	case format == "png" && w.over != "", (format == "png" || format == "tif") && w.rows != nil:
-		l.failf(w.pos, "%s is not one whole picture; write it as .npy", name)
+		l.c.failf(w.pos, "%s is not one whole picture; write it as .npy", name)
 	}
 	l.byName[name] = d
 	return d
 }
 
 func (l *outputList) addOutput(name, format string, w wanted) {
-	p := l.plan
+	p := l.c.plan
 	out := OutputInfo{Name: name, Array: w.array, Type: p.arrays[w.array].Type, Format: format, Range: w.rows}
 	sizes := p.shapes[w.array]
 	if w.rows != nil {
@@ -192,18 +196,19 @@ func (l *outputList) addOutput(name, format string, w wanted) {
 		out.Measured = w.rows.sized.peeked
 	}
 	out.DependsOn = p.dependsOn(sizes)
-	l.tokens += len(out.DependsOn)
+	l.c.tokens += len(out.DependsOn)
 	p.outputs = append(p.outputs, out)
 }
 
-func (l *outputList) table(name string, what Text) {
+func (l *outputList) table(t Text) {
+	name, _, what := splitOutput(t)
 	table := TableInfo{Name: name}
 	var bounds string
-	l.read(what, func(r *reader) {
+	l.c.read(what, func(r *reader) {
 		for more := true; more; more = r.Accept(",") {
 			start := r.Offset()
 			column, w := l.column(r, name)
-			if r.Err != nil || l.err != nil {
+			if r.Err != nil || l.c.err != nil {
 				return
 			}
 			if table.Columns == nil {
@@ -211,7 +216,7 @@ func (l *outputList) table(name string, what Text) {
 			}
 			bounds = cmp.Or(bounds, w.bounds())
 			switch {
-			case l.plan.arrays[w.array].Type == Record:
+			case l.c.plan.arrays[w.array].Type == Record:
 				r.Failf(start, "%s holds records, and a table needs numbers", column.Name)
 			case w.op != "" && w.over == "":
 				r.Failf(start, "%s is one array for the whole run, so it has no rows; make it an output of its own", column.Name)
@@ -227,13 +232,13 @@ func (l *outputList) table(name string, what Text) {
 			table.Columns = append(table.Columns, column)
 		}
 	})
-	l.plan.tables = append(l.plan.tables, table)
+	l.c.plan.tables = append(l.c.plan.tables, table)
 }
 
 // column reads the name of an output, or else anything that an output can hold.
 func (l *outputList) column(r *reader, table string) (TableColumn, wanted) {
 	if d, ok := l.byName[r.Token()]; ok && (r.Peek() == "," || r.Peek() == "") && l.hasFile(d) {
-		return TableColumn{r.Next(), d.index}, d.wanted
+		return TableColumn{r.Next(), d.index}, d.holds
 	}
 	w := r.wanted()
 	if r.Err != nil {
@@ -243,7 +248,7 @@ func (l *outputList) column(r *reader, table string) (TableColumn, wanted) {
 	switch {
 	case !taken:
 		d = l.add(w.label, "", w)
-	case !d.same(w):
+	case !d.holds.same(w):
 		d = l.add(table+"."+w.label, "", w)
 	}
 	return TableColumn{w.label, d.index}, w
@@ -251,8 +256,8 @@ func (l *outputList) column(r *reader, table string) (TableColumn, wanted) {
 
 // hasFile tells an output that the user has named from one that an earlier table needs.
 func (l *outputList) hasFile(d declared) bool {
-	if d.op != "" {
-		return l.plan.reductions[d.index].Format != ""
+	if d.holds.op != "" {
+		return l.c.plan.reductions[d.index].Format != ""
 	}
-	return l.plan.outputs[d.index].Format != ""
+	return l.c.plan.outputs[d.index].Format != ""
 }

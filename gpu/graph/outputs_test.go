@@ -8,7 +8,7 @@ import (
 
 func withOutputs(argument string, outputs ...string) (*Plan, error) {
 	g, err := New("o").Code("kernel void k() {}").Param("seed", "0").Param("n", "4").Input("items", "record[n]").
-		Buffer("x", "float[n, 2]").Buffer("y", "uchar[n, 2]").Buffer("count", "int[1]").
+		Buffer("x", "float[n, 2]").Buffer("y", "uchar[n, 2]").Buffer("count", "int[1]").Buffer("lone", "int[]").
 		Steps(Kernel("k("+argument+", y, count)", "1")).Output(outputs...).Build()
 	if err != nil {
 		return nil, err
@@ -51,6 +51,7 @@ func TestBadOutputsAreExplained(t *testing.T) {
 		"a = sum(x) over sed":                   `"seed"`,
 		"a = sum(items)":                        "holds records",
 		"a = x[1]":                              "a range of its first axis",
+		"a = lone[0:1]":                         "no axis",
 		"a.png = sum(y)":                        "holds ulong",
 		"a.tif = x[1:]":                         "not one whole picture",
 		"a = x, y":                              `","`,
