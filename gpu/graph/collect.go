@@ -89,7 +89,7 @@ func (c *collector) scan(file int) error {
 			c.computed = append(c.computed, includeLine{file: file, name: d.Rest})
 			err = c.countLookup()
 		}
-		for _, name := range d.Probes() {
+		for _, name := range d.AskedHeaders() {
 			err = errors.Join(err, c.follow(includeLine{file: file, name: name}, false, true))
 		}
 		if err != nil {

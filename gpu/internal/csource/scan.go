@@ -166,8 +166,11 @@ func wordLength(s string) int {
 	return n
 }
 
+// IsWord reports whether a token is a name or a number.
+func IsWord(token string) bool { return wordLength(token) > 0 }
+
 // IsName reports whether a token is an identifier or a keyword.
-func IsName(token string) bool { return wordLength(token) > 0 && token[0] > '9' }
+func IsName(token string) bool { return IsWord(token) && token[0] > '9' }
 
 // Macro returns the name that a #define, #undef, #ifdef or #ifndef is about.
 func (d Directive) Macro() string { return d.Rest[:wordLength(d.Rest)] }
@@ -188,8 +191,8 @@ func Literal(s string) (name string, ok bool) {
 	return name, ok
 }
 
-// Probes returns the names that a condition asks about with __has_include.
-func (d Directive) Probes() (names []string) {
+// AskedHeaders returns the names that a condition asks about with __has_include.
+func (d Directive) AskedHeaders() (names []string) {
 	if d.Name != "if" && d.Name != "elif" {
 		return nil
 	}

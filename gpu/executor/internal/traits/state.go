@@ -54,8 +54,10 @@ func (p *Program) declare(declaration tokens, kind string) {
 }
 
 var (
-	tagWords    = []string{"struct", "union", "enum"}
-	assignments = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
+	tagWords = []string{"struct", "union", "enum"}
+	// expressionKeywords are those that an expression may follow.
+	expressionKeywords = []string{"return", "else", "do", "case"}
+	assignments        = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 )
 
 // stateWrite finds a use of a lasting variable that is more than reading one value.
@@ -76,7 +78,9 @@ func (p *Program) stateWrite(body tokens) *Finding {
 			}
 			after = after[len(after.group()):]
 		}
-		if subscripts < v.rank || after.startsWith(assignments...) || after.startsWith(".") || body[before:].startsWith("&", "++", "--") {
+		addressed := subscripts < v.rank || body.takesAddress(before)
+		changed := after.startsWith(assignments...) || body[before:].startsWith("++", "--")
+		if addressed || changed || after.startsWith(".") {
 			return &Finding{v.pos, t.Text + " is a " + v.kind + " that kernels may write"}
 		}
 	}
@@ -86,5 +90,16 @@ func (p *Program) stateWrite(body tokens) *Finding {
 // declares reports whether the name at a token is being declared, rather than used.
 func (ts tokens) declares(at int) bool {
 	previous := ts[at-1:]
-	return csource.IsName(previous[0].Text) && !previous.startsWith("return", "else", "do", "case")
+	return csource.IsName(previous[0].Text) && !previous.startsWith(expressionKeywords...)
+}
+
+// takesAddress reports whether a token may be the & of an address. After a name, a
+// number or a subscript it is a bitwise and; after a ) it may follow a cast.
+func (ts tokens) takesAddress(at int) bool {
+	if at == 0 || !ts[at:].startsWith("&") {
+		return false
+	}
+	previous := ts[at-1:]
+	operand := csource.IsWord(previous[0].Text) && !previous.startsWith(expressionKeywords...)
+	return !operand && !previous.startsWith("]")
 }

@@ -65,13 +65,16 @@ func TestLastingVariables(t *testing.T) {
 	for body, writes := range map[string]bool{
 		"x = total + table[0][1]; f(fixed, pair.a); y.total = 1;": false,
 		"static const int c = 1; static int n = 0; x = n == c;":   false,
-		"total += 1;":                 true,
-		"if (x) (total)++;":           true,
-		"atomic_inc(&total);":         true,
-		"f(table[0]);":                true,
-		"table[x][y] = 1;":            true,
-		"static int n = 0; ++n;":      true,
-		"if (x) f(); else total = 1;": true,
+		"x = y & total; x = z[0] & table[0][1]; x = 1 & (total);": false,
+		"p = (global uint *)&total;":                              true,
+		"return &total;":                                          true,
+		"total += 1;":                                             true,
+		"if (x) (total)++;":                                       true,
+		"atomic_inc(&total);":                                     true,
+		"f(table[0]);":                                            true,
+		"table[x][y] = 1;":                                        true,
+		"static int n = 0; ++n;":                                  true,
+		"if (x) f(); else total = 1;":                             true,
 	} {
 		if k := kernelOf(t, variables+"kernel void k() {"+body+"}"); (k.State != nil) != writes {
 			t.Errorf("%s: got %v", body, k.State)
