@@ -10,7 +10,7 @@ func (r *reader) argument() Arg {
 	start, name := r.Offset(), r.Token()
 	a := Arg{Pos: r.pos(start)}
 	s, call := r.c.scope[name], r.Peek() == "("
-	lane, width := vectorType(name)
+	element, width := vectorType(name)
 	switch {
 	case name == "null":
 		r.Next()
@@ -29,12 +29,7 @@ func (r *reader) argument() Arg {
 		case "sampler":
 			a.Kind, a.Sampler = ArgSampler, r.sampler()
 		default:
-			a.Kind, a.Type, a.Width, a.Values = ArgVector, lane, width, r.list("values", 1, 16)
-			if len(a.Values) == 1 {
-				a.Values = slices.Repeat(a.Values, width)
-			} else if len(a.Values) != width {
-				r.Failf(start, "%s takes %d values, or one for all; got %d", name, width, len(a.Values))
-			}
+			r.vector(&a, start, element, width)
 		}
 		r.Expect(")")
 	default:
@@ -42,6 +37,17 @@ func (r *reader) argument() Arg {
 	}
 	a.Text = r.Since(start)
 	return a
+}
+
+// vector reads the values of float4(...) and the like, which starts at an offset.
+func (r *reader) vector(a *Arg, start int, element Type, width int) {
+	a.Kind, a.Type, a.Width = ArgVector, element, width
+	a.Values = r.list("values", 1, 16)
+	if len(a.Values) == 1 {
+		a.Values = slices.Repeat(a.Values, width)
+	} else if len(a.Values) != width {
+		r.Failf(start, "%s%d takes %[2]d values, or one for all; got %d", element, width, len(a.Values))
+	}
 }
 
 // pointer reads x or x[a:].
@@ -79,7 +85,8 @@ func (r *reader) localMemory(a *Arg) {
 	start := r.Offset()
 	name := r.Name("an element type, as in local(float[256])")
 	a.Kind = ArgLocal
-	if a.Type, a.Width = vectorType(name); a.Width == 0 {
+	a.Type, a.Width = vectorType(name)
+	if a.Width == 0 {
 		a.Type, _ = ParseType(name)
 		a.Width = 1
 	}

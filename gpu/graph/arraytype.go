@@ -18,8 +18,8 @@ func (r *reader) arrayType(a *ArrayInfo) (shape []*Expr) {
 	start := r.Offset()
 	name := r.Name("an element type, as in float[n]")
 	a.Type, _ = ParseType(name)
-	if lane, width := vectorType(name); width > 0 {
-		r.Failf(start, "declare an array of %s as %s[n, %d]", name, lane, lanes(width))
+	if element, width := vectorType(name); width > 0 {
+		r.Failf(start, "declare an array of %s as %s[n, %d]", name, element, storedWidth(width))
 	} else if !a.Type.Valid() {
 		r.Failf(start, "unknown element type %q%s", name, suggestType(name))
 	}
@@ -62,17 +62,17 @@ func suggestType(name string) string {
 var vectorWidths = map[string]int{"2": 2, "3": 3, "4": 4, "8": 8, "16": 16}
 
 // vectorType takes a name such as float4 apart. The width of any other is 0.
-func vectorType(name string) (lane Type, width int) {
+func vectorType(name string) (element Type, width int) {
 	base := strings.TrimRight(name, "0123456789")
-	lane, _ = ParseType(base)
-	if lane < Char || lane > Double {
+	element, _ = ParseType(base)
+	if element < Char || element > Double {
 		return 0, 0
 	}
-	return lane, vectorWidths[name[len(base):]]
+	return element, vectorWidths[name[len(base):]]
 }
 
-// lanes returns the elements that a vector takes in memory.
-func lanes(width int) int {
+// storedWidth returns the elements that a vector takes in memory.
+func storedWidth(width int) int {
 	if width == 3 {
 		return 4
 	}

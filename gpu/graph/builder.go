@@ -114,7 +114,8 @@ func (b *Builder) Build() (*Graph, error) {
 	g := b.graph.clone()
 	for _, i := range b.unread {
 		var err error
-		if g.Sources[i], err = b.files.Read(g.Sources[i].Name); err != nil {
+		g.Sources[i], err = b.files.Read(g.Sources[i].Name)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", g.origin(), err)
 		}
 	}

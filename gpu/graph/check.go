@@ -142,13 +142,13 @@ func (c *checker) argument(a *Arg) error {
 		_, err := c.env.eval(a.Values[0])
 		return err
 	default:
-		var lane [8]byte
+		var element [8]byte
 		for _, x := range a.Values {
 			v, err := c.env.Eval(x)
 			if err != nil {
 				return err
 			}
-			if err := a.Type.Put(lane[:], v); err != nil {
+			if err := a.Type.Put(element[:], v); err != nil {
 				return x.explain(err)
 			}
 		}

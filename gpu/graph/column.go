@@ -10,7 +10,7 @@ import (
 type column struct {
 	slot   int
 	values []Value
-	repeat Repeat // zero unless they do
+	repeat Repeat // zero if each value serves one job
 }
 
 func (c column) at(job int) Value {

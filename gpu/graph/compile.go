@@ -23,7 +23,8 @@ func Compile(g *Graph) (*Plan, error) {
 		ids:   map[string]*Node{},
 	}
 	for _, pass := range []func(){c.sources, c.needs, c.names, c.defaults, c.arrays, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
-		if pass(); c.err != nil {
+		pass()
+		if c.err != nil {
 			return nil, c.err
 		}
 	}
@@ -128,12 +129,15 @@ func (c *compiler) defaults() {
 	kinds := expr.Frame{Slots: make([]expr.Slot, p.slots)}
 	for slot, d := range c.graph.Params {
 		s, symbol := &p.scalars[slot], c.scope[d.Name.Text]
-		if s.Required = strings.TrimSpace(d.Value.Text) == ""; !s.Required {
-			if s.fallback = c.expression(d.Value); c.err != nil {
+		s.Required = strings.TrimSpace(d.Value.Text) == ""
+		if !s.Required {
+			s.fallback = c.expression(d.Value)
+			if c.err != nil {
 				return
 			}
 			symbol.add(s.fallback.uses)
-			if s.AlwaysFloat = kinds.IsFloat(s.fallback.tree); s.AlwaysFloat {
+			s.AlwaysFloat = kinds.IsFloat(s.fallback.tree)
+			if s.AlwaysFloat {
 				kinds.Slots[slot].Value = expr.Float(0)
 			}
 		}

@@ -181,7 +181,8 @@ func FuzzCompile(f *testing.F) {
 		p.Schedule(graph.ScheduleOptions{}).Text()
 		jobs := 0
 		for group := range p.Groups(batch) {
-			if jobs += group.Count; group.Err == nil {
+			jobs += group.Count
+			if group.Err == nil {
 				checkProgram(t, must(p.Program(group.Options)))
 			}
 		}

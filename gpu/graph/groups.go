@@ -144,14 +144,14 @@ func (s *sweep) reachesNode(n *Node) bool {
 func (s *sweep) group(first int) Group {
 	g := Group{First: first, Count: s.batch.Count - first}
 	g.Options, g.Err = s.checkAll(first)
-	switch {
-	case g.Err == nil:
+	if g.Err == nil {
 		s.describe(&g)
-	case len(s.swept.columns) > 0:
-		return s.failures(first, g.Err)
 	}
 	if len(s.swept.columns) == 0 {
 		return g
+	}
+	if g.Err != nil {
+		return s.failures(first, g.Err)
 	}
 	g.Count, g.Work = s.alike(first)
 	return g

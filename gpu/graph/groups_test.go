@@ -58,13 +58,12 @@ func TestGroupsCutWhereJobsDiffer(t *testing.T) {
 		{"4 2!", base(graph.Fill("a[k] = 1"))},
 		{"4 2!", base(graph.For("i in range(k + 1)", graph.Fill("a[i] = 1")))},
 	} {
-		want, b := c.want, c.b
 		var got []string
-		for g := range plan(b).Groups(sweepOf("k", ints(0, 1, 2, 3, 4, 5))) {
+		for g := range plan(c.b).Groups(sweepOf("k", ints(0, 1, 2, 3, 4, 5))) {
 			got = append(got, fmt.Sprint(g.Count)+map[bool]string{true: "!"}[g.Err != nil])
 		}
-		if strings.Join(got, " ") != want {
-			t.Errorf("got %v, want %s", got, want)
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("got %v, want %s", got, c.want)
 		}
 	}
 }
@@ -112,7 +111,8 @@ func TestJobFaults(t *testing.T) {
 		"local(float[0]) is empty": kernel("one(local(float[0]))"),
 	} {
 		err := firstGroup(plan(builder().Buffer("z", "long[3]").Steps(step).Output("a")), oneJob()).Err
-		if wantError(t, err, want); !errors.As(err, new(*graph.Error)) {
+		wantError(t, err, want)
+		if !errors.As(err, new(*graph.Error)) {
 			t.Errorf("%v is no *Error", err)
 		}
 	}
@@ -208,7 +208,8 @@ func TestPutIsExactOrRefuses(t *testing.T) {
 	var buf [8]byte
 	for bits := range 1 << 16 {
 		v := graph.Half.Get([]byte{byte(bits), byte(bits >> 8)})
-		if check(graph.Half.Put(buf[:], v)); int(buf[0])|int(buf[1])<<8 != bits && !math.IsNaN(v.Float()) {
+		check(graph.Half.Put(buf[:], v))
+		if int(buf[0])|int(buf[1])<<8 != bits && !math.IsNaN(v.Float()) {
 			t.Fatalf("the half %#x comes back as %x", bits, buf[:2])
 		}
 	}

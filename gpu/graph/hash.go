@@ -29,7 +29,7 @@ func (g *Graph) Hash() string {
 	d.texts(g.Require...)
 	d.texts(g.Outputs...)
 	d.steps(g.Steps)
-	d.strings(g.Needs...)
+	d.strings(g.Needs...) // last, so their number need not be written
 	return d.sum()
 }
 

@@ -146,7 +146,8 @@ func (n *Node) OneItem() bool {
 func (n *Node) sizes() []*Expr {
 	all := slices.Concat(n.global, n.local, n.offset, n.bounds, []*Expr{n.Dst.from, n.Dst.to, n.Src.from, n.Src.to})
 	for _, a := range n.Args {
-		all = append(append(all, a.shape...), a.from)
+		all = append(all, a.shape...)
+		all = append(all, a.from)
 	}
 	return slices.DeleteFunc(all, func(x *Expr) bool { return x == nil })
 }

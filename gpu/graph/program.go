@@ -104,7 +104,7 @@ func (p *Plan) Program(expanded string) (Program, error) {
 		fmt.Fprintf(&text, "#define CLFLEET_HEADERS_%s\n", program.digest())
 	}
 	for line := range strings.Lines(parsed.Macros) {
-		text.WriteString(lineDirective(g.origin(), max(g.Options.Line, 1)) + line)
+		text.WriteString(csource.LineDirective(g.origin(), max(g.Options.Line, 1)) + line)
 	}
 	for _, s := range g.Sources {
 		if i, ok := headers[s.Name]; ok && g.Headers[i].Text == s.Text {
@@ -134,7 +134,8 @@ func (g *Graph) headerFiles() (dir string, files []Header) {
 	for _, s := range g.files() {
 		for _, include := range s.Includes {
 			if name := path.Clean(include.Name); include.Computed {
-				aliases[name], depth = include.Header, max(depth, climb(name))
+				aliases[name] = include.Header
+				depth = max(depth, climb(name))
 			}
 		}
 	}
@@ -151,12 +152,6 @@ func (g *Graph) headerFiles() (dir string, files []Header) {
 func headerName(i int) string    { return fmt.Sprintf("clfleet-header-%d.h", i) }
 func includeHeader(i int) string { return `#include "` + headerName(i) + `"` }
 
-// lineDirective keeps a file's name from ending the string or forming a trigraph.
-func lineDirective(file string, line int) string {
-	escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "?", `\?`, "\n", " ", "\r", " ", "\x00", " ").Replace(file)
-	return fmt.Sprintf("#line %d \"%s\"\n", line, escaped)
-}
-
 // resolved returns the text with each #include of a header that travels pointed
 // at it, and each one that would reach into the worker's files made an error.
 func (s Source) resolved() string {
@@ -165,7 +160,7 @@ func (s Source) resolved() string {
 		headers[include.Name] = include.Header
 	}
 	var text strings.Builder
-	text.WriteString(lineDirective(s.Name, s.Line+1))
+	text.WriteString(csource.LineDirective(s.Name, s.Line+1))
 	done := 0
 	for d := range csource.Directives(s.Text) {
 		name, literal := csource.Literal(d.Rest)

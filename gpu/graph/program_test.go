@@ -52,7 +52,8 @@ func TestOnlyReachedHeadersTravel(t *testing.T) {
 		for _, h := range must(withSource(c.text, c.options).Build()).Headers {
 			got = append(got, h.Name)
 		}
-		if slices.Sort(got); strings.Join(got, " ") != c.want {
+		slices.Sort(got)
+		if strings.Join(got, " ") != c.want {
 			t.Errorf("%q sends %v, want %s", c.text, got, c.want)
 		}
 	}

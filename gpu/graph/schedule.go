@@ -66,9 +66,8 @@ const (
 // steps mean from top to bottom.
 func (p *Plan) Schedule(opts ScheduleOptions) *Schedule {
 	opts.Queues = min(max(cmp.Or(opts.Queues, defaultQueues), 1), maxQueues)
-	s := &Schedule{plan: p, Queues: 1}
-	var live []*Node
-	live, s.Dead = p.prune(opts.ReadOnly)
+	live, dead := p.prune(opts.ReadOnly)
+	s := &Schedule{plan: p, Queues: 1, Dead: dead}
 	top := s.place(live, 0, opts)
 	s.Tasks = top.tasks
 	s.placeArrays(top, opts)

@@ -57,7 +57,10 @@ func randomSteps(t *rapid.T, depth int, names *int) (steps []graph.Step) {
 				loop = loop.WithUntil(v[0] + "[0] % 3 == 0")
 			}
 			steps = append(steps, loop)
-		} else if steps = append(steps, choices[i%len(choices)]...); steps[len(steps)-1].Kind == graph.StepLet {
+			continue
+		}
+		steps = append(steps, choices[i%len(choices)]...)
+		if steps[len(steps)-1].Kind == graph.StepLet {
 			scalar = name
 		}
 	}

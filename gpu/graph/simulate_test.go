@@ -122,7 +122,8 @@ func (m *machine) run(tasks []graph.Task) {
 		if t.Node != nil {
 			m.step(t)
 		}
-		if m.current = t.Queue; t.Signal {
+		m.current = t.Queue
+		if t.Signal {
 			done := new(bool)
 			m.events[t.ID] = done
 			m.enqueue(func() { *done = true })
@@ -154,7 +155,8 @@ func (m *machine) step(t graph.Task) {
 		for pass := range loop.Passes {
 			m.env.Pass(n, loop, pass)
 			m.run(t.Body)
-			if m.current = t.Queue; must(m.env.Until(n)) {
+			m.current = t.Queue
+			if must(m.env.Until(n)) {
 				break
 			}
 		}
@@ -171,7 +173,10 @@ func (m *machine) kernel(n *graph.Node) {
 	for i, a := range n.Args {
 		if a.Kind == graph.ArgScalar {
 			mix += int64(must(m.env.Eval(a.Values[0])).Bits)
-		} else if all = append(all, m.array(a.Array)); !access[n.Kernel][i] {
+			continue
+		}
+		all = append(all, m.array(a.Array))
+		if !access[n.Kernel][i] {
 			written = append(written, m.array(a.Array))
 		}
 	}

@@ -45,7 +45,8 @@ func (c *compiler) block(steps []Step, loop *Node, until Text) []*Node {
 
 func (c *compiler) step(s *Step) *Node {
 	n := &Node{Index: len(c.plan.nodes), Kind: s.Kind, Text: oneLine(s.Text.Text), Pos: c.graph.pos(s.Text), id: s.ID.Text}
-	c.plan.nodes, c.node = append(c.plan.nodes, n), n
+	c.plan.nodes = append(c.plan.nodes, n)
+	c.node = n
 	if s.Kind != StepKernel && s.Global.Text+s.Local.Text+s.Offset.Text != "" {
 		c.failf(n.Pos, "only a kernel has a global, local or offset")
 	}
@@ -104,7 +105,8 @@ func (c *compiler) kernel(n *Node, s *Step) {
 			if len(n.Args) == maxArgs {
 				r.Failf(r.Offset(), "there are more than %d arguments", maxArgs)
 			}
-			if n.Args = append(n.Args, r.argument()); !r.Accept(",") {
+			n.Args = append(n.Args, r.argument())
+			if !r.Accept(",") {
 				break
 			}
 		}
@@ -128,7 +130,8 @@ func (c *compiler) sizes(t Text, what string, dims int) (sizes []*Expr) {
 	}
 	c.read(t, func(r *reader) {
 		bracket := r.Accept("[")
-		if sizes = r.list("sizes", 1, 3); bracket {
+		sizes = r.list("sizes", 1, 3)
+		if bracket {
 			r.Expect("]")
 		}
 		if dims != 0 && len(sizes) != dims {
@@ -148,7 +151,8 @@ func (r *reader) region() Region {
 	if r.Token() != ":" {
 		region.from = r.expression()
 	}
-	if region.single = !r.Accept(":"); !region.single && r.Token() != "]" {
+	region.single = !r.Accept(":")
+	if !region.single && r.Token() != "]" {
 		region.to = r.expression()
 	}
 	if r.Token() == "," {
@@ -162,11 +166,8 @@ func (r *reader) region() Region {
 }
 
 func (c *compiler) fill(n *Node, t Text) {
-	// The index is used before "for i" declares it, so look at the end first.
-	index := ""
-	if words := strings.Fields(strings.ReplaceAll(strings.ReplaceAll(t.Text, ")", ") "), "]", "] ")); len(words) > 2 && words[len(words)-2] == "for" && expr.IsName(words[len(words)-1]) {
-		index, n.Indexed = words[len(words)-1], true
-	}
+	index := fillIndex(t.Text)
+	n.Indexed = index != ""
 	c.read(t, func(r *reader) {
 		n.name = r.Token()
 		if n.Indexed {
@@ -180,7 +181,8 @@ func (c *compiler) fill(n *Node, t Text) {
 			n.Dst = r.region()
 		}
 		r.Expect("=")
-		if n.Value = r.expression(); n.Indexed {
+		n.Value = r.expression()
+		if n.Indexed {
 			r.Expect("for")
 			r.Expect(index)
 		}
@@ -191,6 +193,19 @@ func (c *compiler) fill(n *Node, t Text) {
 			r.Failf(0, "%s holds records, which have no number to fill with", n.name)
 		}
 	})
+}
+
+var spaceAfterBrackets = strings.NewReplacer(")", ") ", "]", "] ")
+
+// fillIndex returns the i of a fill that ends in "for i", or "". It is used before
+// that declares it, so the end has to be read first.
+func fillIndex(text string) string {
+	words := strings.Fields(spaceAfterBrackets.Replace(text))
+	last := len(words) - 1
+	if last < 2 || words[last-1] != "for" || !expr.IsName(words[last]) {
+		return ""
+	}
+	return words[last]
 }
 
 // transfer reads a copy, write or read. A read may name a new array.
@@ -205,7 +220,8 @@ func (r *reader) transfer(n *Node) {
 	}
 	r.Expect("=")
 	start := r.Offset()
-	if n.Src = r.region(); r.Err != nil {
+	n.Src = r.region()
+	if r.Err != nil {
 		return
 	}
 	src := p.arrays[n.Src.Array]
@@ -225,7 +241,8 @@ func (r *reader) swap(n *Node) {
 	n.name = r.Token()
 	n.Dst.Array = r.array()
 	r.Expect(",")
-	if n.Src.Array = r.array(); r.Err != nil {
+	n.Src.Array = r.array()
+	if r.Err != nil {
 		return
 	}
 	switch a, b := r.c.plan.arrays[n.Dst.Array], r.c.plan.arrays[n.Src.Array]; {
@@ -239,7 +256,8 @@ func (r *reader) swap(n *Node) {
 func (r *reader) let(n *Node) {
 	n.name = r.Name("a name, as in q = total / n")
 	r.Expect("=")
-	if n.Value = r.expression(); r.Token() == "," {
+	n.Value = r.expression()
+	if r.Token() == "," {
 		r.Failf(r.Offset(), "a let takes one value; if this is a decimal comma, write a point")
 	}
 	if r.Err == nil {

@@ -24,7 +24,7 @@ func (l Launch) Items() int { return l.Global[0] * l.Global[1] * l.Global[2] }
 
 // Launch returns a kernel's sizes. Only Global is set in an Empty one.
 func (e *Env) Launch(n *Node) (Launch, error) {
-	l := Launch{Dims: len(n.global), Global: [3]int{1, 1, 1}}
+	l := Launch{Dims: n.Dims(), Global: [3]int{1, 1, 1}}
 	if err := e.sizes(l.Global[:], n.global); err != nil || l.Empty() {
 		return l, err
 	}
@@ -55,7 +55,8 @@ func (e *Env) Launch(n *Node) (Launch, error) {
 
 func (e *Env) sizes(dst []int, sizes []*Expr) (err error) {
 	for i, x := range sizes {
-		if dst[i], err = e.size(x); err != nil {
+		dst[i], err = e.size(x)
+		if err != nil {
 			return err
 		}
 	}
@@ -68,7 +69,7 @@ func (e *Env) LocalBytes(a Arg) (int64, error) {
 	if err := e.sizes(shape[:], a.shape); err != nil {
 		return 0, err
 	}
-	size := product(a.Type.Size()*lanes(a.Width), shape[:len(a.shape)])
+	size := product(a.Type.Size()*storedWidth(a.Width), shape[:len(a.shape)])
 	if size <= 0 {
 		return 0, failf(&a.shape[0].Pos, "%s is empty or too large", a.Text)
 	}
@@ -83,7 +84,8 @@ func (e *Env) Range(r Region) (first, count int64, err error) {
 func (e *Env) rangeIn(r Region, length int64) (first, count int64, err error) {
 	end, blame := length, r.from
 	if r.from != nil {
-		if first, err = e.integer(r.from); err != nil {
+		first, err = e.integer(r.from)
+		if err != nil {
 			return 0, 0, err
 		}
 	}
@@ -91,7 +93,8 @@ func (e *Env) rangeIn(r Region, length int64) (first, count int64, err error) {
 		end = first + 1
 	} else if r.to != nil {
 		blame = r.to
-		if end, err = e.integer(r.to); err != nil {
+		end, err = e.integer(r.to)
+		if err != nil {
 			return 0, 0, err
 		}
 	}
@@ -212,7 +215,8 @@ func (e *Env) Loop(n *Node) (l Loop, err error) {
 		given = bounds[1:]
 	}
 	for i, x := range n.bounds {
-		if given[i], err = e.integer(x); err != nil {
+		given[i], err = e.integer(x)
+		if err != nil {
 			return Loop{}, err
 		}
 	}

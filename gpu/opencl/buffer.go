@@ -194,8 +194,7 @@ func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	case size == 0:
 		return a.NewBuffer(0, b.block.options)
 	}
-	region := [2]int64{offset, size}
-	handle, err := cl.CreateSubBuffer.Create(parent, 0, cl.BufferRegion, uintptr(unsafe.Pointer(&region)))
+	handle, err := createSubBuffer(parent, offset, size)
 	if err != nil {
 		return nil, a.failed(err)
 	}
@@ -205,6 +204,11 @@ func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	sub := newBuffer(part, size, false)
 	sub.parent = b
 	return sub, nil
+}
+
+func createSubBuffer(parent uintptr, origin, size int64) (uintptr, error) {
+	region := [2]int64{origin, size}
+	return cl.CreateSubBuffer.Create(parent, 0, cl.BufferRegion, uintptr(unsafe.Pointer(&region)))
 }
 
 // check fails unless the buffer is live and holds size bytes at offset. The

@@ -73,8 +73,8 @@ func (c *command) triple(i int, v [3]int) uintptr {
 	return cl.Addr(&c.queue.sizes[i])
 }
 
-// parts cuts count items, which lie stride bytes apart, into runs that span at most
-// partSize, or have one item. It yields each run's start and length until the command fails.
+// parts cuts count items, which lie stride bytes apart, into parts that span at most
+// partSize, or have one item. It yields each part's start and length until the command fails.
 func (c *command) parts(count, stride int64) iter.Seq2[int64, int64] {
 	return func(yield func(start, length int64) bool) {
 		most := max(c.queue.acc.partSize/max(stride, 1), 1)

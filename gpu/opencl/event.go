@@ -217,7 +217,7 @@ func (a *Accelerator) wait(ctx context.Context, done func() (bool, error), retai
 		case waited < a.adapter.Spin:
 			runtime.Gosched()
 		case a.adapter.BlockingWait:
-			a.block(ctx, retain())
+			a.waitInDriver(ctx, retain())
 		default:
 			sleep(ctx, pollInterval(waited))
 		}
@@ -241,8 +241,8 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// block waits in the driver for a retained event, and releases it.
-func (a *Accelerator) block(ctx context.Context, event uintptr) {
+// waitInDriver waits for a retained event, and releases it.
+func (a *Accelerator) waitInDriver(ctx context.Context, event uintptr) {
 	if event == 0 {
 		return
 	}

@@ -2,7 +2,6 @@ package opencl
 
 import (
 	"fmt"
-	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
 )
@@ -70,17 +69,18 @@ func (c *command) fillPart(b *block, mem uintptr, pattern, offset, length int64)
 	acc := c.queue.acc
 	if offset+length > acc.partSize {
 		if b.parent != nil { // a sub-buffer cannot be divided again
-			mem, offset = b.parent.use(c), b.origin+offset
+			mem = b.parent.use(c)
+			offset += b.origin
 		}
 		origin := offset - offset%max(acc.device.Alignment, maxPattern)
 		offset -= origin
-		region := [2]int64{origin, offset + length}
-		var err error
-		if mem, err = cl.CreateSubBuffer.Create(mem, 0, cl.BufferRegion, uintptr(unsafe.Pointer(&region))); err != nil {
+		sub, err := createSubBuffer(mem, origin, offset+length)
+		if err != nil {
 			c.fail(acc.failed(err))
 			return
 		}
-		defer release(cl.ReleaseMemObject, mem) // the driver keeps it for the command
+		defer release(cl.ReleaseMemObject, sub) // the driver keeps it for the command
+		mem = sub
 	}
 	c.call(cl.EnqueueFillBuffer, mem, cl.Addr(&c.queue.pattern), uintptr(pattern), uintptr(offset), uintptr(length))
 }

@@ -107,7 +107,7 @@ func (g groupGoal) score(global, local [3]int) int {
 func roundUp[T int | int64](n, step T) T { return (n + step - 1) / step * step }
 
 // complete checks a range and chooses its local size if it has none. An
-// empty range has nothing to run. The caller holds k.mu.
+// empty range has nothing to run. The caller holds k.object.mu.
 func (k *Kernel) complete(r *Range) (empty bool, err error) {
 	if r.Dims < 1 || r.Dims > 3 {
 		return false, fmt.Errorf("a launch has 1 to 3 dimensions, got %d", r.Dims)

@@ -19,8 +19,8 @@ func seeksJob(op graph.Op) bool     { return op == graph.Argmin || op == graph.A
 func seeksLeast(op graph.Op) bool   { return op == graph.Min || op == graph.Argmin }
 func needsSquares(op graph.Op) bool { return op == graph.Var || op == graph.Std }
 
-// adderFor returns the function that adds stretches of an array's elements.
-func adderFor(op graph.Op, a graph.Array) func(stretch) {
+// adderFor returns the function that adds portions of an array's elements.
+func adderFor(op graph.Op, a graph.Array) func(portion) {
 	switch a.Type.Stored() {
 	case graph.Char:
 		return integerAdder[int8](op, a)
@@ -64,12 +64,12 @@ func elements[T graph.Element](a graph.Array) []T {
 	return values
 }
 
-// ofJob returns the elements that the nth job of a stretch has in it.
-func ofJob[T graph.Element](s *stretch, values []T, nth int64) []T {
-	return values[s.from+nth*s.total.elements:][:s.width]
+// ofJob returns the elements that the nth job of a portion has in it.
+func ofJob[T graph.Element](p *portion, values []T, nth int64) []T {
+	return values[p.from+nth*p.total.elements:][:p.width]
 }
 
-func integerAdder[T integer](op graph.Op, a graph.Array) func(stretch) {
+func integerAdder[T integer](op graph.Op, a graph.Array) func(portion) {
 	values, size := elements[T](a), a.Type.Size()
 	if seeksExtreme(op) {
 		var signBit uint64
@@ -77,38 +77,38 @@ func integerAdder[T integer](op graph.Op, a graph.Array) func(stretch) {
 			signBit = 1 << 63
 		}
 		flip := signBit ^ flipFor(op)
-		return func(s stretch) { addExtremes(s, values, func(v T) uint64 { return uint64(v) ^ flip }) }
+		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return uint64(v) ^ flip }) }
 	}
-	return func(s stretch) {
+	return func(p portion) {
 		if size <= 4 {
-			addSmall(s, values)
+			addSmall(p, values)
 		} else {
-			addLarge(s, values)
+			addLarge(p, values)
 		}
 		switch {
 		case !needsSquares(op):
 		case size <= 2:
-			addSmallSquares(s, values)
+			addSmallSquares(p, values)
 		default:
-			addLargeSquares(s, values)
+			addLargeSquares(p, values)
 		}
 	}
 }
 
 // addSmall adds integers that fit in one digit.
-func addSmall[T integer](s stretch, values []T) {
-	digits := s.tile(sums).plane(0)[s.cell:][:s.width]
-	for job := range s.jobs {
-		for i, v := range ofJob(&s, values, job)[:len(digits)] {
+func addSmall[T integer](p portion, values []T) {
+	digits := p.tile(sums).plane(0)[p.cell:][:p.width]
+	for job := range p.jobs {
+		for i, v := range ofJob(&p, values, job)[:len(digits)] {
 			digits[i] += int64(v)
 		}
 	}
 }
 
-func addSmallSquares[T integer](s stretch, values []T) {
-	digits := s.tile(squares).plane(0)[s.cell:][:s.width]
-	for job := range s.jobs {
-		for i, v := range ofJob(&s, values, job)[:len(digits)] {
+func addSmallSquares[T integer](p portion, values []T) {
+	digits := p.tile(squares).plane(0)[p.cell:][:p.width]
+	for job := range p.jobs {
+		for i, v := range ofJob(&p, values, job)[:len(digits)] {
 			digits[i] += int64(v) * int64(v)
 		}
 	}
@@ -121,22 +121,22 @@ func signAndMagnitude[T integer](v T) (int64, uint64) {
 	return 1, uint64(v)
 }
 
-func addLarge[T integer](s stretch, values []T) {
-	t := s.tile(sums)
-	for job := range s.jobs {
-		for i, v := range ofJob(&s, values, job) {
+func addLarge[T integer](p portion, values []T) {
+	t := p.tile(sums)
+	for job := range p.jobs {
+		for i, v := range ofJob(&p, values, job) {
 			sign, magnitude := signAndMagnitude(v)
-			t.add(s.cell+i, sign, magnitude, 0)
+			t.add(p.cell+i, sign, magnitude, 0)
 		}
 	}
 }
 
-func addLargeSquares[T integer](s stretch, values []T) {
-	t := s.tile(squares)
-	for job := range s.jobs {
-		for i, v := range ofJob(&s, values, job) {
+func addLargeSquares[T integer](p portion, values []T) {
+	t := p.tile(squares)
+	for job := range p.jobs {
+		for i, v := range ofJob(&p, values, job) {
 			_, magnitude := signAndMagnitude(v)
-			t.addSquare(s.cell+i, magnitude, 0)
+			t.addSquare(p.cell+i, magnitude, 0)
 		}
 	}
 }
@@ -181,20 +181,20 @@ func floatOf(key, flip uint64) float64 {
 	return math.Float64frombits(key ^ (^uint64(int64(key)>>63) | 1<<63))
 }
 
-func addExtremes[T graph.Element](s stretch, values []T, keyOf func(T) uint64) {
-	t := s.tile(extremes)
+func addExtremes[T graph.Element](p portion, values []T, keyOf func(T) uint64) {
+	t := p.tile(extremes)
 	t.cover(0, 1)
-	withJobs := seeksJob(s.total.info.Op)
+	withJobs := seeksJob(p.total.info.Op)
 	if withJobs {
 		t.cover(0, 2)
 	}
-	for job := range s.jobs {
+	for job := range p.jobs {
 		var word uint64
 		if withJobs {
-			word = ^uint64(s.job + job)
+			word = ^uint64(p.job + job)
 		}
-		for i, v := range ofJob(&s, values, job) {
-			t.keep(s.cell+i, keyOf(v), word)
+		for i, v := range ofJob(&p, values, job) {
+			t.keep(p.cell+i, keyOf(v), word)
 		}
 	}
 }

@@ -83,7 +83,8 @@ func (d *decoder) number(least, most int64) int64 {
 
 func (d *decoder) total(t *total) {
 	mixed := d.number(0, 1) == 1
-	t.jobs, t.uncarried = d.number(0, 1<<60), d.number(0, carryAfter)
+	t.jobs = d.number(0, 1<<60)
+	t.uncarried = d.number(0, carryAfter)
 	shape := make([]int, d.number(0, maxRank))
 	for i := range shape {
 		shape[i] = int(d.number(0, 1<<60))
@@ -114,7 +115,8 @@ func (d *decoder) tile(kind sheetKind, cells int) *tile {
 	for i := range t.values {
 		v, size := binary.Varint(d.data)
 		d.failed = d.failed || size <= 0
-		t.values[i], d.data = v, d.data[max(size, 0):]
+		t.values[i] = v
+		d.data = d.data[max(size, 0):]
 	}
 	return t
 }

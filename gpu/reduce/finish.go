@@ -15,12 +15,12 @@ import (
 func (t *total) finish(data []byte, rowJobs []int64) error {
 	cells, perTile := t.tiling(sums)
 	tiles := (cells + perTile - 1) / perTile
-	errs := make([]error, min(int64(runtime.GOMAXPROCS(0)), tiles))
+	parts := min(int64(runtime.GOMAXPROCS(0)), tiles)
+	errs := make([]error, parts)
 	var group sync.WaitGroup
-	for i := range int64(len(errs)) {
+	for i := range parts {
 		group.Go(func() {
 			r := rounder{total: t}
-			parts := int64(len(errs))
 			for index := i * tiles / parts; index < (i+1)*tiles/parts && errs[i] == nil; index++ {
 				errs[i] = r.finishTile(data, rowJobs, index, index*perTile)
 			}

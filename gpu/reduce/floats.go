@@ -14,17 +14,17 @@ const (
 	negativeInfinities
 )
 
-func floatAdder[T float](op graph.Op, a graph.Array) func(stretch) {
+func floatAdder[T float](op graph.Op, a graph.Array) func(portion) {
 	values := elements[T](a)
 	if seeksExtreme(op) {
 		flip, ties := flipFor(op), seeksJob(op)
-		return func(s stretch) { addExtremes(s, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
+		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
 	}
 	pairs := make([]pair, 2*min(a.Len(), tileCells))
-	return func(s stretch) { addFloats(s, values, pairs, needsSquares(op)) }
+	return func(p portion) { addFloats(p, values, pairs, needsSquares(op)) }
 }
 
-// A pair is two doubles whose sum is exact. Most runs of values fit in one, and
+// A pair is two doubles whose sum is exact. Most series of values fit in one, and
 // adding to it is several times as quick as adding to digits.
 type pair struct{ high, low float64 }
 
@@ -51,32 +51,33 @@ func twoSum(a, b float64) (sum, lost float64) {
 }
 
 // addFloats keeps the sums of each cell in pairs, for as long as it can.
-func addFloats[T float](s stretch, values []T, pairs []pair, withSquares bool) {
-	sum, square := s.tile(sums), (*tile)(nil)
+func addFloats[T float](p portion, values []T, pairs []pair, withSquares bool) {
+	sum := p.tile(sums)
+	var square *tile
 	if withSquares {
-		square = s.tile(squares)
+		square = p.tile(squares)
 	}
 	_, squaresFit := any(values).([]float32) // in a double
-	sumPairs, squarePairs := pairs[:s.width], pairs[s.width:][:s.width]
-	for job := range s.jobs {
-		for i, element := range ofJob(&s, values, job) {
+	sumPairs, squarePairs := pairs[:p.width], pairs[p.width:][:p.width]
+	for job := range p.jobs {
+		for i, element := range ofJob(&p, values, job) {
 			v := float64(element)
 			if finite := math.Abs(v) <= math.MaxFloat64; !finite {
-				s.tile(nonFinites).plane(nonFinitePlane(v))[s.cell+i]++
+				p.tile(nonFinites).plane(nonFinitePlane(v))[p.cell+i]++
 				continue
 			}
 			if !sumPairs[i].add(v) {
-				sum.addFloat(s.cell+i, v)
+				sum.addFloat(p.cell+i, v)
 			}
 			if withSquares && v != 0 && (!squaresFit || !squarePairs[i].add(v*v)) {
 				_, magnitude, exponent := decompose(v)
-				square.addSquare(s.cell+i, magnitude, exponent)
+				square.addSquare(p.cell+i, magnitude, exponent)
 			}
 		}
 	}
-	sum.takePairs(s.cell, sumPairs)
+	sum.takePairs(p.cell, sumPairs)
 	if withSquares {
-		square.takePairs(s.cell, squarePairs)
+		square.takePairs(p.cell, squarePairs)
 	}
 }
 

@@ -91,19 +91,20 @@ func (p *Partial) Add(reduction int, first, count int64, a graph.Array) {
 	for done := int64(0); done < count; {
 		job := first + done
 		jobs := t.axis.Together(job, min(count-done, carryAfter))
-		t.addRow(add, job, jobs, done*t.elements)
+		t.addToRow(add, portion{total: t, job: job, jobs: jobs, from: done * t.elements})
+		t.count(job, jobs)
 		done += jobs
 	}
 }
 
 // AddSums is Add for jobs whose arrays a device has summed. See [graph.Reduced.Summed].
-func (p *Partial) AddSums(reduction int, first, count int64, shape []int, sums []int64) {
+func (p *Partial) AddSums(reduction int, first, count int64, shape []int, summed []int64) {
 	t := &p.totals[reduction]
 	if !t.admit(shape) {
 		return
 	}
-	add := func(s stretch) { addSmall(s, sums[s.from:][:s.width]) }
-	t.addToRow(add, stretch{total: t, job: first, jobs: 1})
+	add := func(part portion) { addSmall(part, summed[part.from:][:part.width]) }
+	t.addToRow(add, portion{total: t, job: first, jobs: 1})
 	t.count(first, count)
 }
 
@@ -121,7 +122,7 @@ func (p *Partial) Absorb(other *Partial) {
 			}
 		}
 		t.jobs += from.jobs
-		t.burden(from.uncarried)
+		t.noteUncarried(from.uncarried)
 	}
 }
 
@@ -148,10 +149,11 @@ func (p *Partial) Result(reduction int) (Result, error) {
 		return r, nil
 	}
 	r.Shape = slices.Clone(t.shape)
-	counts := t.rowJobs()
+	rowJobs := t.rowJobs()
 	if t.info.Over != "" {
-		r.Shape, r.RowJobs = slices.Insert(r.Shape, 0, len(counts)), counts
+		r.Shape = slices.Insert(r.Shape, 0, len(rowJobs))
+		r.RowJobs = rowJobs
 	}
 	r.Data = make([]byte, r.Size())
-	return r, t.finish(r.Data, counts)
+	return r, t.finish(r.Data, rowJobs)
 }

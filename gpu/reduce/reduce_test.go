@@ -118,9 +118,10 @@ func TestBitsDoNotDependOnSplitsOrOrder(t *testing.T) {
 			part := whole.Empty()
 			s.add(part, first, count)
 			if rapid.Bool().Draw(t, "carry") {
-				part.totals[0].burden(carryAfter)
+				part.totals[0].noteUncarried(carryAfter)
 			}
-			stored, first = append(stored, part.Bytes()), first+count
+			stored = append(stored, part.Bytes())
+			first += count
 		}
 		merged := whole.Empty()
 		for _, data := range rapid.Permutation(stored).Draw(t, "order") {

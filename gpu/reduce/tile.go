@@ -112,7 +112,8 @@ func (t *tile) trim() {
 		t.values = t.values[:len(t.values)-t.cells]
 	}
 	for t.planes > 0 && !slices.ContainsFunc(t.values[:t.cells], inUse) {
-		t.lowest, t.planes = t.lowest+1, t.planes-1
+		t.lowest++
+		t.planes--
 		t.values = t.values[t.cells:]
 	}
 }

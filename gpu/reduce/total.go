@@ -95,8 +95,8 @@ func (t *total) mergeTile(kind sheetKind, index int64, from *tile) {
 	}
 }
 
-// A stretch is the same elements of consecutive jobs, which go to the same cells of one tile.
-type stretch struct {
+// A portion is the same elements of consecutive jobs, which go to the same cells of one tile.
+type portion struct {
 	total       *total
 	index       int64 // of the tile
 	cell, width int
@@ -104,23 +104,18 @@ type stretch struct {
 	from        int64 // the first element's place among those that are being added
 }
 
-func (s stretch) tile(kind sheetKind) *tile { return s.total.tile(kind, s.index) }
+func (p portion) tile(kind sheetKind) *tile { return p.total.tile(kind, p.index) }
 
-// addRow adds jobs that share a row, whose elements start at from.
-func (t *total) addRow(add func(stretch), job, jobs, from int64) {
-	t.addToRow(add, stretch{total: t, job: job, jobs: jobs, from: from})
-	t.count(job, jobs)
-}
-
-func (t *total) addToRow(add func(stretch), s stretch) {
+// addToRow cuts the elements of jobs that share a row into portions, and adds each.
+func (t *total) addToRow(add func(portion), p portion) {
 	_, perTile := t.tiling(sums)
-	cell := t.axis.Row(s.job) * t.elements
+	cell := t.axis.Row(p.job) * t.elements
 	for end := cell + t.elements; cell < end; {
-		s.index, s.cell = cell/perTile, int(cell%perTile)
-		s.width = int(min(end-cell, perTile-int64(s.cell)))
-		add(s)
-		cell += int64(s.width)
-		s.from += int64(s.width)
+		p.index, p.cell = cell/perTile, int(cell%perTile)
+		p.width = int(min(end-cell, perTile-int64(p.cell)))
+		add(p)
+		cell += int64(p.width)
+		p.from += int64(p.width)
 	}
 }
 
@@ -128,11 +123,11 @@ func (t *total) count(job, jobs int64) {
 	row := t.axis.Row(job)
 	t.tile(counts, row/tileCells).plane(0)[row%tileCells] += jobs
 	t.jobs += jobs
-	t.burden(jobs)
+	t.noteUncarried(jobs)
 }
 
-// burden notes that the digits have taken more jobs, and carries before they could overflow.
-func (t *total) burden(jobs int64) {
+// noteUncarried counts more jobs that the digits have taken, and carries before they could overflow.
+func (t *total) noteUncarried(jobs int64) {
 	t.uncarried += jobs
 	if t.uncarried < carryAfter {
 		return

@@ -20,19 +20,18 @@ const (
 	definitionWork    = 8 // what keeping a #define counts as
 )
 
-// ErrTooComplex is returned when the macros of #include lines expand without end.
-var ErrTooComplex = errors.New("the macros in #include lines expand in too many ways; name the header directly")
+var errTooComplex = errors.New("the macros in #include lines expand in too many ways; name the header directly")
 
 // Define records a directive if it is a #define.
 func (m *Macros) Define(d Directive) {
-	n := wordLength(d.Rest)
-	if d.Name != "define" || n == 0 || !m.spend(definitionWork) {
+	name := d.Macro()
+	if d.Name != "define" || name == "" || !m.spend(definitionWork) {
 		return
 	}
 	if m.defined == nil {
 		m.defined = map[string][]string{}
 	}
-	m.defined[d.Rest[:n]] = append(m.defined[d.Rest[:n]], d.Rest[n:])
+	m.defined[name] = append(m.defined[name], d.Rest[len(name):])
 }
 
 // Names returns each file name that the operand of an #include can expand to.
@@ -43,7 +42,7 @@ func (m *Macros) Names(operand string) (names []string, err error) {
 		}
 	}
 	if m.spent > maxExpansionWork {
-		return nil, ErrTooComplex
+		return nil, errTooComplex
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil

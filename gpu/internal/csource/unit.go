@@ -5,7 +5,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -21,14 +20,6 @@ type Token struct {
 	Pos  Pos
 }
 
-// Pos is a line of a file, as #line directives name it.
-type Pos struct {
-	File string
-	Line int
-}
-
-func (p Pos) String() string { return fmt.Sprintf("%s:%d", p.File, p.Line) }
-
 // mainFile stands for Text among the headers' names.
 const mainFile = ""
 
@@ -41,38 +32,6 @@ func (u Unit) file(name string) string {
 		return u.Text
 	}
 	return u.Headers[name]
-}
-
-// placedLines is lines, with the place of each.
-func placedLines(text string) iter.Seq2[Pos, line] {
-	return func(yield func(Pos, line) bool) {
-		pos, counted := Pos{Line: 1}, 0
-		for l := range lines(text) {
-			pos.Line += strings.Count(text[counted:l.start], "\n")
-			counted = l.start
-			if !yield(pos, l) {
-				return
-			}
-			if d, ok := l.directive(); ok && d.Name == "line" {
-				pos = lineDirective(d, pos)
-				counted = l.end
-			}
-		}
-	}
-}
-
-var unescapeName = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\?`, `?`)
-
-// lineDirective returns the place that a #line gives itself.
-func lineDirective(d Directive, pos Pos) Pos {
-	number, file, named := strings.Cut(d.Rest, ` "`)
-	if next, err := strconv.Atoi(number); err == nil {
-		pos.Line = next - 1
-	}
-	if named {
-		pos.File = unescapeName.Replace(strings.TrimSuffix(file, `"`))
-	}
-	return pos
 }
 
 // Written yields every token as it is written: those of directives too, and

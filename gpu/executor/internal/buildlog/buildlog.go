@@ -4,13 +4,13 @@ package buildlog
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/internal/csource"
 )
 
 const limit = 64 << 10
@@ -23,9 +23,7 @@ var (
 		`(Compilation|Linking|Device build) (started|done|failed)|Error executing LLVM compilation action\.)$\n?`)
 	refusedFile = regexp.MustCompile(`cannot open file '(.+)': Permission denied`)
 	// NVIDIA's compiler ignores #line, and counts the lines of what it was given.
-	rawPlace      = regexp.MustCompile(`(<kernel>|\S*/clfleet-header-\d+\.h):(\d+)`)
-	lineDirective = regexp.MustCompile(`^#line (\d+) "(.*)"$`)
-	unescape      = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\?`, `?`)
+	rawPlace = regexp.MustCompile(`(<kernel>|\S*/clfleet-header-\d+\.h):(\d+)`)
 )
 
 // Rewrite returns the start of the log that compiling code and headers gave.
@@ -58,12 +56,13 @@ func origin(text string, line int) (place string) {
 		if number >= line {
 			break
 		}
-		if !strings.HasPrefix(content, "#line ") {
+		if !strings.HasPrefix(content, "#line ") || !strings.Contains(content, `"`) {
 			continue
 		}
-		if match := lineDirective.FindStringSubmatch(strings.TrimSpace(content)); match != nil {
-			first, _ := strconv.Atoi(match[1])
-			place = fmt.Sprintf("%s:%d", unescape.Replace(match[2]), first+line-number-1)
+		for d := range csource.Directives(content) {
+			pos := d.Place(csource.Pos{})
+			pos.Line += line - number
+			place = pos.String()
 		}
 	}
 	return place

@@ -43,19 +43,15 @@ func spell(element graph.Type, width int) string {
 var builtins = func() (all []Type) {
 	for element := graph.Char; element <= graph.Double; element++ {
 		for _, width := range []int{1, 2, 3, 4, 8, 16} {
-			all = append(all, Type{spell(element, width), element, width, Lanes(width) * element.Size()})
+			size := width * element.Size()
+			if width == 3 {
+				size += element.Size() // it is stored as four
+			}
+			all = append(all, Type{Name: spell(element, width), Element: element, Width: width, Size: size})
 		}
 	}
-	return append(all, Type{"signed char", graph.Char, 1, 1})
+	return append(all, Type{Name: "signed char", Element: graph.Char, Width: 1, Size: 1})
 }()
-
-// Lanes is how many elements a vector of this width takes up.
-func Lanes(width int) int {
-	if width == 3 {
-		return 4
-	}
-	return width
-}
 
 // Builtin resolves a name that needs no probe.
 func Builtin(name string) (Type, bool) {
@@ -64,9 +60,9 @@ func Builtin(name string) (Type, bool) {
 			return t, true
 		}
 	}
-	// A struct with no name cannot be asked about either.
-	return Type{Name: name}, name == "void" || name == "sampler_t" || strings.HasPrefix(name, "image") && strings.HasSuffix(name, "_t") ||
-		strings.ContainsFunc(name, func(r rune) bool { return strings.ContainsRune("():/", r) })
+	image := strings.HasPrefix(name, "image") && strings.HasSuffix(name, "_t")
+	unnamed := strings.ContainsAny(name, "():/") // a struct that cannot be asked about
+	return Type{Name: name}, name == "void" || name == "sampler_t" || image || unnamed
 }
 
 // Query asks about one name. Its size can be asked for only if it is complete.

@@ -48,7 +48,7 @@ type Driver struct {
 
 // New returns a Driver that keeps its verdicts in a folder.
 func New(acc *opencl.Accelerator, folder string) *Driver {
-	return &Driver{acc, folder, refcache.New[string](refcache.Limits{}, func(bool) {})}
+	return &Driver{acc: acc, folder: folder, verdicts: refcache.New[string](refcache.Limits{}, func(bool) {})}
 }
 
 // Passes reports whether the driver gets a test right.
@@ -100,7 +100,7 @@ func (d *Driver) run(ctx context.Context, t Test) (bool, error) {
 	}
 	defer queue.Release()
 	// The kernels are short, and their memory must outlive them.
-	return t.correct(trial{context.WithoutCancel(ctx), d.acc, queue, kernel})
+	return t.correct(trial{ctx: context.WithoutCancel(ctx), acc: d.acc, queue: queue, kernel: kernel})
 }
 
 // gives reports whether a launch leaves want in an array that starts as zeros.

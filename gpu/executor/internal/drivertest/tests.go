@@ -10,11 +10,11 @@ import (
 
 // In each source, the kernel to launch is the first by name.
 
-const group = 32
+const groupSize = 32
 
 // groups returns a launch of some work-groups.
 func groups(n int) opencl.Range {
-	return opencl.Range{Dims: 1, Global: [3]int{n * group}, Local: [3]int{group}}
+	return opencl.Range{Dims: 1, Global: [3]int{n * groupSize}, Local: [3]int{groupSize}}
 }
 
 // withInts gives a kernel numbers that its compiler cannot know.
@@ -63,7 +63,9 @@ var LocalScalar = Test{
 			barrier(CLK_LOCAL_MEM_FENCE);
 			out[get_local_id(0)] = news;
 		}`},
-	correct: func(t trial) (bool, error) { return t.gives(slices.Repeat([]int32{9}, group), groups(1), withInts(5)) },
+	correct: func(t trial) (bool, error) {
+		return t.gives(slices.Repeat([]int32{9}, groupSize), groups(1), withInts(5))
+	},
 }
 
 // BranchBarrier fails if the compiler loses the work after a barrier that a branch
@@ -91,7 +93,7 @@ var BranchBarrier = Test{
 			}
 		}`},
 	correct: func(t trial) (bool, error) {
-		first, err := t.gives([]int32{group}, groups(1), withInts(1, 8))
+		first, err := t.gives([]int32{groupSize}, groups(1), withInts(1, 8))
 		if err != nil || !first {
 			return false, err
 		}
@@ -138,10 +140,10 @@ var CalledLocal = Test{
 		kernel void caller(global int *out, int rounds) { inner(out, rounds); }`},
 	correct: func(t trial) (bool, error) {
 		const count, rounds = 256, 100
-		if t.kernel.LocalMemory < 4*group {
+		if t.kernel.LocalMemory < 4*groupSize {
 			return false, nil
 		}
-		return t.gives(slices.Repeat([]int32{rounds}, count*group), groups(count), withInts(rounds))
+		return t.gives(slices.Repeat([]int32{rounds}, count*groupSize), groups(count), withInts(rounds))
 	},
 }
 

@@ -91,8 +91,8 @@ func (p *Program) callee(code tokens, at int) *function {
 	return p.functions[code[at].Text]
 }
 
-// reach lists a function and all that it calls.
-func (p *Program) reach(first *function) []*function {
+// withCallees lists a function and all that it calls.
+func (p *Program) withCallees(first *function) []*function {
 	reached, seen := []*function{first}, map[*function]bool{first: true}
 	for i := 0; i < len(reached); i++ {
 		for at := range reached[i].bodies {
@@ -111,7 +111,7 @@ func (p *Program) Kernel(name string) (k Kernel, found bool) {
 	if entry == nil || len(entry.bodies) == 0 {
 		return k, false
 	}
-	for _, f := range p.reach(entry) {
+	for _, f := range p.withCallees(entry) {
 		k.read(f.heads)
 		k.read(f.bodies)
 		k.readLocals(f.bodies, f != entry)

@@ -7,7 +7,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/internal/csource"
 )
 
-// tokens is a stretch of preprocessed code.
+// tokens is some preprocessed code.
 type tokens []csource.Token
 
 func (ts tokens) String() string {

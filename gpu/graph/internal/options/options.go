@@ -100,13 +100,15 @@ func split(text string) (words []string, err error) {
 			word = append(word, c)
 		case c == '"' && headerName.MatchString(text[i:]):
 			name := headerName.FindString(text[i:])
-			word, i = append(word, name...), i+len(name)-1
+			word = append(word, name...)
+			i += len(name) - 1
 		case c == '"' || c == '\'':
 			quote = c
 		case c > ' ':
 			word = append(word, c)
 		case len(word) > 0:
-			words, word = append(words, string(word)), word[:0]
+			words = append(words, string(word))
+			word = word[:0]
 		}
 	}
 	if quote != 0 {
