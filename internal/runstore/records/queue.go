@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/clfleet/clfleet/internal/broker"
@@ -18,14 +19,25 @@ const AckWait = 10 * time.Second
 
 // Queue hands out the tickets of a lane, each to one worker at a time.
 type Queue struct {
-	streams  *Streams
-	lane     Lane
-	consumer jetstream.Consumer
-	checked  time.Time
+	streams *Streams
+	lane    Lane
+	pulls   string    // the subject of its consumer's requests
+	checked time.Time // when the consumer was last known to exist
+	// inbox lasts for as long as each pull gets a ticket, so no answer to an earlier pull can be in it.
+	inbox   *nats.Subscription
+	answers chan *nats.Msg
 }
 
-// Queue returns a lane's queue. Its Take is for one goroutine.
-func (s *Streams) Queue(l Lane) *Queue { return &Queue{streams: s, lane: l} }
+// Queue returns a lane's queue, which is for one goroutine and must be closed.
+func (s *Streams) Queue(l Lane) *Queue {
+	return &Queue{streams: s, lane: l, pulls: jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + l.stream() + "." + l.consumer().Durable}
+}
+
+// Close frees the queue's inbox. The next Take makes another.
+func (q *Queue) Close() {
+	_ = q.inbox.Unsubscribe() // fails only where there is none
+	q.inbox = nil
+}
 
 func (l Lane) stream() string { return streamOf(l.Tickets()) }
 
@@ -49,7 +61,7 @@ func (l Lane) consumer() jetstream.ConsumerConfig {
 // Delivery is a ticket that this worker holds.
 type Delivery struct {
 	*Record
-	Msg         jetstream.Msg
+	Msg         *nats.Msg
 	Redelivered bool
 	Behind      uint64 // tickets that wait in the lane
 }
@@ -60,8 +72,32 @@ func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error)
 	if err := q.ensure(ctx); err != nil {
 		return nil, err
 	}
-	batch, err := q.pull(wait)
+	msg, err := q.pull(ctx, wait)
 	if err != nil {
+		q.Close()
+		return nil, err
+	}
+	meta, err := msg.Metadata()
+	if err != nil {
+		return nil, err
+	}
+	q.checked = time.Now()
+	r := &Record{msg.Subject, meta.Sequence.Stream, meta.Timestamp, msg.Header, q.streams, msg.Data}
+	return &Delivery{r, msg, meta.NumDelivered > 1, meta.NumPending}, nil
+}
+
+// pull asks for one ticket. The library's Fetch would make a subscription and a goroutine for each.
+func (q *Queue) pull(ctx context.Context, wait time.Duration) (_ *nats.Msg, err error) {
+	nc := q.streams.conn.NATS
+	if q.inbox == nil {
+		q.answers = make(chan *nats.Msg, 2)
+		q.inbox, err = nc.ChanSubscribe(nc.NewInbox(), q.answers)
+		if err != nil {
+			return nil, err
+		}
+	}
+	request := fmt.Appendf(nil, `{"batch":1,"expires":%d,"no_wait":%t}`, wait, wait == 0)
+	if err := nc.PublishRequest(q.pulls, q.inbox.Subject, request); err != nil {
 		return nil, err
 	}
 	// A ticket that meets an abandoned pull waits out AckWait. That is no loss
@@ -70,49 +106,47 @@ func (q *Queue) Take(ctx context.Context, wait time.Duration) (*Delivery, error)
 	if !q.lane.Key.IsAny() {
 		leave = ctx.Done()
 	}
-	var msg jetstream.Msg
 	select {
-	case msg = <-batch.Messages():
 	case <-leave:
 		return nil, context.Cause(ctx)
-	}
-	if msg == nil {
-		if err := batch.Error(); err != nil {
-			q.consumer = nil
-			return nil, err
-		}
+	case <-time.After(wait + time.Second):
 		return nil, ErrIdle
+	case msg := <-q.answers:
+		if msg.Reply != "" { // which only a ticket has
+			return msg, nil
+		}
+		return nil, q.whyNone(msg.Header)
 	}
-	r, meta, err := q.streams.record(msg)
-	if err != nil {
-		return nil, err
-	}
-	q.checked = time.Now()
-	return &Delivery{r, msg, meta.NumDelivered > 1, meta.NumPending}, nil
 }
 
-func (q *Queue) pull(wait time.Duration) (jetstream.MessageBatch, error) {
-	if wait == 0 {
-		return q.consumer.FetchNoWait(1)
+// whyNone returns the error for an answer that is no ticket.
+func (q *Queue) whyNone(answer nats.Header) error {
+	const none, expired, unanswered = "404", "408", "503"
+	status := answer.Get("Status")
+	if status == none || status == expired {
+		return ErrIdle
 	}
-	return q.consumer.Fetch(1, jetstream.FetchMaxWait(wait))
+	q.checked = time.Time{}
+	if status == unanswered {
+		return nats.ErrNoResponders
+	}
+	return fmt.Errorf("asking for a ticket: %s %s", status, answer.Get("Description"))
 }
 
 // ensure creates the consumer, and again after a long silence: a pull from one
 // that was deleted can look just like a pull from one that is empty.
 func (q *Queue) ensure(ctx context.Context) error {
-	if q.consumer != nil && time.Since(q.checked) < AckWait {
+	if time.Since(q.checked) < AckWait {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	cfg := q.lane.consumer()
-	consumer, err := q.streams.conn.JS.Consumer(ctx, q.lane.stream(), cfg.Durable)
+	_, err := q.streams.conn.JS.Consumer(ctx, q.lane.stream(), cfg.Durable)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		consumer, err = q.streams.conn.JS.CreateConsumer(ctx, q.lane.stream(), cfg)
+		_, err = q.streams.conn.JS.CreateConsumer(ctx, q.lane.stream(), cfg)
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) && q.lane.Key.Transient() {
-		q.consumer = nil
 		return ErrIdle // there has been no transient run
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -122,7 +156,7 @@ func (q *Queue) ensure(ctx context.Context) error {
 		return fmt.Errorf("%w: %w", broker.ErrRefused, err)
 	}
 	if err == nil {
-		q.consumer, q.checked = consumer, time.Now()
+		q.checked = time.Now()
 	}
 	return err
 }

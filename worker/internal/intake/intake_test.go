@@ -304,8 +304,8 @@ func TestARunOfANewerFormatIsLeftForANewerWorker(t *testing.T) {
 	// A newer worker is of another kind, and finds the message as it was.
 	detours := must(h.hand("newer").in.detours(t.Context(), Lanes("default")))
 	d := must(h.store.Records.Queue(detours[0]).Take(t.Context(), time.Second))
-	if at := must(records.ParseAddress(d.Record)); at.Jobs.Count() != 3 || string(d.Msg.Data()) != "from the future" {
-		t.Errorf("it finds jobs %v in %q", at.Jobs, d.Msg.Data())
+	if at := must(records.ParseAddress(d.Record)); at.Jobs.Count() != 3 || string(d.Msg.Data) != "from the future" {
+		t.Errorf("it finds jobs %v in %q", at.Jobs, d.Msg.Data)
 	}
 }
 

@@ -58,6 +58,7 @@ func (ls *lanes) set(names []records.Lane) {
 	ls.all = slices.DeleteFunc(ls.all, func(l *lane) bool {
 		dropped := !slices.Contains(names, l.name)
 		if dropped {
+			l.queue.Close()
 			_ = l.hint.Unsubscribe() // fails only where there is none
 		}
 		return dropped
