@@ -139,6 +139,7 @@ func (c *Conn) open(ctx context.Context, urls string, options ...nats.Option) er
 	options = append([]nats.Option{
 		nats.Name(filepath.Base(os.Args[0])),
 		nats.Timeout(dialTimeout),
+		nats.WriteBufferSize(1), // Messages are few, and each is waited for: its sender writes it.
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
 		nats.CustomReconnectDelay(backoff),

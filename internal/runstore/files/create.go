@@ -1,6 +1,8 @@
 package files
 
 import (
+	"golang.org/x/sync/errgroup"
+
 	"errors"
 	"fmt"
 	"io"
@@ -140,7 +142,10 @@ func (f *File) sync() error {
 			return err
 		}
 	}
-	if err := f.file.Sync(); err != nil {
+	// The name and the bytes each wait for the disk, and neither for the other.
+	var naming errgroup.Group
+	naming.Go(func() error { return syncFolder(f.root.Open(filepath.Dir(f.name))) })
+	if err := errors.Join(f.file.Sync(), naming.Wait()); err != nil {
 		return err
 	}
 	info, err := f.file.Stat()
@@ -149,7 +154,7 @@ func (f *File) sync() error {
 	}
 	f.sums.endBlock()
 	f.at.Sums, f.at.Stamp = f.sums.sums, StampOf(info)
-	return syncFolder(f.root.Open(filepath.Dir(f.name)))
+	return nil
 }
 
 // Failed returns the error of a write, which is then the cause of whatever its caller made of it.

@@ -124,8 +124,8 @@ func (r *Reach) ReadAt(path string, stamp Stamp, p []byte, offset int64) error {
 		return err
 	}
 	_, err = file.ReadAt(p, shift+offset)
-	if len(p) > Block && (r.Disk.Has(path) || r.Results.Has(path)) {
-		uncache(file, shift+offset, len(p)) // it is seldom read twice, and the next file can then have its pages
+	if r.Disk.Has(path) || r.Results.Has(path) {
+		uncacheRead(file, shift+offset, int64(len(p)))
 	}
 	if errors.Is(err, io.EOF) {
 		return &Error{path, ErrChanged, "it is too short"}
@@ -134,6 +134,17 @@ func (r *Reach) ReadAt(path string, stamp Stamp, p []byte, offset int64) error {
 		return explain(path, err, false)
 	}
 	return check(path, file, stamp)
+}
+
+// uncacheRead frees the pages of what is seldom read twice. The next file then gets them, and not fresh ones, which cost far more.
+func uncacheRead(file *os.File, offset, size int64) {
+	// The system frees only whole groups of pages, so a small file goes at once, when its end has been read.
+	const small = 8 * Block
+	if info, err := file.Stat(); err == nil && info.Size() <= small && offset+size == info.Size() {
+		uncache(file, 0, info.Size())
+	} else if size > Block {
+		uncache(file, offset, size)
+	}
 }
 
 func check(path string, file *os.File, want Stamp) error {

@@ -22,8 +22,8 @@ func allocate(file *os.File, offset, size int64) error {
 	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, offset, size))
 }
 
-func uncache(file *os.File, offset int64, size int) {
-	_ = unix.Fadvise(int(file.Fd()), offset, int64(size), unix.FADV_DONTNEED) // only advice
+func uncache(file *os.File, offset, size int64) {
+	_ = unix.Fadvise(int(file.Fd()), offset, size, unix.FADV_DONTNEED) // only advice
 }
 
 // startWriting leaves less for a sync, which reports any error.

@@ -12,7 +12,7 @@ const memoryFolder = ""
 func setDirect(*os.File, bool) error { return errors.ErrUnsupported }
 
 func allocate(*os.File, int64, int64) error { return errors.ErrUnsupported }
-func uncache(*os.File, int64, int)          {}
+func uncache(*os.File, int64, int64)        {}
 func startWriting(*os.File, int64, int)     {}
 
 // SyncAll returns errors.ErrUnsupported here.
