@@ -3,6 +3,7 @@ package jobs
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,6 +63,9 @@ const leastAlone = 1 << 20
 func firstJob(b graph.Batch) (args []Arg, err error) {
 	if b.Count < 1 {
 		return nil, fmt.Errorf("a batch has %d jobs", b.Count)
+	}
+	if len(b.Repeats) > 0 {
+		return nil, errors.New("an open run takes a batch without Repeats")
 	}
 	for name, values := range b.Params {
 		if len(values) != 1 && len(values) != b.Count {

@@ -86,6 +86,11 @@ func (o Output) Use(ctx context.Context, use func(data []byte) error) error {
 	return use(data)
 }
 
+// File returns where another process of this user can map what Use would show with no copy, if it would.
+func (o Output) File() (path string, offset int64, ok bool) {
+	return o.body.Locate(o.offset, o.size)
+}
+
 // OutputOf returns an output that is in memory. The array has one job's shape, and the Data of all.
 func OutputOf(name string, a graph.Array) Output {
 	data := a.Data

@@ -20,6 +20,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			leaveProcessGroup()
 			conn, err := net.FileConn(os.Stdin)
 			if err != nil {
 				return usage(fmt.Errorf("serve is started by clfleet.connect() in Python: %w", err))

@@ -192,3 +192,10 @@ def test_the_message_is_the_commands(fleet, tmp_path):
 def test_bad_options(scale, options):
     with pytest.raises(clfleet.InvalidError):
         scale.options(**options)(x=[1])
+
+
+def test_a_view_keeps_a_large_result_from_being_used_again(fleet):
+    same = fleet.load(identity("uchar[n]")).options(transient=True)
+    kept = [same(x=np.full(32 << 20, i, "u1"))["x"][-3:].view(np.int8)[::2] for i in range(3)]
+    assert [same(x=np.full(32 << 20, i, "u1"))["x"].min() for i in (7, 8)] == [7, 8]
+    assert_array_equal(kept, [[0, 0], [1, 1], [2, 2]])

@@ -51,6 +51,20 @@ func (r *Reach) CreateInMemory(path string, size int64) (*os.File, error) {
 	return makeInMemory(root, name, roomFor(size))
 }
 
+// Locate returns the system's name for the file of a range of the spool in memory, if this machine has all of it.
+func (r *Reach) Locate(at Range) (path string, ok bool) {
+	if !r.Memory.Has(at.Path) {
+		return "", false
+	}
+	root, name, err := r.enter(at.Path)
+	if err != nil {
+		return "", false
+	}
+	defer root.Close()
+	info, err := root.Lstat(name)
+	return filepath.Join(root.Name(), name), err == nil && info.Mode().IsRegular() && at.Offset >= 0 && at.Size <= info.Size()-at.Offset
+}
+
 // Shared is memory of this process that others can map.
 type Shared struct {
 	at      Range

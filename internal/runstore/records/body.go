@@ -144,6 +144,16 @@ func (b Body) Map(offset, n int64) (files.Loan, bool) {
 	return b.reach.Map(at)
 }
 
+// Locate returns where another process can map what Map would lend.
+func (b Body) Locate(offset, n int64) (path string, start int64, ok bool) {
+	e, at := b.within(offset, n)
+	if e == nil || n < LeastSpooled/2 {
+		return "", 0, false
+	}
+	path, ok = b.reach.Locate(at)
+	return path, at.Offset, ok
+}
+
 // leastViewed is the bytes from which mapping a file is quicker than reading it.
 const leastViewed = 1 << 20
 

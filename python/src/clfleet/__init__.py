@@ -6,11 +6,17 @@
 ...     costs = fit.map(p=population)["cost"]
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._child import connect
 from ._errors import ClosedError, Error, Failure, InvalidError, JobsFailed, UnavailableError
-from ._fleet import Fleet, connect
-from ._program import Program
-from ._results import Results, Table
-from ._run import Run, Status
+
+if TYPE_CHECKING:
+    from ._fleet import Fleet
+    from ._program import Program
+    from ._results import Results, Table
+    from ._run import Run, Status
 
 __all__ = [
     "ClosedError",
@@ -27,3 +33,16 @@ __all__ = [
     "UnavailableError",
     "connect",
 ]
+
+# These need NumPy, and are imported when they are first used.
+_MODULES = {"Fleet": "_fleet", "Program": "_program", "Results": "_results", "Table": "_results", "Run": "_run", "Status": "_run"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,4 +1,4 @@
-"""The child process, and the threads that speak with it.
+"""The threads that speak with the child.
 
 Only those threads touch the socket. Ctrl-C goes to the main thread, and so can never cut a frame in two.
 """
@@ -9,9 +9,9 @@ import json
 import os
 import socket
 import struct
-import subprocess
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,8 +21,9 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Protocol
 
+from ._child import Child
 from ._errors import ClosedError
-from ._memory import Mappings
+from ._memory import Mappings, spares
 from ._protocol import PROTOCOL, Array, Order, Reply
 
 _PREFIX = struct.Struct("<QQ")  # the lengths of a frame's head and body
@@ -44,11 +45,11 @@ class Receiver(Protocol):
 
 
 class Connection:
-    def __init__(self, command: Sequence[str], connecting: Receiver) -> None:
-        """Starts the child. connecting hears whether it has reached the broker."""
+    def __init__(self, child: Child, connecting: Receiver) -> None:
+        """connecting hears whether the child has reached the broker."""
         self.mappings = Mappings()
         self.forked = False
-        self._program = command[0]
+        self._program = child.program
         self._ids = count(2)
         self._lock = threading.Lock()  # guards the next two
         self._receivers = {1: connecting}
@@ -56,19 +57,9 @@ class Connection:
         self._sending: SimpleQueue[Task | None] = SimpleQueue()
         self._delivering: SimpleQueue[Task | None] = SimpleQueue()
 
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            for end in self._socket, theirs:
-                end.setblocking(True)  # whatever socket.setdefaulttimeout says
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
-            _connections().add(self)
-            try:
-                # In a session of its own, it does not get the terminal's Ctrl-C.
-                self._child = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
-            except OSError:
-                self._socket.close()
-                raise
-        duties = self._read, partial(_work, self._sending), partial(_work, self._delivering)
+        self._socket, self._child = child.socket, child.process
+        _connections().add(self)
+        duties = self._read, partial(self._work, self._sending), partial(self._work, self._delivering)
         self._threads = [threading.Thread(target=duty, name="clfleet", daemon=True) for duty in duties]
         for thread in self._threads:
             thread.start()
@@ -119,6 +110,15 @@ class Connection:
         for thread in self._threads:
             thread.join()
 
+    def _work(self, tasks: SimpleQueue[Task | None]) -> None:
+        while task := tasks.get():
+            try:
+                task()
+            except BaseException:  # noqa: BLE001
+                traceback.print_exc()
+                self.kill()  # which ends the waits for what the task left undone
+            del task  # it may be all that keeps a Fleet open
+
     def _read(self) -> None:
         why = ""
         try:
@@ -159,10 +159,17 @@ class Connection:
         reply: Reply = json.loads(head.decode())
         receiver = self._receivers.get(reply["id"])
         arrays = receiver.room(reply) if receiver and "arrays" in reply else ()
-        for array in arrays:
-            if stream.readinto(array) < array.nbytes:  # type: ignore[arg-type, unused-ignore]
-                raise EOFError
-            left -= array.nbytes
+        for output, array in zip(reply.get("arrays", ()), arrays):
+            if "memory" not in output:
+                left -= _read_into(stream, array)
+                continue
+            try:
+                array[...] = self.mappings.array(output["memory"], array.shape, array.dtype)
+            except OSError as error:
+                self.send({"op": "stop", "id": reply["id"]})
+                reply = {"op": "error", "id": reply["id"], "exit": 1, "text": f"a result cannot be read: {error}"}
+        if any("memory" in output for output in reply.get("arrays", ())):
+            self.send({"op": "copied", "id": reply["id"]})
         while left:  # nobody wants it
             skipped = len(stream.read(min(left, _BUFFER)))
             if not skipped:
@@ -175,7 +182,11 @@ class Connection:
         elif reply["op"] == "say":
             self.deliver(partial(say, reply["text"]))
         elif reply["op"] == "unmap":
-            self.mappings.drop(reply["memory"])
+            self._free_memory()
+
+    def _free_memory(self) -> None:
+        self.mappings.clear()
+        spares.clear()
 
     def _end(self, why: str) -> None:
         with suppress(OSError):
@@ -187,7 +198,7 @@ class Connection:
             receivers, self._receivers = self._receivers, {}
         for request, receiver in receivers.items():
             receiver.take({"op": "error", "id": request, "text": self._ending}, ())
-        self.mappings.clear()
+        self._free_memory()
         self._sending.put(None)
         self._threads[1].join()
         self._delivering.put(None)
@@ -200,15 +211,15 @@ class Connection:
         self._socket.close()
 
 
+def _read_into(stream: BufferedIOBase, array: Array) -> int:
+    if stream.readinto(array) < array.nbytes:
+        raise EOFError
+    return array.nbytes
+
+
 def say(text: str) -> None:
     with suppress(OSError, ValueError):  # there is nowhere to say it
         print(text, end="", file=sys.stderr, flush=True)
-
-
-def _work(tasks: SimpleQueue[Task | None]) -> None:
-    while task := tasks.get():
-        task()
-        del task  # it may be all that keeps a Fleet open
 
 
 @cache

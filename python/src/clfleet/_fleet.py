@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import weakref
 from collections.abc import Mapping, Sequence
 from types import TracebackType
@@ -13,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._child import Child
 from ._connection import Connection
-from ._errors import UnavailableError
 from ._memory import Block
 from ._program import Loaded, Program
 from ._progress import can_show
@@ -27,45 +26,13 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def connect(
-    server: str | None = None,
-    *,
-    join: Path | None = None,
-    home: Path | None = None,
-    spool: Path | None = None,
-    device: str | Sequence[str] = (),
-    progress: bool = True,
-    command: Path | None = None,
-) -> Fleet:
-    """Finds the broker as `submit` does. With none configured it starts one, and works on this machine's devices.
-
-    `server`, `join`, `home`, `spool` and `device` are the flags of `submit`, whose variables count too.
-    `progress=False` turns the bars off. `command` is the `submit` to start, if not the one that came with the package.
-
-    >>> with clfleet.connect() as fleet: ...
-    """
-    flags = [("server", server), ("join", join), ("home", home), ("spool", spool)]
-    flags += [("device", one) for one in ([device] if isinstance(device, str) else device)]
-    arguments = [f"--{name}={os.fspath(value)}" for name, value in flags if value is not None]
-    return Fleet([os.fspath(command or _find_submit()), "serve", *arguments], progress)
-
-
-def _find_submit() -> str:
-    # A wheel's commands go to PREFIX/bin, and this file to PREFIX/lib/python3.N/site-packages/clfleet.
-    installed = os.path.normpath(os.path.join(__file__, "../../../../../bin"))
-    found = shutil.which("submit", path=os.pathsep.join([installed, *os.get_exec_path()]))
-    if found is None:
-        raise UnavailableError("the command submit is not on the PATH; install clfleet's wheel, or give connect its command")
-    return found
-
-
 class Fleet:
     """A connection, from `connect`. It is safe to use from many threads."""
 
-    def __init__(self, command: Sequence[str], progress: bool) -> None:
+    def __init__(self, child: Child, progress: bool) -> None:
         self._progress = progress
         connecting = Request()
-        self._connection = Connection(command, connecting)
+        self._connection = Connection(child, connecting)
         self._close = weakref.finalize(self, self._connection.close)
         try:
             for _ in connecting.follow(self._connection, lambda: None):
@@ -119,8 +86,7 @@ class Fleet:
         done = Request().wait(self._connection, {"op": "empty", "size": like.nbytes})
         if "memory" not in done:
             return np.empty(shape, dtype)
-        block = Block.of(done["memory"])
-        block.owner, block.request = self._connection, done["id"]
+        block = Block.of(done["memory"], like.nbytes, self._connection, done["id"])
         weakref.finalize(block, self._connection.send, {"op": "free", "id": done["id"]})
         return np.ndarray(like.shape, like.dtype, block)
 

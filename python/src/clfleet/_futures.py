@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import threading
-from collections import deque
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,7 +14,7 @@ import numpy as np
 
 from ._connection import Connection, say
 from ._errors import ClosedError, Error, Failures, JobsFailed, error_of
-from ._protocol import Array, Order, Reply, descr_of
+from ._protocol import Array, Input, Order, Reply, descr_of
 from ._protocol import Value as Sent
 from ._request import Request
 from ._results import Collector, Results, each_job, fresh
@@ -22,6 +22,7 @@ from ._values import INLINE, Value, Values
 
 _SMALL = frozenset((np.ndarray, int, float, bool, np.int64, np.int32, np.float64, np.float32))
 _ORDER_BYTES = 4 << 20
+_EARLY = 128  # calls
 _cancelling = threading.Lock()
 
 Signature = tuple[tuple[str, "np.dtype[np.generic]", tuple[int, ...]], ...]
@@ -61,8 +62,10 @@ class Future(concurrent.futures.Future[Results]):
 
     def succeed(self, results: Results) -> None:
         self.batch = None  # which has the values and the results of other calls
-        with suppress(concurrent.futures.InvalidStateError):  # it was cancelled
+        try:
             self.set_result(results)
+        except concurrent.futures.InvalidStateError:
+            return  # it was cancelled
 
     def fail(self, error: BaseException) -> None:
         self.batch = None
@@ -70,10 +73,16 @@ class Future(concurrent.futures.Future[Results]):
             self.set_exception(error)
 
 
-class _Job(NamedTuple):
-    future: Future
+class _Calls(NamedTuple):
+    """Calls whose values have the same names, types and shapes. They are few objects, which spares the garbage collector."""
+
     signature: Signature
-    data: list[bytes]  # by name
+    futures: list[Future]
+    data: list[bytes]  # of each call's values in turn
+
+    def part(self, first: int, end: int) -> _Calls:
+        names = len(self.signature)
+        return _Calls(self.signature, self.futures[first:end], self.data[first * names : end * names])
 
 
 class Sender:
@@ -83,7 +92,8 @@ class Sender:
         self.connection = connection
         self._order = order
         self._loaded = loaded  # which the child needs while there are futures
-        self._waiting: deque[_Job] = deque()
+        self._lock = threading.Lock()
+        self._waiting: dict[Signature, _Calls] = {}  # for the sending thread
 
     def call(self, given: Mapping[str, Value]) -> Future:
         self.connection.check()
@@ -96,8 +106,16 @@ class Sender:
                 return self._call_alone(future, given)
             signature.append((name, array.dtype, array.shape))
             data.append(array.tobytes())
-        self._waiting.append(_Job(future, tuple(signature), data))
-        self.connection.send_with(self._send_waiting)
+        key = tuple(signature)
+        with self._lock:
+            calls = self._waiting.get(key)
+            if calls is None:
+                self.connection.send_with(self._send_waiting)
+                calls = self._waiting[key] = _Calls(key, [], [])
+            calls.data[len(calls.futures) * len(key) :] = data  # over those of a call that Ctrl-C cut short here
+            calls.futures.append(future)
+        if len(calls.futures) % _EARLY == 0:
+            time.sleep(1e-6)  # or the sending thread would wait 5 ms for the interpreter, with the device idle
         self.connection.check()  # if it passes, the sending thread is yet to end
         return future
 
@@ -111,12 +129,12 @@ class Sender:
             future.fail(error)
             return future
         if not values.has_text and not values.pulled:
-            batch = _Batch(self, [future], keep=values)
+            batch = _Batch(self, [future], values)
             batch.id = self.connection.register(batch)
             self.connection.send(values.into(self._order | {"op": "call", "id": batch.id}), values.body)
             return future
         caller = Request()
-        batch = _Batch(self, [future], keep=values, caller=caller)
+        batch = _Batch(self, [future], values, caller)
         caller.id = batch.id = self.connection.register(batch)
         order = values.into(self._order | {"op": "call", "id": batch.id, "taken": True})
         for _ in caller.follow(self.connection, partial(self.connection.send, order, values.body), values):
@@ -124,43 +142,42 @@ class Sender:
         return future
 
     def _send_waiting(self) -> None:
-        alike: dict[Signature, list[_Job]] = {}
-        for _ in range(len(self._waiting)):
-            job = self._waiting.popleft()
-            alike.setdefault(job.signature, []).append(job)
-        for jobs in alike.values():
-            # Without a value, nothing would count the jobs.
-            step = _ORDER_BYTES // (sum(map(len, jobs[0].data)) + 64) + 1 if jobs[0].data else 1
-            for first in range(0, len(jobs), step):
-                self._write(jobs[first : first + step])
+        with self._lock:
+            waiting, self._waiting = self._waiting, {}
+        for calls in waiting.values():
+            size = sum(map(len, calls.data[: len(calls.signature)]))
+            step = _ORDER_BYTES // (size + 64) + 1 if calls.signature else 1  # without a value, nothing would count the jobs
+            for first in range(0, len(calls.futures), step):
+                self._write(calls.part(first, min(first + step, len(calls.futures))))
 
-    def resend(self, jobs: Sequence[_Job]) -> None:
-        """Sends jobs again, in two halves. That finds a bad one among many in a few steps."""
-        for half in filter(None, (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :])):
+    def resend(self, calls: _Calls) -> None:
+        """Sends calls again in two halves, which finds a bad one among many in a few steps."""
+        count = len(calls.futures)
+        for half in calls.part(0, count // 2), calls.part(count // 2, count):
             self.connection.send_with(partial(self._write, half))
         try:
             self.connection.check()
         except ClosedError as error:
-            for job in jobs:
-                job.future.fail(error)
+            for future in calls.futures:
+                future.fail(error)
 
-    def _write(self, jobs: Sequence[_Job]) -> None:
-        """Sends jobs of one signature, from the sending thread."""
-        batch = _Batch(self, [job.future for job in jobs], jobs)
+    def _write(self, calls: _Calls) -> None:
+        batch = _Batch(self, calls.futures, calls)
         try:
             batch.id = self.connection.register(batch)
         except ClosedError as error:
             batch.take({"op": "error", "text": str(error)}, ())
             return
-        op, mode, axis = ("call", "set", ()) if len(jobs) == 1 else ("calls", "each", (len(jobs),))
+        count = len(calls.futures)
+        op, mode, axis = ("call", "set", ()) if count == 1 else ("calls", "each", (count,))
         values: list[Sent] = []
         body: list[bytes] = []
         offset = 0
-        for nth, (name, dtype, shape) in enumerate(jobs[0].signature):
-            size = len(jobs) * len(jobs[0].data[nth])
-            values.append({"name": name, "mode": mode, "array": {"descr": descr_of(dtype), "shape": axis + shape, "offset": offset, "size": size}})
-            body += [job.data[nth] for job in jobs]
-            offset += size
+        for nth, (name, dtype, shape) in enumerate(calls.signature):
+            array: Input = {"descr": descr_of(dtype), "shape": axis + shape, "offset": offset, "size": count * len(calls.data[nth])}
+            values.append({"name": name, "mode": mode, "array": array})
+            body += calls.data[nth :: len(calls.signature)]
+            offset += array["size"]
         self.connection.write(self._order | {"op": op, "id": batch.id, "values": values}, body)
         batch.stop_if_unwanted()
 
@@ -168,12 +185,11 @@ class Sender:
 class _Batch:
     """Receives the replies for the futures of one order."""
 
-    def __init__(
-        self, sender: Sender, futures: list[Future], jobs: Sequence[_Job] = (), keep: object = None, caller: Request | None = None
-    ) -> None:
+    def __init__(self, sender: Sender, futures: list[Future], values: _Calls | Values, caller: Request | None = None) -> None:
+        """caller is a thread that reads the values, and waits until they are taken."""
         self.id = 0
         self.has_cancelled = False
-        self._sender, self._futures, self._jobs, self._keep, self._caller = sender, futures, jobs, keep, caller
+        self._sender, self._futures, self._values, self._caller = sender, futures, values, caller
         self._wanted = 0  # no future before this one is
         self._lone = Collector() if len(futures) == 1 else None  # a lone call may have reductions and tables too
         for future in futures:
@@ -200,9 +216,9 @@ class _Batch:
         match reply["op"]:
             case "say":
                 say(reply["text"])
-            case "error" if len(self._futures) > 1 and "exit" in reply:
+            case "error" if "exit" in reply and isinstance(self._values, _Calls) and not self._lone:
                 # The fault may be of one call alone.
-                self._sender.resend([job for job in self._jobs if not job.future.done()])
+                self._sender.resend(self._values)
             case "error":
                 self._fail(error_of(reply))
             case "done" if self._lone:

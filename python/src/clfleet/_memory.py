@@ -1,30 +1,37 @@
-"""Shared memory, which the child makes and this process maps."""
+"""Large memory: what the child makes and this process maps, and that of results."""
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
 
 import numpy as np
 
 from ._protocol import Array, Mapped
 
+_MAPPED_BYTES = 1 << 30
+_MAPPED_FILES = 100  # each holds a descriptor
+_SPARE_SIZES = range(32 << 20, (256 << 20) + 1)  # malloc keeps smaller ones itself
+_SPARES = 4
+
 
 class Block(mmap.mmap):
-    """Its mapping lasts as long as any array in it does."""
+    """The memory of an array from Fleet.empty. It lasts as long as any view of that does."""
 
-    owner: object = None  # the connection, for a block of Fleet.empty
-    request = 0  # that made it
-    address = 0
+    owner: object  # the connection
+    request: int  # that made it
+    address: int
 
     @classmethod
-    def of(cls, memory: Mapped) -> Block:
-        file = os.open(memory["path"], os.O_RDWR)
-        try:
-            block = cls(file, memory["size"], offset=memory["offset"])
-        finally:
-            os.close(file)
-        block.address = np.frombuffer(block, np.uint8).ctypes.data
+    def of(cls, memory: Mapped, size: int, owner: object, request: int) -> Block:
+        with open(memory["path"], "r+b", 0) as file:
+            block = cls(file.fileno(), size, offset=memory["offset"])
+        block.owner, block.request, block.address = owner, request, np.frombuffer(block, np.uint8).ctypes.data
         return block
 
 
@@ -37,19 +44,58 @@ def block_of(array: Array) -> Block | None:
 
 
 class Mappings:
-    """The blocks that values are copied into. The child uses each again and again."""
+    """The files that values and results pass through. They come again and again, and a new mapping costs as much as the copy."""
 
     def __init__(self) -> None:
-        self._blocks: dict[str, Block] = {}
+        self._lock = threading.Lock()
+        self._files: dict[tuple[int, int], mmap.mmap] = {}  # by inode and size; the last used last
 
-    def get(self, memory: Mapped) -> Block:
-        block = self._blocks.get(memory["path"])
-        if block is None:
-            block = self._blocks[memory["path"]] = Block.of(memory)
-        return block
-
-    def drop(self, memory: Mapped) -> None:
-        self._blocks.pop(memory["path"], None)
+    def array(self, memory: Mapped, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+        with self._lock, open(memory["path"], "r+b", 0) as file:
+            info = os.fstat(file.fileno())
+            key = info.st_ino, info.st_size
+            mapping = self._files[key] = self._files.pop(key) if key in self._files else mmap.mmap(file.fileno(), 0)
+            while len(self._files) > _MAPPED_FILES or sum(size for _, size in self._files) > max(_MAPPED_BYTES, info.st_size):
+                del self._files[next(iter(self._files))]
+        return np.ndarray(shape, dtype, mapping, memory["offset"])
 
     def clear(self) -> None:
-        self._blocks.clear()
+        with self._lock:
+            self._files.clear()
+
+
+class Spares:
+    """Keeps the memory of dropped results while more are coming, since fresh pages cost as much as the copy that fills them."""
+
+    def __init__(self) -> None:
+        self._idle: deque[memoryview] = deque(maxlen=_SPARES)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size not in _SPARE_SIZES:
+            return np.empty(shape, dtype)
+        memory = self._take(size)
+        flat = np.frombuffer(memory, dtype)  # which every view of it keeps alive
+        weakref.finalize(flat, _give_back, weakref.ref(self._idle), memory).atexit = False  # type: ignore[misc]
+        return flat.reshape(shape)
+
+    def _take(self, size: int) -> memoryview:
+        with suppress(IndexError):
+            while True:
+                memory = self._idle.pop()
+                if len(memory) == size:
+                    return memory
+        return np.empty(size, np.uint8).data
+
+    def clear(self) -> None:
+        """Frees the spares, and lets the results so far be freed in their turn."""
+        self._idle = deque(maxlen=_SPARES)
+
+
+def _give_back(to: weakref.ref[deque[memoryview]], memory: memoryview) -> None:
+    idle = to()
+    if idle is not None:
+        idle.append(memory)
+
+
+spares = Spares()

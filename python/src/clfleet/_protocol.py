@@ -65,18 +65,18 @@ class Order(TypedDict, total=False):
     overwrite: bool
 
 
+class Mapped(TypedDict):
+    path: str
+    offset: int
+
+
 class Output(TypedDict, total=False):
     name: str
     descr: str
     shape: list[int]
     listed: bool
     texts: bool
-
-
-class Mapped(TypedDict):
-    path: str
-    offset: int
-    size: int
+    memory: Mapped
 
 
 class RunStatus(TypedDict, total=False):

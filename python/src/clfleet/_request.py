@@ -72,8 +72,11 @@ class Request:
                         self.done = reply
                     case "error":
                         raise error_of(reply)
+                    case "pull" if values and "memory" in reply:
+                        values.copy(reply, connection.mappings)
+                        connection.send({"op": "answer", "id": self.id})
                     case "pull" if values:
-                        _answer(connection, reply, values)
+                        connection.send({"op": "answer", "id": self.id}, [values.read(reply)])
                     case "pause":
                         connection.send({"op": "answer", "id": self.id})
                     case "progress":
@@ -103,12 +106,3 @@ class Iteration(Request):
             self._events.put((reply, arrays))
         else:
             super().take(reply, arrays)
-
-
-def _answer(connection: Connection, pull: Reply, values: Values) -> None:
-    try:
-        memory = connection.mappings.get(pull["memory"]) if "memory" in pull else None
-    except FileNotFoundError:
-        return  # the request has ended, and its next reply says why
-    items = values.pull(pull["pull"], pull["first"], pull["count"], memory)
-    connection.send({"op": "answer", "id": pull["id"]}, [] if memory else [items.tobytes()])

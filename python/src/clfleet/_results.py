@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ._errors import Failures, JobsFailed
+from ._memory import spares
 from ._protocol import Array, Output, Reply, dtype_of
 
 if TYPE_CHECKING:
@@ -27,10 +28,16 @@ class Table(dict[str, Array]):
         return pandas.DataFrame(self)
 
 
+def _empty(output: Output, *jobs: int) -> Array:
+    # Results that come through shared memory are followed by an "unmap", which clears the spares.
+    empty = spares.empty if "memory" in output else np.empty
+    return empty((*jobs, *output["shape"]), dtype_of(output["descr"]))
+
+
 def fresh(reply: Reply) -> list[Array]:
     """Returns new arrays for a reply's body."""
     jobs = () if reply.get("single") else (reply["count"],)
-    return [np.empty((*jobs, *output["shape"]), dtype_of(output["descr"])) for output in reply["arrays"]]
+    return [_empty(output, *jobs) for output in reply["arrays"]]
 
 
 def each_job(reply: Reply, arrays: Sequence[Array]) -> Iterator[Results]:
@@ -50,7 +57,7 @@ class _Stack:
 
     def __init__(self, output: Output, jobs: int) -> None:
         self._jobs = jobs
-        self._whole = np.empty((0 if output.get("listed") else jobs, *output["shape"]), dtype_of(output["descr"]))
+        self._whole = _empty(output, 0 if output.get("listed") else jobs)
         self._even = not output.get("listed")
         self._parts: list[tuple[int, Array]] = []
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._errors import InvalidError
-from ._memory import block_of
-from ._protocol import Array, Input, Order, Path, descr_of, encode
+from ._memory import Mappings, block_of
+from ._protocol import Array, Input, Order, Path, Reply, descr_of, encode
 from ._protocol import Value as Sent
 
 INLINE = 256 << 10
@@ -126,19 +126,22 @@ class Values:
                 sent["chunk"] = chunks[0]
         return sent
 
-    def pull(self, nth: int, first: int, count: int, memory: object = None) -> Array:
-        """Returns items of the first axis of an array that the child asks for, copied into memory if there is any."""
-        array = self.pulled[nth - 1]
-        items = slice(first, first + count)
-        if memory is None:
-            return _read(array, items)
-        copy: Array = np.ndarray((count, *array.shape[1:]), array.dtype, memory)  # type: ignore[call-overload, arg-type, unused-ignore]
+    def read(self, pull: Reply) -> bytes:
+        """Returns the items of an array's first axis that the child asks for."""
+        return _read(self.pulled[pull["pull"] - 1], slice(pull["first"], pull["first"] + pull["count"])).tobytes()
+
+    def copy(self, pull: Reply, mappings: Mappings) -> None:
+        """Is read, into the shared memory that the child has named."""
+        array, items = self.pulled[pull["pull"] - 1], slice(pull["first"], pull["first"] + pull["count"])
+        try:
+            copy = mappings.array(pull["memory"], (pull["count"], *array.shape[1:]), array.dtype)
+        except FileNotFoundError:
+            return  # the request has ended, and its next reply says why
         if isinstance(array, Stack):
             for i, item in enumerate(array.arrays[items]):
                 copy[i] = _read(item, slice(None))
         else:
             copy[...] = _read(array, items)
-        return copy
 
 
 def _items(value: object, is_input: bool) -> Sequence[object]:

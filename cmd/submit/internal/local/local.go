@@ -36,6 +36,21 @@ type Worker struct {
 	started *worker.Worker
 }
 
+// Prepare starts the worker ahead of the first run, where there is no other that could take any.
+func (w *Worker) Prepare(ctx context.Context, client *jobs.Client) {
+	if !client.Embedded() {
+		return
+	}
+	if others, err := client.Workers(ctx); err != nil || len(others) > 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.started == nil {
+		w.started, _ = worker.StartAssistant(ctx, client, w.Config) // Serve tries again, and has somebody to tell
+	}
+}
+
 // Serve starts the worker, if the run may use this machine and no worker would take its jobs.
 func (w *Worker) Serve(ctx context.Context, run *jobs.Run) (err error) {
 	if !Takes(run) || run.Options().Queue == SanitizeQueue {

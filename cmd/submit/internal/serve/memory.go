@@ -61,7 +61,7 @@ func (r *request) empty() (reply, error) {
 
 func mappedOf(block *jobs.Memory) *mapped {
 	path, offset := block.File()
-	return &mapped{Path: path, Offset: offset, Size: int64(len(block.Bytes()))}
+	return &mapped{Path: path, Offset: offset}
 }
 
 const (
@@ -111,22 +111,24 @@ func (s *staging) reuse(size int64) *jobs.Memory {
 const maxIdleBlocks = 64
 
 func (s *staging) giveBack(block *jobs.Memory) {
+	s.touch()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = append(s.idle, block)
 	if len(s.idle) > maxIdleBlocks {
-		s.drop(s.idle[0])
+		s.idle[0].Release()
 		s.idle = slices.Delete(s.idle, 0, 1)
 	}
+}
+
+// touch puts off the freeing of idle blocks, and of what Python has mapped.
+func (s *staging) touch() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.timer == nil {
 		s.timer = time.AfterFunc(stagingIdle, s.close)
 	}
 	s.timer.Reset(stagingIdle)
-}
-
-func (s *staging) drop(block *jobs.Memory) {
-	s.link.send(reply{Op: "unmap", Memory: mappedOf(block)})
-	block.Release()
 }
 
 // close frees the idle blocks.
@@ -134,10 +136,11 @@ func (s *staging) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, block := range s.idle {
-		s.drop(block)
+		block.Release()
 	}
 	s.idle = nil
 	if s.timer != nil {
 		s.timer.Stop()
+		s.link.send(reply{Op: "unmap"})
 	}
 }

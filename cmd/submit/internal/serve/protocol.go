@@ -101,11 +101,12 @@ type output struct {
 	// Listed says that the jobs' shapes depend on their data, and Texts that the bytes are cells which end with NUL.
 	Listed bool `json:"listed,omitempty"`
 	Texts  bool `json:"texts,omitempty"`
+	// Memory has the bytes in place of the body, until Python says that it has "copied" them.
+	Memory *mapped `json:"memory,omitempty"`
 }
 
 // mapped is where Python finds shared memory.
 type mapped struct {
 	Path   string `json:"path"`
 	Offset int64  `json:"offset"`
-	Size   int64  `json:"size"`
 }

@@ -21,6 +21,7 @@ type request struct {
 
 	asking  sync.Mutex // is held from a question to its answer
 	answers chan []byte
+	copied  chan struct{}
 
 	settled atomic.Int64 // jobs
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
@@ -26,6 +27,8 @@ type results struct {
 	single  bool
 	// everything includes the outputs that only tables have.
 	everything bool
+	// doom is a failure that all jobs still to come would have too.
+	doom atomic.Pointer[jobs.Failure]
 
 	mu      sync.Mutex
 	report  outdir.Report
@@ -64,31 +67,37 @@ func (res *results) take(ctx context.Context, run *jobs.Run, o *jobs.Outcome) er
 	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: res.jobs, Single: res.single}
 	if o.Failure != nil {
 		res.report.Add(o)
+		if code := o.Failure.Code; code == executor.Cancelled || code == executor.Build && len(res.plan.OptionsDependOn()) == 0 {
+			res.doom.Store(o.Failure)
+		}
 		head.Op, head.Code, head.Text, head.Worker, head.Device = "failed", string(o.Failure.Code), o.Failure.Message, o.Worker, o.Device
 		send(head)
 		return nil
 	}
-	var wanted []jobs.Output
+	var inBody []jobs.Output
 	for i, info := range res.plan.Outputs() {
-		if info.Format != "" || res.everything {
-			own := res.describe(info.Name, o.Outputs[i].Array)
-			own.Listed = info.Measured
-			head.Arrays, wanted = append(head.Arrays, own), append(wanted, o.Outputs[i])
+		if info.Format == "" && !res.everything {
+			continue
 		}
+		own := res.describe(info.Name, o.Outputs[i].Array)
+		own.Listed = info.Measured
+		if path, offset, ok := o.Outputs[i].File(); ok {
+			own.Memory = &mapped{path, offset}
+		} else {
+			inBody = append(inBody, o.Outputs[i])
+		}
+		head.Arrays = append(head.Arrays, own)
 	}
-	return useAll(ctx, wanted, nil, func(data [][]byte) { send(head, data...) })
-}
-
-// forEveryJob returns a failure that all jobs still to come would have too, or nil.
-func (res *results) forEveryJob() *jobs.Failure {
-	res.mu.Lock()
-	defer res.mu.Unlock()
-	if len(res.report.Failures) == 0 {
-		return nil
+	if len(inBody) == len(head.Arrays) {
+		return useAll(ctx, inBody, nil, func(data [][]byte) { send(head, data...) })
 	}
-	last := res.report.Failures[len(res.report.Failures)-1]
-	if code := executor.Code(last.Code); code == executor.Cancelled || code == executor.Build && len(res.plan.OptionsDependOn()) == 0 {
-		return &jobs.Failure{Code: code, Message: last.Message}
+	r.server.staging.touch()
+	if err := useAll(ctx, inBody, nil, func(data [][]byte) { r.send(head, data...) }); err != nil {
+		return err
+	}
+	select {
+	case <-r.copied:
+	case <-r.ctx.Done():
 	}
 	return nil
 }

@@ -79,6 +79,7 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser, cfg Config) error {
 	s.streams = streams{server: s, open: map[streamKey][]*stream{}}
 	s.staging = staging{client: s.client, link: s.link}
 	s.finish(connecting, reply{}, nil)
+	s.tasks.Go(func() { s.local.Prepare(ctx, s.client) })
 
 	err = s.listen()
 	if errors.Is(err, errClosed) {
@@ -118,8 +119,8 @@ func (s *server) listen() error {
 		switch {
 		case o.Op == "close":
 			return errClosed
-		case o.Op == "stop" || o.Op == "answer" || o.Op == "free":
-			s.attend(o, body)
+		case o.Op == "stop" || o.Op == "answer" || o.Op == "copied" || o.Op == "free":
+			s.amend(o, body)
 		case handlers[o.Op] == nil:
 			return fmt.Errorf("%w: it asks for %q", errFrame, o.Op)
 		default:
@@ -128,8 +129,8 @@ func (s *server) listen() error {
 	}
 }
 
-// attend acts on an order about an earlier request, which may have ended.
-func (s *server) attend(o *order, body []byte) {
+// amend acts on an order about an earlier request, which may have ended.
+func (s *server) amend(o *order, body []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.requests[o.ID]; {
@@ -140,14 +141,16 @@ func (s *server) attend(o *order, body []byte) {
 	case r == nil:
 	case o.Op == "stop":
 		r.stop()
-	case len(r.answers) == 0:
+	case o.Op == "copied" && len(r.copied) == 0:
+		r.copied <- struct{}{}
+	case o.Op == "answer" && len(r.answers) == 0:
 		r.answers <- body
 	}
 }
 
 // start takes hold of what a request names before the next order can free it.
 func (s *server) start(o *order, body []byte) {
-	r := &request{server: s, order: o, body: body, answers: make(chan []byte, 1), memories: map[int64]*memory{}}
+	r := &request{server: s, order: o, body: body, answers: make(chan []byte, 1), copied: make(chan struct{}, 1), memories: map[int64]*memory{}}
 	r.ctx, r.stop = context.WithCancel(s.ctx)
 	s.mu.Lock()
 	s.requests[o.ID], r.program = r, s.programs[o.Program]

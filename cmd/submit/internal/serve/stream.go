@@ -11,9 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -26,6 +29,8 @@ type stream struct {
 	opened chan struct{} // is closed once run is set
 	run    *jobs.Writer
 
+	window         int64
+	inFlight       *semaphore.Weighted
 	bytes, settled atomic.Int64
 
 	// The mu of streams guards these two.
@@ -47,7 +52,7 @@ type part struct {
 	job          int64 // the first, as the call numbers them
 	first        int64 // the same, as the run does
 	count, bytes int64
-	release      func() // frees its values
+	release      func() // nil unless it holds something until its results have come
 
 	// These belong to the stream until done is closed.
 	left int64
@@ -58,37 +63,49 @@ type part struct {
 // span is count jobs of a run, from first on.
 type span struct{ first, count int64 }
 
+// A transient stream has so many bytes of values and results in flight: those of a map,
+// or a share of this machine's memory for calls. It has room for leastParts of any size.
+const (
+	mapWindow   = 256 << 20
+	memoryShare = 4
+	leastParts  = 3
+)
+
 func newStream(server *server, key streamKey) *stream {
-	s := &stream{server: server, key: key, opened: make(chan struct{})}
+	s := &stream{server: server, key: key, opened: make(chan struct{}), window: mapWindow}
+	if !key.exclusive {
+		s.window = max(files.Memory()/memoryShare, mapWindow)
+	}
+	s.inFlight = semaphore.NewWeighted(s.window)
 	s.ctx, s.stop = context.WithCancelCause(server.ctx)
 	return s
 }
 
-// add stores a part's jobs. Whatever happens, the part's values are released in the end.
-func (s *stream) add(ctx context.Context, p *part, b graph.Batch) error {
-	select {
-	case <-s.opened:
-	case <-ctx.Done():
-		p.release()
-		return context.Cause(ctx)
-	case <-s.ctx.Done():
-		p.release()
-		return context.Cause(s.ctx)
-	}
-	// A transient run reads the values where they lie, so they have to outlast both this call and its results.
-	var users atomic.Int32
-	users.Store(1)
-	free := p.release
+// add stores a part's jobs, and calls release once their values are no longer needed.
+func (s *stream) add(ctx context.Context, p *part, b graph.Batch, release func()) error {
+	// Both this call and, in a transient run, the workers read the values where they lie.
+	var readers atomic.Int32
+	readers.Store(1)
 	leave := func() {
-		if users.Add(-1) == 0 {
-			free()
+		if readers.Add(-1) == 0 {
+			release()
 		}
 	}
 	defer leave()
-	p.release = func() {}
+	select {
+	case <-s.opened:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-s.ctx.Done():
+		return context.Cause(s.ctx)
+	}
 	if s.key.options.transient {
-		users.Add(1)
-		p.release = leave
+		weight := min(p.bytes, s.window/leastParts)
+		if err := s.inFlight.Acquire(ctx, weight); err != nil {
+			return err
+		}
+		readers.Add(1)
+		p.release = func() { leave(); s.inFlight.Release(weight) }
 	}
 	err := s.append(p, b)
 	if err == nil {
@@ -117,7 +134,7 @@ func (s *stream) append(p *part, b graph.Batch) error {
 	s.mu.Unlock()
 	if ending != nil {
 		ending(p)
-		return jobs.ErrSealed
+		return cmp.Or(p.err, jobs.ErrSealed)
 	}
 	_, err := s.run.AddBatch(s.ctx, b)
 	if err != nil && !errors.Is(err, jobs.ErrSealed) {
@@ -217,7 +234,9 @@ func (p *part) share(o *jobs.Outcome, own span) *jobs.Outcome {
 
 func (p *part) finish(err error) {
 	p.err = err
-	p.release()
+	if p.release != nil {
+		p.release()
+	}
 	close(p.done)
 }
 

@@ -16,13 +16,8 @@ import (
 	"github.com/clfleet/clfleet/sweep"
 )
 
-const (
-	// partSize is about how many bytes of values and results are added to a stream at once.
-	partSize = 8 << 20
-	// A transient call has at most so many bytes in flight, unless that would be fewer than leastParts.
-	window     = 256 << 20
-	leastParts = 3
-)
+// partSize is about how many bytes of values and results are added to a stream at once.
+const partSize = 8 << 20
 
 // errStartAgain ends a map whose first job broke its executor. The fleet gives
 // up on a run in which all jobs seem to, but only where it knows them all.
@@ -47,7 +42,7 @@ func (r *request) stream(s *sweep.Sweep) (_ reply, err error) {
 	var stop context.CancelCauseFunc
 	c.results.ctx, stop = context.WithCancelCause(r.ctx)
 	defer stop(nil)
-	if r.order.Op == "map" && s.Jobs > runstore.Strata && (!s.Spec.Transient || ownBytes <= window) {
+	if r.order.Op == "map" && s.Jobs > runstore.Strata && (!s.Spec.Transient || ownBytes <= mapWindow) {
 		c.results.giveUp = func() { stop(errStartAgain) }
 	}
 	defer func() { r.server.streams.release(r, c.stream, err != nil) }()
@@ -66,20 +61,14 @@ type streamedCall struct {
 	jobBytes int64
 
 	stream *stream // nil until the first part shows which is wanted
-	flying []*part // oldest first
+	parts  []*part
 }
 
 func (c *streamedCall) run(ctx context.Context) error {
 	total := c.sweep.Jobs
 	step := c.sweep.WholeChunks(max(partSize/c.jobBytes, 1))
-	most := max(window/(step*c.jobBytes), leastParts)
 	for first := int64(0); first < total; first += step {
-		if c.sweep.Spec.Transient && int64(len(c.flying)) >= most {
-			if err := c.land(ctx); err != nil {
-				return err
-			}
-		}
-		if failure := c.results.forEveryJob(); failure != nil {
+		if failure := c.results.doom.Load(); failure != nil {
 			if err := c.results.take(ctx, c.stream.run.Run, &jobs.Outcome{First: first, Count: total - first, Failure: failure}); err != nil {
 				return err
 			}
@@ -90,9 +79,14 @@ func (c *streamedCall) run(ctx context.Context) error {
 		}
 	}
 	c.request.taken()
-	for len(c.flying) > 0 {
-		if err := c.land(ctx); err != nil {
-			return err
+	for _, p := range c.parts {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if p.err != nil {
+			return p.err
 		}
 	}
 	return nil
@@ -110,9 +104,9 @@ func (c *streamedCall) add(ctx context.Context, first, count int64) error {
 	if c.stream == nil {
 		c.stream = c.acquire(b)
 	}
-	p := &part{results: c.results, job: first, count: count, bytes: count * c.jobBytes, release: release, done: make(chan struct{})}
-	c.flying = append(c.flying, p)
-	return c.stream.add(ctx, p, b)
+	p := &part{results: c.results, job: first, count: count, bytes: count * c.jobBytes, done: make(chan struct{})}
+	c.parts = append(c.parts, p)
+	return c.stream.add(ctx, p, b, release)
 }
 
 // acquire returns a stream for jobs that give the names of this batch.
@@ -138,18 +132,6 @@ func (c *streamedCall) acquire(b graph.Batch) *stream {
 		}
 		return r.server.client.Open(ctx, s.Spec, floats...)
 	})
-}
-
-// land waits for the oldest part's results.
-func (c *streamedCall) land(ctx context.Context) error {
-	p := c.flying[0]
-	c.flying = c.flying[1:]
-	select {
-	case <-p.done:
-		return p.err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // given names a job's swept params. The stream knows the job by another number, and may have freed its values.

@@ -86,7 +86,7 @@ func (r *request) pull(a array, first, count int64) (data []byte, release func()
 	}
 	question.Memory = mappedOf(block)
 	if _, err := r.ask(question); err != nil {
-		staging.drop(block) // Python may still be writing to it
+		block.Release() // Python may still be writing to it
 		return nil, nil, err
 	}
 	return block.Bytes()[:size], func() { staging.giveBack(block) }, nil

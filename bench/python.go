@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+)
+
+// pythonSuite measures the Python client beside the peers. peers/ours.py has its side.
+func (b *bench) pythonSuite(ctx context.Context) error {
+	if b.peers == "" {
+		return errors.New("the Python client runs in the peers' environment")
+	}
+	if err := os.Setenv("PATH", b.bin+string(os.PathListSeparator)+os.Getenv("PATH")); err != nil {
+		return err
+	}
+	rate := func(m measurement) float64 { return m.Jobs + m.MiB }
+	b.heading("Workload", "Unit", "clfleet", "Ray", "Dask", "Celery", "PyOpenCL alone", "Against the best peer")
+	theirs := map[string]map[string]measurement{}
+	for _, w := range []struct {
+		name, ours, theirs, unit string
+		field                    func(measurement) float64
+	}{
+		{"tiny, a stored future a job", "tiny", "tiny", "jobs/s", rate},
+		{"tiny-chunked, a transient map", "tiny-chunked", "tiny-chunked", "jobs/s", rate},
+		{"chain, a transient map", "chain", "chain", "jobs/s", rate},
+		{"bulk, transient futures", "bulk", "bulk", "MiB/s", rate},
+		{"bulk, from fleet.empty", "bulk-empty", "bulk", "MiB/s", rate},
+		{"one transient call", "latency", "latency", "ms", func(m measurement) float64 { return m.Latency }},
+		{"from the import to a first result", "cold", "cold", "s", func(m measurement) float64 { return m.First }},
+	} {
+		if !b.wants(w.theirs) {
+			continue
+		}
+		ours, err := b.peer(ctx, "clfleet", w.ours)
+		if err == nil && theirs[w.theirs] == nil {
+			theirs[w.theirs], err = b.others(ctx, w.theirs, w.theirs == "latency")
+		}
+		if err != nil {
+			return err
+		}
+		c := comparison{lower: w.unit == "ms" || w.unit == "s", peers: pick(theirs[w.theirs], w.field)}
+		cells := []string{w.name, w.unit, figure(w.field(ours))}
+		for _, name := range peerNames {
+			cells = append(cells, figure(c.peers[name]))
+		}
+		b.row(append(cells, c.lead(w.field(ours)))...)
+	}
+	return nil
+}
