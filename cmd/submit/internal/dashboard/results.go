@@ -23,7 +23,7 @@ const (
 	// largestPicture bounds what is read to draw one.
 	largestPicture = 256 << 20
 	// readingAtOnce is how long a reading goes on before it shows what it has.
-	readingAtOnce = time.Second
+	readingAtOnce = 3 * time.Second
 	// picturePatience is how long a picture may take, as when its file is out of reach.
 	picturePatience = 10 * time.Second
 )
