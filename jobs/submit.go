@@ -49,7 +49,7 @@ func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, fun
 		return nil, nil, err
 	}
 	l.root.OutputBytes = size.OutputBytes
-	earlier, err := c.store.Holder(ctx, l.root.ID)
+	earlier, err := c.store.RunToRepeat(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
 		switch lease, feed, err := c.upload(ctx, l, spec.Options, mayFeed); {
 		case errors.Is(err, records.ErrTaken): // another submitter came first
@@ -62,7 +62,7 @@ func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, fun
 			run, err := c.launch(ctx, lease)
 			return run, nil, err
 		}
-		earlier, err = c.store.Holder(ctx, l.root.ID)
+		earlier, err = c.store.RunToRepeat(ctx, l.root.ID)
 	}
 	if err != nil {
 		return nil, nil, err

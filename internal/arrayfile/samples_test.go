@@ -234,7 +234,7 @@ for i in range(1, %d + 1):
 
 func TestLargeTIFFIsBig(t *testing.T) {
 	for pages, magic := range map[int]string{4095: "II*", 4096: "II+"} {
-		header, err := TIFFHeader(graph.Array{Type: graph.UChar, Shape: []int{pages, 1024, 1024}})
+		header, err := tiffPrefix(graph.Array{Type: graph.UChar, Shape: []int{pages, 1024, 1024}})
 		if err != nil || !bytes.HasPrefix(header, []byte(magic)) {
 			t.Errorf("%d pages of 1 MiB start with %.3q, %v", pages, header, err)
 		}

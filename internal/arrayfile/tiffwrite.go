@@ -9,10 +9,10 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
-// TIFFHeader returns the start of an uncompressed TIFF, which a's elements
+// tiffPrefix returns the start of an uncompressed TIFF, which a's elements
 // complete. The last two axes are a page, or the last three where they end in 3
 // or 4 channels. The description has the whole shape, as tifffile reads it.
-func TIFFHeader(a graph.Array) ([]byte, error) {
+func tiffPrefix(a graph.Array) ([]byte, error) {
 	if a.Type == graph.Record || a.Size() < 1 || slices.ContainsFunc(a.Shape, func(size int) bool { return size > math.MaxInt32 }) {
 		return nil, fmt.Errorf("a TIFF cannot hold %s%s", a.Type, FormatShape(a.Shape))
 	}

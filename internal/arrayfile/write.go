@@ -39,7 +39,7 @@ func Prefix(format string, a graph.Array, fields string) (prefix []byte, raw boo
 	case "png":
 		return nil, false, nil
 	case "tif":
-		prefix, err = TIFFHeader(a)
+		prefix, err = tiffPrefix(a)
 	case "npy":
 		prefix = Header(a, fields)
 	}

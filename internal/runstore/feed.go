@@ -37,15 +37,15 @@ func (l *Lease) beginFeed(ctx context.Context, stages []records.Range) error {
 	return records.Ensure(ctx, l.store.Records, split)
 }
 
-// Open gives a ticket to a stage that has its inputs. It returns ErrUnfed if the run has been halted.
-func (l *Lease) Open(ctx context.Context, stage records.Range) error {
+// StartStage gives a ticket to a stage that has its inputs. It returns ErrUnfed if the run has been halted.
+func (l *Lease) StartStage(ctx context.Context, stage records.Range) error {
 	if halt, err := l.Run.Halted(ctx); err != nil || halt != nil {
 		return cmp.Or(err, ErrUnfed)
 	}
 	return l.store.publish(ctx, l.root.Lane(), Ticket{Run: l.root.ID}, stage)
 }
 
-// EndFeed says that all inputs are stored, and opens the last stage. From then on the run needs no submitter.
+// EndFeed says that all inputs are stored, and starts the last stage. From then on the run needs no submitter.
 func (l *Lease) EndFeed(ctx context.Context, hash string, last records.Range) error {
 	err := l.uploaded(ctx)
 	if errors.Is(err, ErrDeleted) { // a run that was halted has no hold either
@@ -72,9 +72,9 @@ func (r *Run) Hash(ctx context.Context) (string, error) {
 	return hash, err
 }
 
-// Holder is Run for whoever would submit under an id. It waits for a run that
+// RunToRepeat is Run for whoever would submit under an id. It waits for a run that
 // is being fed. One that nobody feeds any more gives way, like any unfinished upload.
-func (s *Store) Holder(ctx context.Context, id string) (*Run, error) {
+func (s *Store) RunToRepeat(ctx context.Context, id string) (*Run, error) {
 	for {
 		r, err := s.Run(ctx, id)
 		if err != nil || !r.Root.Fed {

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
-	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -59,31 +57,6 @@ func (s *Store) removeFolder(key records.Key) error {
 		return err
 	}
 	return nil // it is another user's, and is left to Collect
-}
-
-// capacity is records.Streams.Capacity with the spool's room, where a run would use that.
-func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limit int64, err error) {
-	used, limit, err = s.Records.Capacity(ctx, root.Open())
-	spool := s.Records.Reach.Disk
-	if err != nil || spool.Dir == "" {
-		return used, limit, err
-	}
-	folder := spool.Dir
-	if s.Conn.HasOwnSpool() {
-		folder = filepath.Dir(folder) // the spool is made when it is first needed
-	} else if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
-		return used, limit, nil
-	}
-	// The disk is asked, since the embedded broker's limit lags behind one that has just been filled or freed.
-	room := disk.Of(folder).Room()
-	if s.Conn.StoreLimit() < broker.Unbounded { // only that needs the spool's files counted
-		spooled, err := spool.Used()
-		if err != nil {
-			return 0, 0, err
-		}
-		used += spooled
-	}
-	return used, min(used+room, s.Conn.StoreLimit()), nil
 }
 
 // removeStrays removes the files of attempts that died or lost, once a run is complete.

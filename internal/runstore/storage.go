@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -34,7 +37,7 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 	if err != nil {
 		return room{}, err
 	}
-	others, err := s.sweep(ctx, now, false)
+	others, err := s.tidyRuns(ctx, now, false)
 	if err != nil {
 		return room{}, err
 	}
@@ -67,6 +70,31 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 			byteCount(size.Inputs+size.Results), byteCount(size.Inputs), byteCount(size.Results), byteCount(free))
 	}
 	return room{evict: evict, first: size.Inputs > free+int64(float64(limit)*(uploadWater-highWater))}, err
+}
+
+// capacity is records.Streams.Capacity with the spool's room, where a run would use that.
+func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limit int64, err error) {
+	used, limit, err = s.Records.Capacity(ctx, root.Open())
+	spool := s.Records.Reach.Disk
+	if err != nil || spool.Dir == "" {
+		return used, limit, err
+	}
+	folder := spool.Dir
+	if s.Conn.HasOwnSpool() {
+		folder = filepath.Dir(folder) // the spool is made when it is first needed
+	} else if !s.spools(root, size) || float64(used) > float64(limit)*highWater {
+		return used, limit, nil
+	}
+	// The disk is asked, since the embedded broker's limit lags behind one that has just been filled or freed.
+	room := disk.Of(folder).Room()
+	if s.Conn.StoreLimit() < broker.Unbounded { // only that needs the spool's files counted
+		spooled, err := spool.Used()
+		if err != nil {
+			return 0, 0, err
+		}
+		used += spooled
+	}
+	return used, min(used+room, s.Conn.StoreLimit()), nil
 }
 
 func byteCount(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

@@ -34,7 +34,7 @@ func (s *Store) Tidy(ctx context.Context) error {
 	if _, err := records.Swap(ctx, s.Records, records.Draft[bool]{Subject: records.Tidied}, seq); errors.Is(err, records.ErrTaken) {
 		return nil
 	}
-	if _, err := s.sweep(ctx, now, true); err != nil {
+	if _, err := s.tidyRuns(ctx, now, true); err != nil {
 		return err
 	}
 	return errors.Join(s.removeSigns(ctx), s.forgetDevices(ctx, now))
@@ -60,7 +60,7 @@ func (s *Store) removeSigns(ctx context.Context) error {
 
 // sweep moves runs on, deletes those past their retention, and returns the holds
 // that remain. Unless it is thorough, it looks only at the runs of silent writers.
-func (s *Store) sweep(ctx context.Context, now time.Time, thorough bool) (live []hold, err error) {
+func (s *Store) tidyRuns(ctx context.Context, now time.Time, thorough bool) (live []hold, err error) {
 	holds, err := s.holds(ctx)
 	if err != nil {
 		return nil, err

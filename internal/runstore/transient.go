@@ -75,7 +75,8 @@ type leftovers struct {
 }
 
 type addedSegment struct {
-	*Segment
+	jobs  records.Range
+	body  records.Body
 	seq   uint64
 	bytes int64 // with its results
 }
@@ -90,7 +91,7 @@ func (l *leftovers) spend(size Size) error {
 func (l *leftovers) add(s *Segment, seq uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.segments = append(l.segments, addedSegment{s, seq, l.spent})
+	l.segments = append(l.segments, addedSegment{s.Jobs, s.body, seq, l.spent})
 	l.held += l.spent
 	l.lastAdd = max(l.lastAdd, seq)
 }
@@ -99,7 +100,7 @@ func (l *leftovers) add(s *Segment, seq uint64) {
 func (l *leftovers) take(covered Coverage) (done []addedSegment, needed uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.segments) > 0 && covered.contains(l.segments[0].Jobs) {
+	for len(l.segments) > 0 && covered.contains(l.segments[0].jobs) {
 		done = append(done, l.segments[0])
 		l.held -= l.segments[0].bytes
 		l.segments[0] = addedSegment{}

@@ -12,7 +12,7 @@ import (
 
 // issued is a ticket's address, and its place in the stream.
 type issued struct {
-	records.Address
+	at  records.Address
 	seq uint64
 }
 
@@ -47,7 +47,7 @@ func (r *Run) unsettled(ctx context.Context, covered Coverage) (l ticketList, er
 		}
 	}
 	slices.Sort(l.segments)
-	slices.SortStableFunc(l.tickets, func(a, b issued) int { return cmp.Compare(a.Jobs.Count(), b.Jobs.Count()) })
+	slices.SortStableFunc(l.tickets, func(a, b issued) int { return cmp.Compare(a.at.Jobs.Count(), b.at.Jobs.Count()) })
 	return l, nil
 }
 
@@ -61,9 +61,9 @@ func (r *Run) batchesFor(ctx context.Context, jobs int64, set Coverage, found ti
 		batches = append(batches, Batch{Address: records.Address{Lane: r.Root.Lane(), Jobs: jobs}, Ticket: Ticket{Run: r.Root.ID, Segment: segment}})
 	}
 	for _, t := range found.tickets {
-		if !set.contains(t.Jobs) {
-			set.add(t.Jobs)
-			add(t.Jobs, found.segmentOf(t.Jobs.First))
+		if !set.contains(t.at.Jobs) {
+			set.add(t.at.Jobs)
+			add(t.at.Jobs, found.segmentOf(t.at.Jobs.First))
 		}
 	}
 	for _, gap := range set.gaps(records.Range{Last: jobs - 1}) {
@@ -112,8 +112,8 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 	}
 	safe := state.Tally.Covered
 	for _, t := range found.tickets {
-		if !acked(t.Lane, t.seq) {
-			safe.add(t.Jobs)
+		if !acked(t.at.Lane, t.seq) {
+			safe.add(t.at.Jobs)
 		}
 	}
 	batches, err := r.batchesFor(ctx, state.Jobs, safe, found)

@@ -32,7 +32,7 @@ const pieceSize = 16 << 20
 
 // A piece is consecutive results that are stored together.
 type piece struct {
-	files.Layout
+	layout  files.Layout
 	fills   []Fill
 	picture *pngfile.Shape
 }
@@ -52,10 +52,10 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	joinable := false
 	add := func(b Block, offset, n int64, layout files.Layout, alone bool) {
 		if alone || !joinable {
-			pieces = append(pieces, piece{Layout: layout})
+			pieces = append(pieces, piece{layout: layout})
 		}
 		last := &pieces[len(pieces)-1]
-		last.Size += n
+		last.layout.Size += n
 		last.fills = append(last.fills, func(w io.Writer) error { return b.Write(w, offset, n) })
 		joinable = !alone
 	}
@@ -93,23 +93,23 @@ func BodyOfResult(file string) (name string, ok bool) {
 
 // uploadPiece stores what is large at the first path that takes it, and all else in the broker.
 func (s *Streams) uploadPiece(ctx context.Context, key Key, reach *files.Reach, paths []string, p piece) (body Body, err error) {
-	if p.Size < LeastSpooled {
+	if p.layout.Size < LeastSpooled {
 		paths = nil
 	}
 	for _, path := range paths {
-		file, err := reach.Create(path, p.Layout)
+		file, err := reach.Create(path, p.layout)
 		switch {
 		case err != nil:
 		case p.picture != nil:
-			body, err = s.fillPicture(file, *p.picture, p.Size, p.fill)
+			body, err = s.fillPicture(file, *p.picture, p.layout.Size, p.fill)
 		default:
-			body, err = s.fillFile(file, p.Size, p.fill)
+			body, err = s.fillFile(file, p.layout.Size, p.fill)
 		}
 		if err == nil {
 			return body, nil
 		}
 	}
-	return s.send(ctx, key, p.Size, s.InlineLimit(), maxChunk, p.fill)
+	return s.send(ctx, key, p.layout.Size, s.InlineLimit(), maxChunk, p.fill)
 }
 
 // UploadResults makes the body of an outcome, under a name of this attempt's own.
@@ -126,7 +126,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		bodies[i], err = s.uploadPiece(ctx, key, reach, paths, pieces[i])
 		return err
 	}
-	if len(pieces) == 1 && pieces[0].Size < LeastSpooled {
+	if len(pieces) == 1 && pieces[0].layout.Size < LeastSpooled {
 		err := upload(0)
 		return bodies[0], err
 	}

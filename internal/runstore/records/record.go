@@ -102,7 +102,7 @@ func write[H any](ctx context.Context, s *Streams, d Draft[H], opts ...jetstream
 	if err != nil {
 		return 0, err
 	}
-	head, err := s.hold(ctx, d.Key, encoded, int64(s.maxData()-len(data)))
+	head, err := s.pack(ctx, d.Key, encoded, int64(s.maxData()-len(data)))
 	if err != nil {
 		return 0, err
 	}
@@ -148,7 +148,7 @@ func Decode[H any](ctx context.Context, r *Record) (head H, body Body, err error
 			return head, body, err
 		}
 	}
-	encoded, rest, err := r.streams.decodeHeld(ctx, strings.Fields(r.Header.Get(headerHead)), rest)
+	encoded, rest, err := r.streams.unpack(ctx, strings.Fields(r.Header.Get(headerHead)), rest)
 	if err != nil {
 		return head, body, err
 	}

@@ -66,8 +66,8 @@ func List(text string) *Table {
 	row := 0
 	for line := range strings.Lines(text) {
 		row++
-		if line = strings.TrimSpace(line); line != "" {
-			t.Columns[0].Cells, t.Rows = append(t.Columns[0].Cells, line), append(t.Rows, row)
+		if cell := strings.TrimSpace(line); cell != "" {
+			t.Columns[0].Cells, t.Rows = append(t.Columns[0].Cells, cell), append(t.Rows, row)
 		}
 	}
 	return t

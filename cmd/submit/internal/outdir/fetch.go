@@ -95,27 +95,31 @@ func Fetch(ctx context.Context, run *jobs.Run, t Target, seen func(*jobs.Outcome
 			show(o)
 		}
 	}
+	return writeRun(ctx, run, t, func(w *Writer) (Report, error) {
+		show := pass()
+		return w.follow(ctx, run, func(o *jobs.Outcome) error {
+			show(o)
+			return w.Take(o)
+		})
+	})
+}
+
+// writeRun calls write with a Writer for a run, and again with another whenever an output proves ragged.
+func writeRun(ctx context.Context, run *jobs.Run, t Target, write func(*Writer) (Report, error)) (Report, error) {
 	layout, err := LayoutOf(ctx, run)
 	if err != nil {
 		return Report{}, err
 	}
 	for {
-		if report, err := fetch(ctx, run, t, layout, pass()); !errors.Is(err, errRagged) {
+		w, err := writerOf(ctx, run, t, layout)
+		if err != nil {
+			return Report{}, err
+		}
+		report, err := write(w)
+		if err := errors.Join(err, w.Close()); !errors.Is(err, errRagged) {
 			return report, err
 		}
 	}
-}
-
-func fetch(ctx context.Context, run *jobs.Run, t Target, l *Layout, seen func(*jobs.Outcome)) (_ Report, err error) {
-	w, err := writerOf(ctx, run, t, l)
-	if err != nil {
-		return Report{}, err
-	}
-	defer func() { err = errors.Join(err, w.Close()) }()
-	return w.follow(ctx, run, func(o *jobs.Outcome) error {
-		seen(o)
-		return w.Take(o)
-	})
 }
 
 func writerOf(ctx context.Context, run *jobs.Run, t Target, l *Layout) (*Writer, error) {

@@ -27,15 +27,16 @@ func (w *Writer) startIndex() {
 		return
 	}
 	w.indexed = true
-	params, table := w.layout.has(stacked), w.layout.listsJobs()
+	var params []graph.NameInfo
+	if w.layout.has(stacked) {
+		params = w.layout.params
+	}
+	table := w.layout.listsJobs()
 	w.tasks.Go(func() error { return w.writeIndex(params, table) })
 }
 
-func (w *Writer) writeIndex(params, table bool) error {
-	for _, p := range w.layout.params {
-		if !params {
-			break
-		}
+func (w *Writer) writeIndex(params []graph.NameInfo, table bool) error {
+	for _, p := range params {
 		if err := w.stage.create(w.layout.indexFile(p.Name, "npy"), func(f *os.File) error { return w.writeParam(f, p) }); err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package outdir
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/clfleet/clfleet/jobs"
@@ -14,23 +13,11 @@ func FetchNow(ctx context.Context, run *jobs.Run, t Target) (Report, error) {
 	if run.Options().Transient {
 		return Report{}, &jobs.InvalidError{Err: jobs.ErrTransient}
 	}
-	layout, err := LayoutOf(ctx, run)
-	if err != nil {
-		return Report{}, err
-	}
-	for {
-		if report, err := fetchNow(ctx, run, t, layout); !errors.Is(err, errRagged) {
-			return report, err
-		}
-	}
+	return writeRun(ctx, run, t, func(w *Writer) (Report, error) { return w.takeSoFar(ctx, run) })
 }
 
-func fetchNow(ctx context.Context, run *jobs.Run, t Target, l *Layout) (_ Report, err error) {
-	w, err := writerOf(ctx, run, t, l)
-	if err != nil {
-		return Report{}, err
-	}
-	defer func() { err = errors.Join(err, w.Close()) }()
+func (w *Writer) takeSoFar(ctx context.Context, run *jobs.Run) (Report, error) {
+	l := w.layout
 	ended := [][2]int64{{l.jobs, l.jobs}} // the first job of each range, and the one after it
 	for o, err := range run.OutcomesSoFar(w.ctx) {
 		if err != nil {

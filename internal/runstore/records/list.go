@@ -1,0 +1,158 @@
+package records
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/clfleet/clfleet/internal/pngfile"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+)
+
+// In a list, each extent is its kind, its size and then its own fields, as
+// varints and counted bytes. A path leaves out what it shares with the last one,
+// so a million files take a few tens of megabytes.
+const (
+	inlineKind = iota + 1
+	blobKind
+	fileKind
+	promiseKind
+	pictureKind
+
+	maxBody    = 1 << 55
+	maxPath    = 4096
+	maxExtents = 16 << 20
+)
+
+func appendExtents(b []byte, extents []extent) []byte {
+	numbers := func(all ...int64) {
+		for _, n := range all {
+			b = binary.AppendVarint(b, n)
+		}
+	}
+	text := func(s string) {
+		numbers(int64(len(s)))
+		b = append(b, s...)
+	}
+	var lastPath string
+	file := func(r *files.Range) {
+		same := 0
+		for same < min(len(r.Path), len(lastPath)) && r.Path[same] == lastPath[same] {
+			same++
+		}
+		numbers(r.Offset, r.Stamp.Size, r.Stamp.Modified, int64(same))
+		text(r.Path[same:])
+		text(string(r.Sums))
+		lastPath = r.Path
+	}
+	for _, e := range extents {
+		switch {
+		case e.file != nil:
+			numbers(fileKind, e.size)
+			file(e.file)
+		case e.picture != nil:
+			s := e.picture.shape
+			numbers(pictureKind, e.size, int64(s.Height), int64(s.Width), int64(s.Channels), int64(s.SampleSize), e.picture.file.Size)
+			file(&e.picture.file)
+		case e.promise != nil:
+			numbers(promiseKind, e.size, e.promise.nth)
+			text(string(e.promise.key))
+		case e.blob != nil:
+			numbers(blobKind, e.size, e.blob.chunk)
+			text(string(e.blob.key))
+			text(e.blob.name)
+		default:
+			numbers(inlineKind, e.size)
+			b = append(b, e.inline...)
+		}
+	}
+	return b
+}
+
+// listParser reads a list that is not trusted. After a fault it gives zeros.
+type listParser struct {
+	rest     []byte
+	bad      bool
+	lastPath string
+	paths    int // bytes of all so far
+}
+
+func parseExtents(list []byte) (extents []extent, err error) {
+	p := listParser{rest: list}
+	for start := int64(0); len(p.rest) > 0; {
+		e := p.extent()
+		if p.bad || e.size < 1 || e.size > maxBody-start || len(extents) == maxExtents || p.paths > 8*MaxHead {
+			return nil, fmt.Errorf("%w: extent %d of its body", ErrMalformed, len(extents))
+		}
+		e.start = start
+		start += e.size
+		extents = append(extents, e)
+	}
+	return extents, nil
+}
+
+func (p *listParser) extent() extent {
+	kind := p.number()
+	e := extent{size: p.number()}
+	switch kind {
+	case inlineKind:
+		e.inline = p.bytes(e.size)
+	case blobKind:
+		e.blob = &blob{chunk: p.number()}
+		e.blob.key = Key(p.text())
+		e.blob.name = string(p.text())
+		p.require(e.blob.valid())
+	case fileKind:
+		e.file = p.file(e.size)
+	case pictureKind:
+		shape := pngfile.Shape{Height: int(p.number()), Width: int(p.number()), Channels: int(p.number()), SampleSize: int(p.number())}
+		e.picture = &picture{shape, *p.file(p.number())}
+		p.require(e.picture.fits(e.size))
+	case promiseKind:
+		e.promise = &promise{nth: p.number()}
+		e.promise.key = Key(p.text())
+		p.require(ValidToken(string(e.promise.key)))
+	default:
+		p.bad = true
+	}
+	return e
+}
+
+func (p *listParser) file(size int64) *files.Range {
+	r := &files.Range{Size: size, Offset: p.number(), Stamp: files.Stamp{Size: p.number(), Modified: p.number()}}
+	if same := p.number(); p.require(same >= 0 && same <= int64(len(p.lastPath))) {
+		r.Path = p.lastPath[:same] + string(p.text())
+	}
+	if sums := p.text(); len(sums) > 0 {
+		r.Sums = sums
+		p.require(int64(len(sums)) == files.SumsSize(size))
+	}
+	p.require(r.Offset >= 0 && r.Offset <= maxBody && r.Path != "" && len(r.Path) <= maxPath)
+	p.lastPath = r.Path
+	p.paths += len(r.Path)
+	return r
+}
+
+func (p *listParser) require(ok bool) bool {
+	p.bad = p.bad || !ok
+	return !p.bad
+}
+
+func (p *listParser) number() int64 {
+	value, n := binary.Varint(p.rest)
+	if !p.require(n > 0) {
+		return 0
+	}
+	p.rest = p.rest[n:]
+	return value
+}
+
+func (p *listParser) bytes(n int64) []byte {
+	if !p.require(n >= 0 && n <= int64(len(p.rest))) {
+		return nil
+	}
+	data := p.rest[:n:n]
+	p.rest = p.rest[n:]
+	return data
+}
+
+func (p *listParser) text() []byte { return p.bytes(p.number()) }
