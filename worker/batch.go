@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"time"
 
@@ -21,7 +22,11 @@ import (
 const maxAttempts = 4
 
 // storingBytes bounds the batches of a device that have left their seats, and are being stored.
-const storingBytes = 128 << 20
+// That is work for all cores, and it takes two batches to keep the disk busy as well.
+func storingBytes() int64 { return max(2*storingBatch, int64(runtime.GOMAXPROCS(0))*(24<<20)) }
+
+// storingBatch is the most that one batch counts for in that.
+const storingBatch = 64 << 20
 
 // batch is a claim on its way through a device.
 type batch struct {
@@ -196,7 +201,7 @@ func (b *batch) complete(r ruling) error {
 	// A failure may halt the run, and the next batch should not be cut up meanwhile.
 	if succeeded {
 		// More results on their way would not get there sooner, and each would need fresh pages.
-		weight := min(b.bytes, storingBytes/2)
+		weight := min(b.bytes, storingBatch)
 		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
 			defer storing.Release(weight)
 		}

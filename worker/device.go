@@ -57,7 +57,7 @@ func (w *Worker) openDevice(ctx context.Context, selector string, lanes []record
 	if err != nil {
 		return nil, err
 	}
-	d := &device{worker: w, info: e.Info(), admission: newAdmission(), storing: semaphore.NewWeighted(storingBytes), paces: paces, needsTending: make(chan struct{}, 1)}
+	d := &device{worker: w, info: e.Info(), admission: newAdmission(), storing: semaphore.NewWeighted(storingBytes()), paces: paces, needsTending: make(chan struct{}, 1)}
 	d.log = w.log.With("device", d.info.ID)
 	kind := kindOf(d.info, cfg, os.Environ())
 	d.intake, err = intake.Open(ctx, w.store, intake.Device{Worker: w.id, Label: d.label(), Info: d.info, Kind: kind}, lanes)

@@ -1,6 +1,8 @@
 package files
 
 import (
+	"sync"
+
 	"golang.org/x/sync/errgroup"
 
 	"errors"
@@ -86,8 +88,10 @@ func (f *File) Write(p []byte) (int, error) {
 			f.failed = io.ErrShortWrite
 		}
 	case f.direct != nil:
-		f.sums.add(p)
+		var summing sync.WaitGroup // while the disk takes the same bytes
+		summing.Go(func() { f.sums.add(p) })
 		_, f.failed = f.direct.Write(p)
+		summing.Wait()
 	default:
 		// Each piece is summed while it is in the processor's cache, and the disk takes it during the next.
 		for piece := range slices.Chunk(p, bufferSize/2) {

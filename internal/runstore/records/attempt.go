@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -131,7 +132,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		return bodies[0], err
 	}
 	var uploads errgroup.Group
-	uploads.SetLimit(window)
+	uploads.SetLimit(max(window, 2*runtime.GOMAXPROCS(0))) // half of them wait for the disk
 	for i := range pieces {
 		uploads.Go(func() error { return upload(i) })
 	}

@@ -32,6 +32,7 @@ func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
 	near, far := must(Open(ctx, brokertest.Connect(t, cfg))), must(Open(ctx, server.Connect()))
 	near.Reach.Shares = []string{share}
 	defer must(near.Serve(near.Reach))()
+	must(0, near.conn.NATS.Flush())
 	must(0, near.Reach.Disk.Make("spooled", ""))
 	pool, path := make([]byte, 3<<20), filepath.Join(share, "file")
 	must(rand.NewChaCha8([32]byte{}).Read(pool))
@@ -75,6 +76,7 @@ func TestOnlyWhatWasSharedIsServed(t *testing.T) {
 	must(0, errors.Join(os.Mkdir(share, 0o700), os.WriteFile(secret, []byte("secret"), 0o600),
 		os.Symlink("../secret", filepath.Join(share, "link")), os.WriteFile(filepath.Join(share, "open"), []byte("open"), 0o600)))
 	defer must(near.Serve(&files.Reach{Shares: []string{share}}))()
+	must(0, near.conn.NATS.Flush())
 	read := func(path string) ([]byte, error) { return far.Refer(files.Range{Path: path, Size: 4}).Slice(ctx, 0, 4) }
 	for _, path := range []string{secret, share + "/link", share + "/../secret", "spool/../" + secret} {
 		if got := string(must(read(share + "/open"))); got != "open" {
