@@ -12,7 +12,8 @@ const checkedAtOnce = 4096
 
 // check does for every job what its launches would check, without launching.
 func (r *run) check() error {
-	p := &piece{device: &r.executor.info, compiler: r.compiler, recorder: r.recorder, request: r.req}
+	p := newPiece(r, nil)
+	defer p.release()
 	for _, l := range slices.Backward(r.todo) {
 		r.recorder.result.ReadOnly = l.family.program.readOnly
 		for l.count > 0 {

@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
@@ -26,8 +27,9 @@ type piece struct {
 	workspace *memory.Workspace // nil if the jobs are only checked
 	spans     []span
 	jobs      []graph.Job
-	groups    []*group // by job
-	all       []int    // 0, 1, 2 and so on
+	groups    []*group    // by job
+	all       []int       // 0, 1, 2 and so on
+	plan      *graph.Plan // of env
 	env       *graph.Env
 	starts    []memory.Start // by array
 	peeks     peeks
@@ -45,11 +47,30 @@ type piece struct {
 	pixels  []memory.Pixels
 }
 
+// sparePieces keep their lists, which for tiny jobs cost more to allocate than to fill.
+var sparePieces = sync.Pool{New: func() any { return new(piece) }}
+
+// newPiece returns a piece for a run, which must be released.
+func newPiece(r *run, set *queues.Set) *piece {
+	p := sparePieces.Get().(*piece)
+	p.device, p.request, p.queues = &r.executor.info, r.req, set
+	p.compiler, p.recorder = r.compiler, r.recorder
+	return p
+}
+
+func (p *piece) release() {
+	p.family, p.peeks = nil, peeks{}
+	sparePieces.Put(p)
+}
+
 // begin starts a lot's jobs.
 func (p *piece) begin(l lot, workspace *memory.Workspace) {
+	if plan := l.family.program.plan; p.plan != plan {
+		p.plan, p.env = plan, plan.NewEnv()
+	}
 	if p.family == nil || p.family.program != l.family.program {
-		p.env = l.family.program.plan.NewEnv()
-		p.launcher = launcher{piece: p, steps: make([]stepState, len(l.family.program.calls))}
+		p.launcher.piece = p
+		p.launcher.steps = make([]stepState, len(l.family.program.calls))
 	}
 	p.family, p.workspace, p.spans = l.family, workspace, l.spans
 	p.jobs, p.groups = resized(p.jobs, l.count), resized(p.groups, l.count)
@@ -66,6 +87,7 @@ func (p *piece) begin(l lot, workspace *memory.Workspace) {
 		p.all[job] = job
 	}
 	p.env.Bind(p.jobs)
+	p.env.Read = nil
 	if workspace != nil {
 		p.env.Read = p.peek
 	}

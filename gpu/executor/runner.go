@@ -24,7 +24,7 @@ const fewSuspects = 64
 type runner struct {
 	run    *run
 	queues *queues.Set
-	piece  piece
+	piece  *piece
 	light  bool // the last piece was
 
 	workspace *memory.Workspace // or nil
@@ -35,7 +35,7 @@ type runner struct {
 
 func newRunner(r *run, lease streams.Lease) *runner {
 	set := queues.New(r.ctx, r.queues, lease)
-	return &runner{run: r, queues: set, sums: pendingSums{}, piece: piece{device: &r.executor.info, queues: set, compiler: r.compiler, recorder: r.recorder, request: r.req}}
+	return &runner{run: r, queues: set, sums: pendingSums{}, piece: newPiece(r, set)}
 }
 
 // work returns an error that ends the request, and leaves the device idle whatever happens.
@@ -44,6 +44,7 @@ func (r *runner) work() (err error) {
 		err = cmp.Or(r.queues.Finish(), err)
 		r.leaveWorkspace()
 		r.queues.Close()
+		r.piece.release()
 	}()
 	for r.run.ctx.Err() == nil && err == nil {
 		jobs, more := r.run.take()
@@ -151,7 +152,7 @@ func (r *runner) execute(jobs lot) error {
 // enqueue takes a piece up to the reads of its outputs. It returns when those
 // began, and whether a check has to follow.
 func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
-	p, recorder := &r.piece, r.run.recorder
+	p, recorder := r.piece, r.run.recorder
 	if runaway := r.run.executor.runaway; runaway != nil {
 		r.workspace.OnRunaway(func(stray memory.Stray) { runaway(outOfBounds(jobs, stray)) })
 	}
