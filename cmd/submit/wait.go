@@ -99,8 +99,8 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 	if err != nil {
 		return nil, w.advise(err)
 	}
-	if err := w.run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
-		w.note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
+	if text := tell.Fetched(ctx, w.run); text != "" {
+		w.say("%s", text)
 	}
 	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began), profile: w.remarks.Profile}, nil
 }

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import pickle
 import shutil
+import subprocess
 import threading
 
 import numpy as np
@@ -105,6 +106,25 @@ def test_a_cancelled_future_frees_the_device(faulty):
     assert endless.cancel()
     assert concurrent.futures.wait([endless]).done == {endless}
     assert faulty(a=1)["y"] == 1
+
+
+def test_cancelled_futures_leave_no_run(scale):
+    unwanted = scale.options(queue="unwanted")
+    futures = [unwanted.future(x=np.ones(1)) for _ in range(300)]
+    until(lambda: sum(run["jobs"] for run in runs() if run["queue"] == "unwanted") == 300)
+    assert all(future.cancel() for future in futures)
+    until(lambda: not any(run["queue"] == "unwanted" for run in runs()))
+
+
+def test_a_worker_of_a_named_queue(fleet, scale):
+    x = fleet.empty((3, 200_000), "f4")
+    x[:] = 1
+    with subprocess.Popen(["worker", "--queue=named", "--log-level=error"]) as worker:
+        try:
+            for values in x, x + 1:
+                assert_array_equal(scale.options(queue="named").map(x=values)["y"], 2 * values)
+        finally:
+            worker.terminate()
 
 
 def test_printf_and_notes(fleet, capsys):

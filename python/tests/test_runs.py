@@ -100,6 +100,14 @@ def test_any_stored_run_by_its_id(fleet):
         fleet.run("from-a-shell")
 
 
+def test_pictures_that_the_command_stored_come_as_arrays(fleet, tmp_path):
+    x = np.random.default_rng(1).integers(0, 256, (2, 1200, 1000), "u1")
+    np.save(tmp_path / "x.npy", x)
+    (tmp_path / "job.yaml").write_text('inputs: {x: "uchar[h, w]"}\noutputs: [x.png]\n')
+    assert submit("run", tmp_path / "job.yaml", f"--each=x={tmp_path}/x.npy", "--id=pictures", "--out", tmp_path / "out").returncode == 0
+    assert_array_equal(fleet.run("pictures").result()["x"], x)
+
+
 def test_a_billion_jobs_can_be_cancelled(fleet):
     run = fleet.load(JOBS / "faulty.yaml").options(queue="nobody").submit(grid={"a": range(10**9)})
     run.cancel()

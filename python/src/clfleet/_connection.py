@@ -21,10 +21,12 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Protocol
 
+import numpy as np
+
 from ._child import Child
 from ._errors import ClosedError
 from ._memory import Mappings, spares
-from ._protocol import PROTOCOL, Array, Order, Reply
+from ._protocol import CONNECTING, PROTOCOL, Array, Order, Reply
 
 _PREFIX = struct.Struct("<QQ")  # the lengths of a frame's head and body
 _BUFFER = 1 << 20
@@ -50,9 +52,9 @@ class Connection:
         self.mappings = Mappings()
         self.forked = False
         self._program = child.program
-        self._ids = count(2)
+        self._ids = count(CONNECTING + 1)
         self._lock = threading.Lock()  # guards the next two
-        self._receivers = {1: connecting}
+        self._receivers = {CONNECTING: connecting}
         self._ending = ""  # why no more requests are taken
         self._sending: SimpleQueue[Task | None] = SimpleQueue()
         self._delivering: SimpleQueue[Task | None] = SimpleQueue()
@@ -162,19 +164,10 @@ class Connection:
         for output, array in zip(reply.get("arrays", ()), arrays):
             if "memory" not in output:
                 left -= _read_into(stream, array)
-                continue
-            try:
-                array[...] = self.mappings.array(output["memory"], array.shape, array.dtype)
-            except OSError as error:
-                self.send({"op": "stop", "id": reply["id"]})
-                reply = {"op": "error", "id": reply["id"], "exit": 1, "text": f"a result cannot be read: {error}"}
-        if any("memory" in output for output in reply.get("arrays", ())):
-            self.send({"op": "copied", "id": reply["id"]})
         while left:  # nobody wants it
-            skipped = len(stream.read(min(left, _BUFFER)))
-            if not skipped:
-                raise EOFError
-            left -= skipped
+            left -= _read_into(stream, np.empty(min(left, _BUFFER), np.uint8))
+        if any("memory" in output for output in reply.get("arrays", ())):
+            reply = self._copy_shared(reply, arrays)
         if reply["op"] in ("done", "error"):
             self._receivers.pop(reply["id"], None)
         if receiver:
@@ -183,6 +176,18 @@ class Connection:
             self.deliver(partial(say, reply["text"]))
         elif reply["op"] == "unmap":
             self._free_memory()
+
+    def _copy_shared(self, reply: Reply, arrays: Sequence[Array]) -> Reply:
+        """Fills the arrays whose bytes lie in shared memory. It returns the reply, or an error in its place."""
+        try:
+            for output, array in zip(reply["arrays"], arrays):
+                if "memory" in output:
+                    array[...] = self.mappings.array(output["memory"], array.shape, array.dtype)
+        except OSError as error:
+            self.send({"op": "stop", "id": reply["id"]})
+            return {"op": "error", "id": reply["id"], "exit": 1, "text": f"a result cannot be read: {error}"}
+        self.send({"op": "copied", "id": reply["id"]})
+        return reply
 
     def _free_memory(self) -> None:
         self.mappings.clear()

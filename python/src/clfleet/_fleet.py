@@ -17,7 +17,7 @@ from ._connection import Connection
 from ._memory import Block
 from ._program import Loaded, Program
 from ._progress import can_show
-from ._protocol import Array, Order, Path, encode
+from ._protocol import CONNECTING, Array, Order, Path, encode
 from ._request import Request
 from ._run import Run
 from ._values import Value, Values
@@ -35,8 +35,7 @@ class Fleet:
         self._connection = Connection(child, connecting)
         self._close = weakref.finalize(self, self._connection.close)
         try:
-            for _ in connecting.follow(self._connection, lambda: None):
-                pass
+            connecting.await_end(self._connection, CONNECTING, lambda: None)
         except BaseException:
             self._connection.kill()
             self.close()

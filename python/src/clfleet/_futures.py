@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._connection import Connection, say
-from ._errors import ClosedError, Error, Failures, JobsFailed, error_of
+from ._errors import ClosedError, Error, Failures, InvalidError, JobsFailed, error_of
 from ._protocol import Array, Input, Order, Reply, descr_of
 from ._protocol import Value as Sent
 from ._request import Request
@@ -22,7 +22,7 @@ from ._values import INLINE, Value, Values
 
 _SMALL = frozenset((np.ndarray, int, float, bool, np.int64, np.int32, np.float64, np.float32))
 _ORDER_BYTES = 4 << 20
-_EARLY = 128  # calls
+_EARLY = 128  # calls, after which the sending thread gets a turn
 _cancelling = threading.Lock()
 
 Signature = tuple[tuple[str, "np.dtype[np.generic]", tuple[int, ...]], ...]
@@ -128,17 +128,15 @@ class Sender:
         except Error as error:
             future.fail(error)
             return future
-        if not values.has_text and not values.pulled:
-            batch = _Batch(self, [future], values)
-            batch.id = self.connection.register(batch)
-            self.connection.send(values.into(self._order | {"op": "call", "id": batch.id}), values.body)
-            return future
-        caller = Request()
+        caller = Request() if values.has_paths or values.pulled else None
         batch = _Batch(self, [future], values, caller)
-        caller.id = batch.id = self.connection.register(batch)
-        order = values.into(self._order | {"op": "call", "id": batch.id, "taken": True})
-        for _ in caller.follow(self.connection, partial(self.connection.send, order, values.body), values):
-            pass
+        batch.id = self.connection.register(batch)
+        order = values.into(self._order | {"id": batch.id, "taken": caller is not None})
+        send = partial(self.connection.send, order, values.body)
+        if caller is None:
+            send()
+        else:
+            caller.await_end(self.connection, batch.id, send, values)
         return future
 
     def _send_waiting(self) -> None:
@@ -216,11 +214,12 @@ class _Batch:
         match reply["op"]:
             case "say":
                 say(reply["text"])
-            case "error" if "exit" in reply and isinstance(self._values, _Calls) and not self._lone:
-                # The fault may be of one call alone.
-                self._sender.resend(self._values)
             case "error":
-                self._fail(error_of(reply))
+                error = error_of(reply)
+                if isinstance(error, InvalidError) and isinstance(self._values, _Calls) and not self._lone:
+                    self._sender.resend(self._values)  # the fault may be of one call alone
+                else:
+                    self._fail(error)
             case "done" if self._lone:
                 self._finish_lone(self._lone, reply)
             case _ if self._lone:

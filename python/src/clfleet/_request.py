@@ -20,7 +20,6 @@ class Request:
     """Hands replies to the thread that waits. That thread also reads the values and draws the bar."""
 
     def __init__(self) -> None:
-        self.id = 0
         self.collector = Collector()
         self.done: Reply = {}
         self._events: SimpleQueue[Event | MemoryError] = SimpleQueue()
@@ -43,19 +42,19 @@ class Request:
 
     def wait(self, connection: Connection, order: Order, values: Values | None = None) -> Reply:
         """Sends the order, and returns its last reply."""
-        for _ in self.events(connection, order, values):
-            pass
-        return self.done
+        request = order["id"] = connection.register(self)
+        return self.await_end(connection, request, partial(connection.send, order, values.body if values else ()), values)
 
     def results(self, connection: Connection, order: Order, values: Values | None = None) -> Results:
         return self.collector.finish(self.wait(connection, order, values))
 
-    def events(self, connection: Connection, order: Order, values: Values | None = None) -> Iterator[Event]:
-        """Sends the order, and yields the replies that follow does."""
-        self.id = order["id"] = connection.register(self)
-        return self.follow(connection, partial(connection.send, order, values.body if values else ()), values)
+    def await_end(self, connection: Connection, request: int, start: Task, values: Values | None = None) -> Reply:
+        """Is wait, for a request that has its id."""
+        for _ in self.follow(connection, request, start, values):
+            pass
+        return self.done
 
-    def follow(self, connection: Connection, start: Task, values: Values | None = None) -> Iterator[Event]:
+    def follow(self, connection: Connection, request: int, start: Task, values: Values | None = None) -> Iterator[Event]:
         """Yields the replies that it does not deal with itself. Any exception, and so Ctrl-C, stops the request."""
         bar = Bar()
         try:
@@ -74,11 +73,11 @@ class Request:
                         raise error_of(reply)
                     case "pull" if values and "memory" in reply:
                         values.copy(reply, connection.mappings)
-                        connection.send({"op": "answer", "id": self.id})
+                        connection.send({"op": "answer", "id": request})
                     case "pull" if values:
-                        connection.send({"op": "answer", "id": self.id}, [values.read(reply)])
+                        connection.send({"op": "answer", "id": request}, [values.read(reply)])
                     case "pause":
-                        connection.send({"op": "answer", "id": self.id})
+                        connection.send({"op": "answer", "id": request})
                     case "progress":
                         bar.show(reply["count"], reply["jobs"])
                     case "say":
@@ -87,7 +86,7 @@ class Request:
                     case _:
                         yield event
         except BaseException:
-            connection.send({"op": "stop", "id": self.id})
+            connection.send({"op": "stop", "id": request})
             raise
         finally:
             bar.close()
@@ -97,6 +96,10 @@ class Request:
 
 class Iteration(Request):
     """Hands over each reply's outputs as they come."""
+
+    def outputs(self, connection: Connection, order: Order) -> Iterator[Event]:
+        request = order["id"] = connection.register(self)
+        return self.follow(connection, request, partial(connection.send, order))
 
     def _allocate(self, reply: Reply) -> Sequence[Array]:
         return fresh(reply)

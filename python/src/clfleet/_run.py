@@ -76,7 +76,7 @@ class Run:
         >>> for job, outputs in run: ...
         """
         request = Iteration()
-        for reply, arrays in request.events(self._connection, self._order("iterate")):
+        for reply, arrays in request.outputs(self._connection, self._order("iterate")):
             yield from enumerate(each_job(reply, arrays), reply["first"])
         request.collector.finish(request.done)
 

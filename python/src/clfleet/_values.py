@@ -57,7 +57,7 @@ class Values:
     def __init__(self, owner: object, inputs: Container[str] = (), params: Container[str] = ()) -> None:
         self.sent: list[Sent] = []
         self.body: list[bytes] = []
-        self.has_text = False
+        self.has_paths = False
         self._owner, self._inputs, self._params = owner, inputs, params
         self._size = 0
         self.pulled: list[Sliced] = []
@@ -65,7 +65,7 @@ class Values:
 
     def into(self, order: Order) -> Order:
         order["values"] = self.sent
-        if self.has_text:
+        if self.has_paths:
             order["folder"] = encode(os.getcwd())
         return order
 
@@ -76,7 +76,7 @@ class Values:
         if isinstance(value, (str, os.PathLike)):
             sent["text"] = self._text(value)
         elif swept and isinstance(value, range) and value and value.step == 1 and name in self._params:
-            sent["text"] = self._text(f"{value[0]}..{value[-1]}")
+            sent["text"] = encode(f"{value[0]}..{value[-1]}")
         elif swept and (items := _items(value, name in self._inputs)):
             self._add_items(sent, items)
         else:
@@ -87,7 +87,7 @@ class Values:
         self.sent.append(sent)
 
     def _text(self, text: Path) -> str:
-        self.has_text = True
+        self.has_paths = True
         return encode(text)
 
     def _add_items(self, sent: Sent, items: Sequence[object]) -> None:

@@ -11,7 +11,7 @@ import (
 	"github.com/clfleet/clfleet/sweep"
 )
 
-// errApart answers calls that came together and cannot be run so. Python then makes them one by one, as after any error.
+// errApart answers calls that came together and cannot be run so. Python then parts them, as it does to find a bad value.
 var errApart = errors.New("each of these calls needs a run of its own")
 
 // call runs jobs and sends their results: one job, several "calls" that came together, or a "map".
@@ -29,7 +29,7 @@ func (r *request) call() (reply, error) {
 		switch {
 		case r.streams(s):
 		case r.order.Op == "calls":
-			err = errApart
+			err = invalid(errApart)
 		default:
 			run, err = r.store(s)
 		}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -64,8 +65,15 @@ func (r *request) inFolder(use func() error) error {
 	if r.order.Folder == nil {
 		return use()
 	}
-	r.server.folder.Lock()
-	defer r.server.folder.Unlock()
+	lock := &r.server.folder
+	lock.RLock()
+	if here, err := syscall.Getwd(); err == nil && here == string(r.order.Folder) {
+		defer lock.RUnlock()
+		return use()
+	}
+	lock.RUnlock()
+	lock.Lock()
+	defer lock.Unlock()
 	if before, err := os.Getwd(); err == nil {
 		defer func() { _ = os.Chdir(before) }() // it may have been removed
 	}

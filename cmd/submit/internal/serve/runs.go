@@ -152,9 +152,7 @@ func (r *request) fetch(run *jobs.Run, read func() (reply, error)) (reply, error
 	if err != nil {
 		return done, err
 	}
-	if err := run.Fetched(r.ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
-		r.say(tell.Note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err)))
-	}
+	r.say(tell.Fetched(r.ctx, run))
 	return done, nil
 }
 

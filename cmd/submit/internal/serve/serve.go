@@ -48,7 +48,7 @@ type server struct {
 	staging  staging
 	tasks    sync.WaitGroup
 
-	folder sync.Mutex // is held while the process is in Python's working folder
+	folder sync.RWMutex // is read while paths are in use, and written while the process is in another folder
 
 	mu         sync.Mutex
 	requests   map[int64]*request

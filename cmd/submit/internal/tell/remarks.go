@@ -1,6 +1,8 @@
 package tell
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -78,4 +80,12 @@ func Stored(run *jobs.Run, asked jobs.Placement) (notes []string) {
 		notes = append(notes, "the run works in place, so leave its files as they are until it ends; --copy would copy them")
 	}
 	return notes
+}
+
+// Fetched starts a run's retention. It returns a line if that fails, which harms no result.
+func Fetched(ctx context.Context, run *jobs.Run) string {
+	if err := run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
+		return Note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
+	}
+	return ""
 }
