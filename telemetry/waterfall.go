@@ -26,19 +26,19 @@ func WriteWaterfall(w io.Writer, t *Trace) error {
 	tree := t.Tree()
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "trace %s: %d spans over %s, from %s\n",
-		tree.Trace, tree.Spans, brief(tree.Duration), tree.Start.Format(time.RFC3339))
+		tree.Trace, tree.Spans, Brief(tree.Duration), tree.Start.Format(time.RFC3339))
 	if t.Unreadable > 0 {
 		fmt.Fprintf(table, "%d messages are left out: they are damaged, or from a newer clfleet\n", t.Unreadable)
 	}
 	fmt.Fprintln(table, "SPAN\tSTART\tTOOK\t")
 	for _, row := range tree.Rows() {
 		label := strings.Repeat("  ", row.Depth) + row.Label
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, brief(row.Start), brief(row.Duration), strings.TrimSpace("|"+row.bar()+"| "+row.Remark))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, Brief(row.Start), Brief(row.Duration), strings.TrimSpace("|"+row.bar()+"| "+row.Remark))
 	}
 	if totals := tree.Totals(); totals.Batches > 0 {
 		fmt.Fprintf(table, "\n%s\nSTAGE\tCOUNT\tTOTAL\n", totals.Note())
 		for _, s := range totals.Stages {
-			fmt.Fprintf(table, "%s\t%d\t%s\n", s.Name, s.Count, brief(s.Total))
+			fmt.Fprintf(table, "%s\t%d\t%s\n", s.Name, s.Count, Brief(s.Total))
 		}
 	}
 	return table.Flush() // A table is buffered, so any error of w's comes here.
@@ -103,7 +103,7 @@ func appendRows(rows []Row, siblings []*Span, before Place, f frame) []Row {
 			sum.add(span)
 		}
 		row := f.row(fmt.Sprintf("%s (%d more)", printable(alike[0].Name, maxLabel), sum.Count), alike[0].Start, end)
-		row.Duration, row.Folded, row.Remark = sum.Total, true, brief(sum.Total/time.Duration(sum.Count))+" on average"
+		row.Duration, row.Folded, row.Remark = sum.Total, true, Brief(sum.Total/time.Duration(sum.Count))+" on average"
 		rows = append(rows, row)
 	}
 	return rows
@@ -216,8 +216,8 @@ func printable(text string, limit int) string {
 	return string(line)
 }
 
-// brief rounds a duration to three digits.
-func brief(d time.Duration) string {
+// Brief rounds a duration to three digits.
+func Brief(d time.Duration) string {
 	unit := time.Nanosecond
 	for d/unit >= 1000 && unit < time.Second {
 		unit *= 10

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker/internal/intake"
@@ -45,7 +46,7 @@ func Assist(ctx context.Context, run *jobs.Run, cfg Config) (stop func(), err er
 	}
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for sleep(ctx, assistCheck); ctx.Err() == nil; sleep(ctx, assistCheck) {
+		for broker.Sleep(ctx, assistCheck) == nil {
 			if err := adapt(); err != nil && ctx.Err() == nil {
 				cfg.Logger.Warn("cannot work on the run", "run", run.ID(), "error", err)
 				sleep(ctx, 10*assistCheck)

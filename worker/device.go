@@ -226,9 +226,5 @@ func (d *device) close() error {
 	return d.process.Load().close()
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
+// sleep is for callers that look at ctx themselves.
+func sleep(ctx context.Context, d time.Duration) { _ = broker.Sleep(ctx, d) }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
@@ -93,7 +94,7 @@ func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
 	b.log().Warn("the run waits for a file that nobody can reach", "error", fault)
 	b.claim.SayAwaiting(fault)
 	defer b.claim.SayAwaiting(nil)
-	for sleep(ctx, reachEvery); ctx.Err() == nil; sleep(ctx, reachEvery) {
+	for broker.Sleep(ctx, reachEvery) == nil {
 		if b.device.worker.store.Records.Reachable(ctx, b.run.Reach, fault.Path) {
 			b.pace.learn(func(k *knowledge) { k.awaited = nil })
 			return

@@ -28,6 +28,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/version"
@@ -194,7 +195,7 @@ func newID(host string) string {
 func (w *Worker) ID() string { return w.id }
 
 func (w *Worker) tidy() {
-	for sleep(w.taking, runstore.TidyEvery); w.taking.Err() == nil; sleep(w.taking, runstore.TidyEvery) {
+	for broker.Sleep(w.taking, runstore.TidyEvery) == nil {
 		w.inputs.trim(sharedInputAge)
 		if err := errors.Join(w.store.Tidy(w.taking), w.store.Collect(w.taking)); err != nil && w.taking.Err() == nil {
 			w.log.Warn("the store was not tidied", "error", err)

@@ -298,7 +298,13 @@ func TestDrainFinishesAndAStopHandsBack(t *testing.T) {
 	w := f.worker(Config{})
 	r := f.submit(slow(1, 300_000_000))
 	f.awaitKernel(w)
-	check(t, w.Drain(t.Context()))
+	drained := make(chan error)
+	go func() { drained <- w.Drain(t.Context()) }()
+	f.await("it drains", func() bool { return !r.Served(t.Context()) })
+	if s := must(r.Status(t.Context())); s.State == jobs.Waiting && s.Done == 0 && w.Info(t.Context()).Devices[0].Batches > 0 {
+		t.Errorf("while its job runs: %+v", s)
+	}
+	check(t, <-drained)
 	if s := must(r.Status(t.Context())); s.Done != 1 {
 		t.Fatalf("after a drain: %+v", s)
 	}

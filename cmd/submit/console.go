@@ -105,12 +105,3 @@ func (c *console) endProgress() {
 		c.bar = nil
 	}
 }
-
-// rounded keeps about three digits of a duration.
-func rounded(d time.Duration) time.Duration {
-	unit := time.Duration(1)
-	for d/unit >= 1000 && unit < time.Second {
-		unit *= 10
-	}
-	return d.Round(unit)
-}

@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/telemetry"
 )
 
 // listed is how many errors or differences the JSON holds.
@@ -94,5 +95,5 @@ func describeEnd(r *result) string {
 	if r.Kept > 0 {
 		counts += ", " + humanize.Comma(r.Kept) + " of them kept,"
 	}
-	return fmt.Sprintf("%s in %s: %s", counts, rounded(r.took), strings.Join(paths, ", "))
+	return fmt.Sprintf("%s in %s: %s", counts, telemetry.Brief(r.took), strings.Join(paths, ", "))
 }

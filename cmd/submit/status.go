@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/telemetry"
 )
 
 const recentRuns = 20
@@ -115,7 +116,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(true, "progress", tell.Counts(s.Jobs, s.Done, s.Failed, s.Cancelled))
 	add(s.Open, "open", "more jobs may come")
 	add(s.Rate > 0, "rate", humanize.CommafWithDigits(s.Rate, 2)+" jobs/s")
-	add(s.Left > 0, "time left", rounded(s.Left).String())
+	add(s.Left > 0, "time left", telemetry.Brief(s.Left))
 	add(s.Waiting != "", "waiting", s.Waiting)
 	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
 	add(true, "created", s.Created.Local().Format(time.DateTime))

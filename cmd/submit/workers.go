@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/telemetry"
 )
 
 func (a *app) workersCommand() *cobra.Command {
@@ -133,7 +134,7 @@ func (a *app) resetCommand() *cobra.Command {
 			return a.connect(cmd.Context(), func(client *jobs.Client) error {
 				reports, err := client.Reset(cmd.Context(), args[0], opencl.ResetLevel(level))
 				for _, r := range reports {
-					err = errors.Join(err, a.print("%s: %s reset in %s: %s", r.Device, r.Level, rounded(r.Duration), strings.Join(r.Actions, "; ")))
+					err = errors.Join(err, a.print("%s: %s reset in %s: %s", r.Device, r.Level, telemetry.Brief(r.Duration), strings.Join(r.Actions, "; ")))
 				}
 				return err
 			})

@@ -109,23 +109,6 @@ func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 	return err
 }
 
-// answer says whether the device would take the batches of the run whose key is asked about.
-func (in *Intake) answer(m *nats.Msg) {
-	excuse, _ := in.passed.Peek(records.Key(m.Data))
-	if illness := in.illness.Load(); illness != nil {
-		excuse = "is unwell: " + *illness
-	}
-	var answer string
-	if file, waits := in.awaited.Peek(records.Key(m.Data)); waits {
-		answer = runstore.AnswerFile + file
-	} else if excuse != "" {
-		answer = fmt.Sprintf("%s on %s %.300s", in.device.Info.ID, in.device.Worker, excuse)
-	} else if in.blocked.Load() > 0 {
-		answer = runstore.AnswerFull
-	}
-	_ = m.Respond([]byte(answer)) // the asker times out
-}
-
 // SetIllness says why the device takes no batches, or with nil that it does again.
 func (in *Intake) SetIllness(err error) {
 	if err == nil {
@@ -139,22 +122,13 @@ func (in *Intake) SetIllness(err error) {
 // NoteChronic says that the device has failed to heal. Unless it has worked before, no job waits for it then.
 func (in *Intake) NoteChronic() { in.roster.setListed(in.roster.worked.Load()) }
 
-// Retire tells whoever asks that the device takes no more batches.
-func (in *Intake) Retire() {
-	for _, sub := range in.answers {
-		_ = sub.Unsubscribe() // fails only where it is gone already
-	}
-}
-
 // Close ends the intake, after its claims have been ended.
 func (in *Intake) Close() {
-	in.Retire()
+	unsubscribe(in.answers)
 	in.stop()
 	in.duties.Wait()
 	in.lanes.close()
-	for _, sub := range in.hints {
-		_ = sub.Unsubscribe()
-	}
+	unsubscribe(in.hints)
 }
 
 // Next waits for a batch that needs running, and deals with all others itself.
