@@ -2,9 +2,6 @@ package arrayfile
 
 import (
 	"bytes"
-
-	"github.com/klauspost/compress/zlib"
-
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,6 +9,8 @@ import (
 	"os"
 	"path"
 	"slices"
+
+	"github.com/klauspost/compress/zlib"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
 )

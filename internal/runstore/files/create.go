@@ -1,10 +1,6 @@
 package files
 
 import (
-	"sync"
-
-	"golang.org/x/sync/errgroup"
-
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +8,10 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/disk"
