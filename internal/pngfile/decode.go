@@ -65,6 +65,14 @@ func Decode(w io.Writer, r io.Reader, channels int, divisor byte) error {
 		return err
 	}
 
+	if pixelSize == 4 && channels == 3 { // the usual photograph, which is packed where it lies
+		rgb := pix[:0]
+		for ; len(pix) >= 4; pix = pix[4:] {
+			rgb = append(rgb, pix[0], pix[1], pix[2])
+		}
+		_, err := w.Write(rgb)
+		return err
+	}
 	picks := kinds[channels-1].picks
 	out := make([]byte, 0, min(len(pix)/pixelSize, chunkPixels)*len(picks)*sampleSize)
 	for chunk := range slices.Chunk(pix, chunkPixels*pixelSize) {
