@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -110,6 +111,7 @@ with clfleet.connect() as fleet:
 
 
 def cold() -> dict[str, float]:
+    compileall.compile_dir(Path(clfleet.__file__).parent, quiet=1)  # as pip does
     time.sleep(4)  # the last broker exits
     return {"first_result_s": float(subprocess.check_output([sys.executable, "-c", FIRST.format(job=job_of("saxpy"))]))}
 

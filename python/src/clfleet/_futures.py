@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,7 +21,6 @@ from ._values import INLINE, Value, Values
 
 _SMALL = frozenset((np.ndarray, int, float, bool, np.int64, np.int32, np.float64, np.float32))
 _ORDER_BYTES = 4 << 20
-_EARLY = 128  # calls, after which the sending thread gets a turn
 _cancelling = threading.Lock()
 
 Signature = tuple[tuple[str, "np.dtype[np.generic]", tuple[int, ...]], ...]
@@ -114,8 +112,6 @@ class Sender:
                 calls = self._waiting[key] = _Calls(key, [], [])
             calls.data[len(calls.futures) * len(key) :] = data  # over those of a call that Ctrl-C cut short here
             calls.futures.append(future)
-        if len(calls.futures) % _EARLY == 0:
-            time.sleep(1e-6)  # or the sending thread would wait 5 ms for the interpreter, with the device idle
         self.connection.check()  # if it passes, the sending thread is yet to end
         return future
 
