@@ -174,6 +174,9 @@ func (s *server) start(o *order, body []byte) {
 }
 
 func (s *server) finish(id int64, done reply, err error) {
+	if s.ctx.Err() != nil {
+		return // Python says why the connection has ended
+	}
 	done.Op, done.ID = "done", id
 	if err != nil {
 		done = reply{Op: "error", ID: id, Text: err.Error(), Exit: s.exitCode(err)}
