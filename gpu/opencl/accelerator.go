@@ -30,15 +30,16 @@ type Options struct {
 
 // Accelerator is an open device with a context of its own.
 type Accelerator struct {
-	device   Device
-	adapter  Adapter
-	opened   time.Time
-	partSize int64 // the most bytes that the driver gets to move at once
-	registry registry
-	pool     bufferPool
-	cache    *programCache
-	health   healthRecord
-	context  atomic.Uintptr // 0 once closed
+	device       Device
+	adapter      Adapter
+	opened       time.Time
+	partSize     int64 // the most bytes that the driver gets to move at once
+	registry     registry
+	pool         bufferPool
+	cache        *programCache
+	health       healthRecord
+	context      atomic.Uintptr // 0 once closed
+	hadUserEvent atomic.Bool
 	// background counts the goroutines inside the driver for a caller who may have left.
 	background sync.WaitGroup
 	// lifecycle is held by Reset and Close.

@@ -38,6 +38,8 @@ type Adapter struct {
 	// exactGroups says that the driver reports each kernel's true work-group limit.
 	// NVIDIA's says 256 for every kernel and Mesa 22's says 32, and both run larger groups.
 	exactGroups bool
+	// miscountsLaunches says that some launches of one kernel must not overlap. See widening.go.
+	miscountsLaunches bool
 	// builtinPrefix is what the driver puts before every name that is also that of a built-in function.
 	builtinPrefix string
 }
@@ -55,7 +57,7 @@ var adapters = []struct {
 }{
 	{[]string{"portable computing language"}, Adapter{
 		Name: "pocl", GroupSize: 256, Lanes: 8, Spin: cpuSpin, firstFor: TypeCPU,
-		BlockingWait: true, OwnCache: true, CompilesAtLaunch: true, exactGroups: true, builtinPrefix: "_cl_",
+		BlockingWait: true, OwnCache: true, CompilesAtLaunch: true, exactGroups: true, miscountsLaunches: true, builtinPrefix: "_cl_",
 	}},
 	{[]string{"nvidia"}, Adapter{
 		Name: "nvidia", GroupSize: 256, Lanes: 128, Spin: gpuSpin, firstFor: TypeGPU,

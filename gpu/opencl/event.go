@@ -155,6 +155,7 @@ func (a *Accelerator) NewUserEvent() (*UserEvent, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.hadUserEvent.Store(true)
 	u := &UserEvent{Event: &Event{acc: a}}
 	a.adopt(&u.object, kindEvent, handle, u)
 	return u, nil

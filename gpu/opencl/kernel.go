@@ -14,8 +14,9 @@ import (
 // Any number of goroutines may launch it at once.
 type Kernel struct {
 	KernelInfo
-	acc    *Accelerator
-	object object
+	acc       *Accelerator
+	object    object
+	widenings widenings
 
 	// Guarded by object.mu, which a launch holds from its first argument to the enqueue.
 	bound             []binding
@@ -44,6 +45,14 @@ func Global(sizes ...int) Range {
 
 // Launch enqueues a kernel. A global size of zero runs nothing.
 func (q *Queue) Launch(k *Kernel, r Range, args []Arg, s Sync) error {
+	// A launch behind a user event might wait for one that is made to wait for it.
+	if q.acc.adapter.miscountsLaunches && !q.acc.hadUserEvent.Load() {
+		return q.launchApart(k, r, args, s)
+	}
+	return q.launch(k, r, args, s)
+}
+
+func (q *Queue) launch(k *Kernel, r Range, args []Arg, s Sync) error {
 	c := q.begin(s)
 	k.object.mu.Lock()
 	defer k.object.mu.Unlock()
