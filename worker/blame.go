@@ -15,7 +15,8 @@ import (
 
 // maxKills is how often a lone job's executor may be killed from outside
 // before the job is taken for the cause, as it is when memory runs out.
-const maxKills = 3
+// A job has as many lives as when its worker dies.
+const maxKills = 1 + maxAttempts
 
 var (
 	errLate        = errors.New("it ran out of time")
