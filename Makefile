@@ -32,7 +32,7 @@ test: opencl $(PYTHON)
 	$(PYTHON) -m pytest -q python
 
 # Each driver is installed under bin/drivers, and the system's own are left as they are.
-DRIVERS ?= pocl intel rusticl
+DRIVERS ?= pocl pocl5 intel rusticl
 drivers: PACKAGES = ./gpu/executor/... ./examples
 drivers: opencl
 	@failed=; for driver in $(DRIVERS); do \

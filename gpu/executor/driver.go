@@ -94,11 +94,15 @@ func (c compiler) findRisk(call *call, withoutOptimising func(string) (*opencl.K
 	if err != nil || passes {
 		return nil, test, err
 	}
-	// The fault takes a variable out of local memory, and so shows in the kernel's
-	// size. The driver gives no size for the variables of a kernel that is called.
+	// The fault takes a variable out of local memory, and so shows in the kernel's size. PoCL
+	// gives no size for the variables of a kernel that is called, and in versions 5 and 6 for none.
 	plain, err := withoutOptimising(call.node.Kernel)
-	if err != nil || call.traits.CalledLocal == nil && plain.LocalMemory <= call.kernel.Kernel.LocalMemory {
+	if err != nil {
 		return nil, test, err
+	}
+	sized := call.traits.CalledLocal == nil && plain.LocalMemory > 0
+	if sized && plain.LocalMemory <= call.kernel.Kernel.LocalMemory {
+		return nil, test, nil
 	}
 	return risk, test, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
 func passes(t *testing.T, e *Executor, test drivertest.Test) bool {
@@ -42,6 +43,10 @@ func TestKernelsThatDriversMiscompile(t *testing.T) {
 		t.Run("by default", func(t *testing.T) {
 			e := open(t, Config{})
 			result := mustRun(t, e, request(plan, 2, params{"v": ints(7)}, nil))
+			if !passes(t, e, c.test.With(noOptimising)) {
+				wantFailure(t, result, Build, "this driver may miscompile k")
+				return
+			}
 			wantOutput(t, result, 0, slices.Repeat(c.want, 2)...)
 			if worksAround(result) == passes(t, e, c.test) {
 				t.Errorf("notes: %q", result.Notes)
@@ -53,6 +58,17 @@ func TestKernelsThatDriversMiscompile(t *testing.T) {
 			}
 		})
 	}
+}
+
+// sizesLocals reports whether the driver counts a kernel's local variables in its size.
+func sizesLocals(t *testing.T, e *Executor) bool {
+	program, err := e.acc.Build(t.Context(), opencl.Source{Code: "kernel void k(global int *y) { volatile local int s; s = 1; y[0] = s; }"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer program.Release()
+	k, err := program.Kernel("k")
+	return err == nil && k.LocalMemory > 0
 }
 
 func TestTiledKernelsStayOptimised(t *testing.T) {
@@ -67,9 +83,10 @@ func TestTiledKernelsStayOptimised(t *testing.T) {
 		}
 		if (me < v) out[me] = sum;
 	}`, "", "8")
-	result := mustRun(t, open(t, Config{}), request(plan, 1, params{"v": ints(3)}, nil))
+	e := open(t, Config{})
+	result := mustRun(t, e, request(plan, 1, params{"v": ints(3)}, nil))
 	wantOutput[int32](t, result, 0, 24, 24, 24, 0, 0, 0, 0, 0)
-	if worksAround(result) {
+	if worksAround(result) == (sizesLocals(t, e) || passes(t, e, drivertest.LocalScalar)) {
 		t.Errorf("notes: %q", result.Notes)
 	}
 }
@@ -107,6 +124,7 @@ var barrierKernels = flag.Int("barrier-kernels", 6, "how many random kernels wit
 // Each kernel costs PoCL two compiles, so the default is a few.
 func TestWorkaroundsCoverRandomBarriers(t *testing.T) {
 	e := open(t, Config{})
+	incurable := !passes(t, e, drivertest.BranchBarrier.With(noOptimising))
 	tried := 0
 	rapid.Check(t, func(t *rapid.T) {
 		code := "#define B barrier(CLK_LOCAL_MEM_FENCE);\nkernel void k(global int *out, int v) { local int t[16], s; int me = get_local_id(0), own = 3 * me + 1; t[me] = own; B " + drawBarriers(t) + " }"
@@ -122,7 +140,12 @@ func TestWorkaroundsCoverRandomBarriers(t *testing.T) {
 			req.Alone = true
 			return mustRun(t, e, req)
 		}
-		wantOutput(t, run(""), 0, outputOf[int32](t, run(noOptimising), 0)...)
+		result := run("")
+		if incurable && result.Parts[0].Failure != nil {
+			wantFailure(t, &Result{Parts: result.Parts[:1]}, Build, "a barrier that a branch")
+			return
+		}
+		wantOutput(t, result, 0, outputOf[int32](t, run(noOptimising), 0)...)
 	})
 }
 
