@@ -78,6 +78,9 @@ func (a *hostArena) locate(data []byte) Place {
 	return Place{a.anchor, int64(shm.Address(data) - shm.Address(a.zone.Bytes()))}
 }
 
+// bytes is the inverse of locate, and so may lead into Go's heap, which a program built with -race would refuse.
+//
+//go:nocheckptr
 func (a *hostArena) bytes(at, size int64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(a.zone.Bytes())), at)), size)
 }
