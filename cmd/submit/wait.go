@@ -71,10 +71,12 @@ func (w *waiter) wait(ctx context.Context) (_ *result, err error) {
 			err = fault
 		}
 	}()
-	w.target.Owners, err = outdir.Owners(ctx, w.client, w.run)
+	owners, err := outdir.Owners(ctx, w.client, w.run)
 	if err != nil {
 		return nil, err
 	}
+	// An earlier run of the same id may have given way to this one, and left files.
+	w.target.Owners = append(owners, w.target.Owners...)
 	stop, err := w.assist(ctx)
 	if err != nil {
 		return nil, err

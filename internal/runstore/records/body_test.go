@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -102,6 +103,8 @@ func FuzzExtents(f *testing.F) {
 		{size: 9, blob: &blob{"key", "name", 4}},
 		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Stamp: files.Stamp{Size: 8, Modified: 1}}},
 		{size: 5, file: &files.Range{Path: "/a/c", Sums: []byte("sums")}},
+		{size: 7, promise: &promise{"key", 3}},
+		{size: 24, picture: &picture{pngfile.Shape{Height: 2, Width: 2, Channels: 3, SampleSize: 2}, files.Range{Path: "/a/d", Size: 70}}},
 	}))
 	f.Fuzz(func(t *testing.T, list []byte) {
 		extents, err := parseExtents(list)
