@@ -50,8 +50,9 @@ func newFeed(u upload) (*feed, error) {
 	var start int64
 	for i, g := range f.due {
 		g.promise = int64(i)
-		// A stage ends where jobs begin to need a further group.
-		if g.firstJob > start && len(f.stages) < i*maxStages/len(f.due) {
+		// A stage ends where jobs begin to need a further group. No batch spans
+		// two stages, so short ones would each store a whole partial result.
+		if g.firstJob-start >= max(l.partialJobs, 1) && len(f.stages) < i*maxStages/len(f.due) {
 			f.stages = append(f.stages, records.Range{First: start, Last: g.firstJob - 1})
 			start = g.firstJob
 		}

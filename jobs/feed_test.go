@@ -151,6 +151,18 @@ func TestARunWhoseFeederDiedGivesWay(t *testing.T) {
 	wantIdentity(t, must(c.Submit(t.Context(), g.spec())), gatedItems)
 }
 
+func TestAFedRunStoresFewPartialResults(t *testing.T) {
+	g := must(graph.New("mean").Input("x", "long[n]").Output("m = mean(x)").Build())
+	spec := Spec{Graph: g, Each: []Arg{Input("x", slices.Repeat([]graph.Array{ones(1 << 18)}, 40)...)}}
+	l := must(spec.layOut(graph.Compile))
+	must(l.check(t.Context()))
+	f := must(newFeed(upload{layout: l, store: newClient(t).store}))
+	want := []records.Range{{First: 0, Last: 15}, {First: 16, Last: 31}, {First: 32, Last: 39}}
+	if !slices.Equal(f.stages, want) {
+		t.Errorf("the stages are %v", f.stages)
+	}
+}
+
 func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 	c := newClient(t)
 	g := must(graph.New("two").Input("x", "long[n]").Input("z", "long[m]").Output("x").Build())

@@ -16,16 +16,25 @@ func ReducedBatchBytes(job int64) int64 {
 	return min(together*job, most)
 }
 
-// PartialBytes estimates the share that a job of a group has in its batch's stored reductions.
+// PartialJobs estimates how many jobs of a group share a batch's stored reductions, or is 0 without any.
 // It is for batches that are cut by their bytes. Those of slow jobs are shorter, and store more.
-func (r *Root) PartialBytes(plan *graph.Plan, g *table.Group) (bytes float64) {
+func (r *Root) PartialJobs(g *table.Group) int64 {
 	if g.ReducedBytes == 0 {
 		return 0
 	}
 	each := g.ValueBytes + g.OutputBytes + g.ReducedBytes
 	jobs := max(max(ReducedBatchBytes(each), BatchBytes)/each*2/3, 1) // a split leaves slack
-	if !r.Open() {
-		jobs = min(jobs, r.Jobs)
+	if r.Open() {
+		return jobs
+	}
+	return min(jobs, r.Jobs)
+}
+
+// PartialBytes estimates one job's share of those reductions.
+func (r *Root) PartialBytes(plan *graph.Plan, g *table.Group) (bytes float64) {
+	jobs := r.PartialJobs(g)
+	if jobs == 0 {
+		return 0
 	}
 	axes := r.Axes()
 	for _, info := range plan.Reductions() {
