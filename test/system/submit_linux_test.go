@@ -3,6 +3,7 @@ package system
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,6 +37,12 @@ func bulky(id string, mib int) load {
 
 func TestAnUploadThatIsKilledHalfwayCanBeRepeated(t *testing.T) {
 	t.Parallel()
+	t.Run("detached", func(t *testing.T) { repeatKilledUpload(t, true) })
+	t.Run("with its first jobs begun", func(t *testing.T) { repeatKilledUpload(t, false) })
+}
+
+func repeatKilledUpload(t *testing.T, detached bool) {
+	t.Parallel()
 	m := newMachine(t)
 	broker := m.node("broker", "")
 	cable := m.proxy(broker.address)
@@ -46,10 +53,16 @@ func TestAnUploadThatIsKilledHalfwayCanBeRepeated(t *testing.T) {
 	stored := func() int { return int(must(client.Conn().JS.AccountInfo(t.Context())).Store >> 20) }
 	cable.left.Store(24 << 20)
 	args := m.command(l)
-	dying := m.with("NATS_URL="+cable.Addr().String()).start("submit", args...)
+	first := args
+	if detached {
+		first = append(slices.Clip(args), "--detach")
+	}
+	dying := m.with("NATS_URL="+cable.Addr().String()).start("submit", first...)
 	m.await("half is stored", func() bool { return cable.stalled.Load() && stored() >= 16 })
 	dying.kill()
-	m.submit(2, "status", l.id)
+	if detached {
+		m.submit(2, "status", l.id)
+	}
 
 	m.submit(0, args...)
 	m.check(m.verifyFiles(l))
