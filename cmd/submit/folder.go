@@ -22,7 +22,7 @@ func (w *waiter) prepare(ctx context.Context, plan *graph.Plan, s *sweep.Sweep, 
 		return nil, err
 	}
 	w.target = outdir.Target{Dir: f.dir(f.ID), Overwrite: f.overwrite, Inputs: s.Files, Update: f.update}
-	existed, err := checkTarget(ctx, w.client, f.ID, layout, w.target)
+	existed, err := checkTarget(ctx, w.client, f.ID, layout, &w.target)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +41,8 @@ func (w *waiter) prepare(ctx context.Context, plan *graph.Plan, s *sweep.Sweep, 
 }
 
 // checkTarget refuses a folder before the run is stored. It reports whether a
-// run of this id exists, whose files may then be there.
-func checkTarget(ctx context.Context, client *jobs.Client, id string, layout *outdir.Layout, target outdir.Target) (existed bool, err error) {
+// run of this id exists, whose files the target may then replace.
+func checkTarget(ctx context.Context, client *jobs.Client, id string, layout *outdir.Layout, target *outdir.Target) (existed bool, err error) {
 	if run, err := client.Run(ctx, id); err == nil {
 		existed, target.Owners = true, []string{run.Fingerprint()}
 	} else if !errors.Is(err, jobs.ErrNotFound) {
