@@ -3,9 +3,10 @@ package opencl
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 	"sync"
+
+	"github.com/clfleet/clfleet/internal/sizeclass"
 )
 
 // MemoryStats describes an accelerator's buffers and images. Sizes are in bytes.
@@ -41,9 +42,7 @@ type bufferPool struct {
 // sizeClass rounds up to one of eight steps between powers of two, which wastes
 // at most an eighth. Every class is a multiple of the widest fill pattern.
 func sizeClass(size int64) int64 {
-	nextPower := int64(1) << bits.Len64(uint64(size))
-	step := max(nextPower/16, 4*maxPattern)
-	return roundUp(max(size, 1), step)
+	return sizeclass.Round(max(size, 1), 8, 4*maxPattern)
 }
 
 // Alloc takes a buffer from the pool and enqueues its zeroing. Later commands

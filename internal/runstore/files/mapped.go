@@ -3,7 +3,6 @@ package files
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -11,15 +10,13 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/sizeclass"
 )
 
 // A file in memory is laid out as an executor maps it: with a margin, which takes no room, at each end.
 
 // roomFor rounds up to one of four sizes between powers of two, so that files can take each other's place.
-func roomFor(size int64) int64 {
-	step := max(int64(1)<<bits.Len64(uint64(size-1))>>3, Page)
-	return (size + step - 1) / step * step
-}
+func roomFor(size int64) int64 { return sizeclass.Round(size, 4, Page) }
 
 // makeInMemory returns a file with so much room between its margins. It may hold earlier data.
 func makeInMemory(root *os.Root, name string, room int64) (*os.File, error) {

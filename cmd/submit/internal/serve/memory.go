@@ -2,12 +2,12 @@ package serve
 
 import (
 	"fmt"
-	"math/bits"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/sizeclass"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -86,8 +86,7 @@ func (s *staging) take(size int64) *jobs.Memory {
 	if size < leastStaged {
 		return nil
 	}
-	step := int64(1) << (bits.Len64(uint64(size-1)) - 2)
-	size = (size + step - 1) / step * step
+	size = sizeclass.Round(size, 2, 1)
 	if block := s.reuse(size); block != nil {
 		return block
 	}

@@ -3,7 +3,6 @@ package memory
 import (
 	"context"
 	"errors"
-	"math/bits"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/sizeclass"
 )
 
 const (
@@ -74,7 +74,7 @@ func roomClass(size int64) int64 {
 	if size > 64<<20 {
 		return size
 	}
-	return roundUp(size, max(int64(1)<<bits.Len64(uint64(size))>>3, 1))
+	return sizeclass.Round(size, 4, 1)
 }
 
 // Acquire waits for room, and returns a workspace whose commands go to a set of queues.

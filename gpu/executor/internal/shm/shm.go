@@ -8,13 +8,14 @@ package shm
 import (
 	"fmt"
 	"io/fs"
-	"math/bits"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"github.com/clfleet/clfleet/internal/sizeclass"
 )
 
 const (
@@ -238,11 +239,7 @@ func (s *Segment) free() {
 // sizeClass rounds up to one of four sizes between powers of two, so that
 // similar requests share segments and at most a fifth of one is unused.
 func sizeClass(size int) int {
-	if size <= smallest {
-		return smallest
-	}
-	step := 1 << (bits.Len(uint(size-1)) - 3)
-	return (size + step - 1) / step * step
+	return int(sizeclass.Round(int64(max(size, smallest)), 4, 1))
 }
 
 // Mapping is a segment as one process sees it, margins included.
