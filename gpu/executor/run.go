@@ -23,13 +23,11 @@ type run struct {
 	req      *Request
 	number   uint64
 	results  []byte // the block of the outputs
-	// sharedResults is the same in a child, and else nil.
-	sharedResults []byte
-	recorder      *recorder
-	compiler      compiler
-	queues        queues.Config
-	medium        memory.Medium // set once a program has compiled
-	programs      map[string]*refcache.Ref[*program]
+	recorder *recorder
+	compiler compiler
+	queues   queues.Config
+	medium   memory.Medium // set once a program has compiled
+	programs map[string]*refcache.Ref[*program]
 
 	ctx    context.Context
 	abort  context.CancelCauseFunc
@@ -79,9 +77,6 @@ func (e *Executor) newRun(ctx context.Context, req *Request, outputs []byte) *ru
 	properties := e.pool.Properties()
 	properties.Profiling = properties.Profiling || req.Profile
 	r := &run{executor: e, req: req, number: e.requests.Add(1), results: outputs, programs: map[string]*refcache.Ref[*program]{}}
-	if e.inChild {
-		r.sharedResults = outputs
-	}
 	r.ctx, r.abort = context.WithCancelCause(ctx)
 	r.recorder = newRecorder(req, properties.Profiling)
 	r.compiler = compiler{r.ctx, e, r.recorder}
@@ -245,4 +240,12 @@ func (r *run) fail(jobs ...failedJobs) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failed = append(r.failed, jobs...)
+}
+
+// sharedResults is the block of the outputs in a child, and else nil.
+func (r *run) sharedResults() []byte {
+	if !r.executor.inChild {
+		return nil
+	}
+	return r.results
 }

@@ -164,7 +164,7 @@ func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
 
 	begun := time.Now()
 	p.begin(jobs, r.workspace)
-	if err := p.load(r.run.sharedResults); err != nil {
+	if err := p.load(r.run.sharedResults()); err != nil {
 		return read, false, err
 	}
 	// Finishing is quicker than making queues wait for each other.

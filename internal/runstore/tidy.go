@@ -58,7 +58,7 @@ func (s *Store) removeSigns(ctx context.Context) error {
 	return nil
 }
 
-// sweep moves runs on, deletes those past their retention, and returns the holds
+// tidyRuns moves runs on, deletes those past their retention, and returns the holds
 // that remain. Unless it is thorough, it looks only at the runs of silent writers.
 func (s *Store) tidyRuns(ctx context.Context, now time.Time, thorough bool) (live []hold, err error) {
 	holds, err := s.holds(ctx)

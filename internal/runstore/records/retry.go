@@ -89,10 +89,5 @@ func exhausted(last error) error {
 
 // Sleep waits for about d, with jitter so that a fleet does not retry in step.
 func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d*3/4 + rand.N(d/2)):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return broker.Sleep(ctx, d*3/4+rand.N(d/2))
 }

@@ -24,7 +24,7 @@ class Status(NamedTuple):
     queue: str
     priority: str
     state: str
-    """One of queued, running, succeeded, failed and cancelled."""
+    """One of queued, running, waiting, succeeded, failed and cancelled."""
     jobs: int
     done: int
     failed: int
