@@ -59,6 +59,7 @@ func (g gated) spec() Spec {
 }
 
 // startUpTo starts a run whose feed stops at an item, and waits for the jobs before it.
+// Its worker then stops, since one that is played by hand does not hear of a cancel.
 func startUpTo(t *testing.T, c *Client, item int) (g gated, r *Run, finished func() error) {
 	g = newGated(item)
 	r, finish, err := c.Start(t.Context(), g.spec())
@@ -66,7 +67,8 @@ func startUpTo(t *testing.T, c *Client, item int) (g gated, r *Run, finished fun
 	if status := must(r.Status(t.Context())); !status.Updated.Equal(status.Created) || status.State == Running {
 		t.Errorf("before any worker it is %+v", status)
 	}
-	serve(t, c, "w", 4, 0, nil)
+	stop := serve(t, c, "w", 4, 0, nil)
+	defer stop()
 	var feeder errgroup.Group
 	feeder.Go(func() error { return finish(t.Context()) })
 	await(t, "the first jobs are done", func() bool { return must(r.Status(t.Context())).Done == int64(item) })
@@ -83,6 +85,7 @@ func TestJobsRunWhileLaterInputsAreRead(t *testing.T) {
 	spooled, _ := spooledClient(t)
 	for _, c := range []*Client{spooled, newClient(t)} {
 		g, r, finished := startUpTo(t, c, 7)
+		serve(t, c, "w", 4, 0, nil)
 		var again errgroup.Group // it waits for the first submitter
 		again.Go(func() error {
 			same, err := c.Submit(t.Context(), g.spec())
@@ -129,6 +132,7 @@ func TestARunThatIsCancelledWhileItIsFedKeepsItsResults(t *testing.T) {
 	if _, err := r.Replay(t.Context(), ReplayOptions{Failed: true}); !errors.Is(err, ErrUnfed) {
 		t.Errorf("a replay gave %v", err)
 	}
+	serve(t, c, "w", 4, 0, nil)
 	wantIdentity(t, must(c.Submit(t.Context(), g.spec())), gatedItems)
 }
 
