@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // AddBatch is Add for consecutive jobs whose values lie side by side, and returns the
@@ -32,7 +33,7 @@ func (w *Writer) AddBatch(ctx context.Context, b graph.Batch) (int64, error) {
 		return 0, &InvalidError{err}
 	}
 	var body *records.Body
-	if size > min(w.limit, leastAlone) && w.err == nil {
+	if size > min(w.limit, threshold.OwnSegmentBytes) && w.err == nil {
 		body, err = w.uploadLarge(ctx, columns)
 	}
 	p, err := w.room(ctx, size, body, err)
@@ -55,9 +56,6 @@ func (w *Writer) AddBatch(ctx context.Context, b graph.Batch) (int64, error) {
 	w.added += int64(b.Count)
 	return w.added - int64(b.Count), nil
 }
-
-// leastAlone is the size from which a batch gains less by sharing a segment than the copy costs.
-const leastAlone = 1 << 20
 
 // firstJob returns the values of a batch's first job, if its columns are as long as they should be.
 func firstJob(b graph.Batch) (args []Arg, err error) {

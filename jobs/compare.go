@@ -13,6 +13,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Difference is one output of one job that is not the same, bit for bit, in two runs.
@@ -175,7 +176,7 @@ func compareArrays(x, y io.Reader, like graph.Array, whole Difference) (found []
 	if total == 0 {
 		return nil, nil
 	}
-	block := min(total, max(1<<20/width, 1)*width)
+	block := min(total, max(threshold.CompareBlockBytes/width, 1)*width)
 	p, q := make([]byte, block), make([]byte, block)
 	for at := int64(0); at < total; at += block {
 		n := min(block, total-at)

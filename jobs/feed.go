@@ -10,14 +10,11 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-const (
-	// leastFed is the least that is worth storing beside a run's first jobs, and not before them.
-	leastFed = 16 << 20
-	// maxStages bounds the tickets of a feed.
-	maxStages = 256
-)
+// maxStages bounds the tickets of a feed.
+const maxStages = 256
 
 // A feed stores a run's inputs after its root, and starts the jobs that have theirs.
 type feed struct {
@@ -33,7 +30,7 @@ type feed struct {
 func newFeed(u upload) (*feed, error) {
 	l := u.layout
 	f := &feed{inputs: make([]grouped, len(l.sources))}
-	if l.root.Transient || l.storedInputs() < leastFed {
+	if l.root.Transient || l.storedInputs() < threshold.FedInputBytes {
 		return f, nil
 	}
 	for nth := range f.inputs {

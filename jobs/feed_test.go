@@ -15,6 +15,7 @@ import (
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // gated is arrays of ones, each a part that waits for its gate and then fails with its fault.
@@ -170,7 +171,7 @@ func TestAFedRunStoresFewPartialResults(t *testing.T) {
 func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 	c := newClient(t)
 	g := must(graph.New("two").Input("x", "long[n]").Input("z", "long[m]").Output("x").Build())
-	data := ones(leastFed / 8)
+	data := ones(threshold.FedInputBytes / 8)
 	rapid.Check(t, func(t *rapid.T) {
 		input := func(name string, least int) Arg {
 			var each []graph.Array
@@ -179,7 +180,7 @@ func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 			}
 			return Input(name, rapid.Permutation(each).Draw(t, "order")...)
 		}
-		l := must(Spec{Graph: g, Grid: []Arg{input("x", leastFed/8), input("z", 1<<18)}}.layOut(graph.Compile))
+		l := must(Spec{Graph: g, Grid: []Arg{input("x", threshold.FedInputBytes/8), input("z", 1<<18)}}.layOut(graph.Compile))
 		f := must(newFeed(upload{layout: l, store: c.store}))
 		if len(f.stages) > 1 && !runstore.Partitions(records.Range{Last: l.root.Jobs - 1}, f.stages) {
 			t.Fatalf("the stages are %v", f.stages)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // An input's hash tells a repeated submit from a conflict. Without one of these
@@ -26,9 +27,8 @@ const (
 )
 
 const (
-	// An input is cut into about so many groups, within these sizes.
-	groups                = 128
-	leastGroup, mostGroup = 1 << 20, 32 << 20
+	// An input is cut into about so many groups.
+	groups = 128
 	// memoryPerCore bounds the parts that are decoded at once.
 	memoryPerCore = 64 << 20
 )
@@ -76,7 +76,7 @@ func (u upload) group(nth int) (in grouped, err error) {
 		in.way = hash[:strings.IndexByte(hash, ':')+1]
 	case l.inPlace && slices.ContainsFunc(parts, isInFile):
 		in.way = hashOfFiles
-	case column.Size() > leastGroup || parts[0].lent != nil:
+	case column.Size() > threshold.LeastUploadPartBytes || parts[0].lent != nil:
 		in.way = hashOfParts
 	}
 	if in.way == "" {
@@ -108,7 +108,8 @@ func (u upload) group(nth int) (in grouped, err error) {
 
 // groupParts depends on its arguments alone, since the hash depends on it.
 func groupParts(parts []Part, total int64, inPlace bool) (all []*group) {
-	enough := min(max(total/groups, leastGroup), mostGroup) / leastGroup * leastGroup
+	const least, most = threshold.LeastUploadPartBytes, threshold.MostUploadPartBytes
+	enough := min(max(total/groups, least), most) / least * least
 	add := func(p Part) {
 		if last := len(all) - 1; last < 0 || all[last].inPlace || all[last].size >= enough {
 			all = append(all, &group{})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Memory is shared memory. In a transient run, workers of this machine and user
@@ -59,7 +60,7 @@ func (ms *memories) change(f func(map[*Memory]bool)) {
 
 // find returns where data lies, if that is in shared memory and it is worth a reference.
 func (ms *memories) find(data []byte) (r files.Range, ok bool) {
-	if len(data) < records.LeastSpooled {
+	if len(data) < threshold.SpooledBytes {
 		return r, false
 	}
 	ms.change(func(all map[*Memory]bool) {

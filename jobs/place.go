@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Placement says whether a run owns copies of its files, or uses them where they lie.
@@ -22,8 +23,6 @@ const (
 	// the queue can reach the files. It is for a program that waits, with worker.Assist.
 	InPlaceIfLarge
 )
-
-const largeRun = 1 << 30
 
 // resolver gives paths as any process would open them: absolute, and without links.
 type resolver map[string]string // by folder
@@ -66,7 +65,7 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) error {
 	if o.Transient {
 		c.memories.lend(l)
 	}
-	if o.Placement == Copy || o.Placement == InPlaceIfLarge && l.size+l.root.OutputBytes <= largeRun {
+	if o.Placement == Copy || o.Placement == InPlaceIfLarge && l.size+l.root.OutputBytes <= threshold.InPlaceRunBytes {
 		return nil
 	}
 	resolved, paths, err := l.resolveParts()

@@ -12,14 +12,11 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-const (
-	// checkedJobs is how many jobs are checked before a run is stored. Workers check the rest.
-	checkedJobs = 1_000_000
-	// listedErrors is how many bad jobs an error names.
-	listedErrors = 10
-)
+// listedErrors is how many bad jobs an error names.
+const listedErrors = 10
 
 // Spec describes a run. With neither Each nor Grid it has one job.
 type Spec struct {
@@ -194,7 +191,7 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 
 // check runs the plan's checks over the jobs, and lists the first few distinct faults.
 func (l *layout) check(ctx context.Context) (Summary, error) {
-	checked := records.Range{Last: min(l.root.Jobs, checkedJobs) - 1}
+	checked := records.Range{Last: min(l.root.Jobs, threshold.CheckedJobs) - 1}
 	var output float64
 	var faults []error
 	var unlisted int64

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // An upload reads a run's inputs through, and fills in the root's hashes. Without a key it stores nothing.
@@ -92,7 +93,7 @@ func (u upload) whole(ctx context.Context, nth int) (body records.Body, hash str
 	case len(parts) == 1 && parts[0].stays(l.inPlace):
 		err = write(sum)
 		return u.store.Records.Refer(parts[0].fileRange()), hex.EncodeToString(sum.Sum(nil)), err
-	case repeatable && size >= runstore.LeastShared && !l.root.Transient:
+	case repeatable && size >= threshold.SharedCopyBytes && !l.root.Transient:
 		first := xxhash.New()
 		if err := write(sum, first); err != nil {
 			return body, "", err

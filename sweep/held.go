@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep/internal/sheet"
 )
@@ -160,13 +161,10 @@ func (h Held) texts() ([]string, error) {
 	return cells, err
 }
 
-// largeItem is the size from which a job's array is given by itself, so that a transient run can leave it in a jobs.Memory.
-const largeItem = 64 << 10
-
 func (s *fileSet) arg(name string) jobs.Arg {
 	like, _ := s.Describe(0)
 	size := like.Size()
-	if len(s.files) > 1 || !s.files[0].IsHeld() || size < largeItem {
+	if len(s.files) > 1 || !s.files[0].IsHeld() || size < threshold.OwnItemBytes {
 		return jobs.Stream(name, s)
 	}
 	data, ok := s.files[0].InMemory()

@@ -14,6 +14,7 @@ import (
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker/internal/intake"
 )
@@ -117,7 +118,7 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 		}
 	case b.claim.Redelivered && count > 1:
 		b.trace.trouble("its worker was lost")
-		children = divide(b.jobs, maxFan)
+		children = divide(b.jobs, threshold.SplitBatches)
 	case b.claim.Redelivered:
 		b.trace.trouble("its worker was lost")
 		err = b.countAttempt()
@@ -174,7 +175,7 @@ func (b *batch) act(r ruling) error {
 	case r.verdict == refuse:
 		return b.refuse(r)
 	case r.verdict == split:
-		return b.split(divide(b.jobs, maxFan))
+		return b.split(divide(b.jobs, threshold.SplitBatches))
 	}
 	err := errors.New(r.failure.Message)
 	if r.verdict == heal {

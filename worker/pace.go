@@ -7,16 +7,14 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
-const (
-	// slice is how long a batch should keep a device. It bounds what a dead
-	// worker wastes, and how long a job of higher priority waits.
-	slice = 250 * time.Millisecond
-)
+// slice is how long a batch should keep a device. It bounds what a dead
+// worker wastes, and how long a job of higher priority waits.
+const slice = 250 * time.Millisecond
 
 // pace guards what a device has learned of one run.
 type pace struct {
@@ -93,13 +91,13 @@ func batchSize(cost float64, d time.Duration) int64 {
 	if cost == 0 {
 		return 1
 	}
-	return int64(max(1, min(d.Seconds()/cost, runstore.BatchBytes)))
+	return int64(max(1, min(d.Seconds()/cost, threshold.BatchBytes)))
 }
 
 // bytesFor bounds the bytes of a batch whose first job has so many. Large jobs
 // gain nothing from the cache, and more from sharing a ticket and an outcome.
 func bytesFor(job, memory int64) int64 {
-	return max(min(16*job, 8*runstore.BatchBytes, memory/4), runstore.BatchBytes)
+	return max(min(16*job, 8*threshold.BatchBytes, memory/4), threshold.BatchBytes)
 }
 
 // overdue is when a batch has far outlasted its estimate.

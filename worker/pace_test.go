@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // widths runs a climber on a device that can run so many batches side by side,
@@ -50,8 +51,8 @@ func TestSplitsCoverEachJobOnce(t *testing.T) {
 		n := rapid.Int64Range(2, 1e9).Draw(t, "run")
 		s := records.Range{First: rapid.Int64Range(0, n-2).Draw(t, "first")}
 		s.Last = rapid.Int64Range(s.First+1, n-1).Draw(t, "last")
-		size, width := rapid.Int64Range(1, s.Count()-1).Draw(t, "size"), rapid.Int64Range(1, maxFan).Draw(t, "fan")
-		for name, children := range map[string][]records.Range{"cut": cut(s, size, width), "divide": divide(s, maxFan), "spread": spread(s, n)} {
+		size, width := rapid.Int64Range(1, s.Count()-1).Draw(t, "size"), rapid.Int64Range(1, threshold.SplitBatches).Draw(t, "fan")
+		for name, children := range map[string][]records.Range{"cut": cut(s, size, width), "divide": divide(s, threshold.SplitBatches), "spread": spread(s, n)} {
 			if name == "spread" && children == nil {
 				continue
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // compilerVariables start the names of the variables that can change what a driver's compiler accepts.
@@ -32,9 +33,6 @@ func allRefused(result *executor.Result) bool {
 	return !slices.ContainsFunc(result.Parts, func(p executor.Part) bool { return !isRefusal(p) })
 }
 
-// sampledJobs is how many of a ticket's first jobs tell whether to pass it on unread.
-const sampledJobs = 1024
-
 // passOnSight passes on a batch that begins with more of the jobs that this
 // device has refused. It then neither fetches inputs for nothing, nor cuts a
 // run whose cost it cannot measure. It reports whether it has ended the claim.
@@ -49,7 +47,7 @@ func (b *batch) passOnSight() (ended bool, err error) {
 	req := b.request(nil)
 	req.CheckOnly = true
 	if err == nil {
-		req.Batches, err = b.claim.Describe(b.ctx, sampledJobs)
+		req.Batches, err = b.claim.Describe(b.ctx, threshold.SampledJobs)
 	}
 	if err != nil {
 		return true, b.act(b.ruleOn(err))
@@ -82,7 +80,7 @@ func (b *batch) refuse(r ruling) error {
 	case elsewhere:
 		return b.split(apart(b.jobs, r.result.Parts))
 	case b.claim.RefusedThrough() < b.jobs.Last: // an earlier kind looked only at the first jobs
-		return b.split(divide(b.jobs, maxFan))
+		return b.split(divide(b.jobs, threshold.SplitBatches))
 	}
 	return b.complete(r)
 }
@@ -103,8 +101,8 @@ func apart(jobs records.Range, parts []executor.Part) []records.Range {
 		next += int64(p.Count)
 		pieces[len(pieces)-1].Last = next - 1
 	}
-	if len(pieces) > maxFan {
-		return divide(jobs, maxFan)
+	if len(pieces) > threshold.SplitBatches {
+		return divide(jobs, threshold.SplitBatches)
 	}
 	return pieces
 }

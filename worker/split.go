@@ -5,19 +5,17 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// maxFan bounds the pieces of a split, besides its remainder.
-const maxFan = 64
 
 // fan is how many pieces keep a fleet that holds so many batches busy until the
 // remainder comes round again. More would make other runs wait for their turn.
 // Pieces that each take very few seconds come in greater numbers, which saves splits.
 func fan(held int, seconds float64) int64 {
 	if seconds == 0 {
-		return int64(min(held, maxFan))
+		return int64(min(held, threshold.SplitBatches))
 	}
-	return int64(min(max(float64(2*held), 4, slice.Seconds()/4/seconds), maxFan))
+	return int64(min(max(float64(2*held), 4, slice.Seconds()/4/seconds), threshold.SplitBatches))
 }
 
 // cut takes up to fan pieces of size jobs off the front, and leaves a remainder.

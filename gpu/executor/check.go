@@ -5,10 +5,8 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// checkedAtOnce bounds the memory of a check.
-const checkedAtOnce = 4096
 
 // check does for every job what its launches would check, without launching.
 func (r *run) check() error {
@@ -17,7 +15,7 @@ func (r *run) check() error {
 	for _, l := range slices.Backward(r.todo) {
 		r.recorder.result.ReadOnly = l.family.program.readOnly
 		for l.count > 0 {
-			p.begin(l.cut(min(l.count, checkedAtOnce)), nil)
+			p.begin(l.cut(min(l.count, threshold.CheckChunkJobs)), nil)
 			for _, last := range []bool{false, true} {
 				p.rehearse(l.family.schedule.Tasks, p.all, last)
 			}

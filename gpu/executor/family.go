@@ -8,11 +8,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// largeInput is the size from which an input that some jobs share sets them
-// apart from the others, rather than being copied for each.
-const largeInput = 16 << 10
 
 // A family is the jobs of a request that can go to the device together: they have
 // one program, and share the same inputs.
@@ -123,7 +120,7 @@ func (s *sorter) placeInput(f *family, g *group, in graph.InputInfo) error {
 	if *kind == memory.Unused {
 		return nil
 	}
-	worthApart := (given.Key != "" || batch.Count > 1 || s.req.CheckOnly) && (size >= largeInput || in.Image != 0)
+	worthApart := (given.Key != "" || batch.Count > 1 || s.req.CheckOnly) && (size >= threshold.SharedInputBytes || in.Image != 0)
 	shared := one && size > 0 && (worthApart || s.everywhere(in.Name))
 	switch {
 	case shared && given.Key != "":

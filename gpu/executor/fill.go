@@ -8,10 +8,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// staging is the most of one array that the host computes for one command of a fill.
-const staging = 1 << 20
 
 // An extent is the bytes that a fill or a copy of one job covers.
 type extent struct {
@@ -93,7 +91,7 @@ func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err er
 	vary := p.varies(n)
 	unit := int64(p.array(jobs[0], n.Dst.Array).ElementSize())
 	largest := p.extents[slices.MaxFunc(jobs, func(a, b int) int { return cmp.Compare(p.extents[a].size, p.extents[b].size) })].size
-	step := int64(staging)
+	step := int64(threshold.FillPartBytes)
 	if p.isImage(n.Dst.Array) {
 		step = largest
 	}

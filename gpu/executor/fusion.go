@@ -8,13 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
-)
-
-const (
-	// cacheable is the size up to which a shared input stays in a cache anyway.
-	cacheable = 256 << 10
-	// worthPadding is the number of work-items from which better groups repay a wrapper for one job.
-	worthPadding = 4096
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // launchFused gives the jobs of a share one launch of a wrapper, and reports whether it could.
@@ -31,7 +25,7 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 	}
 	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
 	if shape.Order == fuse.Interleaved && p.device.Type == opencl.TypeCPU && mask == fuse.Exact && s.cover.Local[0] == 0 {
-		r.Local = r.Narrow(l.sharedBytes(c) / cacheable)
+		r.Local = r.Narrow(l.sharedBytes(c) / threshold.InterleavedInputBytes)
 	}
 	if !shape.Fits(r, len(s.jobs)) {
 		return false, nil
@@ -44,7 +38,7 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 		return false, err
 	}
 	// Jobs share work-groups only once there are enough to keep every unit busy.
-	abreast, perGroup := l.abreast(s), min(64, wrapper.Kernel.MaxWorkGroupSize)
+	abreast, perGroup := l.abreast(s), min(threshold.PackedGroupJobs, wrapper.Kernel.MaxWorkGroupSize)
 	if abreast < perGroup*p.device.ComputeUnits {
 		perGroup = 1
 	}
@@ -90,7 +84,7 @@ func (l *launcher) wantsPadding(c *call, s share) bool {
 	if differ {
 		return s.uneven || s.cover.Items() > 1
 	}
-	return s.cover.Items()*len(s.jobs) >= worthPadding && wasteful(s.cover.Global, l.localSize(c, s.cover))
+	return s.cover.Items()*len(s.jobs) >= threshold.PaddedLaunchItems && wasteful(s.cover.Global, l.localSize(c, s.cover))
 }
 
 func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
@@ -99,7 +93,7 @@ func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 		return fuse.Serial
 	case r.Global == [3]int{1, 1, 1} && mask == fuse.Exact && c.takes(fuse.Shape{Order: fuse.Packed, Dims: r.Dims}):
 		return fuse.Packed
-	case r.Dims < 3 && l.sharedBytes(c) > cacheable:
+	case r.Dims < 3 && l.sharedBytes(c) > threshold.InterleavedInputBytes:
 		return fuse.Interleaved
 	default:
 		return fuse.Stacked

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Each new local size costs PoCL a compile, so by default the properties run a
@@ -58,7 +59,7 @@ func testimony(dims int, global, local, offset [3]int, seed int64, scale float32
 
 func TestFusedJobsEqualLoneJobs(t *testing.T) {
 	locals := [][3]int{1: {3, 1, 1}, 2: {2, 3, 1}, 3: {2, 1, 3}}
-	tables := [][]int32{series[int32](1 << 10), series[int32](cacheable/4 + 1)} // the second interleaves the jobs
+	tables := [][]int32{series[int32](1 << 10), series[int32](threshold.InterleavedInputBytes/4 + 1)} // the second interleaves the jobs
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		rapid.Check(t, func(t *rapid.T) {
 			dims := rapid.IntRange(1, 3).Draw(t, "dims")

@@ -6,6 +6,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // load gives every array its place and its first contents. Results is the block
@@ -42,7 +43,7 @@ func (p *piece) ends(results []byte) (ends []memory.Strip) {
 		end := memory.Strip{Array: p.storage(0, out.Array), Count: 1, Size: p.array(0, out.Array).Size(), Data: p.spans[0].output(results, i)}
 		whole := out.Range == nil && p.family.arrays[end.Array].Kind == memory.Slotted && !p.untouched(out.Array)
 		again := slices.ContainsFunc(ends, func(other memory.Strip) bool { return other.Array == end.Array })
-		if whole && !again && end.Size >= memory.LeastGrafted {
+		if whole && !again && end.Size >= threshold.RemappedOutputBytes {
 			ends = append(ends, end)
 		}
 	}

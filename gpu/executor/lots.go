@@ -8,14 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/opencl"
-)
-
-const (
-	// maxOwnObjects bounds the jobs of a piece that need a sub-buffer or an image
-	// each. NVIDIA's driver takes longer over a sub-buffer the more its parent has.
-	maxOwnObjects = 64
-	// smallJob is the bytes up to which jobs get the same room, however they differ.
-	smallJob = 4 << 10
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A lot is jobs of a family that are alike enough in size to have one layout.
@@ -82,8 +75,7 @@ func largestFirst(spans []span, size func(span) float32) []span {
 // sortByWork puts jobs of like launches and passes in the same pieces. Within a
 // piece they find each other anyway, so that is worth its cost only for small ones.
 func (l *lot) sortByWork() {
-	const largePiece = 4096
-	if f := l.family; !f.uneven || f.ragged || l.layout.Jobs >= min(l.count, largePiece) || l.layout.Jobs == 1 {
+	if f := l.family; !f.uneven || f.ragged || l.layout.Jobs >= min(l.count, threshold.SortedChunkJobs) || l.layout.Jobs == 1 {
 		return
 	}
 	jobs := make([]span, 0, l.count)
@@ -143,13 +135,13 @@ func (f *family) alike(spans []span) (arrays []memory.Array, count int) {
 		if g == previous {
 			continue
 		}
-		if room > max(2*g.checked.DeviceBytes, smallJob) {
+		if room > max(2*g.checked.DeviceBytes, threshold.SmallJobBytes) {
 			break
 		}
 		previous, room = g, 0
 		for array := range arrays {
 			a, size := &arrays[array], g.checked.Arrays[array].Size()
-			if count > 0 && size != a.Room && size < smallJob {
+			if count > 0 && size != a.Room && size < threshold.SmallJobBytes {
 				size = 1 << bits.Len64(uint64(size)) // so that the next batch finds the same layout
 			}
 			a.Room = max(a.Room, size)
@@ -166,7 +158,7 @@ func (p *planner) plan(f *family, arrays []memory.Array, spans []span) {
 	l.demand.Serial = l.count > 1 && l.serial(arrays)
 	ownImages := slices.ContainsFunc(arrays, func(a memory.Array) bool { return a.Kind == memory.Image })
 	if ownImages || l.each && e.info.Type != opencl.TypeCPU {
-		l.demand.Jobs = min(l.demand.Jobs, maxOwnObjects)
+		l.demand.Jobs = min(l.demand.Jobs, threshold.OwnObjectJobs)
 	}
 	if p.alone {
 		l.demand.Jobs = 1

@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 func TestUnwrittenOutputIsZero(t *testing.T) {
@@ -77,7 +78,7 @@ func TestEachJobsArrayIsAligned(t *testing.T) {
 		if e.info.Platform == "rusticl" && !inHost(t, e) {
 			t.Skip("this driver's own buffers are less aligned than it says")
 		}
-		for _, n := range []int{129, 4 * largeInput, 4*largeInput + 1} {
+		for _, n := range []int{129, 4 * threshold.SharedInputBytes, 4*threshold.SharedInputBytes + 1} {
 			x := graph.ArrayOf(series[uint8](3*n + 1)[1:], n)
 			wantOutput(t, mustRun(t, e, request(plan, 3, nil, inputs{"x": x})), 0, 0, 1, 0, int32(uint8(n+1)), 0, int32(uint8(2*n+1)))
 		}

@@ -7,14 +7,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
-)
-
-const (
-	// smallPeek is the size up to which an array is fetched whole for one element.
-	smallPeek = 16
-	// fewPeeks is how many ranges one step fetches for all jobs, and then for
-	// each job by itself, before that job gets whole arrays.
-	fewPeeks = 4
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // errNotFetched stops the evaluation of a job until its data has come from the device.
@@ -86,10 +79,10 @@ func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
 		return p.source(p.spanOf(job), storage)[from:][:size], nil
 	}
 	strip := memory.Strip{Array: storage, Job: job, Count: 1, Offset: from, Size: size}
-	if whole := p.array(job, storage).Size(); whole <= smallPeek || len(k.own[job]) >= fewPeeks {
+	if whole := p.array(job, storage).Size(); whole <= threshold.WholeReadBytes || len(k.own[job]) >= threshold.ScalarReads {
 		strip.Offset, strip.Size = 0, whole
 	}
-	if len(k.common) == fewPeeks {
+	if len(k.common) == threshold.ScalarReads {
 		if k.own == nil {
 			k.own = map[int][]memory.Strip{}
 		}

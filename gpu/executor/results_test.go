@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const tallies = `
@@ -54,7 +55,7 @@ func TestReductionsHoldEachJobThatSucceededOnce(t *testing.T) {
 			for _, job := range rapid.SliceOfN(rapid.IntRange(0, jobs-1), 0, 3).Draw(t, "invalid") {
 				divisors[job] = 0
 			}
-			if jobs <= fewSuspects && rapid.Bool().Draw(t, "strays") {
+			if jobs <= threshold.SuspectJobs && rapid.Bool().Draw(t, "strays") {
 				strays[rapid.IntRange(0, jobs-1).Draw(t, "guilty")] = 6
 			}
 			req := request(plan, jobs, params{"v": ints(series[int](jobs)...), "stray": ints(strays...), "divisor": ints(divisors...)}, nil)

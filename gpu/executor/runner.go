@@ -10,14 +10,12 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // lightPiece is the time below which waiting for a piece costs a good part of it.
 // After such a piece the runner enqueues the next without a wait.
 const lightPiece = 400 * time.Microsecond
-
-// fewSuspects of a stray write run again one by one. More fail together, for the caller to split.
-const fewSuspects = 64
 
 // A runner takes one piece after another through a workspace. What their jobs have
 // done counts only once the workspace has been checked for stray writes.
@@ -241,10 +239,10 @@ func (r *runner) check() error {
 	}
 	jobs := r.takeUnchecked()
 	// In a workspace that was idle, the write may be older than these jobs.
-	doubtful := r.workspace.Reused() || !r.workspace.Exact() && jobs.count <= fewSuspects
+	doubtful := r.workspace.Reused() || !r.workspace.Exact() && jobs.count <= threshold.SuspectJobs
 	r.leaveWorkspace()
 	if doubtful {
-		if jobs.count <= fewSuspects {
+		if jobs.count <= threshold.SuspectJobs {
 			jobs.demand.Jobs, jobs.demand.Exact = 1, true
 			jobs.layout = r.run.executor.store.Plan(r.run.medium, jobs.demand)
 		}

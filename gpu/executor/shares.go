@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A share is the jobs that one launch of a step can serve.
@@ -89,7 +90,7 @@ func (l *launcher) shareAll(q *queues.Queue, c *call, jobs []int) ([]int, error)
 func keyOf(sizes *graph.Launch, maskable bool) shareKey {
 	key := shareKey{sizes.Global, sizes.Local, sizes.Offset}
 	if maskable {
-		for dim, small := range [3]int{64, 8, 8} {
+		for dim, small := range [3]int{threshold.SmallLaunchItems, threshold.SmallLaunchRows, threshold.SmallLaunchRows} {
 			key.size[dim] = bits.Len(uint(max(sizes.Global[dim], small) - 1))
 		}
 	}
@@ -154,7 +155,7 @@ func (c *choices) get(global [3]int, choose func(global ...int) [3]int) (local [
 
 // wasteful reports whether a local size leaves most of a device's lanes idle, as one for a prime global size does.
 func wasteful(global, local [3]int) bool {
-	const narrow, few, many = 8, 32, 256
+	const narrow, few, many = 8, 32, threshold.WastefulLaunchItems
 	return local[0] < narrow && global[0] > many || local[0]*local[1]*local[2] < few && slices.Max(global[:]) > many
 }
 

@@ -6,8 +6,8 @@ import (
 	"os"
 	"unsafe"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A survey cuts a request into groups and gives each output its place in one
@@ -89,7 +89,7 @@ func (s *survey) place(g *group) {
 // take returns the offset of room in the block.
 func (s *survey) take(size int64) int64 {
 	align := int64(16)
-	if size >= memory.LeastGrafted {
+	if size >= threshold.RemappedOutputBytes {
 		align = int64(os.Getpagesize())
 	}
 	offset := (s.bytes + align - 1) / align * align

@@ -11,10 +11,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// maxWrapperSets bounds the builds of one program. Only a sweep of the third offset comes near.
-const maxWrapperSets = 32
 
 // The wrappers of a program's kernels are built together, for one shape at a time.
 type wrapperKey struct {
@@ -57,7 +55,7 @@ func (p *program) builtWrappers(key wrapperKey) (wrapperSet, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	set, built := p.wrappers[key]
-	if !built && len(p.wrappers) >= maxWrapperSets {
+	if !built && len(p.wrappers) >= threshold.WrapperBuilds {
 		return wrapperSet{refusal: "its jobs differ in too many ways"}, true
 	}
 	return set, built

@@ -9,10 +9,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
 )
 
-// passBudget is how many steps and fill elements a batch's jobs may check between
-// them, beyond the first pass of each loop. The executor meets the rest as it runs.
-const passBudget = 1 << 14
-
 // A check is a node to check, with those of its body.
 type check struct {
 	node *Node
@@ -34,7 +30,7 @@ type checker struct {
 	key    []uint64 // what decides which checks a job meets
 	work   float32  // the sum of the launch sizes and passes met on the way
 	items  int      // of the largest launch
-	effort int      // one walk's share of passBudget
+	effort int      // one walk's share of threshold.CheckedSteps
 	budget int
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A Group is consecutive jobs of a batch that have the same options and shapes,
@@ -83,7 +84,7 @@ type sweep struct {
 
 func newSweep(p *Plan, b Batch) *sweep {
 	s := &sweep{env: p.NewEnv(), batch: b, swept: &swept{}}
-	s.checker = checker{env: s.env, effort: max(passBudget/b.Count, 2)}
+	s.checker = checker{env: s.env, effort: max(threshold.CheckedSteps/b.Count, 2)}
 	s.all = checks(p.steps, func(*Node) bool { return true })
 	for slot, scalar := range p.scalars {
 		if values := b.Params[scalar.Name]; len(values) > 1 && b.Count > 1 && b.gives(scalar.Name) {

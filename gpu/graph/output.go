@@ -1,6 +1,10 @@
 package graph
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/clfleet/clfleet/internal/threshold"
+)
 
 // OutputInfo describes an array that each job returns.
 type OutputInfo struct {
@@ -91,13 +95,10 @@ type Reduced struct {
 	summable   bool
 }
 
-// largestSummed is the size above which sums, being wider, save little over the arrays themselves.
-const largestSummed = 256 << 10
-
 // Summed reports whether a device should add up the arrays of a group's jobs,
 // and return only their sums, as longs.
 func (r Reduced) Summed(g *Group) bool {
-	return r.summable && g.Arrays[r.Array].Size() <= largestSummed
+	return r.summable && g.Arrays[r.Array].Size() <= threshold.DeviceSumBytes
 }
 
 // Reduced lists each array that reductions are made of, once.

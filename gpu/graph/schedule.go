@@ -3,6 +3,8 @@ package graph
 import (
 	"cmp"
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Access says, by kernel name, which arguments a kernel only reads. Only the
@@ -56,16 +58,13 @@ type Task struct {
 	Body   []Task
 }
 
-const (
-	defaultQueues = 16
-	maxQueues     = 64
-)
+const maxQueues = 64
 
 // Schedule drops dead steps, joins adjacent transfers, spreads independent
 // branches over queues and lets buffers share storage. The result means what the
 // steps mean from top to bottom.
 func (p *Plan) Schedule(opts ScheduleOptions) *Schedule {
-	opts.Queues = min(max(cmp.Or(opts.Queues, defaultQueues), 1), maxQueues)
+	opts.Queues = min(max(cmp.Or(opts.Queues, threshold.ScheduleQueues), 1), maxQueues)
 	live, dead := p.prune(opts.ReadOnly)
 	s := &Schedule{plan: p, Queues: 1, Dead: dead}
 	top := s.place(live, 0, opts)

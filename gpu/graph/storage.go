@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A lifetime is the top-level tasks that use an array.
@@ -13,9 +15,6 @@ type lifetime struct {
 	swapped    bool
 	output     bool
 }
-
-// reuseCandidates bounds the search for free storage, to keep planning linear.
-const reuseCandidates = 32
 
 // placeArrays decides which arrays need storage and zeros, and which can take
 // over the storage of one that is done with. That never adds a wait.
@@ -65,7 +64,7 @@ func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
 // reusable returns the place among arrays of a late one whose users have all ended when task starts, or -1.
 func (l *layout) reusable(arrays []int, lives []lifetime, task int) int {
 	mayOverlap := func(user int) bool { return !l.follows(task, user) }
-	for k := len(arrays) - 1; k >= max(0, len(arrays)-reuseCandidates); k-- {
+	for k := len(arrays) - 1; k >= max(0, len(arrays)-threshold.ReuseCandidateArrays); k-- {
 		if !slices.ContainsFunc(lives[arrays[k]].lastUsers(l), mayOverlap) {
 			return k
 		}

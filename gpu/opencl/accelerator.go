@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Options configures an accelerator. The zero value is a good default.
@@ -63,7 +64,7 @@ func Open(d Device, opts Options) (*Accelerator, error) {
 	if min(opts.CacheBytes, int64(opts.CachePrograms), opts.MemoryLimit, opts.PoolBytes) < 0 {
 		return nil, fmt.Errorf("opencl.Options has a negative bound: %+v", opts)
 	}
-	a := &Accelerator{device: d, adapter: d.Adapter(), opened: time.Now(), partSize: partSize}
+	a := &Accelerator{device: d, adapter: d.Adapter(), opened: time.Now(), partSize: threshold.DriverCallBytes}
 	a.pool.limit = min(cmp.Or(opts.MemoryLimit, d.GlobalMemory), d.GlobalMemory)
 	a.pool.idleLimit = cmp.Or(opts.PoolBytes, a.pool.limit/4)
 	cache, err := newProgramCache(&d.Info, opts)

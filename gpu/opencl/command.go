@@ -7,10 +7,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
 )
 
-// partSize bounds the bytes that one call of the driver fills or copies. On an
-// H100 a fill of 8 GiB never ends, and eight fills of 1 GiB take 6 ms.
-const partSize = 1 << 30
-
 // command is what one method of a Queue enqueues, from Queue.begin to command.end.
 // It holds the queue's lock, and remembers its first error, so that its arguments
 // can be gathered without checks in between.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A Partial is stored as signed varints. For each reduction there are its flag
@@ -84,7 +86,7 @@ func (d *decoder) number(least, most int64) int64 {
 func (d *decoder) total(t *total) {
 	mixed := d.number(0, 1) == 1
 	t.jobs = d.number(0, 1<<60)
-	t.uncarried = d.number(0, carryAfter)
+	t.uncarried = d.number(0, threshold.ReduceCarryJobs)
 	shape := make([]int, d.number(0, maxRank))
 	for i := range shape {
 		shape[i] = int(d.number(0, 1<<60))

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // The planes of nonFinites.
@@ -20,7 +21,7 @@ func floatAdder[T float](op graph.Op, a graph.Array) func(portion) {
 		flip, ties := flipFor(op), seeksJob(op)
 		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
 	}
-	pairs := make([]pair, 2*min(a.Len(), tileCells))
+	pairs := make([]pair, 2*min(a.Len(), threshold.ReduceBlockElements))
 	return func(p portion) { addFloats(p, values, pairs, needsSquares(op)) }
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // MaxCells is the most elements that the result of a reduction can have.
@@ -90,7 +91,7 @@ func (p *Partial) Add(reduction int, first, count int64, a graph.Array) {
 	add := adderFor(t.info.Op, a)
 	for done := int64(0); done < count; {
 		job := first + done
-		jobs := t.axis.Together(job, min(count-done, carryAfter))
+		jobs := t.axis.Together(job, min(count-done, threshold.ReduceCarryJobs))
 		t.addToRow(add, portion{total: t, job: job, jobs: jobs, from: done * t.elements})
 		t.count(job, jobs)
 		done += jobs

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 var ops = []graph.Op{graph.Sum, graph.Min, graph.Max, graph.Mean, graph.Var, graph.Std, graph.Argmin, graph.Argmax}
@@ -118,7 +119,7 @@ func TestBitsDoNotDependOnSplitsOrOrder(t *testing.T) {
 			part := whole.Empty()
 			s.add(part, first, count)
 			if rapid.Bool().Draw(t, "carry") {
-				part.totals[0].noteUncarried(carryAfter)
+				part.totals[0].noteUncarried(threshold.ReduceCarryJobs)
 			}
 			stored = append(stored, part.Bytes())
 			first += count

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A total is one reduction of some jobs. The elements of all its rows, in order,
@@ -33,13 +34,6 @@ const (
 	sheetKinds
 )
 
-const (
-	// tileCells lets the planes of a tile stay in a cache, without sharing its sets.
-	tileCells = 500
-	// A job adds less than 2^33 to a digit, so this many leave it far from overflow.
-	carryAfter = 1 << 28
-)
-
 func (t *total) rows() int64 { return max(t.axis.Rows, 1) }
 
 // admit reports whether arrays of a shape can be added.
@@ -58,11 +52,11 @@ func (t *total) admit(shape []int) bool {
 func (t *total) tiling(kind sheetKind) (cells, perTile int64) {
 	switch {
 	case kind == counts:
-		return t.rows(), tileCells
-	case t.elements > tileCells:
-		return t.rows() * t.elements, tileCells
+		return t.rows(), threshold.ReduceBlockElements
+	case t.elements > threshold.ReduceBlockElements:
+		return t.rows() * t.elements, threshold.ReduceBlockElements
 	default:
-		return t.rows() * t.elements, tileCells - tileCells%max(t.elements, 1)
+		return t.rows() * t.elements, threshold.ReduceBlockElements - threshold.ReduceBlockElements%max(t.elements, 1)
 	}
 }
 
@@ -121,7 +115,7 @@ func (t *total) addToRow(add func(portion), p portion) {
 
 func (t *total) count(job, jobs int64) {
 	row := t.axis.Row(job)
-	t.tile(counts, row/tileCells).plane(0)[row%tileCells] += jobs
+	t.tile(counts, row/threshold.ReduceBlockElements).plane(0)[row%threshold.ReduceBlockElements] += jobs
 	t.jobs += jobs
 	t.noteUncarried(jobs)
 }
@@ -129,7 +123,7 @@ func (t *total) count(job, jobs int64) {
 // noteUncarried counts more jobs that the digits have taken, and carries before they could overflow.
 func (t *total) noteUncarried(jobs int64) {
 	t.uncarried += jobs
-	if t.uncarried < carryAfter {
+	if t.uncarried < threshold.ReduceCarryJobs {
 		return
 	}
 	for _, kind := range []sheetKind{sums, squares} {
@@ -143,7 +137,7 @@ func (t *total) noteUncarried(jobs int64) {
 func (t *total) rowJobs() []int64 {
 	jobs := make([]int64, t.rows())
 	for index, tile := range t.sheets[counts] {
-		copy(jobs[index*tileCells:], tile.plane(0))
+		copy(jobs[index*threshold.ReduceBlockElements:], tile.plane(0))
 	}
 	return jobs
 }

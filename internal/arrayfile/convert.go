@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // checkType decides whether the stored type can become the input's.
@@ -64,12 +65,10 @@ type converter struct {
 	writeErr error // from w, and so no fault of the file
 }
 
-const chunkItems = 32 << 10
-
 // newConverter takes count elements, from the first on.
 func newConverter(f *File, first, count int64, w io.Writer) *converter {
 	c := &converter{file: f, w: w, seen: first}
-	items := int(max(1, min(count, int64(chunkItems*8/max(8, f.from.size)))))
+	items := int(max(1, min(count, int64(threshold.ConvertElements*8/max(8, f.from.size)))))
 	if f.input.Type != graph.Record {
 		c.to = dtypeOf(f.input.Type)
 		if c.to.code() != f.from.code() {

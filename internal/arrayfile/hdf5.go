@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zlib"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // maxSlabs keeps their list short, whatever size a dataset claims.
@@ -51,7 +52,7 @@ func readHDF5(f *File, _ *os.File, size int64) (source, error) {
 	if len(array.Shape) > 0 {
 		band = need / int64(array.Shape[0]) * int64(min(array.Chunk[0], array.Shape[0]))
 	}
-	f.memory = min(need, max(band, max(sectionBytes, need/maxSlabs)/band*band), maxDecodedBytes)
+	f.memory = min(need, max(band, max(threshold.DecodeSectionBytes, need/maxSlabs)/band*band), maxDecodedBytes)
 	d := &dataset{array.Name, array.Shape, array.ItemSize, slabs(array.Shape, int(f.memory)/array.ItemSize)}
 	for _, slab := range d.slabs[1:] {
 		f.cuts = append(f.cuts, ravel(slab.corner, d.shape)*int64(d.itemSize))

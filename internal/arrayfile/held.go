@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Held is an array that a program holds. It is checked and converted as a .npy file would be.
@@ -22,10 +23,7 @@ type Held struct {
 	Chunk int64
 }
 
-const (
-	heldPart = 4 << 20 // is read at once
-	maxChunk = 256 << 20
-)
+const maxChunk = 256 << 20
 
 // Hold is Open for an array that a program holds. Errors call it name.
 func Hold(name string, h Held, in Input) (*File, error) {
@@ -129,7 +127,7 @@ func (f *File) ReadItems(first, count int64) (data []byte, release func(), err e
 }
 
 func (f *File) writeHeld(w io.Writer) (written int64, err error) {
-	step := f.WholeChunks(max(heldPart/max(f.itemElements()*int64(f.from.size), 1), 1))
+	step := f.WholeChunks(max(threshold.PullBytes/max(f.itemElements()*int64(f.from.size), 1), 1))
 	for first := int64(0); first < f.Items(); first += step {
 		data, release, err := f.ReadItems(first, min(step, f.Items()-first))
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const npyMagic = "\x93NUMPY"
@@ -28,7 +29,7 @@ type npyData struct {
 // copy streams the elements that r starts with, in C order.
 func (d npyData) copy(w io.Writer, r io.Reader) error {
 	if d.fortran != nil {
-		return transpose(w, r, d.fortran, d.itemSize, tileBytes)
+		return transpose(w, r, d.fortran, d.itemSize, threshold.TransposeBytes)
 	}
 	return copyExactly(w, r, d.size)
 }

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // npy makes a file by hand, so that the reader is not tested against Header.
@@ -165,7 +166,7 @@ func TestMisfitIsFoundPastTheFirstChunk(t *testing.T) {
 }
 
 func TestALargeFileIsConvertedInSections(t *testing.T) {
-	values, want := make([]float64, 3*sectionBytes/8+5), make([]int32, 3*sectionBytes/8+5)
+	values, want := make([]float64, 3*threshold.DecodeSectionBytes/8+5), make([]int32, 3*threshold.DecodeSectionBytes/8+5)
 	for i := range values {
 		values[i], want[i] = float64(i), int32(i)
 	}
@@ -175,9 +176,9 @@ func TestALargeFileIsConvertedInSections(t *testing.T) {
 		t.Fatalf("the whole array is wrong, or has the error %v", err)
 	}
 	checkSections(t, f, whole)
-	values[sectionBytes/8+7], values[len(values)-1] = 0.5, 0.25
+	values[threshold.DecodeSectionBytes/8+7], values[len(values)-1] = 0.5, 0.25
 	_, _, err = read(t, "a.npy", plain("'>f8'", shape, be(values...)), in)
-	wantError(t, err, fmt.Sprintf("0.5 at index [%d]", sectionBytes/8+7))
+	wantError(t, err, fmt.Sprintf("0.5 at index [%d]", threshold.DecodeSectionBytes/8+7))
 }
 
 func checkSections(t *testing.T, f *File, whole []byte) {

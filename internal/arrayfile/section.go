@@ -10,9 +10,6 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// sectionBytes is about how much of a file one core decodes or converts at a time.
-const sectionBytes = 4 << 20
-
 // A source is how a file holds its elements. It keeps nothing open, and is safe for concurrent use.
 type source interface {
 	// read streams the stored elements of the nth section, in C order.

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // span is a range of a file that has stored elements, from the byte start of them on.
@@ -35,7 +36,7 @@ type uncompressed struct {
 func (f *File) storedIn(spans []span) source {
 	f.offset, f.contiguous = spans[0].offset, len(spans) == 1
 	item, last := int64(f.from.size), spans[len(spans)-1]
-	u := &uncompressed{spans, max(sectionBytes/item, 1) * item}
+	u := &uncompressed{spans, max(threshold.DecodeSectionBytes/item, 1) * item}
 	for cut := u.section; cut < last.start+last.size; cut += u.section {
 		f.cuts = append(f.cuts, cut)
 	}

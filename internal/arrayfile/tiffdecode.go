@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // blockSamples is how many of a pixel's samples one block has.
@@ -47,7 +48,7 @@ func (s *stack) cut() (cuts []int64) {
 	s.starts = []band{{}}
 	var offset, lastCut int64
 	for b := (band{}); b.page < len(s.pages); b = s.after(b) {
-		if offset-lastCut >= sectionBytes {
+		if offset-lastCut >= threshold.DecodeSectionBytes {
 			s.starts, cuts, lastCut = append(s.starts, b), append(cuts, offset), offset
 		}
 		p := s.pages[b.page]

@@ -9,10 +9,9 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-)
 
-// tileBytes is how much of a Fortran-order array one core turns round at once.
-const tileBytes = 4 << 20
+	"github.com/clfleet/clfleet/internal/threshold"
+)
 
 // transpose copies the Fortran-order array in r to w in C order. One that is
 // larger than budget goes tile by tile through a temporary file: tiles are
@@ -106,6 +105,8 @@ func tileShape(shape []int, items int) []int {
 
 // eachRun moves a tile between buf and a C-order file, one contiguous run at a time.
 func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, extent []int, itemSize int) error {
+	// Each index of the middle axes holds a matrix of the first and last ones.
+	// It is turned in blocks that stay in the cache.
 	step := slices.Repeat([]int{1}, len(shape))
 	run := itemSize
 	for axis := len(shape) - 1; axis >= 0; axis-- {
@@ -132,16 +133,15 @@ func turn(dst, src []byte, shape []int, itemSize int) {
 	columnStride, _ := product(shape[:last], itemSize)
 	// Each index of the middle axes holds a matrix of the first and last ones.
 	// It is turned in blocks that stay in the cache.
-	const block = 32
 	step := slices.Repeat([]int{1}, len(shape))
-	step[0], step[last] = block, block
+	step[0], step[last] = threshold.TransposeElements, threshold.TransposeElements
 	for index := range indexes(shape, step) {
 		to, from := 0, 0
 		for axis := range shape {
 			to = to*shape[axis] + index[axis]
 			from = from*shape[last-axis] + index[last-axis]
 		}
-		rows, columns := min(block, shape[0]-index[0]), min(block, shape[last]-index[last])
+		rows, columns := min(threshold.TransposeElements, shape[0]-index[0]), min(threshold.TransposeElements, shape[last]-index[last])
 		for row := range rows {
 			d, s := to*itemSize+row*int(rowStride), (from+row)*itemSize
 			for range columns {

@@ -6,7 +6,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
-	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Write streams one array, whose elements come from data, to w in a format:
@@ -49,7 +49,7 @@ func Prefix(format string, a graph.Array, fields string) (prefix []byte, raw boo
 // alignmentOf is what the start of an array's data is a multiple of. A large
 // one starts on a page, so that it can go between memory and disk with no copy.
 func alignmentOf(a graph.Array) int {
-	if a.Size() >= records.LeastOwnFile {
+	if a.Size() >= threshold.OwnFileBytes {
 		return files.Page
 	}
 	return 64

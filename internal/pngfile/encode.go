@@ -18,6 +18,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/inorder"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Magic starts every PNG file.
@@ -50,9 +51,6 @@ func (s Shape) header() []byte {
 	header = append(header, byte(8*s.SampleSize), kinds[s.Channels-1].colourType, 0, 0, 0)
 	return AppendChunk([]byte(Magic), "IHDR", header)
 }
-
-// stripBytes is about how much of a picture is filtered and compressed at once.
-const stripBytes = 512 << 10
 
 // Encode writes a picture, whose samples fill gives in C order and little-endian.
 // The standard encoder drops an alpha that is opaque, cannot write grey with
@@ -101,7 +99,7 @@ type encoder struct {
 
 // begin starts the next strip, under a row.
 func (e *encoder) begin(above []byte) {
-	rows := min(max(stripBytes/len(above), 1), e.rowsLeft)
+	rows := min(max(threshold.PNGStripBytes/len(above), 1), e.rowsLeft)
 	e.rowsLeft -= rows
 	s := strips.Get().(*strip)
 	s.rows = resize(s.rows, (1+rows)*len(above))

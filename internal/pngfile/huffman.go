@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A photograph's strip is a deflate block of single bytes, with a code made from a
@@ -122,7 +124,7 @@ func (w *bitWriter) put(value uint64, count uint8) {
 func (w *bitWriter) putSymbol(c *code, symbol int) { w.put(uint64(c.bits[symbol]), c.lengths[symbol]) }
 
 func (w *bitWriter) putBytes(c *code, data []byte) {
-	if len(data) >= 1<<16 { // and so worth the table
+	if len(data) >= threshold.PNGPairTableBytes { // and so worth the table
 		pairs := pairCodes.Get().(*pairCode)
 		defer pairCodes.Put(pairs)
 		pairs.set(c)

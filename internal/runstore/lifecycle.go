@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Ages are the times after which the fleet acts on what a process left behind.
@@ -32,9 +33,6 @@ const (
 	release         // save the last tally, and free the hold
 	purge           // remove all records, the tombstone too
 )
-
-// checkpointEvery is how many outcomes it takes to make a checkpoint worth its write.
-const checkpointEvery = 256
 
 // next returns the step that is due. It holds every transition but those that a user or a worker asks for.
 func next(s State, now time.Time, ages Ages) step {
@@ -65,7 +63,7 @@ func next(s State, now time.Time, ages Ages) step {
 		return settle
 	case s.Phase == Writing && silent > patience:
 		return launch
-	case s.unsaved >= checkpointEvery && !s.transient:
+	case s.unsaved >= threshold.CheckpointOutcomes && !s.transient:
 		return checkpoint
 	case s.Tally.Settled() < s.Jobs && now.Sub(s.Tally.SeqTime) > ages.Quiet && (s.open || s.Phase == Started):
 		return reissue

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 var now = time.Unix(1e9, 0)
@@ -29,7 +30,7 @@ func TestTransitions(t *testing.T) {
 		"a writer pauses":            {State{Phase: Writing, open: true, hold: heldFor(2 * time.Minute)}, wait},
 		"a writer is gone":           {State{Phase: Writing, open: true, hold: heldFor(time.Hour)}, launch},
 		"outcomes come":              {State{Phase: Started, Jobs: 9, Tally: busy, hold: heldFor(time.Hour)}, wait},
-		"many have come":             {State{Phase: Started, Jobs: 9, Tally: busy, unsaved: checkpointEvery}, checkpoint},
+		"many have come":             {State{Phase: Started, Jobs: 9, Tally: busy, unsaved: threshold.CheckpointOutcomes}, checkpoint},
 		"none has come for a while":  {State{Phase: Started, Jobs: 9, Tally: quiet}, reissue},
 		"it was cancelled":           {State{Phase: Halted, Jobs: 9, hold: heldFor(0)}, settle},
 		"it has just become whole":   {State{Phase: Complete, hold: heldFor(0)}, release},

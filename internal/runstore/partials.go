@@ -4,16 +4,14 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// BatchBytes bounds the values and results of a batch of small jobs, which then stay in the processor's cache.
-const BatchBytes = 8 << 20
 
 // ReducedBatchBytes is how large a batch may be if its jobs have so many bytes, some of which
 // are reduced. It stores partial results that are larger than one job's arrays.
 func ReducedBatchBytes(job int64) int64 {
-	const together, most = 24, 384 << 20
-	return min(together*job, most)
+	const most = 384 << 20
+	return min(threshold.ReducedBatchJobs*job, most)
 }
 
 // PartialJobs estimates how many jobs of a group share a batch's stored reductions, or is 0 without any.
@@ -23,7 +21,7 @@ func (r *Root) PartialJobs(g *table.Group) int64 {
 		return 0
 	}
 	each := g.ValueBytes + g.OutputBytes + g.ReducedBytes
-	jobs := max(max(ReducedBatchBytes(each), BatchBytes)/each*2/3, 1) // a split leaves slack
+	jobs := max(max(ReducedBatchBytes(each), threshold.BatchBytes)/each*2/3, 1) // a split leaves slack
 	if r.Open() {
 		return jobs
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Segment is the jobs that one message added to an open run, or all of a closed one.
@@ -24,7 +25,7 @@ func (r *Run) SegmentLimit() int64 {
 	if r.store.Records.Spool(r.Root.Key).Dir == "" {
 		return r.store.Records.InlineLimit()
 	}
-	return 4 << 20
+	return threshold.SegmentBytes
 }
 
 // NewSegment returns jobs of an open run whose own values are these.

@@ -8,16 +8,14 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// LeastShared is the smallest input that runs share one stored copy of.
-const LeastShared = 1 << 20
 
 func (i sharedInput) valid() bool { return records.ValidToken(string(i.Key)) }
 
 // shares reports whether a column of the run is one that Share would take.
 func (r *Run) shares(c table.Column) bool {
-	if !c.IsInput() || c.Len != 1 || c.Size() < LeastShared || !records.ValidToken(c.Hash) {
+	if !c.IsInput() || c.Len != 1 || c.Size() < threshold.SharedCopyBytes || !records.ValidToken(c.Hash) {
 		return false
 	}
 	file, isFile := r.body.File(c.Offset, c.Size())

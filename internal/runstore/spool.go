@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A run's submitter gives it a folder in the spool, and others write only into a
@@ -17,7 +18,7 @@ import (
 
 // spools reports whether a run of this size gets a folder in the spool.
 func (s *Store) spools(root *Root, size Size) bool {
-	large := root.Open() || size.Inputs+max(size.Results, root.OutputBytes) >= records.LeastSpooled
+	large := root.Open() || size.Inputs+max(size.Results, root.OutputBytes) >= threshold.SpooledBytes
 	return large && s.Records.Spool(root.Key).Dir != ""
 }
 

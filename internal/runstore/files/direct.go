@@ -5,16 +5,16 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // What will not be read soon goes straight from memory to the disk. That spares a copy,
 // and the fresh pages of the system's cache, which cost several times as much.
 const (
 	// Page is the alignment that such a write needs: of its memory, offset and size.
-	Page = 4096
-	// leastDirect is the smallest one that is worth waiting for the disk.
-	leastDirect = 256 << 10
-	bufferSize  = 4 << 20
+	Page       = 4096
+	bufferSize = 4 << 20
 )
 
 // A Buffer is pooled memory that starts on a Page.
@@ -35,7 +35,7 @@ func misalignment(p []byte) int { return int(address(p) % Page) }
 
 // directPart is how much of the start of p can be written directly at an offset.
 func directPart(p []byte, offset int64) int {
-	if len(p) < leastDirect || offset%Page != 0 || misalignment(p) != 0 {
+	if len(p) < threshold.DirectIOBytes || offset%Page != 0 || misalignment(p) != 0 {
 		return 0
 	}
 	return len(p) - len(p)%Page
@@ -57,7 +57,7 @@ func NewDirectWriter(file *os.File, offset int64) *DirectWriter {
 
 // Reserve finds room for the next size bytes, so that other writers of the file need not wait for this one.
 func (w *DirectWriter) Reserve(size int64) {
-	if size >= leastDirect {
+	if size >= threshold.DirectIOBytes {
 		_ = allocate(w.file, w.offset, size) // else the writes find the room, or say that there is none
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 var (
@@ -46,7 +48,7 @@ type Range struct {
 }
 
 // Block is the bytes that one checksum covers.
-const Block = 256 << 10
+const Block = threshold.ChecksumBytes
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

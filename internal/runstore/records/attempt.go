@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A Block is one output of consecutive jobs.
@@ -24,12 +25,6 @@ type Block struct {
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
 	Write func(w io.Writer, offset, n int64) error
 }
-
-// LeastOwnFile is the smallest array that a run in place writes to a file of its own.
-const LeastOwnFile = 1 << 20
-
-// pieceSize cuts a large block into files that are written side by side.
-const pieceSize = 16 << 20
 
 // A piece is consecutive results that are stored together.
 type piece struct {
@@ -62,21 +57,21 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	}
 	for _, b := range blocks {
 		switch size := b.Count * b.Each; {
-		case b.Picture != nil && b.Each >= LeastOwnFile && b.Each <= mostPicture:
+		case b.Picture != nil && b.Each >= threshold.OwnFileBytes && b.Each <= threshold.StoredPictureBytes:
 			for i := range b.Count {
 				add(b, i*b.Each, b.Each, files.Layout{Final: inPlace}, true)
 				pieces[len(pieces)-1].picture = b.Picture
 			}
-		case inPlace && b.Raw && b.Each >= LeastOwnFile:
+		case inPlace && b.Raw && b.Each >= threshold.OwnFileBytes:
 			for i := range b.Count {
 				add(b, i*b.Each, b.Each, files.Layout{Gap: b.Gap, Final: true}, true)
 			}
-		case size > 2*pieceSize && (!inPlace || !b.Raw):
-			for offset := int64(0); offset < size; offset += pieceSize {
-				add(b, offset, min(pieceSize, size-offset), files.Layout{}, true)
+		case size > 2*threshold.ResultFileBytes && (!inPlace || !b.Raw):
+			for offset := int64(0); offset < size; offset += threshold.ResultFileBytes {
+				add(b, offset, min(threshold.ResultFileBytes, size-offset), files.Layout{}, true)
 			}
 		default:
-			add(b, 0, size, files.Layout{}, inPlace && size >= LeastSpooled)
+			add(b, 0, size, files.Layout{}, inPlace && size >= threshold.SpooledBytes)
 		}
 	}
 	return pieces
@@ -94,7 +89,7 @@ func BodyOfResult(file string) (name string, ok bool) {
 
 // uploadPiece stores what is large at the first path that takes it, and all else in the broker.
 func (s *Streams) uploadPiece(ctx context.Context, key Key, reach *files.Reach, paths []string, p piece) (body Body, err error) {
-	if p.layout.Size < LeastSpooled {
+	if p.layout.Size < threshold.SpooledBytes {
 		paths = nil
 	}
 	for _, path := range paths {
@@ -127,7 +122,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		bodies[i], err = s.uploadPiece(ctx, key, reach, paths, pieces[i])
 		return err
 	}
-	if len(pieces) == 1 && pieces[0].layout.Size < LeastSpooled {
+	if len(pieces) == 1 && pieces[0].layout.Size < threshold.SpooledBytes {
 		err := upload(0)
 		return bodies[0], err
 	}

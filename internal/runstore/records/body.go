@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Body is raw bytes of any size, in extents: inline in a record's message, blobs of chunks, or ranges of files.
@@ -133,7 +134,7 @@ func (b Body) exactly(offset, n int64) (extent, bool) {
 // Map lends n bytes from offset on, if they are in shared memory and worth it.
 func (b Body) Map(offset, n int64) (files.Loan, bool) {
 	e, at := b.within(offset, n)
-	if e == nil || n < LeastSpooled/2 {
+	if e == nil || n < threshold.SpooledBytes/2 {
 		return files.Loan{}, false
 	}
 	return b.reach.Map(at)
@@ -142,20 +143,17 @@ func (b Body) Map(offset, n int64) (files.Loan, bool) {
 // Locate returns where another process can map what Map would lend.
 func (b Body) Locate(offset, n int64) (path string, start int64, ok bool) {
 	e, at := b.within(offset, n)
-	if e == nil || n < LeastSpooled/2 {
+	if e == nil || n < threshold.SpooledBytes/2 {
 		return "", 0, false
 	}
 	path, ok = b.reach.Locate(at)
 	return path, at.Offset, ok
 }
 
-// leastViewed is the bytes from which mapping a file is quicker than reading it.
-const leastViewed = 1 << 20
-
 // Viewable reports whether n bytes from offset on are in a user's file, and worth a View.
 func (b Body) Viewable(offset, n int64) bool {
 	e, _ := b.within(offset, n)
-	return e != nil && e.isUsers() && e.file.Sums == nil && n >= leastViewed
+	return e != nil && e.isUsers() && e.file.Sums == nil && n >= threshold.MappedInputBytes
 }
 
 // View lends Viewable bytes, if it can.

@@ -11,11 +11,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const (
 	// maxChunk makes a chunk fit a stock server's 1 MiB, whichever server wrote it.
-	maxChunk = 1<<20 - headerRoom
+	maxChunk = threshold.MessageBytes - headerRoom
 	// window is the chunks in flight. The server drops what a client queues without bound.
 	window = 8
 )

@@ -6,6 +6,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A picture is an array that is stored as the PNG file which it is to become.
@@ -15,14 +16,11 @@ type picture struct {
 	file  files.Range
 }
 
-// mostPicture is the largest array that is stored so. A read of any part of one decodes it all.
-const mostPicture = 64 << 20
-
 // fits reports whether the picture can be an extent of this size.
 func (p *picture) fits(size int64) bool {
 	s := p.shape
-	return s.Valid() && size <= mostPicture && int64(s.Height)*int64(s.Width) <= size &&
-		int64(s.Height*s.Width*s.Channels*s.SampleSize) == size && p.file.Size > 0 && p.file.Size <= 4*mostPicture
+	return s.Valid() && size <= threshold.StoredPictureBytes && int64(s.Height)*int64(s.Width) <= size &&
+		int64(s.Height*s.Width*s.Channels*s.SampleSize) == size && p.file.Size > 0 && p.file.Size <= 4*threshold.StoredPictureBytes
 }
 
 // fillPicture is fillFile for a file that takes what is filled in as a picture.

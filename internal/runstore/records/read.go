@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A read is a part of one extent, and where it goes.
@@ -20,7 +21,7 @@ type read struct {
 
 const (
 	// readSize is the bytes of a file that one goroutine reads at once.
-	readSize = 8 * files.Block
+	readSize = threshold.FileReadBytes
 	// leastRead is what the smallest read counts for, since opening a file takes as long as copying this much.
 	leastRead = 64 << 10
 )

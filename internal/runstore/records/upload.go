@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const (
@@ -18,10 +19,6 @@ const (
 	headerRoom = 2 << 10
 	// headRoom is left beside an inline body, so that a usual head fits too.
 	headRoom = 6 << 10
-	// smallChunk is the least that is worth a message of its own.
-	smallChunk = 64 << 10
-	// LeastSpooled is the least that is worth a file of its own.
-	LeastSpooled = 256 << 10
 )
 
 func (s *Streams) maxData() int {
@@ -78,11 +75,11 @@ func (s *Streams) Upload(ctx context.Context, key Key, size int64, fill Fill) (B
 // UploadRoot is Upload for a part of the body of a run's root. Every worker reads
 // the root, and then a small part of the body for each of so many jobs.
 func (s *Streams) UploadRoot(ctx context.Context, key Key, size, jobs int64, fill Fill) (Body, error) {
-	return s.upload(ctx, key, size, min(smallChunk, s.InlineLimit()), max(size/min(max(jobs, 1), 64)+1, smallChunk), fill)
+	return s.upload(ctx, key, size, min(threshold.InlineRootBytes, s.InlineLimit()), max(size/min(max(jobs, 1), 64)+1, threshold.InlineRootBytes), fill)
 }
 
 func (s *Streams) upload(ctx context.Context, key Key, size, inline, chunk int64, fill Fill) (Body, error) {
-	if size >= LeastSpooled {
+	if size >= threshold.SpooledBytes {
 		if file, err := s.Reach.Create(s.Spool(key).Path(string(key), "in-"+randomToken()), files.Layout{Size: size}); err == nil {
 			return s.fillFile(file, size, fill)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Table gives the values of any range of jobs, reading only what that range needs.
@@ -140,7 +141,7 @@ func (t Table) Groups(ctx context.Context, plan *graph.Plan, jobs records.Range)
 				unchecked = append(unchecked, r.Name)
 			}
 		}
-		for some := range t.alike(jobs, 8192) {
+		for some := range t.alike(jobs, threshold.CheckBatchJobs) {
 			b, err := t.batch(ctx, some, unchecked)
 			if err != nil {
 				yield(Group{}, err)

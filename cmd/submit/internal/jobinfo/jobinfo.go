@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runmeta"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -48,9 +49,6 @@ func (values Values) MarshalJSON() ([]byte, error) {
 	}
 	return json.Marshal(object)
 }
-
-// window is how many jobs' values are read at once.
-const window = 256
 
 // Reader reads the values of a run's jobs, most quickly in their order. It is for one goroutine.
 type Reader struct {
@@ -89,7 +87,7 @@ func (r *Reader) moveTo(ctx context.Context, job int64) error {
 	}
 	var err error
 	r.first = job
-	r.given, err = r.run.Given(ctx, job, int(max(1, min(window, n-max(job, 0)))))
+	r.given, err = r.run.Given(ctx, job, int(max(1, min(threshold.DescribedJobs, n-max(job, 0)))))
 	return err
 }
 

@@ -11,22 +11,14 @@ import (
 
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
-	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
-)
-
-const (
-	// taskBytes and taskFiles bound the small files that one task writes.
-	taskBytes = 512 << 10
-	taskFiles = 64
-	// sectionBytes is the most of a large file that one task writes.
-	sectionBytes = 16 << 20
 )
 
 // putRows starts the tasks that write consecutive jobs' rows of a stack.
 func (w *Writer) putRows(o output, s stack, first, count int64, rows jobs.Output) {
 	size, step := rows.Size(), count
-	if w.inPlace && size >= records.LeastOwnFile {
+	if w.inPlace && size >= threshold.OwnFileBytes {
 		step = 1
 	}
 	for nth := int64(0); nth < count; nth += step {
@@ -38,12 +30,12 @@ func (w *Writer) putRows(o output, s stack, first, count int64, rows jobs.Output
 
 // copyInto starts the tasks that write size bytes of an output into a file that exists.
 func (w *Writer) copyInto(name string, offset int64, data jobs.Output, size int64) {
-	for done := int64(0); done < size && w.ctx.Err() == nil; done += sectionBytes {
+	for done := int64(0); done < size && w.ctx.Err() == nil; done += threshold.WriteSectionBytes {
 		w.tasks.Go(func() error {
 			return named(name, w.stage.update(name, func(f *os.File) error {
 				out := files.NewDirectWriter(f, offset+done)
-				out.Reserve(min(sectionBytes, size-done))
-				return errors.Join(data.Section(done, sectionBytes).Copy(w.ctx, out), out.Close())
+				out.Reserve(min(threshold.WriteSectionBytes, size-done))
+				return errors.Join(data.Section(done, threshold.WriteSectionBytes).Copy(w.ctx, out), out.Close())
 			}))
 		})
 	}
@@ -59,8 +51,8 @@ func (w *Writer) noteMove(data jobs.Output, name string, offset int64) {
 // putFiles starts the tasks that write a file for each of consecutive jobs.
 func (w *Writer) putFiles(o output, first, count int64, arrays jobs.Output) error {
 	fields, size := w.layout.meta.Fields[o.Name], arrays.Size()
-	if size <= taskBytes/2 {
-		step := min(taskBytes/max(size, 1), taskFiles)
+	if size <= threshold.WriteTaskBytes/2 {
+		step := min(threshold.WriteTaskBytes/max(size, 1), threshold.WriteTaskFiles)
 		for nth := int64(0); nth < count && w.ctx.Err() == nil; nth += step {
 			w.tasks.Go(func() error {
 				return w.writeSmall(o, first+nth, min(step, count-nth), arrays.Jobs(nth, min(step, count-nth)))

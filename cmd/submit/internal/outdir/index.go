@@ -11,10 +11,8 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// valuesChunk is how many jobs' values are read at once.
-const valuesChunk = 64 << 10
 
 // MaxUnrun is the most cancelled jobs that are listed. Cancelling a sweep of a
 // billion must not start the writing of gigabytes.
@@ -73,10 +71,10 @@ func (w *Writer) writeParam(f *os.File, p graph.NameInfo) error {
 func (w *Writer) writeColumn(f *os.File, param string, floats bool) error {
 	column := graph.Array{Type: graph.Long, Shape: []int{int(w.layout.jobs)}}
 	out := io.NewOffsetWriter(f, int64(len(arrayfile.Header(column, ""))))
-	data := make([]byte, 8*min(valuesChunk, w.layout.jobs))
+	data := make([]byte, 8*min(threshold.ValueReadJobs, w.layout.jobs))
 	negative := false
-	for first := int64(0); first < w.layout.jobs; first += valuesChunk {
-		values, err := w.values.exactly(w.ctx, param, first, min(valuesChunk, w.layout.jobs-first))
+	for first := int64(0); first < w.layout.jobs; first += threshold.ValueReadJobs {
+		values, err := w.values.exactly(w.ctx, param, first, min(threshold.ValueReadJobs, w.layout.jobs-first))
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // jobCells gives the cells of a table that say what each job was given, most quickly in job order.
@@ -25,7 +26,7 @@ type jobCells struct {
 }
 
 func (l *Layout) newJobCells(read Values) *jobCells {
-	c := &jobCells{layout: l, read: read, labels: len(l.meta.Patterns) > 0, window: valuesChunk}
+	c := &jobCells{layout: l, read: read, labels: len(l.meta.Patterns) > 0, window: threshold.ValueReadJobs}
 	c.csv = csv.NewWriter(&c.text)
 	return c
 }

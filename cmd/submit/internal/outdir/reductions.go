@@ -10,6 +10,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/runmeta"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -52,10 +53,10 @@ func (w *Writer) writeReducedTable(ctx context.Context, out io.Writer, t graph.T
 	if _, err := out.Write(l.newJobCells(values).header(cellNames(columns)...)); err != nil {
 		return err
 	}
-	return inOrder(out, (len(rowJobs)+blockJobs-1)/blockJobs, func(nth int, text *rowText) error {
+	return inOrder(out, (len(rowJobs)+threshold.TableBlockJobs-1)/threshold.TableBlockJobs, func(nth int, text *rowText) error {
 		cells := l.newJobCells(values)
-		cells.window = blockJobs
-		for row := nth * blockJobs; row < min((nth+1)*blockJobs, len(rowJobs)); row++ {
+		cells.window = threshold.TableBlockJobs
+		for row := nth * threshold.TableBlockJobs; row < min((nth+1)*threshold.TableBlockJobs, len(rowJobs)); row++ {
 			if rowJobs[row] == 0 {
 				continue
 			}
@@ -97,9 +98,8 @@ func acrossRows(values Values, axis reduce.Axis) Values {
 		all := make([]graph.Value, 0, count)
 		for end := first + int64(count); first < end; {
 			// Rows whose jobs are near each other are read at once.
-			const near = 32
 			start, rows := axis.FirstJob(first), int64(1)
-			for first+rows < end && axis.FirstJob(first+rows)-start < min(valuesChunk, (rows+1)*near) {
+			for first+rows < end && axis.FirstJob(first+rows)-start < min(threshold.ValueReadJobs, (rows+1)*threshold.NearRowJobs) {
 				rows++
 			}
 			some, err := values(ctx, param, start, int(axis.FirstJob(first+rows-1)-start+1))

@@ -12,13 +12,8 @@ import (
 	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
-)
-
-// A block has at most so many jobs, and so many bytes unless one job has more.
-const (
-	blockJobs  = 8192
-	blockBytes = 256 << 10
 )
 
 // spillIndex says where a file has the arrays that go into tables.
@@ -53,13 +48,13 @@ type spill struct {
 
 func newSpill(path string) (*spill, error) {
 	f, err := os.Create(path)
-	return &spill{file: f, out: bufio.NewWriterSize(f, blockBytes), likeOf: map[string]int{}}, err
+	return &spill{file: f, out: bufio.NewWriterSize(f, threshold.TableBlockBytes), likeOf: map[string]int{}}, err
 }
 
 // add stores count jobs from first. read fills dst with the arrays of one output, from the nth of those jobs on.
 func (s *spill) add(first, count int64, like []graph.Array, read func(dst []byte, output int, nth int64) error) error {
 	known := s.intern(like)
-	step := max(1, min(blockJobs, blockBytes/max(1, jobBytes(like))))
+	step := max(1, min(threshold.TableBlockJobs, threshold.TableBlockBytes/max(1, jobBytes(like))))
 	for nth := int64(0); nth < count; nth += step {
 		b := block{First: first + nth, Count: min(step, count-nth), Offset: s.size, Like: known}
 		s.Blocks = append(s.Blocks, b)
@@ -165,7 +160,7 @@ func (s *spill) portions() (all [][]block) {
 	start, size := 0, int64(0)
 	for i, b := range s.Blocks {
 		size += b.Count * jobBytes(s.Likes[b.Like])
-		if size >= blockBytes || b.First+b.Count-s.Blocks[start].First >= blockJobs || i == len(s.Blocks)-1 {
+		if size >= threshold.TableBlockBytes || b.First+b.Count-s.Blocks[start].First >= threshold.TableBlockJobs || i == len(s.Blocks)-1 {
 			all, start, size = append(all, s.Blocks[start:i+1]), i+1, 0
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/inorder"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // column is an array of a table. It has a cell for each element, or for each element of an item of a range.
@@ -88,7 +89,7 @@ func (w *Writer) writeTable(ctx context.Context, out io.Writer, columns []column
 		blocks := portions[nth]
 		last := blocks[len(blocks)-1]
 		cells := l.newJobCells(w.values)
-		cells.window = min(valuesChunk, last.First+last.Count-blocks[0].First)
+		cells.window = min(threshold.ValueReadJobs, last.First+last.Count-blocks[0].First)
 		return w.spill.read(blocks, func(b block, arrays []graph.Array) error {
 			rows := 1
 			if i := slices.IndexFunc(columns, func(c column) bool { return c.ranged }); i >= 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/runmeta"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -24,7 +25,7 @@ func TestATableDoesNotDependOnBatches(t *testing.T) {
 		var want strings.Builder
 		var n int64
 		name := "t.csv"
-		for nth, count := range rapid.SliceOfN(rapid.SampledFrom([]int64{1, 1, 2, 7, 7, blockJobs + 1}), 1, 4).Draw(r, "batches") {
+		for nth, count := range rapid.SliceOfN(rapid.SampledFrom([]int64{1, 1, 2, 7, 7, threshold.TableBlockJobs + 1}), 1, 4).Draw(r, "batches") {
 			rows := rapid.IntRange(0, 3).Draw(r, "rows")
 			o := failure(n, count, executor.Cancelled)
 			outcomes, n = append(outcomes, o), n+count

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 )
@@ -66,14 +67,11 @@ func discard(ctx context.Context, end func(context.Context) error) error {
 	return nil
 }
 
-// maxStreamed keeps a long range, which takes no room in a run of its own, out of streams.
-const maxStreamed = 1 << 20
-
 // streams reports whether a call's jobs can be added to an open run.
 func (r *request) streams(s *sweep.Sweep) bool {
 	o, plan := r.order.Options, r.program.plan
 	whole := plan.Reductions() != nil || plan.Tables() != nil || o.ID != "" || o.Profile || o.Sanitize || o.Out != nil
-	longRange := s.Jobs > maxStreamed && slices.ContainsFunc(r.order.Values, func(v value) bool { return v.Text != nil })
+	longRange := s.Jobs > threshold.StreamedRangeJobs && slices.ContainsFunc(r.order.Values, func(v value) bool { return v.Text != nil })
 	return !whole && !longRange && s.Batches()
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/internal/sizeclass"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -64,11 +65,7 @@ func mappedOf(block *jobs.Memory) *mapped {
 	return &mapped{Path: path, Offset: offset}
 }
 
-const (
-	// leastStaged is the size below which the socket is quicker.
-	leastStaged = 128 << 10
-	stagingIdle = 5 * time.Second
-)
+const stagingIdle = 5 * time.Second
 
 // staging is the shared memory that Python copies values into. Fresh pages cost
 // more than the copy does, so blocks are kept for as long as calls keep coming.
@@ -83,7 +80,7 @@ type staging struct {
 
 // take returns at least size bytes, or nil where they should not or cannot be shared.
 func (s *staging) take(size int64) *jobs.Memory {
-	if size < leastStaged {
+	if size < threshold.SharedPullBytes {
 		return nil
 	}
 	size = sizeclass.Round(size, 2, 1)

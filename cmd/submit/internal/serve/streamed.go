@@ -12,12 +12,10 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 )
-
-// partSize is about how many bytes of values and results are added to a stream at once.
-const partSize = 8 << 20
 
 // errStartAgain ends a map whose first job broke its executor. The fleet gives
 // up on a run in which all jobs seem to, but only where it knows them all.
@@ -66,7 +64,7 @@ type streamedCall struct {
 
 func (c *streamedCall) run(ctx context.Context) error {
 	total := c.sweep.Jobs
-	step := c.sweep.WholeChunks(max(partSize/c.jobBytes, 1))
+	step := c.sweep.WholeChunks(max(threshold.StreamPartBytes/c.jobBytes, 1))
 	for first := int64(0); first < total; first += step {
 		if failure := c.results.doom.Load(); failure != nil {
 			if err := c.results.take(ctx, c.stream.run.Run, &jobs.Outcome{First: first, Count: total - first, Failure: failure}); err != nil {

@@ -6,15 +6,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
-const (
-	// linger is how long a stream that no call uses waits for the next.
-	linger = time.Second
-	// A stored stream keeps all that went through it, so past this size it takes no more calls.
-	maxStreamBytes = 256 << 20
-)
+// linger is how long a stream that no call uses waits for the next.
+const linger = time.Second
 
 // streamKey is the same for calls that can go to the same open run.
 type streamKey struct {
@@ -66,7 +63,7 @@ func (ss *streams) release(r *request, s *stream, cutShort bool) {
 	if s == nil {
 		return
 	}
-	if cutShort || !s.key.options.transient && s.bytes.Load() > maxStreamBytes {
+	if cutShort || !s.key.options.transient && s.bytes.Load() > threshold.StreamBytes {
 		ss.retire(s)
 	}
 	ss.mu.Lock()

@@ -9,6 +9,8 @@ package fuse
 import (
 	"math"
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Range is the index space of a launch. Unused dimensions have Global 1,
@@ -102,13 +104,6 @@ const padBits = 8
 // HidesPadding reports whether jobs still learn their true size in a launch that pads r.
 func (r Range) HidesPadding() bool { return r.Dims < 3 && slices.Max(r.Local[:]) <= 1<<padBits }
 
-const (
-	// PoCL compiles a small launch on the assumption that its offsets are small too.
-	maxDepth = 1<<16 - 2
-	// Some drivers keep just 32 bits of a size.
-	maxExtent = 1 << 30
-)
-
 // Fits reports whether jobs launches of r can be fused in this shape.
 func (s Shape) Fits(r Range, jobs int) bool {
 	r = r.Padded()
@@ -119,9 +114,9 @@ func (s Shape) Fits(r Range, jobs int) bool {
 	case Packed, Serial:
 		return true
 	case Interleaved:
-		return r.Local[0]*jobs <= maxExtent
+		return r.Local[0]*jobs <= threshold.FusedExtentItems
 	default:
-		return r.Global[2] <= maxDepth && r.Global[2]*jobs <= maxExtent
+		return r.Global[2] <= threshold.StackedDepthItems && r.Global[2]*jobs <= threshold.FusedExtentItems
 	}
 }
 

@@ -3,6 +3,7 @@ package memory
 import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // The address space has slots for a few hundred jobs, and tiny ones are done sooner
@@ -10,25 +11,16 @@ import (
 // kernel of the user's sees them. A work-item takes one after another through its
 // bay: it copies the job's arrays to the bay's slots, calls the kernel, and copies them back.
 
-const (
-	// tinyJob is the bytes up to which those copies cost less than they save.
-	tinyJob = 1 << 10
-	// maxTinyJobs are enough for a launch, and leave its tables in the cache.
-	maxTinyJobs = 4096
-	// baysPerUnit make one work-group.
-	baysPerUnit = 64
-)
-
 func (d *Demand) inBays() bool {
-	return d.Serial && d.Jobs > 1 && bytesOf(d.Arrays, Slotted) <= tinyJob
+	return d.Serial && d.Jobs > 1 && bytesOf(d.Arrays, Slotted) <= threshold.TinyJobBytes
 }
 
 // planBays completes a layout for at most so many jobs and bays.
 func (h *host) planBays(l Layout, jobs, bays int) Layout {
 	units := h.store.acc.Info().ComputeUnits
 	l.fitted = true
-	l.Jobs = min(jobs, maxTinyJobs)
-	l.Bays = min(bays, l.Jobs, baysPerUnit*units)
+	l.Jobs = min(jobs, threshold.TinyChunkJobs)
+	l.Bays = min(bays, l.Jobs, threshold.ScratchSlotJobs*units)
 	l.Streams = units/4 + 2 // as they compete for address space
 	l.Footprint = bytesOf(l.Arrays, Shared, SharedImage) + int64(l.Jobs)*bytesOf(l.Arrays, Slotted, Lent, Image)
 	return l

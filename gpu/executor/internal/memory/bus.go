@@ -3,17 +3,11 @@ package memory
 import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // This file takes bytes across the bus, between the host and a device's own
 // memory. Many small arrays cross it together, through scratch memory.
-
-const (
-	// ownCommand is the size from which one job's array is worth a command of its own.
-	ownCommand = 256 << 10
-	// longStrip is the size from which the host does better to send bytes as they lie than to copy them.
-	longStrip = 32 << 10
-)
 
 func (a *deviceArena) publish(q *queues.Queue, s staged) error {
 	return q.Write(queues.Command{}, s.place.Buffer, s.place.At, s.data)
@@ -28,15 +22,15 @@ func (a *deviceArena) readsBehind() bool { return a.w.store.acc.Adapter().PinsHo
 
 // crossDirectly has cross take the strips that need no staging, and returns the others.
 func (a *deviceArena) crossDirectly(strips []Strip, cross func(staged) error) (others []Strip, err error) {
-	few := len(strips) <= fewFlows
+	few := len(strips) <= threshold.OwnLaunchTransfers
 	for _, s := range strips {
 		places := a.w.places[s.Array][s.Job:][:s.Count]
 		whole := s.Count == 1 || s.step() > 0 && places[s.Count-1] == places[0].Plus(int64(len(s.Data))-s.Size)
 		switch {
 		case s.Size == 0:
-		case whole && (few || len(s.Data) >= longStrip && s.Count > 1):
+		case whole && (few || len(s.Data) >= threshold.UngatheredBytes && s.Count > 1):
 			err = cross(staged{places[0].Plus(s.Offset), s.Data})
-		case s.Size >= ownCommand:
+		case s.Size >= threshold.OwnCommandBytes:
 			for job := 0; job < s.Count && err == nil; job++ {
 				err = cross(staged{places[job].Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]})
 			}
@@ -69,7 +63,7 @@ func (a *deviceArena) send(q *queues.Queue, strips []Strip) ([]flow, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(all.data)/len(strips) < longStrip {
+	if len(all.data)/len(strips) < threshold.UngatheredBytes {
 		all.gather(strips)
 		return flows, a.publish(q, all)
 	}
@@ -93,7 +87,7 @@ func (a *deviceArena) read(q *queues.Queue, strips []Strip) error {
 	if err := a.w.flow(q, queues.Command{Direction: opencl.OnDevice}, flows); err != nil {
 		return err
 	}
-	if len(all.data)/len(strips) < longStrip {
+	if len(all.data)/len(strips) < threshold.UngatheredBytes {
 		q.Then(func() { all.scatter(strips) })
 		return a.collect(q, all)
 	}

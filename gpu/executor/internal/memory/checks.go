@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A verdict is a uint: the number of the first row that has changed, or the greatest there is.
@@ -90,8 +91,8 @@ func (a *deviceArena) upload(q *queues.Queue, data []byte) (*opencl.Buffer, erro
 func (c *check) add(sides [2]gap) {
 	for _, side := range sides {
 		first := len(c.gaps)
-		for from := side.from; from < side.to; from += longestRow {
-			c.gaps = append(c.gaps, gap{side.array, from, min(from+longestRow, side.to), side.origin})
+		for from := side.from; from < side.to; from += threshold.MoveRowBytes {
+			c.gaps = append(c.gaps, gap{side.array, from, min(from+threshold.MoveRowBytes, side.to), side.origin})
 		}
 		if side.from < side.origin {
 			slices.Reverse(c.gaps[first:])

@@ -1,20 +1,16 @@
 package memory
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/clfleet/clfleet/internal/threshold"
+)
 
 const (
-	// devicePiece is the bytes of a piece that is large enough to hide the cost of a
-	// command, and small enough that its copies overlap another's kernels.
-	devicePiece = 8 << 20
-	// maxDeviceJobs keeps launches below the size at which PoCL compiles a kernel
-	// once more, and which NVIDIA's hardware takes in one grid.
-	maxDeviceJobs = 65536 - 128
 	// An arena is read whole at each inspection, so it is small unless the device
 	// needs more jobs at once to be busy.
 	usualArena   = 640 << 20
 	largestArena = 4 << 30
-	// mirroredBlock is the most that crosses the bus whole, gaps and all, to save commands.
-	mirroredBlock = 512 << 10
 	// itemsPerUnit is about how many work-items a compute unit can have under way.
 	itemsPerUnit = 2048
 
@@ -48,15 +44,15 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 
 	stride := l.jobBytes(info.Alignment)
 	arena := min(max(usualArena, filling*stride), largestArena, limit/4, info.MaxAlloc/2)
-	most := min(devicePiece/own, arena/stride, (limit/2-shared)/(stride+2*own))
+	most := min(threshold.DeviceChunkBytes/own, arena/stride, (limit/2-shared)/(stride+2*own))
 	for _, a := range l.Arrays {
 		if a.Constant && a.Kind != Shared {
 			most = min(most, info.ConstantMemory/denseStride(a.Room))
 		}
 	}
-	l.Jobs = max(min(int(most), demand.Jobs, maxDeviceJobs), 1)
+	l.Jobs = max(min(int(most), demand.Jobs, threshold.DeviceChunkJobs), 1)
 	// A further arena has to be checked too, which pays if its copies can overlap with much.
-	l.Streams = int(filling/int64(l.Jobs)+min(int64(demand.Total)*own/(2*devicePiece), 2)) + 1
+	l.Streams = int(filling/int64(l.Jobs)+min(int64(demand.Total)*own/(2*threshold.DeviceChunkBytes), 2)) + 1
 	l.Footprint = shared + int64(l.Jobs)*(stride+2*own) + 2*l.edge()
 	if l.Jobs > 1 {
 		return l
@@ -80,13 +76,13 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 func (l Layout) mirrored(align int64) (_ Layout, fits bool) {
 	l.Arrays = slices.Clone(l.Arrays)
 	for i, a := range l.Arrays {
-		if a.Kind == Lent || a.Kind == Shared && a.Room < worthKeeping {
+		if a.Kind == Lent || a.Kind == Shared && a.Room < threshold.CachedInputBytes {
 			l.Arrays[i].Kind = Slotted
 		}
 	}
 	block := l.slotBytes(align)
 	l.Footprint = bytesOf(l.Arrays, Shared, SharedImage, Image) + block + 2*l.edge()
-	return l, block > 0 && block <= mirroredBlock
+	return l, block > 0 && block <= threshold.MirroredJobBytes
 }
 
 // denseStride is the distance between the arrays of jobs that lie close together.

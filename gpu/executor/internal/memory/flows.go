@@ -7,10 +7,8 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// fewFlows are quicker as a launch each than as a table with a row for each of their jobs.
-const fewFlows = 4
 
 // A flow is a move for each job of a strip. Its cost on the host does not grow with their number.
 type flow struct {
@@ -49,12 +47,12 @@ func (w *Workspace) movesOf(flows []flow) []Move {
 func suitKernel(flows []flow) bool {
 	jobs := 0
 	for i := range flows {
-		if flows[i].strip.Size > longestRow {
+		if flows[i].strip.Size > threshold.MoveRowBytes {
 			return false
 		}
 		jobs += flows[i].strip.Count
 	}
-	return len(flows) <= fewFlows && jobs > fewFlows*len(flows)
+	return len(flows) <= threshold.OwnLaunchTransfers && jobs > threshold.OwnLaunchTransfers*len(flows)
 }
 
 // flow does flows, in whichever way the arena does moves.

@@ -11,9 +11,6 @@ import (
 // A large output is not copied out of its slot in the host's memory. The pages that
 // it would be copied to are grafted into the slot, and the kernel writes them there.
 
-// LeastGrafted is the bytes from which that is quicker. Such an output should start on a page.
-const LeastGrafted = 1 << 20
-
 // A graft is whole pages of an output that are also in the zone, from an offset on.
 type graft struct {
 	at    int64

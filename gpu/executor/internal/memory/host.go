@@ -6,22 +6,15 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/fence"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const (
-	// hostPiece is the bytes of a piece that is loaded, computed and read while it is in the cache.
-	hostPiece = 2 << 20
-	// maxHostJobs keeps a piece's pages within what a processor can translate without a walk.
-	maxHostJobs  = 640
-	maxHostSlots = 2048
 	// slotSpacing lies between the slots of one job. It also bounds the number
 	// of mappings, of which Linux allows a process 65,530.
 	slotSpacing = 11 << 28
 	// stagger keeps slots from competing for the same entries of caches and page tables.
 	stagger = 16<<20 + 36<<10
-	// patientWaits is how often the host waits for the device, and then moves bytes
-	// itself, before that has cost what building the helper kernels would.
-	patientWaits = 256
 )
 
 // host is the medium of a device whose kernels work in the host's memory. Slots
@@ -41,7 +34,7 @@ func (s *Store) Host(inputsReadOnly bool) (Medium, error) {
 func (h *host) Lends(data []byte, size int64) bool {
 	align := alignment(size)
 	aligned := shm.Address(data)%uintptr(align) == 0 && (int64(len(data)) == size || size%align == 0)
-	return aligned && size > 0 && (h.inputsReadOnly || len(data) >= worthKeeping)
+	return aligned && size > 0 && (h.inputsReadOnly || len(data) >= threshold.CachedInputBytes)
 }
 
 func (h *host) Share(...[]byte) {}
@@ -62,9 +55,9 @@ func (h *host) plan(d Demand, limit int64) Layout {
 		}
 	}
 	// Jobs that read a large input together gain more from that than they lose.
-	target := max(hostPiece, min(shared, 16*hostPiece))
+	target := max(threshold.HostChunkBytes, min(shared, 16*threshold.HostChunkBytes))
 	cached := min(target/max(bytesOf(d.Arrays, Slotted, Lent, Image), 1), (limit-shared)/max(perJob, 1))
-	addressed := min(fence.Size()/3/l.stride(), maxHostJobs, int64(maxHostSlots/max(slots, 1)))
+	addressed := min(fence.Size()/3/l.stride(), threshold.HostChunkJobs, int64(threshold.HostChunkArrays/max(slots, 1)))
 	if d.inBays() && cached > 1 {
 		return h.planBays(l, int(min(cached, int64(d.Jobs))), int(addressed))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // hostArena's places are all in anchor, a buffer of one page at the start of the
@@ -58,7 +59,7 @@ func (h *host) openSlots(w *Workspace, wanted int) (_ *hostArena, jobs int, err 
 		for job := range jobs {
 			s := slot{first: first + int64(job)*stride}
 			s.at = s.first
-			if info.Room < LeastGrafted {
+			if info.Room < threshold.RemappedOutputBytes {
 				s.at += scatter(job*len(l.Arrays)+array) % ((window-info.Room)/widest + 1) * widest
 			}
 			s.end = s.first + window
@@ -144,7 +145,7 @@ func (a *hostArena) flowsOf(strips []Strip, out bool) []flow {
 func (a *hostArena) readsBehind() bool { return false }
 
 func (a *hostArena) movesByKernel(q *queues.Queue) bool {
-	return q.Busy() && a.host.waits.Load() >= patientWaits
+	return q.Busy() && a.host.waits.Load() >= threshold.HostMoveWaits
 }
 
 // move has the host do moves itself, unless it would have to wait for the queue.

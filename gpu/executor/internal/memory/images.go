@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // ErrImage means that the device has no image of some size or format.
@@ -71,7 +72,7 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 
 // together reports whether images are small enough to cross the bus in one copy.
 func together(pixels []Pixels) bool {
-	return len(pixels) > fewMoves && len(pixels[0].Data) < ownCommand
+	return len(pixels) > threshold.OwnCommandMoves && len(pixels[0].Data) < threshold.OwnCommandBytes
 }
 
 // writeImage writes zeros if data is nil.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A Move copies bytes between two places that do not overlap, or is a Fill.
@@ -31,13 +32,6 @@ type row struct {
 	size     int32
 	fills    int32
 }
-
-const (
-	// longestRow cuts a move into parts that many work-groups can share.
-	longestRow = 128 << 10
-	// fewMoves are quicker as commands of their own than as a table and a launch.
-	fewMoves = 2
-)
 
 //go:embed helpers.cl
 var helperSource string
@@ -91,8 +85,8 @@ func (h *helpers) clear() {
 
 // appendRows adds the rows of a move.
 func appendRows(rows []row, m *Move) []row {
-	for at := int64(0); at < m.Size; at += longestRow {
-		r := row{to: m.To.At + at, from: m.From.At + at, size: int32(min(m.Size-at, longestRow))}
+	for at := int64(0); at < m.Size; at += threshold.MoveRowBytes {
+		r := row{to: m.To.At + at, from: m.From.At + at, size: int32(min(m.Size-at, threshold.MoveRowBytes))}
 		if m.fills() {
 			r.from, r.fills = m.From.At, 1
 		}
@@ -166,7 +160,7 @@ func moveByCommand(q *queues.Queue, what queues.Command, m Move) error {
 
 // suitCommands reports whether moves are few, and the driver can do them.
 func suitCommands(moves []Move) bool {
-	return len(moves) <= fewMoves && !slices.ContainsFunc(moves, func(m Move) bool { return !m.suitsCommand() })
+	return len(moves) <= threshold.OwnCommandMoves && !slices.ContainsFunc(moves, func(m Move) bool { return !m.suitsCommand() })
 }
 
 // suitsCommand reports whether the driver can do a move: a fill's pattern must

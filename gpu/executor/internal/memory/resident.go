@@ -8,11 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-const (
-	maxResidents = 256
-	// worthKeeping is the size from which copying an input costs more than avoiding the copy.
-	worthKeeping = 16 << 10
-)
+const maxResidents = 256
 
 // A Name identifies an input's data by a hash of it or else, within one request, by its address.
 type Name struct {

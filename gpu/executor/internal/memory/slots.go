@@ -3,6 +3,8 @@ package memory
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A slot is where one job's array lies, with the watched bytes around it. All of
@@ -60,7 +62,7 @@ func Repeat(dst []byte, n int) {
 	step := n
 	for n < len(dst) {
 		n += copy(dst[n:], dst[:step])
-		if n <= 16<<10 {
+		if n <= threshold.RepeatDoublingBytes {
 			step = n
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/sizeclass"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 const (
@@ -71,7 +72,7 @@ func (s *Store) Plan(m Medium, d Demand) Layout {
 
 // roomClass rounds up to one of four sizes between powers of two. A large array gains nothing from that.
 func roomClass(size int64) int64 {
-	if size > 64<<20 {
+	if size > threshold.RoundedRoomBytes {
 		return size
 	}
 	return sizeclass.Round(size, 4, 1)

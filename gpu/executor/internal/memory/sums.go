@@ -7,10 +7,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
-
-// jobsPerSum is the fewest jobs that are worth a work-group, whose sums the host has to add.
-const jobsPerSum = 64
 
 // Sum adds up a strip of whole Slotted arrays where they lie, element by element.
 // They hold integers of at most 32 bits. The result is added to sums once q has finished.
@@ -22,7 +20,7 @@ func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64
 		return host.sum(q, strip, t, sums)
 	}
 	info := w.store.acc.Info()
-	groups := min(max(strip.Count/jobsPerSum, 1), info.ComputeUnits)
+	groups := min(max(strip.Count/threshold.SumGroupJobs, 1), info.ComputeUnits)
 	kernels, errKernels := w.helpers()
 	offsets, errOffsets := w.offsetsOf(q, strip.Array)
 	partial, errStage := w.stage(int64(8 * groups * len(sums)))

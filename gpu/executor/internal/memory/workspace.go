@@ -10,6 +10,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Start is how one array starts, for the jobs of a piece.
@@ -25,7 +26,9 @@ type Start struct {
 }
 
 // stays reports whether the array is an input that is worth keeping on the device.
-func (s *Start) stays() bool { return s.Name != (Name{}) && s.Strips[0].Size >= worthKeeping }
+func (s *Start) stays() bool {
+	return s.Name != (Name{}) && s.Strips[0].Size >= threshold.CachedInputBytes
+}
 
 // A Workspace holds the arrays of one piece of jobs after another. It is for one goroutine.
 type Workspace struct {
@@ -96,7 +99,7 @@ func (w *Workspace) OnRunaway(f func(Stray)) { w.runaway.Store(&f) }
 
 // Load gives the arrays of a piece's jobs their places and first contents, by commands on the main queue.
 // Ends may have strips that will be the last to be Read: each a whole array of one job, of at least
-// [LeastGrafted] bytes, whose Data is shared with another process. That may change before the Read.
+// [threshold.RemappedOutputBytes] bytes, whose Data is shared with another process. That may change before the Read.
 func (w *Workspace) Load(starts []Start, ends []Strip, jobs int) error {
 	q := w.queues.Main()
 	// A slot that grows would hide what an earlier job wrote there.

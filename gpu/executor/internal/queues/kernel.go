@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // A Kernel is one whose first launches may have to wait for the compiler.
@@ -45,8 +46,7 @@ func (k *Kernel) wasCompiled(v variant) {
 
 // Launch enqueues a kernel, whose range must have its local size.
 func (q *Queue) Launch(what Command, k *Kernel, r opencl.Range, args []opencl.Arg) error {
-	const wide = 65535
-	v := variant{r.Local, r.Offset != [3]int{}, slices.Max(r.Global[:]) >= wide}
+	v := variant{r.Local, r.Offset != [3]int{}, slices.Max(r.Global[:]) >= threshold.WideLaunchItems}
 	if !k.needsCompiling(v) {
 		return q.Do(what, func(queue *opencl.Queue, s opencl.Sync) error { return queue.Launch(k.Kernel, r, args, s) })
 	}

@@ -10,13 +10,13 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // The host waits for the device after a window of commands, so that a long loop
 // takes constant memory and can be cancelled. The window adapts to last about
 // windowTime, beside which the wait costs little.
 const (
-	firstWindow = 32
 	// MaxWindow is the most commands that a queue has outstanding.
 	MaxWindow  = 1024
 	windowTime = 20 * time.Millisecond
@@ -78,7 +78,7 @@ type signal struct {
 
 // New starts a set with one queue. It stops pacing and compiling when ctx ends.
 func New(ctx context.Context, config Config, first streams.Lease) *Set {
-	s := &Set{ctx: ctx, config: config, window: firstWindow, windowStart: time.Now()}
+	s := &Set{ctx: ctx, config: config, window: threshold.FirstWaitCommands, windowStart: time.Now()}
 	s.add(first)
 	return s
 }
