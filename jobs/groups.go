@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -151,7 +151,7 @@ func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*grou
 	limit := int64(cores) * memoryPerCore
 	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
 	var failed atomic.Bool
-	var readers errgroup.Group
+	readers := panics.NewGroup()
 	readers.SetLimit(cores + 4) // some wait for the disk
 	for i, g := range all {
 		if g.inPlace {
@@ -163,7 +163,7 @@ func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*grou
 			break
 		}
 		readers.Go(func() error {
-			faults[i] = u.storeGroup(ctx, g)
+			faults[i] = panics.Catch(func() error { return u.storeGroup(ctx, g) })
 			memory.Release(weight)
 			if faults[i] == nil {
 				faults[i] = stored(g)
@@ -172,8 +172,8 @@ func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*grou
 			return nil
 		})
 	}
-	_ = readers.Wait() // faults has the errors
-	return cmp.Or(faults...)
+	panicked := readers.Wait()
+	return cmp.Or(panicked, cmp.Or(faults...))
 }
 
 func (u upload) storeGroup(ctx context.Context, g *group) (err error) {

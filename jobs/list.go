@@ -6,8 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
@@ -88,7 +87,7 @@ func newest(runs []Status, limit int) []Status {
 // statuses leaves out the runs that fail the filter, are gone, or cannot be read by this release.
 func (c *Client) statuses(ctx context.Context, ids []string, filter RunFilter, fleet *survey) ([]Status, error) {
 	all := make([]Status, len(ids))
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	g.SetLimit(16)
 	for i, id := range ids {
 		g.Go(func() (err error) {

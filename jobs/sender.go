@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -17,7 +18,7 @@ func (w *Writer) send(held context.Context) {
 		select {
 		case <-w.more:
 			w.change(func() { p, w.filling = w.filling, nil })
-			err = w.store(held, first, p)
+			err = panics.Catch(func() error { return w.store(held, first, p) })
 			first += p.jobs
 		case <-held.Done():
 		}

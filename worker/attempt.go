@@ -29,6 +29,7 @@ func (r ruling) release() {
 
 // rule returns the ruling on a trial. Where the executor gave no result, the failure is that of all the jobs.
 func (b *batch) rule(t trial, result *executor.Result) ruling {
+	b.logPanic(t.cause)
 	r := ruling{verdict: judge(t), failure: t.failure, result: result}
 	if result == nil && (r.verdict == store || r.verdict == refuse) {
 		part := executor.Part{Count: int(t.jobs), Failure: t.failure, Static: t.compiling, DependsOn: b.run.Plan.OptionsDependOn()}
@@ -83,6 +84,7 @@ func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling
 			return ruling{verdict: handBack}
 		}
 		if judge(t) == checkMachine {
+			b.logPanic(t.cause) // which the machine's fault would replace
 			b.checkMachine(p, &t)
 		}
 		r := b.rule(t, result)

@@ -6,6 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
@@ -18,6 +19,8 @@ type runBacklog struct {
 }
 
 func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
+	defer func() { panics.Log(w.log, err) }()
+	defer panics.Recover(&err)
 	ids, err := w.store.Held(ctx)
 	if err != nil {
 		return nil, err

@@ -7,11 +7,13 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -50,10 +52,15 @@ func (b *batch) handle() {
 	defer b.device.inHand.Add(-1)
 	defer b.seat.leave()
 	defer b.claim.DropOutputFile()
-	ended, err := b.passOnSight()
-	if !ended {
-		err = b.work()
+	err := panics.Catch(b.work)
+	if panics.Is(err) {
+		err = b.afterPanic(err)
 	}
+	b.logPanic(panics.Catch(func() error { b.report(err); return nil }))
+}
+
+// report tells the device, the metrics, the trace and the log how the batch ended.
+func (b *batch) report(err error) {
 	if errors.Is(err, broker.ErrRefused) { // it would refuse the next result too
 		b.device.fallIll(err)
 	}
@@ -68,6 +75,9 @@ func (b *batch) handle() {
 }
 
 func (b *batch) work() error {
+	if ended, err := b.passOnSight(); ended {
+		return err
+	}
 	if b.pace.learn(nil).awaited != nil { // cutting it would only make more batches that wait
 		return b.awaitFile()
 	}
@@ -85,12 +95,13 @@ func (b *batch) work() error {
 	if err != nil {
 		return b.act(b.ruleOn(err))
 	}
+	freeMemory := sync.OnceFunc(func() { w.memory.Release(weight) })
+	defer freeMemory()
 	r := b.loadAndRun()
 	if r.verdict == awaitFile { // which may take days
-		w.memory.Release(weight)
+		freeMemory()
 		return b.awaitFile()
 	}
-	defer w.memory.Release(weight)
 	defer r.release()
 	return b.act(r)
 }
@@ -175,12 +186,50 @@ func (b *batch) act(r ruling) error {
 	case r.verdict == refuse:
 		return b.refuse(r)
 	case r.verdict == split:
-		return b.split(divide(b.jobs, threshold.SplitBatches))
+		return b.split(b.suspects(r.failure))
 	}
 	err := errors.New(r.failure.Message)
 	if r.verdict == heal {
 		b.device.fallIll(err)
 	}
+	return b.handBack(err)
+}
+
+// suspects cuts a batch that has a bad job in it. A panic may come before a run has been cut
+// at all, and then a few jobs from all over it show soonest whether every job is bad.
+func (b *batch) suspects(f *jobs.Failure) []records.Range {
+	if runJobs, sealed := b.run.Jobs(); sealed && f.Code == executor.Internal {
+		if children := spread(b.jobs, runJobs); children != nil {
+			return children
+		}
+	}
+	return divide(b.jobs, threshold.SplitBatches)
+}
+
+// afterPanic ends the claim of a batch whose work panicked. If even that panics, nothing can be stored.
+func (b *batch) afterPanic(cause error) error {
+	err := panics.Catch(func() error { return b.act(b.ruleOn(cause)) })
+	if !panics.Is(err) {
+		return err
+	}
+	b.logPanic(err)
+	return b.handBack(err)
+}
+
+// logPanic logs the stack of a panic, unless it is the same as the run's last.
+func (b *batch) logPanic(err error) {
+	if !panics.Is(err) {
+		return
+	}
+	b.pace.learn(func(k *knowledge) {
+		if k.lastPanic != err.Error() {
+			panics.Log(b.log(), err)
+		}
+		k.lastPanic = err.Error()
+	})
+}
+
+func (b *batch) handBack(err error) error {
 	b.claim.Release(b.storing)
 	// What held it up may last, so other devices get the first go at this batch and the next.
 	b.seat.fill()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker/internal/intake"
@@ -27,6 +28,7 @@ var (
 // A trial is one try at a batch that went wrong, and all that is known of why.
 type trial struct {
 	failure *jobs.Failure
+	cause   error // of the failure, unless it is a result's
 	event   event
 	jobs    int64
 	// compiling is set if no job had begun, so that all jobs of the program would fare alike.
@@ -45,6 +47,7 @@ type event int
 const (
 	reported    event = iota // it says which jobs it is for, and nothing else can have caused it
 	noticed                  // a timeout or an overrun, which any job on the device may have caused
+	panicked                 // the worker met a bug of its own, which any job of the batch may have led it to
 	crashed                  // the executor died
 	killed                   // it was killed from outside
 	interrupted              // it was stopped for another batch's sake
@@ -55,8 +58,14 @@ const (
 func (t *trial) blame(err error, timeout time.Duration) {
 	f := &jobs.Failure{Code: executor.Crashed, Message: err.Error(), Scope: executor.ScopeMachine}
 	own, isFailure := errors.AsType[*jobs.Failure](err)
-	t.event = reported
+	t.event, t.cause = reported, err
 	switch {
+	case panics.Is(err):
+		// Even a check of the program reads its job's values, so other jobs may fare better.
+		f, t.event, t.compiling = intake.PanicFailure(err), panicked, false
+		if errors.Is(err, executor.ErrCrashed) {
+			t.event = crashed
+		}
 	case errors.Is(err, executor.ErrKilled):
 		t.event = interrupted
 	case errors.Is(err, executor.ErrCrashed):
@@ -87,7 +96,7 @@ func (t *trial) blame(err error, timeout time.Duration) {
 
 // inspect gives the trial the failure of a result that most needs judging, if any does.
 func (t *trial) inspect(result *executor.Result) {
-	t.failure, t.event = nil, reported
+	t.failure, t.cause, t.event = nil, nil, reported
 	for _, p := range result.Parts {
 		switch f := p.Failure; {
 		case f == nil:
@@ -133,13 +142,15 @@ func judge(t trial) verdict {
 		return heal
 	case t.event != reported && t.jobs > 1:
 		return split
+	case t.event == panicked:
+		return store
 	case died && !t.compiling && !t.programChecked:
 		return checkProgram
 	case died && (!t.solo || !t.fresh), t.event == killed && t.kills < maxKills:
 		return runAloneAfresh
 	case t.event != reported && !t.solo:
 		return runAlone
-	case !t.machineChecked && slices.Contains([]executor.Code{executor.Build, executor.Crashed, executor.Timeout}, f.Code):
+	case !t.machineChecked && slices.Contains([]executor.Code{executor.Build, executor.Crashed, executor.Timeout, executor.Internal}, f.Code):
 		return checkMachine
 	case f.Scope == executor.ScopeDevice:
 		return refuse

@@ -14,11 +14,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 func TestAFailureIsChargedOnlyWhenNothingWiderIsToBlame(t *testing.T) {
 	sigkill := fmt.Errorf("%w: %w", executor.ErrCrashed, executor.ErrSigkill)
+	bug := &panics.Error{Message: "oops"}
+	childBug := fmt.Errorf("%w: %w", executor.ErrCrashed, bug)
 	unbuilt := &jobs.Failure{Code: executor.Build, Scope: executor.ScopeDevice}
 	tooLarge := &jobs.Failure{Code: executor.OutOfMemory, Scope: executor.ScopeDevice}
 	for name, test := range map[string]struct {
@@ -45,6 +48,10 @@ func TestAFailureIsChargedOnlyWhenNothingWiderIsToBlame(t *testing.T) {
 		"no descriptors":                      {syscall.EMFILE, func(*trial) {}, heal},
 		"a hung driver":                       {errHung, func(*trial) {}, heal},
 		"a canary that crashed":               {machineFault(executor.ErrCrashed), func(*trial) {}, heal},
+		"a panic":                             {bug, func(t *trial) { t.solo, t.machineChecked = false, false }, store},
+		"a panic among other jobs":            {bug, func(t *trial) { t.jobs = 2 }, split},
+		"a panic in a used executor":          {childBug, func(t *trial) { t.fresh = false }, runAloneAfresh},
+		"perhaps any kernel's panic":          {childBug, func(t *trial) { t.machineChecked = false }, checkMachine},
 		"no turn":                             {errBusy, func(*trial) {}, handBack},
 		"no broker":                           {jobs.ErrUnavailable, func(*trial) {}, handBack},
 	} {

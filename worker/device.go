@@ -17,6 +17,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker/internal/intake"
@@ -119,6 +120,7 @@ func (d *device) serve(taking, running context.Context) {
 			batches.Go(b.handle)
 			continue
 		}
+		panics.Log(d.log, err)
 		if errors.Is(err, broker.ErrRefused) { // so that submitters hear of it too
 			d.fallIll(err)
 		}

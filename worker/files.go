@@ -76,12 +76,8 @@ func (b *batch) awaitFile() error {
 	ctx, cancel := context.WithCancel(b.ctx)
 	defer cancel()
 	defer context.AfterFunc(d.worker.taking, cancel)()
-	// One batch of a run looks, and the rest wait for it.
-	if fault != nil && b.pace.looking.Acquire(ctx, 1) == nil {
-		if b.pace.learn(nil).awaited == fault {
-			b.lookFor(ctx, fault)
-		}
-		b.pace.looking.Release(1)
+	if fault != nil {
+		b.lookFor(ctx, fault)
 	}
 	if b.ctx.Err() != nil {
 		return b.claim.Stopped(b.storing, context.Cause(b.ctx))
@@ -90,7 +86,15 @@ func (b *batch) awaitFile() error {
 	return nil
 }
 
+// lookFor returns when a file can be reached. One batch of a run looks, and the rest wait for it.
 func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
+	if b.pace.looking.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer b.pace.looking.Release(1)
+	if b.pace.learn(nil).awaited != fault {
+		return
+	}
 	b.log().Warn("the run waits for a file that nobody can reach", "error", fault)
 	b.claim.SayAwaiting(fault)
 	defer b.claim.SayAwaiting(nil)

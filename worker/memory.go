@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -133,7 +134,7 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 		if err != nil {
 			return nil, err
 		}
-		if err := fill(memory.Bytes()); err != nil {
+		if err := panics.Catch(func() error { return fill(memory.Bytes()) }); err != nil {
 			memory.Release()
 			return nil, err
 		}

@@ -47,6 +47,8 @@ type knowledge struct {
 	programs map[string]*jobs.Failure // those that have been, with what they did to the compiler
 	awaited  *records.FileError       // that nobody can reach
 
+	lastPanic string // that was logged
+
 	vouched   string // the last failure that the machine was cleared of
 	vouchedAt time.Time
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // Executor runs batches on one device. *executor.Process is one, and says what each method must do.
@@ -108,7 +109,11 @@ func (p *process) run(ctx context.Context, req executor.Request, harmless bool) 
 	}
 	ended := p.ended.Load()
 	nth := p.begun.Add(1)
-	result, err := p.executor.Run(ctx, req)
+	var result *executor.Result
+	err := panics.Catch(func() (err error) {
+		result, err = p.executor.Run(ctx, req)
+		return err
+	})
 	solo := ended == nth-1 && p.begun.Load() == nth
 	p.ended.Add(1)
 	if err == nil && result.Compiled {

@@ -23,12 +23,12 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/version"
@@ -142,7 +142,7 @@ func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, lan
 }
 
 func (w *Worker) openDevices(ctx context.Context, selectors []string, exec executor.Config, lanes []records.Lane) error {
-	var opening errgroup.Group
+	opening := panics.NewGroup()
 	var mu sync.Mutex
 	open := func(selector string) {
 		opening.Go(func() error {
@@ -197,7 +197,9 @@ func (w *Worker) ID() string { return w.id }
 func (w *Worker) tidy() {
 	for broker.Sleep(w.taking, runstore.TidyEvery) == nil {
 		w.inputs.trim(sharedInputAge)
-		if err := errors.Join(w.store.Tidy(w.taking), w.store.Collect(w.taking)); err != nil && w.taking.Err() == nil {
+		err := panics.Catch(func() error { return errors.Join(w.store.Tidy(w.taking), w.store.Collect(w.taking)) })
+		panics.Log(w.log, err)
+		if err != nil && w.taking.Err() == nil {
 			w.log.Warn("the store was not tidied", "error", err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/child"
 	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
@@ -33,6 +34,7 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	e.printout, err = printout.Start(os.Stdout)
 	if err == nil && cfg.Sanitize {
 		e.medium = e.store.Bare()
+		_ = debug.SetCrashOutput(os.Stderr, debug.CrashOptions{}) // else a panic only looks like a crash
 		e.reports, err = printout.Start(os.Stderr)
 	}
 	return backend{e}, err

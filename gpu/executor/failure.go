@@ -60,6 +60,7 @@ const (
 	Timeout      Code = "timeout"
 	Cancelled    Code = "cancelled"
 	InputChanged Code = "input_changed"
+	Internal     Code = "internal" // a bug in clfleet: its Go code panicked
 )
 
 var (

@@ -8,6 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // An assembler makes a Result of what a run has left in the block. It trusts nothing there.
@@ -23,7 +24,7 @@ func (s *survey) complete(result *Result, outputs *shm.Segment, err error) (*Res
 	if err == nil {
 		result.memory = outputs
 		a := assembler{req: s.req, block: outputs.Bytes(), parts: make([]Part, 0, len(s.groups)+len(result.Parts))}
-		err = a.assemble(s.groups, result)
+		err = panics.Catch(func() error { return a.assemble(s.groups, result) })
 	}
 	if err != nil {
 		outputs.Release()

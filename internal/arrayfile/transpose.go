@@ -8,8 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -61,7 +60,7 @@ func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err
 func turnTiles(dst io.WriterAt, src io.ReaderAt, shape, tile []int, itemSize int) error {
 	tileSize, _ := product(tile, itemSize)
 	buffers := sync.Pool{New: func() any { return new(make([]byte, 2*tileSize)) }}
-	var cores errgroup.Group
+	cores := panics.NewGroup()
 	cores.SetLimit(runtime.GOMAXPROCS(0))
 	for corner := range indexes(shape, tile) {
 		b := boxAt(corner, tile, shape)

@@ -7,6 +7,8 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // mostHeld is how much a part may write before it has to wait for its turn.
@@ -52,7 +54,8 @@ func (w *Writer) Go(write func(io.Writer) error) bool {
 	own := &turn{ended: make(chan struct{})}
 	w.last = own
 	go func() {
-		own.err = p.end(write(p))
+		made := panics.Catch(func() error { return write(p) })
+		own.err = panics.Catch(func() error { return p.end(made) })
 		if own.err != nil {
 			w.failed.Store(true)
 		}

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 func TestPartsComeInOrderUpToTheFirstFault(t *testing.T) {
@@ -35,4 +37,12 @@ func TestPartsComeInOrderUpToTheFirstFault(t *testing.T) {
 			t.Fatalf("got %d bytes of %d, and the error %v", got.Len(), want.Len(), err)
 		}
 	})
+}
+
+func TestAPartThatPanicsIsTheStreamsError(t *testing.T) {
+	parts := New(io.Discard, 1)
+	parts.Go(func(io.Writer) error { panic("boom") })
+	if parts.Go(func(io.Writer) error { return nil }) || !panics.Is(parts.Wait()) {
+		t.Errorf("the stream went on, to end with %v", parts.Wait())
+	}
 }

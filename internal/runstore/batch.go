@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -94,7 +93,7 @@ func (s *Store) publishChildren(ctx context.Context, b Batch, split Outcome) err
 	if err := s.publish(ctx, b.Lane.Main(), t, split.Children[0]); err != nil {
 		return err
 	}
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	g.SetLimit(parallelWrites)
 	for _, child := range split.Children[1:] {
 		g.Go(func() error { return s.publish(ctx, b.Lane.Main(), t, child) })

@@ -14,7 +14,7 @@ import (
 const Strata = 100
 
 func (f *Fault) charged() bool {
-	return slices.Contains([]executor.Code{executor.Crashed, executor.Timeout, executor.OutOfBounds}, executor.Code(f.Code))
+	return slices.Contains([]executor.Code{executor.Crashed, executor.Timeout, executor.OutOfBounds, executor.Internal}, executor.Code(f.Code))
 }
 
 // crashes follows a run's outcomes for as long as none is a success.
@@ -54,6 +54,6 @@ func (r *Run) Hopeless(ctx context.Context) (bool, error) {
 	if !sealed || len(hit) < Strata {
 		return true, nil
 	}
-	reason := fmt.Sprintf("%d jobs spread over the whole run crashed, timed out or wrote out of bounds, and none succeeded", Strata)
+	reason := fmt.Sprintf("%d jobs spread over the whole run crashed, timed out, wrote out of bounds or met a bug in clfleet, and none succeeded", Strata)
 	return true, r.Halt(ctx, &Fault{string(executor.Cancelled), reason})
 }

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -71,7 +72,15 @@ func (s *Store) RunOf(ctx context.Context, id string, key records.Key) (*Run, er
 	return r, err
 }
 
-func (s *Store) decodeRun(ctx context.Context, record *records.Record) (*Run, error) {
+// decodeRun takes a root that makes it panic for a malformed one, which those who look at all runs pass over.
+func (s *Store) decodeRun(ctx context.Context, record *records.Record) (_ *Run, err error) {
+	defer func() {
+		if panics.Is(err) {
+			panics.Log(s.Conn.Logger().With("subject", record.Subject), err)
+			err = fmt.Errorf("%w: %w", records.ErrMalformed, err)
+		}
+	}()
+	defer panics.Recover(&err)
 	root, body, err := records.Decode[Root](ctx, record)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -96,7 +97,8 @@ func (s *Store) Collect(ctx context.Context) error {
 	return err
 }
 
-func (s *Store) collect(ctx context.Context, key records.Key, subject string) error {
+func (s *Store) collect(ctx context.Context, key records.Key, subject string) (err error) {
+	defer panics.Recover(&err)
 	// A run has its hold from before its folder until after its root, so they are read in that order.
 	h, _, err := records.Read[hold](ctx, s.Records, key.Hold())
 	if !errors.Is(err, records.ErrMissing) && h.State != doomed {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -93,14 +94,18 @@ func (s *Store) tidyRuns(ctx context.Context, now time.Time, thorough bool) (liv
 
 // moveOn takes the step that is due for a hold's run, and returns the one that it took.
 func (s *Store) moveOn(ctx context.Context, h decoded[hold], now time.Time) (step, error) {
-	r, state, err := s.stateOf(ctx, h)
 	due := wait
-	if err == nil {
+	err := panics.Catch(func() error {
+		r, state, err := s.stateOf(ctx, h)
+		if err != nil {
+			return err
+		}
 		due = next(state, now, s.Ages)
-		err = s.take(ctx, due, r, state)
-	}
+		return s.take(ctx, due, r, state)
+	})
+	panics.Log(s.Conn.Logger().With("run", h.head.ID), err)
 	// The writer woke, the step must wait for room, or the run is not this release's to move.
-	if errors.Is(err, records.ErrTaken) || errors.Is(err, records.ErrFull) || Gone(err) {
+	if errors.Is(err, records.ErrTaken) || errors.Is(err, records.ErrFull) || Gone(err) || panics.Is(err) {
 		return wait, nil
 	}
 	return due, err

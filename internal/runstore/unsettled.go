@@ -5,8 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -131,7 +130,7 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 }
 
 func forAll(ctx context.Context, batches []Batch, do func(context.Context, Batch) error) error {
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	g.SetLimit(parallelWrites)
 	for _, b := range batches {
 		g.Go(func() error { return do(ctx, b) })

@@ -8,13 +8,11 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"sync"
 	"syscall"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // A File is a range that is being written. It is for one goroutine.
@@ -87,10 +85,10 @@ func (f *File) Write(p []byte) (int, error) {
 			f.failed = io.ErrShortWrite
 		}
 	case f.direct != nil:
-		var summing sync.WaitGroup // while the disk takes the same bytes
-		summing.Go(func() { f.sums.add(p) })
-		_, f.failed = f.direct.Write(p)
-		summing.Wait()
+		summing := panics.NewGroup() // while the disk takes the same bytes
+		summing.Go(func() error { f.sums.add(p); return nil })
+		_, err := f.direct.Write(p)
+		f.failed = errors.Join(err, summing.Wait())
 	default:
 		// Each piece is summed while it is in the processor's cache, and the disk takes it during the next.
 		for piece := range slices.Chunk(p, bufferSize/2) {
@@ -146,7 +144,7 @@ func (f *File) sync() error {
 		}
 	}
 	// The name and the bytes each wait for the disk, and neither for the other.
-	var naming errgroup.Group
+	naming := panics.NewGroup()
 	naming.Go(func() error { return syncFolder(f.root.Open(filepath.Dir(f.name))) })
 	if err := errors.Join(f.file.Sync(), naming.Wait()); err != nil {
 		return err

@@ -7,8 +7,7 @@ import (
 	"runtime"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -126,7 +125,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		err := upload(0)
 		return bodies[0], err
 	}
-	var uploads errgroup.Group
+	uploads := panics.NewGroup()
 	uploads.SetLimit(max(window, 2*runtime.GOMAXPROCS(0))) // half of them wait for the disk
 	for i := range pieces {
 		uploads.Go(func() error { return upload(i) })

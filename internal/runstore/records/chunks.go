@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -37,7 +37,7 @@ func (b *blob) subject(n string) string { return b.key.chunk(b.name, n) }
 
 func (s *Streams) writeBlob(ctx context.Context, key Key, size, chunk int64, fill Fill) (Body, error) {
 	w := &blobWriter{streams: s, blob: &blob{key, randomToken(), min(int64(s.maxData()), chunk)}}
-	w.flight, w.ctx = errgroup.WithContext(ctx)
+	w.flight, w.ctx = panics.WithContext(ctx)
 	w.flight.SetLimit(window)
 	err := fill.exactly(w, size)
 	if err == nil {
@@ -57,7 +57,7 @@ type blobWriter struct {
 	streams *Streams
 	blob    *blob
 	ctx     context.Context
-	flight  *errgroup.Group
+	flight  panics.Group
 	buffer  *[maxChunk]byte
 	used    int
 	sent    int

@@ -6,8 +6,7 @@ import (
 	"io"
 	"runtime"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -64,7 +63,7 @@ func (b Body) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	if len(all) == 1 {
 		return b.readAll(ctx, all[0])
 	}
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	g.SetLimit(max(window, runtime.GOMAXPROCS(0)))
 	for _, some := range all {
 		g.Go(func() error { return b.readAll(ctx, some) })

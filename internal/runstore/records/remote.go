@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -44,7 +44,7 @@ type fileRequest struct {
 // Serve reads the files within a reach for other processes, until stop is called.
 func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
 	own := readPrefix + randomToken()
-	var answering errgroup.Group
+	answering := panics.NewGroup()
 	answering.SetLimit(2 * window)
 	var mu sync.Mutex // keeps an answer from starting during the wait for the last
 	stopped := false
@@ -52,7 +52,11 @@ func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if !stopped {
-			answering.Go(func() error { return answerRead(m, reach, own) })
+			answering.Go(func() error {
+				err := panics.Catch(func() error { return answerRead(m, reach, own) })
+				panics.Log(s.conn.Logger(), err)
+				return err
+			})
 		}
 	}
 	finds, findErr := s.conn.NATS.Subscribe(findSubject, handle)

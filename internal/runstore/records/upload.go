@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -148,7 +147,7 @@ func (s *Streams) Duplicate(ctx context.Context, key Key, b Body, offset, n, job
 		parts = append(parts, e)
 	}
 	copies := make([]Body, len(parts))
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	g.SetLimit(window)
 	for i, e := range parts {
 		from, to := max(e.start, offset), min(e.start+e.size, offset+n)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -184,10 +185,13 @@ func (c *Claim) conclude(ctx context.Context, o runstore.Outcome, body records.B
 }
 
 // end acks the batch once write has stored what became of it. A result may have
-// taken an hour, so it outwaits a broker that is down or full.
+// taken an hour, so it outwaits a broker that is down or full. After a panic the claim is still held.
 func (c *Claim) end(ctx context.Context, write func() error) error {
 	for {
 		err := write()
+		if panics.Is(err) {
+			return err
+		}
 		if errors.Is(err, records.ErrFull) || c.intake.store.Outage(err) {
 			err = c.awaitRoom(ctx, err)
 			if err == nil {

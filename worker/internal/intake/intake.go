@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
@@ -134,7 +135,8 @@ func (in *Intake) Close() {
 // Next waits for a batch that needs running, and deals with all others itself.
 // The claim's context, a child of running, ends when the run is halted or deleted.
 // After an error that is not the end of ctx, call it again. It is for one goroutine.
-func (in *Intake) Next(ctx, running context.Context) (*Claim, context.Context, error) {
+func (in *Intake) Next(ctx, running context.Context) (_ *Claim, _ context.Context, err error) {
+	defer panics.Recover(&err)
 	for {
 		d, err := in.lanes.take(ctx)
 		if err != nil {
@@ -143,7 +145,11 @@ func (in *Intake) Next(ctx, running context.Context) (*Claim, context.Context, e
 		claimed, stop := context.WithCancelCause(running)
 		c := &Claim{intake: in, delivery: d, stop: stop, Taken: time.Now(), Redelivered: d.Redelivered}
 		in.track(c, nil)
-		switch needed, err := in.triage(running, c); {
+		needed, err := in.triage(running, c)
+		if panics.Is(err) {
+			err = errors.Join(err, c.failOfPanic(running, err))
+		}
+		switch {
 		case needed:
 			return c, claimed, nil
 		case err != nil:

@@ -13,6 +13,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
@@ -441,5 +442,26 @@ func TestLandmarksBoundATrace(t *testing.T) {
 		if traced < 30 || traced > 230 {
 			t.Errorf("%d batches of %d jobs are traced", traced, size)
 		}
+	}
+}
+
+func TestARootThatMakesItsReaderPanicFailsItsJobsAndNoOthers(t *testing.T) {
+	f := newFleet(t)
+	h, bad, plans := f.hand("cpu"), f.submit(sweep(1000)), f.store.Plans
+	f.store.Plans = nil
+	if _, _, err := h.in.Next(t.Context(), t.Context()); !panics.Is(err) {
+		t.Fatalf("got %v, want a panic", err)
+	}
+	f.check(f.store.Tidy(t.Context()))
+	for o, err := range bad.Outcomes(t.Context()) {
+		f.check(err)
+		if o.Count != 1000 || o.Failure == nil || o.Failure.Code != executor.Internal {
+			t.Errorf("%d jobs ended with %v", o.Count, o.Failure)
+		}
+	}
+	f.store.Plans = plans
+	good := f.submit(sweep(1))
+	if c := h.claim(); c.Run.Root.ID != good.ID() {
+		t.Errorf("the next batch is of run %s", c.Run.Root.ID)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -30,6 +31,7 @@ type run struct {
 // stopped returns why workers should stop running the run's jobs, a *executor.Failure
 // or runstore.ErrDeleted, or nil. It asks the broker only if its last answer is too old.
 func (r *run) stopped(ctx context.Context, maxAge time.Duration) (cause, err error) {
+	defer panics.Recover(&err)
 	r.mu.Lock()
 	asked, cause := r.asked, r.cause
 	r.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -17,16 +18,29 @@ func UnreadableFailure(err error) *executor.Failure {
 	return &executor.Failure{Code: executor.Invalid, Message: "a worker could not read the batch: " + err.Error()}
 }
 
+// PanicFailure is what jobs get for an error that comes of a panic.
+func PanicFailure(err error) *executor.Failure {
+	bug, _ := errors.AsType[*panics.Error](err)
+	return &executor.Failure{Code: executor.Internal, Message: bug.Error() + "; the worker's log has the stack"}
+}
+
+// failOfPanic ends a claim whose triage panicked. That reads only what all of its jobs need.
+func (c *Claim) failOfPanic(ctx context.Context, cause error) error {
+	defer c.Release(ctx) // if Fail could not end it
+	return panics.Catch(func() error { return c.Fail(ctx, PanicFailure(cause)) })
+}
+
 var errConcluded = errors.New("the batch has an outcome")
 
-// triage reports whether a claim needs the device, and otherwise ends it.
+// triage reports whether a claim needs the device, and otherwise ends it, unless it panics.
 func (in *Intake) triage(ctx context.Context, c *Claim) (needed bool, err error) {
+	defer panics.Recover(&err)
 	at, err := records.ParseAddress(c.delivery.Record)
 	if at.Lane.Key == "" || at.Jobs.Count() == 0 || err != nil && !at.Added {
 		c.ack() // a seal, or a message that names no jobs to fail
 		return false, err
 	}
-	c.Jobs = at.Jobs
+	c.Jobs, c.batch.Address = at.Jobs, at
 	c.batch, err = runstore.ReadBatch(ctx, c.delivery.Record)
 	c.decoded = err == nil
 	var cause error
@@ -34,6 +48,8 @@ func (in *Intake) triage(ctx context.Context, c *Claim) (needed bool, err error)
 		cause, err = in.read(ctx, c)
 	}
 	switch {
+	case panics.Is(err):
+		return false, err
 	case errors.Is(err, errConcluded):
 		c.ack()
 		return false, nil

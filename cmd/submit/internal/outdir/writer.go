@@ -10,10 +10,9 @@ import (
 	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -33,7 +32,7 @@ type Writer struct {
 
 	ctx    context.Context // of the tasks; ends with the first error
 	cancel context.CancelFunc
-	tasks  *errgroup.Group
+	tasks  panics.Group
 
 	stacks  []stack       // by output; nil until a job has succeeded
 	spill   *spill        // the same, and nil without tables
@@ -63,7 +62,7 @@ func NewWriter(ctx context.Context, t Target, l *Layout, values Values, given Gi
 	}
 	w := &Writer{layout: l, stage: s, values: values, given: given, kept: map[int64]int64{}, report: Report{Jobs: l.jobs}}
 	ctx, w.cancel = context.WithCancel(ctx)
-	w.tasks, w.ctx = errgroup.WithContext(ctx)
+	w.tasks, w.ctx = panics.WithContext(ctx)
 	w.tasks.SetLimit(runtime.GOMAXPROCS(0) + 4) // some wait for the disk
 	return w, nil
 }

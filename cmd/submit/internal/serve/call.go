@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -61,7 +62,7 @@ func (r *request) call() (reply, error) {
 func discard(ctx context.Context, end func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := end(ctx); !errors.Is(err, jobs.ErrDeleted) {
+	if err := panics.Catch(func() error { return end(ctx) }); !errors.Is(err, jobs.ErrDeleted) {
 		return err
 	}
 	return nil

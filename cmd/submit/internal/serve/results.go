@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -47,7 +48,8 @@ func (r *request) newResults(plan *graph.Plan, encodedMeta []byte, jobs int64, n
 }
 
 // take sends an outcome of a run.
-func (res *results) take(ctx context.Context, run *jobs.Run, o *jobs.Outcome) error {
+func (res *results) take(ctx context.Context, run *jobs.Run, o *jobs.Outcome) (err error) {
+	defer panics.Recover(&err)
 	r := res.request
 	res.mu.Lock()
 	defer res.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -160,7 +161,8 @@ func (r *request) fetch(run *jobs.Run, read func() (reply, error)) (reply, error
 const aheadBytes = 8 << 20
 
 // follow sends a run's outcomes. With whole it also sends what is made of all jobs, and without, it keeps to Python's pace.
-func (r *request) follow(run *jobs.Run, whole bool) (reply, error) {
+func (r *request) follow(run *jobs.Run, whole bool) (_ reply, err error) {
+	defer panics.Recover(&err) // so that a call still deletes its run
 	ctx, stop, err := r.attend(run)
 	if err != nil {
 		return reply{}, err
@@ -274,20 +276,33 @@ const watchEvery = 2 * time.Second
 func (s *server) watch(ctx context.Context, run *jobs.Run, settled *atomic.Int64, fail func(error)) (stop func()) {
 	var before int64
 	var reason string
-	return repeat(ctx, watchEvery, watchEvery, func(ctx context.Context) {
+	look := func(ctx context.Context) (err error) {
+		defer panics.Recover(&err)
 		if now := settled.Load(); now != before {
 			before, reason = now, ""
-			return
+			return nil
 		}
-		status, err := run.Status(ctx)
-		if err != nil || status.Waiting == "" || status.Waiting == reason {
-			return
+		status, unknown := run.Status(ctx)
+		if unknown == nil && status.Waiting != "" && status.Waiting != reason {
+			reason = status.Waiting
+			return s.explainWait(ctx, run)
 		}
-		reason = status.Waiting
-		if err := s.local.Serve(ctx, run); err != nil && ctx.Err() == nil {
+		return nil
+	}
+	return repeat(ctx, watchEvery, watchEvery, func(ctx context.Context) {
+		if err := look(ctx); err != nil && ctx.Err() == nil {
 			fail(err)
-		} else if status, err := run.Status(ctx); err == nil && status.Waiting != "" {
-			s.link.say(0, tell.Line("waiting: %s", status.Waiting))
 		}
 	})
+}
+
+// explainWait starts the local worker if that ends a run's wait, and otherwise says why it waits.
+func (s *server) explainWait(ctx context.Context, run *jobs.Run) error {
+	if err := s.local.Serve(ctx, run); err != nil {
+		return err
+	}
+	if status, err := run.Status(ctx); err == nil && status.Waiting != "" {
+		s.link.say(0, tell.Line("waiting: %s", status.Waiting))
+	}
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
@@ -161,7 +162,11 @@ func (s *server) start(o *order, body []byte) {
 	}
 	s.mu.Unlock()
 	s.tasks.Go(func() {
-		done, err := handlers[o.Op](r)
+		var done reply
+		err := panics.Catch(func() (err error) {
+			done, err = handlers[o.Op](r)
+			return err
+		})
 		s.finish(o.ID, done, err)
 		r.stop()
 		s.mu.Lock()
@@ -179,6 +184,7 @@ func (s *server) finish(id int64, done reply, err error) {
 	}
 	done.Op, done.ID = "done", id
 	if err != nil {
+		panics.Log(s.logger(slog.LevelError), err)
 		done = reply{Op: "error", ID: id, Text: err.Error(), Exit: s.exitCode(err)}
 	}
 	s.link.send(done)

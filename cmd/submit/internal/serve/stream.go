@@ -16,6 +16,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -136,7 +137,10 @@ func (s *stream) append(p *part, b graph.Batch) error {
 		ending(p)
 		return cmp.Or(p.err, jobs.ErrSealed)
 	}
-	_, err := s.run.AddBatch(s.ctx, b)
+	err := panics.Catch(func() error {
+		_, err := s.run.AddBatch(s.ctx, b)
+		return err
+	})
 	if err != nil && !errors.Is(err, jobs.ErrSealed) {
 		s.stop(err) // before another part can take this one's numbers
 	}
@@ -146,14 +150,16 @@ func (s *stream) append(p *part, b graph.Batch) error {
 // serve opens the run, hands out its outcomes until the stream is stopped, and deletes it.
 func (s *stream) serve(open func(context.Context) (*jobs.Writer, error)) {
 	defer s.server.streams.retire(s)
-	var err error
-	s.run, err = open(s.ctx)
+	err := panics.Catch(func() (err error) {
+		s.run, err = open(s.ctx)
+		return err
+	})
 	if err != nil {
 		s.stop(err)
 		return
 	}
 	close(s.opened)
-	err = s.follow()
+	err = panics.Catch(s.follow)
 	s.server.streams.retire(s)
 	unfinished := s.end(cmp.Or(context.Cause(s.ctx), err))
 

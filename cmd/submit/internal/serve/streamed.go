@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
@@ -44,6 +45,7 @@ func (r *request) stream(s *sweep.Sweep) (_ reply, err error) {
 		c.results.giveUp = func() { stop(errStartAgain) }
 	}
 	defer func() { r.server.streams.release(r, c.stream, err != nil) }()
+	defer panics.Recover(&err)
 	if err := cmp.Or(c.run(c.results.ctx), context.Cause(c.results.ctx)); err != nil {
 		return reply{}, cmp.Or(context.Cause(c.results.ctx), err)
 	}

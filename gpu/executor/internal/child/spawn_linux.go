@@ -1,6 +1,7 @@
 package child
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/sandbox"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // A peer is a child as its parent sees it.
@@ -87,7 +89,7 @@ func (c *peer[C, R, S]) supervise(started chan<- error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.cause == nil {
-		c.cause = crash(c.cmd.ProcessState, c.stderr.String())
+		c.cause = crash(c.cmd.ProcessState, &c.stderr)
 	}
 	close(c.dead)
 	for _, x := range c.pending {
@@ -96,9 +98,13 @@ func (c *peer[C, R, S]) supervise(started chan<- error) {
 	c.pending = nil
 }
 
-func crash(state *os.ProcessState, stderr string) error {
+func crash(state *os.ProcessState, written *tail) error {
 	status, _ := state.Sys().(syscall.WaitStatus)
+	stderr := written.String()
+	_, message, panicked := strings.Cut("\n"+stderr, "\npanic: ")
 	switch {
+	case panicked && written.stack != nil:
+		return fmt.Errorf("%w: %w", ErrCrashed, &panics.Error{Message: message, Stack: string(written.stack)})
 	case status.Signaled() && status.Signal() == syscall.SIGKILL:
 		return fmt.Errorf("%w: %w", ErrCrashed, ErrSigkill)
 	case status.Signaled() && (status.Signal() == syscall.SIGSEGV || status.Signal() == syscall.SIGBUS):
@@ -203,11 +209,21 @@ func (c *peer[C, R, S]) ask(ctx context.Context, message *call[C]) (*reply[R, S]
 }
 
 // tail keeps the end of a child's standard error, for the report of its death.
-type tail struct{ text []byte }
+type tail struct {
+	text  []byte
+	stack []byte // the start of what Go prints after a panic or a fatal signal
+}
 
 func (t *tail) Write(p []byte) (int, error) {
-	const kept = 2048
+	const kept, keptOfStack = 2048, 16 << 10
+	if t.stack != nil {
+		t.stack = append(t.stack, p...)[:min(len(t.stack)+len(p), keptOfStack)]
+		return len(p), nil
+	}
 	t.text = append(t.text, p...)
+	if i := bytes.Index(t.text, []byte("\ngoroutine ")); i >= 0 {
+		t.text, t.stack = t.text[:i], bytes.Clone(t.text[i+1:])
+	}
 	t.text = append(t.text[:0], t.text[max(len(t.text)-kept, 0):]...)
 	return len(p), nil
 }

@@ -37,9 +37,8 @@ func Environment(environ []string, dir string, extra []string) []string {
 			kept = append(kept, variable)
 		}
 	}
-	// These come last, and so win. A fault inside the driver should be reported in
-	// a line, not with every goroutine.
-	return append(kept, "GOTRACEBACK=none", "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
+	// These come last, and so win.
+	return append(kept, "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
 }
 
 func listed(list []string, name string) bool {
