@@ -104,8 +104,6 @@ func tileShape(shape []int, items int) []int {
 
 // eachRun moves a tile between buf and a C-order file, one contiguous run at a time.
 func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, extent []int, itemSize int) error {
-	// Each index of the middle axes holds a matrix of the first and last ones.
-	// It is turned in blocks that stay in the cache.
 	step := slices.Repeat([]int{1}, len(shape))
 	run := itemSize
 	for axis := len(shape) - 1; axis >= 0; axis-- {
