@@ -132,12 +132,16 @@ func (r *rounder) variance(cell int, jobs int64) float64 {
 	return r.divide(square.Sub(square, sum), exponent, sum.Mul(n, n))
 }
 
-// divide returns x × 2^exponent / y, rounded to 53 bits. The same number gives the same bits, however it is written.
+// divide returns x × 2^exponent / y, rounded once. The same number gives the same bits, however it is written.
 func (r *rounder) divide(x *big.Int, exponent int, y *big.Int) float64 {
-	const precision = 53
+	const precision, leastNormal = 53, -1022
 	zeros := int(x.TrailingZeroBits())
 	x.Rsh(x, uint(zeros))
 	exponent += zeros
+	if exponent < 0 && x.BitLen()+exponent-y.BitLen() <= leastNormal { // it may have fewer bits
+		v, _ := new(big.Rat).SetFrac(x, new(big.Int).Lsh(y, uint(-exponent))).Float64()
+		return v
+	}
 	if x.BitLen() <= precision && y.BitLen() <= precision {
 		return math.Ldexp(float64(x.Int64())/float64(y.Int64()), exponent)
 	}

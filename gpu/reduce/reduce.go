@@ -104,7 +104,7 @@ func (p *Partial) AddSums(reduction int, first, count int64, shape []int, summed
 	if !t.admit(shape) {
 		return
 	}
-	add := func(part portion) { addSmall(part, summed[part.from:][:part.width]) }
+	add := func(part portion) { addSmall(part, summed) }
 	t.addToRow(add, portion{total: t, job: first, jobs: 1})
 	t.count(first, count)
 }

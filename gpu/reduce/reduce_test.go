@@ -15,6 +15,8 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
+const block = threshold.ReduceBlockElements
+
 var ops = []graph.Op{graph.Sum, graph.Min, graph.Max, graph.Mean, graph.Var, graph.Std, graph.Argmin, graph.Argmax}
 
 func partialOf(t rapid.TB, of graph.Type, axis Axis, ops ...graph.Op) *Partial {
@@ -94,7 +96,7 @@ func drawSample(t *rapid.T) sample {
 		s.axis.Rows = s.axis.Repeat * rapid.Int64Range(1, 2).Draw(t, "outer")
 		s.jobs *= s.axis.Rows
 	}
-	s.elements = rapid.SampledFrom([]int64{1, 1, 3, 251, 503}).Draw(t, "elements")
+	s.elements = rapid.SampledFrom([]int64{1, 1, 3, block/2 + 1, block, block + 1, 2*block + 3}).Draw(t, "elements")
 	size := s.of.Size()
 	pool := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), size, size), 1, 23).Draw(t, "values")
 	for i := range s.jobs * s.elements {
@@ -170,9 +172,7 @@ func TestResultsAreTheExactOnesRounded(t *testing.T) {
 		if op == graph.Std {
 			rounded = math.Sqrt(rounded)
 		}
-		tiny := rounded != 0 && math.Abs(rounded) < 0x1p-500 // a subnormal is rounded twice
-		if r.Type.IsFloat() && got.Float() != rounded && !(tiny && math.Abs(got.Float()/rounded-1) < 0.51) ||
-			!r.Type.IsFloat() && exactly(got, r.Type).Cmp(want) != 0 {
+		if r.Type.IsFloat() && got.Float() != rounded || !r.Type.IsFloat() && exactly(got, r.Type).Cmp(want) != 0 {
 			t.Fatalf("%s of %v is %v, not %v", op, values, got, want)
 		}
 	})
@@ -216,6 +216,39 @@ func TestAnIntegerSumFailsOnlyIfItEndsBeyond64Bits(t *testing.T) {
 	p.Add(0, 2, 1, graph.ArrayOf([]int64{-1}, 1))
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Bits != math.MaxInt64 {
 		t.Errorf("got %v, %v", r, err)
+	}
+}
+
+func TestSumsFromADeviceReachEveryElement(t *testing.T) {
+	for _, elements := range []int{0, 1, block - 1, block, block + 1, 2 * block, 2*block + 24} {
+		p := partialOf(t, graph.Int32, Axis{}, graph.Sum, graph.Mean)
+		first, second := make([]int64, elements), make([]int64, elements)
+		for i := range first {
+			first[i], second[i] = int64(10*i), int64(8-2*i)
+		}
+		for reduction, divisor := range []float64{1, 8} {
+			p.AddSums(reduction, 0, 3, []int{elements}, first)
+			p.AddSums(reduction, 3, 5, []int{elements}, second)
+			r, err := p.Result(reduction)
+			if err != nil || r.Len() != int64(elements) || r.Jobs != 8 {
+				t.Fatalf("%d elements give %v of %d jobs, %v", elements, r.Shape, r.Jobs, err)
+			}
+			for i := range elements {
+				if got, want := r.Type.Get(r.Data[8*i:]).Float(), float64(8*i+8)/divisor; got != want {
+					t.Fatalf("%s: element %d of %d is %v, not %v", r.Name, i, elements, got, want)
+				}
+			}
+		}
+	}
+}
+
+// Rounded to 53 bits first, this mean would lie halfway between two subnormal numbers, and go to the even one.
+func TestASubnormalMeanIsRoundedOnce(t *testing.T) {
+	const unit, below = math.SmallestNonzeroFloat64, 1<<51 + 1
+	p := partialOf(t, graph.Double, Axis{}, graph.Mean)
+	p.Add(0, 0, 3, graph.ArrayOf([]float64{below * unit, below * unit, (below + 1) * unit}, 1))
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != below*unit {
+		t.Errorf("got %x, %v", r.Data, err)
 	}
 }
 
