@@ -81,6 +81,29 @@ func (c *checker) picture(name string, array int, format string) error {
 	return nil
 }
 
+// tables checks that the ranges of each table are equally long. They have the
+// same bounds, so only those that run to the ends of their arrays can differ.
+func (c *checker) tables() error {
+	p := c.env.plan
+	for _, table := range p.tables {
+		if table.Over != "" {
+			continue
+		}
+		var first *Node
+		for _, column := range table.Columns {
+			n := p.outputs[column.Index].Range
+			if n == nil || n.Src.to != nil {
+				continue
+			}
+			first = cmp.Or(first, n)
+			if a, b := c.env.arrays[first.Src.Array].Shape[0], c.env.arrays[n.Src.Array].Shape[0]; a != b {
+				return failf(&n.Pos, "the ranges of %s.csv give its rows, but %s ends at %d and %s at %d; give both the same end", table.Name, first.Text, a, n.Text, b)
+			}
+		}
+	}
+	return nil
+}
+
 // block checks steps, passing over what depends on the device's data.
 func (c *checker) block(list []check) error {
 	for _, step := range list {

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -231,7 +232,7 @@ func (s *sweep) checkAll(job int) (string, error) {
 	if err := s.env.bindArrays(); err != nil {
 		return "", err
 	}
-	if err := s.checker.pictures(); err != nil {
+	if err := cmp.Or(s.checker.pictures(), s.checker.tables()); err != nil {
 		return "", err
 	}
 	if err := s.checker.block(s.all); err != nil {

@@ -65,7 +65,7 @@ func (r ReductionInfo) Type() Type {
 }
 
 // TableInfo describes a table of the whole run. Its columns are all outputs, or
-// all reductions with the same Over. The ranges among them have the same bounds.
+// all reductions with the same Over. The ranges among them are equally long in each job.
 type TableInfo struct {
 	Name    string
 	Over    string // empty if the columns are outputs

@@ -91,3 +91,36 @@ func FuzzOutputs(f *testing.F) {
 		}
 	})
 }
+
+func TestATablesOpenRangesMustBeEquallyLong(t *testing.T) {
+	sweep := Batch{Count: 4, Params: map[string][]Value{"n": {Int(3), Int(3), Int(4), Int(2)}}}
+	for table, want := range map[string]string{
+		"count[0:], edges[0:]":                 "2 ok; 2 count[0:] ends at 3 and edges[0:] at 4",
+		"edges, named, pairs[count[0]:]":       "2 ok; 2 edges[count[0]:] ends at 4 and pairs[count[0]:] at 3",
+		"count[1:], pairs[1:], edges":          "2 ok; 1 ok; 1 ok",
+		"count[:2], edges[0:2]":                "2 ok; 1 ok; 1 ok",
+		"sum(count) over n, max(count) over n": "2 ok; 1 ok; 1 ok",
+	} {
+		g, err := New("t").Param("n", "3").Buffer("count", "int[3]").Buffer("edges", "int[n]").Buffer("pairs", "int[3, 2]").
+			Steps(Fill("count = 1")).Output("named = edges[count[0]:]", "t.csv = "+table).Build()
+		if err != nil {
+			t.Fatal(err)
+		}
+		plan, err := Compile(g)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for group := range plan.Groups(sweep) {
+			outcome := "ok"
+			if group.Err != nil {
+				_, outcome, _ = strings.Cut(group.Err.Error(), "but ")
+				outcome, _, _ = strings.Cut(outcome, ";")
+			}
+			got = append(got, fmt.Sprint(group.Count, " ", outcome))
+		}
+		if strings.Join(got, "; ") != want {
+			t.Errorf("%s gives %q", table, got)
+		}
+	}
+}
