@@ -124,9 +124,9 @@ func (s *sorter) placeInput(f *family, g *group, in graph.InputInfo) error {
 	shared := one && size > 0 && (worthApart || s.everywhere(in.Name))
 	switch {
 	case shared && given.Key != "":
-		f.names[in.Array] = memory.Name{Key: given.Key}
+		f.names[in.Array] = memory.Name{Key: given.Key, Shape: fmt.Sprint(given.Shape)}
 	case shared:
-		f.names[in.Array] = memory.Name{Request: s.request, Address: shm.Address(given.Data)}
+		f.names[in.Array] = memory.Name{Request: s.request, Address: shm.Address(given.Data), Shape: fmt.Sprint(given.Shape)}
 	}
 	switch {
 	case f.schedule.Arrays[in.Array].Written:

@@ -88,6 +88,11 @@ func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 
 // fillFromHost computes whole arrays on the host: an image at once, and any other a part at a time.
 func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err error) {
+	if n.ReadsDst() { // later parts must not see what earlier ones have written
+		if err := p.fetchWhole(q, jobs, n.Dst.Array); err != nil {
+			return err
+		}
+	}
 	vary := p.varies(n)
 	unit := int64(p.array(jobs[0], n.Dst.Array).ElementSize())
 	largest := p.extents[slices.MaxFunc(jobs, func(a, b int) int { return cmp.Compare(p.extents[a].size, p.extents[b].size) })].size

@@ -96,7 +96,7 @@ func (l *launcher) evaluateStruct(q *queues.Queue, c *call, a *argument, o *oper
 // evaluateTail gives x[a:] its offset in bytes, as a long.
 func (l *launcher) evaluateTail(q *queues.Queue, c *call, a *argument, o *operand, jobs []int) ([]int, error) {
 	p := l.piece
-	o.reset(8, p.env.SizesVary(c.node) || p.family.ragged, len(p.jobs))
+	o.reset(8, p.env.SizesVary(c.node) || len(p.spans) > 1, len(p.jobs))
 	return p.evaluate(q, c.node, jobs, o.varies, func(job int) error {
 		first, _, err := p.env.Range(a.given.Tail())
 		if err != nil {

@@ -55,6 +55,23 @@ func (k *peeks) want(s memory.Strip) memory.Strip {
 	return s
 }
 
+// wantOwn is want for a strip of one job.
+func (k *peeks) wantOwn(s memory.Strip) {
+	if k.own == nil {
+		k.own = map[int][]memory.Strip{}
+	}
+	k.own[s.Job] = append(k.own[s.Job], k.want(s))
+}
+
+// fetchWhole gets an array of some jobs, which the rest of the step then reads as it is now.
+func (p *piece) fetchWhole(q *queues.Queue, jobs []int, array int) error {
+	p.peeks.queue = q
+	for _, job := range jobs {
+		p.peeks.wantOwn(memory.Strip{Array: p.storage(job, array), Job: job, Count: 1, Size: p.array(job, array).Size()})
+	}
+	return p.fetch()
+}
+
 // peek answers buffer[i].
 func (p *piece) peek(array int, index int64) (graph.Value, error) {
 	t := p.array(p.peeks.job, array).Type
@@ -69,10 +86,11 @@ func (p *piece) peek(array int, index int64) (graph.Value, error) {
 // excerpt returns bytes of a job's array, or errNotFetched.
 func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
 	k := &p.peeks
-	if data, found := find(k.common, job, storage, from, size); found {
+	// A job's own come first, as fetchWhole's are older than any other.
+	if data, found := find(k.own[job], job, storage, from, size); found {
 		return data, nil
 	}
-	if data, found := find(k.own[job], job, storage, from, size); found {
+	if data, found := find(k.common, job, storage, from, size); found {
 		return data, nil
 	}
 	if p.untouched(storage) {
@@ -83,10 +101,7 @@ func (p *piece) excerpt(job, storage int, from, size int64) ([]byte, error) {
 		strip.Offset, strip.Size = 0, whole
 	}
 	if len(k.common) == threshold.ScalarReads {
-		if k.own == nil {
-			k.own = map[int][]memory.Strip{}
-		}
-		k.own[job] = append(k.own[job], k.want(strip))
+		k.wantOwn(strip)
 		return nil, errNotFetched
 	}
 	strip.Count = k.last + 1 - job

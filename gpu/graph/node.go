@@ -142,6 +142,9 @@ func (n *Node) OneItem() bool {
 	return !slices.ContainsFunc(n.global, func(x *Expr) bool { return strings.TrimSpace(x.text) != "1" })
 }
 
+// ReadsDst reports whether a fill's or a copy's expressions read the array that it writes.
+func (n *Node) ReadsDst() bool { return slices.Contains(n.peeks, n.Dst.Array) }
+
 // sizes lists the expressions that give launch sizes, local memory, ranges and passes.
 func (n *Node) sizes() []*Expr {
 	all := slices.Concat(n.global, n.local, n.offset, n.bounds, []*Expr{n.Dst.from, n.Dst.to, n.Src.from, n.Src.to})

@@ -44,7 +44,7 @@ func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 // overwrites reports whether n sets all of Dst without reading it.
 func (n *Node) overwrites() bool {
 	copies := n.transfers() && n.Src.Array != n.Dst.Array
-	return (copies || n.Kind == StepFill) && n.Dst.Whole() && !slices.Contains(n.peeks, n.Dst.Array)
+	return (copies || n.Kind == StepFill) && n.Dst.Whole() && !n.ReadsDst()
 }
 
 // needed reports whether n changes a live array, or is there for something else.
@@ -147,6 +147,7 @@ func (r Region) meets(next Region) bool {
 func (p *Plan) join(a, b *Node) *Node {
 	joined := *a
 	joined.Dst.to, joined.Src.to = b.Dst.to, b.Src.to
+	joined.sized = usesOf(joined.sizes())
 	right := a.Value.String()
 	if a.transfers() {
 		right = p.regionText(joined.Src)

@@ -15,6 +15,7 @@ type Name struct {
 	Key     string
 	Request uint64
 	Address uintptr
+	Shape   string // arrays that start alike may differ in that
 }
 
 // A resident is an input on the device that outlives a piece. No kernel that
