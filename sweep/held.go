@@ -17,6 +17,9 @@ import (
 // Array is an array that a program holds, in any of NumPy's numeric or structured types.
 type Array = arrayfile.Held
 
+// Items are what an Array's Read returns.
+type Items = arrayfile.Items
+
 // Held is the values of a name, from a program and not from a command line. One of its kinds is set.
 type Held struct {
 	Name   string
@@ -67,6 +70,9 @@ func (c *column) holdNumbers(h Held) error {
 	values, err := h.numbers()
 	if err == nil && len(values) == 0 {
 		err = fmt.Errorf("%s: it is empty, so there are no jobs", c.Name)
+	}
+	if i := slices.IndexFunc(values, arrayfile.NoDouble); i >= 0 && slices.ContainsFunc(values, graph.Value.IsFloat) {
+		err = fmt.Errorf("%s: one float makes all the values floats, and %v would lose digits as one", c.item(i), values[i])
 	}
 	c.setValues(values)
 	return err

@@ -18,9 +18,16 @@ type Held struct {
 	// Data has the elements in C order, unless there is a Read.
 	Data []byte
 	// Read returns some items of the first axis, which last until release. An array without axes has one.
-	Read func(first, count int64) (data []byte, release func(), err error)
+	// They need not have the array's type, and are converted from their own.
+	Read func(first, count int64) (items Items, release func(), err error)
 	// Chunk is how many items of the first axis cost no more to read than one of them, or 0.
 	Chunk int64
+}
+
+// Items are some of a Held array's, in C order.
+type Items struct {
+	Descr string
+	Data  []byte
 }
 
 const maxChunk = 256 << 20
@@ -104,12 +111,7 @@ func (f *File) WholeChunks(items int64) int64 {
 // ReadItems returns some items of the first axis as WriteTo writes them. They last until release.
 func (f *File) ReadItems(first, count int64) (data []byte, release func(), err error) {
 	elements := f.itemElements()
-	size := elements * int64(f.from.size)
-	if f.held.Read == nil {
-		data, release = f.held.Data[first*size:][:count*size], func() {}
-	} else {
-		data, release, err = f.held.Read(first, count)
-	}
+	f, data, release, err = f.readHeld(first, count)
 	if err != nil || f.unchanged() {
 		return data, release, err
 	}
@@ -124,6 +126,41 @@ func (f *File) ReadItems(first, count int64) (data []byte, release func(), err e
 		return nil, nil, f.fail(err)
 	}
 	return converted.Bytes(), func() {}, nil
+}
+
+// readHeld returns some items as they are held, and the array as it would be with their type.
+func (f *File) readHeld(first, count int64) (typed *File, data []byte, release func(), err error) {
+	size := f.itemElements() * int64(f.from.size)
+	if f.held.Read == nil {
+		return f, f.held.Data[first*size:][:count*size], func() {}, nil
+	}
+	items, release, err := f.held.Read(first, count)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	typed, err = f.retyped(items.Descr)
+	if err == nil && int64(len(items.Data)) != count*f.itemElements()*int64(typed.from.size) {
+		err = f.fail(fmt.Errorf("%d of its items came as %d bytes", count, len(items.Data)))
+	}
+	if err != nil {
+		release()
+		return nil, nil, nil, err
+	}
+	return typed, items.Data, release, nil
+}
+
+func (f *File) retyped(descr string) (*File, error) {
+	if descr == f.held.Descr {
+		return f, nil
+	}
+	other, err := Hold(f.Path, Held{Descr: descr, Shape: f.held.Shape, Read: f.held.Read}, f.input)
+	if err != nil {
+		return nil, err
+	}
+	if f.input.Type == graph.Record || !slices.Equal(other.Shape, f.Shape) {
+		return nil, f.fail(fmt.Errorf("some of its items are %s, and others %s", f.held.Descr, descr))
+	}
+	return other, nil
 }
 
 func (f *File) writeHeld(w io.Writer) (written int64, err error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 )
@@ -41,6 +42,15 @@ func (f *File) values() ([]graph.Value, error) {
 	}
 	_, err := f.WriteTo(&list)
 	return list.values, err
+}
+
+// NoDouble reports whether a value is an integer that no double equals.
+func NoDouble(v graph.Value) bool {
+	size := v.Bits
+	if v.Kind == graph.KindInt && int64(size) < 0 {
+		size = -size
+	}
+	return !v.IsFloat() && bits.Len64(size)-bits.TrailingZeros64(size) > 53
 }
 
 // valueList collects the eight-byte numbers that are written to it.

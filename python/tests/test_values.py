@@ -1,5 +1,7 @@
 """What goes in comes out, whatever holds it."""
 
+from collections import deque
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,6 +13,20 @@ import clfleet
 from conftest import JOBS, identity, submit
 
 TYPES = {"uchar": "u1", "short": "i2", "int": "i4", "ulong": "u8", "half": "f2", "float": "f4", "double": "f8"}
+
+
+def echo(declared, argument="a", outputs=("y",)):
+    """A job file that returns its param."""
+    return {
+        "code": f"kernel void echo(global {declared} *y, {declared} a) {{ *y = a; }}",
+        "params": {"a": None}, "buffers": {"y": f"{declared}[1]"}, "steps": [{"kernel": f"echo(y, {argument})", "global": 1}], "outputs": outputs,
+    }
+
+
+def carry(fleet, column):
+    """Returns a column as it comes back in a table."""
+    run = fleet.load(echo("long", outputs=["all.csv = y"])).submit(each={"a": range(len(column)), "note": column})
+    return run.result()["all"]["note"]
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -45,15 +61,12 @@ def test_numbers_ranges_and_lists(scale):
 
 
 def test_integers_keep_all_64_bits(fleet):
-    echo = fleet.load({
-        "code": "kernel void echo(global ulong *y, ulong a) { *y = a; }",
-        "params": {"a": None}, "buffers": {"y": "ulong[1]"}, "steps": [{"kernel": "echo(y, a)", "global": 1}], "outputs": ["y"],
-    })
+    program = fleet.load(echo("ulong"))
     values = [2**64 - 1, 2**53 + 1, 1]
-    assert [echo(a=a)["y"].item() for a in values] == values
-    assert echo.map(a=values)["y"].ravel().tolist() == values
+    assert [program(a=a)["y"].item() for a in values] == values
+    assert program.map(a=values)["y"].ravel().tolist() == values
     with pytest.raises(clfleet.InvalidError, match="a"):
-        echo(a=2**64)
+        program(a=2**64)
 
 
 def test_records_and_complex_numbers(fleet):
@@ -120,6 +133,157 @@ def test_an_array_that_cannot_be_read_raises_its_own_error(scale):
     with pytest.raises(OSError, match="torn"):
         scale.map(x=Torn())
     assert scale(x=[1])["y"] == 2
+
+
+class Lazy:
+    """Declares int16, as a scaled FITS or NIfTI file does, and gives the parts that a function makes."""
+
+    dtype = np.dtype("i2")
+
+    def __init__(self, data, part=lambda data, first: data):
+        self.shape, self.data, self.part = data.shape, data, part
+
+    def __getitem__(self, items):
+        return self.part(self.data[items], items.start or 0)
+
+
+# These go with their order, in an answer, and through shared memory in several parts.
+SHAPES = [(4, 3), (4, 40_000), (40, 200_000)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_parts_count_and_not_the_declared_dtype(fleet, transient, shape):
+    x = np.resize(np.array([2.5, 40_000, -1], "f4"), shape)
+    same = fleet.load(identity("float[n]")).options(transient=transient)
+    assert_array_equal(same.map(x=Lazy(x))["x"], x)
+    assert_array_equal(same.submit(each={"x": Lazy(x)}).result()["x"], x)
+    assert_array_equal(same.map(x=[Lazy(row) for row in x])["x"], x)
+    assert_array_equal(same.map(x=[Lazy(np.ones(shape[1], "i2")), Lazy(x[1])])["x"], [np.ones(shape[1]), x[1]])
+    for value in Lazy(x), [Lazy(row) for row in x]:
+        assert_array_equal(fleet.load(identity("float[h, w]"), x=value)()["x"], x)
+    with pytest.raises(clfleet.InvalidError, match=r"the value 2.5 at index \[0, 0\] does not fit"):
+        fleet.load(identity("short[n]")).map(x=Lazy(x))
+
+
+def test_each_part_is_converted_from_its_own_dtype(fleet, transient):
+    x = np.ones((40, 400_000))
+    x[39, 5] = 2.5
+    varying = Lazy(x, lambda data, first: data if (data % 1).any() else data.astype("u1" if first else "i2"))
+    assert_array_equal(fleet.load(identity("float[n]")).options(transient=transient).map(x=varying)["x"], x)
+    with pytest.raises(clfleet.InvalidError, match=r"the value 2.5 at index \[39, 5\] does not fit"):
+        fleet.load(identity("short[n]")).options(transient=transient).map(x=varying)
+    pairs = Lazy(x, lambda data, first: data if first else data + 1j)
+    with pytest.raises(clfleet.InvalidError, match="some of its items"):
+        fleet.load(identity("float[n, 2]")).map(x=pairs)
+
+
+def test_a_params_values_come_from_the_parts(fleet):
+    a = np.arange(200_000.0) + 20
+    a[-1] = 2.5
+    varying = Lazy(a, lambda data, first: data if (data % 1).any() else data.astype("i4"))
+    assert_array_equal(fleet.load(echo("double")).map(a=varying)["y"].ravel(), a)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_mask_is_never_dropped(fleet, shape):
+    x = np.ma.masked_array(np.ones(shape, "f4"), mask=False)
+    same, whole = fleet.load(identity("float[n]")), fleet.load(identity("float[h, w]"))
+    for value in x, list(x), Lazy(x):
+        assert_array_equal(same.map(x=value)["x"], x)
+    x[-1, -1] = np.ma.masked
+    nested = [[1.0, 2.0], [3.0, np.ma.masked]]
+    for value in x, list(x), Lazy(x), [Lazy(row) for row in x], nested, deque(nested):
+        for call in same.map, whole, lambda x: whole.future(x=x).result(), lambda x: same.submit(each={"x": x}):
+            with pytest.raises(clfleet.InvalidError, match=r"x has masked values.*\.filled"):
+                call(x=value)
+
+
+def test_masks_of_params_records_and_carried_columns(fleet):
+    program, a = fleet.load(echo("double")), np.ma.masked_equal([1.0, -9999], -9999)
+    records = np.ma.masked_array(np.zeros(2, [("u", "f4"), ("v", "f4")]), mask=[(0, 0), (0, 1)])
+    for call in [
+        lambda: program(a=np.ma.masked),
+        lambda: program.map(a=a),
+        lambda: program.map(a=list(a)),
+        lambda: program.submit(grid={"a": a}),
+        lambda: program.submit(each={"a": [1, 2], "note": a}),
+        lambda: program.submit(each={"a": [1, 2], "note": np.ma.masked_equal(["u", "v"], "v")}),
+        lambda: program.submit(each={"a": [1, 2], "note": ["u", np.ma.masked]}),
+        lambda: fleet.load(identity("record[n]"), x=records),
+    ]:
+        with pytest.raises(clfleet.InvalidError, match="filled"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "boolean", "category"])
+def test_a_missing_value_of_pandas_is_refused_unless_it_is_carried(fleet, dtype):
+    program, column = fleet.load(echo("double")), pd.Series([1, None, 0], dtype=dtype)
+    assert program.map(a=column.dropna())["y"].ravel().tolist() == [1, 0]
+    for call in [
+        lambda: program.map(a=column),
+        lambda: program.submit(each=pd.DataFrame({"a": column})),
+        lambda: fleet.load(identity("float[n]"), x=column.array),
+        lambda: fleet.load(identity("float[h, w]"), x=pd.DataFrame({"u": column, "v": 1})),
+    ]:
+        with pytest.raises(clfleet.InvalidError, match="fillna"):
+            call()
+    assert_array_equal(carry(fleet, column), ["True", "", "False"] if dtype == "boolean" else [1, np.nan, 0])
+
+
+BIG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    ("numbers", "declared"),
+    [
+        ([np.uint64(BIG), 1], "ulong"),
+        ([np.uint64(BIG), -1, True], "long"),
+        ([np.uint64(2**63 - 1), np.int8(-1)], "long"),
+        ([np.array(BIG, "u8"), np.int64(1)], "ulong"),
+        ((2**63 + 1, 1), "ulong"),
+        (range(2**63 - 1, 2**63 + 3, 2), "ulong"),
+        (deque([np.uint64(BIG), 1]), "ulong"),
+    ],
+)
+def test_a_list_of_integers_keeps_every_digit(fleet, numbers, declared):
+    want = [int(n) for n in numbers]
+    assert fleet.load(echo(declared)).map(a=numbers)["y"].ravel().tolist() == want
+    assert fleet.load(identity(f"{declared}[n]"))(x=numbers)["x"].tolist() == want
+    rows = fleet.load(identity(f"{declared}[h, w]"))
+    assert rows(x=[[n] for n in numbers])["x"].ravel().tolist() == want
+    assert rows(x=pd.DataFrame({i: np.array([n]) for i, n in enumerate(numbers)}))["x"].tolist() == [want]
+    assert carry(fleet, numbers).tolist() == want
+
+
+def test_small_integers_of_mixed_types_stay_integers(fleet):
+    assert fleet.load(echo("double", "int(a / 2 * 2)")).map(a=[np.uint64(3), 5])["y"].ravel().tolist() == [2, 4]
+
+
+def test_numbers_that_no_dtype_holds_are_kept_or_refused(fleet):
+    assert fleet.load(echo("double")).map(a=[-1, 2**63])["y"].ravel().tolist() == [-1, 2**63]
+    assert fleet.load(identity("double[n]"))(x=[2**60, 0.5, -np.inf])["x"].tolist() == [2**60, 0.5, -np.inf]
+    for numbers in [BIG, 0.5], [np.nan, np.int64(-BIG)]:
+        with pytest.raises(clfleet.InvalidError, match=f"{BIG} would lose digits"):
+            fleet.load(echo("double")).map(a=numbers)
+    for numbers in [BIG, 0.5], [-1, 2**63 + 1], [np.array(BIG), np.array(0.5)]:
+        with pytest.raises(clfleet.InvalidError, match="would lose digits"):
+            fleet.load(identity("double[n]"))(x=numbers)
+
+
+@pytest.mark.parametrize(
+    ("column", "want"),
+    [
+        ([-1, 2**63], [-1, 2**63]),
+        ([-1, 2**63 + 1], ["-1", str(2**63 + 1)]),
+        ([0.5, BIG], ["0.5", str(BIG)]),
+        ([1, 2**70], ["1", str(2**70)]),
+        (pd.array([BIG, None], "Int64"), [str(BIG), ""]),
+        (pd.array([BIG, 1], "UInt64"), [BIG, 1]),
+        ([np.float32(0.1), "u"], [repr(float(np.float32(0.1))), "u"]),
+    ],
+)
+def test_a_carried_column_comes_back_as_it_was(fleet, column, want):
+    assert carry(fleet, column).tolist() == want
 
 
 def test_empty_is_read_in_place_and_freed(fleet, scale):

@@ -71,11 +71,8 @@ class Request:
                         self.done = reply
                     case "error":
                         raise error_of(reply)
-                    case "pull" if values and "memory" in reply:
-                        values.copy(reply, connection.mappings)
-                        connection.send({"op": "answer", "id": request})
                     case "pull" if values:
-                        connection.send({"op": "answer", "id": request}, [values.read(reply)])
+                        connection.send({"op": "answer", "id": request}, values.answer(reply, connection.mappings))
                     case "pause":
                         connection.send({"op": "answer", "id": request})
                     case "progress":

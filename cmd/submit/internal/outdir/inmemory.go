@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -189,7 +190,7 @@ func (c *jobCells) columns(ctx context.Context, jobs []int64) ([]Column, error) 
 		}
 	}
 	for _, values := range params {
-		table = append(table, Column{Numbers: arrayOf(values)})
+		table = append(table, exactColumn(values))
 	}
 	for _, carried := range l.meta.Carried {
 		table = append(table, carriedColumn(texts(carried.Of)))
@@ -197,13 +198,25 @@ func (c *jobCells) columns(ctx context.Context, jobs []int64) ([]Column, error) 
 	return table, nil
 }
 
-// arrayOf returns values as doubles if one is a float, and else as 64-bit integers.
-func arrayOf(values []graph.Value) graph.Array {
-	a := graph.Array{Type: graph.Long, Shape: []int{len(values)}}
-	if slices.ContainsFunc(values, graph.Value.IsFloat) {
-		a.Type = graph.Double
-	} else if slices.ContainsFunc(values, func(v graph.Value) bool { return v.Kind == graph.KindUint }) {
+// exactColumn returns values as the first of int64, uint64 and float64 that holds them all, or else as text.
+func exactColumn(values []graph.Value) Column {
+	negative := slices.ContainsFunc(values, func(v graph.Value) bool { return v.Float() < 0 })
+	huge := slices.ContainsFunc(values, func(v graph.Value) bool { return v.Kind == graph.KindUint })
+	floats := slices.ContainsFunc(values, graph.Value.IsFloat)
+	a := graph.Array{Shape: []int{len(values)}}
+	switch {
+	case !floats && !huge:
+		a.Type = graph.Long
+	case !floats && !negative:
 		a.Type = graph.ULong
+	case !slices.ContainsFunc(values, arrayfile.NoDouble):
+		a.Type = graph.Double
+	default:
+		texts := make([]string, len(values))
+		for i, v := range values {
+			texts[i] = v.String()
+		}
+		return Column{Texts: texts}
 	}
 	for _, v := range values {
 		if a.Type == graph.Double {
@@ -211,18 +224,22 @@ func arrayOf(values []graph.Value) graph.Array {
 		}
 		a.Data = binary.LittleEndian.AppendUint64(a.Data, v.Bits)
 	}
-	return a
+	return Column{Numbers: a}
 }
 
 // carriedColumn has numbers where every cell is written just as its number would be, so 007 stays text.
+// Among numbers, an empty cell is NaN.
 func carriedColumn(cells []string) Column {
-	values := make([]graph.Value, len(cells))
+	values, numbers := make([]graph.Value, len(cells)), false
 	for i, cell := range cells {
-		var err error
-		values[i], err = graph.ParseValue(cell)
-		if err != nil || values[i].String() != cell {
+		v, err := graph.ParseValue(cmp.Or(cell, "nan"))
+		if err != nil || cell != "" && v.String() != cell {
 			return Column{Texts: cells}
 		}
+		values[i], numbers = v, numbers || cell != ""
 	}
-	return Column{Numbers: arrayOf(values)}
+	if c := exactColumn(values); numbers && c.Texts == nil {
+		return c
+	}
+	return Column{Texts: cells}
 }

@@ -3,7 +3,7 @@ package serve
 import "github.com/clfleet/clfleet/jobs"
 
 // protocol changes with the meaning of any frame. python/src/clfleet/_protocol.py is the other end.
-const protocol = 1
+const protocol = 2
 
 // An order is the head of a frame from Python. One with a new ID starts a request,
 // which ends with the reply "done" or "error". Paths are bytes, since they need not be UTF-8.

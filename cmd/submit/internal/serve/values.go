@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -56,7 +57,7 @@ func (r *request) array(a array) (sweep.Array, error) {
 	from := r.body
 	switch {
 	case a.Pull != 0:
-		own.Read = func(first, count int64) ([]byte, func(), error) { return r.pull(a, first, count) }
+		own.Read = func(first, count int64) (sweep.Items, func(), error) { return r.pull(a, first, count) }
 		return own, nil
 	case a.Memory != 0:
 		from = r.memories[a.Memory].bytes()
@@ -68,26 +69,27 @@ func (r *request) array(a array) (sweep.Array, error) {
 	return own, nil
 }
 
-// pull has Python copy some items of an array's first axis: into shared memory where there is any, and else into its answer.
-func (r *request) pull(a array, first, count int64) (data []byte, release func(), err error) {
+// pull has Python copy some items of an array's first axis: into shared memory where
+// there is any and they have the array's type, and else into its answer, after a line with their type.
+func (r *request) pull(a array, first, count int64) (_ sweep.Items, release func(), err error) {
 	size := a.Size
 	if len(a.Shape) > 0 {
 		size = a.Size / int64(max(a.Shape[0], 1)) * count
 	}
 	question := reply{Op: "pull", Pull: a.Pull, First: first, Count: count}
-	staging := &r.server.staging
-	block := staging.take(size)
-	if block == nil {
-		data, err = r.ask(question)
-		if err == nil && int64(len(data)) != size {
-			err = fmt.Errorf("%w: it has %d bytes where %d are due", errFrame, len(data), size)
-		}
-		return data, func() {}, err
+	release = func() {}
+	block := r.server.staging.take(size)
+	if block != nil {
+		question.Memory, release = mappedOf(block), func() { r.server.staging.giveBack(block) }
 	}
-	question.Memory = mappedOf(block)
-	if _, err := r.ask(question); err != nil {
+	answer, err := r.ask(question)
+	switch {
+	case block != nil && err != nil:
 		block.Release() // Python may still be writing to it
-		return nil, nil, err
+		return sweep.Items{}, nil, err
+	case block != nil && len(answer) == 0:
+		return sweep.Items{Descr: a.Descr, Data: block.Bytes()[:size]}, release, nil
 	}
-	return block.Bytes()[:size], func() { staging.giveBack(block) }, nil
+	descr, data, _ := bytes.Cut(answer, []byte("\n"))
+	return sweep.Items{Descr: string(descr), Data: data}, release, err
 }
