@@ -99,7 +99,7 @@ func (c compiler) describe(p *program, options string) (err error) {
 		return err
 	}
 	p.unit = unitOf(p.source)
-	reading := read(p.unit)
+	reading := read(p.unit, p.source.Options)
 	// This comes before the build too, as some drivers crash on such a program.
 	if err := reading.refuseState(p.plan); err != nil {
 		return err
@@ -123,11 +123,7 @@ func (c compiler) describe(p *program, options string) (err error) {
 	if err := cmp.Or(reading.refuseState(p.plan), p.bind(c.executor.acc, kernels, types, reading)); err != nil {
 		return err
 	}
-	if err := c.suitDriver(p); err != nil {
-		return err
-	}
-	p.prints = reading.outline.Prints
-	return nil
+	return c.suitDriver(p)
 }
 
 func kernelNodes(plan *graph.Plan) iter.Seq[*graph.Node] {

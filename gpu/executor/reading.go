@@ -1,9 +1,11 @@
 package executor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +19,7 @@ import (
 
 // A reading is what a program's text shows.
 type reading struct {
+	options string
 	outline traits.Kernel   // of all kernels at once
 	closer  bool            // the outline may have missed something that matters
 	parsed  *traits.Program // nil if the text could not be followed
@@ -24,36 +27,50 @@ type reading struct {
 	undecided bool
 }
 
-func read(unit csource.Unit) *reading {
-	r := &reading{}
+func read(unit csource.Unit, options string) *reading {
+	r := &reading{options: options}
 	r.outline, r.closer = traits.Outline(unit)
 	r.follow(unit, nil)
 	return r
 }
 
+// lastingVariables matches the versions of the language in which any declaration may be of a variable that lasts.
+var lastingVariables = regexp.MustCompile(`-cl-std=CL[^1]`)
+
 func (r *reading) follow(unit csource.Unit, taken map[csource.Branch]bool) {
 	source, err := unit.Preprocess(taken)
 	r.undecided = errors.Is(err, csource.ErrUndecided)
-	if err == nil {
-		r.parsed = traits.Parse(source)
+	if err != nil {
+		return
 	}
+	// C++ runs code that nothing names, such as constructors and operators.
+	if strings.Contains(r.options, "-cl-std=CLC++") && len(source.Code) > 0 {
+		source.Doubt = &source.Code[0].Pos
+	}
+	r.parsed = traits.Parse(source)
 }
 
-// kernel describes the kernel of a step. Where its text could not be followed,
+// kernel describes the kernel of a step. Where the text was not understood,
 // it has every trait that the outline does not rule out.
 func (r *reading) kernel(n *graph.Node) traits.Kernel {
+	var seen traits.Kernel
+	doubt := &traits.Finding{Pos: csource.Pos{File: n.Pos.File, Line: n.Pos.Line}, What: "its source is past what clfleet can follow"}
 	if r.parsed != nil {
-		if k, found := r.parsed.Kernel(n.Kernel); found {
-			return k
+		var sure bool
+		if seen, sure = r.parsed.Kernel(n.Kernel); sure {
+			return seen
 		}
+		doubt.Pos = *cmp.Or(r.parsed.Doubt, &doubt.Pos)
+	} else if !r.undecided && lastingVariables.MatchString(r.options) {
+		seen.State = &traits.Finding{Pos: doubt.Pos, What: "the macros expand too far to rule out a program-scope variable"}
 	}
 	k := r.outline
+	k.State, k.Local, k.CalledLocal = seen.State, seen.Local, seen.CalledLocal
 	if r.closer {
-		k.SeesGroups, k.SeesSize = true, true
-		k.Obstacle = &traits.Finding{Pos: csource.Pos{File: n.Pos.File, Line: n.Pos.Line}, What: "its definition is past what clfleet can follow"}
-		if k.Collective {
-			k.PlainLocal, k.BranchBarrier = k.Obstacle, k.Obstacle
-		}
+		k.SeesGroups, k.SeesSize, k.Obstacle = true, true, doubt
+	}
+	if k.Collective {
+		k.PlainLocal, k.BranchBarrier = doubt, doubt
 	}
 	return k
 }
@@ -78,10 +95,8 @@ func (c compiler) ask(p *program, kernels map[string]*queues.Kernel, r *reading)
 	for _, name := range slices.Sorted(maps.Keys(byValue)) {
 		queries = append(queries, ctype.Query{Name: name, Sized: true})
 	}
-	// From OpenCL C 2.0 on, any declaration may be of a variable that lasts.
-	newer := strings.Contains(p.source.Options, "-cl-std=") && !strings.Contains(p.source.Options, "-cl-std=CL1")
 	var branches []csource.Branch
-	if r.undecided && (r.closer || newer) {
+	if r.undecided && (r.closer || lastingVariables.MatchString(r.options)) {
 		_, branches = p.unit.Marked()
 	}
 	if len(queries)+len(branches) == 0 {

@@ -85,6 +85,7 @@ func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*queues.Kerne
 		c.wrapper = c.describeWrapper()
 		c.wrapperName = c.wrapper.Name()
 		p.widest = max(p.widest, c.traits.Widest)
+		p.prints = p.prints || c.traits.Prints
 		p.calls[n.Index] = c
 	}
 	return nil

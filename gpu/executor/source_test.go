@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -115,4 +116,44 @@ func TestWrappersCarryAttributes(t *testing.T) {
 	fusedAndAlone(t, e, request(planOf(t, code, options, "8"), 3, params{"v": ints(1, 2, 3)}, nil), func(result *Result) {
 		wantOutput(t, result, 0, slices.Repeat([]int32{want}, 24)...)
 	})
+}
+
+// Jobs of like sizes share a launch of the largest, unless their kernel may ask for its size.
+func TestAJobSeesItsOwnSizeHoweverItAsks(t *testing.T) {
+	const kernel = "\nkernel void k(global int *y) { y[get_global_id(0)] = width(); }"
+	sizes := []int{100, 127, 70}
+	var want []int32
+	for _, n := range sizes {
+		want = slices.Concat(want, slices.Repeat([]int32{int32(n)}, n), make([]int32, 128-n))
+	}
+	e := open(t, Config{})
+	for name, code := range map[string]string{
+		"a name in brackets":     "int (width)(void) { return get_global_size(0); }",
+		"a macro for a macro":    "#define SIZE(d) get_global_size(d)\n#define ALIAS SIZE\n#define width() ALIAS(0)",
+		"a pasted comma":         "#define SECOND(a, ...) (0, ## __VA_ARGS__)\n#define width() SECOND(0, get_global_size(0))",
+		"digraphs":               "int width(void) <% return get_global_size(0); %>",
+		"pasting by digraphs":    "#define ASK(what) get_global_ %:%: what (0)\n#define width() ASK(size)",
+		"a header used twice":    "#define NAME one\n#define ASKS 0\n#include \"twice.h\"\n#undef NAME\n#undef ASKS\n#define NAME width\n#define ASKS 1\n#include \"twice.h\"",
+		"a default with an else": "#ifndef M_PI_F\n#define M_PI_F 3\n#define width() 0\n#else\n#define width() get_global_size(0)\n#endif",
+	} {
+		t.Run(name, func(t *testing.T) {
+			files := fstest.MapFS{
+				"k.cl":    {Data: []byte(code + kernel)},
+				"twice.h": {Data: []byte("__attribute__((noinline)) int NAME(void) {\n#if ASKS == 0\nreturn 1;\n#else\nreturn get_global_size(0);\n#endif\n}")},
+			}
+			plan := compile(t, graph.New("width").FS(files).Source("k.cl").Param("n", "").Buffer("y", "int[128]").Steps(graph.Kernel("k(y)", "n")).Output("y"))
+			wantOutput(t, mustRun(t, e, request(plan, len(sizes), params{"n": ints(sizes...)}, nil)), 0, want...)
+		})
+	}
+}
+
+func TestAProgramTooLargeToFollowMayHaveState(t *testing.T) {
+	code := "#define M0 1\n"
+	for depth := range 70 {
+		code += fmt.Sprintf("#define M%d M%d\n", depth+1, depth)
+	}
+	code += "kernel void k(global int *out, int v) { *out = v * M70; }"
+	e := open(t, Config{})
+	wantOutput[int32](t, mustRun(t, e, request(planOf(t, code, "", "1"), 2, params{"v": ints(1, 2)}, nil)), 0, 1, 2)
+	wantFailure(t, mustRun(t, e, request(planOf(t, code, "-cl-std=CL2.0", "1"), 2, params{"v": ints(1, 2)}, nil)), Invalid, "expand too far")
 }

@@ -87,10 +87,32 @@ func (m *Macros) expand(tokens, active []string) [][]string {
 		if len(choices) == 0 {
 			choices = [][]string{{name}}
 		}
-		results = m.combine(results, choices)
 		i += taken
+		// What a macro gives may end in the name of another, whose arguments follow.
+		if given := trim(choices[0]); len(choices) == 1 && len(given) > 0 {
+			last := given[len(given)-1]
+			if last != name && m.isInvoked(last, tokens[i+1:]) && m.spend(len(tokens)) {
+				choices[0] = given[:len(given)-1]
+				tokens, i = append([]string{last}, tokens[i+1:]...), -1
+			}
+		}
+		results = m.combine(results, choices)
 	}
 	return results
+}
+
+// takesArguments reports whether a name is that of a macro with parameters.
+func (m *Macros) takesArguments(name string) bool {
+	return len(m.defined[name]) > 0 && strings.HasPrefix(m.defined[name][0], "(")
+}
+
+// isInvoked reports whether a name is that of a macro with parameters, and its arguments follow.
+func (m *Macros) isInvoked(name string, following []string) bool {
+	if !m.takesArguments(name) {
+		return false
+	}
+	_, taken := arguments(following)
+	return taken > 0
 }
 
 // combine returns each head followed by each tail. It takes heads over.
@@ -230,8 +252,12 @@ func paste(tokens []string) (pasted []string) {
 			continue
 		}
 		i++
-		if i < len(tokens) && len(pasted) > 0 {
-			pasted[len(pasted)-1] += tokens[i]
+		switch last := len(pasted) - 1; {
+		case i == len(tokens) || last < 0:
+		case pasted[last] == ",": // as in f(a, ## __VA_ARGS__), which joins nothing
+			pasted = append(pasted, tokens[i])
+		default:
+			pasted[last] += tokens[i]
 		}
 	}
 	return pasted

@@ -1,8 +1,12 @@
 package csource
 
 import (
+	"cmp"
 	"errors"
 	"path"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -25,15 +29,20 @@ type Preprocessed struct {
 	Code []Token
 	// Macros has each name that a directive defined, undefined or asked about.
 	Macros []Token
+	// Doubt is nil, or the first place from which Code may not be what the compiler gets.
+	Doubt *Pos
 }
 
 // Preprocess follows a unit's directives and expands its macros. Taken has the
 // branches that the compiler took. Without it, only include guards and defaults
 // are understood, and any other condition gives ErrUndecided.
 func (u Unit) Preprocess(taken map[Branch]bool) (Preprocessed, error) {
-	p := &preprocessor{unit: u, taken: taken, once: map[string]bool{}}
+	p := &preprocessor{unit: u, taken: taken, once: map[string]bool{}, entered: map[Branch]string{}}
 	p.macros.spent = -maxUnitWork
 	err := p.read(mainFile, 0)
+	if err == nil && !p.macros.spend(0) {
+		err = errTooLarge // and macros have been left out
+	}
 	return p.out, err
 }
 
@@ -43,6 +52,8 @@ type preprocessor struct {
 	macros Macros // with one definition of each
 	once   map[string]bool
 	out    Preprocessed
+	// entered has what the condition of a branch came to, with its macros expanded, when that was last read.
+	entered map[Branch]string
 
 	// The code since the last directive, and the place of each token.
 	pending []string
@@ -53,7 +64,10 @@ type preprocessor struct {
 type condition struct {
 	active  bool // the branch being read
 	settled bool // no later branch can be
+	guessed bool // it was taken for an include guard or a default
 }
+
+func (p *preprocessor) doubt(pos Pos) { p.out.Doubt = cmp.Or(p.out.Doubt, &pos) }
 
 func (p *preprocessor) read(file string, depth int) error {
 	text := p.unit.file(file)
@@ -95,6 +109,9 @@ func (p *preprocessor) add(code string, pos Pos) {
 
 // branch decides whether the lines after d are read.
 func (p *preprocessor) branch(c *condition, file string, d Directive, pos Pos) error {
+	if c.guessed {
+		return ErrUndecided // neither has an #else
+	}
 	if c.settled {
 		c.active = false
 		return nil
@@ -104,28 +121,60 @@ func (p *preprocessor) branch(c *condition, file string, d Directive, pos Pos) e
 			p.out.Macros = append(p.out.Macros, Token{token, pos})
 		}
 	}
-	_, defined := p.macros.defined[d.Macro()]
+	name, wanted := d.askedMacro()
+	_, defined := p.macros.defined[name]
 	switch {
-	case defined && (d.Name == "ifdef" || d.Name == "ifndef"):
-		c.active = d.Name == "ifdef"
+	case defined:
+		c.active = wanted
 	case d.Name == "else":
 		c.active = true
 	case p.taken != nil:
 		c.active = p.taken[Branch{file, d.Start}]
 	case guards(d, p.unit.file(file)):
-		c.active = true
+		c.active, c.guessed = true, true
 	default:
 		return ErrUndecided
 	}
 	c.settled = c.active
+	if !c.active {
+		return nil
+	}
+	if name != "" {
+		p.enter(Branch{file, d.Start}, strconv.FormatBool(defined), pos)
+	} else {
+		p.enter(Branch{file, d.Start}, strings.Join(slices.Concat(p.macros.expand(tokenize(d.Rest), nil)...), ""), pos)
+	}
 	return nil
+}
+
+// enter notes that a branch is read. The compiler only says whether it ever took one,
+// which settles nothing for a header that is included again with other macros.
+func (p *preprocessor) enter(b Branch, condition string, pos Pos) {
+	if earlier, again := p.entered[b]; again && earlier != condition {
+		p.doubt(pos)
+	}
+	p.entered[b] = condition
+}
+
+var definedAlone = regexp.MustCompile(`^(!?)\s*defined\b\s*\(?\s*(\w+)\s*\)?$`)
+
+// askedMacro returns the name of which a condition only asks whether it is
+// defined, or "", and whether it holds if that is so.
+func (d Directive) askedMacro() (name string, wanted bool) {
+	if d.Name == "ifdef" || d.Name == "ifndef" {
+		return d.Macro(), d.Name == "ifdef"
+	}
+	if match := definedAlone.FindStringSubmatch(d.Rest); match != nil {
+		return match[2], match[1] == ""
+	}
+	return "", false
 }
 
 // guards reports whether d is an #ifndef that goes on to define its name, and
 // that is not the kind of name that a driver defines.
 func guards(d Directive, text string) bool {
 	name := d.Macro()
-	if d.Name != "ifndef" || strings.HasPrefix(name, "_") || strings.HasPrefix(strings.ToLower(name), "cl_") {
+	if d.Name != "ifndef" || strings.HasPrefix(name, "_") || strings.HasPrefix(name, "CL_") || name != strings.ToUpper(name) {
 		return false
 	}
 	for l := range lines(text[d.End:]) {
@@ -135,10 +184,15 @@ func guards(d Directive, text string) bool {
 	return false
 }
 
+// renames matches the pragmas that change what a name stands for.
+var renames = regexp.MustCompile(`^"?\s*(pop_macro|weak|redefine_extname|clang\s+attribute)\b`)
+
 func (p *preprocessor) obey(file string, d Directive, pos Pos, depth int) error {
 	switch {
 	case d.Name == "pragma" && d.Rest == "once":
 		p.once[file] = true
+	case d.Name == "pragma" && renames.MatchString(d.Rest):
+		p.doubt(pos)
 	case d.Name == "define" || d.Name == "undef":
 		err := p.expandPending()
 		delete(p.macros.defined, d.Macro())
@@ -167,6 +221,7 @@ func (p *preprocessor) include(operand string, depth int) error {
 
 // expandPending moves the pending code to the output, a macro's use at a time.
 func (p *preprocessor) expandPending() error {
+	start := len(p.out.Code)
 	for at := 0; at < len(p.pending); {
 		pos := p.places[at]
 		tokens := p.pending[at : at+1]
@@ -190,15 +245,27 @@ func (p *preprocessor) expandPending() error {
 	}
 	p.pending = p.pending[:0]
 	p.places = p.places[:0]
+	p.review(p.out.Code[start:])
 	return nil
+}
+
+// review looks in expanded code for what we have not followed as a compiler would.
+func (p *preprocessor) review(code []Token) {
+	for i, t := range code {
+		left := p.macros.takesArguments(t.Text) && i+1 < len(code) && code[i+1].Text == "(" &&
+			!slices.Contains(p.macros.tokenize(p.macros.defined[t.Text][0]), t.Text) // one that names itself is meant to stay
+		pragma := t.Text == "_Pragma" && i+2 < len(code) && renames.MatchString(code[i+2].Text)
+		if left || pragma || slices.Contains(respellings, t.Text) {
+			p.doubt(t.Pos)
+		}
+	}
 }
 
 // use reports whether a name is the use of a macro, and how many of the following
 // tokens are its arguments.
 func (p *preprocessor) use(name string, following []string) (taken int, used bool) {
-	definitions := p.macros.defined[name]
-	if len(definitions) == 0 || !strings.HasPrefix(definitions[0], "(") {
-		return 0, len(definitions) > 0
+	if !p.macros.takesArguments(name) {
+		return 0, len(p.macros.defined[name]) > 0
 	}
 	_, taken = arguments(following)
 	return taken, taken > 0

@@ -5,6 +5,8 @@ package csource
 import (
 	"iter"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // A Directive is a line that starts with #, without comments and line splices.
@@ -118,14 +120,20 @@ func commentEnd(text string, at int, block bool) int {
 }
 
 // operators are the tokens of several signs, the longest first.
-var operators = strings.Fields("<<= >>= ... ## ++ -- -> << >> <= >= == != && || += -= *= /= %= &= |= ^=")
+var operators = append(strings.Fields("<<= >>= ... ## ++ -- -> << >> <= >= == != && || += -= *= /= %= &= |= ^="), respellings...)
+
+// respellings are digraphs, and the starts of trigraphs and of escapes in names. We do not translate them.
+var respellings = strings.Fields(`<% %> <: :> %: ?? \`)
+
+// MayPaste reports whether a token can make one name of several.
+func MayPaste(token string) bool { return token == "##" || token == "%:" || token == "??" }
 
 // tokenize cuts a logical line into tokens, and keeps a run of white space as one " ".
 func tokenize(s string) (tokens []string) {
 	for s = strings.TrimSpace(s); s != ""; {
-		if s[0] <= ' ' {
+		if rest := strings.TrimLeftFunc(s, isSpace); len(rest) < len(s) {
 			tokens = append(tokens, " ")
-			s = strings.TrimLeftFunc(s, func(r rune) bool { return r <= ' ' })
+			s = rest
 			continue
 		}
 		n := tokenLength(s)
@@ -134,6 +142,8 @@ func tokenize(s string) (tokens []string) {
 	}
 	return tokens
 }
+
+func isSpace(r rune) bool { return r <= ' ' || unicode.IsSpace(r) }
 
 func tokenLength(s string) int {
 	if n := wordLength(s); n > 0 {
@@ -159,18 +169,20 @@ func tokenLength(s string) int {
 }
 
 func wordLength(s string) int {
-	n := 0
-	for n < len(s) && (s[n] == '_' || '0' <= s[n] && s[n] <= '9' || 'a' <= s[n]|0x20 && s[n]|0x20 <= 'z') {
-		n++
+	for n, r := range s {
+		inWord := r == '_' || r == '$' || unicode.IsLetter(r) || unicode.IsDigit(r) || r >= utf8.RuneSelf && !unicode.IsSpace(r)
+		if !inWord {
+			return n
+		}
 	}
-	return n
+	return len(s)
 }
 
 // IsWord reports whether a token is a name or a number.
 func IsWord(token string) bool { return wordLength(token) > 0 }
 
 // IsName reports whether a token is an identifier or a keyword.
-func IsName(token string) bool { return IsWord(token) && token[0] > '9' }
+func IsName(token string) bool { return IsWord(token) && !unicode.IsDigit(rune(token[0])) }
 
 // Macro returns the name that a #define, #undef, #ifdef or #ifndef is about.
 func (d Directive) Macro() string { return d.Rest[:wordLength(d.Rest)] }

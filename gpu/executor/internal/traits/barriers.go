@@ -23,9 +23,10 @@ func (f *flow) add(other flow) {
 
 // A walk follows the statements of a function.
 type walk struct {
-	program *Program
-	rest    tokens
-	found   *Finding
+	program  *Program
+	function *function
+	rest     tokens
+	found    *Finding
 }
 
 // branchBarrier finds a barrier that a branch or a jump can go around. One in
@@ -34,7 +35,7 @@ func (p *Program) branchBarrier(f *function) *Finding {
 	if !p.meetsBarrier(f) {
 		return nil
 	}
-	w := &walk{program: p, rest: f.bodies}
+	w := &walk{program: p, function: f, rest: f.bodies}
 	for len(w.rest) > 0 {
 		w.statement()
 	}
@@ -45,15 +46,16 @@ func (p *Program) meetsBarrier(f *function) bool {
 	meets, known := p.barriers[f]
 	if !known {
 		p.barriers[f] = false // ends a recursion
-		meets = p.firstBarrier(f.bodies) != nil
+		meets = p.firstBarrier(f, f.bodies) != nil
 		p.barriers[f] = meets
 	}
 	return meets
 }
 
-func (p *Program) firstBarrier(code tokens) *csource.Token {
+// firstBarrier looks in some of a function's code.
+func (p *Program) firstBarrier(in *function, code tokens) *csource.Token {
 	for at := range code {
-		if f := p.callee(code, at); isCollective(code[at].Text) || f != nil && p.meetsBarrier(f) {
+		if f := in.callees[code[at].Text]; isCollective(code[at].Text) || f != nil && p.meetsBarrier(f) {
 			return &code[at]
 		}
 	}
@@ -82,7 +84,7 @@ func (w *walk) statement() (f flow) {
 		return w.choice()
 	case w.rest.startsWith("for", "while", "do"):
 		return w.loop()
-	case w.rest.startsWith("case", "default"):
+	case w.rest.startsWith("case") || len(w.rest) > 1 && w.rest[1].Text == ":": // a label
 		w.take(len(w.rest.until(":")) + 1)
 		return w.statement()
 	case len(w.rest) > 0 && (isAttribute(w.rest[0].Text) || w.rest[0].Text == "_Pragma"):
@@ -94,13 +96,13 @@ func (w *walk) statement() (f flow) {
 		w.take(1)
 	}
 	f = w.expression(code)
-	f.returns = code.startsWith("return", "goto")
-	f.breaks = code.startsWith("break", "continue")
+	f.returns = code.has("return", "goto")
+	f.breaks = code.has("break", "continue")
 	return f
 }
 
 func (w *walk) expression(code tokens) flow {
-	f := flow{barrier: w.program.firstBarrier(code)}
+	f := flow{barrier: w.program.firstBarrier(w.function, code)}
 	w.bypassed(f, code.has("?", "&&", "||", "if"))
 	return f
 }

@@ -2,6 +2,7 @@ package traits
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,93 +11,139 @@ import (
 
 // A Program is the functions and variables of a preprocessed source.
 type Program struct {
-	functions map[string]*function // overloads count as one
-	variables map[string]variable  // those that could outlive a launch
-	obstacle  *Finding             // to wrapping any kernel
-	barriers  map[*function]bool   // whether each meets a barrier, as far as that is known
+	// Doubt is nil, or the first place that was not understood. A kernel may then do more than it seems to.
+	Doubt *csource.Pos
+
+	functions    map[string]*function // overloads count as one
+	variables    map[string]variable  // those that could outlive a launch
+	typeRanks    map[string]int       // of each typedef
+	typedefs     Kernel               // what they show
+	initialisers tokens               // of the variables and constants outside functions
+	obstacle     *Finding             // to wrapping any kernel
+	lasting      *Finding             // the first of variables
+	barriers     map[*function]bool   // whether each meets a barrier, as far as that is known
 }
 
 type function struct {
 	attributes []tokens
 	heads      tokens
 	bodies     tokens
+	callees    map[string]*function
 }
 
-// Parse cuts a source that the compiler has accepted into its declarations.
+// Parse cuts a source into its declarations.
 func Parse(source csource.Preprocessed) *Program {
-	p := &Program{functions: map[string]*function{}, variables: map[string]variable{}, barriers: map[*function]bool{}}
+	p := &Program{
+		Doubt: source.Doubt, functions: map[string]*function{}, variables: map[string]variable{},
+		typeRanks: map[string]int{}, barriers: map[*function]bool{},
+	}
 	for _, macro := range source.Macros {
 		if isWorkItemFunction(macro.Text) {
 			note(&p.obstacle, macro, "the program treats "+macro.Text+" as a macro")
 		}
 	}
-	for rest := tokens(source.Code); len(rest) > 0; {
-		rest = p.declaration(rest)
+	code := tokens(source.Code)
+	for at := 1; at < len(code); at++ {
+		if code[at].Text == "^" && code[at-1:].startsWith("(", "=", ",") { // a block, which is called through a variable
+			p.doubt(code[at])
+		}
+	}
+	for len(code) > 0 {
+		code = p.declaration(code)
+	}
+	for _, f := range p.functions {
+		p.findCallees(f)
 	}
 	return p
 }
 
+func (p *Program) doubt(at csource.Token) { p.Doubt = cmp.Or(p.Doubt, &at.Pos) }
+
 // declaration reads one declaration, and returns what follows it.
-func (p *Program) declaration(rest tokens) tokens {
-	var head tokens
-	var attributes []tokens
-	name := "" // of the function, if it is one
-	initialised := false
-	for len(rest) > 0 && !rest.startsWith(";") {
-		group := rest.group()
-		switch first := group[0].Text; {
-		case isAttribute(first) || first == "_Pragma":
-			group = rest[:1+len(rest[1:].group())]
-			attributes = append(attributes, group[1:].inner().inner().list()...)
-		case first == "[" && group.inner().startsWith("["):
-			attributes = append(attributes, group.inner().inner().list()...)
-		case first == "{" && name != "":
-			f := p.function(name, head, attributes)
-			f.bodies = append(f.bodies, group...)
-			p.declareStatics(group)
-			return rest[len(group):]
-		case first == "(" && !initialised && len(head) > 0 && !hasPrefix(head[len(head)-1].Text, "asm", "__asm"):
-			name = head[len(head)-1].Text
-			head = append(head, group...)
-		default:
-			initialised = initialised || first == "="
-			head = append(head, group...)
+func (p *Program) declaration(code tokens) tokens {
+	head := code.until(";", "=", "{")
+	if rest := code[len(head):]; rest.startsWith("{") {
+		var d declarator
+		p.readDeclarator(&d, head, 0)
+		body := rest.group()
+		switch {
+		case d.function:
+			f := p.function(d, head)
+			f.bodies = append(f.bodies, body...)
+			p.declareStatics(body)
+			return rest[len(body):]
+		case head.has("namespace", `"C"`): // the declarations in it count as any others
+			return rest[1:]
+		case !d.compound:
+			p.doubt(rest[0])
+			return rest[len(body):]
 		}
-		rest = rest[len(group):]
 	}
-	if name != "" {
-		p.function(name, head, attributes)
-	} else {
-		p.declare(head, "program-scope variable")
+	declaration := code.until(";")
+	for _, d := range p.declarators(declaration) {
+		if d.function {
+			p.function(d, declaration)
+		}
 	}
-	return rest[min(1, len(rest)):]
+	p.declare(declaration, "program-scope variable")
+	return code[min(len(declaration)+1, len(code)):]
 }
 
-func (p *Program) function(name string, head tokens, attributes []tokens) *function {
-	f := p.functions[name]
+// function adds a declaration to a function.
+func (p *Program) function(d declarator, head tokens) *function {
+	if d.odd {
+		p.doubt(d.name)
+	}
+	for _, attribute := range d.attributes {
+		if isOneOf([]string{"alias", "weakref", "ifunc"}, attribute[0].Text) { // its body is another's
+			p.doubt(attribute[0])
+		}
+	}
+	f := p.functions[d.name.Text]
 	if f == nil {
 		f = &function{}
-		p.functions[name] = f
+		p.functions[d.name.Text] = f
 	}
 	f.heads = append(f.heads, head...)
-	f.attributes = append(f.attributes, attributes...)
+	f.attributes = append(f.attributes, d.attributes...)
 	return f
 }
 
-// callee returns the program's function that code calls at a token, or nil.
-func (p *Program) callee(code tokens, at int) *function {
-	if !code[at+1:].startsWith("(") {
-		return nil
+// findCallees takes every mention of a function for a call, as there are many
+// ways to write one, unless the name is plainly that of a variable or a member.
+func (p *Program) findCallees(f *function) {
+	code := slices.Concat(f.heads, f.bodies)
+	called, variable := map[string]bool{}, map[string]bool{}
+	f.callees = map[string]*function{}
+	for at, t := range code {
+		callee := p.functions[t.Text]
+		if callee == nil || at == 0 {
+			continue
+		}
+		inBody, after := at >= len(f.heads), code[at+1:]
+		for after.startsWith(")") {
+			after = after[1:]
+		}
+		switch {
+		case after.startsWith("(") && inBody:
+			called[t.Text] = true
+		case after.startsWith("("):
+		case code.declares(at), code[at-1:].startsWith("*", ".", "->"), after.startsWith("=", "["):
+			variable[t.Text] = true
+		}
+		if inBody {
+			f.callees[t.Text] = callee
+		}
 	}
-	return p.functions[code[at].Text]
+	maps.DeleteFunc(f.callees, func(name string, _ *function) bool { return variable[name] && !called[name] })
 }
 
 // withCallees lists a function and all that it calls.
-func (p *Program) withCallees(first *function) []*function {
+func withCallees(first *function) []*function {
 	reached, seen := []*function{first}, map[*function]bool{first: true}
 	for i := 0; i < len(reached); i++ {
-		for at := range reached[i].bodies {
-			if f := p.callee(reached[i].bodies, at); f != nil && !seen[f] {
+		for _, t := range reached[i].bodies {
+			if f := reached[i].callees[t.Text]; f != nil && !seen[f] {
 				seen[f] = true
 				reached = append(reached, f)
 			}
@@ -105,13 +152,14 @@ func (p *Program) withCallees(first *function) []*function {
 	return reached
 }
 
-// Kernel describes a kernel, and reports whether its definition was found.
-func (p *Program) Kernel(name string) (k Kernel, found bool) {
+// Kernel describes a kernel, and reports whether its definition was found and all was understood.
+// If not, it has what could be seen, and any lasting variable counts as written.
+func (p *Program) Kernel(name string) (k Kernel, sure bool) {
 	entry := p.functions[name]
 	if entry == nil || len(entry.bodies) == 0 {
-		return k, false
+		return Kernel{State: p.lasting}, false
 	}
-	for _, f := range p.withCallees(entry) {
+	for _, f := range withCallees(entry) {
 		k.read(f.heads)
 		k.read(f.bodies)
 		k.readLocals(f.bodies, f != entry)
@@ -120,7 +168,12 @@ func (p *Program) Kernel(name string) (k Kernel, found bool) {
 	}
 	k.readAttributes(entry.attributes)
 	k.Obstacle = cmp.Or(k.Obstacle, p.obstacle, k.subGroups)
-	return k, true
+	k.State = cmp.Or(k.State, p.stateWrite(p.initialisers)) // a constant may hold a variable's address
+	k.Widest = max(k.Widest, p.typedefs.Widest)
+	if p.Doubt != nil {
+		k.State = cmp.Or(k.State, p.lasting)
+	}
+	return k, p.Doubt == nil
 }
 
 // readLocals finds the variables in local memory, as opposed to pointers to it.
@@ -131,7 +184,7 @@ func (k *Kernel) readLocals(body tokens, called bool) {
 			continue
 		}
 		declaration := body.statementAround(at)
-		if !declaration.declaresValue() {
+		if !declaration.declaresValue() && !body[max(at-1, 0):].startsWith("*") { // int *local p is itself local
 			continue
 		}
 		note(&k.Local, t, what)

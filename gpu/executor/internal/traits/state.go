@@ -21,42 +21,37 @@ func (p *Program) declareStatics(body tokens) {
 	}
 }
 
-// declare notes the variables of a declaration that are not constant.
+// declare notes the types of a declaration, or its variables that are not constant.
 func (p *Program) declare(declaration tokens, kind string) {
-	if declaration.has("typedef") {
+	if declaration.startsWith("using") {
 		return
 	}
-	constantType := false
-	for _, declarator := range declaration.list() {
-		var name csource.Token
-		v := variable{kind: kind}
-		constant, pointer := constantType, false
-		tag := false // the next name is that of a type
-		for rest := declarator.until("="); len(rest) > 0; rest = rest[len(rest.group()):] {
-			switch t := rest[0]; {
-			case t.Text == "*":
-				constant, pointer = false, true
-			case t.Text == "[":
-				v.rank++
-			case isConst(t.Text):
-				constant = true
-				constantType = constantType || !pointer
-			case csource.IsName(t.Text) && !tag && !rest.startsWith(tagWords...):
-				name = t
-			}
-			tag = rest.startsWith(tagWords...)
-		}
-		if name.Text != "" && !constant {
-			v.pos = name.Pos
-			p.variables[name.Text] = v
+	isTypedef := declaration.until("{", "=").has("typedef")
+	if isTypedef {
+		p.typedefs.read(declaration)
+	}
+	if isTypedef && declaration.until("{").has("local", "__local") && declaration.declaresValue() {
+		p.doubt(declaration[0]) // local variables can then be declared without the word
+	}
+	for _, part := range declaration.list() {
+		p.initialisers = append(p.initialisers, part[len(part.until("=")):]...)
+	}
+	for _, d := range p.declarators(declaration) {
+		rank := min(d.base.rank+d.rank, unknownRank)
+		switch name := d.name.Text; {
+		case name == "" || d.function:
+		case isTypedef:
+			p.typeRanks[name] = rank
+		case !d.isConstant():
+			p.variables[name] = variable{kind, d.name.Pos, rank}
+			note(&p.lasting, d.name, name+" is a "+kind+" that kernels may write")
 		}
 	}
 }
 
 var (
-	tagWords = []string{"struct", "union", "enum"}
 	// expressionKeywords are those that an expression may follow.
-	expressionKeywords = []string{"return", "else", "do", "case"}
+	expressionKeywords = []string{"return", "else", "do", "case", "__extension__"}
 	assignments        = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 )
 

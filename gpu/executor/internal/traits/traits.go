@@ -52,10 +52,13 @@ func Outline(unit csource.Unit) (k Kernel, lookCloser bool) {
 	k.read(tokens)
 	lookCloser = k.Obstacle != nil || k.Collective
 	for i, t := range tokens {
-		// Pasting can make any name, and a directive can redefine a work-item function.
+		if csource.MayPaste(t.Text) { // and so make any name
+			k.Prints, k.Collective, k.Loops, lookCloser = true, true, true, true
+		}
+		// A directive can redefine a work-item function.
 		redefined := isWorkItemFunction(t.Text) && i > 0 && slices.Contains(aboutMacros, tokens[i-1].Text)
 		asked := isWorkItemFunction(t.Text) && i > 1 && tokens[i-2].Text == "defined"
-		lookCloser = lookCloser || redefined || asked || isLocal(t.Text) || isAttribute(t.Text) || t.Text == "##"
+		lookCloser = lookCloser || redefined || asked || isLocal(t.Text) || isAttribute(t.Text)
 	}
 	k.Obstacle = nil
 	return k, lookCloser
@@ -71,9 +74,9 @@ func (k *Kernel) read(tokens []csource.Token) {
 			k.Widest = max(k.Widest, pointeeSize(tokens[:i]))
 		case strings.HasPrefix(name, "vstore"):
 			k.Widest = max(k.Widest, 8*vectorWidth(name))
-		case name == "for", name == "while":
+		case name == "for", name == "while", name == "goto":
 			k.Loops = true
-		case name == "printf":
+		case name == "printf", name == "__builtin_printf":
 			k.Prints = true
 		case name == "get_global_size", name == "get_global_linear_id":
 			k.SeesSize = true
@@ -82,7 +85,7 @@ func (k *Kernel) read(tokens []csource.Token) {
 			k.SeesSize = k.SeesSize || name == "get_num_groups"
 		case name == "asm", hasPrefix(name, "__asm"):
 			note(&k.Obstacle, t, "it has inline assembly")
-		case name == "enqueue_kernel", hasPrefix(name, "__nvvm", "__builtin_amdgcn", "__builtin_ptx", "__builtin_IB", "__ockl", "__spirv"):
+		case name == "enqueue_kernel", hasPrefix(name, "__nvvm", "__builtin_amdgcn", "__builtin_ptx", "__builtin_IB", "__ockl", "__spirv", "_Z"):
 			note(&k.Obstacle, t, "it calls "+name)
 		case isCollective(name):
 			k.Collective = true

@@ -14,9 +14,9 @@ func kernelOf(t *testing.T, text string) Kernel {
 	if err != nil {
 		t.Fatal(err)
 	}
-	k, found := Parse(source).Kernel("k")
-	if !found {
-		t.Fatalf("no kernel in %q", text)
+	k, sure := Parse(source).Kernel("k")
+	if !sure {
+		t.Fatalf("%q is not understood", text)
 	}
 	return k
 }
@@ -49,6 +49,8 @@ func TestKernels(t *testing.T) {
 		"kernel void k() { sub_group_reduce_add(1); }":                                                        "collective obstacle",
 		"__attribute__((intel_reqd_sub_group_size(4))) kernel void k() { sub_group_barrier(0); }":             "collective",
 		"kernel void k(local int *p) { local int *q = (local int *)p, *r; }":                                  "",
+		"kernel void k() { global int *local q; }":                                                            "local plain",
+		"kernel void k() { _Z12get_group_idj(0); }":                                                           "obstacle",
 		"kernel void k() { local int *q, s; }":                                                                "local plain",
 		"kernel void k() { volatile local int t[2 * 4]; }":                                                    "local",
 		"kernel void inner() { local int s; }\nkernel void k() { inner(); }":                                  "called local plain",
@@ -56,6 +58,83 @@ func TestKernels(t *testing.T) {
 	} {
 		if got := words(kernelOf(t, text)); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestEveryWayToDefineAFunctionIsFollowed(t *testing.T) {
+	for _, head := range []string{
+		"int (f)(void)", "int ((f))(void)", "int (f(void))", "T (f)(T a)", "struct S (f)(struct S a)", "static inline unsigned long (f)()",
+		"global int *(f)(void)", "global int (*f(void))[3]", "__typeof__(1) f(void)", "struct S { int a; } f(void)", "__inline__ T (f)(void)",
+		"int __attribute__((overloadable)) (f)(void)", "int f(void) __attribute__((const))", "[[a]] int f [[b]] (void)", `_Pragma("x") int f(void)`,
+	} {
+		source, _ := csource.Unit{Text: "typedef int T;" + head + " { get_global_size(0); }\nkernel void (k)() { f(); }"}.Preprocess(nil)
+		// One that defines a type too need not be understood, but must not be taken for something else.
+		if k, sure := Parse(source).Kernel("k"); sure != k.SeesSize || sure == strings.Contains(head, "{") {
+			t.Errorf("%s: got %q, sure %v", head, words(k), sure)
+		}
+	}
+}
+
+func TestEveryWayToCallIsFollowed(t *testing.T) {
+	for body, calls := range map[string]bool{
+		"(f)();":                                 true,
+		"x = _Generic(x, int: f, default: g)();": true,
+		"__builtin_choose_expr(1, f, g)();":      true,
+		"int x __attribute__((cleanup(f)));":     true,
+		"{ int f = 1; } f();":                    true,
+		"int f; g(f);":                           false,
+		"int a, f = 2; g(f);":                    false,
+		"global int *f; g(f);":                   false,
+		"g(s.f, p->f);":                          false,
+	} {
+		if k := kernelOf(t, "int f() { get_global_size(0); }\nkernel void k() {"+body+"}"); k.SeesSize != calls {
+			t.Errorf("%s: got %q", body, words(k))
+		}
+	}
+	if k := kernelOf(t, "kernel void k(int k) { barrier(0); if (x) y = k; }"); k.BranchBarrier != nil {
+		t.Error("a parameter is taken for a call of its kernel")
+	}
+}
+
+func TestWhatIsNotUnderstoodIsDoubted(t *testing.T) {
+	for _, text := range []string{
+		"int f(a) int a; { return 1; }",
+		"f(struct S s) { return 1; }",
+		"int (^const f)(void) = ^{ return 1; };",
+		`int f(void) __attribute__((alias("g")));`,
+		"A B(c) int f(void) { return 1; }",
+		"typedef local int shared;",
+		"int f(void) <% return 1; %>",
+	} {
+		source, _ := csource.Unit{Text: "int count;\n" + text + "\nkernel void k() {}"}.Preprocess(nil)
+		p := Parse(source)
+		if k, sure := p.Kernel("k"); sure || p.Doubt == nil || p.Doubt.Line != 2 || k.State == nil {
+			t.Errorf("%s: sure %v, doubt %v, state %v", text, sure, p.Doubt, k.State)
+		}
+	}
+}
+
+func TestEveryWayToDeclareALastingVariableIsFollowed(t *testing.T) {
+	for text, writes := range map[string]bool{
+		"global int (n); void f() { n = 1; }":                         true,
+		"typedef int T; global T (n); void f() { n = 1; }":            true,
+		"__typeof__(1) n; void f() { n++; }":                          true,
+		"_Alignas(8) int n; void f() { n++; }":                        true,
+		"int g(void), n; void f() { n++; }":                           true,
+		"void f() { static int n __attribute__((aligned(8))); n++; }": true,
+		"typedef int row[4]; row n; void f() { g(n); }":               true,
+		"int n; global int *const p = &n; void f() { *p = 1; }":       true,
+		"const int a = 1, *n; void f() { n = &a; }":                   true,
+		"int *const a = 0, n; void f() { n = 1; }":                    true,
+		"namespace a { int n; } void f() { a::n = 1; }":               true,
+		"typedef int row[4]; row n; void f() { g(n[0]); }":            false,
+		"const int a = 1, n = 2; void f() { g(&n); }":                 false,
+		"struct n { int a; }; void f() { int n; n = 1; }":             false,
+		`_Static_assert(n, "n"); void f() { int n; n = 1; }`:          false,
+	} {
+		if k := kernelOf(t, text+"\nkernel void k() { f(); }"); (k.State != nil) != writes {
+			t.Errorf("%s: got %v", text, k.State)
 		}
 	}
 }
@@ -90,6 +169,8 @@ func TestBarriersThatAPathMisses(t *testing.T) {
 		"if (64 >= 32) { B }":                     false,
 		"if (x) { B }":                            true,
 		"if (x) y = 1; else sync();":              true,
+		"if (x) { out: return; } B":               true,
+		"y = ({ if (x) return; 1; }); B":          true,
 		"if (x) return; B":                        true,
 		"while (x) { B if (y) continue; z++; }":   true,
 		"switch (x) { case 1: { B } default: ; }": true,
@@ -106,6 +187,9 @@ func TestAttributesAndWidth(t *testing.T) {
 	if want := []string{"reqd_work_group_size ( 8 , 1 , 1 )"}; !slices.Equal(k.Attributes, want) || k.Widest != 16 {
 		t.Errorf("got %q and %d bytes", k.Attributes, k.Widest)
 	}
+	if k := kernelOf(t, "typedef global long8 *wide;\nkernel void k(global int *a) { ((wide)a)[0] = 0; }"); k.Widest != 64 {
+		t.Errorf("through a typedef: got %d bytes", k.Widest)
+	}
 }
 
 func TestOutline(t *testing.T) {
@@ -113,6 +197,7 @@ func TestOutline(t *testing.T) {
 		"#if A\nkernel void k() { get_global_id(0); }\n#endif": false,
 		"#if defined(get_global_id)\n#endif":                   true,
 		"#if A\n#define TRAP asm()\n#endif":                    true,
+		"#define A(a, b) a %:%: b":                             true,
 		"local int s;":                                         true,
 	} {
 		if _, closer := Outline(csource.Unit{Text: text}); closer != want {
