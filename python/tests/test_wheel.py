@@ -61,7 +61,7 @@ def test_it_has_both_commands(installed):
 def test_the_notebook(installed, outside):
     notebook = nbformat.read("fit.ipynb", 4)
     slow = "fleet.load({'outputs': ['x'], 'inputs': {'x': 'float[n]'}}).map(x=Slow())"
-    define = "import time\nclass Slow:\n shape, dtype = (1, 10**6), t.dtype\n def __getitem__(self, _): return time.sleep(1.5) or np.ones(self.shape)"
+    define = "import time\nclass Slow:\n shape, dtype = (1, 10**6), t.dtype\n def __getitem__(self, _): return time.sleep(1.5) or np.ones(self.shape, 'f4')"
     notebook.cells[-1:-1] = [nbformat.v4.new_code_cell(source) for source in (PEAK, f"{define}\n{slow};")]
     NotebookClient(notebook, timeout=250).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
