@@ -23,7 +23,7 @@ build:
 
 run: opencl
 	bin/submit run examples/mandelbrot/job.yaml --out out/mandelbrot --overwrite
-	@find '$(CURDIR)/out/mandelbrot' -name '*.png' -exec echo 'The picture is' {} ';'
+	@echo 'The picture is $(CURDIR)/out/mandelbrot/picture.png'
 
 test: opencl $(PYTHON)
 	@scripts/ensure-formats
