@@ -2,7 +2,9 @@
 package deploy_test
 
 import (
+	"bytes"
 	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
@@ -115,5 +119,35 @@ func TestTheSlurmScriptBecomesAWorkerOfTheLoginNode(t *testing.T) {
 	want := strconv.Itoa(os.Getpid()) + " /home/ada/.local/state/clfleet/join.json slurm 2m --device gpu\n"
 	if got := string(must(job.Output())); got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// The context is filtered by Docker's own matcher, and built by the Dockerfile's own command.
+func TestTheImagesContextBuildsAndHasNoSecret(t *testing.T) {
+	rules := must(ignorefile.ReadAll(bytes.NewReader(must(os.ReadFile("compose/Dockerfile.dockerignore")))))
+	ignored, root, context := must(patternmatcher.New(rules)), os.DirFS(".."), t.TempDir()
+	for _, name := range []string{"deploy/compose/.env", ".git/config", "out/run/y.npy", "cmd/join.json"} {
+		if !must(ignored.MatchesOrParentMatches(name)) {
+			t.Errorf("%s would be sent", name)
+		}
+	}
+	must(0, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case name == "bin" && entry.IsDir(), name == ".git" && entry.IsDir(): // they are large, and other tests write there
+			return fs.SkipDir
+		case err != nil || entry.IsDir() || must(ignored.MatchesOrParentMatches(name)):
+			return err
+		}
+		must(0, os.MkdirAll(filepath.Join(context, filepath.Dir(name)), 0o700))
+		return os.WriteFile(filepath.Join(context, name), must(fs.ReadFile(root, name)), 0o600)
+	}))
+	command := matches(`^RUN (make .*)`, string(must(os.ReadFile("compose/Dockerfile"))))[0]
+	build := exec.CommandContext(t.Context(), "sh", "-c", command)
+	build.Dir, build.Env = context, append(os.Environ(), "VERSION=test", "MAKEFLAGS=")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, output)
+	}
+	for _, program := range []string{"submit", "worker"} {
+		must(exec.CommandContext(t.Context(), filepath.Join(context, "bin", program), "--version").Output())
 	}
 }
