@@ -16,7 +16,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: bench build run test drivers fault soak lint dist clean opencl
+.PHONY: bench build run test test-go test-python cover drivers fault soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -25,11 +25,20 @@ run: opencl
 	bin/submit run examples/mandelbrot/job.yaml --out out/mandelbrot --overwrite
 	@echo 'The picture is $(CURDIR)/out/mandelbrot/picture.png'
 
-test: opencl $(PYTHON)
+test: test-go test-python
+
+test-go: opencl
 	@scripts/ensure-formats
 	@command -v oclgrind >/dev/null || scripts/install-packages "The tests of --sanitize need Oclgrind" oclgrind
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
+
+test-python: opencl $(PYTHON)
+	@scripts/ensure-formats
 	$(PYTHON) -m pytest -q python
+
+# The statements that `make test` reaches in any process. The table and the profiles stay in bin/cover.
+cover: $(PYTHON)
+	$(PYTHON) scripts/cover.py bin/cover $(MAKE) --keep-going test PYTHON='$(abspath $(PYTHON))'
 
 # Each driver is installed under bin/drivers, and the system's own are left as they are.
 DRIVERS ?= pocl pocl5 intel rusticl

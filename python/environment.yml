@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.12
+  - coverage>=7.13
   - h5py
   - hatchling
   - ipykernel
