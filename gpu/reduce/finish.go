@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // finish writes every cell's result, on all cores. Of several errors it returns the first cell's.
@@ -20,6 +21,7 @@ func (t *total) finish(data []byte, rowJobs []int64) error {
 	var group sync.WaitGroup
 	for i := range parts {
 		group.Go(func() {
+			defer panics.Recover(&errs[i])
 			r := rounder{total: t}
 			for index := i * tiles / parts; index < (i+1)*tiles/parts && errs[i] == nil; index++ {
 				errs[i] = r.finishTile(data, rowJobs, index, index*perTile)
