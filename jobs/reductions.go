@@ -102,8 +102,8 @@ func (l *layout) checkReduced(first, g *graph.Group) error {
 		if !slices.Equal(got.Shape, want.Shape) {
 			return r.Pos.Errorf("%s needs %s to have one shape in all jobs, and it has both %v and %v", r.Name, name, want.Shape, got.Shape)
 		}
-		if g == first && max(got.Len(), 1) > reduce.MaxCells/max(l.root.Axes()[r.Over].Rows, 1) {
-			return r.Pos.Errorf("%s would have more than %d elements", r.Name, reduce.MaxCells)
+		if g == first && max(got.Len(), 1) > reduce.MaxElements/max(l.root.Axes()[r.Over].Rows, 1) {
+			return r.Pos.Errorf("%s would have more than %d elements", r.Name, reduce.MaxElements)
 		}
 	}
 	return nil

@@ -55,8 +55,8 @@ func widen(halves graph.Array) graph.Array {
 	return graph.ArrayOf(floats)
 }
 
-// elements panics where the caller of Add has given an array that is not whole, or holds records.
-func elements[T graph.Element](a graph.Array) []T {
+// valuesOf panics where the caller of Add has given an array that is not whole, or holds records.
+func valuesOf[T graph.Element](a graph.Array) []T {
 	values, err := graph.Elements[T](a)
 	if err != nil {
 		panic(err)
@@ -66,11 +66,11 @@ func elements[T graph.Element](a graph.Array) []T {
 
 // ofJob returns the elements that the nth job of a portion has in it.
 func ofJob[T graph.Element](p *portion, values []T, nth int64) []T {
-	return values[p.from+nth*p.total.elements:][:p.width]
+	return values[p.from+nth*p.total.rowLength:][:p.width]
 }
 
 func integerAdder[T integer](op graph.Op, a graph.Array) func(portion) {
-	values, size := elements[T](a), a.Type.Size()
+	values, size := valuesOf[T](a), a.Type.Size()
 	if seeksExtreme(op) {
 		var signBit uint64
 		if a.Type.IsSigned() {
@@ -97,19 +97,19 @@ func integerAdder[T integer](op graph.Op, a graph.Array) func(portion) {
 
 // addSmall adds integers that fit in one digit.
 func addSmall[T integer](p portion, values []T) {
-	digits := p.tile(sums).plane(0)[p.cell:][:p.width]
+	to := p.block(sums).digit(0)[p.element:][:p.width]
 	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job)[:len(digits)] {
-			digits[i] += int64(v)
+		for i, v := range ofJob(&p, values, job)[:len(to)] {
+			to[i] += int64(v)
 		}
 	}
 }
 
 func addSmallSquares[T integer](p portion, values []T) {
-	digits := p.tile(squares).plane(0)[p.cell:][:p.width]
+	to := p.block(squares).digit(0)[p.element:][:p.width]
 	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job)[:len(digits)] {
-			digits[i] += int64(v) * int64(v)
+		for i, v := range ofJob(&p, values, job)[:len(to)] {
+			to[i] += int64(v) * int64(v)
 		}
 	}
 }
@@ -122,36 +122,36 @@ func signAndMagnitude[T integer](v T) (int64, uint64) {
 }
 
 func addLarge[T integer](p portion, values []T) {
-	t := p.tile(sums)
+	t := p.block(sums)
 	for job := range p.jobs {
 		for i, v := range ofJob(&p, values, job) {
 			sign, magnitude := signAndMagnitude(v)
-			t.add(p.cell+i, sign, magnitude, 0)
+			t.add(p.element+i, sign, magnitude, 0)
 		}
 	}
 }
 
 func addLargeSquares[T integer](p portion, values []T) {
-	t := p.tile(squares)
+	t := p.block(squares)
 	for job := range p.jobs {
 		for i, v := range ofJob(&p, values, job) {
 			_, magnitude := signAndMagnitude(v)
-			t.addSquare(p.cell+i, magnitude, 0)
+			t.addSquare(p.element+i, magnitude, 0)
 		}
 	}
 }
 
-// addSquare adds the square of magnitude × 2^exponent to a cell.
-func (t *tile) addSquare(cell int, magnitude uint64, exponent int) {
+// addSquare adds the square of magnitude × 2^exponent to an element.
+func (t *block) addSquare(element int, magnitude uint64, exponent int) {
 	high, low := bits.Mul64(magnitude, magnitude)
-	t.add(cell, 1, low, 2*exponent)
+	t.add(element, 1, low, 2*exponent)
 	if high != 0 {
-		t.add(cell, 1, high, 2*exponent+64)
+		t.add(element, 1, high, 2*exponent+64)
 	}
 }
 
 // The extreme that is sought has the greatest key, and of equal keys the lowest
-// job has the greatest job word. A cell starts below all of them, at zero.
+// job has the greatest job word. An element starts below all of them, at zero.
 
 func flipFor(op graph.Op) uint64 {
 	if seeksLeast(op) {
@@ -182,7 +182,7 @@ func floatOf(key, flip uint64) float64 {
 }
 
 func addExtremes[T graph.Element](p portion, values []T, keyOf func(T) uint64) {
-	t := p.tile(extremes)
+	t := p.block(extremes)
 	t.cover(0, 1)
 	withJobs := seeksJob(p.total.info.Op)
 	if withJobs {
@@ -194,7 +194,7 @@ func addExtremes[T graph.Element](p portion, values []T, keyOf func(T) uint64) {
 			word = ^uint64(p.job + job)
 		}
 		for i, v := range ofJob(&p, values, job) {
-			t.keep(p.cell+i, keyOf(v), word)
+			t.keep(p.element+i, keyOf(v), word)
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 // A Partial is stored as signed varints. For each reduction there are its flag
 // for mixed shapes, its jobs, those of them that are uncarried, its rank and its
-// shape. Then, for each sheet, there is the number of its tiles, and for each of
-// those its index, its lowest plane, the number of its planes, and their values.
+// shape. Then, for each accumulator, there is the number of its blocks, and for each of
+// those its index, its lowest digit, the number of its digits, and their values.
 
 // ErrMalformed is the error of [Partial.Merge].
 var ErrMalformed = errors.New("the partial result of a reduction is malformed")
@@ -20,7 +20,7 @@ var ErrMalformed = errors.New("the partial result of a reduction is malformed")
 const (
 	maxRank = 32
 	// The squares of doubles reach from 2^-2148 to 2^2048, and their sums a little further.
-	maxPlane = 72
+	maxDigit = 72
 )
 
 // Bytes returns the Partial as it is stored.
@@ -41,13 +41,13 @@ func (p *Partial) Bytes() (data []byte) {
 		for _, size := range t.shape {
 			put(int64(size))
 		}
-		for _, sheet := range t.sheets {
-			put(int64(len(sheet)))
-			for _, index := range slices.Sorted(maps.Keys(sheet)) {
-				tile := sheet[index]
-				tile.trim()
-				put(index, int64(tile.lowest), int64(tile.planes))
-				put(tile.values...)
+		for _, accumulator := range t.accumulators {
+			put(int64(len(accumulator)))
+			for _, index := range slices.Sorted(maps.Keys(accumulator)) {
+				block := accumulator[index]
+				block.trim()
+				put(index, int64(block.lowest), int64(block.digits))
+				put(block.values...)
 			}
 		}
 	}
@@ -93,27 +93,27 @@ func (d *decoder) total(t *total) {
 	}
 	fits := t.admit(shape)
 	t.mixed = t.mixed || mixed
-	for kind := range sheetKinds {
-		cells, perTile := t.tiling(kind)
-		tiles := (cells + perTile - 1) / perTile
+	for kind := range accumulatorKinds {
+		elements, perBlock := t.blockLayout(kind)
+		blocks := (elements + perBlock - 1) / perBlock
 		if !fits {
-			tiles = 0
+			blocks = 0
 		}
-		for left := d.number(0, tiles); left > 0 && !d.failed; left-- {
-			index := d.number(0, tiles-1)
-			t.mergeTile(kind, index, d.tile(kind, t.width(kind, index)))
+		for left := d.number(0, blocks); left > 0 && !d.failed; left-- {
+			index := d.number(0, blocks-1)
+			t.mergeBlock(kind, index, d.block(kind, t.width(kind, index)))
 		}
 	}
 }
 
-func (d *decoder) tile(kind sheetKind, cells int) *tile {
-	least, most := int64(-maxPlane), int64(maxPlane)
+func (d *decoder) block(kind accumulatorKind, elements int) *block {
+	least, most := int64(-maxDigit), int64(maxDigit)
 	if kind == extremes {
 		least, most = 0, 2
 	}
-	t := &tile{cells: cells, lowest: int(d.number(least, most))}
-	t.planes = int(d.number(0, min(most-int64(t.lowest), int64(len(d.data)/cells))))
-	t.values = make([]int64, t.planes*cells)
+	t := &block{elements: elements, lowest: int(d.number(least, most))}
+	t.digits = int(d.number(0, min(most-int64(t.lowest), int64(len(d.data)/elements))))
+	t.values = make([]int64, t.digits*elements)
 	for i := range t.values {
 		v, size := binary.Varint(d.data)
 		d.failed = d.failed || size <= 0

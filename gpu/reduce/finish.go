@@ -12,19 +12,19 @@ import (
 	"github.com/clfleet/clfleet/internal/panics"
 )
 
-// finish writes every cell's result, on all cores. Of several errors it returns the first cell's.
+// finish writes every element's result, on all cores. Of several errors it returns the first element's.
 func (t *total) finish(data []byte, rowJobs []int64) error {
-	cells, perTile := t.tiling(sums)
-	tiles := (cells + perTile - 1) / perTile
-	parts := min(int64(runtime.GOMAXPROCS(0)), tiles)
+	elements, perBlock := t.blockLayout(sums)
+	blocks := (elements + perBlock - 1) / perBlock
+	parts := min(int64(runtime.GOMAXPROCS(0)), blocks)
 	errs := make([]error, parts)
 	var group sync.WaitGroup
 	for i := range parts {
 		group.Go(func() {
 			defer panics.Recover(&errs[i])
 			r := rounder{total: t}
-			for index := i * tiles / parts; index < (i+1)*tiles/parts && errs[i] == nil; index++ {
-				errs[i] = r.finishTile(data, rowJobs, index, index*perTile)
+			for index := i * blocks / parts; index < (i+1)*blocks/parts && errs[i] == nil; index++ {
+				errs[i] = r.finishBlock(data, rowJobs, index, index*perBlock)
 			}
 		})
 	}
@@ -32,26 +32,26 @@ func (t *total) finish(data []byte, rowJobs []int64) error {
 	return cmp.Or(errs...)
 }
 
-// A rounder turns cells into numbers.
+// A rounder turns elements into numbers.
 type rounder struct {
-	total *total
-	tiles [sheetKinds]*tile // those in hand
+	total  *total
+	blocks [accumulatorKinds]*block // those in hand
 
 	// These only save allocations.
 	sum, square, scratch        big.Int
 	dividend, divisor, quotient big.Float
 }
 
-func (r *rounder) finishTile(data []byte, rowJobs []int64, index, first int64) error {
+func (r *rounder) finishBlock(data []byte, rowJobs []int64, index, first int64) error {
 	t := r.total
-	for kind := range r.tiles {
-		r.tiles[kind] = t.sheets[kind][index]
+	for kind := range r.blocks {
+		r.blocks[kind] = t.accumulators[kind][index]
 	}
 	result := t.info.Type()
 	size := int64(result.Size())
-	for cell := range t.width(sums, index) {
-		at := first + int64(cell)
-		v, fits := r.value(cell, rowJobs[at/t.elements])
+	for element := range t.width(sums, index) {
+		at := first + int64(element)
+		v, fits := r.value(element, rowJobs[at/t.rowLength])
 		if !fits || result.Put(data[at*size:], v) != nil {
 			return fmt.Errorf("%s: element %d does not fit in a %s", t.info.Name, at, result)
 		}
@@ -59,32 +59,32 @@ func (r *rounder) finishTile(data []byte, rowJobs []int64, index, first int64) e
 	return nil
 }
 
-func (r *rounder) value(cell int, jobs int64) (v graph.Value, fits bool) {
+func (r *rounder) value(element int, jobs int64) (v graph.Value, fits bool) {
 	info := &r.total.info
 	switch {
 	case seeksJob(info.Op):
-		return graph.Int(^r.tiles[extremes].at(1, cell)), true
+		return graph.Int(^r.blocks[extremes].at(1, element)), true
 	case jobs <= 0 && info.Type().IsFloat() && info.Op != graph.Sum:
 		return graph.Float(math.NaN()), true
 	case jobs <= 0:
 		return graph.Int(0), true
 	case seeksExtreme(info.Op):
-		return r.extreme(cell), true
+		return r.extreme(element), true
 	case !info.Type().IsFloat():
-		exponent := r.tiles[sums].exact(&r.sum, &r.scratch, cell)
+		exponent := r.blocks[sums].exact(&r.sum, &r.scratch, element)
 		r.sum.Lsh(&r.sum, uint(max(exponent, 0)))
 		if info.Of.IsSigned() {
 			return graph.Int(r.sum.Int64()), r.sum.IsInt64()
 		}
 		return graph.Uint(r.sum.Uint64()), r.sum.IsUint64()
 	default:
-		return graph.Float(r.moment(cell, jobs)), true
+		return graph.Float(r.moment(element, jobs)), true
 	}
 }
 
-func (r *rounder) extreme(cell int) graph.Value {
+func (r *rounder) extreme(element int) graph.Value {
 	info := &r.total.info
-	key, flip := uint64(r.tiles[extremes].at(0, cell)), flipFor(info.Op)
+	key, flip := uint64(r.blocks[extremes].at(0, element)), flipFor(info.Op)
 	switch {
 	case info.Of.IsFloat():
 		return graph.Float(floatOf(key, flip))
@@ -96,37 +96,37 @@ func (r *rounder) extreme(cell int) graph.Value {
 }
 
 // moment returns a sum, mean, variance or deviation.
-func (r *rounder) moment(cell int, jobs int64) float64 {
-	op, odd := r.total.info.Op, r.tiles[nonFinites]
-	above, below := odd.at(positiveInfinities, cell) != 0, odd.at(negativeInfinities, cell) != 0
+func (r *rounder) moment(element int, jobs int64) float64 {
+	op, odd := r.total.info.Op, r.blocks[nonFinites]
+	above, below := odd.at(positiveInfinities, element) != 0, odd.at(negativeInfinities, element) != 0
 	switch {
-	case odd.at(nans, cell) != 0, above && below, (above || below) && needsSquares(op):
+	case odd.at(nans, element) != 0, above && below, (above || below) && needsSquares(op):
 		return math.NaN()
 	case above:
 		return math.Inf(1)
 	case below:
 		return math.Inf(-1)
 	case op == graph.Sum:
-		return r.mean(cell, 1)
+		return r.mean(element, 1)
 	case op == graph.Mean:
-		return r.mean(cell, jobs)
+		return r.mean(element, jobs)
 	case op == graph.Var:
-		return r.variance(cell, jobs)
+		return r.variance(element, jobs)
 	default:
-		return math.Sqrt(r.variance(cell, jobs))
+		return math.Sqrt(r.variance(element, jobs))
 	}
 }
 
-func (r *rounder) mean(cell int, jobs int64) float64 {
-	exponent := r.tiles[sums].exact(&r.sum, &r.scratch, cell)
+func (r *rounder) mean(element int, jobs int64) float64 {
+	exponent := r.blocks[sums].exact(&r.sum, &r.scratch, element)
 	return r.divide(&r.sum, exponent, r.scratch.SetInt64(jobs))
 }
 
 // variance is (n Σx² - (Σx)²) / n², which loses nothing in whole numbers.
-func (r *rounder) variance(cell int, jobs int64) float64 {
+func (r *rounder) variance(element int, jobs int64) float64 {
 	sum, square, n := &r.sum, &r.square, &r.scratch
-	sumExponent := 2 * r.tiles[sums].exact(sum, n, cell)
-	squareExponent := r.tiles[squares].exact(square, n, cell)
+	sumExponent := 2 * r.blocks[sums].exact(sum, n, element)
+	squareExponent := r.blocks[squares].exact(square, n, element)
 	exponent := min(sumExponent, squareExponent)
 	sum.Lsh(n.Mul(sum, sum), uint(sumExponent-exponent))
 	square.Lsh(square, uint(squareExponent-exponent))

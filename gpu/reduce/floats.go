@@ -8,7 +8,7 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// The planes of nonFinites.
+// The digits of nonFinites.
 const (
 	nans = iota
 	positiveInfinities
@@ -16,7 +16,7 @@ const (
 )
 
 func floatAdder[T float](op graph.Op, a graph.Array) func(portion) {
-	values := elements[T](a)
+	values := valuesOf[T](a)
 	if seeksExtreme(op) {
 		flip, ties := flipFor(op), seeksJob(op)
 		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
@@ -51,54 +51,54 @@ func twoSum(a, b float64) (sum, lost float64) {
 	return sum, (a - (sum - ofB)) + (b - ofB)
 }
 
-// addFloats keeps the sums of each cell in pairs, for as long as it can.
+// addFloats keeps the sums of each element in pairs, for as long as it can.
 func addFloats[T float](p portion, values []T, pairs []pair, withSquares bool) {
-	sum := p.tile(sums)
-	var square *tile
+	sum := p.block(sums)
+	var square *block
 	if withSquares {
-		square = p.tile(squares)
+		square = p.block(squares)
 	}
 	_, squaresFit := any(values).([]float32) // in a double
 	sumPairs, squarePairs := pairs[:p.width], pairs[p.width:][:p.width]
 	for job := range p.jobs {
-		for i, element := range ofJob(&p, values, job) {
-			v := float64(element)
+		for i, given := range ofJob(&p, values, job) {
+			v := float64(given)
 			if finite := math.Abs(v) <= math.MaxFloat64; !finite {
-				p.tile(nonFinites).plane(nonFinitePlane(v))[p.cell+i]++
+				p.block(nonFinites).digit(nonFiniteDigit(v))[p.element+i]++
 				continue
 			}
 			if !sumPairs[i].add(v) {
-				sum.addFloat(p.cell+i, v)
+				sum.addFloat(p.element+i, v)
 			}
 			if withSquares && v != 0 && (!squaresFit || !squarePairs[i].add(v*v)) {
 				_, magnitude, exponent := decompose(v)
-				square.addSquare(p.cell+i, magnitude, exponent)
+				square.addSquare(p.element+i, magnitude, exponent)
 			}
 		}
 	}
-	sum.takePairs(p.cell, sumPairs)
+	sum.takePairs(p.element, sumPairs)
 	if withSquares {
-		square.takePairs(p.cell, squarePairs)
+		square.takePairs(p.element, squarePairs)
 	}
 }
 
-// takePairs adds pairs to the cells from one on, and empties them.
-func (t *tile) takePairs(cell int, pairs []pair) {
+// takePairs adds pairs to the elements from one on, and empties them.
+func (t *block) takePairs(element int, pairs []pair) {
 	for i, p := range pairs {
-		t.addFloat(cell+i, p.high)
-		t.addFloat(cell+i, p.low)
+		t.addFloat(element+i, p.high)
+		t.addFloat(element+i, p.low)
 	}
 	clear(pairs)
 }
 
-func (t *tile) addFloat(cell int, v float64) {
+func (t *block) addFloat(element int, v float64) {
 	if v != 0 {
 		sign, magnitude, exponent := decompose(v)
-		t.add(cell, sign, magnitude, exponent)
+		t.add(element, sign, magnitude, exponent)
 	}
 }
 
-func nonFinitePlane(v float64) int {
+func nonFiniteDigit(v float64) int {
 	switch {
 	case v > 0:
 		return positiveInfinities

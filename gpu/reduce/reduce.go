@@ -14,8 +14,8 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// MaxCells is the most elements that the result of a reduction can have.
-const MaxCells = 1 << 30
+// MaxElements is the most elements that the result of a reduction can have.
+const MaxElements = 1 << 30
 
 // An Axis is the swept name that a reduction runs over. The zero Axis stands for all jobs.
 type Axis struct {
@@ -92,7 +92,7 @@ func (p *Partial) Add(reduction int, first, count int64, a graph.Array) {
 	for done := int64(0); done < count; {
 		job := first + done
 		jobs := t.axis.Together(job, min(count-done, threshold.ReduceCarryJobs))
-		t.addToRow(add, portion{total: t, job: job, jobs: jobs, from: done * t.elements})
+		t.addToRow(add, portion{total: t, job: job, jobs: jobs, from: done * t.rowLength})
 		t.count(job, jobs)
 		done += jobs
 	}
@@ -117,9 +117,9 @@ func (p *Partial) Absorb(other *Partial) {
 		if from.jobs == 0 || !t.admit(from.shape) {
 			continue
 		}
-		for kind, sheet := range from.sheets {
-			for index, tile := range sheet {
-				t.mergeTile(sheetKind(kind), index, tile)
+		for kind, accumulator := range from.accumulators {
+			for index, block := range accumulator {
+				t.mergeBlock(accumulatorKind(kind), index, block)
 			}
 		}
 		t.jobs += from.jobs
@@ -144,7 +144,7 @@ func (p *Partial) Result(reduction int) (Result, error) {
 	t := &p.totals[reduction]
 	r := Result{Name: t.info.Name, Array: graph.Array{Type: t.info.Type()}, Jobs: t.jobs, Axis: t.axis}
 	if t.mixed {
-		return r, fmt.Errorf("%s: the jobs' arrays differ in shape, or the result has more than %d elements", r.Name, MaxCells)
+		return r, fmt.Errorf("%s: the jobs' arrays differ in shape, or the result has more than %d elements", r.Name, MaxElements)
 	}
 	if t.jobs == 0 {
 		return r, nil

@@ -15,7 +15,7 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-const block = threshold.ReduceBlockElements
+const blockSize = threshold.ReduceBlockElements
 
 var ops = []graph.Op{graph.Sum, graph.Min, graph.Max, graph.Mean, graph.Var, graph.Std, graph.Argmin, graph.Argmax}
 
@@ -96,7 +96,7 @@ func drawSample(t *rapid.T) sample {
 		s.axis.Rows = s.axis.Repeat * rapid.Int64Range(1, 2).Draw(t, "outer")
 		s.jobs *= s.axis.Rows
 	}
-	s.elements = rapid.SampledFrom([]int64{1, 1, 3, block/2 + 1, block, block + 1, 2*block + 3}).Draw(t, "elements")
+	s.elements = rapid.SampledFrom([]int64{1, 1, 3, blockSize/2 + 1, blockSize, blockSize + 1, 2*blockSize + 3}).Draw(t, "elements")
 	size := s.of.Size()
 	pool := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), size, size), 1, 23).Draw(t, "values")
 	for i := range s.jobs * s.elements {
@@ -152,22 +152,22 @@ func TestResultsAreTheExactOnesRounded(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		cell := rapid.Int64Range(0, r.Len()-1).Draw(t, "cell")
+		element := rapid.Int64Range(0, r.Len()-1).Draw(t, "element")
 		var values []*big.Rat
 		var jobs []int64
 		for job := range s.jobs {
-			if s.axis.Row(job) == cell/s.elements {
-				values = append(values, exactly(s.of.Get(s.data[(job*s.elements+cell%s.elements)*int64(s.of.Size()):]), s.of))
+			if s.axis.Row(job) == element/s.elements {
+				values = append(values, exactly(s.of.Get(s.data[(job*s.elements+element%s.elements)*int64(s.of.Size()):]), s.of))
 				jobs = append(jobs, job)
 			}
 		}
 		if slices.Contains(values, nil) {
 			return // so have NaN and infinity
 		}
-		if first := s.axis.FirstJob(cell / s.elements); first != jobs[0] {
+		if first := s.axis.FirstJob(element / s.elements); first != jobs[0] {
 			t.Fatalf("the row starts at job %d, not %d", jobs[0], first)
 		}
-		got, want := r.Type.Get(r.Data[cell*int64(r.Type.Size()):]), expected(op, values, jobs)
+		got, want := r.Type.Get(r.Data[element*int64(r.Type.Size()):]), expected(op, values, jobs)
 		rounded, _ := want.Float64()
 		if op == graph.Std {
 			rounded = math.Sqrt(rounded)
@@ -220,7 +220,7 @@ func TestAnIntegerSumFailsOnlyIfItEndsBeyond64Bits(t *testing.T) {
 }
 
 func TestSumsFromADeviceReachEveryElement(t *testing.T) {
-	for _, elements := range []int{0, 1, block - 1, block, block + 1, 2 * block, 2*block + 24} {
+	for _, elements := range []int{0, 1, blockSize - 1, blockSize, blockSize + 1, 2 * blockSize, 2*blockSize + 24} {
 		p := partialOf(t, graph.Int32, Axis{}, graph.Sum, graph.Mean)
 		first, second := make([]int64, elements), make([]int64, elements)
 		for i := range first {

@@ -12,15 +12,15 @@ func (a Axis) RowsOf(jobs int64) int64 {
 
 // RowBytes returns about how much a stored Partial has for one row of a reduction of such arrays.
 func RowBytes(op graph.Op, a graph.Array) int64 {
-	cell := int64(a.Type.Size()) + 1
+	size := int64(a.Type.Size()) + 1
 	if a.Type.IsFloat() {
-		cell += 7 // unlike exponents spread a sum over more digits, and an extreme is a key of 64 bits
+		size += 7 // unlike exponents spread a sum over more digits, and an extreme is a key of 64 bits
 	}
 	switch {
 	case seeksJob(op):
-		cell += 3
+		size += 3
 	case needsSquares(op):
-		cell *= 3
+		size *= 3
 	}
-	return cell * a.Len()
+	return size * a.Len()
 }

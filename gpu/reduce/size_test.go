@@ -8,12 +8,12 @@ import (
 )
 
 func TestRowBytesIsNearWhatIsStored(t *testing.T) {
-	const cells = 2000
+	const elements = 2000
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, array := range map[string]func() graph.Array{
-		"float":  func() graph.Array { return filled(cells, func() float32 { return float32(random.NormFloat64()) }) },
-		"double": func() graph.Array { return filled(cells, random.NormFloat64) },
-		"ushort": func() graph.Array { return filled(cells, func() uint16 { return uint16(random.Uint32()) }) },
+		"float":  func() graph.Array { return filled(elements, func() float32 { return float32(random.NormFloat64()) }) },
+		"double": func() graph.Array { return filled(elements, random.NormFloat64) },
+		"ushort": func() graph.Array { return filled(elements, func() uint16 { return uint16(random.Uint32()) }) },
 	} {
 		for _, op := range []string{"sum", "var", "max", "argmin"} {
 			g, err := graph.New("r").Input("x", name+"[n]").Output("y = " + op + "(x)").Build()

@@ -8,30 +8,30 @@ import (
 )
 
 // A total is one reduction of some jobs. The elements of all its rows, in order,
-// are its cells. Those are kept in tiles, made when a job first reaches them.
+// are kept in blocks, made when a job first reaches them.
 type total struct {
 	info graph.ReductionInfo
 	axis Axis
 
-	shape    []int // of one job's array; nil until there is one
-	elements int64
-	mixed    bool // a job's array did not fit in
+	shape     []int // of one job's array; nil until there is one
+	rowLength int64
+	mixed     bool // a job's array did not fit in
 
-	sheets    [sheetKinds]map[int64]*tile // by the tile's index
-	jobs      int64
-	uncarried int64 // jobs whose carries the digits still hold
+	accumulators [accumulatorKinds]map[int64]*block // by the block's index
+	jobs         int64
+	uncarried    int64 // jobs whose carries the digits still hold
 }
 
-// A sheetKind is one of the things that a total knows of each cell. The numbers are a stored format.
-type sheetKind int
+// An accumulatorKind is one of the things that a total knows of each element. The numbers are a stored format.
+type accumulatorKind int
 
 const (
-	counts     sheetKind = iota // jobs; it has a cell for each row
-	sums                        // digits
-	squares                     // digits
-	nonFinites                  // how many values were each of these, in a plane each
-	extremes                    // a plane of keys and, for argmin and argmax, one of jobs
-	sheetKinds
+	counts     accumulatorKind = iota // jobs; it has an element for each row
+	sums                              // digits
+	squares                           // digits
+	nonFinites                        // how many values were each of these, in a digit each
+	extremes                          // a key as digit 0 and, for argmin and argmax, a job as digit 1
+	accumulatorKinds
 )
 
 func (t *total) rows() int64 { return max(t.axis.Rows, 1) }
@@ -40,82 +40,82 @@ func (t *total) rows() int64 { return max(t.axis.Rows, 1) }
 func (t *total) admit(shape []int) bool {
 	if t.shape == nil {
 		t.shape = append([]int{}, shape...)
-		t.elements = graph.Array{Shape: shape}.Len()
+		t.rowLength = graph.Array{Shape: shape}.Len()
 	}
-	fits := t.elements >= 0 && max(t.elements, 1) <= MaxCells/t.rows()
+	fits := t.rowLength >= 0 && max(t.rowLength, 1) <= MaxElements/t.rows()
 	t.mixed = t.mixed || !fits || !slices.Equal(shape, t.shape)
 	return !t.mixed
 }
 
-// tiling returns how many cells a sheet has, and how many are in a full tile. A
+// blockLayout returns how many elements an accumulator has, and how many are in a full block. A
 // short row is never cut.
-func (t *total) tiling(kind sheetKind) (cells, perTile int64) {
+func (t *total) blockLayout(kind accumulatorKind) (elements, perBlock int64) {
 	switch {
 	case kind == counts:
 		return t.rows(), threshold.ReduceBlockElements
-	case t.elements > threshold.ReduceBlockElements:
-		return t.rows() * t.elements, threshold.ReduceBlockElements
+	case t.rowLength > threshold.ReduceBlockElements:
+		return t.rows() * t.rowLength, threshold.ReduceBlockElements
 	default:
-		return t.rows() * t.elements, threshold.ReduceBlockElements - threshold.ReduceBlockElements%max(t.elements, 1)
+		return t.rows() * t.rowLength, threshold.ReduceBlockElements - threshold.ReduceBlockElements%max(t.rowLength, 1)
 	}
 }
 
-// width returns how many cells a tile has, which is not positive if there is no such tile.
-func (t *total) width(kind sheetKind, index int64) int {
-	cells, perTile := t.tiling(kind)
-	return int(min(perTile, cells-index*perTile))
+// width returns how many elements a block has, which is not positive if there is no such block.
+func (t *total) width(kind accumulatorKind, index int64) int {
+	elements, perBlock := t.blockLayout(kind)
+	return int(min(perBlock, elements-index*perBlock))
 }
 
-func (t *total) tile(kind sheetKind, index int64) *tile {
-	found := t.sheets[kind][index]
+func (t *total) block(kind accumulatorKind, index int64) *block {
+	found := t.accumulators[kind][index]
 	if found == nil {
-		found = &tile{cells: t.width(kind, index)}
-		t.mergeTile(kind, index, found)
+		found = &block{elements: t.width(kind, index)}
+		t.mergeBlock(kind, index, found)
 	}
 	return found
 }
 
-// mergeTile adds a tile, and may keep it.
-func (t *total) mergeTile(kind sheetKind, index int64, from *tile) {
-	switch to := t.sheets[kind][index]; {
-	case t.sheets[kind] == nil:
-		t.sheets[kind] = map[int64]*tile{index: from}
+// mergeBlock adds a block, and may keep it.
+func (t *total) mergeBlock(kind accumulatorKind, index int64, from *block) {
+	switch to := t.accumulators[kind][index]; {
+	case t.accumulators[kind] == nil:
+		t.accumulators[kind] = map[int64]*block{index: from}
 	case to == nil:
-		t.sheets[kind][index] = from
+		t.accumulators[kind][index] = from
 	case kind == extremes:
 		to.keepExtremes(from)
 	default:
-		to.addTile(from)
+		to.addBlock(from)
 	}
 }
 
-// A portion is the same elements of consecutive jobs, which go to the same cells of one tile.
+// A portion is the same elements of consecutive jobs, which go to the same elements of one block.
 type portion struct {
-	total       *total
-	index       int64 // of the tile
-	cell, width int
-	job, jobs   int64
-	from        int64 // the first element's place among those that are being added
+	total          *total
+	index          int64 // of the block
+	element, width int
+	job, jobs      int64
+	from           int64 // the first element's place among those that are being added
 }
 
-func (p portion) tile(kind sheetKind) *tile { return p.total.tile(kind, p.index) }
+func (p portion) block(kind accumulatorKind) *block { return p.total.block(kind, p.index) }
 
 // addToRow cuts the elements of jobs that share a row into portions, and adds each.
 func (t *total) addToRow(add func(portion), p portion) {
-	_, perTile := t.tiling(sums)
-	cell := t.axis.Row(p.job) * t.elements
-	for end := cell + t.elements; cell < end; {
-		p.index, p.cell = cell/perTile, int(cell%perTile)
-		p.width = int(min(end-cell, perTile-int64(p.cell)))
+	_, perBlock := t.blockLayout(sums)
+	element := t.axis.Row(p.job) * t.rowLength
+	for end := element + t.rowLength; element < end; {
+		p.index, p.element = element/perBlock, int(element%perBlock)
+		p.width = int(min(end-element, perBlock-int64(p.element)))
 		add(p)
-		cell += int64(p.width)
+		element += int64(p.width)
 		p.from += int64(p.width)
 	}
 }
 
 func (t *total) count(job, jobs int64) {
 	row := t.axis.Row(job)
-	t.tile(counts, row/threshold.ReduceBlockElements).plane(0)[row%threshold.ReduceBlockElements] += jobs
+	t.block(counts, row/threshold.ReduceBlockElements).digit(0)[row%threshold.ReduceBlockElements] += jobs
 	t.jobs += jobs
 	t.noteUncarried(jobs)
 }
@@ -126,9 +126,9 @@ func (t *total) noteUncarried(jobs int64) {
 	if t.uncarried < threshold.ReduceCarryJobs {
 		return
 	}
-	for _, kind := range []sheetKind{sums, squares} {
-		for _, tile := range t.sheets[kind] {
-			tile.carry()
+	for _, kind := range []accumulatorKind{sums, squares} {
+		for _, block := range t.accumulators[kind] {
+			block.carry()
 		}
 	}
 	t.uncarried = 1
@@ -136,8 +136,8 @@ func (t *total) noteUncarried(jobs int64) {
 
 func (t *total) rowJobs() []int64 {
 	jobs := make([]int64, t.rows())
-	for index, tile := range t.sheets[counts] {
-		copy(jobs[index*threshold.ReduceBlockElements:], tile.plane(0))
+	for index, block := range t.accumulators[counts] {
+		copy(jobs[index*threshold.ReduceBlockElements:], block.digit(0))
 	}
 	return jobs
 }
