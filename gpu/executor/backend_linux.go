@@ -33,7 +33,7 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	e.runaway = func(f *Failure) { runaway(f.Message) }
 	e.printout, err = printout.Start(os.Stdout)
 	if err == nil && cfg.Sanitize {
-		e.medium = e.store.Bare()
+		e.memoryBackend = e.store.Bare()
 		_ = debug.SetCrashOutput(os.Stderr, debug.CrashOptions{}) // else a panic only looks like a crash
 		e.reports, err = printout.Start(os.Stderr)
 	}
@@ -46,7 +46,7 @@ func (b backend) Run(ctx context.Context, r child.Request, outputs []byte, block
 		Plan: r.Plan, Batches: r.Batches, Started: r.Started, Paused: r.Paused,
 		Alone: r.Flags.Alone, Profile: r.Flags.Profile, CheckOnly: r.Flags.CheckOnly, Explain: r.Flags.Explain, Owner: r.Flags.Owner,
 	}
-	s, err := surveyOf(req, b.executor.limit)
+	s, err := layOutResults(req, b.executor.limit)
 	if err != nil {
 		return nil, err
 	}

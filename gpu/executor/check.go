@@ -10,19 +10,19 @@ import (
 
 // check does for every job what its launches would check, without launching.
 func (r *run) check() error {
-	p := newPiece(r, nil)
+	p := newChunk(r, nil)
 	defer p.release()
 	for _, l := range slices.Backward(r.todo) {
-		r.recorder.result.ReadOnly = l.family.program.readOnly
+		r.recorder.result.ReadOnly = l.programGroup.program.readOnly
 		for l.count > 0 {
 			p.begin(l.cut(min(l.count, threshold.CheckChunkJobs)), nil)
 			for _, last := range []bool{false, true} {
-				p.rehearse(l.family.schedule.Tasks, p.all, last)
+				p.dryRun(l.programGroup.schedule.Tasks, p.all, last)
 			}
 			r.fail(p.failures...)
 		}
 		if r.req.Explain && r.recorder.result.Sharing == nil {
-			if err := r.explainSharing(l.family); err != nil {
+			if err := r.explainSharing(l.programGroup); err != nil {
 				return err
 			}
 		}
@@ -30,9 +30,9 @@ func (r *run) check() error {
 	return nil
 }
 
-// rehearse evaluates the launches of the first or the last pass of every loop. It
+// dryRun evaluates the launches of the first or the last pass of every loop. It
 // passes over what depends on the device's data. With no device, evaluating has no errors.
-func (p *piece) rehearse(tasks []graph.Task, jobs []int, last bool) {
+func (p *chunk) dryRun(tasks []graph.Task, jobs []int, last bool) {
 	for _, t := range tasks {
 		jobs = p.alive(jobs)
 		switch n := t.Node; {
@@ -40,9 +40,9 @@ func (p *piece) rehearse(tasks []graph.Task, jobs []int, last bool) {
 		case n.Kind == graph.StepLet:
 			_ = p.let(nil, n, jobs)
 		case n.Kind == graph.StepKernel:
-			_ = p.launcher.prepare(nil, p.family.program.calls[n.Index], jobs)
+			_ = p.launcher.prepare(nil, p.programGroup.program.calls[n.Index], jobs)
 		case n.Kind == graph.StepFor && (!last || n.Until == nil):
-			r, entering, _ := p.rangesOf(nil, n, jobs)
+			r, entering, _ := p.loopsOf(nil, n, jobs)
 			entering = slices.DeleteFunc(slices.Clone(entering), func(job int) bool { return r.of(job).Passes == 0 })
 			for _, job := range entering {
 				pass := int64(0)
@@ -52,13 +52,13 @@ func (p *piece) rehearse(tasks []graph.Task, jobs []int, last bool) {
 				p.env.Focus(job)
 				p.env.Pass(n, r.of(job), pass)
 			}
-			p.rehearse(t.Body, entering, last)
+			p.dryRun(t.Body, entering, last)
 		}
 	}
 }
 
 // explainSharing says of each kernel whether jobs share its launches.
-func (r *run) explainSharing(f *family) error {
+func (r *run) explainSharing(f *programGroup) error {
 	var calls []*call
 	visit(f.schedule.Tasks, func(n *graph.Node) {
 		if n.Kind == graph.StepKernel {
@@ -67,7 +67,7 @@ func (r *run) explainSharing(f *family) error {
 	})
 	result := &r.recorder.result
 	for _, c := range calls {
-		sharing := Sharing{Kernel: c.node.Kernel, Obstacle: f.obstacle(c)}
+		sharing := Sharing{Kernel: c.node.Kernel, Obstacle: f.fusionBlocker(c)}
 		if sharing.Obstacle == "" {
 			key := wrapperKey{fuse.Shape{Dims: c.node.Dims()}, c.unoptimised}
 			set, built := f.program.builtWrappers(key)

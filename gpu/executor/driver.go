@@ -58,7 +58,7 @@ func (c compiler) suitLocals(call *call) error {
 	if call.traits.Local != nil {
 		place = call.traits.Local.Pos.String()
 	}
-	call.obstacle = cmp.Or(call.obstacle, place+": "+what)
+	call.fusionBlocker = cmp.Or(call.fusionBlocker, place+": "+what)
 	call.takesTurns = call.traits.CalledLocal != nil
 	return nil
 }

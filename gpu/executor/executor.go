@@ -2,7 +2,7 @@
 //
 // An [Executor] works in this process. A [Process] is one in a confined child,
 // which survives kernels that crash or never end. Both cut a [Request] into
-// pieces that fit the device, keep the arrays of a piece's jobs far apart, and let
+// chunks that fit the device, keep the arrays of a chunk's jobs far apart, and let
 // those jobs share every launch that can be shared safely. A job's results are the
 // same, bit for bit, as if it had run alone.
 package executor
@@ -108,11 +108,11 @@ type Executor struct {
 	printout       *printout.Capture
 	reports        *printout.Capture // Oclgrind's, with Sanitize
 	inputsReadOnly bool
-	runaway        func(*Failure) // is told of stray writes that will end the process
+	runaway        func(*Failure) // is told of out-of-bounds writes that will end the process
 
-	mu     sync.Mutex    // guards the rest
-	medium memory.Medium // once it is known
-	stats  Statistics
+	mu            sync.Mutex     // guards the rest
+	memoryBackend memory.Backend // once it is known
+	stats         Statistics
 }
 
 // New makes an executor. The accelerator stays the caller's, to close afterwards.
@@ -137,28 +137,28 @@ func New(acc *opencl.Accelerator, cfg Config) (*Executor, error) {
 	return e, nil
 }
 
-// findMedium returns the host's memory if kernels can work in it, and else the device's own.
-func (e *Executor) findMedium(ctx context.Context) (memory.Medium, error) {
+// findMemoryBackend returns the host's memory if kernels can work in it, and else the device's own.
+func (e *Executor) findMemoryBackend(ctx context.Context) (memory.Backend, error) {
 	e.mu.Lock()
-	medium := e.medium
+	memoryBackend := e.memoryBackend
 	e.mu.Unlock()
-	if medium != nil {
-		return medium, nil
+	if memoryBackend != nil {
+		return memoryBackend, nil
 	}
-	medium = e.store.Device()
+	memoryBackend = e.store.Device()
 	if e.info.Type == opencl.TypeCPU {
 		direct, err := e.driver.Passes(ctx, drivertest.HostMemory)
 		if err != nil {
 			return nil, err
 		}
 		if host, err := e.store.Host(e.inputsReadOnly); direct && err == nil {
-			medium = host
+			memoryBackend = host
 		}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.medium = cmp.Or(e.medium, medium)
-	return e.medium, nil
+	e.memoryBackend = cmp.Or(e.memoryBackend, memoryBackend)
+	return e.memoryBackend, nil
 }
 
 // width is how many queues can keep the device busy with unrelated launches.
@@ -176,7 +176,7 @@ func (e *Executor) width() int {
 // When ctx ends, Run stops between launches and returns context.Cause once the
 // device is free. Only a Process can stop a kernel that has begun.
 func (e *Executor) Run(ctx context.Context, req Request) (*Result, error) {
-	s, err := surveyOf(&req, e.limit)
+	s, err := layOutResults(&req, e.limit)
 	if err != nil {
 		return nil, err
 	}

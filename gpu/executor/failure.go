@@ -49,7 +49,7 @@ func (f *Failure) Error() string { return string(f.Code) + ": " + f.Message }
 type Code string
 
 // An executor reports the first four. If more than 64 jobs were on the device
-// with a stray write, all of them get OutOfBounds: run fewer at a time, or Alone,
+// with an out-of-bounds write, all of them get OutOfBounds: run fewer at a time, or Alone,
 // to find the guilty. The others are for the caller to charge once Run has failed.
 const (
 	Invalid      Code = "invalid"
@@ -65,7 +65,7 @@ const (
 
 var (
 	// ErrCrashed means that the process died, or that the device's context is
-	// unusable. Any request then in flight may be the cause. If stray writes that
+	// unusable. Any request then in flight may be the cause. If out-of-bounds writes that
 	// did not stop were the reason, the error wraps a *Failure too.
 	ErrCrashed = child.ErrCrashed
 	// ErrSigkill comes with ErrCrashed when something outside killed the process.
@@ -93,24 +93,24 @@ func tooLarge(need, have int64) *Failure {
 
 func formatBytes(n int64) string { return fmt.Sprintf("%s (%d bytes)", humanize.IBytes(uint64(n)), n) }
 
-// outOfBounds explains a stray write of one of a lot's jobs.
-func outOfBounds(l lot, stray memory.Stray) *Failure {
-	info := l.family.program.plan.Arrays()[stray.Array]
-	names := strings.Join(l.family.namesOf(stray.Array), " or ")
+// outOfBoundsFailure explains an out-of-bounds write of one of a size group's jobs.
+func outOfBoundsFailure(l sizeGroup, write memory.OutOfBounds) *Failure {
+	info := l.programGroup.program.plan.Arrays()[write.Array]
+	names := strings.Join(l.programGroup.namesOf(write.Array), " or ")
 	if l.count > 1 {
 		return &Failure{Code: OutOfBounds, Message: fmt.Sprintf("%s: a kernel of one of these %d jobs wrote outside an array, near %s", info.Pos, l.count, names)}
 	}
-	array := l.spans[0].group.checked.Arrays[stray.Array]
+	array := l.jobRanges[0].group.checked.Arrays[write.Array]
 	unit := int64(array.ElementSize())
-	where, index := "past the end of", stray.Offset/unit
-	if stray.Offset < 0 {
-		where, index = "before the start of", (stray.Offset-unit+1)/unit
+	where, index := "past the end of", write.Offset/unit
+	if write.Offset < 0 {
+		where, index = "before the start of", (write.Offset-unit+1)/unit
 	}
 	return &Failure{Code: OutOfBounds, Message: fmt.Sprintf("%s: a kernel wrote %s %s, which has %d elements, at index %d", info.Pos, where, names, array.Len(), index)}
 }
 
 // namesOf returns every name that may have stood for an array's storage.
-func (f *family) namesOf(storage int) []string {
+func (f *programGroup) namesOf(storage int) []string {
 	arrays := []int{storage}
 	for other, place := range f.schedule.Arrays {
 		if place.Used && place.Owner == storage && other != storage {
@@ -134,22 +134,22 @@ func (f *family) namesOf(storage int) []string {
 
 // failedJobs is jobs with one failure.
 type failedJobs struct {
-	span    span
-	failure *Failure
-	step    *graph.Node // at which they failed, if they got that far
-	static  bool        // see Part.Static
+	jobRange jobRange
+	failure  *Failure
+	step     *graph.Node // at which they failed, if they got that far
+	static   bool        // see Part.Static
 }
 
 // failedParts makes one part of neighbours that have failed alike.
 func failedParts(plan *graph.Plan, failed []failedJobs) (parts []Part) {
-	first := func(f failedJobs) int { return f.span.group.job + f.span.first }
+	first := func(f failedJobs) int { return f.jobRange.group.job + f.jobRange.first }
 	slices.SortFunc(failed, func(a, b failedJobs) int { return cmp.Compare(first(a), first(b)) })
 	for len(failed) > 0 {
 		lead, same := failed[0], true
 		part := Part{First: first(lead), Failure: lead.failure, Static: lead.static}
 		for len(failed) > 0 && first(failed[0]) == part.First+part.Count && lead.resembles(failed[0]) {
 			same = same && failed[0].failure.Message == lead.failure.Message
-			part.Count += failed[0].span.count
+			part.Count += failed[0].jobRange.count
 			failed = failed[1:]
 		}
 		if !same {
@@ -166,5 +166,5 @@ func failedParts(plan *graph.Plan, failed []failedJobs) (parts []Part) {
 
 func (f failedJobs) resembles(other failedJobs) bool {
 	sameStep := f.step != nil && f.step == other.step && f.failure.Scope == other.failure.Scope
-	return f.span.group == other.span.group && (f.failure == other.failure || sameStep)
+	return f.jobRange.group == other.jobRange.group && (f.failure == other.failure || sameStep)
 }

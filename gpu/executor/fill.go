@@ -18,15 +18,15 @@ type extent struct {
 }
 
 // varies reports whether jobs may differ in a fill or a copy.
-func (p *piece) varies(n *graph.Node) bool { return p.env.SizesVary(n) || p.env.Varies(n.Value) }
+func (p *chunk) varies(n *graph.Node) bool { return p.env.SizesVary(n) || p.env.Varies(n.Value) }
 
 // sideBySide reports whether jobs are consecutive, and have an array in the same storage.
-func (p *piece) sideBySide(jobs []int, array int) bool {
+func (p *chunk) sideBySide(jobs []int, array int) bool {
 	return jobs[len(jobs)-1]-jobs[0] < len(jobs) && p.env.SameStorage(jobs, array) == len(jobs)
 }
 
 // extentsOf sets the extents of jobs, and returns those for which f has succeeded.
-func (p *piece) extentsOf(q *queues.Queue, n *graph.Node, jobs []int, f func(job int, unit int64) (extent, error)) ([]int, error) {
+func (p *chunk) extentsOf(q *queues.Queue, n *graph.Node, jobs []int, f func(job int, unit int64) (extent, error)) ([]int, error) {
 	vary := p.varies(n)
 	p.extents = resized(p.extents, len(p.jobs))
 	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) (err error) {
@@ -42,7 +42,7 @@ func (p *piece) extentsOf(q *queues.Queue, n *graph.Node, jobs []int, f func(job
 }
 
 // clear zeroes arrays that take over the storage of others.
-func (p *piece) clear(q *queues.Queue, arrays, jobs []int) error {
+func (p *chunk) clear(q *queues.Queue, arrays, jobs []int) error {
 	if len(arrays) == 0 {
 		return nil
 	}
@@ -55,9 +55,11 @@ func (p *piece) clear(q *queues.Queue, arrays, jobs []int) error {
 	return p.workspace.Move(q, nil, p.moves)
 }
 
-func (p *piece) isImage(array int) bool { return p.family.program.plan.Arrays()[array].Image != 0 }
+func (p *chunk) isImage(array int) bool {
+	return p.programGroup.program.plan.Arrays()[array].Image != 0
+}
 
-func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
+func (p *chunk) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 	computed := n.Indexed || p.isImage(n.Dst.Array)
 	var element [8]byte
 	jobs, err := p.extentsOf(q, n, jobs, func(_ int, unit int64) (extent, error) {
@@ -74,8 +76,8 @@ func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 		return p.fillFromHost(q, n, jobs)
 	}
 	if e := p.extents[jobs[0]]; !p.varies(n) && p.sideBySide(jobs, n.Dst.Array) {
-		strip := memory.Strip{Array: p.storage(jobs[0], n.Dst.Array), Job: jobs[0], Count: len(jobs), Offset: e.to, Size: e.size}
-		return p.workspace.Fill(q, n, strip, e.pattern)
+		arrayRange := memory.Range{Array: p.storage(jobs[0], n.Dst.Array), Job: jobs[0], Count: len(jobs), Offset: e.to, Size: e.size}
+		return p.workspace.Fill(q, n, arrayRange, e.pattern)
 	}
 	p.moves = p.moves[:0]
 	for _, job := range jobs {
@@ -87,7 +89,7 @@ func (p *piece) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 }
 
 // fillFromHost computes whole arrays on the host: an image at once, and any other a part at a time.
-func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err error) {
+func (p *chunk) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err error) {
 	if n.ReadsDst() { // later parts must not see what earlier ones have written
 		if err := p.fetchWhole(q, jobs, n.Dst.Array); err != nil {
 			return err
@@ -122,7 +124,7 @@ func (p *piece) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err er
 }
 
 // write puts each job's values in a step's array, from a byte on.
-func (p *piece) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, values [][]byte) error {
+func (p *chunk) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, values [][]byte) error {
 	if p.isImage(n.Dst.Array) {
 		pixels := make([]memory.Pixels, len(jobs))
 		for i, job := range jobs {
@@ -130,14 +132,14 @@ func (p *piece) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, valu
 		}
 		return p.workspace.WriteImages(q, n, pixels)
 	}
-	p.strips = p.strips[:0]
+	p.ranges = p.ranges[:0]
 	for _, job := range jobs {
-		p.strips = append(p.strips, memory.Strip{Array: p.storage(job, n.Dst.Array), Job: job, Count: 1, Offset: at, Size: int64(len(values[job])), Data: values[job]})
+		p.ranges = append(p.ranges, memory.Range{Array: p.storage(job, n.Dst.Array), Job: job, Count: 1, Offset: at, Size: int64(len(values[job])), Data: values[job]})
 	}
-	return p.workspace.Write(q, n, p.strips)
+	return p.workspace.Write(q, n, p.ranges)
 }
 
-func (p *piece) copy(q *queues.Queue, n *graph.Node, jobs []int) error {
+func (p *chunk) copy(q *queues.Queue, n *graph.Node, jobs []int) error {
 	toImage, fromImage := p.isImage(n.Dst.Array), p.isImage(n.Src.Array)
 	jobs, err := p.extentsOf(q, n, jobs, func(job int, unit int64) (extent, error) {
 		to, from, count, err := p.env.Copy(n)
@@ -164,7 +166,7 @@ func (p *piece) copy(q *queues.Queue, n *graph.Node, jobs []int) error {
 	return p.workspace.Move(q, n, p.moves)
 }
 
-func (p *piece) copyImage(q *queues.Queue, n *graph.Node, job int) error {
+func (p *chunk) copyImage(q *queues.Queue, n *graph.Node, job int) error {
 	var images [2]*opencl.Image
 	var place memory.Place
 	offsets := [2]int64{p.extents[job].to, p.extents[job].from}

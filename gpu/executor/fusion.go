@@ -11,16 +11,16 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// launchFused gives the jobs of a share one launch of a wrapper, and reports whether it could.
-func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) {
-	p := l.piece
-	if c.obstacle != "" || len(s.jobs) > 1 && p.family.obstacle(c) != "" {
+// launchFused gives some jobs one launch of a wrapper, and reports whether it could.
+func (l *launcher) launchFused(q *queues.Queue, c *call, s fusedLaunch) (bool, error) {
+	p := l.chunk
+	if c.fusionBlocker != "" || len(s.jobs) > 1 && p.programGroup.fusionBlocker(c) != "" {
 		return false, nil
 	}
 	r, mask := l.rangeOf(c, s)
 	// A lone job has a wrapper only for the sake of its work-groups, or of pointers into arrays.
-	lone := len(p.jobs) == 1 && mask == fuse.Exact && p.workspace.Bays() == 0
-	if (lone || p.family.obstacle(c) != "") && !c.hasTails {
+	lone := len(p.jobs) == 1 && mask == fuse.Exact && p.workspace.ScratchSlots() == 0
+	if (lone || p.programGroup.fusionBlocker(c) != "") && !c.hasTails {
 		return false, nil
 	}
 	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
@@ -38,11 +38,11 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 		return false, err
 	}
 	// Jobs share work-groups only once there are enough to keep every unit busy.
-	abreast, perGroup := l.abreast(s), min(threshold.PackedGroupJobs, wrapper.Kernel.MaxWorkGroupSize)
-	if abreast < perGroup*p.device.ComputeUnits {
+	jobsAtOnce, perGroup := l.jobsAtOnce(s), min(threshold.PackedGroupJobs, wrapper.Kernel.MaxWorkGroupSize)
+	if jobsAtOnce < perGroup*p.device.ComputeUnits {
 		perGroup = 1
 	}
-	err = q.Launch(queues.Command{Node: c.node, Jobs: len(s.jobs)}, wrapper, opencl.Range(shape.Launch(r, abreast, perGroup)), l.args)
+	err = q.Launch(queues.Command{Node: c.node, Jobs: len(s.jobs)}, wrapper, opencl.Range(shape.Launch(r, jobsAtOnce, perGroup)), l.args)
 	if l.refused(err) || errors.Is(err, opencl.ErrOutOfMemory) {
 		return false, nil // a wrapper may need more registers or argument space than the kernel
 	}
@@ -51,9 +51,9 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s share) (bool, error) 
 	return true, err
 }
 
-// rangeOf returns the range that covers a share's jobs, and how they end that it has room for beyond theirs.
-func (l *launcher) rangeOf(c *call, s share) (fuse.Range, fuse.Mask) {
-	p := l.piece
+// rangeOf returns the range that covers a fused launch's jobs, and how they end that it has room for beyond theirs.
+func (l *launcher) rangeOf(c *call, s fusedLaunch) (fuse.Range, fuse.Mask) {
+	p := l.chunk
 	r := fuse.Range{Dims: s.cover.Dims, Global: s.cover.Global, Local: s.cover.Local, Offset: s.cover.Offset}
 	masked := fuse.ByItem
 	if p.device.Type == opencl.TypeCPU {
@@ -75,12 +75,12 @@ func (l *launcher) rangeOf(c *call, s share) (fuse.Range, fuse.Mask) {
 	return r, fuse.Exact
 }
 
-// wantsPadding reports whether a kernel that is blind to its groups should get a
+// wantsPadding reports whether a kernel that ignores its groups should get a
 // size of them that need not divide its launch. Jobs that differ do, since a
 // driver may compile again for each local size.
-func (l *launcher) wantsPadding(c *call, s share) bool {
-	p := l.piece
-	differ := s.uneven || p.family.uneven && !p.request.Alone
+func (l *launcher) wantsPadding(c *call, s fusedLaunch) bool {
+	p := l.chunk
+	differ := s.uneven || p.programGroup.uneven && !p.request.Alone
 	if differ {
 		return s.uneven || s.cover.Items() > 1
 	}
@@ -89,7 +89,7 @@ func (l *launcher) wantsPadding(c *call, s share) bool {
 
 func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 	switch {
-	case l.piece.workspace.Bays() > 0:
+	case l.chunk.workspace.ScratchSlots() > 0:
 		return fuse.Serial
 	case r.Global == [3]int{1, 1, 1} && mask == fuse.Exact && c.takes(fuse.Shape{Order: fuse.Packed, Dims: r.Dims}):
 		return fuse.Packed
@@ -102,10 +102,10 @@ func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 
 // sharedBytes is how much a kernel is given that is the same memory for all jobs.
 func (l *launcher) sharedBytes(c *call) (size int64) {
-	p := l.piece
+	p := l.chunk
 	for i := range c.args {
 		a := &c.args[i]
-		if a.role == asImage || a.role == asPointer && p.family.arrays[a.given.Array].Kind == memory.Shared {
+		if a.role == asImage || a.role == asPointer && p.programGroup.arrays[a.given.Array].Kind == memory.Shared {
 			size += p.array(0, a.given.Array).Size()
 		}
 	}
@@ -114,8 +114,8 @@ func (l *launcher) sharedBytes(c *call) (size int64) {
 
 // wrapper returns a call's wrapper, or nil if the driver has refused it.
 func (l *launcher) wrapper(c *call, shape fuse.Shape) (*queues.Kernel, error) {
-	p := l.piece
-	program, key := p.family.program, wrapperKey{shape, c.unoptimised}
+	p := l.chunk
+	program, key := p.programGroup.program, wrapperKey{shape, c.unoptimised}
 	set, built := program.builtWrappers(key)
 	if !built {
 		err := p.queues.Compile(func() (err error) {
@@ -132,8 +132,8 @@ func (l *launcher) wrapper(c *call, shape fuse.Shape) (*queues.Kernel, error) {
 	return set.kernels[c.wrapperName], nil
 }
 
-// bindWrapper sends the table of a share's jobs, and sets the arguments of the wrapper that reads it.
-func (l *launcher) bindWrapper(q *queues.Queue, c *call, s share) error {
+// bindWrapper sends the table of a fused launch's jobs, and sets the arguments of the wrapper that reads it.
+func (l *launcher) bindWrapper(q *queues.Queue, c *call, s fusedLaunch) error {
 	const leading = 4 // arguments, which are known last
 	l.table = l.table[:0]
 	l.args = resized(l.args, leading)
@@ -154,19 +154,19 @@ func (l *launcher) bindWrapper(q *queues.Queue, c *call, s share) error {
 			l.args = append(l.args, l.direct(c, i, s.jobs))
 		}
 	}
-	if l.piece.workspace.Bays() > 0 {
-		l.bindBays(c, s)
+	if l.chunk.workspace.ScratchSlots() > 0 {
+		l.bindScratchSlots(c, s)
 	}
 	sizes := l.addSizes(s)
-	table, err := l.piece.workspace.Table(q, l.table)
+	table, err := l.chunk.workspace.Table(q, l.table)
 	copy(l.args, []opencl.Arg{opencl.Scalar(uint32(len(s.jobs))), table.Buffer.Arg(), opencl.Scalar(table.At), sizes})
 	return err
 }
 
 // placesOf returns where an array of each job is, or one place if they share it.
 func (l *launcher) placesOf(q *queues.Queue, a *argument, jobs []int) ([]memory.Place, error) {
-	p, array := l.piece, a.given.Array
-	if p.family.arrays[array].Kind == memory.Shared {
+	p, array := l.chunk, a.given.Array
+	if p.programGroup.arrays[array].Kind == memory.Shared {
 		jobs = jobs[:1]
 	}
 	storage := p.storage(jobs[0], array)
@@ -194,7 +194,7 @@ func (l *launcher) tailsOf(c *call, arg int, jobs []int, places []memory.Place) 
 }
 
 // addColumn makes room in the table for some values, and returns the argument that finds them.
-func (l *launcher) addColumn(size, rows int) (column opencl.Arg, cells []byte) {
+func (l *launcher) addColumn(size, rows int) (column opencl.Arg, entries []byte) {
 	const align = 128 // suits every type
 	at := (len(l.table) + align - 1) / align * align
 	l.table = append(l.table, make([]byte, at+size*rows-len(l.table))...)
@@ -205,9 +205,9 @@ func (l *launcher) addColumn(size, rows int) (column opencl.Arg, cells []byte) {
 }
 
 func (l *launcher) addPlaces(places []memory.Place) opencl.Arg {
-	column, cells := l.addColumn(8, len(places))
+	column, entries := l.addColumn(8, len(places))
 	for row, place := range places {
-		binary.LittleEndian.PutUint64(cells[8*row:], uint64(place.At))
+		binary.LittleEndian.PutUint64(entries[8*row:], uint64(place.At))
 	}
 	return column
 }
@@ -216,30 +216,30 @@ func (l *launcher) addOperand(o *operand, jobs []int) opencl.Arg {
 	if !o.varies {
 		jobs = jobs[:1]
 	}
-	column, cells := l.addColumn(o.size, len(jobs))
-	if len(cells) == len(o.values) {
-		copy(cells, o.values)
+	column, entries := l.addColumn(o.size, len(jobs))
+	if len(entries) == len(o.values) {
+		copy(entries, o.values)
 		return column
 	}
 	for row, job := range jobs {
-		copy(cells[row*o.size:], o.of(job))
+		copy(entries[row*o.size:], o.of(job))
 	}
 	return column
 }
 
-func (l *launcher) addSizes(s share) opencl.Arg {
+func (l *launcher) addSizes(s fusedLaunch) opencl.Arg {
 	jobs, dims := s.jobs, s.cover.Dims
 	if !s.uneven {
 		jobs = jobs[:1]
 	}
-	column, cells := l.addColumn(8*dims, len(jobs))
+	column, entries := l.addColumn(8*dims, len(jobs))
 	for row, job := range jobs {
 		global := &s.cover.Global
 		if s.uneven {
 			global = &l.sizes[job].Global
 		}
 		for dim := range dims {
-			binary.LittleEndian.PutUint64(cells[8*(row*dims+dim):], uint64(global[dim]))
+			binary.LittleEndian.PutUint64(entries[8*(row*dims+dim):], uint64(global[dim]))
 		}
 	}
 	return column

@@ -212,7 +212,7 @@ func TestLinearIDsOfOpenCL2(t *testing.T) {
 	}
 }
 
-func TestSweepIsInOrderAcrossPiecesAndBatches(t *testing.T) {
+func TestSweepIsInOrderAcrossChunksAndBatches(t *testing.T) {
 	const jobs = 150_000
 	want := make([]int64, jobs)
 	for v := range want {

@@ -60,7 +60,7 @@ func open(tb testing.TB, cfg Config) *Executor {
 	return e
 }
 
-// onEveryPath runs a test with the medium that the executor finds and, if that is
+// onEveryPath runs a test with the memory backend that the executor finds and, if that is
 // another, with the device's own memory.
 func onEveryPath(t *testing.T, cfg Config, test func(*testing.T, *Executor)) {
 	t.Helper()
@@ -74,17 +74,17 @@ func onEveryPath(t *testing.T, cfg Config, test func(*testing.T, *Executor)) {
 }
 
 func onDevice(e *Executor) *Executor {
-	e.medium = e.store.Device()
+	e.memoryBackend = e.store.Device()
 	return e
 }
 
 func inHost(t tester, e *Executor) bool {
 	t.Helper()
-	medium, err := e.findMedium(t.Context())
+	memoryBackend, err := e.findMemoryBackend(t.Context())
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return reflect.TypeOf(medium) != reflect.TypeOf(e.store.Device())
+	return reflect.TypeOf(memoryBackend) != reflect.TypeOf(e.store.Device())
 }
 
 func preset(tb testing.TB, name string) Config {

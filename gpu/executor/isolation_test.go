@@ -45,7 +45,7 @@ func TestManySuspectsFailTogether(t *testing.T) {
 }
 
 // A later job has the same slot, and its larger array covers the write.
-func TestAStrayWriteIsNotHiddenByALargerJob(t *testing.T) {
+func TestAnOutOfBoundsWriteIsNotHiddenByALargerJob(t *testing.T) {
 	plan := compile(t, graph.New("two").Code(basics).Param("at", "").Param("n", "").Buffer("x", "int[n]").Buffer("y", "int[100 - n]").
 		Steps(graph.Kernel("poke(y, 0, 1)", "1"), graph.Kernel("poke(x, at, 7)", "1")).Output("x", "y"))
 	const jobs = 5000
@@ -85,17 +85,17 @@ func TestReadsPastTheEndsGoOnWorking(t *testing.T) {
 	})
 }
 
-// Each job adds its number to a table that all share. One also writes to a stray index.
-const strays = `
+// Each job adds its number to a table that all share. One also writes to an index out of bounds.
+const outliers = `
 kernel void stamp(global int *x, global const int *table, int job, int guilty, long at) {
 	size_t i = get_global_id(0);
 	x[i] = table[i] + job;
 	if (job == guilty && i == 0) x[at] = -1;
 }`
 
-// drawStray returns an index outside an array of n ints: any of 32 bits in the
+// drawOutOfBounds returns an index outside an array of n ints: any of 32 bits in the
 // host's memory, and on a device any within the distance that jobs keep.
-func drawStray(t *rapid.T, n int, host bool) int {
+func drawOutOfBounds(t *rapid.T, n int, host bool) int {
 	before, after := min(256*n, 16<<20), min(256*n, 16<<20)
 	if host {
 		before, after = 1<<31, 1<<32-n
@@ -111,8 +111,8 @@ func drawStray(t *rapid.T, n int, host bool) int {
 }
 
 // -rapid.checks=1000 makes it a thousand trials.
-func TestOneStrayWriteHarmsNoOtherJob(t *testing.T) {
-	plan := compile(t, graph.New("stray").Code(strays).Param("job", "").Param("guilty", "").Param("at", "").Input("table", "int[n]").Buffer("x", "int[n]").
+func TestOneOutOfBoundsWriteHarmsNoOtherJob(t *testing.T) {
+	plan := compile(t, graph.New("outside").Code(outliers).Param("job", "").Param("guilty", "").Param("at", "").Input("table", "int[n]").Buffer("x", "int[n]").
 		Steps(graph.Kernel("stamp(x, table, job, guilty, at)", "n").WithLocal("1")).Output("x"))
 	table := series[int32](2 << 20)
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
@@ -121,7 +121,7 @@ func TestOneStrayWriteHarmsNoOtherJob(t *testing.T) {
 			least := 1 << rapid.IntRange(0, 21).Draw(t, "size class")
 			n := min(least+rapid.IntRange(0, least-1).Draw(t, "more"), len(table))
 			jobs := max(min(1000, (1<<18)/n), 3)
-			guilty, at := rapid.IntRange(0, jobs-1).Draw(t, "guilty"), drawStray(t, n, host)
+			guilty, at := rapid.IntRange(0, jobs-1).Draw(t, "guilty"), drawOutOfBounds(t, n, host)
 			alone := rapid.IntRange(0, 9).Draw(t, "alone") == 0
 
 			// This halves what has failed, as a worker splits it.

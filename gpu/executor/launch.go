@@ -12,15 +12,15 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// A launcher turns the kernel steps of a piece into launches.
+// A launcher turns the kernel steps of a chunk into launches.
 type launcher struct {
-	piece *piece
+	chunk *chunk
 	steps []stepState // by node
 
 	// These are of the step in hand.
-	sizes    []graph.Launch // by job, if they vary
-	shares   []share
-	operands []operand // by argument
+	sizes         []graph.Launch // by job, if they vary
+	fusedLaunches []fusedLaunch
+	operands      []operand // by argument
 
 	// These only save allocations.
 	args   []opencl.Arg
@@ -32,25 +32,25 @@ func (l *launcher) launch(q *queues.Queue, c *call, jobs []int) error {
 	if err := l.prepare(q, c, jobs); err != nil {
 		return err
 	}
-	for _, s := range l.shares {
-		s.jobs = l.piece.alive(s.jobs)
+	for _, s := range l.fusedLaunches {
+		s.jobs = l.chunk.alive(s.jobs)
 		if len(s.jobs) == 0 {
 			continue
 		}
-		if err := l.launchShare(q, c, s); err != nil {
+		if err := l.launchJobs(q, c, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *launcher) launchShare(q *queues.Queue, c *call, s share) error {
+func (l *launcher) launchJobs(q *queues.Queue, c *call, s fusedLaunch) error {
 	fused, err := l.launchFused(q, c, s)
 	switch {
 	case fused || err != nil:
 		return err
-	case l.piece.workspace.Bays() > 0:
-		return errNoBays
+	case l.chunk.workspace.ScratchSlots() > 0:
+		return errNoScratchSlots
 	default:
 		return l.launchEach(q, c, s)
 	}
@@ -66,8 +66,8 @@ func (l *launcher) prepare(q *queues.Queue, c *call, jobs []int) error {
 }
 
 // launchEach gives each job a launch of the user's own kernel, spread over the queues.
-func (l *launcher) launchEach(q *queues.Queue, c *call, s share) error {
-	set := l.piece.queues
+func (l *launcher) launchEach(q *queues.Queue, c *call, s fusedLaunch) error {
+	set := l.chunk.queues
 	if c.takesTurns {
 		return l.launchInTurn(q, c, s)
 	}
@@ -86,26 +86,26 @@ func (l *launcher) launchEach(q *queues.Queue, c *call, s share) error {
 }
 
 // launchInTurn runs jobs one after another, and beside no other such launch of any request.
-func (l *launcher) launchInTurn(q *queues.Queue, c *call, s share) (err error) {
+func (l *launcher) launchInTurn(q *queues.Queue, c *call, s fusedLaunch) (err error) {
 	if err := q.Finish(); err != nil {
 		return err
 	}
-	ctx, turn := l.piece.queues.Context(), l.piece.compiler.executor.turn
+	ctx, turn := l.chunk.queues.Context(), l.chunk.compiler.executor.turn
 	if turn.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
 	defer turn.Release(1)
 	for i := 0; i < len(s.jobs) && err == nil; i++ {
-		err = cmp.Or(l.launchJob(q, c, s, s.jobs[i]), l.piece.queues.Pace())
+		err = cmp.Or(l.launchJob(q, c, s, s.jobs[i]), l.chunk.queues.Pace())
 	}
 	return cmp.Or(q.Finish(), err)
 }
 
-func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
-	p := l.piece
+func (l *launcher) launchJob(q *queues.Queue, c *call, s fusedLaunch, job int) error {
+	p := l.chunk
 	if c.hasTails { // a wrapper can point anywhere, and a buffer cannot
 		q.Unordered = false // it follows its table
-		if wrapped, err := l.launchFused(q, c, share{s.cover, p.all[job : job+1], s.uneven}); wrapped || err != nil {
+		if wrapped, err := l.launchFused(q, c, fusedLaunch{s.cover, p.all[job : job+1], s.uneven}); wrapped || err != nil {
 			return err
 		}
 	}
@@ -122,7 +122,7 @@ func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
 		case asPointer:
 			offset := l.offsetOf(c, i, job)
 			if offset%p.device.Alignment != 0 {
-				why := cmp.Or(c.obstacle, "the driver has refused it")
+				why := cmp.Or(c.fusionBlocker, "the driver has refused it")
 				p.fail(c.node, beyondDevice(c.errorf(a, "%s must start at a multiple of %d bytes, since the kernel cannot have a wrapper: %s", a.given.Text, p.device.Alignment, why)), job)
 				return nil
 			}
@@ -149,7 +149,7 @@ func (l *launcher) launchJob(q *queues.Queue, c *call, s share, job int) error {
 
 // refused reports whether a launch failed for what it asked, and left the device as it was.
 func (l *launcher) refused(err error) bool {
-	return err != nil && l.piece.queues.Context().Err() == nil &&
+	return err != nil && l.chunk.queues.Context().Err() == nil &&
 		!errors.Is(err, queues.ErrFault) && !errors.Is(err, opencl.ErrPoisoned) && !errors.Is(err, opencl.ErrOutOfMemory)
 }
 
@@ -157,7 +157,7 @@ func (l *launcher) refused(err error) bool {
 func (l *launcher) direct(c *call, arg int, jobs []int) opencl.Arg {
 	switch a := &c.args[arg]; a.role {
 	case asImage:
-		return l.piece.image(jobs[0], a.given.Array).Arg()
+		return l.chunk.image(jobs[0], a.given.Array).Arg()
 	case asSampler:
 		return a.sampler.Arg()
 	case asLocal:

@@ -11,19 +11,19 @@ import (
 
 // load gives every array its place and its first contents. Results is the block
 // of the outputs if that is shared with another process, and else nil.
-func (p *piece) load(results []byte) error {
-	infos := p.family.program.plan.Arrays()
+func (p *chunk) load(results []byte) error {
+	infos := p.programGroup.program.plan.Arrays()
 	p.starts = resized(p.starts, len(infos))
-	for array, a := range p.family.arrays {
+	for array, a := range p.programGroup.arrays {
 		start := &p.starts[array]
-		*start = memory.Start{Strips: start.Strips[:0], Zero: p.family.schedule.Arrays[array].Zero, Name: p.family.names[array]}
+		*start = memory.Start{Ranges: start.Ranges[:0], Zero: p.programGroup.schedule.Arrays[array].Zero, Name: p.programGroup.names[array]}
 		if a.Kind == memory.Unused {
 			continue
 		}
 		job := 0
-		for _, s := range p.spans {
+		for _, s := range p.jobRanges {
 			shape := &s.group.checked.Arrays[array]
-			start.Strips = append(start.Strips, memory.Strip{Array: array, Job: job, Count: s.count, Size: shape.Size(), Data: p.source(s, array)})
+			start.Ranges = append(start.Ranges, memory.Range{Array: array, Job: job, Count: s.count, Size: shape.Size(), Data: p.source(s, array)})
 			if a.Kind == memory.Image || a.Kind == memory.SharedImage {
 				start.Images = append(start.Images, slices.Repeat([]opencl.ImageDesc{imageDesc(&infos[array], shape.Shape)}, s.count)...)
 			}
@@ -34,15 +34,15 @@ func (p *piece) load(results []byte) error {
 }
 
 // ends returns where a lone job's large outputs will go, as far as that is known before its steps.
-func (p *piece) ends(results []byte) (ends []memory.Strip) {
-	plan := p.family.program.plan
+func (p *chunk) ends(results []byte) (ends []memory.Range) {
+	plan := p.programGroup.program.plan
 	if results == nil || len(p.jobs) > 1 || plan.Swaps() {
 		return nil
 	}
 	for i, out := range plan.Outputs() {
-		end := memory.Strip{Array: p.storage(0, out.Array), Count: 1, Size: p.array(0, out.Array).Size(), Data: p.spans[0].output(results, i)}
-		whole := out.Range == nil && p.family.arrays[end.Array].Kind == memory.Slotted && !p.untouched(out.Array)
-		again := slices.ContainsFunc(ends, func(other memory.Strip) bool { return other.Array == end.Array })
+		end := memory.Range{Array: p.storage(0, out.Array), Count: 1, Size: p.array(0, out.Array).Size(), Data: p.jobRanges[0].output(results, i)}
+		whole := out.Range == nil && p.programGroup.arrays[end.Array].Kind == memory.Slotted && !p.untouched(out.Array)
+		again := slices.ContainsFunc(ends, func(other memory.Range) bool { return other.Array == end.Array })
 		if whole && !again && end.Size >= threshold.RemappedOutputBytes {
 			ends = append(ends, end)
 		}
@@ -50,9 +50,9 @@ func (p *piece) ends(results []byte) (ends []memory.Strip) {
 	return ends
 }
 
-// source returns an input's data for a span's jobs, or one array if they share it. It is nil for a buffer.
-func (p *piece) source(s span, array int) []byte {
-	info := &p.family.program.plan.Arrays()[array]
+// source returns an input's data for a range of jobs, or one array if they share it. It is nil for a buffer.
+func (p *chunk) source(s jobRange, array int) []byte {
+	info := &p.programGroup.program.plan.Arrays()[array]
 	if !info.Input {
 		return nil
 	}
@@ -69,8 +69,8 @@ func (p *piece) source(s span, array int) []byte {
 }
 
 // untouched reports whether an array is an input that no step can change.
-func (p *piece) untouched(array int) bool {
-	return p.family.program.plan.Arrays()[array].Input && !p.family.schedule.Arrays[array].Written
+func (p *chunk) untouched(array int) bool {
+	return p.programGroup.program.plan.Arrays()[array].Input && !p.programGroup.schedule.Arrays[array].Written
 }
 
 var channelTypes = map[graph.Type]opencl.ChannelType{

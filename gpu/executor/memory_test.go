@@ -96,12 +96,12 @@ func TestRequestsShrinkToFitTheDevice(t *testing.T) {
 			t.Fatal(got)
 		}
 		wantFailure(t, &Result{Parts: result.Parts[1:2]}, OutOfMemory, "8.0 TiB", "3.0 MiB")
-		// Its outputs fit, but not with their gaps.
+		// Its outputs fit, but not with their guards.
 		wantFailure(t, mustRun(t, e, request(pokePlan(t), 1, params{"n": ints(limit / 8)}, nil)), OutOfMemory, "3145728 bytes")
 	})
 }
 
-func TestPiecesShrinkWhenTheDriverRefusesMemory(t *testing.T) {
+func TestChunksShrinkWhenTheDriverRefusesMemory(t *testing.T) {
 	acc := opencltest.Open(t, opencl.Options{MemoryLimit: 4 << 20, CacheDir: filepath.Join(cacheDir(), "programs")})
 	e, err := New(acc, Config{CacheDir: cacheDir()})
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
-// An operand is the value of an argument: one for all jobs, or one for each job of the piece.
+// An operand is the value of an argument: one for all jobs, or one for each job of the chunk.
 type operand struct {
 	values []byte
 	size   int // of one value
@@ -53,7 +53,7 @@ func (o *operand) reset(size int, varies bool, jobs int) {
 }
 
 func (l *launcher) evaluateNumbers(q *queues.Queue, c *call, a *argument, o *operand, jobs []int) ([]int, error) {
-	p := l.piece
+	p := l.chunk
 	o.reset(a.ctype.Size, slices.ContainsFunc(a.given.Values, p.env.Varies), len(p.jobs))
 	t := a.ctype.Element
 	if a.given.Kind == graph.ArgVector {
@@ -80,12 +80,12 @@ func (l *launcher) evaluateNumbers(q *queues.Queue, c *call, a *argument, o *ope
 
 // evaluateStruct takes the bytes that an array has at this step.
 func (l *launcher) evaluateStruct(q *queues.Queue, c *call, a *argument, o *operand, jobs []int) ([]int, error) {
-	p := l.piece
+	p := l.chunk
 	if p.workspace == nil {
 		return jobs, nil
 	}
 	size := p.array(jobs[0], a.given.Array).Size()
-	o.reset(int(size), p.family.arrays[a.given.Array].Kind != memory.Shared, len(p.jobs))
+	o.reset(int(size), p.programGroup.arrays[a.given.Array].Kind != memory.Shared, len(p.jobs))
 	return p.evaluate(q, c.node, jobs, o.varies, func(job int) error {
 		data, err := p.excerpt(job, p.storage(job, a.given.Array), 0, min(size, p.array(job, a.given.Array).Size()))
 		copy(o.of(job), data)
@@ -95,8 +95,8 @@ func (l *launcher) evaluateStruct(q *queues.Queue, c *call, a *argument, o *oper
 
 // evaluateTail gives x[a:] its offset in bytes, as a long.
 func (l *launcher) evaluateTail(q *queues.Queue, c *call, a *argument, o *operand, jobs []int) ([]int, error) {
-	p := l.piece
-	o.reset(8, p.env.SizesVary(c.node) || len(p.spans) > 1, len(p.jobs))
+	p := l.chunk
+	o.reset(8, p.env.SizesVary(c.node) || len(p.jobRanges) > 1, len(p.jobs))
 	return p.evaluate(q, c.node, jobs, o.varies, func(job int) error {
 		first, _, err := p.env.Range(a.given.Tail())
 		if err != nil {
@@ -121,7 +121,7 @@ func (l *launcher) offsetOf(c *call, arg, job int) int64 {
 
 // evaluateLocals gives each local argument its size, as a uint.
 func (l *launcher) evaluateLocals(q *queues.Queue, c *call, jobs []int) error {
-	p := l.piece
+	p := l.chunk
 	vary := p.env.SizesVary(c.node)
 	for i := range c.args {
 		if c.args[i].role == asLocal {

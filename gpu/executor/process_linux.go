@@ -91,7 +91,7 @@ func (p *Process) Run(ctx context.Context, req Request) (*Result, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	s, err := surveyOf(&req, p.memory)
+	s, err := layOutResults(&req, p.memory)
 	if err != nil {
 		return nil, err
 	}

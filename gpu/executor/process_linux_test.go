@@ -192,7 +192,7 @@ func TestCrashSparesSharedInputs(t *testing.T) {
 	}
 }
 
-func TestCrashOrGapStopsAnOverrunOfAnyLength(t *testing.T) {
+func TestCrashOrGuardStopsAnOverrunOfAnyLength(t *testing.T) {
 	p := start(t, cpu, Config{})
 	plan := compile(t, graph.New("overrun").Code(basics).Param("n", "").Buffer("x", "int[4]").Steps(graph.Kernel("add(x, 1)", "n").WithLocal("1")).Output("x"))
 	kept := mustRun(t, p, request(plan, 1, params{"n": ints(4)}, nil))

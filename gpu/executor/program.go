@@ -99,9 +99,9 @@ func (c compiler) describe(p *program, options string) (err error) {
 		return err
 	}
 	p.unit = unitOf(p.source)
-	reading := read(p.unit, p.source.Options)
+	scan := scanSource(p.unit, p.source.Options)
 	// This comes before the build too, as some drivers crash on such a program.
-	if err := reading.refuseState(p.plan); err != nil {
+	if err := scan.refuseState(p.plan); err != nil {
 		return err
 	}
 	built, err := c.build(p, variant{})
@@ -116,11 +116,11 @@ func (c compiler) describe(p *program, options string) (err error) {
 		}
 		kernels[n.Kernel] = queues.NewKernel(c.executor.acc, k)
 	}
-	types, err := c.ask(p, kernels, reading)
+	types, err := c.ask(p, kernels, scan)
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(reading.refuseState(p.plan), p.bind(c.executor.acc, kernels, types, reading)); err != nil {
+	if err := cmp.Or(scan.refuseState(p.plan), p.bind(c.executor.acc, kernels, types, scan)); err != nil {
 		return err
 	}
 	return c.suitDriver(p)

@@ -13,7 +13,7 @@ import (
 
 const (
 	maxNotes       = 16
-	maxStageSpans  = 32
+	maxHostSpans   = 32
 	maxDeviceSpans = 256
 	// commandsAtOnce bounds the commands kept before they are summed up.
 	commandsAtOnce = 1 << 14
@@ -27,12 +27,12 @@ type recorder struct {
 	begun     time.Time
 	leaseWait time.Duration
 
-	mu                      sync.Mutex // guards the rest
-	result                  Result
-	stageSpans, deviceSpans int
-	sums                    map[spanName]int // where result.Spans has the sum of those past the limit
-	tracks                  []bool           // which numbers are in use
-	fusedJobs               int64
+	mu                     sync.Mutex // guards the rest
+	result                 Result
+	hostSpans, deviceSpans int
+	sums                   map[spanName]int // where result.Spans has the sum of those past the limit
+	tracks                 []bool           // which numbers are in use
+	fusedJobs              int64
 
 	// Commands' times count from begun. skew takes the device's clock there.
 	skew     time.Duration
@@ -62,13 +62,13 @@ func (r *recorder) note(text string) {
 
 func (r *recorder) notef(format string, args ...any) { r.note(fmt.Sprintf(format, args...)) }
 
-// span records a stage that ends now, and returns that time.
-func (r *recorder) span(name string, start time.Time, jobs int) time.Time {
+// addSpan records a phase that ends now, and returns that time.
+func (r *recorder) addSpan(name string, start time.Time, jobs int) time.Time {
 	end := time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stageSpans++
-	r.keep(Span{Name: name, Start: start, End: end, Jobs: jobs}, r.stageSpans > maxStageSpans)
+	r.hostSpans++
+	r.keep(Span{Name: name, Start: start, End: end, Jobs: jobs}, r.hostSpans > maxHostSpans)
 	return end
 }
 
@@ -97,7 +97,7 @@ func (r *recorder) keep(s Span, pastLimit bool) {
 }
 
 func (r *recorder) compiled(start time.Time) {
-	r.span("compile", start, 0)
+	r.addSpan("compile", start, 0)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.result.Compiled = true
@@ -114,7 +114,7 @@ func (r *recorder) Compiling() (ended func()) {
 }
 
 func (r *recorder) leased(asked time.Time) {
-	r.leaseWait = r.span("lease", asked, 0).Sub(asked)
+	r.leaseWait = r.addSpan("lease", asked, 0).Sub(asked)
 	r.clock.start()
 }
 

@@ -87,7 +87,7 @@ type Result struct {
 	// Queues is the most command queues that the request held at once.
 	Queues int
 
-	// Spans are the stages of the request and, with Profile, the commands on
+	// Spans are the phases of the request and, with Profile, the commands on
 	// the device. After the first few, one span sums up all of a name.
 	Spans []Span
 	// Profile and Timing are set with Request.Profile.
@@ -140,7 +140,7 @@ type Part struct {
 	Outputs []graph.Array
 }
 
-// A Span is a stage of a request or a command on the device, in wall time.
+// A Span is a phase of a request or a command on the device, in wall time.
 type Span struct {
 	Name       string // "compile", "lease", "upload", "run", "read back" or a step's label
 	Start, End time.Time

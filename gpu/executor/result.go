@@ -20,7 +20,7 @@ type assembler struct {
 }
 
 // complete gives a result, which has the failed parts, all others and their memory.
-func (s *survey) complete(result *Result, outputs *shm.Segment, err error) (*Result, error) {
+func (s *resultLayout) complete(result *Result, outputs *shm.Segment, err error) (*Result, error) {
 	if err == nil {
 		result.memory = outputs
 		a := assembler{req: s.req, block: outputs.Bytes(), parts: make([]Part, 0, len(s.groups)+len(result.Parts))}
@@ -33,7 +33,7 @@ func (s *survey) complete(result *Result, outputs *shm.Segment, err error) (*Res
 	return result, nil
 }
 
-func (a *assembler) assemble(groups []group, result *Result) (err error) {
+func (a *assembler) assemble(groups []shapeGroup, result *Result) (err error) {
 	failed := result.Parts
 	slices.SortFunc(failed, func(a, b Part) int { return cmp.Compare(a.First, b.First) })
 	for i := range groups {
@@ -53,8 +53,8 @@ func senseless(job int) error {
 }
 
 // addGroup puts the jobs that have not failed between those that have, and returns the later failures.
-func (a *assembler) addGroup(g *group, failed []Part) ([]Part, error) {
-	var succeeded []span
+func (a *assembler) addGroup(g *shapeGroup, failed []Part) ([]Part, error) {
+	var succeeded []jobRange
 	end := g.job + g.checked.Count
 	for next := g.job; next < end; {
 		until := end
@@ -63,7 +63,7 @@ func (a *assembler) addGroup(g *group, failed []Part) ([]Part, error) {
 		}
 		switch {
 		case until > next && g.checked.Err == nil:
-			s := span{g, next - g.job, until - next}
+			s := jobRange{g, next - g.job, until - next}
 			if err := a.addParts(s); err != nil {
 				return nil, err
 			}
@@ -83,7 +83,7 @@ func (a *assembler) addGroup(g *group, failed []Part) ([]Part, error) {
 }
 
 // addParts adds jobs that have succeeded, cut where the lengths of their ranges change.
-func (a *assembler) addParts(all span) error {
+func (a *assembler) addParts(all jobRange) error {
 	for all.count > 0 {
 		s := all
 		for output := range all.group.lengths {
@@ -128,7 +128,7 @@ func shorten(a *graph.Array, jobs int, items int64) bool {
 }
 
 // reduce adds those of a group's jobs that have succeeded to the reductions.
-func (a *assembler) reduce(g *group, succeeded []span) (err error) {
+func (a *assembler) reduce(g *shapeGroup, succeeded []jobRange) (err error) {
 	if succeeded == nil {
 		return nil
 	}

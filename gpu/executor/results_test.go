@@ -12,11 +12,11 @@ import (
 )
 
 const tallies = `
-kernel void tally(int v, long stray, global int *hist, global short *small, global float *x) {
+kernel void tally(int v, long outside, global int *hist, global short *small, global float *x) {
 	hist[v % 5] += v;
 	small[0] = -v;
 	x[0] = v * 0.5f;
-	if (stray) hist[stray] = 1;
+	if (outside) hist[outside] = 1;
 }
 kernel void list(int n, global int *pairs, global int *count) {
 	for (int i = 0; i < min(n, 4); i++) pairs[2 * i] = n, pairs[2 * i + 1] = i;
@@ -44,27 +44,27 @@ func reductionOf[T graph.Element](t tester, req Request, result *Result, reducti
 }
 
 func TestReductionsHoldEachJobThatSucceededOnce(t *testing.T) {
-	plan := compile(t, graph.New("tally").Code(tallies).Param("v", "").Param("stray", "0").Param("divisor", "1").
+	plan := compile(t, graph.New("tally").Code(tallies).Param("v", "").Param("outside", "0").Param("divisor", "1").
 		Buffer("hist", "int[5]").Buffer("small", "short[1]").Buffer("x", "float[1]").
-		Steps(graph.Kernel("tally(v, stray, hist, small, x)", "1"), graph.Let("late = small[0] / divisor")).
+		Steps(graph.Kernel("tally(v, outside, hist, small, x)", "1"), graph.Let("late = small[0] / divisor")).
 		Output("h = sum(hist)", "s = sum(small)", "total = sum(x)", "best = argmax(x)"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 		rapid.Check(t, func(t *rapid.T) {
 			jobs := rapid.SampledFrom([]int{1, 2, 60, 3000}).Draw(t, "jobs")
-			strays, divisors := make([]int, jobs), slices.Repeat([]int{1}, jobs)
+			outliers, divisors := make([]int, jobs), slices.Repeat([]int{1}, jobs)
 			for _, job := range rapid.SliceOfN(rapid.IntRange(0, jobs-1), 0, 3).Draw(t, "invalid") {
 				divisors[job] = 0
 			}
-			if jobs <= threshold.SuspectJobs && rapid.Bool().Draw(t, "strays") {
-				strays[rapid.IntRange(0, jobs-1).Draw(t, "guilty")] = 6
+			if jobs <= threshold.SuspectJobs && rapid.Bool().Draw(t, "outside") {
+				outliers[rapid.IntRange(0, jobs-1).Draw(t, "guilty")] = 6
 			}
-			req := request(plan, jobs, params{"v": ints(series[int](jobs)...), "stray": ints(strays...), "divisor": ints(divisors...)}, nil)
+			req := request(plan, jobs, params{"v": ints(series[int](jobs)...), "outside": ints(outliers...), "divisor": ints(divisors...)}, nil)
 			req.First = 1000
 			result := mustRun(t, e, req)
 
 			hist, sum, best := make([]int64, 5), int64(0), int64(-1)
 			for job := range int64(jobs) {
-				if divisors[job] != 0 && strays[job] == 0 {
+				if divisors[job] != 0 && outliers[job] == 0 {
 					hist[job%5] += job
 					sum, best = sum+job, 1000+job
 				}

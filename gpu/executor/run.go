@@ -15,33 +15,33 @@ import (
 	"github.com/clfleet/clfleet/gpu/streams"
 )
 
-// A run is one request in progress. Runners, each with a queue, take pieces of
+// A run is one request in progress. Runners, each with a queue, take chunks of
 // it until none is left. Only the first waits for its queue; all further queues
 // are taken only if they are free, so no pool is too small.
 type run struct {
-	executor *Executor
-	req      *Request
-	number   uint64
-	results  []byte // the block of the outputs
-	recorder *recorder
-	compiler compiler
-	queues   queues.Config
-	medium   memory.Medium // set once a program has compiled
-	programs map[string]*refcache.Ref[*program]
+	executor      *Executor
+	req           *Request
+	number        uint64
+	results       []byte // the block of the outputs
+	recorder      *recorder
+	compiler      compiler
+	queues        queues.Config
+	memoryBackend memory.Backend // set once a program has compiled
+	programs      map[string]*refcache.Ref[*program]
 
 	ctx    context.Context
 	abort  context.CancelCauseFunc
 	others sync.WaitGroup // runners
 
-	mu      sync.Mutex // guards the rest
-	todo    []lot      // last first
+	mu      sync.Mutex  // guards the rest
+	todo    []sizeGroup // last first
 	runners int
 	failed  []failedJobs
 }
 
 // run returns a result with the failed Parts only. Blocks lists the shared memory
 // that holds the request's inputs.
-func (e *Executor) run(ctx context.Context, req *Request, s *survey, outputs []byte, blocks [][]byte) (*Result, error) {
+func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outputs []byte, blocks [][]byte) (*Result, error) {
 	if err := e.enter(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -62,8 +62,8 @@ func (e *Executor) run(ctx context.Context, req *Request, s *survey, outputs []b
 	case len(r.todo) == 0:
 		r.recorder.clock.start()
 	default:
-		schedule := r.todo[0].family.schedule
-		r.medium.Share(append(blocks, outputs)...)
+		schedule := r.todo[0].programGroup.schedule
+		r.memoryBackend.Share(append(blocks, outputs)...)
 		if err := r.drive(); err != nil {
 			return nil, r.explain(err)
 		}
@@ -107,12 +107,12 @@ func (r *run) explain(err error) error {
 }
 
 // prepare compiles all that the request needs, and lists the jobs that can run.
-func (r *run) prepare(s *survey) error {
+func (r *run) prepare(s *resultLayout) error {
 	sorter := sorter{req: r.req, request: r.number, jobs: s.jobs, common: map[string]bool{}}
 	for i := range s.groups {
 		g := &s.groups[i]
 		if g.checked.Err != nil {
-			r.fail(failedJobs{span: g.whole(), failure: failureOf(g.checked.Err)})
+			r.fail(failedJobs{jobRange: g.whole(), failure: failureOf(g.checked.Err)})
 			continue
 		}
 		p, err := r.program(g.checked.Options)
@@ -120,24 +120,24 @@ func (r *run) prepare(s *survey) error {
 			return err
 		}
 		if p.failure != nil {
-			r.fail(failedJobs{span: g.whole(), failure: new(*p.failure), static: true})
+			r.fail(failedJobs{jobRange: g.whole(), failure: new(*p.failure), static: true})
 			continue
 		}
 		g.clearSums(r.results, r.req.Plan)
-		sorter.medium = r.medium
+		sorter.memoryBackend = r.memoryBackend
 		if err = p.checkArrays(g.checked.Arrays); err == nil {
 			err = sorter.add(g, p)
 		}
 		if err != nil {
-			r.fail(failedJobs{span: g.whole(), failure: failureOf(err)})
+			r.fail(failedJobs{jobRange: g.whole(), failure: failureOf(err)})
 		}
 	}
-	planner := planner{executor: r.executor, medium: r.medium, alone: r.req.Alone}
-	for _, f := range sorter.families {
+	planner := planner{executor: r.executor, memoryBackend: r.memoryBackend, alone: r.req.Alone}
+	for _, f := range sorter.programGroups {
 		planner.add(f)
 	}
 	r.fail(planner.failed...)
-	r.todo = planner.lots
+	r.todo = planner.sizeGroups
 	slices.Reverse(r.todo)
 	return nil
 }
@@ -158,15 +158,15 @@ func (r *run) program(options string) (*program, error) {
 	for _, note := range p.notes {
 		r.recorder.note(note)
 	}
-	if p.failure == nil && r.medium == nil {
-		r.medium, err = r.executor.findMedium(r.ctx)
+	if p.failure == nil && r.memoryBackend == nil {
+		r.memoryBackend, err = r.executor.findMemoryBackend(r.ctx)
 	}
 	return p, err
 }
 
 func (r *run) drive() error {
 	asked := time.Now()
-	prints := slices.ContainsFunc(r.todo, func(l lot) bool { return l.family.program.prints })
+	prints := slices.ContainsFunc(r.todo, func(l sizeGroup) bool { return l.programGroup.program.prints })
 	if printout := r.executor.printout; prints && printout != nil {
 		if err := printout.Begin(r.ctx, r.req.Owner); err != nil {
 			return err
@@ -185,7 +185,7 @@ func (r *run) drive() error {
 }
 
 func (r *run) work(lease streams.Lease) {
-	if err := newRunner(r, lease).work(); err != nil {
+	if err := newChunkRunner(r, lease).work(); err != nil {
 		r.abort(r.explain(err))
 	}
 	r.mu.Lock()
@@ -193,28 +193,28 @@ func (r *run) work(lease streams.Lease) {
 	r.runners--
 }
 
-// take cuts off the next piece, and starts another runner if more are left.
-func (r *run) take() (piece lot, ok bool) {
+// take cuts off the next chunk, and starts another runner if more are left.
+func (r *run) take() (chunk sizeGroup, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.todo) == 0 {
-		return piece, false
+		return chunk, false
 	}
 	next := &r.todo[len(r.todo)-1]
-	piece = next.cutPiece()
+	chunk = next.cutChunk()
 	if next.count == 0 {
 		r.todo = r.todo[:len(r.todo)-1]
 	}
-	if len(r.todo) > 0 && r.runners < piece.layout.Streams {
+	if len(r.todo) > 0 && r.runners < chunk.layout.Streams {
 		if lease, err := r.executor.pool.TryAcquire(r.queues.Properties); err == nil {
 			r.runners++
 			r.others.Go(func() { r.work(lease) })
 		}
 	}
-	return piece, true
+	return chunk, true
 }
 
-// drained reports whether no piece is left to take.
+// drained reports whether no chunk is left to take.
 func (r *run) drained() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -222,7 +222,7 @@ func (r *run) drained() bool {
 }
 
 // putBack has jobs taken again.
-func (r *run) putBack(l lot) {
+func (r *run) putBack(l sizeGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.todo = append(r.todo, l)

@@ -9,7 +9,7 @@ import (
 )
 
 // executeWatched runs one job, and fails it if Oclgrind has reported anything meanwhile.
-func (r *runner) executeWatched(job lot) error {
+func (r *chunkRunner) executeWatched(job sizeGroup) error {
 	reports := r.run.executor.reports
 	if err := reports.Begin(r.run.ctx, ""); err != nil {
 		return err
@@ -17,7 +17,7 @@ func (r *runner) executeWatched(job lot) error {
 	_, _, err := r.enqueue(job)
 	err = cmp.Or(err, r.queues.Finish())
 	if report := strings.TrimSpace(reports.End()); report != "" && err == nil {
-		r.failed = []failedJobs{{span: job.spans[0], failure: reportedFailure(report)}}
+		r.failed = []failedJobs{{jobRange: job.jobRanges[0], failure: reportedFailure(report)}}
 		clear(r.sums)
 	}
 	if err != nil {

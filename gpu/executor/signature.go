@@ -25,15 +25,15 @@ type call struct {
 
 	wrapper     fuse.Wrapper
 	wrapperName string
-	// obstacle says where and why no wrapper can be used, if so.
-	obstacle    string
-	unoptimised bool // it is built so, to avoid a fault of the driver
-	hasTails    bool
-	takesTurns  bool // no two of its work-groups may run at once
+	// fusionBlocker says where and why no wrapper can be used, if so.
+	fusionBlocker string
+	unoptimised   bool // it is built so, to avoid a fault of the driver
+	hasTails      bool
+	takesTurns    bool // no two of its work-groups may run at once
 }
 
-// blind reports whether the kernel does the same in work-groups of any size.
-func (c *call) blind() bool {
+// ignoresGroupSize reports whether the kernel does the same in work-groups of any size.
+func (c *call) ignoresGroupSize() bool {
 	return !c.traits.SeesGroups && !c.cooperates && c.kernel.Kernel.RequiredLocal[0] == 0
 }
 
@@ -62,7 +62,7 @@ const (
 )
 
 // bind makes a call of each kernel step.
-func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*queues.Kernel, types map[string]ctype.Type, r *reading) error {
+func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*queues.Kernel, types map[string]ctype.Type, r *sourceScan) error {
 	p.calls = make([]*call, len(p.plan.Nodes()))
 	p.readOnly = graph.Access{}
 	known := map[string]traits.Kernel{}
@@ -79,8 +79,8 @@ func (p *program) bind(acc *opencl.Accelerator, kernels map[string]*queues.Kerne
 		}
 		hasLocal := c.traits.Local != nil || c.kernel.Kernel.LocalMemory > 0 || slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal })
 		c.cooperates = c.traits.Collective || hasLocal
-		if c.traits.Obstacle != nil {
-			c.obstacle = c.traits.Obstacle.String()
+		if c.traits.FusionBlocker != nil {
+			c.fusionBlocker = c.traits.FusionBlocker.String()
 		}
 		c.wrapper = c.describeWrapper()
 		c.wrapperName = c.wrapper.Name()

@@ -55,7 +55,7 @@ func (e *Executor) Status() Status {
 		s.Statistics.Profile = *stats.Profile.Clone()
 	})
 	s.Statistics.Memory, s.Statistics.MemoryLimit = e.store.Reserved(), e.limit
-	kept := e.store.Residents()
+	kept := e.store.CachedInputs()
 	s.Statistics.Resident = ResidentStats{Arrays: kept.Entries, Bytes: kept.Bytes, Hits: kept.Hits, Uploads: kept.Misses}
 	return s
 }

@@ -95,7 +95,7 @@ func TestLongLoopTakesConstantMemory(t *testing.T) {
 		want = want*want + 12345
 	}
 	wantOutput(t, result, 0, want)
-	if count := result.Profile.Kernels["churn"].Count; count != passes || mostEvents > queues.MaxWindow+1 || len(result.Spans) > maxDeviceSpans+maxStageSpans {
+	if count := result.Profile.Kernels["churn"].Count; count != passes || mostEvents > queues.MaxWindow+1 || len(result.Spans) > maxDeviceSpans+maxHostSpans {
 		t.Errorf("%d launches were timed, with up to %d events and %d spans", count, mostEvents, len(result.Spans))
 	}
 	var spanned time.Duration

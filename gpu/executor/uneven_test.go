@@ -54,7 +54,7 @@ func TestUnevenJobsShareLaunches(t *testing.T) {
 	}
 }
 
-// Enough pieces go by for the host to hand their copies to a kernel.
+// Enough chunks go by for the host to hand their copies to a kernel.
 func TestALongSweepOfSmallArrays(t *testing.T) {
 	const jobs = 300_000
 	plan := compile(t, graph.New("long").Code(basics).Param("v", "").Input("x", "int[3]").Steps(graph.Fill("x[1] = v"), graph.Kernel("add(x, 1)", "3")).Output("x"))

@@ -10,9 +10,9 @@ import (
 )
 
 // unload enqueues the copies of the outputs, and of what reductions need, to the block of results.
-func (p *piece) unload(results []byte, sums pendingSums) error {
-	p.strips, p.pixels = p.strips[:0], nil
-	plan := p.family.program.plan
+func (p *chunk) unload(results []byte, sums pendingSums) error {
+	p.ranges, p.pixels = p.ranges[:0], nil
+	plan := p.programGroup.program.plan
 	for i, out := range plan.Outputs() {
 		if out.Range != nil {
 			if err := p.unloadRange(results, i, out.Range); err != nil {
@@ -21,14 +21,14 @@ func (p *piece) unload(results []byte, sums pendingSums) error {
 			continue
 		}
 		job := 0
-		for _, s := range p.spans {
+		for _, s := range p.jobRanges {
 			p.unloadWhole(s, job, out.Array, s.output(results, i))
 			job += s.count
 		}
 	}
 	for index, r := range plan.Reduced() { // after the ranges, at which jobs may fail
 		job := 0
-		for _, s := range p.spans {
+		for _, s := range p.jobRanges {
 			if !r.Summed(&s.group.checked) {
 				p.unloadWhole(s, job, r.Array, s.reduced(results, index, r.Array))
 			} else if err := p.sum(job, s.count, r.Array, sums.of(s.group, index, r.Array)); err != nil {
@@ -37,11 +37,11 @@ func (p *piece) unload(results []byte, sums pendingSums) error {
 			job += s.count
 		}
 	}
-	return cmp.Or(p.workspace.Read(p.queues.Main(), p.strips), p.workspace.ReadImages(p.queues.Main(), p.pixels))
+	return cmp.Or(p.workspace.Read(p.queues.Main(), p.ranges), p.workspace.ReadImages(p.queues.Main(), p.pixels))
 }
 
-// unloadWhole adds an array of a span's jobs, the first of which has the number job.
-func (p *piece) unloadWhole(s span, job, array int, data []byte) {
+// unloadWhole adds an array of a range of jobs, the first of which has the number job.
+func (p *chunk) unloadWhole(s jobRange, job, array int, data []byte) {
 	size := len(data) / s.count
 	switch {
 	case size == 0:
@@ -52,19 +52,19 @@ func (p *piece) unloadWhole(s span, job, array int, data []byte) {
 			p.pixels = append(p.pixels, memory.Pixels{Image: p.image(job+j, array), Data: data[j*size:][:size]})
 		}
 	default:
-		for strip := range p.stripsOf(array, p.all[job:job+s.count]) {
-			strip.Data = data[(strip.Job-job)*size:][:strip.Count*size]
-			p.strips = append(p.strips, strip)
+		for arrayRange := range p.rangesOf(array, p.all[job:job+s.count]) {
+			arrayRange.Data = data[(arrayRange.Job-job)*size:][:arrayRange.Count*size]
+			p.ranges = append(p.ranges, arrayRange)
 		}
 	}
 }
 
-// stripsOf yields an array of consecutive jobs of one group, cut where their swaps have left it in other storage.
-func (p *piece) stripsOf(array int, jobs []int) iter.Seq[memory.Strip] {
-	return func(yield func(memory.Strip) bool) {
+// rangesOf yields an array of consecutive jobs of one group, cut where their swaps have left it in other storage.
+func (p *chunk) rangesOf(array int, jobs []int) iter.Seq[memory.Range] {
+	return func(yield func(memory.Range) bool) {
 		for len(jobs) > 0 {
 			first, count := jobs[0], p.env.SameStorage(jobs, array)
-			if !yield(memory.Strip{Array: p.storage(first, array), Job: first, Count: count, Size: p.array(first, array).Size()}) {
+			if !yield(memory.Range{Array: p.storage(first, array), Job: first, Count: count, Size: p.array(first, array).Size()}) {
 				return
 			}
 			jobs = jobs[count:]
@@ -73,15 +73,15 @@ func (p *piece) stripsOf(array int, jobs []int) iter.Seq[memory.Strip] {
 }
 
 // unloadRange adds what a range keeps of each job's array, so that the rest stays on the device.
-func (p *piece) unloadRange(results []byte, output int, n *graph.Node) error {
+func (p *chunk) unloadRange(results []byte, output int, n *graph.Node) error {
 	array := n.Src.Array
-	p.peeks.forget()
+	p.scalarReads.forget()
 	_, err := p.evaluate(p.queues.Main(), n, p.alive(p.all), true, func(job int) error {
 		first, items, err := p.env.Kept(n)
 		if err != nil {
 			return err
 		}
-		s, whole := p.spanOf(job), p.array(job, array)
+		s, whole := p.rangeOf(job), p.array(job, array)
 		s.lengths(results, output)[0] = items
 		itemSize := whole.Size() / int64(max(whole.Shape[0], 1))
 		data := s.output(results, output)[:items*itemSize]
@@ -90,7 +90,7 @@ func (p *piece) unloadRange(results []byte, output int, n *graph.Node) error {
 		case p.untouched(array):
 			copy(data, p.source(s, array)[first*itemSize:])
 		default:
-			p.strips = append(p.strips, memory.Strip{Array: p.storage(job, array), Job: job, Count: 1, Offset: first * itemSize, Size: int64(len(data)), Data: data})
+			p.ranges = append(p.ranges, memory.Range{Array: p.storage(job, array), Job: job, Count: 1, Offset: first * itemSize, Size: int64(len(data)), Data: data})
 		}
 		return nil
 	})
@@ -98,15 +98,15 @@ func (p *piece) unloadRange(results []byte, output int, n *graph.Node) error {
 }
 
 // sum has the device add up an array of those of some jobs that have not failed.
-func (p *piece) sum(first, count, array int, sums []int64) error {
+func (p *chunk) sum(first, count, array int, sums []int64) error {
 	t := p.array(first, array).Type
 	for jobs := p.alive(p.all[first : first+count]); len(jobs) > 0; {
 		together := 1
 		for together < len(jobs) && jobs[together] == jobs[0]+together {
 			together++
 		}
-		for strip := range p.stripsOf(array, jobs[:together]) {
-			if err := p.workspace.Sum(p.queues.Main(), strip, t, sums); err != nil {
+		for arrayRange := range p.rangesOf(array, jobs[:together]) {
+			if err := p.workspace.Sum(p.queues.Main(), arrayRange, t, sums); err != nil {
 				return err
 			}
 		}
@@ -119,11 +119,11 @@ func (p *piece) sum(first, count, array int, sums []int64) error {
 type pendingSums map[sumKey][]int64
 
 type sumKey struct {
-	group        *group
+	group        *shapeGroup
 	index, array int // in Plan.Reduced and Plan.Arrays
 }
 
-func (p pendingSums) of(g *group, index, array int) []int64 {
+func (p pendingSums) of(g *shapeGroup, index, array int) []int64 {
 	key := sumKey{g, index, array}
 	if p[key] == nil {
 		p[key] = make([]int64, g.checked.Arrays[array].Len())
@@ -142,7 +142,7 @@ func (p pendingSums) addTo(results []byte) {
 }
 
 // clearSums readies a group's part of the block of results.
-func (g *group) clearSums(results []byte, plan *graph.Plan) {
+func (g *shapeGroup) clearSums(results []byte, plan *graph.Plan) {
 	for index := range g.reduced {
 		if r := plan.Reduced()[index]; r.Summed(&g.checked) {
 			clear(g.sums(results, index, r.Array))
@@ -150,6 +150,6 @@ func (g *group) clearSums(results []byte, plan *graph.Plan) {
 	}
 }
 
-func (p *piece) image(job, array int) *opencl.Image {
+func (p *chunk) image(job, array int) *opencl.Image {
 	return p.workspace.Image(p.storage(job, array), job)
 }

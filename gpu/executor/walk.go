@@ -8,7 +8,7 @@ import (
 )
 
 // walk enqueues a block of tasks for some jobs.
-func (p *piece) walk(tasks []graph.Task, jobs []int) error {
+func (p *chunk) walk(tasks []graph.Task, jobs []int) error {
 	for i := range tasks {
 		t := &tasks[i]
 		q := p.queues.At(t.Queue)
@@ -30,14 +30,14 @@ func (p *piece) walk(tasks []graph.Task, jobs []int) error {
 	return nil
 }
 
-func (p *piece) task(q *queues.Queue, t *graph.Task, jobs []int) error {
+func (p *chunk) task(q *queues.Queue, t *graph.Task, jobs []int) error {
 	if err := p.clear(q, t.Clear, jobs); err != nil || t.Node == nil {
 		return err
 	}
-	p.peeks.forget()
+	p.scalarReads.forget()
 	switch n := t.Node; n.Kind {
 	case graph.StepKernel:
-		return p.launcher.launch(q, p.family.program.calls[n.Index], jobs)
+		return p.launcher.launch(q, p.programGroup.program.calls[n.Index], jobs)
 	case graph.StepFill:
 		return p.fill(q, n, jobs)
 	case graph.StepCopy, graph.StepWrite, graph.StepRead:
@@ -55,22 +55,22 @@ func (p *piece) task(q *queues.Queue, t *graph.Task, jobs []int) error {
 	return nil
 }
 
-func (p *piece) let(q *queues.Queue, n *graph.Node, jobs []int) error {
+func (p *chunk) let(q *queues.Queue, n *graph.Node, jobs []int) error {
 	_, err := p.evaluate(q, n, jobs, p.env.Varies(n.Value), func(int) error { return p.env.Let(n) })
 	return err
 }
 
-// ranges are the passes of a loop: one for all jobs, or one for each.
-type ranges []graph.Loop
+// loops are the evaluated ranges of a loop: one for all jobs, or one for each.
+type loops []graph.Loop
 
-func (r ranges) of(job int) graph.Loop { return r[min(job, len(r)-1)] }
+func (r loops) of(job int) graph.Loop { return r[min(job, len(r)-1)] }
 
-// rangesOf evaluates a loop's range, and returns the jobs for which that has worked.
-func (p *piece) rangesOf(q *queues.Queue, n *graph.Node, jobs []int) (ranges, []int, error) {
+// loopsOf evaluates a loop's range, and returns the jobs for which that has worked.
+func (p *chunk) loopsOf(q *queues.Queue, n *graph.Node, jobs []int) (loops, []int, error) {
 	vary := p.env.SizesVary(n)
-	r := make(ranges, 1)
+	r := make(loops, 1)
 	if vary {
-		r = make(ranges, len(p.jobs))
+		r = make(loops, len(p.jobs))
 	}
 	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) (err error) {
 		r[min(job, len(r)-1)], err = p.env.Loop(n)
@@ -81,9 +81,9 @@ func (p *piece) rangesOf(q *queues.Queue, n *graph.Node, jobs []int) (ranges, []
 
 // loop runs passes for as long as any job has one to make. A job that is through
 // takes no part in them, and so keeps its arrays as they were.
-func (p *piece) loop(q *queues.Queue, t *graph.Task, jobs []int) error {
+func (p *chunk) loop(q *queues.Queue, t *graph.Task, jobs []int) error {
 	n := t.Node
-	r, jobs, err := p.rangesOf(q, n, jobs)
+	r, jobs, err := p.loopsOf(q, n, jobs)
 	for pass := int64(0); err == nil; pass++ {
 		jobs = p.beginPass(n, r, pass, p.alive(jobs))
 		if len(jobs) == 0 {
@@ -98,7 +98,7 @@ func (p *piece) loop(q *queues.Queue, t *graph.Task, jobs []int) error {
 }
 
 // beginPass returns the jobs that make a pass, and sets their loop's variable.
-func (p *piece) beginPass(n *graph.Node, r ranges, pass int64, jobs []int) []int {
+func (p *chunk) beginPass(n *graph.Node, r loops, pass int64, jobs []int) []int {
 	begin := func(job int) bool {
 		loop := r.of(job)
 		if pass == loop.Passes {
@@ -124,18 +124,18 @@ func (p *piece) beginPass(n *graph.Node, r ranges, pass int64, jobs []int) []int
 	return without(jobs, through)
 }
 
-func (p *piece) ranOut(n *graph.Node, loop graph.Loop) {
+func (p *chunk) ranOut(n *graph.Node, loop graph.Loop) {
 	if n.Until != nil {
 		p.recorder.notef("%s: the loop ran out after %d passes, before %s held", n.Pos, loop.Passes, n.Until)
 	}
 }
 
 // goingOn returns the jobs for which a loop's until is false.
-func (p *piece) goingOn(q *queues.Queue, n *graph.Node, jobs []int) ([]int, error) {
+func (p *chunk) goingOn(q *queues.Queue, n *graph.Node, jobs []int) ([]int, error) {
 	if n.Until == nil {
 		return jobs, nil
 	}
-	p.peeks.forget()
+	p.scalarReads.forget()
 	var done []int
 	vary := p.env.Varies(n.Until)
 	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) error {

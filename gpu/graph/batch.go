@@ -64,7 +64,7 @@ func (e *Env) bindScalars(b Batch, job int) error {
 		}
 	}
 	if found != len(b.Params) || len(b.Inputs) > len(p.inputs) {
-		return p.strayName(b)
+		return p.unknownName(b)
 	}
 	for _, in := range p.inputs {
 		if err := e.bindDimensions(b, in); err != nil {
@@ -85,8 +85,8 @@ func (e *Env) bindScalars(b Batch, job int) error {
 	return nil
 }
 
-// strayName returns the error for a name in b that the plan does not take.
-func (p *Plan) strayName(b Batch) error {
+// unknownName returns the error for a name in b that the plan does not take.
+func (p *Plan) unknownName(b Batch) error {
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(b.Params)), slices.Sorted(maps.Keys(b.Inputs))) {
 		info, err := p.Lookup(name)
 		_, isValue := b.Params[name]
@@ -142,7 +142,7 @@ func (e *Env) bindDimensions(b Batch, in InputInfo) error {
 	a, ok := b.Inputs[in.Name]
 	switch {
 	case !ok:
-		return cmp.Or(p.strayName(b), failf(at, "the input %s is missing; give it as %[1]s=FILE", in.Name))
+		return cmp.Or(p.unknownName(b), failf(at, "the input %s is missing; give it as %[1]s=FILE", in.Name))
 	case a.Type.Stored() != in.Type.Stored():
 		return failf(at, "%s is declared %s and its data holds %s", in.Name, in.Decl, a.Type)
 	case a.Size() < 0 || a.ElementSize() < 1:

@@ -155,7 +155,7 @@ func (e *Env) assign(slot int, x *Expr) error {
 }
 
 func (e *Env) varies(u *uses) bool {
-	return len(e.jobs) > 1 && (u.peeked || u.scalars.meets(&e.varying))
+	return len(e.jobs) > 1 && (u.readsArray || u.scalars.meets(&e.varying))
 }
 
 // Varies reports whether x, which may be nil, may differ between the bound jobs.

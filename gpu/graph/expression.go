@@ -19,15 +19,15 @@ type Expr struct {
 
 // uses is what an expression depends on, also through defaults and lets.
 type uses struct {
-	scalars scalarSet
-	looped  bool // a loop's variable
-	peeked  bool // an array's element
+	scalars    scalarSet
+	looped     bool // a loop's variable
+	readsArray bool // an array's element
 }
 
 func (u *uses) add(other uses) {
 	u.scalars.addAll(&other.scalars)
 	u.looped = u.looped || other.looped
-	u.peeked = u.peeked || other.peeked
+	u.readsArray = u.readsArray || other.readsArray
 }
 
 func usesOf(exprs []*Expr) (all uses) {

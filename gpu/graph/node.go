@@ -38,7 +38,7 @@ type Node struct {
 	name                  string  // what the step assigns to
 	id                    string
 	after                 []*Node // added dependencies
-	peeks                 []int   // arrays that the node's expressions read
+	scalarReads           []int   // arrays that the node's expressions read
 	looped                bool    // a loop whose body uses a loop's variable
 	weight                int     // how many steps a loop holds, nested ones too
 	uncertain             bool    // its sizes, or whether it runs, depend on a pass or on data
@@ -143,7 +143,7 @@ func (n *Node) OneItem() bool {
 }
 
 // ReadsDst reports whether a fill's or a copy's expressions read the array that it writes.
-func (n *Node) ReadsDst() bool { return slices.Contains(n.peeks, n.Dst.Array) }
+func (n *Node) ReadsDst() bool { return slices.Contains(n.scalarReads, n.Dst.Array) }
 
 // sizes lists the expressions that give launch sizes, local memory, ranges and passes.
 func (n *Node) sizes() []*Expr {

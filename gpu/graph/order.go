@@ -14,7 +14,7 @@ type touch struct {
 
 // touches appends the arrays that n itself uses, leaving out its body.
 func (n *Node) touches(list []touch, readOnly Access) []touch {
-	for _, array := range n.peeks {
+	for _, array := range n.scalarReads {
 		list = append(list, touch{array: array})
 	}
 	switch {

@@ -123,7 +123,7 @@ func (p *Plan) results() (arrays []int) {
 	for _, out := range p.outputs {
 		arrays = append(arrays, out.Array)
 		if out.Range != nil {
-			arrays = append(arrays, out.Range.peeks...)
+			arrays = append(arrays, out.Range.scalarReads...)
 		}
 	}
 	for _, r := range p.reductions {

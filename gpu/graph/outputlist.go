@@ -193,7 +193,7 @@ func (l *outputList) addOutput(name, format string, w wanted) {
 	sizes := p.shapes[w.array]
 	if w.rows != nil {
 		sizes = slices.Concat(sizes, w.rows.sizes())
-		out.Measured = w.rows.sized.peeked
+		out.Measured = w.rows.sized.readsArray
 	}
 	out.DependsOn = p.dependsOn(sizes)
 	l.c.tokens += len(out.DependsOn)

@@ -11,7 +11,7 @@ import (
 // quicker than Eval and [Type.Put], and reports false where those are needed: for
 // a job that fails, or an x that reads an array. Focus a job again after it.
 func (e *Env) Column(x *Expr, t Type, jobs []int, dst []byte, stride int) bool {
-	if x.peeked {
+	if x.readsArray {
 		return false
 	}
 	if slot, bare := x.tree.Slot(); bare && putPlain(e.frame.Slots[slot].Column, t, jobs, dst, stride) {

@@ -137,7 +137,7 @@ func adjacent(a, b *Node) bool {
 // joinable leaves out steps that must stay visible, and those whose bounds
 // Groups may not have checked, since the joint between two is checked no more.
 func (n *Node) joinable() bool {
-	return (n.transfers() || n.Kind == StepFill) && n.id == "" && len(n.after) == 0 && len(n.peeks) == 0 && !n.uncertain
+	return (n.transfers() || n.Kind == StepFill) && n.id == "" && len(n.after) == 0 && len(n.scalarReads) == 0 && !n.uncertain
 }
 
 func (r Region) meets(next Region) bool {

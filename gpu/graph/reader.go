@@ -148,8 +148,8 @@ func (r *reader) Array(name string) (array int, float bool, err error) {
 	if info.Image != 0 || info.Type == Record {
 		return 0, false, fmt.Errorf("%s is an image or holds records, so it has no numbers to index", name)
 	}
-	r.used.peeked = true
-	r.c.node.peeks = append(r.c.node.peeks, s.index)
+	r.used.readsArray = true
+	r.c.node.scalarReads = append(r.c.node.scalarReads, s.index)
 	return s.index, info.Type.IsFloat(), nil
 }
 

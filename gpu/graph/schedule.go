@@ -73,9 +73,9 @@ func (p *Plan) Schedule(opts ScheduleOptions) *Schedule {
 	return s
 }
 
-// A layout is one block's tasks on its queues. It numbers them from 0 for the
+// A queueLayout is one block's tasks on its queues. It numbers them from 0 for the
 // queue that the block starts on, whichever Task.Queue that is.
-type layout struct {
+type queueLayout struct {
 	tasks []Task
 	queue []int   // by task, or noQueue
 	clock []clock // by task
@@ -89,7 +89,7 @@ const noQueue = -1
 type clock []int32
 
 // follows reports whether task i cannot start before task j ends.
-func (l *layout) follows(i, j int) bool { return i != j && l.clock[i].covers(l.queue[j], j) }
+func (l *queueLayout) follows(i, j int) bool { return i != j && l.clock[i].covers(l.queue[j], j) }
 
 func (c clock) covers(queue, task int) bool { return int(c[queue]) > task }
 
@@ -107,12 +107,12 @@ func (t *Task) waitFor(other *Task) {
 
 // hostOnly reports whether n neither touches the device nor is ordered by an id.
 func (n *Node) hostOnly() bool {
-	return n.Kind == StepLet && len(n.peeks) == 0 && len(n.after) == 0 && !n.awaited
+	return n.Kind == StepLet && len(n.scalarReads) == 0 && len(n.after) == 0 && !n.awaited
 }
 
 // place lays a block out on the queues from base on.
-func (s *Schedule) place(block []*Node, base int, opts ScheduleOptions) *layout {
-	l := &layout{tasks: make([]Task, len(block)), queue: make([]int, len(block)), clock: make([]clock, len(block))}
+func (s *Schedule) place(block []*Node, base int, opts ScheduleOptions) *queueLayout {
+	l := &queueLayout{tasks: make([]Task, len(block)), queue: make([]int, len(block)), clock: make([]clock, len(block))}
 	for i, deps := range dependencies(block, opts.ReadOnly) {
 		t := &l.tasks[i]
 		*t = Task{Node: block[i], ID: s.newID(), Queue: base}
@@ -134,7 +134,7 @@ func (s *Schedule) place(block []*Node, base int, opts ScheduleOptions) *layout 
 
 // enqueue puts task i on one of the queues, and has it wait for those of deps
 // that it would not follow anyway.
-func (l *layout) enqueue(i int, deps []int, queues int) {
+func (l *queueLayout) enqueue(i int, deps []int, queues int) {
 	queue := l.choose(deps, queues)
 	now := make(clock, queues)
 	if queue < len(l.tails) {
@@ -163,7 +163,7 @@ func (s *Schedule) newID() int {
 
 // choose picks a queue on which a task waits for nothing that it does not need
 // anyway, else a new one, else the one that was used longest ago.
-func (l *layout) choose(deps []int, queues int) int {
+func (l *queueLayout) choose(deps []int, queues int) int {
 	needs := make(clock, queues)
 	for _, j := range deps {
 		needs.merge(l.clock[j])
@@ -181,7 +181,7 @@ func (l *layout) choose(deps []int, queues int) int {
 
 // enclose makes a loop's body start and end on the loop's queue, so that one
 // pass ends before the next begins.
-func (s *Schedule) enclose(l *layout, loopQueue int) []Task {
+func (s *Schedule) enclose(l *queueLayout, loopQueue int) []Task {
 	if len(l.tails) < 2 {
 		return l.tasks
 	}

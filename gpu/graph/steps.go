@@ -292,7 +292,7 @@ func (c *compiler) loop(n *Node, s *Step) {
 // the loops whose passes differ. It reports whether the block uses a loop's variable.
 func markPasses(block []*Node, uncertain bool) (looped bool) {
 	for _, n := range block {
-		n.uncertain = uncertain || n.sized.looped || n.sized.peeked
+		n.uncertain = uncertain || n.sized.looped || n.sized.readsArray
 		n.looped = markPasses(n.Body, n.uncertain)
 		looped = looped || n.looped || n.sized.looped || usesOf(n.values()).looped
 	}

@@ -18,7 +18,7 @@ type lifetime struct {
 
 // placeArrays decides which arrays need storage and zeros, and which can take
 // over the storage of one that is done with. That never adds a wait.
-func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
+func (s *Schedule) placeArrays(l *queueLayout, opts ScheduleOptions) {
 	p := s.plan
 	lives := s.lifetimes(opts.ReadOnly)
 	starts, ends := make([][]int, len(l.tasks)), make([][]int, len(l.tasks))
@@ -62,7 +62,7 @@ func (s *Schedule) placeArrays(l *layout, opts ScheduleOptions) {
 }
 
 // reusable returns the place among arrays of a late one whose users have all ended when task starts, or -1.
-func (l *layout) reusable(arrays []int, lives []lifetime, task int) int {
+func (l *queueLayout) reusable(arrays []int, lives []lifetime, task int) int {
 	mayOverlap := func(user int) bool { return !l.follows(task, user) }
 	for k := len(arrays) - 1; k >= max(0, len(arrays)-threshold.ReuseCandidateArrays); k-- {
 		if !slices.ContainsFunc(lives[arrays[k]].lastUsers(l), mayOverlap) {
@@ -73,7 +73,7 @@ func (l *layout) reusable(arrays []int, lives []lifetime, task int) int {
 }
 
 // lastUsers shortens users to the last one on each queue, and returns it.
-func (life *lifetime) lastUsers(l *layout) []int {
+func (life *lifetime) lastUsers(l *queueLayout) []int {
 	var seen [maxQueues]bool
 	kept := len(life.users)
 	for _, j := range slices.Backward(life.users) {

@@ -141,7 +141,7 @@ func TestPoisonLastsUntilAHardReset(t *testing.T) {
 func TestAFaultIsNeverSilent(t *testing.T) {
 	if os.Getenv(childVariable) != "" {
 		r := newRig(t, opencl.Options{})
-		check(r.launch(r.kernel("stray"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int64](1<<44)))
+		check(r.launch(r.kernel("outside"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int64](1<<44)))
 		fmt.Println(r.q.Finish(r.ctx), "poisoned:", r.Health().Poisoned)
 		return
 	}

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var source = opencl.Source{Code: `
 kernel void scale(global int *y, global const int *x, int a) { y[get_global_id(0)] = a * x[get_global_id(0)]; }
 kernel void divide(global int *y, int a, int b) { y[0] = a / b; }
-kernel void stray(global int *y, long i) { y[i] = 1; }
+kernel void outside(global int *y, long i) { y[i] = 1; }
 kernel void spin(global uint *y, uint n) { uint s = y[0]; while (n--) s = s * s + n; y[0] = s; }
 kernel void sizes(global int *y) { y[0] = get_local_size(0); y[1] = get_local_size(1); y[2] = get_global_offset(1); }
 kernel __attribute__((reqd_work_group_size(4, 1, 1)))

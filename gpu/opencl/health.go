@@ -71,7 +71,7 @@ func (a *Accelerator) failed(err error) error {
 }
 
 // commandFailed is failed for a command that the driver had accepted.
-// CL_OUT_OF_RESOURCES at that stage is how GPUs report a fault.
+// CL_OUT_OF_RESOURCES at that point is how GPUs report a fault.
 func (a *Accelerator) commandFailed(err error) error {
 	if cl.CodeOf(err) == cl.OutOfResources {
 		a.health.poisoned.Store(true)

@@ -51,7 +51,7 @@ type Request struct {
 	Started, Paused func()
 }
 
-// A Runaway is the error of stray writes that have ended a child.
+// A Runaway is the error of out-of-bounds writes that have ended a child.
 type Runaway struct{ Message string } //nolint:errname // it comes with ErrCrashed, and is the reason
 
 func (r *Runaway) Error() string { return r.Message }

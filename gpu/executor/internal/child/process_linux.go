@@ -129,12 +129,12 @@ func answer[T any](value *T) (T, error) {
 // Run has the backend put a request's outputs in a segment of Outputs. When ctx
 // ends, it returns the cause once the child has stopped the request or is dead.
 func (p *Process[C, R, S]) Run(ctx context.Context, req *Request, outputs *shm.Segment) (*R, error) {
-	parcel, err := pack(req)
+	packed, err := pack(req)
 	if err != nil {
 		return nil, err
 	}
-	defer parcel.release()
-	parcel.call.Outputs = place{Segment: outputs.ID(), Size: len(outputs.Bytes())}
+	defer packed.release()
+	packed.call.Outputs = place{Segment: outputs.ID(), Size: len(outputs.Bytes())}
 
 	running := false
 	clock := func(change clockChange) {
@@ -150,7 +150,7 @@ func (p *Process[C, R, S]) Run(ctx context.Context, req *Request, outputs *shm.S
 	defer close(over)
 	defer context.AfterFunc(ctx, func() { p.stop(x, over) })()
 
-	p.send(x.id, req.Plan, parcel, outputs)
+	p.send(x.id, req.Plan, packed, outputs)
 	r, err := p.child.outcome(<-x.reply)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -179,21 +179,21 @@ func (p *Process[C, R, S]) stop(x *exchange[R, S], over <-chan struct{}) {
 	}
 }
 
-func (p *Process[C, R, S]) send(id uint64, plan *graph.Plan, parcel *parcel, outputs *shm.Segment) {
+func (p *Process[C, R, S]) send(id uint64, plan *graph.Plan, packed *packedRequest, outputs *shm.Segment) {
 	p.sending.Lock()
 	defer p.sending.Unlock()
-	for _, s := range parcel.segments {
+	for _, s := range packed.segments {
 		p.child.share(opMapInput, s)
 	}
 	p.child.share(opMapOutput, outputs)
 	if _, known := p.plans.Get(plan.Hash()); !known {
 		if p.plans.Len() == keptPlans {
-			parcel.call.Forget, _, _ = p.plans.RemoveOldest()
+			packed.call.Forget, _, _ = p.plans.RemoveOldest()
 		}
 		p.plans.Add(plan.Hash(), struct{}{})
-		parcel.call.Graph = plan.Graph()
+		packed.call.Graph = plan.Graph()
 	}
-	p.child.send(&call[C]{Op: opRun, ID: id, Run: &parcel.call}, nil)
+	p.child.send(&call[C]{Op: opRun, ID: id, Run: &packed.call}, nil)
 }
 
 func (c *peer[C, R, S]) share(op op, s *shm.Segment) {

@@ -19,10 +19,10 @@ import (
 // A child is started as "clfleet-executor confine DIR READABLE...", and starts
 // itself again, confined, as "clfleet-executor serve". The link is its file 3.
 const (
-	childName    = "clfleet-executor"
-	stageConfine = "confine"
-	stageServe   = "serve"
-	linkFile     = 3
+	childName   = "clfleet-executor"
+	modeConfine = "confine"
+	modeServe   = "serve"
+	linkFile    = 3
 )
 
 // Catch returns at once unless this process is a child, which it then runs to its end.
@@ -33,8 +33,8 @@ func Catch[C, R, S any](open Opener[C, R, S]) {
 	// A service manager signals every process of a worker, which then drains through us.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	ended := make(chan error, 1)
-	if os.Args[1] == stageConfine && len(os.Args) > 2 {
-		ended <- sandbox.Enter(os.Args[2], os.Args[3:], []string{childName, stageServe})
+	if os.Args[1] == modeConfine && len(os.Args) > 2 {
+		ended <- sandbox.Enter(os.Args[2], os.Args[3:], []string{childName, modeServe})
 	} else {
 		// During init this goroutine is tied to its thread, which slows every wake-up.
 		go func() { ended <- serve(open) }()

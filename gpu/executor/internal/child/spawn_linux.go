@@ -53,7 +53,7 @@ func spawn[C, R, S any](confine Confinement) (*peer[C, R, S], error) {
 	}
 	c.cmd = &exec.Cmd{
 		Path:       sandbox.Self,
-		Args:       append([]string{childName, stageConfine, dir}, confine.Readable...),
+		Args:       append([]string{childName, modeConfine, dir}, confine.Readable...),
 		Env:        append(sandbox.Environment(os.Environ(), dir, confine.Variables), confine.Settings...),
 		Dir:        dir,
 		Stderr:     &c.stderr,

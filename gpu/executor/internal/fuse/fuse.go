@@ -49,7 +49,7 @@ const (
 	// Packed is for jobs of a single work-item, which share work-groups to fill
 	// the device's lanes. Their kernel must not act on a work-group as a whole.
 	Packed
-	// Serial is Packed with a work-item for each bay, which does several jobs in turn.
+	// Serial is Packed with work-items that each do several jobs in turn, in scratch slots.
 	Serial
 )
 
@@ -121,7 +121,7 @@ func (s Shape) Fits(r Range, jobs int) bool {
 }
 
 // Launch returns the three-dimensional launch that does r for each of jobs. Only
-// with a Mask may r need padding. Packed jobs, and Serial bays, go perGroup to a work-group.
+// with a Mask may r need padding. Packed jobs, and Serial work-items, go perGroup to a work-group.
 func (s Shape) Launch(r Range, jobs, perGroup int) Range {
 	padded := r.Padded()
 	fused := padded

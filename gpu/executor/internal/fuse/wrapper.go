@@ -35,9 +35,9 @@ type Param struct {
 // arguments are the number of jobs as a uint, a buffer, the long offset of the
 // table in that, and the Column of the jobs' global sizes, as a long for each dimension.
 //
-// A Serial one has more after those of the Params: the jobs of a bay as a uint, and the
+// A Serial one has more after those of the Params: the jobs of a work-item as a uint, and the
 // buffer that has all Placed arrays. Then, for each of those, it has the Column of its
-// slot's offset by bay, and its bytes as an int, which is negative if it needs no slot.
+// scratch slot's offset by work-item, and its bytes as an int, which is negative if it needs no slot.
 type Wrapper struct {
 	Kernel     string
 	Attributes []string
@@ -53,8 +53,8 @@ func (w Wrapper) Name() string {
 	return string(name)
 }
 
-// cell returns a pointer to a row's value in a column.
-func cell(valueType, column, row string) string {
+// entry returns a pointer to a row's value in a column.
+func entry(valueType, column, row string) string {
 	return fmt.Sprintf("((__global const %s *)(clfleet_table + clfleet_at + (uint)%s + %s * (%[2]s >> 32)))", valueType, column, row)
 }
 
@@ -68,7 +68,7 @@ func (w Wrapper) Source(s Shape) string {
 		passed[i] = arg
 		switch p.Passing {
 		case Placed:
-			offset := "*" + cell("long", column, "clfleet_j")
+			offset := "*" + entry("long", column, "clfleet_j")
 			if s.Order == Serial {
 				offset = fmt.Sprint("clfleet_slot", i)
 			}
@@ -77,7 +77,7 @@ func (w Wrapper) Source(s Shape) string {
 			fmt.Fprintf(&body, "\t%s void *%s = %[2]s_base + %s;\n", p.Type, arg, offset)
 		case Tabled:
 			declared = append(declared, "ulong "+column)
-			fmt.Fprintf(&body, "\t%s %s = *%s;\n", p.Type, arg, cell(p.Type, column, "clfleet_j"))
+			fmt.Fprintf(&body, "\t%s %s = *%s;\n", p.Type, arg, entry(p.Type, column, "clfleet_j"))
 		case Direct:
 			declared = append(declared, p.Type+" "+arg)
 		}
@@ -86,7 +86,7 @@ func (w Wrapper) Source(s Shape) string {
 	statements := "\tconst size_t clfleet_j = clfleet_job();\n"
 	switch s.Order {
 	case Serial:
-		declared, statements = w.inBays(declared, body.String())
+		declared, statements = w.inScratchSlots(declared, body.String())
 	case Packed:
 		statements += "\tif (clfleet_j >= clfleet_jobs) return;\n" + body.String()
 	default:
@@ -99,8 +99,8 @@ func (w Wrapper) Source(s Shape) string {
 	return fmt.Sprintf("__kernel %svoid %s(%s) {\n%s}\n", &attributes, w.Name(), strings.Join(declared, ", "), statements)
 }
 
-// inBays returns the parameters and statements that do one job after another, each in its bay's slots.
-func (w Wrapper) inBays(declared []string, job string) ([]string, string) {
+// inScratchSlots returns the parameters and statements that do one job after another, each in the work-item's scratch slots.
+func (w Wrapper) inScratchSlots(declared []string, job string) ([]string, string) {
 	declared = append(declared, "uint clfleet_turns", "__global uchar *clfleet_arrays")
 	var before, after strings.Builder
 	for i, p := range w.Params {
@@ -109,12 +109,12 @@ func (w Wrapper) inBays(declared []string, job string) ([]string, string) {
 		}
 		column, slots := fmt.Sprint("clfleet_c", i), fmt.Sprint("clfleet_s", i)
 		declared = append(declared, fmt.Sprintf("ulong %s, int clfleet_n%d", slots, i))
-		fmt.Fprintf(&before, "\tconst long clfleet_home%d = *%s;\n", i, cell("long", column, "clfleet_j"))
-		fmt.Fprintf(&before, "\tconst long clfleet_slot%d = clfleet_n%[1]d < 0 ? clfleet_home%[1]d : *%s;\n", i, cell("long", slots, "clfleet_bay"))
+		fmt.Fprintf(&before, "\tconst long clfleet_home%d = *%s;\n", i, entry("long", column, "clfleet_j"))
+		fmt.Fprintf(&before, "\tconst long clfleet_slot%d = clfleet_n%[1]d < 0 ? clfleet_home%[1]d : *%s;\n", i, entry("long", slots, "clfleet_scratch"))
 		fmt.Fprintf(&before, "\tclfleet_copy(clfleet_arrays + clfleet_slot%d, clfleet_arrays + clfleet_home%[1]d, clfleet_n%[1]d);\n", i)
 		fmt.Fprintf(&after, "\tclfleet_copy(clfleet_arrays + clfleet_home%d, clfleet_arrays + clfleet_slot%[1]d, clfleet_n%[1]d);\n", i)
 	}
-	const loop = "\tconst size_t clfleet_bay = clfleet_job(), clfleet_end = (clfleet_bay + 1) * clfleet_turns;\n" +
+	const loop = "\tconst size_t clfleet_scratch = clfleet_job(), clfleet_end = (clfleet_scratch + 1) * clfleet_turns;\n" +
 		"\tfor (size_t clfleet_j = clfleet_end - clfleet_turns; clfleet_j < clfleet_end && clfleet_j < clfleet_jobs; clfleet_j++) {\n"
 	return declared, loop + before.String() + job + after.String() + "\t}\n"
 }
@@ -127,7 +127,7 @@ func (s Shape) masked(call string) string {
 	var text strings.Builder
 	var item, group []string
 	for dim := range s.Dims {
-		fmt.Fprintf(&text, "\tconst size_t clfleet_n%d = %s[%[1]d];\n", dim, cell("long", "clfleet_sizes", "clfleet_j"))
+		fmt.Fprintf(&text, "\tconst size_t clfleet_n%d = %s[%[1]d];\n", dim, entry("long", "clfleet_sizes", "clfleet_j"))
 		item = append(item, at("clfleet_global_id(D) - clfleet_global_offset(D) < clfleet_nD", dim))
 		group = append(group, at("(clfleet_group_id(D) + 1) * clfleet_local_size(D) <= clfleet_nD", dim))
 	}

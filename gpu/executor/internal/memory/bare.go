@@ -7,15 +7,15 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// bare is the medium for a driver that checks every access itself. One job at a
+// bare is the backend for a driver that checks every access itself. One job at a
 // time has a buffer for each array, of just that size, and nothing is watched.
 type bare struct{}
 
-// Bare returns the medium for Oclgrind.
-func (*Store) Bare() Medium { return bare{} }
+// Bare returns the memory backend for Oclgrind.
+func (*Store) Bare() Backend { return bare{} }
 
-func (bare) Lends([]byte, int64) bool { return false }
-func (bare) Share(...[]byte)          {}
+func (bare) ReadsInPlace([]byte, int64) bool { return false }
+func (bare) Share(...[]byte)                 {}
 
 func (bare) plan(d Demand, _ int64) Layout {
 	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), exact: true, fitted: true}
@@ -40,10 +40,10 @@ func (bare) open(w *Workspace) (arena, error) {
 	return a, nil
 }
 
-func (bareArena) prepare(*queues.Queue, int) error               { return nil }
-func (bareArena) watch(*queues.Queue, int) error                 { return nil }
-func (bareArena) verdict(q *queues.Queue, _ int) (*Stray, error) { return nil, q.Finish() }
-func (bareArena) movesByKernel(*queues.Queue) bool               { return false }
+func (bareArena) prepare(*queues.Queue, int) error                         { return nil }
+func (bareArena) watch(*queues.Queue, int) error                           { return nil }
+func (bareArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) { return nil, q.Finish() }
+func (bareArena) movesByKernel(*queues.Queue) bool                         { return false }
 
 func (bareArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, error) {
 	return places, nil

@@ -9,30 +9,30 @@ import (
 // This file takes bytes across the bus, between the host and a device's own
 // memory. Many small arrays cross it together, through scratch memory.
 
-func (a *deviceArena) publish(q *queues.Queue, s staged) error {
+func (a *deviceArena) publish(q *queues.Queue, s scratchBytes) error {
 	return q.Write(queues.Command{}, s.place.Buffer, s.place.At, s.data)
 }
 
-func (a *deviceArena) collect(q *queues.Queue, s staged) error {
+func (a *deviceArena) collect(q *queues.Queue, s scratchBytes) error {
 	return q.Read(s.place.Buffer, s.place.At, s.data)
 }
 
 // readsBehind is false without pinned memory, as a read then blocks in the driver, which may spin.
 func (a *deviceArena) readsBehind() bool { return a.w.store.acc.Adapter().PinsHost }
 
-// crossDirectly has cross take the strips that need no staging, and returns the others.
-func (a *deviceArena) crossDirectly(strips []Strip, cross func(staged) error) (others []Strip, err error) {
-	few := len(strips) <= threshold.OwnLaunchTransfers
-	for _, s := range strips {
+// crossDirectly has cross take the ranges that need no scratch memory, and returns the others.
+func (a *deviceArena) crossDirectly(ranges []Range, cross func(scratchBytes) error) (others []Range, err error) {
+	few := len(ranges) <= threshold.OwnLaunchTransfers
+	for _, s := range ranges {
 		places := a.w.places[s.Array][s.Job:][:s.Count]
 		whole := s.Count == 1 || s.step() > 0 && places[s.Count-1] == places[0].Plus(int64(len(s.Data))-s.Size)
 		switch {
 		case s.Size == 0:
 		case whole && (few || len(s.Data) >= threshold.UngatheredBytes && s.Count > 1):
-			err = cross(staged{places[0].Plus(s.Offset), s.Data})
+			err = cross(scratchBytes{places[0].Plus(s.Offset), s.Data})
 		case s.Size >= threshold.OwnCommandBytes:
 			for job := 0; job < s.Count && err == nil; job++ {
-				err = cross(staged{places[job].Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]})
+				err = cross(scratchBytes{places[job].Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]})
 			}
 		default:
 			others = append(others, s)
@@ -44,55 +44,55 @@ func (a *deviceArena) crossDirectly(strips []Strip, cross func(staged) error) (o
 	return others, nil
 }
 
-func (a *deviceArena) load(q *queues.Queue, flows []flow, strips []Strip) error {
-	strips, err := a.crossDirectly(strips, func(s staged) error { return a.publish(q, s) })
-	if err == nil && len(strips) > 0 {
-		var arriving []flow
-		arriving, err = a.send(q, strips)
-		flows = append(flows, arriving...)
+func (a *deviceArena) load(q *queues.Queue, transfers []transfer, ranges []Range) error {
+	ranges, err := a.crossDirectly(ranges, func(s scratchBytes) error { return a.publish(q, s) })
+	if err == nil && len(ranges) > 0 {
+		var arriving []transfer
+		arriving, err = a.send(q, ranges)
+		transfers = append(transfers, arriving...)
 	}
 	if err != nil {
 		return err
 	}
-	return a.w.flow(q, queues.Command{Direction: opencl.OnDevice}, flows)
+	return a.w.transfer(q, queues.Command{Direction: opencl.OnDevice}, transfers)
 }
 
-// send puts strips in scratch memory on the device, and returns the flows from there to their places.
-func (a *deviceArena) send(q *queues.Queue, strips []Strip) ([]flow, error) {
-	all, flows, err := a.w.stageStrips(strips, false)
+// send puts ranges in scratch memory on the device, and returns the transfers from there to their places.
+func (a *deviceArena) send(q *queues.Queue, ranges []Range) ([]transfer, error) {
+	all, transfers, err := a.w.scratchForRanges(ranges, false)
 	if err != nil {
 		return nil, err
 	}
-	if len(all.data)/len(strips) < threshold.UngatheredBytes {
-		all.gather(strips)
-		return flows, a.publish(q, all)
+	if len(all.data)/len(ranges) < threshold.UngatheredBytes {
+		all.gather(ranges)
+		return transfers, a.publish(q, all)
 	}
-	for strip, part := range all.each(strips) {
-		if err := a.publish(q, staged{part.place, strip.Data}); err != nil {
+	for arrayRange, part := range all.each(ranges) {
+		if err := a.publish(q, scratchBytes{part.place, arrayRange.Data}); err != nil {
 			return nil, err
 		}
 	}
-	return flows, nil
+	return transfers, nil
 }
 
-func (a *deviceArena) read(q *queues.Queue, strips []Strip) error {
-	strips, err := a.crossDirectly(strips, func(s staged) error { return a.collect(q, s) })
-	if err != nil || len(strips) == 0 {
+func (a *deviceArena) read(q *queues.Queue, ranges []Range) error {
+	ranges, err := a.crossDirectly(ranges, func(s scratchBytes) error { return a.collect(q, s) })
+	if err != nil || len(ranges) == 0 {
 		return err
 	}
-	all, flows, err := a.w.stageStrips(strips, true)
+	all, transfers, err := a.w.scratchForRanges(ranges, true)
 	if err != nil {
 		return err
 	}
-	if err := a.w.flow(q, queues.Command{Direction: opencl.OnDevice}, flows); err != nil {
+	if err := a.w.transfer(q, queues.Command{Direction: opencl.OnDevice}, transfers); err != nil {
 		return err
 	}
-	if len(all.data)/len(strips) < threshold.UngatheredBytes {
-		q.Then(func() { all.scatter(strips) })
+	if len(all.data)/len(ranges) < threshold.UngatheredBytes {
+		q.Then(func() { all.scatter(ranges) })
 		return a.collect(q, all)
 	}
-	for strip, part := range all.each(strips) {
-		if err := a.collect(q, staged{part.place, strip.Data}); err != nil {
+	for arrayRange, part := range all.each(ranges) {
+		if err := a.collect(q, scratchBytes{part.place, arrayRange.Data}); err != nil {
 			return err
 		}
 	}

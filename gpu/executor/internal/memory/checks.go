@@ -11,20 +11,20 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// A verdict is a uint: the number of the first row that has changed, or the greatest there is.
-const verdictBytes = 4
+// A check's result is a uint: the number of the first row that has changed, or the greatest there is.
+const resultBytes = 4
 
-// checks is what a device needs to look at the gaps of an arena. It is made anew only when those change.
+// checks is what a device needs to look at the guards of an arena. It is made anew only when those change.
 type checks struct {
-	used     []int64 // the arrays' sizes that it is for, by array and job
-	all      []check
-	verdicts *opencl.Buffer // one for each of all
+	used    []int64 // the arrays' sizes that it is for, by array and job
+	all     []check
+	results *opencl.Buffer // one for each of all
 }
 
-// A check is the gaps of one buffer, cut into rows.
+// A check is the guards of one buffer, cut into rows.
 type check struct {
 	buffer *opencl.Buffer
-	gaps   []gap // by row; each side of an array from the inside out
+	guards []guard // by row; each side of an array from the inside out
 	bytes  int64
 	table  *opencl.Buffer
 }
@@ -33,7 +33,7 @@ func (c *checks) free() {
 	for _, one := range c.all {
 		one.table.Release()
 	}
-	c.verdicts.Release()
+	c.results.Release()
 	*c = checks{}
 }
 
@@ -63,18 +63,18 @@ func (a *deviceArena) renewChecks(q *queues.Queue, jobs int) (err error) {
 			c.all = append(c.all, check{buffer: buffer})
 		}
 		last := &c.all[len(c.all)-1]
-		last.gaps = slices.Grow(last.gaps, 2*jobs)
+		last.guards = slices.Grow(last.guards, 2*jobs)
 		for _, s := range slots[:jobs] {
 			used = append(used, s.used)
-			last.add(s.gaps(array))
+			last.add(s.guards(array))
 		}
 	}
-	c.all = slices.DeleteFunc(c.all, func(one check) bool { return len(one.gaps) == 0 })
+	c.all = slices.DeleteFunc(c.all, func(one check) bool { return len(one.guards) == 0 })
 	for i := 0; i < len(c.all) && err == nil; i++ {
 		c.all[i].table, err = a.upload(q, c.all[i].rows())
 	}
 	if err == nil && len(c.all) > 0 {
-		c.verdicts, err = a.upload(q, slices.Repeat([]byte{math.MaxUint8}, verdictBytes*len(c.all)))
+		c.results, err = a.upload(q, slices.Repeat([]byte{math.MaxUint8}, resultBytes*len(c.all)))
 	}
 	c.used = used
 	return err
@@ -88,22 +88,22 @@ func (a *deviceArena) upload(q *queues.Queue, data []byte) (*opencl.Buffer, erro
 	return buffer, q.Write(queues.Command{}, buffer, 0, data)
 }
 
-func (c *check) add(sides [2]gap) {
+func (c *check) add(sides [2]guard) {
 	for _, side := range sides {
-		first := len(c.gaps)
+		first := len(c.guards)
 		for from := side.from; from < side.to; from += threshold.MoveRowBytes {
-			c.gaps = append(c.gaps, gap{side.array, from, min(from+threshold.MoveRowBytes, side.to), side.origin})
+			c.guards = append(c.guards, guard{side.array, from, min(from+threshold.MoveRowBytes, side.to), side.origin})
 		}
 		if side.from < side.origin {
-			slices.Reverse(c.gaps[first:])
+			slices.Reverse(c.guards[first:])
 		}
 		c.bytes += side.to - side.from
 	}
 }
 
 func (c *check) rows() []byte {
-	rows := make([]row, len(c.gaps))
-	for i, g := range c.gaps {
+	rows := make([]row, len(c.guards))
+	for i, g := range c.guards {
 		rows[i] = row{to: g.from, from: int64(guardPattern(g.array)), size: int32(g.to - g.from)}
 	}
 	return tableOf(rows)
@@ -111,54 +111,54 @@ func (c *check) rows() []byte {
 
 func (a *deviceArena) watch(q *queues.Queue, jobs int) error { return a.launchChecks(q, jobs, Place{}) }
 
-// launchChecks has the verdicts go to a place, or to their own if it has no Buffer.
-func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, verdicts Place) error {
-	// Half of the gap after the last job is the next one's. Rounding keeps the checks for pieces of like size.
+// launchChecks has the results go to a place, or to their own if it has no Buffer.
+func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, results Place) error {
+	// Half of the guard after the last job is the next one's. Rounding keeps the checks for chunks of like size.
 	jobs = min(int(roomClass(int64(jobs+1))), a.w.layout.Jobs)
 	kernels, err := a.w.helpers()
 	if err == nil && !a.checks.current(a.w.slots, jobs) {
 		err = a.renewChecks(q, jobs)
 	}
-	verdicts.Buffer = cmp.Or(verdicts.Buffer, a.checks.verdicts)
+	results.Buffer = cmp.Or(results.Buffer, a.checks.results)
 	for i := 0; i < len(a.checks.all) && err == nil; i++ {
 		c := &a.checks.all[i]
-		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels.check, Place{Buffer: c.table}, len(c.gaps),
-			c.buffer.Arg(), verdicts.Buffer.Arg(), opencl.Scalar(verdicts.At+verdictBytes*int64(i)))
+		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels.check, Place{Buffer: c.table}, len(c.guards),
+			c.buffer.Arg(), results.Buffer.Arg(), opencl.Scalar(results.At+resultBytes*int64(i)))
 	}
 	return err
 }
 
-func (a *deviceArena) verdict(q *queues.Queue, _ int) (*Stray, error) {
+func (a *deviceArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) {
 	if len(a.checks.all) == 0 {
 		return nil, q.Finish()
 	}
-	verdicts, err := a.fetch(q, Place{Buffer: a.checks.verdicts}, verdictBytes*int64(len(a.checks.all)))
+	results, err := a.fetch(q, Place{Buffer: a.checks.results}, resultBytes*int64(len(a.checks.all)))
 	if err != nil {
 		return nil, err
 	}
 	for i, c := range a.checks.all {
-		first := binary.LittleEndian.Uint32(verdicts[verdictBytes*i:])
+		first := binary.LittleEndian.Uint32(results[resultBytes*i:])
 		if first == math.MaxUint32 {
 			continue
 		}
-		g := c.gaps[min(int(first), len(c.gaps)-1)]
+		g := c.guards[min(int(first), len(c.guards)-1)]
 		changed, err := a.fetch(q, Place{c.buffer, g.from}, g.to-g.from)
 		if err != nil {
 			return nil, err
 		}
-		return cmp.Or(g.stray(changed), &Stray{g.array, g.from - g.origin}), nil
+		return cmp.Or(g.findWrite(changed), &OutOfBounds{g.array, g.from - g.origin}), nil
 	}
 	return nil, nil
 }
 
 // fetch waits for bytes of the device, which it returns in scratch memory.
 func (a *deviceArena) fetch(q *queues.Queue, from Place, size int64) ([]byte, error) {
-	room, err := a.w.stage(size)
+	room, err := a.w.allocScratch(size)
 	if err == nil {
 		err = a.w.Settle(q)
 	}
 	if err == nil {
-		err = a.collect(q, staged{from, room.data})
+		err = a.collect(q, scratchBytes{from, room.data})
 	}
 	return room.data, cmp.Or(err, q.Finish())
 }

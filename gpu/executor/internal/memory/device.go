@@ -15,31 +15,31 @@ const (
 	itemsPerUnit = 2048
 
 	// Jobs lie apart times an array's size apart, within these bounds.
-	apart             = 256
-	leastGap, mostGap = 8 << 10, 64 << 20
+	apart                 = 256
+	leastGuard, mostGuard = 8 << 10, 64 << 20
 	// The arrays of one job are this much closer, unless it is alone.
 	closer = 16
-	// margin is the least gap at both ends of a buffer, where memory allows. An
+	// margin is the least guard at both ends of a buffer, where memory allows. An
 	// overrun of a small array ends there, and not in another request's memory.
 	margin = 256 << 10
 )
 
-// device is the medium of a device with memory of its own. Slots are spread over
-// a large buffer, and the gaps between them are checked by a kernel.
+// device is the backend of a device with memory of its own. Slots are spread over
+// a large buffer, and the guards between them are checked by a kernel.
 type device struct{ store *Store }
 
-// Device returns the medium of the device's own memory, which any device can use.
-func (s *Store) Device() Medium { return &device{s} }
+// Device returns the backend for the device's own memory, which any device can use.
+func (s *Store) Device() Backend { return &device{s} }
 
-func (d *device) Lends(_ []byte, size int64) bool { return size > 0 }
+func (d *device) ReadsInPlace(_ []byte, size int64) bool { return size > 0 }
 
 func (d *device) Share(blocks ...[]byte) { d.store.pins.add(blocks...) }
 
 func (d *device) plan(demand Demand, limit int64) Layout {
 	info := d.store.acc.Info()
-	l := Layout{Arrays: demand.Arrays, reach: mostGap}
+	l := Layout{Arrays: demand.Arrays, reach: mostGuard}
 	shared := bytesOf(l.Arrays, Shared, SharedImage)
-	own := max(bytesOf(l.Arrays, Slotted, Lent, Image), 1)
+	own := max(bytesOf(l.Arrays, Slotted, ReadOnly, Image), 1)
 	filling := int64(info.ComputeUnits*itemsPerUnit/max(demand.Items, 1) + 1) // jobs
 
 	stride := l.jobBytes(info.Alignment)
@@ -62,9 +62,9 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 	}
 	l.exact = true
 	for {
-		l.Footprint = shared + bytesOf(l.Arrays, Lent, Image) + l.jobBytes(info.Alignment)
-		gaps := l.Footprint - shared - own
-		if l.reach <= leastGap/2 || !demand.Tight && gaps <= limit/4 && l.Footprint <= limit {
+		l.Footprint = shared + bytesOf(l.Arrays, ReadOnly, Image) + l.jobBytes(info.Alignment)
+		guards := l.Footprint - shared - own
+		if l.reach <= leastGuard/2 || !demand.Tight && guards <= limit/4 && l.Footprint <= limit {
 			return l
 		}
 		l.reach /= 2
@@ -76,7 +76,7 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 func (l Layout) mirrored(align int64) (_ Layout, fits bool) {
 	l.Arrays = slices.Clone(l.Arrays)
 	for i, a := range l.Arrays {
-		if a.Kind == Lent || a.Kind == Shared && a.Room < threshold.CachedInputBytes {
+		if a.Kind == ReadOnly || a.Kind == Shared && a.Room < threshold.CachedInputBytes {
 			l.Arrays[i].Kind = Slotted
 		}
 	}
@@ -88,33 +88,33 @@ func (l Layout) mirrored(align int64) (_ Layout, fits bool) {
 // denseStride is the distance between the arrays of jobs that lie close together.
 func denseStride(room int64) int64 { return roundUp(max(room, 1), alignment(room)) }
 
-// gapOf is the distance that the slots of an array keep from other jobs'.
-func (l *Layout) gapOf(a Array) int64 {
+// guardOf is the distance that the slots of an array keep from other jobs'.
+func (l *Layout) guardOf(a Array) int64 {
 	if l.exact {
 		return min(max(apart*a.Room, margin), l.reach)
 	}
-	return min(max(apart*a.Room, leastGap), l.reach)
+	return min(max(apart*a.Room, leastGuard), l.reach)
 }
 
-// jobGap is the distance between jobs.
-func (l *Layout) jobGap() (gap int64) {
+// jobGuard is the distance between jobs.
+func (l *Layout) jobGuard() (guard int64) {
 	for _, a := range l.Arrays {
 		if a.Kind == Slotted {
-			gap = max(gap, l.gapOf(a))
+			guard = max(guard, l.guardOf(a))
 		}
 	}
-	return gap
+	return guard
 }
 
 // edge is the distance from the ends of a buffer to the jobs in it.
-func (l *Layout) edge() int64 { return max(l.jobGap(), margin) }
+func (l *Layout) edge() int64 { return max(l.jobGuard(), margin) }
 
 // sideOf is what a slot has on each side, within its job's part of a buffer.
 func (l *Layout) sideOf(a Array, align int64) int64 {
 	if l.exact {
-		return roundUp(l.gapOf(a), align)
+		return roundUp(l.guardOf(a), align)
 	}
-	return roundUp(max(l.gapOf(a)/closer, leastGap)/2, align)
+	return roundUp(max(l.guardOf(a)/closer, leastGuard)/2, align)
 }
 
 // slotBytes is what the slots of one job take, with their sides.
@@ -132,7 +132,7 @@ func (l *Layout) jobBytes(align int64) int64 {
 	if l.exact {
 		return l.slotBytes(align)
 	}
-	return max(l.slotBytes(align)+l.jobGap()+l.jobGap()/closer, 1)
+	return max(l.slotBytes(align)+l.jobGuard()+l.jobGuard()/closer, 1)
 }
 
 func (d *device) open(w *Workspace) (arena, error) {

@@ -13,7 +13,7 @@ type deviceArena struct {
 	align   int64
 	buffers []*opencl.Buffer
 	painted bool
-	dense   []*opencl.Buffer // by array: for an input that is lent, or a copy that is constant
+	dense   []*opencl.Buffer // by array: for a ReadOnly input, or a copy that is constant
 	checks  checks
 }
 
@@ -47,13 +47,13 @@ func openDeviceArena(w *Workspace) (*deviceArena, error) {
 }
 
 // spread gives arrays their slots in one buffer, and returns its size. Every byte
-// of it is in a slot or in the gaps of one.
+// of it is in a slot or in the guards of one.
 func (a *deviceArena) spread(arrays []int, maxAlloc int64) (size int64) {
 	l := &a.w.layout
 	for job := range l.Jobs {
 		for i, array := range arrays {
 			room := roundUp(l.Arrays[array].Room, a.align)
-			// An array that nearly fills a buffer has what is left over for its gaps.
+			// An array that nearly fills a buffer has what is left over for its guards.
 			side := max(min(l.sideOf(l.Arrays[array], a.align), (maxAlloc-room)/2/a.align*a.align), 0)
 			before, after := side, side
 			if !l.exact && i == 0 {
@@ -70,15 +70,15 @@ func (a *deviceArena) spread(arrays []int, maxAlloc int64) (size int64) {
 	return size
 }
 
-// distance is half the gap before a job, or the whole at an end of the buffer.
-// The gaps are uneven, so that an index that would reach one job misses the next.
+// distance is half the guard before a job, or the whole at an end of the buffer.
+// The guards are uneven, so that an index that would reach one job misses the next.
 func (a *deviceArena) distance(job int) int64 {
 	l := &a.w.layout
 	if job == 0 || job == l.Jobs {
 		return roundUp(l.edge(), a.align)
 	}
-	gap := l.jobGap()
-	return roundUp((gap+scatter(job)%(gap/closer))/2, a.align)
+	guard := l.jobGuard()
+	return roundUp((guard+scatter(job)%(guard/closer))/2, a.align)
 }
 
 func (a *deviceArena) free() {
@@ -123,11 +123,11 @@ func (a *deviceArena) densePlaces(array int) (places []Place, err error) {
 }
 
 func (a *deviceArena) keep(start *Start) (Place, error) {
-	r, err := a.w.resident(start, opencl.ImageDesc{})
+	r, err := a.w.cachedInput(start, opencl.ImageDesc{})
 	return Place{Buffer: r.buffer}, err
 }
 
-func (a *deviceArena) lend(array int, start *Start) (_ []Strip, err error) {
+func (a *deviceArena) placeReadOnly(array int, start *Start) (_ []Range, err error) {
 	places := &a.w.places[array]
 	if start.stays() {
 		place, err := a.keep(start)
@@ -138,11 +138,11 @@ func (a *deviceArena) lend(array int, start *Start) (_ []Strip, err error) {
 		*places, err = a.densePlaces(array)
 	}
 	if a.w.layout.Arrays[array].Kind == Shared {
-		one := start.Strips[0]
+		one := start.Ranges[0]
 		one.Count = 1
-		return []Strip{one}, err
+		return []Range{one}, err
 	}
-	return start.Strips, err
+	return start.Ranges, err
 }
 
 // asConstant copies slots close together, as constant memory is small.
@@ -186,7 +186,7 @@ func (a *deviceArena) window(q *queues.Queue, p Place, size int64) (*opencl.Buff
 	if p.At%a.align == 0 {
 		return p.Buffer.Sub(p.At, size)
 	}
-	// Only an input that is lent can lie where no buffer can start, and a copy of it will do.
+	// Only a ReadOnly input can lie where no buffer can start, and a copy of it will do.
 	buffer, err := a.w.store.acc.AllocDirty(size, opencl.MemOptions{})
 	if err != nil {
 		return nil, err
@@ -201,4 +201,4 @@ func (a *deviceArena) share(block []byte) (*opencl.Buffer, error) {
 	return a.w.store.acc.AllocDirty(int64(len(block)), opencl.MemOptions{})
 }
 
-func (a *deviceArena) placeOf(s staged) Place { return s.place }
+func (a *deviceArena) placeOf(s scratchBytes) Place { return s.place }

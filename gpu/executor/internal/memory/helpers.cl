@@ -37,8 +37,8 @@ kernel void move(global const uchar *table, long table_at, uint rows, uint shift
 }
 
 // The table has the offset of each job's array. Without other, other_at is a pattern.
-kernel void flow(global const uchar *table, long table_at, uint rows, uint shift, global uchar *slots, long offset, int size,
-                 global uchar *other, long other_at, long step, int out) {
+kernel void transfer(global const uchar *table, long table_at, uint rows, uint shift, global uchar *slots, long offset, int size,
+                     global uchar *other, long other_at, long step, int out) {
 	size_t number = get_global_id(0) >> shift;
 	if (number >= rows) return;
 	long here = ((global const long *)(table + table_at))[number] + offset, there = other_at + number * step;
@@ -46,21 +46,21 @@ kernel void flow(global const uchar *table, long table_at, uint rows, uint shift
 	move_row(r, shift, out ? other : slots, out ? slots : other);
 }
 
-// Lowers the verdict to the number of each row that no longer holds its pattern.
-kernel void check(global const uchar *table, long table_at, uint rows, uint shift, global const uchar *base, global uchar *verdicts, long verdict_at) {
+// Lowers the result to the number of each row that no longer holds its pattern.
+kernel void check(global const uchar *table, long table_at, uint rows, uint shift, global const uchar *base, global uchar *results, long result_at) {
 	size_t number = get_global_id(0) >> shift;
 	if (number >= rows) return;
 	row r = ((global const row *)(table + table_at))[number];
 	int lanes = 1 << shift, lane = get_global_id(0) & (lanes - 1);
-	global const uchar *gap = base + r.to;
+	global const uchar *guard = base + r.to;
 
 	int start = min(r.size, (int)(-r.to & 15));
 	int end = start + ((r.size - start) & -16);
 	long2 changed = 0;
-	for (int i = start + 16 * lane; i < end; i += 16 * lanes) changed |= *(global const long2 *)(gap + i) ^ (long2)r.from;
-	for (int i = lane; i < start; i += lanes) changed.x |= gap[i] ^ (uchar)pattern_at(r.from, r.to + i);
-	for (int i = end + lane; i < r.size; i += lanes) changed.x |= gap[i] ^ (uchar)pattern_at(r.from, r.to + i);
-	if (changed.x | changed.y) atomic_min((global uint *)(verdicts + verdict_at), (uint)number);
+	for (int i = start + 16 * lane; i < end; i += 16 * lanes) changed |= *(global const long2 *)(guard + i) ^ (long2)r.from;
+	for (int i = lane; i < start; i += lanes) changed.x |= guard[i] ^ (uchar)pattern_at(r.from, r.to + i);
+	for (int i = end + lane; i < r.size; i += lanes) changed.x |= guard[i] ^ (uchar)pattern_at(r.from, r.to + i);
+	if (changed.x | changed.y) atomic_min((global uint *)(results + result_at), (uint)number);
 }
 
 // A CPU's compiler uses vector instructions only for a loop whose step it knows.

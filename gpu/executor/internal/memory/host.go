@@ -4,7 +4,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/fence"
+	"github.com/clfleet/clfleet/gpu/executor/internal/guardpages"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -17,21 +17,21 @@ const (
 	stagger = 16<<20 + 36<<10
 )
 
-// host is the medium of a device whose kernels work in the host's memory. Slots
-// are windows in a zone of the fence, and inputs stay where they are.
+// host is the backend of a device whose kernels work in the host's memory. Slots
+// are windows in a zone of guard pages, and inputs stay where they are.
 type host struct {
 	store          *Store
 	inputsReadOnly bool
 	waits          atomic.Int64
 }
 
-// Host returns the medium of the host's memory, for a device that can use it. If
+// Host returns the backend for the host's memory, for a device that can use it. If
 // no kernel can change the memory that inputs are in, even small ones stay there.
-func (s *Store) Host(inputsReadOnly bool) (Medium, error) {
-	return &host{store: s, inputsReadOnly: inputsReadOnly}, fence.Start()
+func (s *Store) Host(inputsReadOnly bool) (Backend, error) {
+	return &host{store: s, inputsReadOnly: inputsReadOnly}, guardpages.Start()
 }
 
-func (h *host) Lends(data []byte, size int64) bool {
+func (h *host) ReadsInPlace(data []byte, size int64) bool {
 	align := alignment(size)
 	aligned := shm.Address(data)%uintptr(align) == 0 && (int64(len(data)) == size || size%align == 0)
 	return aligned && size > 0 && (h.inputsReadOnly || len(data) >= threshold.CachedInputBytes)
@@ -47,7 +47,7 @@ func windowSize(room int64) int64 { return roundUp(max(room+min(room/2, pageSize
 func (h *host) plan(d Demand, limit int64) Layout {
 	l := Layout{Arrays: d.Arrays, Streams: h.store.acc.Info().ComputeUnits + 1, reach: int64(min(max(d.Widest, 4), widest)) << 32}
 	shared := bytesOf(d.Arrays, Shared, SharedImage)
-	slots, perJob := 0, bytesOf(d.Arrays, Lent, Image)
+	slots, perJob := 0, bytesOf(d.Arrays, ReadOnly, Image)
 	for _, a := range d.Arrays {
 		if a.Kind == Slotted {
 			slots++
@@ -56,10 +56,10 @@ func (h *host) plan(d Demand, limit int64) Layout {
 	}
 	// Jobs that read a large input together gain more from that than they lose.
 	target := max(threshold.HostChunkBytes, min(shared, 16*threshold.HostChunkBytes))
-	cached := min(target/max(bytesOf(d.Arrays, Slotted, Lent, Image), 1), (limit-shared)/max(perJob, 1))
-	addressed := min(fence.Size()/3/l.stride(), threshold.HostChunkJobs, int64(threshold.HostChunkArrays/max(slots, 1)))
-	if d.inBays() && cached > 1 {
-		return h.planBays(l, int(min(cached, int64(d.Jobs))), int(addressed))
+	cached := min(target/max(bytesOf(d.Arrays, Slotted, ReadOnly, Image), 1), (limit-shared)/max(perJob, 1))
+	addressed := min(guardpages.Size()/3/l.stride(), threshold.HostChunkJobs, int64(threshold.HostChunkArrays/max(slots, 1)))
+	if d.inScratchSlots() && cached > 1 {
+		return h.planScratchSlots(l, int(min(cached, int64(d.Jobs))), int(addressed))
 	}
 	if addressed < cached {
 		l.Streams = l.Streams/4 + 2 // as they compete for address space
@@ -73,7 +73,7 @@ func (h *host) plan(d Demand, limit int64) Layout {
 // spacing is the distance from one slot of a job to its next. An index may be
 // negative, which reaches half as far as an unsigned one.
 func (l *Layout) spacing() int64 {
-	if own := l.reach * 3 / 2; l.exact && own*int64(len(l.Arrays)) < fence.Size()/16 {
+	if own := l.reach * 3 / 2; l.exact && own*int64(len(l.Arrays)) < guardpages.Size()/16 {
 		return own
 	}
 	return slotSpacing

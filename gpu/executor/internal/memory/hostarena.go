@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"unsafe"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/fence"
+	"github.com/clfleet/clfleet/gpu/executor/internal/guardpages"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -14,18 +14,18 @@ import (
 // hostArena's places are all in anchor, a buffer of one page at the start of the
 // zone. Their offsets lead far outside it, to wherever the bytes are.
 type hostArena struct {
-	host   *host
-	w      *Workspace
-	zone   *fence.Zone
-	anchor *opencl.Buffer
-	opened int     // jobs whose slots can be written
-	grafts []graft // of the loaded piece
-	flows  []flow  // only saves allocations
+	host      *host
+	w         *Workspace
+	zone      *guardpages.Zone
+	anchor    *opencl.Buffer
+	opened    int        // jobs whose slots can be written
+	remaps    []remap    // of the loaded chunk
+	transfers []transfer // only saves allocations
 }
 
 func (h *host) open(w *Workspace) (arena, error) {
-	if w.layout.Bays > 0 {
-		return h.openBays(w)
+	if w.layout.ScratchSlots > 0 {
+		return h.openScratchSlots(w)
 	}
 	a, jobs, err := h.openSlots(w, w.layout.Jobs)
 	w.layout.Jobs = jobs
@@ -36,8 +36,8 @@ func (h *host) open(w *Workspace) (arena, error) {
 func (h *host) openSlots(w *Workspace, wanted int) (_ *hostArena, jobs int, err error) {
 	l := &w.layout
 	lead, stride, spacing := l.reach/2+pageSize, l.stride(), l.spacing()
-	a := &hostArena{host: h, w: w, zone: fence.Reserve(lead+stride, lead+int64(wanted)*stride)}
-	if a.zone == nil && lead+stride > fence.Size() {
+	a := &hostArena{host: h, w: w, zone: guardpages.Reserve(lead+stride, lead+int64(wanted)*stride)}
+	if a.zone == nil && lead+stride > guardpages.Size() {
 		return nil, 0, opencl.ErrOutOfMemory
 	}
 	if a.zone == nil {
@@ -97,7 +97,7 @@ func (a *hostArena) prepare(_ *queues.Queue, jobs int) error {
 				return err
 			}
 			s.used = a.w.layout.Arrays[array].Room // Load paints what the array leaves of that
-			for _, g := range s.gaps(array) {
+			for _, g := range s.guards(array) {
 				guardPattern(array).paint(a.bytes(g.from, g.to-g.from), g.from)
 			}
 		}
@@ -105,12 +105,12 @@ func (a *hostArena) prepare(_ *queues.Queue, jobs int) error {
 	return nil
 }
 
-func (a *hostArena) lend(array int, start *Start) ([]Strip, error) {
+func (a *hostArena) placeReadOnly(array int, start *Start) ([]Range, error) {
 	places := a.w.places[array][:0]
-	for i := range start.Strips {
-		strip := &start.Strips[i]
-		first, step := a.locate(strip.Data), strip.step()
-		for job := range int64(strip.Count) {
+	for i := range start.Ranges {
+		arrayRange := &start.Ranges[i]
+		first, step := a.locate(arrayRange.Data), arrayRange.step()
+		for job := range int64(arrayRange.Count) {
 			places = append(places, first.Plus(job*step))
 		}
 	}
@@ -118,28 +118,28 @@ func (a *hostArena) lend(array int, start *Start) ([]Strip, error) {
 	return nil, nil
 }
 
-func (a *hostArena) keep(start *Start) (Place, error) { return a.locate(start.Strips[0].Data), nil }
+func (a *hostArena) keep(start *Start) (Place, error) { return a.locate(start.Ranges[0].Data), nil }
 
-func (a *hostArena) load(q *queues.Queue, flows []flow, strips []Strip) error {
-	if err := a.w.flow(q, queues.Command{Direction: opencl.Filling}, flows); err != nil {
+func (a *hostArena) load(q *queues.Queue, transfers []transfer, ranges []Range) error {
+	if err := a.w.transfer(q, queues.Command{Direction: opencl.Filling}, transfers); err != nil {
 		return err
 	}
-	return a.w.flow(q, queues.Command{Direction: opencl.ToDevice}, a.flowsOf(strips, false))
+	return a.w.transfer(q, queues.Command{Direction: opencl.ToDevice}, a.transfersOf(ranges, false))
 }
 
-func (a *hostArena) read(q *queues.Queue, strips []Strip) error {
-	return a.w.flow(q, queues.Command{Direction: opencl.FromDevice}, a.flowsOf(strips, true))
+func (a *hostArena) read(q *queues.Queue, ranges []Range) error {
+	return a.w.transfer(q, queues.Command{Direction: opencl.FromDevice}, a.transfersOf(ranges, true))
 }
 
-func (a *hostArena) flowsOf(strips []Strip, out bool) []flow {
-	a.flows = a.flows[:0]
-	for _, strip := range strips {
-		strip = a.ungrafted(strip)
-		f := flow{strip, a.locate(strip.Data), strip.step(), out}
-		f.strip.Data = nil // an idle workspace must not keep it alive
-		a.flows = append(a.flows, f)
+func (a *hostArena) transfersOf(ranges []Range, out bool) []transfer {
+	a.transfers = a.transfers[:0]
+	for _, arrayRange := range ranges {
+		arrayRange = a.notRemapped(arrayRange)
+		f := transfer{arrayRange, a.locate(arrayRange.Data), arrayRange.step(), out}
+		f.arrayRange.Data = nil // an idle workspace must not keep it alive
+		a.transfers = append(a.transfers, f)
 	}
-	return a.flows
+	return a.transfers
 }
 
 func (a *hostArena) readsBehind() bool { return false }
@@ -227,30 +227,30 @@ func (a *hostArena) share(block []byte) (*opencl.Buffer, error) {
 	return a.host.store.acc.WrapHost(block, opencl.ReadWrite)
 }
 
-func (a *hostArena) publish(*queues.Queue, staged) error { return nil }
-func (a *hostArena) collect(*queues.Queue, staged) error { return nil }
-func (a *hostArena) placeOf(s staged) Place              { return a.locate(s.data) }
-func (a *hostArena) watch(*queues.Queue, int) error      { return nil }
+func (a *hostArena) publish(*queues.Queue, scratchBytes) error { return nil }
+func (a *hostArena) collect(*queues.Queue, scratchBytes) error { return nil }
+func (a *hostArena) placeOf(s scratchBytes) Place              { return a.locate(s.data) }
+func (a *hostArena) watch(*queues.Queue, int) error            { return nil }
 
-func (a *hostArena) verdict(q *queues.Queue, jobs int) (*Stray, error) {
-	if err := cmp.Or(q.Finish(), a.ungraft()); err != nil {
+func (a *hostArena) checkResult(q *queues.Queue, jobs int) (*OutOfBounds, error) {
+	if err := cmp.Or(q.Finish(), a.undoRemaps()); err != nil {
 		return nil, err
 	}
-	return a.firstStray(jobs), nil
+	return a.firstOutOfBounds(jobs), nil
 }
 
-// firstStray looks at the rest of each window, and then at what has faulted.
-func (a *hostArena) firstStray(jobs int) *Stray {
+// firstOutOfBounds looks at the rest of each window, and then at what has faulted.
+func (a *hostArena) firstOutOfBounds(jobs int) *OutOfBounds {
 	for array, slots := range a.w.slots {
 		for job := range min(jobs, len(slots)) {
-			for _, g := range slots[job].gaps(array) {
-				if stray := g.stray(a.bytes(g.from, g.to-g.from)); stray != nil {
-					return stray
+			for _, g := range slots[job].guards(array) {
+				if write := g.findWrite(a.bytes(g.from, g.to-g.from)); write != nil {
+					return write
 				}
 			}
 		}
 	}
-	faults := a.zone.Strays()
+	faults := a.zone.Faults()
 	if len(faults) == 0 {
 		return nil
 	}
@@ -258,21 +258,21 @@ func (a *hostArena) firstStray(jobs int) *Stray {
 }
 
 // nearest returns an offset in the zone as one from the array that is most likely to have led there.
-func (a *hostArena) nearest(at int64) *Stray {
-	distance := func(s Stray) int64 { return max(s.Offset, -2*s.Offset-1) }
-	var best *Stray
+func (a *hostArena) nearest(at int64) *OutOfBounds {
+	distance := func(s OutOfBounds) int64 { return max(s.Offset, -2*s.Offset-1) }
+	var best *OutOfBounds
 	for array, slots := range a.w.slots {
 		for _, s := range slots {
-			if stray := (Stray{array, at - s.at}); best == nil || distance(stray) < distance(*best) {
-				best = &stray
+			if write := (OutOfBounds{array, at - s.at}); best == nil || distance(write) < distance(*best) {
+				best = &write
 			}
 		}
 	}
-	return cmp.Or(best, &Stray{})
+	return cmp.Or(best, &OutOfBounds{})
 }
 
 func (a *hostArena) runaway() {
 	if report := a.w.runaway.Load(); report != nil {
-		(*report)(*a.firstStray(1))
+		(*report)(*a.firstOutOfBounds(1))
 	}
 }

@@ -32,10 +32,10 @@ func (w *Workspace) newImage(desc opencl.ImageDesc) (*opencl.Image, error) {
 	return image, err
 }
 
-// loadImages keeps the images of the last piece where they have the right size.
+// loadImages keeps the images of the last chunk where they have the right size.
 func (w *Workspace) loadImages(array int, start *Start) (err error) {
 	if w.layout.Arrays[array].Kind == SharedImage {
-		r, err := w.resident(start, start.Images[0])
+		r, err := w.cachedInput(start, start.Images[0])
 		w.images[array] = slices.Repeat([]*opencl.Image{r.image}, len(start.Images))
 		return err
 	}
@@ -43,9 +43,9 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 		w.images[array] = make([]*opencl.Image, w.layout.Jobs)
 	}
 	pixels := make([]Pixels, 0, len(start.Images))
-	for _, strip := range start.Strips {
-		for i := range strip.Count {
-			image, desc := &w.images[array][strip.Job+i], start.Images[strip.Job+i]
+	for _, arrayRange := range start.Ranges {
+		for i := range arrayRange.Count {
+			image, desc := &w.images[array][arrayRange.Job+i], start.Images[arrayRange.Job+i]
 			if *image == nil || (*image).Desc() != desc {
 				(*image).Release()
 				if *image, err = w.newImage(desc); err != nil {
@@ -53,8 +53,8 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 				}
 			}
 			p := Pixels{Image: *image}
-			if strip.Data != nil {
-				p.Data = strip.Data[int64(i)*strip.step():][:strip.Size]
+			if arrayRange.Data != nil {
+				p.Data = arrayRange.Data[int64(i)*arrayRange.step():][:arrayRange.Size]
 			}
 			pixels = append(pixels, p)
 		}
@@ -89,13 +89,13 @@ func writeImage(q *queues.Queue, image *opencl.Image, data []byte) error {
 	})
 }
 
-// stageImages returns scratch memory for images, and the part of it for each.
-func (w *Workspace) stageImages(pixels []Pixels) (all staged, parts []staged, err error) {
+// scratchForImages returns scratch memory for images, and the part of it for each.
+func (w *Workspace) scratchForImages(pixels []Pixels) (all scratchBytes, parts []scratchBytes, err error) {
 	var size int64
 	for _, p := range pixels {
 		size += roundUp(int64(len(p.Data)), widest)
 	}
-	if all, err = w.stage(size); err != nil {
+	if all, err = w.allocScratch(size); err != nil {
 		return all, nil, err
 	}
 	var at int64
@@ -108,7 +108,7 @@ func (w *Workspace) stageImages(pixels []Pixels) (all staged, parts []staged, er
 
 // WriteImages fills images with one copy from the host. The data is free once it returns.
 func (w *Workspace) WriteImages(q *queues.Queue, n *graph.Node, pixels []Pixels) error {
-	all, parts, err := w.stageImages(pixels)
+	all, parts, err := w.scratchForImages(pixels)
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (w *Workspace) ReadImages(q *queues.Queue, pixels []Pixels) error {
 		}
 		return nil
 	}
-	all, parts, err := w.stageImages(pixels)
+	all, parts, err := w.scratchForImages(pixels)
 	for i := 0; i < len(parts) && err == nil; i++ {
 		err = copyImage(q, nil, nil, pixels[i].Image, parts[i].place)
 	}

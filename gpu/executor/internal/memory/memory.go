@@ -4,7 +4,7 @@
 // far from all others, and the space around it is watched.
 //
 // The slots are in an arena, of which there are four kinds: in the host's memory,
-// where a CPU device works; the same in bays, for many tiny jobs; in a device's
+// where a CPU device works; the same in scratch slots, for many tiny jobs; in a device's
 // own; and, for one small job, in a device's with a mirror in the host's. Only
 // under a simulator, which watches for itself, are arrays bare.
 package memory
@@ -24,7 +24,7 @@ type Kind uint8
 const (
 	Unused      Kind = iota
 	Slotted          // each job has it in a slot
-	Lent             // an input that is only read, and may differ by job
+	ReadOnly         // an input that is only read, and may differ by job
 	Shared           // one that is the same for all jobs
 	Image            // each job has its own
 	SharedImage      // one that is only read, and the same for all jobs
@@ -41,12 +41,12 @@ type Array struct {
 type Demand struct {
 	Arrays []Array
 	Total  int // jobs
-	Jobs   int // in one piece, at most
+	Jobs   int // in one chunk, at most
 	Items  int // work-items in a job's largest launch
 	Widest int // bytes of the widest type that a kernel writes
-	// Exact asks for one job, whose stray writes can be traced to their arrays.
+	// Exact asks for one job, whose out-of-bounds writes can be traced to their arrays.
 	Exact bool
-	// Tight asks for the least gaps, as the device has refused more.
+	// Tight asks for the least guards, as the device has refused more.
 	Tight bool
 	// Serial says that each launch of a job is one work-item, and that its arrays fill their Room.
 	Serial bool
@@ -56,16 +56,16 @@ type Demand struct {
 type Layout struct {
 	Arrays []Array
 	Jobs   int
-	// Bays, unless it is 0, is how many sets of slots the jobs take turns in. See [Workspace.Bays].
-	Bays int
-	// Streams is how many such pieces at once keep the device busy.
+	// ScratchSlots, unless it is 0, is how many sets of slots the jobs take turns in. See [Workspace.ScratchSlots].
+	ScratchSlots int
+	// Streams is how many such chunks at once keep the device busy.
 	Streams int
 	// Footprint is the bytes of the device's memory that one takes.
 	Footprint int64
 	// Fresh asks for a workspace that no job has used.
 	Fresh bool
 
-	// reach is how far a stray write can go and still be caught. On a device it
+	// reach is how far an out-of-bounds write can go and still be caught. On a device it
 	// is the most: a small array's is less.
 	reach int64
 	// exact is set if the layout is for one job, and each array has its whole reach to itself.
@@ -76,7 +76,7 @@ type Layout struct {
 
 // holds reports whether a workspace of this layout serves for another.
 func (l *Layout) holds(other *Layout) bool {
-	alike := l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && (l.Bays == 0) == (other.Bays == 0)
+	alike := l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && (l.ScratchSlots == 0) == (other.ScratchSlots == 0)
 	return alike && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
 }
 
@@ -99,8 +99,8 @@ type Place struct {
 // Plus returns the place so many bytes further on.
 func (p Place) Plus(bytes int64) Place { return Place{p.Buffer, p.At + bytes} }
 
-// A Strip is the same range of one array in consecutive jobs, and the host's side of it.
-type Strip struct {
+// A Range is the same bytes of one array in consecutive jobs, and the host's side of it.
+type Range struct {
 	Array, Job, Count int
 	Offset, Size      int64
 	// Data has the jobs' bytes back to back or, on the way to the device, once for all.
@@ -108,24 +108,24 @@ type Strip struct {
 }
 
 // step is the distance in Data from one job's bytes to the next's.
-func (s *Strip) step() int64 {
+func (s *Range) step() int64 {
 	if int64(len(s.Data)) == s.Size {
 		return 0
 	}
 	return s.Size
 }
 
-// A Stray is a write outside an array.
-type Stray struct {
+// An OutOfBounds is a write outside an array.
+type OutOfBounds struct {
 	Array  int
 	Offset int64 // in bytes, from the array's start
 }
 
-// A Medium is a kind of memory that arrays lie in.
-type Medium interface {
-	// Lends reports whether kernels can read inputs of size bytes each, which lie
+// A Backend is a kind of memory that arrays lie in.
+type Backend interface {
+	// ReadsInPlace reports whether kernels can read inputs of size bytes each, which lie
 	// back to back in data, without a slot.
-	Lends(data []byte, size int64) bool
+	ReadsInPlace(data []byte, size int64) bool
 	// Share tells of blocks of the host's memory that data will come from or go to.
 	Share(blocks ...[]byte)
 
@@ -139,13 +139,13 @@ type Medium interface {
 type arena interface {
 	// prepare makes the slots of so many jobs ready for use.
 	prepare(q *queues.Queue, jobs int) error
-	// lend gives an input that is only read its places, and returns what has to be written there.
-	lend(array int, start *Start) ([]Strip, error)
+	// placeReadOnly gives an input that is only read its places, and returns what has to be written there.
+	placeReadOnly(array int, start *Start) ([]Range, error)
 	// keep returns the place of an input that stays.
 	keep(start *Start) (Place, error)
-	// load starts a piece: it does flows, and writes strips.
-	load(q *queues.Queue, flows []flow, strips []Strip) error
-	read(q *queues.Queue, strips []Strip) error
+	// load starts a chunk: it does transfers, and writes ranges.
+	load(q *queues.Queue, transfers []transfer, ranges []Range) error
+	read(q *queues.Queue, ranges []Range) error
 	// readsBehind reports whether a read is quickest when it is enqueued behind
 	// other commands, rather than after a wait for them.
 	readsBehind() bool
@@ -163,15 +163,15 @@ type arena interface {
 	// share returns a buffer through which kernels see a block of the host's memory.
 	// publish makes a part of that what the block has, and collect the reverse.
 	share(block []byte) (*opencl.Buffer, error)
-	publish(q *queues.Queue, s staged) error
-	collect(q *queues.Queue, s staged) error
-	// placeOf returns the place by which a Move knows staged bytes.
-	placeOf(s staged) Place
+	publish(q *queues.Queue, s scratchBytes) error
+	collect(q *queues.Queue, s scratchBytes) error
+	// placeOf returns the place by which a Move knows scratch bytes.
+	placeOf(s scratchBytes) Place
 
-	// watch enqueues the search for a stray write of so many jobs. After any reads,
-	// verdict finishes q and returns what was found.
+	// watch enqueues the search for an out-of-bounds write of so many jobs. After any reads,
+	// checkResult finishes q and returns what was found.
 	watch(q *queues.Queue, jobs int) error
-	verdict(q *queues.Queue, jobs int) (*Stray, error)
+	checkResult(q *queues.Queue, jobs int) (*OutOfBounds, error)
 	free()
 }
 

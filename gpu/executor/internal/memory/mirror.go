@@ -14,9 +14,9 @@ import (
 type mirrorArena struct {
 	*deviceArena
 	segment *shm.Segment
-	// block runs from a little of the first gap to the end of the last array.
-	block staged
-	// first is the array whose gap that is. The kernel that checks gaps changes it, if any other has changed.
+	// block runs from a little of the first guard to the end of the last array.
+	block scratchBytes
+	// first is the array whose guard that is. The kernel that checks guards changes it, if any other has changed.
 	first   int
 	watched bool // that kernel has been enqueued since the block was sent
 	fetched bool // and a read of the block behind it
@@ -36,7 +36,7 @@ func openMirror(a *deviceArena) (_ arena, err error) {
 		a.free()
 		return nil, err
 	}
-	m.block = staged{start, m.segment.Bytes()[:end-start.At]}
+	m.block = scratchBytes{start, m.segment.Bytes()[:end-start.At]}
 	for array, slots := range w.slots {
 		if slots != nil {
 			from, to := max(slots[0].first, start.At), min(slots[0].end, end)
@@ -51,23 +51,23 @@ func (m *mirrorArena) free() {
 	m.deviceArena.free()
 }
 
-// has reports whether a strip lies in the block.
-func (m *mirrorArena) has(s Strip) bool { return m.w.slots[s.Array] != nil }
+// has reports whether a range lies in the block.
+func (m *mirrorArena) has(s Range) bool { return m.w.slots[s.Array] != nil }
 
-// bytes returns the block's copy of a strip.
-func (m *mirrorArena) bytes(s Strip) []byte {
+// bytes returns the block's copy of a range.
+func (m *mirrorArena) bytes(s Range) []byte {
 	return m.block.data[m.w.slots[s.Array][0].at+s.Offset-m.block.place.At:][:s.Size]
 }
 
-func (m *mirrorArena) load(q *queues.Queue, flows []flow, strips []Strip) error {
+func (m *mirrorArena) load(q *queues.Queue, transfers []transfer, ranges []Range) error {
 	m.watched, m.fetched = false, false
-	flows = slices.DeleteFunc(flows, func(f flow) bool {
+	transfers = slices.DeleteFunc(transfers, func(f transfer) bool {
 		if f.other.Buffer == nil {
-			Pattern(f.other.At).paint(m.bytes(f.strip), f.strip.Offset)
+			Pattern(f.other.At).paint(m.bytes(f.arrayRange), f.arrayRange.Offset)
 		}
 		return f.other.Buffer == nil
 	})
-	strips = slices.DeleteFunc(strips, func(s Strip) bool {
+	ranges = slices.DeleteFunc(ranges, func(s Range) bool {
 		if m.has(s) {
 			copy(m.bytes(s), s.Data)
 		}
@@ -76,7 +76,7 @@ func (m *mirrorArena) load(q *queues.Queue, flows []flow, strips []Strip) error 
 	if err := m.publish(q, m.block); err != nil {
 		return err
 	}
-	return m.deviceArena.load(q, flows, strips)
+	return m.deviceArena.load(q, transfers, ranges)
 }
 
 func (m *mirrorArena) watch(q *queues.Queue, jobs int) error {
@@ -84,22 +84,22 @@ func (m *mirrorArena) watch(q *queues.Queue, jobs int) error {
 	return m.launchChecks(q, jobs, m.block.place)
 }
 
-func (m *mirrorArena) read(q *queues.Queue, strips []Strip) error {
+func (m *mirrorArena) read(q *queues.Queue, ranges []Range) error {
 	if !m.watched {
-		return m.deviceArena.read(q, strips)
+		return m.deviceArena.read(q, ranges)
 	}
 	m.fetched = true
-	strips = slices.Clone(strips)
+	ranges = slices.Clone(ranges)
 	q.Then(func() {
-		for _, s := range strips {
+		for _, s := range ranges {
 			copy(s.Data, m.bytes(s))
 		}
 	})
 	return m.collect(q, m.block)
 }
 
-// verdict only tells that there is a stray write. An exact layout can say where.
-func (m *mirrorArena) verdict(q *queues.Queue, _ int) (*Stray, error) {
+// checkResult only tells that there is an out-of-bounds write. An exact layout can say where.
+func (m *mirrorArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) {
 	var err error
 	if !m.fetched {
 		err = m.collect(q, m.block)
@@ -108,5 +108,5 @@ func (m *mirrorArena) verdict(q *queues.Queue, _ int) (*Stray, error) {
 		return nil, err
 	}
 	origin := m.w.slots[m.first][0].at
-	return gap{m.first, m.block.place.At, origin, origin}.stray(m.block.data[:m.align]), nil
+	return guard{m.first, m.block.place.At, origin, origin}.findWrite(m.block.data[:m.align]), nil
 }

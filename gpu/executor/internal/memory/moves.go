@@ -36,15 +36,15 @@ type row struct {
 //go:embed helpers.cl
 var helperSource string
 
-// helpers are the kernels that do many small moves in one launch, check gaps and sum arrays.
+// helpers are the kernels that do many small moves in one launch, check guards and sum arrays.
 type helpers struct {
 	kernels atomic.Pointer[helperKernels] // nil until they are needed
 	mu      sync.Mutex                    // is held to build them
 }
 
 type helperKernels struct {
-	program                *opencl.Program
-	move, flow, check, sum *queues.Kernel
+	program                    *opencl.Program
+	move, transfer, check, sum *queues.Kernel
 }
 
 // helpers returns the kernels, and builds them if it has to.
@@ -64,14 +64,14 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 			return fmt.Errorf("building the executor's own kernels: %w", err)
 		}
 		move, errMove := program.Kernel("move")
-		flow, errFlow := program.Kernel("flow")
+		transfer, errTransfer := program.Kernel("transfer")
 		check, errCheck := program.Kernel("check")
 		sum, errSum := program.Kernel("sum")
-		if err := cmp.Or(errMove, errFlow, errCheck, errSum); err != nil {
+		if err := cmp.Or(errMove, errTransfer, errCheck, errSum); err != nil {
 			program.Release()
 			return err
 		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, flow), queues.NewKernel(acc, check), queues.NewKernel(acc, sum)})
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, sum)})
 		return nil
 	})
 	return h.kernels.Load(), err

@@ -18,17 +18,19 @@ const leastFullPage, mostFullPage = 1 << 20, 32 << 20
 type scratch struct {
 	current, previous page
 	used              int64
-	tables            map[tableKey]staged // those in the current page
+	tables            map[tableKey]scratchBytes // those in the current page
 }
 
-// staged is bytes of the host's memory, and where kernels see them.
-type staged struct {
+// scratchBytes is bytes of the host's memory, and where kernels see them.
+type scratchBytes struct {
 	place Place
 	data  []byte
 }
 
 // part returns some of the bytes.
-func (s staged) part(at, size int64) staged { return staged{s.place.Plus(at), s.data[at:][:size]} }
+func (s scratchBytes) part(at, size int64) scratchBytes {
+	return scratchBytes{s.place.Plus(at), s.data[at:][:size]}
+}
 
 type page struct {
 	block  *shm.Segment
@@ -61,16 +63,16 @@ func (s *scratch) free() {
 	s.previous.free()
 }
 
-// stage returns size bytes of scratch memory. Commands may use them that are
+// allocScratch returns size bytes of scratch memory. Commands may use them that are
 // enqueued before the second call from now.
-func (w *Workspace) stage(size int64) (staged, error) {
+func (w *Workspace) allocScratch(size int64) (scratchBytes, error) {
 	s := &w.scratch
 	if s.current.block == nil || s.used+size > s.current.size() {
 		if err := w.turnPage(size); err != nil {
-			return staged{}, err
+			return scratchBytes{}, err
 		}
 	}
-	room := staged{Place{s.current.buffer, s.used}, s.current.block.Bytes()[s.used:][:size]}
+	room := scratchBytes{Place{s.current.buffer, s.used}, s.current.block.Bytes()[s.used:][:size]}
 	s.used += roundUp(size, max(w.store.acc.Info().Alignment, widest))
 	return room, nil
 }
@@ -116,7 +118,7 @@ func (w *Workspace) hostBlock(size int64) (*shm.Segment, error) {
 		return nil, err
 	}
 	w.store.Watch(block)
-	w.medium.Share(block.Bytes())
+	w.backend.Share(block.Bytes())
 	return block, nil
 }
 
@@ -130,7 +132,7 @@ func (w *Workspace) Table(q *queues.Queue, data []byte) (Place, error) {
 	if known, ok := s.tables[key]; ok && bytes.Equal(known.data, data) {
 		return known.place, nil
 	}
-	table, err := w.stage(int64(len(data)))
+	table, err := w.allocScratch(int64(len(data)))
 	if err != nil {
 		return Place{}, err
 	}
@@ -139,7 +141,7 @@ func (w *Workspace) Table(q *queues.Queue, data []byte) (Place, error) {
 		return Place{}, err
 	}
 	if s.tables == nil {
-		s.tables = map[tableKey]staged{}
+		s.tables = map[tableKey]scratchBytes{}
 	}
 	s.tables[key] = table
 	return table.place, nil

@@ -14,15 +14,15 @@ type slot struct {
 	used           int64 // the array's size when it was last loaded
 }
 
-// A gap is watched bytes on one side of an array.
-type gap struct {
+// A guard is watched bytes on one side of an array.
+type guard struct {
 	array    int
 	from, to int64
 	origin   int64 // where the array starts
 }
 
-func (s *slot) gaps(array int) [2]gap {
-	return [2]gap{{array, s.at + s.used, s.end, s.at}, {array, s.first, s.at, s.at}}
+func (s *slot) guards(array int) [2]guard {
+	return [2]guard{{array, s.at + s.used, s.end, s.at}, {array, s.first, s.at, s.at}}
 }
 
 // A Pattern is eight bytes that repeat, from a multiple of eight on.
@@ -68,9 +68,9 @@ func Repeat(dst []byte, n int) {
 	}
 }
 
-// stray compares what a gap holds with its pattern, and returns the changed byte
+// findWrite compares what a guard holds with its pattern, and returns the changed byte
 // that is nearest to the array, or nil.
-func (g gap) stray(memory []byte) *Stray {
+func (g guard) findWrite(memory []byte) *OutOfBounds {
 	var intact [8]byte
 	guardPattern(g.array).paint(intact[:], g.from)
 	// Memory that starts with the pattern and equals itself eight bytes on is all pattern.
@@ -84,7 +84,7 @@ func (g gap) stray(memory []byte) *Stray {
 	}
 	for ; at >= 0 && at < len(memory); at += step {
 		if memory[at] != intact[at%8] {
-			return &Stray{g.array, g.from + int64(at) - g.origin}
+			return &OutOfBounds{g.array, g.from + int64(at) - g.origin}
 		}
 	}
 	return nil

@@ -24,20 +24,20 @@ const (
 	idleLifetime = 5 * time.Second
 )
 
-// errNoRoom means that a medium has no room until another workspace is given up.
+// errNoRoom means that a memory backend has no room until another workspace is given up.
 var errNoRoom = errors.New("there is no room for the jobs' arrays")
 
 // A Store hands out the workspaces of one device, and keeps idle ones for a while.
 // Its methods are safe for concurrent use.
 type Store struct {
-	acc       *opencl.Accelerator
-	limit     int64
-	room      *semaphore.Weighted // bytes, up to limit
-	reserved  atomic.Int64
-	blocks    shm.Pool // of scratch memory
-	pins      pins
-	helpers   helpers
-	residents *refcache.Cache[residentKey, resident]
+	acc          *opencl.Accelerator
+	limit        int64
+	room         *semaphore.Weighted // bytes, up to limit
+	reserved     atomic.Int64
+	blocks       shm.Pool // of scratch memory
+	pins         pins
+	helpers      helpers
+	cachedInputs *refcache.Cache[cachedInputKey, cachedInput]
 
 	mu       sync.Mutex
 	idle     []*Workspace // oldest first
@@ -49,7 +49,7 @@ func NewStore(acc *opencl.Accelerator, limit int64) *Store {
 	s := &Store{acc: acc, limit: limit, room: semaphore.NewWeighted(limit)}
 	s.blocks.Private = true
 	s.pins.acc = acc
-	s.residents = refcache.New[residentKey](refcache.Limits{Entries: maxResidents, Bytes: limit / 2}, resident.free)
+	s.cachedInputs = refcache.New[cachedInputKey](refcache.Limits{Entries: maxCachedInputs, Bytes: limit / 2}, cachedInput.free)
 	return s
 }
 
@@ -57,7 +57,7 @@ func NewStore(acc *opencl.Accelerator, limit int64) *Store {
 func (s *Store) Reserved() int64 { return s.reserved.Load() }
 
 // Plan returns the layout for some jobs. Its Footprint is past the limit if not even one fits.
-func (s *Store) Plan(m Medium, d Demand) Layout {
+func (s *Store) Plan(m Backend, d Demand) Layout {
 	// Jobs of like sizes get the same layout, and so each other's workspaces.
 	rounded := d
 	rounded.Arrays = slices.Clone(d.Arrays)
@@ -80,7 +80,7 @@ func roomClass(size int64) int64 {
 
 // Acquire waits for room, and returns a workspace whose commands go to a set of queues.
 // With exclusive it takes all of the device's memory for itself.
-func (s *Store) Acquire(m Medium, l Layout, set *queues.Set, exclusive bool) (*Workspace, error) {
+func (s *Store) Acquire(m Backend, l Layout, set *queues.Set, exclusive bool) (*Workspace, error) {
 	need := l.Footprint
 	if exclusive {
 		need = s.limit
@@ -103,7 +103,7 @@ func (s *Store) unreserve(bytes int64) {
 	s.room.Release(bytes)
 }
 
-func (s *Store) find(m Medium, l Layout, set *queues.Set) (*Workspace, error) {
+func (s *Store) find(m Backend, l Layout, set *queues.Set) (*Workspace, error) {
 	for {
 		if w := s.reuse(m, &l); w != nil {
 			w.queues = set
@@ -128,11 +128,11 @@ func (s *Store) find(m Medium, l Layout, set *queues.Set) (*Workspace, error) {
 }
 
 // reuse takes the newest idle workspace that holds a layout, without being far too large.
-func (s *Store) reuse(m Medium, l *Layout) *Workspace {
+func (s *Store) reuse(m Backend, l *Layout) *Workspace {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, w := range slices.Backward(s.idle) {
-		if !l.Fresh && w.medium == m && w.asked.holds(l) && w.layout.Footprint-l.Footprint <= s.limit/16 {
+		if !l.Fresh && w.backend == m && w.asked.holds(l) && w.layout.Footprint-l.Footprint <= s.limit/16 {
 			s.idle = slices.Delete(s.idle, i, i+1)
 			return w
 		}
@@ -188,7 +188,7 @@ func (s *Store) dropIdle(unwanted func() bool) bool {
 // Trim gives the driver back all memory that no job is using.
 func (s *Store) Trim() {
 	s.dropIdle(func() bool { return true })
-	s.residents.Drop(func(residentKey) bool { return true })
+	s.cachedInputs.Drop(func(cachedInputKey) bool { return true })
 	s.acc.Trim()
 }
 

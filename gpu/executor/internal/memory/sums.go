@@ -10,21 +10,21 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// Sum adds up a strip of whole Slotted arrays where they lie, element by element.
+// Sum adds up a range of whole Slotted arrays where they lie, element by element.
 // They hold integers of at most 32 bits. The result is added to sums once q has finished.
-func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error {
+func (w *Workspace) Sum(q *queues.Queue, arrayRange Range, t graph.Type, sums []int64) error {
 	if len(sums) == 0 {
 		return nil
 	}
 	if host, ok := w.arena.(hostSummer); ok && !w.arena.movesByKernel(q) {
-		return host.sum(q, strip, t, sums)
+		return host.sum(q, arrayRange, t, sums)
 	}
 	info := w.store.acc.Info()
-	groups := min(max(strip.Count/threshold.SumGroupJobs, 1), info.ComputeUnits)
+	groups := min(max(arrayRange.Count/threshold.SumGroupJobs, 1), info.ComputeUnits)
 	kernels, errKernels := w.helpers()
-	offsets, errOffsets := w.offsetsOf(q, strip.Array)
-	partial, errStage := w.stage(int64(8 * groups * len(sums)))
-	if err := cmp.Or(errKernels, errOffsets, errStage); err != nil {
+	offsets, errOffsets := w.offsetsOf(q, arrayRange.Array)
+	partial, errScratch := w.allocScratch(int64(8 * groups * len(sums)))
+	if err := cmp.Or(errKernels, errOffsets, errScratch); err != nil {
 		return err
 	}
 	size, lanes := t.Size(), 1
@@ -34,11 +34,11 @@ func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64
 	if info.Type != opencl.TypeCPU {
 		lanes = min(256, kernels.sum.Kernel.GroupLimit())
 	}
-	w.args = append(w.args[:0], offsets.Arg(), opencl.Scalar(uint32(strip.Job)), opencl.Scalar(uint32(strip.Count)),
-		w.places[strip.Array][0].Buffer.Arg(), opencl.Scalar(int32(len(sums))), opencl.Scalar(int32(size)),
+	w.args = append(w.args[:0], offsets.Arg(), opencl.Scalar(uint32(arrayRange.Job)), opencl.Scalar(uint32(arrayRange.Count)),
+		w.places[arrayRange.Array][0].Buffer.Arg(), opencl.Scalar(int32(len(sums))), opencl.Scalar(int32(size)),
 		partial.place.Buffer.Arg(), opencl.Scalar(partial.place.At))
 	r := opencl.Range{Dims: 1, Global: [3]int{groups * lanes, 1, 1}, Local: [3]int{lanes, 1, 1}}
-	if err := q.Launch(queues.Command{Direction: opencl.OnDevice, Bytes: strip.Size * int64(strip.Count)}, kernels.sum, r, w.args); err != nil {
+	if err := q.Launch(queues.Command{Direction: opencl.OnDevice, Bytes: arrayRange.Size * int64(arrayRange.Count)}, kernels.sum, r, w.args); err != nil {
 		return err
 	}
 	q.Then(func() {
@@ -54,10 +54,10 @@ func (w *Workspace) Sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64
 
 // A hostSummer is an arena whose arrays the host can add up itself, which spares it the helper kernels.
 type hostSummer interface {
-	sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error
+	sum(q *queues.Queue, arrayRange Range, t graph.Type, sums []int64) error
 }
 
-func (a *hostArena) sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64) error {
+func (a *hostArena) sum(q *queues.Queue, arrayRange Range, t graph.Type, sums []int64) error {
 	add := addArrays[int8]
 	switch t.Stored() {
 	case graph.UChar:
@@ -72,8 +72,8 @@ func (a *hostArena) sum(q *queues.Queue, strip Strip, t graph.Type, sums []int64
 		add = addArrays[uint32]
 	default:
 	}
-	what := queues.Command{Direction: opencl.OnDevice, Bytes: strip.Size * int64(strip.Count)}
-	return a.onHost(q, what, func() { add(a, a.w.places[strip.Array][strip.Job:][:strip.Count], sums) })
+	what := queues.Command{Direction: opencl.OnDevice, Bytes: arrayRange.Size * int64(arrayRange.Count)}
+	return a.onHost(q, what, func() { add(a, a.w.places[arrayRange.Array][arrayRange.Job:][:arrayRange.Count], sums) })
 }
 
 func addArrays[T int8 | uint8 | int16 | uint16 | int32 | uint32](a *hostArena, places []Place, sums []int64) {

@@ -13,10 +13,10 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// Start is how one array starts, for the jobs of a piece.
+// Start is how one array starts, for the jobs of a chunk.
 type Start struct {
-	// Strips cover the whole array of every job, in order. Only an input's have Data.
-	Strips []Strip
+	// Ranges cover the whole array of every job, in order. Only an input's have Data.
+	Ranges []Range
 	// Zero is set for a buffer that has to be zeroed.
 	Zero bool
 	// Images describes an image, by job.
@@ -27,51 +27,51 @@ type Start struct {
 
 // stays reports whether the array is an input that is worth keeping on the device.
 func (s *Start) stays() bool {
-	return s.Name != (Name{}) && s.Strips[0].Size >= threshold.CachedInputBytes
+	return s.Name != (Name{}) && s.Ranges[0].Size >= threshold.CachedInputBytes
 }
 
-// A Workspace holds the arrays of one piece of jobs after another. It is for one goroutine.
+// A Workspace holds the arrays of one chunk of jobs after another. It is for one goroutine.
 type Workspace struct {
-	store  *Store
-	medium Medium
-	layout Layout
-	asked  Layout // when it was made; layout may have fewer jobs
-	queues *queues.Set
-	arena  arena
+	store   *Store
+	backend Backend
+	layout  Layout
+	asked   Layout // when it was made; layout may have fewer jobs
+	queues  *queues.Set
+	arena   arena
 
-	slots   [][]slot         // by array and job
-	places  [][]Place        // the same; those of an input that is lent may change with each piece
-	bays    [][]Place        // by array and bay, if the slots are those of bays
-	offsets []*opencl.Buffer // by array: the At of each place, for the kernel that moves strips
-	views   map[Place]*opencl.Buffer
-	images  [][]*opencl.Image // by array and job
-	scratch scratch
+	slots        [][]slot         // by array and job
+	places       [][]Place        // the same; those of a ReadOnly input may change with each chunk
+	scratchSlots [][]Place        // by array and work-item, if jobs take turns in the slots
+	offsets      []*opencl.Buffer // by array: the At of each place, for the kernel that moves ranges
+	views        map[Place]*opencl.Buffer
+	images       [][]*opencl.Image // by array and job
+	scratch      scratch
 
-	// The loaded piece holds these.
-	residents []*refcache.Ref[resident]
-	borrowed  []*opencl.Buffer // views of inputs
+	// The loaded chunk holds these.
+	cachedInputs []*refcache.Ref[cachedInput]
+	borrowed     []*opencl.Buffer // views of inputs
 
-	unchecked int    // slots that jobs have had since the last inspection
-	watching  bool   // an inspection has begun
-	stray     *Stray // what an inspection has found
-	runaway   atomic.Pointer[func(Stray)]
+	unchecked   int          // slots that jobs have had since the last inspection
+	watching    bool         // an inspection has begun
+	outOfBounds *OutOfBounds // what an inspection has found
+	runaway     atomic.Pointer[func(OutOfBounds)]
 
 	reserved  int64
 	reused    bool
 	idleSince time.Time
 
 	// These only save allocations.
-	moves  []Move
-	flows  []flow
-	strips []Strip
-	rows   []row
-	args   []opencl.Arg
+	moves     []Move
+	transfers []transfer
+	ranges    []Range
+	rows      []row
+	args      []opencl.Arg
 }
 
-func newWorkspace(s *Store, m Medium, l Layout, set *queues.Set) (_ *Workspace, err error) {
+func newWorkspace(s *Store, m Backend, l Layout, set *queues.Set) (_ *Workspace, err error) {
 	arrays := len(l.Arrays)
 	w := &Workspace{
-		store: s, medium: m, layout: l, asked: l, queues: set, views: map[Place]*opencl.Buffer{},
+		store: s, backend: m, layout: l, asked: l, queues: set, views: map[Place]*opencl.Buffer{},
 		offsets: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
 		images: make([][]*opencl.Image, arrays), places: make([][]Place, arrays),
 	}
@@ -79,7 +79,7 @@ func newWorkspace(s *Store, m Medium, l Layout, set *queues.Set) (_ *Workspace, 
 	return w, err
 }
 
-// Jobs is how many jobs a piece may have.
+// Jobs is how many jobs a chunk may have.
 func (w *Workspace) Jobs() int { return w.layout.Jobs }
 
 // Serves reports whether the workspace is what Acquire could give for a layout.
@@ -87,20 +87,20 @@ func (w *Workspace) Serves(l Layout) bool {
 	return w.asked.holds(&l) && (!l.Fresh || !w.reused)
 }
 
-// Exact reports whether the workspace is for one job, whose stray writes it can trace to their arrays.
+// Exact reports whether the workspace is for one job, whose out-of-bounds writes it can trace to their arrays.
 func (w *Workspace) Exact() bool { return w.layout.exact }
 
 // Reused reports whether the workspace has been idle, and so unwatched, for a time.
 func (w *Workspace) Reused() bool { return w.reused }
 
-// OnRunaway has f called, on another goroutine, for stray writes that do not stop
+// OnRunaway has f called, on another goroutine, for out-of-bounds writes that do not stop
 // and so will end the process.
-func (w *Workspace) OnRunaway(f func(Stray)) { w.runaway.Store(&f) }
+func (w *Workspace) OnRunaway(f func(OutOfBounds)) { w.runaway.Store(&f) }
 
-// Load gives the arrays of a piece's jobs their places and first contents, by commands on the main queue.
-// Ends may have strips that will be the last to be Read: each a whole array of one job, of at least
+// Load gives the arrays of a chunk's jobs their places and first contents, by commands on the main queue.
+// Ends may have ranges that will be the last to be Read: each a whole array of one job, of at least
 // [threshold.RemappedOutputBytes] bytes, whose Data is shared with another process. That may change before the Read.
-func (w *Workspace) Load(starts []Start, ends []Strip, jobs int) error {
+func (w *Workspace) Load(starts []Start, ends []Range, jobs int) error {
 	q := w.queues.Main()
 	// A slot that grows would hide what an earlier job wrote there.
 	if w.unchecked > 0 && w.grows(starts) {
@@ -112,21 +112,21 @@ func (w *Workspace) Load(starts []Start, ends []Strip, jobs int) error {
 		return err
 	}
 	if host, ok := w.arena.(*hostArena); ok {
-		if err := host.graft(q, ends); err != nil {
+		if err := host.remap(q, ends); err != nil {
 			return err
 		}
 	}
-	defer release(w.takeInputs()) // only now, so that an input that both pieces have stays
+	defer release(w.takeInputs()) // only now, so that an input that both chunks have stays
 	w.unchecked = max(w.unchecked, jobs)
-	w.flows, w.strips = w.flows[:0], w.strips[:0]
+	w.transfers, w.ranges = w.transfers[:0], w.ranges[:0]
 	for array, a := range w.layout.Arrays {
-		var strips []Strip
+		var ranges []Range
 		var err error
 		switch a.Kind {
 		case Slotted:
-			strips, err = w.loadSlots(array, &starts[array])
-		case Lent, Shared:
-			strips, err = w.arena.lend(array, &starts[array])
+			ranges, err = w.loadSlots(array, &starts[array])
+		case ReadOnly, Shared:
+			ranges, err = w.arena.placeReadOnly(array, &starts[array])
 		case Image, SharedImage:
 			err = w.loadImages(array, &starts[array])
 		case Unused:
@@ -134,18 +134,18 @@ func (w *Workspace) Load(starts []Start, ends []Strip, jobs int) error {
 		if err != nil {
 			return err
 		}
-		w.strips = append(w.strips, strips...)
+		w.ranges = append(w.ranges, ranges...)
 	}
-	return w.arena.load(q, w.flows, w.strips)
+	return w.arena.load(q, w.transfers, w.ranges)
 }
 
 func (w *Workspace) grows(starts []Start) bool {
 	for array, slots := range w.slots {
-		if slots == nil || w.bays != nil {
+		if slots == nil || w.scratchSlots != nil {
 			continue
 		}
-		for _, strip := range starts[array].Strips {
-			if slices.ContainsFunc(slots[strip.Job:][:strip.Count], func(s slot) bool { return strip.Size > s.used }) {
+		for _, arrayRange := range starts[array].Ranges {
+			if slices.ContainsFunc(slots[arrayRange.Job:][:arrayRange.Count], func(s slot) bool { return arrayRange.Size > s.used }) {
 				return true
 			}
 		}
@@ -153,49 +153,49 @@ func (w *Workspace) grows(starts []Start) bool {
 	return false
 }
 
-// loadSlots adds the flows that start an array, and returns what the host has to write.
-func (w *Workspace) loadSlots(array int, start *Start) (_ []Strip, err error) {
-	if w.bays == nil {
-		w.resizeSlots(array, start.Strips)
+// loadSlots adds the transfers that start an array, and returns what the host has to write.
+func (w *Workspace) loadSlots(array int, start *Start) (_ []Range, err error) {
+	if w.scratchSlots == nil {
+		w.resizeSlots(array, start.Ranges)
 	}
 	var original Place // of an input of which each job gets a copy
 	if start.stays() {
 		if original, err = w.arena.keep(start); err != nil {
 			return nil, err
 		}
-	} else if start.Strips[0].Data != nil {
-		return start.Strips, nil
+	} else if start.Ranges[0].Data != nil {
+		return start.Ranges, nil
 	}
-	for _, strip := range start.Strips {
+	for _, arrayRange := range start.Ranges {
 		if original.Buffer != nil {
-			w.flows = append(w.flows, flow{strip: strip, other: original})
+			w.transfers = append(w.transfers, transfer{arrayRange: arrayRange, other: original})
 		} else if start.Zero {
-			w.flows = append(w.flows, filling(strip, 0))
+			w.transfers = append(w.transfers, filling(arrayRange, 0))
 		}
 	}
 	return nil, nil
 }
 
-// resizeSlots adds the flows that turn what smaller arrays leave of their slots into gap.
-func (w *Workspace) resizeSlots(array int, strips []Strip) {
-	for _, strip := range strips {
-		for job := strip.Job; job < strip.Job+strip.Count; job++ {
+// resizeSlots adds the transfers that turn what smaller arrays leave of their slots into guards.
+func (w *Workspace) resizeSlots(array int, ranges []Range) {
+	for _, arrayRange := range ranges {
+		for job := arrayRange.Job; job < arrayRange.Job+arrayRange.Count; job++ {
 			s := &w.slots[array][job]
-			if strip.Size < s.used {
-				left := Strip{Array: array, Job: job, Count: 1, Offset: strip.Size, Size: s.used - strip.Size}
-				w.flows = append(w.flows, filling(left, guardPattern(array)))
+			if arrayRange.Size < s.used {
+				left := Range{Array: array, Job: job, Count: 1, Offset: arrayRange.Size, Size: s.used - arrayRange.Size}
+				w.transfers = append(w.transfers, filling(left, guardPattern(array)))
 			}
-			s.used = strip.Size
+			s.used = arrayRange.Size
 		}
 	}
 }
 
-// takeInputs returns what the loaded piece holds of inputs, to be released.
-func (w *Workspace) takeInputs() []*refcache.Ref[resident] {
+// takeInputs returns what the loaded chunk holds of inputs, to be released.
+func (w *Workspace) takeInputs() []*refcache.Ref[cachedInput] {
 	release(w.borrowed)
 	w.borrowed = w.borrowed[:0]
-	held := w.residents
-	w.residents = nil
+	held := w.cachedInputs
+	w.cachedInputs = nil
 	return held
 }
 
@@ -205,7 +205,7 @@ func release[T interface{ Release() }](all []T) {
 	}
 }
 
-// Places returns where an array is, by job. In a piece of several jobs, all
+// Places returns where an array is, by job. In a chunk of several jobs, all
 // Slotted arrays are in one buffer.
 func (w *Workspace) Places(array int) []Place { return w.places[array] }
 
@@ -232,7 +232,7 @@ func (w *Workspace) View(q *queues.Queue, array, job int, offset, size int64) (v
 		return view, err
 	}
 	if w.views[place] == nil {
-		// An empty array still points at its gap.
+		// An empty array still points at its guard.
 		w.views[place], err = w.arena.window(q, place, max(a.Room, 1))
 	}
 	return w.views[place], err
@@ -258,23 +258,23 @@ func (w *Workspace) Move(q *queues.Queue, n *graph.Node, moves []Move) error {
 	return w.arena.move(q, what, moves)
 }
 
-// Fill sets a strip, whose Data is not used, to a pattern, as a step.
-func (w *Workspace) Fill(q *queues.Queue, n *graph.Node, strip Strip, p Pattern) error {
-	w.flows = append(w.flows[:0], filling(strip, p))
-	return w.flow(q, queues.Command{Node: n, Direction: opencl.Filling}, w.flows)
+// Fill sets a range, whose Data is not used, to a pattern, as a step.
+func (w *Workspace) Fill(q *queues.Queue, n *graph.Node, arrayRange Range, p Pattern) error {
+	w.transfers = append(w.transfers[:0], filling(arrayRange, p))
+	return w.transfer(q, queues.Command{Node: n, Direction: opencl.Filling}, w.transfers)
 }
 
 // Write copies data that the host has made, as a step. The data is free once it returns.
-func (w *Workspace) Write(q *queues.Queue, n *graph.Node, strips []Strip) error {
-	all, flows, err := w.stageStrips(strips, false)
+func (w *Workspace) Write(q *queues.Queue, n *graph.Node, ranges []Range) error {
+	all, transfers, err := w.scratchForRanges(ranges, false)
 	if err != nil {
 		return err
 	}
-	all.gather(strips)
+	all.gather(ranges)
 	if err := w.arena.publish(q, all); err != nil {
 		return err
 	}
-	return w.flow(q, queues.Command{Node: n, Direction: opencl.OnDevice}, flows)
+	return w.transfer(q, queues.Command{Node: n, Direction: opencl.OnDevice}, transfers)
 }
 
 // Settle is called before a Read that the caller will wait for. It waits now if that is quicker.
@@ -285,12 +285,12 @@ func (w *Workspace) Settle(q *queues.Queue) error {
 	return q.Finish()
 }
 
-// Read copies strips to the host's memory. The data is there once q has finished.
-func (w *Workspace) Read(q *queues.Queue, strips []Strip) error { return w.arena.read(q, strips) }
+// Read copies ranges to the host's memory. The data is there once q has finished.
+func (w *Workspace) Read(q *queues.Queue, ranges []Range) error { return w.arena.read(q, ranges) }
 
-// BeginCheck lets the device start on a Check that will follow the reads of a piece's outputs.
+// BeginCheck lets the device start on a Check that will follow the reads of a chunk's outputs.
 func (w *Workspace) BeginCheck() error {
-	if w.watching || w.unchecked == 0 || w.stray != nil {
+	if w.watching || w.unchecked == 0 || w.outOfBounds != nil {
 		return nil
 	}
 	w.watching = true
@@ -300,7 +300,7 @@ func (w *Workspace) BeginCheck() error {
 func (w *Workspace) inspect() error {
 	err := w.BeginCheck()
 	if err == nil && w.watching {
-		w.stray, err = w.arena.verdict(w.queues.Main(), w.unchecked)
+		w.outOfBounds, err = w.arena.checkResult(w.queues.Main(), w.unchecked)
 	}
 	if err == nil {
 		w.unchecked, w.watching = 0, false
@@ -308,21 +308,21 @@ func (w *Workspace) inspect() error {
 	return err
 }
 
-// Check waits for the device, and returns a stray write of any job since the last
+// Check waits for the device, and returns an out-of-bounds write of any job since the last
 // Check, or nil. Until then, no result of those jobs counts.
-func (w *Workspace) Check() (*Stray, error) {
+func (w *Workspace) Check() (*OutOfBounds, error) {
 	err := cmp.Or(w.inspect(), w.queues.Finish())
-	return w.stray, err
+	return w.outOfBounds, err
 }
 
 // Release gives the workspace back. The device must be done with it.
 func (w *Workspace) Release() {
 	release(w.takeInputs())
 	w.runaway.Store(nil)
-	clear(w.strips)
-	clear(w.flows)
+	clear(w.ranges)
+	clear(w.transfers)
 	reserved := w.reserved
-	if w.unchecked == 0 && w.stray == nil {
+	if w.unchecked == 0 && w.outOfBounds == nil {
 		w.store.keep(w)
 	} else {
 		w.free()

@@ -10,7 +10,7 @@ const hugePage = 2 << 20
 
 func create(size int, private bool) (*os.File, Mapping, error) {
 	if private {
-		mapping, err := fenced(-1, size+2*Margin, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		mapping, err := mapGuarded(-1, size+2*Margin, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err == nil && size >= hugePage {
 			_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE) // only a hint
 		}
@@ -46,10 +46,10 @@ func Map(file *os.File, writable bool) (Mapping, error) {
 	if writable {
 		protection |= unix.PROT_WRITE
 	}
-	return fenced(int(file.Fd()), int(info.Size()), protection, unix.MAP_SHARED)
+	return mapGuarded(int(file.Fd()), int(info.Size()), protection, unix.MAP_SHARED)
 }
 
-func fenced(fd, size, protection, flags int) (Mapping, error) {
+func mapGuarded(fd, size, protection, flags int) (Mapping, error) {
 	mapping, err := unix.Mmap(fd, 0, size, protection, flags)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)

@@ -22,7 +22,7 @@ func (p *Pool) View(file *os.File, offset, size int64) (*Segment, error) {
 
 // MapWindow maps a part of a file between margins of zeros. The file may be closed afterwards.
 func MapWindow(file *os.File, w Window) (Mapping, error) {
-	mapping, err := fenced(-1, int(w.Size)+2*Margin, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	mapping, err := mapGuarded(-1, int(w.Size)+2*Margin, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, err
 	}

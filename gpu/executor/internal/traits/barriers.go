@@ -6,14 +6,14 @@ import (
 	"github.com/clfleet/clfleet/gpu/internal/csource"
 )
 
-// flow is what a statement does that bears on barriers.
-type flow struct {
+// controlFlow is what a statement does that bears on barriers.
+type controlFlow struct {
 	barrier *csource.Token // the first that it meets, or the call that leads to one
 	returns bool
 	breaks  bool // it leaves the pass of a loop around it
 }
 
-func (f *flow) add(other flow) {
+func (f *controlFlow) add(other controlFlow) {
 	if f.barrier == nil {
 		f.barrier = other.barrier
 	}
@@ -70,13 +70,13 @@ func (w *walk) take(n int) tokens {
 }
 
 // bypassed notes the barrier of f, if it has one and some paths miss it.
-func (w *walk) bypassed(f flow, missed bool) {
+func (w *walk) bypassed(f controlFlow, missed bool) {
 	if missed && f.barrier != nil {
 		note(&w.found, *f.barrier, "it has a barrier that a branch or a jump can go around")
 	}
 }
 
-func (w *walk) statement() (f flow) {
+func (w *walk) statement() (f controlFlow) {
 	switch {
 	case w.rest.startsWith("{"):
 		return w.block()
@@ -101,13 +101,13 @@ func (w *walk) statement() (f flow) {
 	return f
 }
 
-func (w *walk) expression(code tokens) flow {
-	f := flow{barrier: w.program.firstBarrier(w.function, code)}
+func (w *walk) expression(code tokens) controlFlow {
+	f := controlFlow{barrier: w.program.firstBarrier(w.function, code)}
 	w.bypassed(f, code.has("?", "&&", "||", "if"))
 	return f
 }
 
-func (w *walk) block() (f flow) {
+func (w *walk) block() (f controlFlow) {
 	w.take(1)
 	for len(w.rest) > 0 && !w.rest.startsWith("}") {
 		next := w.statement()
@@ -118,7 +118,7 @@ func (w *walk) block() (f flow) {
 	return f
 }
 
-func (w *walk) choice() flow {
+func (w *walk) choice() controlFlow {
 	isSwitch := w.take(1).startsWith("switch")
 	condition := w.take(len(w.rest.group()))
 	branches := w.statement()
@@ -133,7 +133,7 @@ func (w *walk) choice() flow {
 	return f
 }
 
-func (w *walk) loop() (f flow) {
+func (w *walk) loop() (f controlFlow) {
 	if w.take(1).startsWith("do") {
 		f.add(w.statement())
 		w.take(1)

@@ -14,14 +14,14 @@ type Program struct {
 	// Doubt is nil, or the first place that was not understood. A kernel may then do more than it seems to.
 	Doubt *csource.Pos
 
-	functions    map[string]*function // overloads count as one
-	variables    map[string]variable  // those that could outlive a launch
-	typeRanks    map[string]int       // of each typedef
-	typedefs     Kernel               // what they show
-	initialisers tokens               // of the variables and constants outside functions
-	obstacle     *Finding             // to wrapping any kernel
-	lasting      *Finding             // the first of variables
-	barriers     map[*function]bool   // whether each meets a barrier, as far as that is known
+	functions     map[string]*function // overloads count as one
+	variables     map[string]variable  // those that could outlive a launch
+	typeRanks     map[string]int       // of each typedef
+	typedefs      Kernel               // what they show
+	initialisers  tokens               // of the variables and constants outside functions
+	fusionBlocker *Finding             // to wrapping any kernel
+	lasting       *Finding             // the first of variables
+	barriers      map[*function]bool   // whether each meets a barrier, as far as that is known
 }
 
 type function struct {
@@ -39,7 +39,7 @@ func Parse(source csource.Preprocessed) *Program {
 	}
 	for _, macro := range source.Macros {
 		if isWorkItemFunction(macro.Text) {
-			note(&p.obstacle, macro, "the program treats "+macro.Text+" as a macro")
+			note(&p.fusionBlocker, macro, "the program treats "+macro.Text+" as a macro")
 		}
 	}
 	code := tokens(source.Code)
@@ -167,7 +167,7 @@ func (p *Program) Kernel(name string) (k Kernel, sure bool) {
 		k.State = cmp.Or(k.State, p.stateWrite(f.bodies))
 	}
 	k.readAttributes(entry.attributes)
-	k.Obstacle = cmp.Or(k.Obstacle, p.obstacle, k.subGroups)
+	k.FusionBlocker = cmp.Or(k.FusionBlocker, p.fusionBlocker, k.subGroups)
 	k.State = cmp.Or(k.State, p.stateWrite(p.initialisers)) // a constant may hold a variable's address
 	k.Widest = max(k.Widest, p.typedefs.Widest)
 	if p.Doubt != nil {
@@ -214,7 +214,7 @@ func (k *Kernel) readAttributes(attributes []tokens) {
 		case slices.Contains(carried, name):
 			k.Attributes = append(k.Attributes, a.String())
 		case !slices.Contains(harmless, name):
-			note(&k.Obstacle, a[0], "it has the attribute "+name+", which a wrapper might lose")
+			note(&k.FusionBlocker, a[0], "it has the attribute "+name+", which a wrapper might lose")
 		}
 		if name == "intel_reqd_sub_group_size" {
 			k.subGroups = nil

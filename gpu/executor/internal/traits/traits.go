@@ -34,7 +34,7 @@ type Kernel struct {
 	Attributes []string
 
 	// Each of these is nil, or the first of its kind.
-	Obstacle      *Finding // something that no wrapper can preserve
+	FusionBlocker *Finding // something that no wrapper can preserve
 	Local         *Finding // a local variable
 	PlainLocal    *Finding // one that is not volatile
 	CalledLocal   *Finding // one in a kernel that it calls
@@ -50,7 +50,7 @@ type Kernel struct {
 func Outline(unit csource.Unit) (k Kernel, lookCloser bool) {
 	tokens := slices.Collect(unit.Written())
 	k.read(tokens)
-	lookCloser = k.Obstacle != nil || k.Collective
+	lookCloser = k.FusionBlocker != nil || k.Collective
 	for i, t := range tokens {
 		if csource.MayPaste(t.Text) { // and so make any name
 			k.Prints, k.Collective, k.Loops, lookCloser = true, true, true, true
@@ -60,7 +60,7 @@ func Outline(unit csource.Unit) (k Kernel, lookCloser bool) {
 		asked := isWorkItemFunction(t.Text) && i > 1 && tokens[i-2].Text == "defined"
 		lookCloser = lookCloser || redefined || asked || isLocal(t.Text) || isAttribute(t.Text)
 	}
-	k.Obstacle = nil
+	k.FusionBlocker = nil
 	return k, lookCloser
 }
 
@@ -84,9 +84,9 @@ func (k *Kernel) read(tokens []csource.Token) {
 			k.SeesGroups = true
 			k.SeesSize = k.SeesSize || name == "get_num_groups"
 		case name == "asm", hasPrefix(name, "__asm"):
-			note(&k.Obstacle, t, "it has inline assembly")
+			note(&k.FusionBlocker, t, "it has inline assembly")
 		case name == "enqueue_kernel", hasPrefix(name, "__nvvm", "__builtin_amdgcn", "__builtin_ptx", "__builtin_IB", "__ockl", "__spirv", "_Z"):
-			note(&k.Obstacle, t, "it calls "+name)
+			note(&k.FusionBlocker, t, "it calls "+name)
 		case isCollective(name):
 			k.Collective = true
 			if strings.Contains(name, "sub_group") {

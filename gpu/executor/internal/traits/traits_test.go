@@ -25,7 +25,7 @@ func kernelOf(t *testing.T, text string) Kernel {
 func words(k Kernel) string {
 	var list []string
 	for word, is := range map[string]bool{
-		"prints": k.Prints, "groups": k.SeesGroups, "size": k.SeesSize, "collective": k.Collective, "obstacle": k.Obstacle != nil,
+		"prints": k.Prints, "groups": k.SeesGroups, "size": k.SeesSize, "collective": k.Collective, "blocker": k.FusionBlocker != nil,
 		"local": k.Local != nil, "plain": k.PlainLocal != nil, "called": k.CalledLocal != nil, "branch": k.BranchBarrier != nil, "state": k.State != nil,
 	} {
 		if is {
@@ -43,14 +43,14 @@ func TestKernels(t *testing.T) {
 		"#define ME get_local_id(0)\nint f() { return ME; }\nkernel void k() { f(); }":                        "groups",
 		"#define K(name) kernel void name() { get_num_groups(0); printf(\"\"); }\nK(k)":                       "groups prints size",
 		"#define TRAP asm(\"trap;\")\nkernel void k() {}":                                                     "",
-		"#define TRAP asm(\"trap;\")\nkernel void k() { TRAP; }":                                              "obstacle",
-		"#undef get_global_id\nkernel void k() {}":                                                            "obstacle",
-		"kernel __attribute__((nonesuch)) void k();\nkernel void k() {}":                                      "obstacle",
-		"kernel void k() { sub_group_reduce_add(1); }":                                                        "collective obstacle",
+		"#define TRAP asm(\"trap;\")\nkernel void k() { TRAP; }":                                              "blocker",
+		"#undef get_global_id\nkernel void k() {}":                                                            "blocker",
+		"kernel __attribute__((nonesuch)) void k();\nkernel void k() {}":                                      "blocker",
+		"kernel void k() { sub_group_reduce_add(1); }":                                                        "blocker collective",
 		"__attribute__((intel_reqd_sub_group_size(4))) kernel void k() { sub_group_barrier(0); }":             "collective",
 		"kernel void k(local int *p) { local int *q = (local int *)p, *r; }":                                  "",
 		"kernel void k() { global int *local q; }":                                                            "local plain",
-		"kernel void k() { _Z12get_group_idj(0); }":                                                           "obstacle",
+		"kernel void k() { _Z12get_group_idj(0); }":                                                           "blocker",
 		"kernel void k() { local int *q, s; }":                                                                "local plain",
 		"kernel void k() { volatile local int t[2 * 4]; }":                                                    "local",
 		"kernel void inner() { local int s; }\nkernel void k() { inner(); }":                                  "called local plain",

@@ -11,42 +11,42 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// A family is the jobs of a request that can go to the device together: they have
+// A programGroup is the jobs of a request that can go to the device together: they have
 // one program, and share the same inputs.
-type family struct {
+type programGroup struct {
 	program  *program
 	schedule *graph.Schedule
 	arrays   []memory.Array // without their Room
 	names    []memory.Name  // by array, of the inputs that all jobs share
-	groups   []*group
+	groups   []*shapeGroup
 	ragged   bool // the jobs differ in the sizes of their arrays
 	uneven   bool // in those, or in their launches or passes
 }
 
-// A sorter puts the groups of a request into families.
+// A sorter puts the groups of a request into program groups.
 type sorter struct {
-	req     *Request
-	request uint64 // its number
-	jobs    int
-	medium  memory.Medium
+	req           *Request
+	request       uint64 // its number
+	jobs          int
+	memoryBackend memory.Backend
 
-	families []*family
-	byKey    map[familyKey]*family
-	last     *family
-	common   map[string]bool // the answers of everywhere
+	programGroups []*programGroup
+	byKey         map[programGroupKey]*programGroup
+	last          *programGroup
+	common        map[string]bool // the answers of everywhere
 }
 
-type familyKey struct {
+type programGroupKey struct {
 	program *program
 	arrays  string
 }
 
-// add puts a group in its family. An error is the fault of its jobs.
-func (s *sorter) add(g *group, p *program) error {
+// add puts a group in its program group. An error is the fault of its jobs.
+func (s *sorter) add(g *shapeGroup, p *program) error {
 	f := s.last
 	if f == nil || f.program != p || f.groups[len(f.groups)-1].batch != g.batch {
 		var err error
-		if f, err = s.newFamily(g, p); err != nil {
+		if f, err = s.newProgramGroup(g, p); err != nil {
 			return err
 		}
 		f = s.known(f)
@@ -59,13 +59,13 @@ func (s *sorter) add(g *group, p *program) error {
 	return nil
 }
 
-// known returns the family that equals f, which is f itself if it is the first.
-func (s *sorter) known(f *family) *family {
+// known returns the program group that equals f, which is f itself if it is the first.
+func (s *sorter) known(f *programGroup) *programGroup {
 	if last := s.last; last != nil && last.program == f.program && slices.Equal(last.arrays, f.arrays) && slices.Equal(last.names, f.names) {
 		return last
 	}
-	if len(s.families) > 0 && s.byKey == nil {
-		s.byKey = map[familyKey]*family{s.last.key(): s.last}
+	if len(s.programGroups) > 0 && s.byKey == nil {
+		s.byKey = map[programGroupKey]*programGroup{s.last.key(): s.last}
 	}
 	if s.byKey != nil {
 		key := f.key()
@@ -74,16 +74,16 @@ func (s *sorter) known(f *family) *family {
 		}
 		s.byKey[key] = f
 	}
-	s.families = append(s.families, f)
+	s.programGroups = append(s.programGroups, f)
 	return f
 }
 
-func (f *family) key() familyKey {
-	return familyKey{f.program, fmt.Sprintf("%v %#v", f.arrays, f.names)}
+func (f *programGroup) key() programGroupKey {
+	return programGroupKey{f.program, fmt.Sprintf("%v %#v", f.arrays, f.names)}
 }
 
-func (s *sorter) newFamily(g *group, p *program) (*family, error) {
-	f := &family{program: p, schedule: p.reusing()}
+func (s *sorter) newProgramGroup(g *shapeGroup, p *program) (*programGroup, error) {
+	f := &programGroup{program: p, schedule: p.reusing()}
 	if s.req.Alone {
 		f.schedule = p.separate()
 	}
@@ -108,7 +108,7 @@ func (s *sorter) newFamily(g *group, p *program) (*family, error) {
 }
 
 // placeInput finds whether an input needs a copy for each job.
-func (s *sorter) placeInput(f *family, g *group, in graph.InputInfo) error {
+func (s *sorter) placeInput(f *programGroup, g *shapeGroup, in graph.InputInfo) error {
 	batch, size := s.req.Batches[g.batch], g.checked.Arrays[in.Array].Size()
 	given := batch.Inputs[in.Name]
 	length := int64(len(given.Data))
@@ -132,11 +132,11 @@ func (s *sorter) placeInput(f *family, g *group, in graph.InputInfo) error {
 	case f.schedule.Arrays[in.Array].Written:
 	case in.Image != 0 && shared:
 		*kind = memory.SharedImage
-	case in.Image != 0 || !s.medium.Lends(given.Data, size):
+	case in.Image != 0 || !s.memoryBackend.ReadsInPlace(given.Data, size):
 	case shared:
 		*kind = memory.Shared
 	default:
-		*kind = memory.Lent
+		*kind = memory.ReadOnly
 	}
 	return nil
 }
@@ -158,7 +158,7 @@ func (s *sorter) everywhere(input string) bool {
 }
 
 // markConstants finds the storage that a kernel may take as constant memory.
-func (f *family) markConstants() {
+func (f *programGroup) markConstants() {
 	var swapped []int
 	visit(f.schedule.Tasks, func(n *graph.Node) {
 		switch n.Kind {
@@ -180,10 +180,10 @@ func (f *family) markConstants() {
 	}
 }
 
-// obstacle says where and why a family's jobs cannot share the launches of a call, or is empty.
-func (f *family) obstacle(c *call) string {
-	if c.obstacle != "" {
-		return c.obstacle
+// fusionBlocker says where and why a program group's jobs cannot share the launches of a call, or is empty.
+func (f *programGroup) fusionBlocker(c *call) string {
+	if c.fusionBlocker != "" {
+		return c.fusionBlocker
 	}
 	for i := range c.args {
 		if a := &c.args[i]; a.role == asImage && f.arrays[a.given.Array].Kind != memory.SharedImage {
@@ -194,9 +194,9 @@ func (f *family) obstacle(c *call) string {
 }
 
 // launchesEach reports whether some kernel needs a launch for each job.
-func (f *family) launchesEach() (each bool) {
+func (f *programGroup) launchesEach() (each bool) {
 	visit(f.schedule.Tasks, func(n *graph.Node) {
-		each = each || n.Kind == graph.StepKernel && f.obstacle(f.program.calls[n.Index]) != ""
+		each = each || n.Kind == graph.StepKernel && f.fusionBlocker(f.program.calls[n.Index]) != ""
 	})
 	return each
 }

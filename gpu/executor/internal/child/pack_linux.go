@@ -12,15 +12,15 @@ import (
 // alignment suits every OpenCL type, so that a CPU device can use an input where it lies.
 const alignment = 128
 
-// A parcel is a request with all its data in shared memory.
-type parcel struct {
+// A packedRequest is a request with all its data in shared memory.
+type packedRequest struct {
 	call     runCall
 	segments []*shm.Segment // that it refers to
 	copies   *shm.Segment   // holds the data that was elsewhere
 }
 
-func pack(req *Request) (*parcel, error) {
-	p := &parcel{call: runCall{Plan: req.Plan.Hash(), Batches: make([]batchCall, len(req.Batches)), Flags: req.Flags}}
+func pack(req *Request) (*packedRequest, error) {
+	p := &packedRequest{call: runCall{Plan: req.Plan.Hash(), Batches: make([]batchCall, len(req.Batches)), Flags: req.Flags}}
 	type outsider struct {
 		data []byte
 		to   *place
@@ -71,7 +71,7 @@ func pack(req *Request) (*parcel, error) {
 	return p, nil
 }
 
-func (p *parcel) release() {
+func (p *packedRequest) release() {
 	if p.copies != nil {
 		p.copies.Release()
 	}

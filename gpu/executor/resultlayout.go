@@ -10,18 +10,18 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// A survey cuts a request into groups and gives each output its place in one
-// block of memory. A Process and its child make the same survey of a request, so
+// A resultLayout cuts a request into groups and gives each output its place in one
+// block of memory. A Process and its child make the same layout of a request, so
 // only failures need to travel back.
-type survey struct {
+type resultLayout struct {
 	req    *Request
-	groups []group
+	groups []shapeGroup
 	jobs   int
 	bytes  int64 // of the block
 }
 
-// A group is consecutive jobs whose arrays have the same shapes.
-type group struct {
+// A shapeGroup is consecutive jobs whose arrays have the same shapes.
+type shapeGroup struct {
 	checked graph.Group
 	batch   int // in the request
 	job     int // the request's number for its first job
@@ -32,17 +32,17 @@ type group struct {
 	reduced []int64 // as in Plan.Reduced
 }
 
-// A span is consecutive jobs of a group.
-type span struct {
-	group        *group
+// A jobRange is consecutive jobs of a group.
+type jobRange struct {
+	group        *shapeGroup
 	first, count int // in the group
 }
 
-func (g *group) whole() span { return span{g, 0, g.checked.Count} }
+func (g *shapeGroup) whole() jobRange { return jobRange{g, 0, g.checked.Count} }
 
-// surveyOf gives no room to a job whose arrays pass the device's memory.
-func surveyOf(req *Request, deviceMemory int64) (survey, error) {
-	s := survey{req: req}
+// layOutResults gives no room to a job whose arrays pass the device's memory.
+func layOutResults(req *Request, deviceMemory int64) (resultLayout, error) {
+	s := resultLayout{req: req}
 	if req.Plan == nil {
 		return s, errors.New("the request has no plan")
 	}
@@ -51,7 +51,7 @@ func surveyOf(req *Request, deviceMemory int64) (survey, error) {
 			return s, fmt.Errorf("a batch cannot have %d jobs", batch.Count)
 		}
 		for checked := range req.Plan.Groups(batch) {
-			g := group{checked: checked, batch: i, job: s.jobs + checked.First}
+			g := shapeGroup{checked: checked, batch: i, job: s.jobs + checked.First}
 			if checked.Err == nil && max(checked.OutputBytes, checked.ReducedBytes) > deviceMemory {
 				g.checked.Err = tooLarge(checked.DeviceBytes, deviceMemory)
 			}
@@ -66,7 +66,7 @@ func surveyOf(req *Request, deviceMemory int64) (survey, error) {
 }
 
 // place puts the outputs of small groups close together, so that they can cross the bus in one copy.
-func (s *survey) place(g *group) {
+func (s *resultLayout) place(g *shapeGroup) {
 	count := int64(g.checked.Count)
 	g.outputs = make([]int64, len(g.checked.Outputs))
 	for i, out := range s.req.Plan.Outputs() {
@@ -87,7 +87,7 @@ func (s *survey) place(g *group) {
 }
 
 // take returns the offset of room in the block.
-func (s *survey) take(size int64) int64 {
+func (s *resultLayout) take(size int64) int64 {
 	align := int64(16)
 	if size >= threshold.RemappedOutputBytes {
 		align = int64(os.Getpagesize())
@@ -97,30 +97,30 @@ func (s *survey) take(size int64) int64 {
 	return offset
 }
 
-// output returns one output of the span's jobs. What a range keeps is at the start of each job's array.
-func (s span) output(block []byte, output int) []byte {
+// output returns one output of the jobs. What a range keeps is at the start of each job's array.
+func (s jobRange) output(block []byte, output int) []byte {
 	return s.slice(block, s.group.outputs[output], s.group.checked.Outputs[output].Size())
 }
 
-// slice returns the bytes of the span's jobs, of which each has size, in a column that starts at an offset.
-func (s span) slice(block []byte, offset, size int64) []byte {
+// slice returns the bytes of the jobs, of which each has size, in a column that starts at an offset.
+func (s jobRange) slice(block []byte, offset, size int64) []byte {
 	start := offset + int64(s.first)*size
 	end := start + int64(s.count)*size
 	return block[start:end:end]
 }
 
-// lengths returns how many items an output's range has kept, for each of the span's jobs.
-func (s span) lengths(block []byte, output int) []int64 {
+// lengths returns how many items an output's range has kept, for each of the jobs.
+func (s jobRange) lengths(block []byte, output int) []int64 {
 	return longs(s.slice(block, s.group.lengths[output], 8))
 }
 
-// reduced returns one of Plan.Reduced, which is not summed, of the span's jobs.
-func (s span) reduced(block []byte, index, array int) []byte {
+// reduced returns one of Plan.Reduced, which is not summed, of the jobs.
+func (s jobRange) reduced(block []byte, index, array int) []byte {
 	return s.slice(block, s.group.reduced[index], s.group.checked.Arrays[array].Size())
 }
 
 // sums returns one of Plan.Reduced, summed over those of the group's jobs that have succeeded.
-func (g *group) sums(block []byte, index, array int) []int64 {
+func (g *shapeGroup) sums(block []byte, index, array int) []int64 {
 	return longs(block[g.reduced[index]:][:8*g.checked.Arrays[array].Len()])
 }
 

@@ -1,10 +1,10 @@
-// Package fence hands out zones of address space that can be read but not
+// Package guardpages hands out zones of address space that can be read but not
 // written, except for the windows that their holder opens.
 //
 // A zone is so large that no 32-bit index leads from one window to another's job.
 // A write outside a window faults. The zone records it and lets it go into fresh
 // memory, so that the kernel ends and the process lives.
-package fence
+package guardpages
 
 import (
 	"slices"
@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A stray write opens a patch around it. One that needs more than maxPatches is
+	// An out-of-bounds write opens a patch around it. One that needs more than maxPatches is
 	// taken for a kernel that would go on until it left its zone.
 	patchSize  = 256 << 10
 	maxPatches = 256
@@ -31,7 +31,7 @@ type Zone struct {
 	at, size int64
 
 	// Guarded by space.mu.
-	strays  []int64
+	faults  []int64
 	runaway func()
 }
 
@@ -69,14 +69,14 @@ func (z *Zone) Bytes() []byte { return space.bytes[z.at:][:z.size:z.size] }
 // Open lets whole pages of the zone be written.
 func (z *Zone) Open(at, size int64) error { return open(z.Bytes()[at:][:size]) }
 
-// Strays returns where writes outside the windows went.
-func (z *Zone) Strays() []int64 {
+// Faults returns where writes outside the windows went.
+func (z *Zone) Faults() []int64 {
 	space.mu.Lock()
 	defer space.mu.Unlock()
-	return slices.Clone(z.strays)
+	return slices.Clone(z.faults)
 }
 
-// OnRunaway has f, which may be nil, called when stray writes do not stop. If it
+// OnRunaway has f, which may be nil, called when out-of-bounds writes do not stop. If it
 // returns, the process ends as with any wild pointer.
 func (z *Zone) OnRunaway(f func()) {
 	space.mu.Lock()
@@ -104,8 +104,8 @@ func absorb(at int64) bool {
 		return false
 	}
 	z := space.zones[i]
-	z.strays = append(z.strays, at-z.at)
-	patches, runaway := len(z.strays), z.runaway
+	z.faults = append(z.faults, at-z.at)
+	patches, runaway := len(z.faults), z.runaway
 	space.mu.Unlock()
 
 	if patches <= maxPatches && open(space.bytes[at-at%patchSize:][:patchSize]) == nil {

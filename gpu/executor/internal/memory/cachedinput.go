@@ -8,7 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-const maxResidents = 256
+const maxCachedInputs = 256
 
 // A Name identifies an input's data by a hash of it or else, within one request, by its address.
 type Name struct {
@@ -18,29 +18,29 @@ type Name struct {
 	Shape   string // arrays that start alike may differ in that
 }
 
-// A resident is an input on the device that outlives a piece. No kernel that
+// A cachedInput is an input on the device that outlives a chunk. No kernel that
 // may write is given one: its jobs get copies.
-type resident struct {
+type cachedInput struct {
 	buffer *opencl.Buffer
 	image  *opencl.Image
 }
 
-type residentKey struct {
+type cachedInputKey struct {
 	name  Name
 	size  int64
 	image opencl.ImageDesc
 }
 
-func (r resident) free() {
+func (r cachedInput) free() {
 	r.buffer.Release()
 	r.image.Release()
 }
 
-// resident returns an input's copy on the device, which the loaded piece then holds.
-func (w *Workspace) resident(start *Start, image opencl.ImageDesc) (resident, error) {
-	data := start.Strips[0].Data
-	key := residentKey{start.Name, int64(len(data)), image}
-	ref, err := w.store.residents.Get(w.queues.Context(), key, key.size, func() (r resident, err error) {
+// cachedInput returns an input's copy on the device, which the loaded chunk then holds.
+func (w *Workspace) cachedInput(start *Start, image opencl.ImageDesc) (cachedInput, error) {
+	data := start.Ranges[0].Data
+	key := cachedInputKey{start.Name, int64(len(data)), image}
+	ref, err := w.store.cachedInputs.Get(w.queues.Context(), key, key.size, func() (r cachedInput, err error) {
 		q := w.queues.Main()
 		if image.Width > 0 {
 			r.image, err = w.newImage(image)
@@ -63,16 +63,16 @@ func (w *Workspace) resident(start *Start, image opencl.ImageDesc) (resident, er
 		return r, nil
 	})
 	if err != nil {
-		return resident{}, err
+		return cachedInput{}, err
 	}
-	w.residents = append(w.residents, ref)
+	w.cachedInputs = append(w.cachedInputs, ref)
 	return ref.Value(), nil
 }
 
 // Forget drops the inputs that only one request knew.
 func (s *Store) Forget(request uint64) {
-	s.residents.Drop(func(key residentKey) bool { return key.name.Request == request })
+	s.cachedInputs.Drop(func(key cachedInputKey) bool { return key.name.Request == request })
 }
 
-// Residents describes the inputs that are kept on the device.
-func (s *Store) Residents() refcache.Stats { return s.residents.Stats() }
+// CachedInputs describes the inputs that are kept on the device.
+func (s *Store) CachedInputs() refcache.Stats { return s.cachedInputs.Stats() }

@@ -13,36 +13,36 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// lightPiece is the time below which waiting for a piece costs a good part of it.
-// After such a piece the runner enqueues the next without a wait.
-const lightPiece = 400 * time.Microsecond
+// lightChunk is the time below which waiting for a chunk costs a good part of it.
+// After such a chunk the runner enqueues the next without a wait.
+const lightChunk = 400 * time.Microsecond
 
-// A runner takes one piece after another through a workspace. What their jobs have
-// done counts only once the workspace has been checked for stray writes.
-type runner struct {
+// A chunkRunner takes one chunk after another through a workspace. What their jobs have
+// done counts only once the workspace has been checked for out-of-bounds writes.
+type chunkRunner struct {
 	run    *run
 	queues *queues.Set
-	piece  *piece
-	light  bool // the last piece was
+	chunk  *chunk
+	light  bool // the last chunk was
 
 	workspace *memory.Workspace // or nil
-	unchecked lot               // the jobs that have had it since its last check
+	unchecked sizeGroup         // the jobs that have had it since its last check
 	failed    []failedJobs      // of those
 	sums      pendingSums       // of those
 }
 
-func newRunner(r *run, lease streams.Lease) *runner {
+func newChunkRunner(r *run, lease streams.Lease) *chunkRunner {
 	set := queues.New(r.ctx, r.queues, lease)
-	return &runner{run: r, queues: set, sums: pendingSums{}, piece: newPiece(r, set)}
+	return &chunkRunner{run: r, queues: set, sums: pendingSums{}, chunk: newChunk(r, set)}
 }
 
 // work returns an error that ends the request, and leaves the device idle whatever happens.
-func (r *runner) work() (err error) {
+func (r *chunkRunner) work() (err error) {
 	defer func() {
 		err = cmp.Or(r.queues.Finish(), err)
 		r.leaveWorkspace()
 		r.queues.Close()
-		r.piece.release()
+		r.chunk.release()
 	}()
 	for r.run.ctx.Err() == nil && err == nil {
 		jobs, more := r.run.take()
@@ -58,15 +58,15 @@ func (r *runner) work() (err error) {
 	return err
 }
 
-// try runs a piece, and has it tried in another way if the device cannot take it so.
-func (r *runner) try(jobs lot) error {
+// try runs a chunk, and has it tried in another way if the device cannot take it so.
+func (r *chunkRunner) try(jobs sizeGroup) error {
 	jobs, err := r.enter(jobs)
 	before := r.unchecked.count
 	if err == nil {
 		err = r.execute(jobs)
 	}
-	lacksMemory, lacksBays := errors.Is(err, opencl.ErrOutOfMemory), errors.Is(err, errNoBays)
-	if !lacksMemory && !lacksBays && !errors.Is(err, memory.ErrImage) {
+	lacksMemory, lacksScratchSlots := errors.Is(err, opencl.ErrOutOfMemory), errors.Is(err, errNoScratchSlots)
+	if !lacksMemory && !lacksScratchSlots && !errors.Is(err, memory.ErrImage) {
 		return err
 	}
 	// The workspace is in no state to be checked, so the jobs before these run again.
@@ -80,10 +80,10 @@ func (r *runner) try(jobs lot) error {
 	r.leaveWorkspace()
 	store := r.run.executor.store
 	switch {
-	case lacksBays:
+	case lacksScratchSlots:
 		jobs.demand.Serial = false
 	case jobs.count == 1 && (jobs.exclusive || !lacksMemory):
-		r.run.fail(failedJobs{span: jobs.spans[0], failure: r.beyondDevice(jobs, err)})
+		r.run.fail(failedJobs{jobRange: jobs.jobRanges[0], failure: r.beyondDevice(jobs, err)})
 		return nil
 	default:
 		store.Trim()
@@ -91,29 +91,29 @@ func (r *runner) try(jobs lot) error {
 		jobs.demand.Tight = jobs.exclusive
 		jobs.demand.Jobs = (jobs.count + 1) / 2
 	}
-	jobs.layout = store.Plan(r.run.medium, jobs.demand)
+	jobs.layout = store.Plan(r.run.memoryBackend, jobs.demand)
 	r.run.putBack(jobs)
 	return nil
 }
 
-func (r *runner) beyondDevice(job lot, err error) *Failure {
+func (r *chunkRunner) beyondDevice(job sizeGroup, err error) *Failure {
 	if errors.Is(err, memory.ErrImage) {
 		return failureOf(beyondDevice(err))
 	}
 	return outOfMemory(fmt.Sprintf("the job needs %s, and the device could not give that of its %s: %v",
-		formatBytes(job.spans[0].group.checked.DeviceBytes), formatBytes(r.run.executor.limit), err))
+		formatBytes(job.jobRanges[0].group.checked.DeviceBytes), formatBytes(r.run.executor.limit), err))
 }
 
-// enter gets a workspace for a piece, and returns as many of its jobs as that holds.
-func (r *runner) enter(jobs lot) (_ lot, err error) {
-	if r.workspace != nil && (r.unchecked.family != jobs.family || !r.workspace.Serves(jobs.layout) || jobs.exclusive) {
+// enter gets a workspace for a chunk, and returns as many of its jobs as that holds.
+func (r *chunkRunner) enter(jobs sizeGroup) (_ sizeGroup, err error) {
+	if r.workspace != nil && (r.unchecked.programGroup != jobs.programGroup || !r.workspace.Serves(jobs.layout) || jobs.exclusive) {
 		if err := r.check(); err != nil {
 			return jobs, err
 		}
 		r.leaveWorkspace()
 	}
 	if r.workspace == nil {
-		if r.workspace, err = r.run.executor.store.Acquire(r.run.medium, jobs.layout, r.queues, jobs.exclusive); err != nil {
+		if r.workspace, err = r.run.executor.store.Acquire(r.run.memoryBackend, jobs.layout, r.queues, jobs.exclusive); err != nil {
 			return jobs, err
 		}
 		r.unchecked = jobs.with(nil)
@@ -126,14 +126,14 @@ func (r *runner) enter(jobs lot) (_ lot, err error) {
 	return fitting, nil
 }
 
-func (r *runner) leaveWorkspace() {
+func (r *chunkRunner) leaveWorkspace() {
 	if r.workspace != nil {
 		r.workspace.Release()
 		r.workspace = nil
 	}
 }
 
-func (r *runner) execute(jobs lot) error {
+func (r *chunkRunner) execute(jobs sizeGroup) error {
 	if r.run.executor.reports != nil {
 		return r.executeWatched(jobs)
 	}
@@ -143,22 +143,22 @@ func (r *runner) execute(jobs lot) error {
 		return err
 	}
 	err = r.await(last)
-	r.light = r.run.recorder.span("read back", read, jobs.count).Sub(begun) < lightPiece
+	r.light = r.run.recorder.addSpan("read back", read, jobs.count).Sub(begun) < lightChunk
 	return err
 }
 
-// enqueue takes a piece up to the reads of its outputs. It returns when those
+// enqueue takes a chunk up to the reads of its outputs. It returns when those
 // began, and whether a check has to follow.
-func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
-	p, recorder := r.piece, r.run.recorder
+func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, last bool, err error) {
+	p, recorder := r.chunk, r.run.recorder
 	if runaway := r.run.executor.runaway; runaway != nil {
-		r.workspace.OnRunaway(func(stray memory.Stray) { runaway(outOfBounds(jobs, stray)) })
+		r.workspace.OnRunaway(func(write memory.OutOfBounds) { runaway(outOfBoundsFailure(jobs, write)) })
 	}
-	want := jobs.family.schedule.Queues
+	want := jobs.programGroup.schedule.Queues
 	if jobs.each {
 		want = max(want, min(jobs.count, r.run.executor.width()))
 	}
-	r.queues.Grow(want, jobs.family.schedule.Events)
+	r.queues.Grow(want, jobs.programGroup.schedule.Events)
 
 	begun := time.Now()
 	p.begin(jobs, r.workspace)
@@ -169,8 +169,8 @@ func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
 	if err := r.finishIfSeveral(); err != nil {
 		return read, false, err
 	}
-	start := recorder.span("upload", begun, jobs.count)
-	if err := cmp.Or(p.walk(jobs.family.schedule.Tasks, p.all), r.finishIfSeveral()); err != nil {
+	start := recorder.addSpan("upload", begun, jobs.count)
+	if err := cmp.Or(p.walk(jobs.programGroup.schedule.Tasks, p.all), r.finishIfSeveral()); err != nil {
 		return read, false, err
 	}
 	r.queues.Shrink()
@@ -179,7 +179,7 @@ func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
 			return read, false, err
 		}
 	}
-	read = recorder.span("run", start, jobs.count)
+	read = recorder.addSpan("run", start, jobs.count)
 	// One job is checked at once, so that a failure is its own.
 	last = r.workspace.Jobs() == 1 || r.run.drained()
 	if last {
@@ -190,22 +190,22 @@ func (r *runner) enqueue(jobs lot) (read time.Time, last bool, err error) {
 	if err := p.unload(r.run.results, r.sums); err != nil {
 		return read, false, err
 	}
-	r.unchecked.spans = append(r.unchecked.spans, jobs.spans...)
+	r.unchecked.jobRanges = append(r.unchecked.jobRanges, jobs.jobRanges...)
 	r.unchecked.count += jobs.count
 	r.failed = append(r.failed, p.failures...)
 	recorder.ran(p.launches, p.fusedJobs())
 	return read, last, nil
 }
 
-func (r *runner) finishIfSeveral() error {
+func (r *chunkRunner) finishIfSeveral() error {
 	if r.queues.Len() == 1 {
 		return nil
 	}
 	return r.queues.Finish()
 }
 
-// await ends a piece.
-func (r *runner) await(check bool) error {
+// await ends a chunk.
+func (r *chunkRunner) await(check bool) error {
 	switch {
 	case check:
 		return r.check()
@@ -216,7 +216,7 @@ func (r *runner) await(check bool) error {
 	}
 }
 
-func (r *runner) takeUnchecked() lot {
+func (r *chunkRunner) takeUnchecked() sizeGroup {
 	jobs := r.unchecked
 	r.unchecked, r.failed = jobs.with(nil), nil
 	clear(r.sums)
@@ -224,15 +224,15 @@ func (r *runner) takeUnchecked() lot {
 }
 
 // check settles the fate of the jobs that have run.
-func (r *runner) check() error {
+func (r *chunkRunner) check() error {
 	if r.unchecked.count == 0 {
 		return nil
 	}
-	stray, err := r.workspace.Check()
+	write, err := r.workspace.Check()
 	if err != nil {
 		return err
 	}
-	if stray == nil {
+	if write == nil {
 		r.run.settle(r.failed, r.sums)
 		r.takeUnchecked()
 		return nil
@@ -244,15 +244,15 @@ func (r *runner) check() error {
 	if doubtful {
 		if jobs.count <= threshold.SuspectJobs {
 			jobs.demand.Jobs, jobs.demand.Exact = 1, true
-			jobs.layout = r.run.executor.store.Plan(r.run.medium, jobs.demand)
+			jobs.layout = r.run.executor.store.Plan(r.run.memoryBackend, jobs.demand)
 		}
 		jobs.layout.Fresh = true
 		r.run.putBack(jobs)
 		return nil
 	}
-	failure := outOfBounds(jobs, *stray)
-	for _, s := range jobs.spans {
-		r.run.fail(failedJobs{span: s, failure: failure})
+	failure := outOfBoundsFailure(jobs, *write)
+	for _, s := range jobs.jobRanges {
+		r.run.fail(failedJobs{jobRange: s, failure: failure})
 	}
 	return nil
 }

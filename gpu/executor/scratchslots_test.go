@@ -13,27 +13,27 @@ import (
 // The kernel is given one array twice, and arrays of sizes that are copied in each of the three units.
 const tinyKernels = `
 kernel void mix(int v, global uchar *odd, global float *from, global float *to, global float *again,
-                constant int *own, global const int *lent, global int4 *wide, long stray) {
+                constant int *own, global const int *given, global int4 *wide, long outside) {
 	odd[v % 3] += v;
-	to[v % 3] = from[(v + 1) % 3] + own[0] + lent[0];
+	to[v % 3] = from[(v + 1) % 3] + own[0] + given[0];
 	again[0] += 1;
 	wide[v % 2] += (int4)(v, 1, odd[0], to[0]);
-	if (stray) odd[stray] = 1;
+	if (outside) odd[outside] = 1;
 }`
 
-func tinyRequest(t tester, prefix string, v, stray []int) Request {
-	plan := compile(t, graph.New("tiny").Code(prefix+tinyKernels).Param("v", "").Param("stray", "").Input("a", "float[3]").Input("lent", "int[1]").
+func tinyRequest(t tester, prefix string, v, outside []int) Request {
+	plan := compile(t, graph.New("tiny").Code(prefix+tinyKernels).Param("v", "").Param("outside", "").Input("a", "float[3]").Input("given", "int[1]").
 		Buffer("b", "float[3]").Buffer("odd", "uchar[3]").Buffer("own", "int[1]").Buffer("wide", "int[8]").
 		Steps(graph.Fill("own = 7"), graph.For("pass in range(v % 4)",
-			graph.Kernel("mix(v + pass, odd, a, b, b, own, lent, wide, stray)", "1"), graph.Swap("a", "b"))).
+			graph.Kernel("mix(v + pass, odd, a, b, b, own, given, wide, outside)", "1"), graph.Swap("a", "b"))).
 		Output("a", "odd", "wide", "total = sum(wide)"))
-	a, lent := make([]float32, 3*len(v)), make([]int32, len(v))
+	a, readOnly := make([]float32, 3*len(v)), make([]int32, len(v))
 	for job, value := range v {
-		a[3*job+1], lent[job] = float32(value), int32(value%11)
+		a[3*job+1], readOnly[job] = float32(value), int32(value%11)
 	}
-	return request(plan, len(v), params{"v": ints(v...), "stray": ints(stray...)}, inputs{
-		"a":    {Type: graph.Float32, Shape: []int{3}, Data: graph.ArrayOf(a).Data},
-		"lent": {Type: graph.Int32, Shape: []int{1}, Data: graph.ArrayOf(lent).Data},
+	return request(plan, len(v), params{"v": ints(v...), "outside": ints(outside...)}, inputs{
+		"a":     {Type: graph.Float32, Shape: []int{3}, Data: graph.ArrayOf(a).Data},
+		"given": {Type: graph.Int32, Shape: []int{1}, Data: graph.ArrayOf(readOnly).Data},
 	})
 }
 
@@ -44,7 +44,7 @@ func TestTinyJobsThatTakeTurnsGetWhatTheyWouldAlone(t *testing.T) {
 	req.Alone = true
 	alone := mustRun(t, e, req)
 	// With a name of the wrapper's, the driver refuses it, and each job needs slots of its own.
-	for name, prefix := range map[string]string{"in bays": "", "refused": "typedef int clfleet_16;"} {
+	for name, prefix := range map[string]string{"in scratch slots": "", "refused": "typedef int clfleet_16;"} {
 		t.Run(name, func(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {
 				v := rapid.SliceOfN(rapid.IntRange(0, kinds-1), 2, 50).Draw(t, "values")
@@ -77,7 +77,7 @@ func TestTinyJobsThatTakeTurnsGetWhatTheyWouldAlone(t *testing.T) {
 	}
 }
 
-func TestAStrayWriteInABayIsCaught(t *testing.T) {
+func TestAnOutOfBoundsWriteInAScratchSlotIsCaught(t *testing.T) {
 	e := open(t, Config{})
 	distances := []int{-1, 3, 2000}
 	if inHost(t, e) {
@@ -85,9 +85,9 @@ func TestAStrayWriteInABayIsCaught(t *testing.T) {
 	}
 	const jobs, guilty = 3000, 1234
 	for _, distance := range distances {
-		stray := make([]int, jobs)
-		stray[guilty] = distance
-		for _, part := range mustRun(t, e, tinyRequest(t, "", slices.Repeat([]int{1}, jobs), stray)).Parts {
+		outside := make([]int, jobs)
+		outside[guilty] = distance
+		for _, part := range mustRun(t, e, tinyRequest(t, "", slices.Repeat([]int{1}, jobs), outside)).Parts {
 			caught := part.Failure != nil && part.Failure.Code == OutOfBounds && strings.Contains(part.Failure.Message, "jobs")
 			if part.First <= guilty && guilty < part.First+part.Count && !caught {
 				t.Errorf("at index %d, the guilty job has %v", distance, part.Failure)

@@ -1,11 +1,11 @@
-package fence
+package guardpages
 
 import (
 	"slices"
 	"testing"
 )
 
-func TestStrayWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
+func TestOutOfBoundsWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
 	if err := Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -15,8 +15,8 @@ func TestStrayWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
 	}
 	z.Bytes()[1<<20] = z.Bytes()[1<<30] + 1
 	z.Bytes()[1<<35+5] = 7
-	if got := z.Strays(); !slices.Equal(got, []int64{1<<35 + 5}) {
-		t.Errorf("got the strays %v", got)
+	if got := z.Faults(); !slices.Equal(got, []int64{1<<35 + 5}) {
+		t.Errorf("got the faults %v", got)
 	}
 	z.Release()
 

@@ -21,7 +21,7 @@ func TestLargeOutputsStartAsZerosAndOutlastLaterJobs(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n, v := rapid.SliceOfN(size, 2, 2).Draw(t, "sizes"), rapid.IntRange(1, 99).Draw(t, "v")
 		result := mustRun(t, p, request(plan, 2, params{"n": ints(n...), "v": ints(v)}, nil))
-		at := rapid.SampledFrom([]int{-1, n[0], n[0] + 1024}).Draw(t, "stray")
+		at := rapid.SampledFrom([]int{-1, n[0], n[0] + 1024}).Draw(t, "outside")
 		wantFailure(t, mustRun(t, p, request(plan, 1, params{"n": ints(n[0]), "v": ints(100), "at": ints(at)}, nil)), OutOfBounds, fmt.Sprint("at index ", at))
 		for output, want := range []int{v, -v, v} {
 			for i, got := range outputOf[int32](t, result, output) {

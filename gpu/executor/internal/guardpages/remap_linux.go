@@ -1,6 +1,6 @@
 //go:build amd64 || arm64
 
-package fence
+package guardpages
 
 import (
 	"os"
@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CanGraft reports whether the system can move the pages of shared memory, as Linux can from 5.13.
-func CanGraft() bool { return canGraft() }
+// CanRemap reports whether the system can move the pages of shared memory, as Linux can from 5.13.
+func CanRemap() bool { return canRemap() }
 
-var canGraft = sync.OnceValue(func() bool {
+var canRemap = sync.OnceValue(func() bool {
 	size := os.Getpagesize()
 	pages, err := unix.Mmap(-1, 0, 2*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	if err != nil {
@@ -23,11 +23,11 @@ var canGraft = sync.OnceValue(func() bool {
 	return movePages(pages[size:], pages[:size]) == nil
 })
 
-// Graft makes an open window, from an offset on, the same memory as whole pages that are shared with another process.
-func (z *Zone) Graft(at int64, shared []byte) error { return movePages(z.Bytes()[at:], shared) }
+// Remap makes an open window, from an offset on, the same memory as whole pages that are shared with another process.
+func (z *Zone) Remap(at int64, shared []byte) error { return movePages(z.Bytes()[at:], shared) }
 
-// Ungraft gives the window fresh memory of its own again.
-func (z *Zone) Ungraft(at int64, shared []byte) error {
+// UndoRemap gives the window fresh memory of its own again.
+func (z *Zone) UndoRemap(at int64, shared []byte) error {
 	window := z.Bytes()[at:][:len(shared)]
 	if err := movePages(shared, window); err != nil {
 		return err

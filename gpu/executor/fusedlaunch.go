@@ -12,8 +12,8 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// A share is the jobs that one launch of a step can serve.
-type share struct {
+// A fusedLaunch is the jobs that one launch of a step can serve.
+type fusedLaunch struct {
 	// cover has the largest of their global sizes. Its local size is zero if any will do.
 	cover graph.Launch
 	jobs  []int
@@ -21,8 +21,8 @@ type share struct {
 	uneven bool
 }
 
-// A shareKey is what the jobs of a share have in common.
-type shareKey struct{ size, local, offset [3]int }
+// A fusionKey is what the jobs of a fused launch have in common.
+type fusionKey struct{ size, local, offset [3]int }
 
 // stepState is what a runner remembers of a kernel step between its launches.
 type stepState struct {
@@ -30,13 +30,13 @@ type stepState struct {
 	dividing, padded choices
 }
 
-// divide evaluates the launches of jobs, and puts those that are not empty into shares.
+// divide evaluates the launches of jobs, and puts those that are not empty into fused launches.
 func (l *launcher) divide(q *queues.Queue, c *call, jobs []int) (launching []int, err error) {
-	p := l.piece
+	p := l.chunk
 	vary := p.env.SizesVary(c.node)
-	l.shares = l.shares[:0]
+	l.fusedLaunches = l.fusedLaunches[:0]
 	if !vary {
-		return l.shareAll(q, c, jobs)
+		return l.fuseAll(q, c, jobs)
 	}
 	l.sizes = resized(l.sizes, len(p.jobs))
 	jobs, err = p.evaluate(q, c.node, jobs, true, func(job int) (err error) {
@@ -47,11 +47,11 @@ func (l *launcher) divide(q *queues.Queue, c *call, jobs []int) (launching []int
 		return nil, err
 	}
 	// A return before a barrier, even one that whole groups take, defeats CPU compilers.
-	maskable := !c.traits.SeesSize && (!c.cooperates || p.device.Type != opencl.TypeCPU) && p.family.obstacle(c) == ""
-	numbers := map[shareKey]int{}
-	var last shareKey
+	maskable := !c.traits.SeesSize && (!c.cooperates || p.device.Type != opencl.TypeCPU) && p.programGroup.fusionBlocker(c) == ""
+	numbers := map[fusionKey]int{}
+	var last fusionKey
 	launching = make([]int, 0, len(jobs))
-	var s *share
+	var s *fusedLaunch
 	for _, job := range jobs {
 		sizes := &l.sizes[job]
 		if sizes.Empty() {
@@ -61,34 +61,34 @@ func (l *launcher) divide(q *queues.Queue, c *call, jobs []int) (launching []int
 		if key := keyOf(sizes, maskable); s == nil || key != last {
 			number, known := numbers[key]
 			if !known {
-				number = len(l.shares)
+				number = len(l.fusedLaunches)
 				numbers[key] = number
-				l.shares = append(l.shares, share{cover: *sizes})
+				l.fusedLaunches = append(l.fusedLaunches, fusedLaunch{cover: *sizes})
 			}
-			s, last = &l.shares[number], key
+			s, last = &l.fusedLaunches[number], key
 		}
 		s.add(job, sizes.Global)
 	}
 	return launching, nil
 }
 
-// shareAll is divide for jobs that have the same launch.
-func (l *launcher) shareAll(q *queues.Queue, c *call, jobs []int) ([]int, error) {
+// fuseAll is divide for jobs that have the same launch.
+func (l *launcher) fuseAll(q *queues.Queue, c *call, jobs []int) ([]int, error) {
 	var sizes graph.Launch
-	jobs, err := l.piece.evaluate(q, c.node, jobs, false, func(int) (err error) {
+	jobs, err := l.chunk.evaluate(q, c.node, jobs, false, func(int) (err error) {
 		sizes, err = l.launchOf(c)
 		return err
 	})
 	if err != nil || len(jobs) == 0 || sizes.Empty() {
 		return nil, err
 	}
-	l.shares = append(l.shares, share{cover: sizes, jobs: jobs})
+	l.fusedLaunches = append(l.fusedLaunches, fusedLaunch{cover: sizes, jobs: jobs})
 	return jobs, nil
 }
 
 // keyOf lets sizes within a factor of two, and all small ones, share a launch that masks the rest.
-func keyOf(sizes *graph.Launch, maskable bool) shareKey {
-	key := shareKey{sizes.Global, sizes.Local, sizes.Offset}
+func keyOf(sizes *graph.Launch, maskable bool) fusionKey {
+	key := fusionKey{sizes.Global, sizes.Local, sizes.Offset}
 	if maskable {
 		for dim, small := range [3]int{threshold.SmallLaunchItems, threshold.SmallLaunchRows, threshold.SmallLaunchRows} {
 			key.size[dim] = bits.Len(uint(max(sizes.Global[dim], small) - 1))
@@ -97,7 +97,7 @@ func keyOf(sizes *graph.Launch, maskable bool) shareKey {
 	return key
 }
 
-func (s *share) add(job int, global [3]int) {
+func (s *fusedLaunch) add(job int, global [3]int) {
 	s.jobs = append(s.jobs, job)
 	if global == s.cover.Global {
 		return
@@ -111,8 +111,8 @@ func (s *share) add(job int, global [3]int) {
 // launchOf returns the launch of the job in focus. If the kernel can tell its
 // local size, that comes from the job alone: a reduction's last bits depend on it.
 func (l *launcher) launchOf(c *call) (graph.Launch, error) {
-	sizes, err := l.piece.env.Launch(c.node)
-	if err != nil || sizes.Empty() || !sizes.HasLocal && c.blind() {
+	sizes, err := l.chunk.env.Launch(c.node)
+	if err != nil || sizes.Empty() || !sizes.HasLocal && c.ignoresGroupSize() {
 		return sizes, err
 	}
 	if !sizes.HasLocal {
@@ -126,7 +126,7 @@ func (l *launcher) localSize(c *call, sizes graph.Launch) [3]int {
 	k := c.kernel.Kernel
 	local, known := l.steps[c.node.Index].dividing.get(sizes.Global, k.LocalSize)
 	if !known && c.traits.SeesGroups && k.RequiredLocal[0] == 0 {
-		l.piece.recorder.notef("%s: %s uses local or group ids and has no local size; chose %s for the global size %s",
+		l.chunk.recorder.notef("%s: %s uses local or group ids and has no local size; chose %s for the global size %s",
 			c.node.Pos, c.node.Kernel, formatSizes(local, sizes.Dims), formatSizes(sizes.Global, sizes.Dims))
 	}
 	return local

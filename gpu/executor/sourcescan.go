@@ -17,8 +17,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// A reading is what a program's text shows.
-type reading struct {
+// A sourceScan is what a program's text shows.
+type sourceScan struct {
 	options string
 	outline traits.Kernel   // of all kernels at once
 	closer  bool            // the outline may have missed something that matters
@@ -27,8 +27,8 @@ type reading struct {
 	undecided bool
 }
 
-func read(unit csource.Unit, options string) *reading {
-	r := &reading{options: options}
+func scanSource(unit csource.Unit, options string) *sourceScan {
+	r := &sourceScan{options: options}
 	r.outline, r.closer = traits.Outline(unit)
 	r.follow(unit, nil)
 	return r
@@ -37,7 +37,7 @@ func read(unit csource.Unit, options string) *reading {
 // lastingVariables matches the versions of the language in which any declaration may be of a variable that lasts.
 var lastingVariables = regexp.MustCompile(`-cl-std=CL[^1]`)
 
-func (r *reading) follow(unit csource.Unit, taken map[csource.Branch]bool) {
+func (r *sourceScan) follow(unit csource.Unit, taken map[csource.Branch]bool) {
 	source, err := unit.Preprocess(taken)
 	r.undecided = errors.Is(err, csource.ErrUndecided)
 	if err != nil {
@@ -52,7 +52,7 @@ func (r *reading) follow(unit csource.Unit, taken map[csource.Branch]bool) {
 
 // kernel describes the kernel of a step. Where the text was not understood,
 // it has every trait that the outline does not rule out.
-func (r *reading) kernel(n *graph.Node) traits.Kernel {
+func (r *sourceScan) kernel(n *graph.Node) traits.Kernel {
 	var seen traits.Kernel
 	doubt := &traits.Finding{Pos: csource.Pos{File: n.Pos.File, Line: n.Pos.Line}, What: "its source is past what clfleet can follow"}
 	if r.parsed != nil {
@@ -67,7 +67,7 @@ func (r *reading) kernel(n *graph.Node) traits.Kernel {
 	k := r.outline
 	k.State, k.Local, k.CalledLocal = seen.State, seen.Local, seen.CalledLocal
 	if r.closer {
-		k.SeesGroups, k.SeesSize, k.Obstacle = true, true, doubt
+		k.SeesGroups, k.SeesSize, k.FusionBlocker = true, true, doubt
 	}
 	if k.Collective {
 		k.PlainLocal, k.BranchBarrier = doubt, doubt
@@ -77,7 +77,7 @@ func (r *reading) kernel(n *graph.Node) traits.Kernel {
 
 // refuseState fails for a program whose jobs would start from what others left.
 // OpenCL has no way to set such a variable back.
-func (r *reading) refuseState(plan *graph.Plan) error {
+func (r *sourceScan) refuseState(plan *graph.Plan) error {
 	for n := range kernelNodes(plan) {
 		if state := r.kernel(n).State; state != nil {
 			message := fmt.Sprintf("%s, which would carry values from one job to the next; make it a buffer and pass that, or make it constant", state)
@@ -89,7 +89,7 @@ func (r *reading) refuseState(plan *graph.Plan) error {
 
 // ask has the compiler tell what no driver does: the type of every name in the
 // kernels' signatures and, where it matters, the branches that it takes.
-func (c compiler) ask(p *program, kernels map[string]*queues.Kernel, r *reading) (map[string]ctype.Type, error) {
+func (c compiler) ask(p *program, kernels map[string]*queues.Kernel, r *sourceScan) (map[string]ctype.Type, error) {
 	types, byValue := namedTypes(kernels)
 	var queries []ctype.Query
 	for _, name := range slices.Sorted(maps.Keys(byValue)) {
