@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -53,6 +54,10 @@ func open(tb testing.TB, cfg Config) *Executor {
 			tb.Error(err)
 		}
 		acc.Trim()
+		// A queue that has yet to report the end of its work is freed in the background.
+		for deadline := time.Now().Add(time.Minute); acc.Handles().Queues > 0 && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
 		if h := acc.Handles(); h.Events+h.Queues+h.Samplers+h.Images+h.Buffers > 0 {
 			tb.Errorf("handles are live after Close: %+v", h)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"math/bits"
 	"runtime"
 	"sync"
 
@@ -111,9 +112,9 @@ func (r *rounder) moment(element int, jobs int64) float64 {
 	case op == graph.Mean:
 		return r.mean(element, jobs)
 	case op == graph.Var:
-		return r.variance(element, jobs)
+		return r.divide(r.variance(element, jobs))
 	default:
-		return math.Sqrt(r.variance(element, jobs))
+		return r.root(r.variance(element, jobs))
 	}
 }
 
@@ -122,16 +123,50 @@ func (r *rounder) mean(element int, jobs int64) float64 {
 	return r.divide(&r.sum, exponent, r.scratch.SetInt64(jobs))
 }
 
-// variance is (n Σx² - (Σx)²) / n², which loses nothing in whole numbers.
-func (r *rounder) variance(element int, jobs int64) float64 {
+// variance returns (n Σx² - (Σx)²) / n² exactly, as x × 2^exponent / y. The exponent is even.
+func (r *rounder) variance(element int, jobs int64) (x *big.Int, exponent int, y *big.Int) {
 	sum, square, n := &r.sum, &r.square, &r.scratch
 	sumExponent := 2 * r.blocks[sums].exact(sum, n, element)
 	squareExponent := r.blocks[squares].exact(square, n, element)
-	exponent := min(sumExponent, squareExponent)
+	exponent = min(sumExponent, squareExponent)
 	sum.Lsh(n.Mul(sum, sum), uint(sumExponent-exponent))
 	square.Lsh(square, uint(squareExponent-exponent))
 	square.Mul(square, n.SetInt64(jobs))
-	return r.divide(square.Sub(square, sum), exponent, sum.Mul(n, n))
+	return square.Sub(square, sum), exponent, sum.Mul(n, n)
+}
+
+// root returns the square root of x × 2^exponent / y, rounded once. The exponent must be even.
+func (r *rounder) root(x *big.Int, exponent int, y *big.Int) float64 {
+	if x.Sign() <= 0 {
+		return 0
+	}
+	// A quotient of about 112 bits has a whole root of more bits than a double.
+	shift := (112 - x.BitLen() + y.BitLen()) &^ 1
+	x.Lsh(x, uint(max(shift, 0)))
+	y.Lsh(y, uint(max(-shift, 0)))
+	x.QuoRem(x, y, &r.scratch)
+	low := y.And(x, lowWord).Uint64()
+	root, exact := wholeRoot(x.Rsh(x, 64).Uint64(), low)
+	// One more bit says that something follows, so that nothing is taken for a tie.
+	root *= 2
+	if !exact || r.scratch.Sign() != 0 {
+		root++
+	}
+	return r.divide(x.SetUint64(root), (exponent-shift)/2-1, y.SetInt64(1))
+}
+
+var lowWord = new(big.Int).SetUint64(math.MaxUint64)
+
+// wholeRoot returns the square root of a number of 110 to 114 bits, rounded down. It is many times as quick as big.Int's.
+func wholeRoot(high, low uint64) (root uint64, exact bool) {
+	root = uint64(math.Sqrt(float64(high)*0x1p64 + float64(low)))
+	quotient, _ := bits.Div64(high, low, root)
+	root = (root + quotient) / 2 // a step of Newton's method, which ends at most 1 too high
+	quotient, remainder := bits.Div64(high, low, root)
+	if quotient < root {
+		return root - 1, false
+	}
+	return root, quotient == root && remainder == 0
 }
 
 // divide returns x × 2^exponent / y, rounded once. The same number gives the same bits, however it is written.

@@ -81,6 +81,13 @@ func expected(op graph.Op, values []*big.Rat, jobs []int64) *big.Rat {
 	}[op]
 }
 
+// rootOf has so many bits to spare that rounding twice does no harm.
+func rootOf(x *big.Rat) float64 {
+	wide := new(big.Float).SetPrec(10_000).SetRat(x)
+	root, _ := wide.Sqrt(wide).Float64()
+	return root
+}
+
 type sample struct {
 	of             graph.Type
 	axis           Axis
@@ -170,7 +177,7 @@ func TestResultsAreTheExactOnesRounded(t *testing.T) {
 		got, want := r.Type.Get(r.Data[element*int64(r.Type.Size()):]), expected(op, values, jobs)
 		rounded, _ := want.Float64()
 		if op == graph.Std {
-			rounded = math.Sqrt(rounded)
+			rounded = rootOf(want)
 		}
 		if r.Type.IsFloat() && got.Float() != rounded || !r.Type.IsFloat() && exactly(got, r.Type).Cmp(want) != 0 {
 			t.Fatalf("%s of %v is %v, not %v", op, values, got, want)
@@ -189,6 +196,9 @@ func TestOddValuesFareAsInNumPy(t *testing.T) {
 		{[]float64{inf, -inf}, "NaN -Inf +Inf NaN NaN NaN 1 0"},
 		{[]float64{0, math.Copysign(0, -1)}, "0 -0 0 0 0 0 0 0"},
 		{[]float64{1e308, 1e308}, "+Inf 1e+308 1e+308 1e+308 0 0 0 0"},
+		{[]float64{1e200, -1e200}, "0 -1e+200 1e+200 0 +Inf 1e+200 1 0"},
+		{[]float64{1e-200, -1e-200}, "0 -1e-200 1e-200 0 0 1e-200 1 0"},
+		{[]float64{5e-324, 0}, "5e-324 0 5e-324 0 0 0 1 0"},
 		{[]float64{1e9 + 1, 1e9 - 1}, "2e+09 9.99999999e+08 1.000000001e+09 1e+09 1 1 1 0"},
 	} {
 		p := partialOf(t, graph.Double, Axis{}, ops...)
@@ -250,6 +260,18 @@ func TestASubnormalMeanIsRoundedOnce(t *testing.T) {
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != below*unit {
 		t.Errorf("got %x, %v", r.Data, err)
 	}
+}
+
+func TestWholeRootsAroundSquares(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		x := new(big.Int).SetUint64(rapid.Uint64Range(1<<55, 1<<57-1).Draw(t, "root"))
+		x.Mul(x, x).Add(x, big.NewInt(rapid.OneOf(rapid.Int64Range(-2, 2), rapid.Int64Range(0, 1<<58)).Draw(t, "beside")))
+		want := new(big.Int).Sqrt(x)
+		got, exact := wholeRoot(new(big.Int).Rsh(x, 64).Uint64(), new(big.Int).And(x, lowWord).Uint64())
+		if got != want.Uint64() || exact != (want.Mul(want, want).Cmp(x) == 0) {
+			t.Fatalf("the root of %v is not %d, exact %v", x, got, exact)
+		}
+	})
 }
 
 func TestDigitsOutlastBillionsOfJobs(t *testing.T) {
