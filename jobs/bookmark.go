@@ -8,7 +8,7 @@ import (
 )
 
 // A Bookmark is how far OutcomesSince has come through one run. Its zero value is the start.
-type Bookmark struct{ stored runstore.Bookmark }
+type Bookmark struct{ stored runstore.Cursor }
 
 // OutcomesSince is OutcomesSoFar for a reader that comes back: it visits the outcomes after a
 // bookmark, a batch at a time, and moves the bookmark on. After an error, begin with a new one.

@@ -123,7 +123,7 @@ func (f *feed) store(ctx context.Context, u upload, lease *runstore.Lease) error
 		}
 		g.body = records.Body{} // it may be inline
 		for _, stage := range f.ready(g) {
-			if err := lease.StartStage(ctx, stage); err != nil {
+			if err := lease.StartBatch(ctx, stage); err != nil {
 				return err
 			}
 		}

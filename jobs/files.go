@@ -40,7 +40,7 @@ func (p Part) fileRange() files.Range {
 	if p.lent != nil {
 		return *p.lent
 	}
-	return files.Range{Path: p.Path, Offset: p.Offset, Size: p.Size, Stamp: files.Stamp{Size: p.FileSize, Modified: p.Modified}}
+	return files.Range{Path: p.Path, Offset: p.Offset, Size: p.Size, Version: files.Version{Size: p.FileSize, Modified: p.Modified}}
 }
 
 // WriteTo writes the part's bytes.

@@ -97,7 +97,7 @@ func (u upload) group(nth int) (in grouped, err error) {
 		if g.inPlace {
 			r := g.parts[0].fileRange()
 			g.body = u.store.Records.Refer(r)
-			g.sum = xxhash.Sum64(fmt.Append(nil, r.Path, r.Offset, r.Size, r.Stamp))
+			g.sum = xxhash.Sum64(fmt.Append(nil, r.Path, r.Offset, r.Size, r.Version))
 		}
 	}
 	if total != column.Size() {

@@ -209,8 +209,8 @@ func tidy(t testing.TB, c *Client, change func(*runstore.Ages)) {
 	t.Helper()
 	janitor := must(runstore.Open(t.Context(), c.Conn()))
 	change(&janitor.Ages)
-	check(t, janitor.Records.Purge(t.Context(), records.Tidied))
-	check(t, janitor.Tidy(t.Context()))
+	check(t, janitor.Records.Purge(t.Context(), records.Reconciled))
+	check(t, janitor.Reconcile(t.Context()))
 }
 
 func await(t testing.TB, what string, done func() bool) {

@@ -68,7 +68,7 @@ func (c *Client) Unfinished(ctx context.Context) ([]Status, error) {
 }
 
 func (c *Client) unfinished(ctx context.Context, filter RunFilter) ([]Status, error) {
-	ids, err := c.store.Held(ctx)
+	ids, err := c.store.Reserved(ctx)
 	if err != nil {
 		return nil, err
 	}

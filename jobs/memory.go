@@ -18,7 +18,7 @@ type Memory struct {
 
 // Alloc returns size bytes of zeros, which last until Release or the client's Close.
 func (c *Client) Alloc(size int64) (*Memory, error) {
-	block, err := c.store.Records.Reach.Memory.Alloc(string(records.NewTransientKey()), size)
+	block, err := c.store.Records.Access.Memory.Alloc(string(records.NewTransientKey()), size)
 	if err != nil {
 		return nil, err
 	}

@@ -45,5 +45,5 @@ func (r *Run) Moved(moves []Move) error {
 	if all == nil {
 		return nil
 	}
-	return r.stored.Reach.Place(all)
+	return r.stored.Access.Place(all)
 }

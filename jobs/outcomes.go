@@ -38,7 +38,7 @@ type Output struct {
 	graph.Array // one job's type and shape, without Data
 
 	body         records.Body
-	reach        *files.Reach
+	reach        *files.Access
 	offset, size int64
 }
 
@@ -174,7 +174,7 @@ func (r *Run) outcomesOf(results runstore.Results) []*Outcome {
 	for i, p := range results.Pieces {
 		o := &Outcome{First: p.Jobs.First, Count: p.Jobs.Count(), Failure: p.Failure.Failure(), Worker: batch.Worker, Device: batch.Device}
 		for j, out := range p.Outputs {
-			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, r.stored.Reach, out.Offset, out.Size})
+			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, r.stored.Access, out.Offset, out.Size})
 		}
 		outcomes[i] = o
 	}

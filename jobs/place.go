@@ -116,7 +116,7 @@ func (c *Client) allReach(ctx context.Context, queue string, paths []string) (bo
 		return c.Embedded() && queue == DefaultQueue, err
 	}
 	for _, w := range workers {
-		reach := files.Reach{Shares: w.Shares}
+		reach := files.Access{Shares: w.Shares}
 		if slices.ContainsFunc(paths, func(path string) bool { return !reach.Covers(path) }) {
 			return false, nil
 		}

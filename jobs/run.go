@@ -56,7 +56,7 @@ func (r *Run) Options() Options {
 		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta, Transient: root.Transient, ForFiles: root.ForFiles,
 	}
 	if r.InPlace() {
-		o.Placement, o.Folder = InPlace, r.stored.Reach.Results.Folder
+		o.Placement, o.Folder = InPlace, r.stored.Access.Results.Folder
 	}
 	return o
 }
@@ -109,7 +109,7 @@ func (r *Run) Values(ctx context.Context, param string, first int64, count int) 
 // Cancel gives every unfinished job the failure "cancelled", and seals an open
 // run. It holds whether or not a worker is up.
 func (r *Run) Cancel(ctx context.Context) error {
-	err := r.stored.Halt(ctx, &runstore.Fault{Code: string(executor.Cancelled), Message: "the run was cancelled"})
+	err := r.stored.Abort(ctx, &runstore.Fault{Code: string(executor.Cancelled), Message: "the run was cancelled"})
 	if errors.Is(err, ErrFull) {
 		return fmt.Errorf("%w, to its last byte; `submit delete` needs no room, and stops a run too", ErrFull)
 	}

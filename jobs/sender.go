@@ -48,7 +48,7 @@ func (w *Writer) ending(held context.Context) error {
 	// A run loses its hold when it is deleted, and also when it was cancelled and is complete.
 	ctx, cancel := runstore.Detach(held)
 	defer cancel()
-	_, err := w.stored.Halted(ctx)
+	_, err := w.stored.Aborted(ctx)
 	return cmp.Or(err, ErrSealed)
 }
 

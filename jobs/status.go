@@ -62,7 +62,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 }
 
 func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (Status, error) {
-	root, t := &r.stored.Root, &state.Tally
+	root, t := &r.stored.Root, &state.Progress
 	s := Status{
 		Run: root.ID, Name: root.Graph.Name, Queue: root.Queue, Priority: Priority(root.Priority), ReplayOf: root.ReplayOf,
 		Open: !state.Sealed, Jobs: state.Jobs, Done: t.Done, Failed: t.Failed, Cancelled: t.Cancelled,
@@ -79,12 +79,12 @@ func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (
 		s.Waiting = r.waiting(ctx, fleet)
 	}
 	s.State = stateOf(state, begun, s.Waiting != "")
-	cancelled := state.Halt != nil && state.Halt.Code == string(executor.Cancelled)
+	cancelled := state.Abort != nil && state.Abort.Code == string(executor.Cancelled)
 	if cancelled && s.State != Succeeded {
-		s.Reason = state.Halt.Message
+		s.Reason = state.Abort.Message
 	}
 	switch {
-	case state.Halt != nil && !cancelled: // its jobs failed without running
+	case state.Abort != nil && !cancelled: // its jobs failed without running
 	case s.State.Final():
 		s.Rate = t.MeanRate()
 	case s.State == Running:
@@ -92,16 +92,16 @@ func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (
 		if err != nil {
 			return Status{}, err
 		}
-		s.Rate, s.Left = t.Pace(s.Jobs, now)
+		s.Rate, s.Left = t.RecentRate(s.Jobs, now)
 	}
 	return s, ctx.Err()
 }
 
 func stateOf(s runstore.State, begun, heldUp bool) State {
 	switch complete := s.Phase == runstore.Complete; {
-	case complete && s.Tally.Cancelled > 0:
+	case complete && s.Progress.Cancelled > 0:
 		return Cancelled
-	case complete && s.Tally.Failed > 0:
+	case complete && s.Progress.Failed > 0:
 		return Failed
 	case complete:
 		return Succeeded

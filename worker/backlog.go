@@ -21,7 +21,7 @@ type runBacklog struct {
 func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
 	defer func() { panics.Log(w.log, err) }()
 	defer panics.Recover(&err)
-	ids, err := w.store.Held(ctx)
+	ids, err := w.store.Reserved(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +41,8 @@ func (w *Worker) backlogs(ctx context.Context) (all []runBacklog, err error) {
 		if err != nil {
 			return nil, err
 		}
-		left := runBacklog{queue: run.Root.Queue, jobs: state.Jobs - state.Tally.Settled()}
-		left.rate, left.time = state.Tally.Pace(state.Jobs, now)
+		left := runBacklog{queue: run.Root.Queue, jobs: state.Jobs - state.Progress.Settled()}
+		left.rate, left.time = state.Progress.RecentRate(state.Jobs, now)
 		all = append(all, left)
 	}
 	return all, nil

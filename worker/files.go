@@ -99,7 +99,7 @@ func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
 	b.claim.SayAwaiting(fault)
 	defer b.claim.SayAwaiting(nil)
 	for broker.Sleep(ctx, reachEvery) == nil {
-		if b.device.worker.store.Records.Reachable(ctx, b.run.Reach, fault.Path) {
+		if b.device.worker.store.Records.Reachable(ctx, b.run.Access, fault.Path) {
 			b.pace.learn(func(k *knowledge) { k.awaited = nil })
 			return
 		}

@@ -96,7 +96,7 @@ type batchMemory struct {
 	views    bool
 	own      []*executor.Memory
 	shared   []*sharedInput
-	borrowed []files.Loan
+	borrowed []files.Mapping
 }
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
@@ -147,13 +147,13 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 func (m *batchMemory) Views() bool { return m.views }
 
 // Borrowed implements table.Borrower.
-func (m *batchMemory) Borrowed(loan files.Loan) { m.borrowed = append(m.borrowed, loan) }
+func (m *batchMemory) Borrowed(loan files.Mapping) { m.borrowed = append(m.borrowed, loan) }
 
 // doubts reports whether a ruling may be due to a user's file that the device read where it lies.
 // One that changes gives mixed data, and one that cannot be read ends the executor.
 func (m *batchMemory) doubts(r ruling) bool {
 	crashed := r.verdict == store && r.failure != nil && r.failure.Code == executor.Crashed
-	return slices.ContainsFunc(m.borrowed, func(loan files.Loan) bool { return m.views && crashed || !loan.Unchanged() })
+	return slices.ContainsFunc(m.borrowed, func(loan files.Mapping) bool { return m.views && crashed || !loan.Unchanged() })
 }
 
 func (m *batchMemory) release() {

@@ -119,7 +119,7 @@ func TestATransientRunOfASilentClientIsDeleted(t *testing.T) {
 	r := f.submit(transient(squares(3, behave, 0, 0)))
 	janitor := must(runstore.Open(t.Context(), f.Conn()))
 	janitor.Ages.Upload = 0
-	check(t, errors.Join(janitor.Records.Purge(t.Context(), records.Tidied), janitor.Tidy(t.Context())))
+	check(t, errors.Join(janitor.Records.Purge(t.Context(), records.Reconciled), janitor.Reconcile(t.Context())))
 	if _, err := r.Status(t.Context()); !errors.Is(err, jobs.ErrDeleted) || f.brokerBytes("CLFLEET_TRANSIENT_JOBS") > 0 {
 		t.Errorf("its status gave %v", err)
 	}

@@ -75,7 +75,7 @@ func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.stopServing, err = w.store.Records.Serve(w.store.Records.Reach)
+	w.stopServing, err = w.store.Records.Serve(w.store.Records.Access)
 	if err != nil {
 		return nil, errors.Join(err, w.Drain(ctx))
 	}
@@ -101,7 +101,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	if err != nil {
 		return nil, err
 	}
-	store.Records.Reach.Shares, err = resolveShares(cfg.Share)
+	store.Records.Access.Shares, err = resolveShares(cfg.Share)
 	if err != nil {
 		return nil, err
 	}
@@ -195,9 +195,9 @@ func newID(host string) string {
 func (w *Worker) ID() string { return w.id }
 
 func (w *Worker) tidy() {
-	for broker.Sleep(w.taking, runstore.TidyEvery) == nil {
+	for broker.Sleep(w.taking, runstore.ReconcileEvery) == nil {
 		w.inputs.trim(sharedInputAge)
-		err := panics.Catch(func() error { return errors.Join(w.store.Tidy(w.taking), w.store.Collect(w.taking)) })
+		err := panics.Catch(func() error { return errors.Join(w.store.Reconcile(w.taking), w.store.Collect(w.taking)) })
 		panics.Log(w.log, err)
 		if err != nil && w.taking.Err() == nil {
 			w.log.Warn("the store was not tidied", "error", err)
@@ -248,7 +248,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 func (w *Worker) Info(ctx context.Context) jobs.WorkerInfo {
 	info := jobs.WorkerInfo{
 		ID: w.id, Host: w.host, Version: version.String(), Started: w.started, Queues: w.queues,
-		Shares: w.store.Records.Reach.Shares, Assists: w.assists,
+		Shares: w.store.Records.Access.Shares, Assists: w.assists,
 		Draining: w.taking.Err() != nil, Devices: make([]jobs.DeviceInfo, len(w.devices)),
 	}
 	var asking sync.WaitGroup

@@ -110,7 +110,7 @@ func (f fleet) worker(cfg Config) *Worker {
 // intake is that of a worker that the test plays by hand.
 func (f fleet) intake(shares ...string) *intake.Intake {
 	store := must(runstore.Open(f.Context(), f.Conn()))
-	store.Records.Reach.Shares = shares
+	store.Records.Access.Shares = shares
 	return must(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Kind: "hand"}, intake.Lanes(jobs.DefaultQueue)))
 }
 

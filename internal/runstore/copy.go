@@ -11,9 +11,9 @@ import (
 // values. For a Merged root it has this run's results too. CopySegments comes after it.
 func (r *Run) Copy(ctx context.Context, root *Root, state State) (Upload, error) {
 	inputs, err := r.inputBytes(ctx)
-	size := Size{Inputs: inputs, Results: root.StoredResults(max(state.Tally.Bytes, r.Root.OutputBytes))}
+	size := Size{Inputs: inputs, Results: root.StoredResults(max(state.Progress.Bytes, r.Root.OutputBytes))}
 	if root.Merged { // the results that are copied must fit before the root is stored, as inputs must
-		copied := root.StoredResults(state.Tally.Bytes)
+		copied := root.StoredResults(state.Progress.Bytes)
 		size = Size{Inputs: inputs + copied, Results: size.Results - copied}
 	}
 	return Upload{Root: root, Size: size, OwnInputs: r.ownsInputs(), Body: func(ctx context.Context, key records.Key) (records.Body, error) {
@@ -100,7 +100,7 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 			for i, a := range p.Outputs {
 				start := offset
 				blocks = append(blocks, r.Block(i, a, p.Count, func(w io.Writer, from, n int64) error {
-					return body.Through(r.Reach).Copy(ctx, w, start+from, n)
+					return body.Through(r.Access).Copy(ctx, w, start+from, n)
 				}))
 				offset += a.Size() * p.Count
 			}
@@ -109,10 +109,10 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 			}
 			if size := reduced; size > 0 {
 				blocks = append(blocks, records.Block{Count: size, Each: 1, Write: func(w io.Writer, from, n int64) error {
-					return body.Through(r.Reach).Copy(ctx, w, body.Size()-size+from, n)
+					return body.Through(r.Access).Copy(ctx, w, body.Size()-size+from, n)
 				}})
 			}
-			copied, err := streams.UploadResults(ctx, key, r.store.ownReach(to), to.Results(), blocks)
+			copied, err := streams.UploadResults(ctx, key, r.store.ownAccess(to), to.Results(), blocks)
 			if err == nil {
 				err = put(child, Outcome{Parts: []Part{p}, Reduced: reduced, Worker: o.Worker, Device: o.Device}, copied)
 			}

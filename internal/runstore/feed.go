@@ -13,7 +13,7 @@ import (
 )
 
 // A fed run begins while its submitter still decodes inputs. Its root promises
-// them, and its jobs are split into stages from the start. A stage gets its
+// them, and its jobs are split into batches from the start. A batch gets its
 // ticket once it has its inputs. Until the last has, the run is only an upload:
 // it is removed if its submitter fails or dies, and it evicts no other run.
 
@@ -23,8 +23,8 @@ var ErrUnfed = errors.New("it ended before all of its inputs were stored; submit
 // all is the jobs of a closed run.
 func (r *Root) all() records.Range { return records.Range{Last: r.Jobs - 1} }
 
-// beginFeed stores the split into stages, and lets others see that this process lives.
-func (l *Lease) beginFeed(ctx context.Context, stages []records.Range) error {
+// beginFeed stores the split into batches, and lets others see that this process lives.
+func (l *Lease) beginFeed(ctx context.Context, batches []records.Range) error {
 	key := l.root.Key
 	feeder, err := l.store.Conn.NATS.Subscribe(key.Feeder(), func(m *nats.Msg) {
 		_ = m.Respond(nil) // the asker times out
@@ -33,22 +33,22 @@ func (l *Lease) beginFeed(ctx context.Context, stages []records.Range) error {
 		return err
 	}
 	context.AfterFunc(l.held, func() { _ = feeder.Unsubscribe() })
-	split := records.Draft[Outcome]{Subject: key.Outcome(l.root.all()), Key: key, Head: Outcome{Children: stages}}
+	split := records.Draft[Outcome]{Subject: key.Outcome(l.root.all()), Key: key, Head: Outcome{Children: batches}}
 	return records.Ensure(ctx, l.store.Records, split)
 }
 
-// StartStage gives a ticket to a stage that has its inputs. It returns ErrUnfed if the run has been halted.
-func (l *Lease) StartStage(ctx context.Context, stage records.Range) error {
-	if halt, err := l.Run.Halted(ctx); err != nil || halt != nil {
+// StartBatch gives a ticket to a batch that has its inputs. It returns ErrUnfed if the run has been aborted.
+func (l *Lease) StartBatch(ctx context.Context, batch records.Range) error {
+	if abort, err := l.Run.Aborted(ctx); err != nil || abort != nil {
 		return cmp.Or(err, ErrUnfed)
 	}
-	return l.store.publish(ctx, l.root.Lane(), Ticket{Run: l.root.ID}, stage)
+	return l.store.publish(ctx, l.root.Lane(), Ticket{Run: l.root.ID}, batch)
 }
 
-// EndFeed says that all inputs are stored, and starts the last stage. From then on the run needs no submitter.
+// EndFeed says that all inputs are stored, and starts the last batch. From then on the run needs no submitter.
 func (l *Lease) EndFeed(ctx context.Context, hash string, last records.Range) error {
 	err := l.uploaded(ctx)
-	if errors.Is(err, ErrDeleted) { // a run that was halted has no hold either
+	if errors.Is(err, ErrDeleted) { // a run that was aborted has no reservation either
 		return cmp.Or(l.Run.exists(ctx), ErrUnfed)
 	}
 	if err != nil {

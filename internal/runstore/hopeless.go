@@ -19,31 +19,31 @@ func (f *Fault) charged() bool {
 
 // crashes follows a run's outcomes for as long as none is a success.
 type crashes struct {
-	tally Tally
-	jobs  []int64
+	progress Progress
+	jobs     []int64
 }
 
 // Hopeless reports whether jobs of the run have broken their executors and
 // none has succeeded. If those jobs are spread over all of the run, it cancels the rest.
 func (r *Run) Hopeless(ctx context.Context) (bool, error) {
 	r.mu.Lock()
-	c := crashes{r.crashes.tally.clone(), slices.Clone(r.crashes.jobs)}
+	c := crashes{r.crashes.progress.clone(), slices.Clone(r.crashes.jobs)}
 	r.mu.Unlock()
-	if c.tally.Done > 0 {
+	if c.progress.Done > 0 {
 		return false, nil
 	}
-	if err := r.catchUp(ctx, &c.tally, func(record *records.Record, settled []Settlement) bool {
+	if err := r.catchUp(ctx, &c.progress, func(record *records.Record, settled []Settlement) bool {
 		if settled != nil && record.Header.Get(headerCharged) != "" {
 			c.jobs = append(c.jobs, settled[0].Jobs.First)
 		}
-		return c.tally.Done == 0
+		return c.progress.Done == 0
 	}); err != nil {
 		return false, err
 	}
 	r.mu.Lock()
 	r.crashes = c
 	r.mu.Unlock()
-	if c.tally.Done > 0 || len(c.jobs) == 0 {
+	if c.progress.Done > 0 || len(c.jobs) == 0 {
 		return false, nil
 	}
 	n, sealed := r.Jobs()
@@ -55,5 +55,5 @@ func (r *Run) Hopeless(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	reason := fmt.Sprintf("%d jobs spread over the whole run crashed, timed out, wrote out of bounds or met a bug in clfleet, and none succeeded", Strata)
-	return true, r.Halt(ctx, &Fault{string(executor.Cancelled), reason})
+	return true, r.Abort(ctx, &Fault{string(executor.Cancelled), reason})
 }

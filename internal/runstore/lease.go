@@ -21,11 +21,11 @@ type Upload struct {
 	Rehearse func() error
 	// OwnInputs says that this process's user gave the paths of the body's files in place.
 	OwnInputs bool
-	// Stages, if there are several, let the run be fed. Body must look at Root.Fed to see whether it is.
-	Stages []records.Range
+	// Batches, if there are several, let the run be fed. Body must look at Root.Fed to see whether it is.
+	Batches []records.Range
 }
 
-// A Lease keeps a run's hold fresh while this process writes the run. A hold
+// A Lease keeps a run's reservation fresh while this process writes the run. A reservation
 // that goes stale tells the fleet to finish or remove what was written.
 type Lease struct {
 	Run *Run
@@ -35,16 +35,16 @@ type Lease struct {
 	size  Size
 	stop  context.CancelCauseFunc
 	held  context.Context
-	// A transient run's hold is renewed until End, and any other's until Drop.
+	// A transient run's reservation is renewed until End, and any other's until Drop.
 	alive   context.Context
 	die     context.CancelFunc
 	renewer sync.WaitGroup
 	vacate  []func() // what End undoes
 	ending  sync.Once
 
-	mu   sync.Mutex
-	hold hold
-	seq  uint64
+	mu          sync.Mutex
+	reservation reservation
+	seq         uint64
 
 	// These belong to the writer.
 	evicted []string
@@ -59,7 +59,7 @@ func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
 	if u.Root.Transient {
 		u.Root.Key = records.NewTransientKey()
 	}
-	l := &Lease{store: s, root: u.Root, size: u.Size, hold: hold{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
+	l := &Lease{store: s, root: u.Root, size: u.Size, reservation: reservation{ID: u.Root.ID, Key: u.Root.Key, State: writing}}
 	l.alive, l.die = context.WithCancel(context.WithoutCancel(ctx))
 	l.held, l.stop = context.WithCancelCause(l.alive)
 	l.renewer.Go(l.renew)
@@ -81,9 +81,9 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err == nil {
 		err = l.makeFolder(ctx, u.Size)
 	}
-	l.root.Fed = len(u.Stages) > 1 && room.evict == nil
+	l.root.Fed = len(u.Batches) > 1 && room.evict == nil
 	if err == nil && l.root.Fed {
-		err = l.beginFeed(ctx, u.Stages)
+		err = l.beginFeed(ctx, u.Batches)
 	}
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 
 // uploaded gives up the claim on room for inputs, which are now in the store.
 func (l *Lease) uploaded(ctx context.Context) error {
-	return l.update(ctx, func(h *hold) { h.Need = min(h.Need, l.size.Results) })
+	return l.update(ctx, func(res *reservation) { res.Need = min(res.Need, l.size.Results) })
 }
 
 // storeRoot makes the run exist, and sets l.Run.
@@ -144,28 +144,28 @@ func (l *Lease) storeRoot(ctx context.Context, body records.Body) error {
 	return err
 }
 
-// Held ends when the lease does. Its cause is ErrDeleted if the hold was taken
+// Held ends when the lease does. Its cause is ErrDeleted if the reservation was taken
 // away, as it is when the run is deleted or cancelled.
 func (l *Lease) Held() context.Context { return l.held }
 
 func (l *Lease) renew() {
 	for records.Sleep(l.alive, l.store.Ages.Upload/6) == nil {
 		// The writer meets any other lasting error at its own next update.
-		if err := l.update(l.alive, func(*hold) {}); errors.Is(err, ErrDeleted) || err != nil && l.store.Conn.NATS.IsClosed() {
+		if err := l.update(l.alive, func(*reservation) {}); errors.Is(err, ErrDeleted) || err != nil && l.store.Conn.NATS.IsClosed() {
 			l.stop(err)
 			l.die()
 		}
 	}
 }
 
-// update stores a change to the hold, unless another process has doomed it.
-func (l *Lease) update(ctx context.Context, change func(*hold)) error {
+// update stores a change to the reservation, unless another process has made it a tombstone.
+func (l *Lease) update(ctx context.Context, change func(*reservation)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	change(&l.hold)
-	subject := l.hold.Key.Hold()
+	change(&l.reservation)
+	subject := l.reservation.Key.Reservation()
 	for {
-		seq, err := records.Swap(ctx, l.store.Records, records.Draft[hold]{Subject: subject, Head: l.hold}, l.seq)
+		seq, err := records.Swap(ctx, l.store.Records, records.Draft[reservation]{Subject: subject, Head: l.reservation}, l.seq)
 		if !errors.Is(err, records.ErrTaken) {
 			if err == nil {
 				l.seq = seq
@@ -173,9 +173,9 @@ func (l *Lease) update(ctx context.Context, change func(*hold)) error {
 			return err
 		}
 		// An answer was lost, or the fleet took this writer for dead.
-		current, record, err := records.Read[hold](ctx, l.store.Records, subject)
-		if errors.Is(err, records.ErrMissing) || err == nil && current.State == doomed {
-			return fmt.Errorf("run %s, while it was being written: %w", l.hold.ID, ErrDeleted)
+		current, record, err := records.Read[reservation](ctx, l.store.Records, subject)
+		if errors.Is(err, records.ErrMissing) || err == nil && current.State == tombstone {
+			return fmt.Errorf("run %s, while it was being written: %w", l.reservation.ID, ErrDeleted)
 		}
 		if err != nil {
 			return err
@@ -185,9 +185,9 @@ func (l *Lease) update(ctx context.Context, change func(*hold)) error {
 }
 
 // confirm makes sure that the fleet did not give up on the upload before it could
-// see the root. A second submitter may have completed the run, which frees its hold too.
+// see the root. A second submitter may have completed the run, which frees its reservation too.
 func (l *Lease) confirm(ctx context.Context) error {
-	err := l.update(ctx, func(*hold) {})
+	err := l.update(ctx, func(*reservation) {})
 	if errors.Is(err, ErrDeleted) {
 		if state, err := l.Run.State(ctx); err != nil || state.Phase == Complete {
 			return err
@@ -209,15 +209,15 @@ func (l *Lease) Drop() {
 func (l *Lease) Finish(ctx context.Context) error {
 	l.Drop()
 	if l.root.Open() { // its writer may have been away for long, and must not write into a deleted run
-		if _, err := l.Run.Halted(ctx); err != nil {
+		if _, err := l.Run.Aborted(ctx); err != nil {
 			return err
 		}
 	}
 	if err := l.Run.standAlone(ctx); err != nil {
 		return err
 	}
-	err := l.update(ctx, func(h *hold) { h.State = stored })
-	if errors.Is(err, ErrDeleted) { // the hold of a run that is already complete is gone too
+	err := l.update(ctx, func(res *reservation) { res.State = stored })
+	if errors.Is(err, ErrDeleted) { // the reservation of a run that is already complete is gone too
 		return l.Run.exists(ctx)
 	}
 	return err
@@ -232,14 +232,14 @@ func (l *Lease) Launch(ctx context.Context) error {
 	return err
 }
 
-// Abandon frees what was written. What it cannot free, the fleet does once the hold is stale.
+// Abandon frees what was written. What it cannot free, the fleet does once the reservation is stale.
 func (l *Lease) Abandon(ctx context.Context) {
 	l.leave()
 	ctx, cancel := Detach(ctx)
 	defer cancel()
-	_ = l.store.ownReach(l.root).RemoveResults(l.root.Results())         // it may have no root to say where they are
+	_ = l.store.ownAccess(l.root).RemoveResults(l.root.Results())        // it may have no root to say where they are
 	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil && !l.root.Fed { // else workers may still write
-		_ = l.store.Records.Purge(ctx, l.root.Key.Hold())
+		_ = l.store.Records.Purge(ctx, l.root.Key.Reservation())
 	}
 }
 

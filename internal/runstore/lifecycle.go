@@ -25,20 +25,20 @@ type step int
 
 const (
 	wait       step = iota
-	giveUp          // doom an upload, or a transient run
+	giveUp          // remove an upload, or a transient run
 	launch          // start or seal the run in its writer's place
-	checkpoint      // save the tally
+	checkpoint      // save the progress
 	reissue         // give tickets to the jobs that have lost theirs
-	settle          // give unfinished jobs the halt's failure
-	release         // save the last tally, and free the hold
+	settle          // give unfinished jobs the abort's failure
+	release         // save the last progress, and free the reservation
 	purge           // remove all records, the tombstone too
 )
 
 // next returns the step that is due. It holds every transition but those that a user or a worker asks for.
 func next(s State, now time.Time, ages Ages) step {
 	var silent time.Duration
-	if s.hold != nil {
-		silent = now.Sub(s.hold.record.Time)
+	if s.reservation != nil {
+		silent = now.Sub(s.reservation.record.Time)
 	}
 	patience := ages.Upload
 	if s.open {
@@ -54,18 +54,18 @@ func next(s State, now time.Time, ages Ages) step {
 	case s.transient && silent > ages.Upload:
 		return giveUp // its client has gone
 	case s.transient && s.Phase == Complete:
-		return wait // its client holds it to the end
-	case s.Phase == Complete && (s.hold != nil || !s.saved):
+		return wait // its client keeps its reservation to the end
+	case s.Phase == Complete && (s.reservation != nil || !s.saved):
 		return release
 	case s.Phase == Complete:
 		return wait
-	case s.Phase == Halted:
+	case s.Phase == Aborted:
 		return settle
 	case s.Phase == Writing && silent > patience:
 		return launch
 	case s.unsaved >= threshold.CheckpointOutcomes && !s.transient:
 		return checkpoint
-	case s.Tally.Settled() < s.Jobs && now.Sub(s.Tally.SeqTime) > ages.Quiet && (s.open || s.Phase == Started):
+	case s.Progress.Settled() < s.Jobs && now.Sub(s.Progress.SeqTime) > ages.Quiet && (s.open || s.Phase == Started):
 		return reissue
 	}
 	return wait
@@ -75,14 +75,14 @@ func next(s State, now time.Time, ages Ages) step {
 func (s *Store) take(ctx context.Context, due step, r *Run, state State) error {
 	switch due {
 	case giveUp:
-		return s.giveUp(ctx, state.hold)
+		return s.giveUp(ctx, state.reservation)
 	case launch:
 		if err := r.standAlone(ctx); err != nil {
 			return err
 		}
-		return s.replaceHold(ctx, state.hold, stored)
+		return s.replaceReservation(ctx, state.reservation, stored)
 	case checkpoint:
-		return r.save(ctx, state.Tally)
+		return r.save(ctx, state.Progress)
 	case reissue:
 		return r.reissue(ctx, state)
 	case settle:
@@ -90,19 +90,19 @@ func (s *Store) take(ctx context.Context, due step, r *Run, state State) error {
 	case release:
 		return r.release(ctx, state)
 	case purge:
-		return s.purgeAll(ctx, state.hold.head)
+		return s.purgeAll(ctx, state.reservation.head)
 	}
 	return nil
 }
 
-// Advance settles a halted run, and frees the hold of a complete one. It leaves what takes time to come due to Tidy.
+// Advance settles an aborted run, and frees the reservation of a complete one. It leaves what takes time to come due to Reconcile.
 func (r *Run) Advance(ctx context.Context) error {
 	_, err := r.advance(ctx)
 	return err
 }
 
 func (r *Run) advance(ctx context.Context) (State, error) {
-	// Workers may still win some batches of a halted run with a split, so it can take several rounds.
+	// Workers may still win some batches of an aborted run with a split, so it can take several rounds.
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
 		state, err := r.State(ctx)
 		if err != nil {
@@ -118,20 +118,20 @@ func (r *Run) advance(ctx context.Context) (State, error) {
 	}
 }
 
-// replaceHold changes a hold's state, or returns ErrTaken if its writer has woken.
-func (s *Store) replaceHold(ctx context.Context, h *decoded[hold], state holdState) error {
-	changed := h.head
+// replaceReservation changes a reservation's state, or returns ErrTaken if its writer has woken.
+func (s *Store) replaceReservation(ctx context.Context, res *decoded[reservation], state reservationState) error {
+	changed := res.head
 	changed.State = state
-	_, err := records.Swap(ctx, s.Records, records.Draft[hold]{Subject: h.record.Subject, Head: changed}, h.record.Seq)
+	_, err := records.Swap(ctx, s.Records, records.Draft[reservation]{Subject: res.record.Subject, Head: changed}, res.record.Seq)
 	return err
 }
 
-func (s *Store) giveUp(ctx context.Context, h *decoded[hold]) error {
-	// With no room for a tombstone, the missing hold tells the writer just as well.
-	if err := s.replaceHold(ctx, h, doomed); err != nil && !errors.Is(err, records.ErrFull) {
+func (s *Store) giveUp(ctx context.Context, res *decoded[reservation]) error {
+	// With no room for a tombstone, the missing reservation tells the writer just as well.
+	if err := s.replaceReservation(ctx, res, tombstone); err != nil && !errors.Is(err, records.ErrFull) {
 		return err
 	}
-	return s.purgeAll(ctx, h.head)
+	return s.purgeAll(ctx, res.head)
 }
 
 // standAlone starts a closed run or seals an open one, after which it needs no writer.
@@ -148,14 +148,14 @@ func (r *Run) Restart(ctx context.Context) error {
 	if err != nil || state.Phase == Complete {
 		return err
 	}
-	if err := r.Reach.Results.Make(); err != nil {
+	if err := r.Access.Results.Make(); err != nil {
 		return err
 	}
 	return r.standAlone(ctx)
 }
 
-func (r *Run) save(ctx context.Context, t Tally) error {
-	err := records.Put(ctx, r.store.Records, records.Draft[Tally]{Subject: r.Root.Key.Checkpoint(), Key: r.Root.Key, Head: t})
+func (r *Run) save(ctx context.Context, p Progress) error {
+	err := records.Put(ctx, r.store.Records, records.Draft[Progress]{Subject: r.Root.Key.Checkpoint(), Key: r.Root.Key, Head: p})
 	if errors.Is(err, records.ErrFull) {
 		return nil // a checkpoint only saves time
 	}
@@ -163,29 +163,29 @@ func (r *Run) save(ctx context.Context, t Tally) error {
 }
 
 func (r *Run) release(ctx context.Context, state State) error {
-	_ = r.removeStrays(ctx) // else a fetch or a worker does
-	if state.hold != nil {
-		if err := r.store.Records.Remove(ctx, state.hold.record); err != nil {
+	_ = r.removeOrphans(ctx) // else a fetch or a worker does
+	if state.reservation != nil {
+		if err := r.store.Records.Remove(ctx, state.reservation.record); err != nil {
 			return err
 		}
 	}
-	return r.save(ctx, state.Tally)
+	return r.save(ctx, state.Progress)
 }
 
-// Halt gives every unfinished job a failure: this one, or that of an earlier halt.
-func (r *Run) Halt(ctx context.Context, f *Fault) error {
+// Abort gives every unfinished job a failure: this one, or that of an earlier abort.
+func (r *Run) Abort(ctx context.Context, f *Fault) error {
 	state, err := r.State(ctx)
 	if err != nil || state.Phase == Complete {
 		return err
 	}
-	halt := records.Draft[*Fault]{Subject: r.Root.Key.Halt(), Key: r.Root.Key, Head: f}
-	if err := records.Urgently(ctx, r.store.Records, halt, records.Ensure); err != nil {
+	abort := records.Draft[*Fault]{Subject: r.Root.Key.Abort(), Key: r.Root.Key, Head: f}
+	if err := records.Urgently(ctx, r.store.Records, abort, records.Ensure); err != nil {
 		return err
 	}
 	if err := r.Advance(ctx); !errors.Is(err, records.ErrFull) {
 		return err
 	}
-	return nil // the halt is stored; workers and readers settle it once there is room
+	return nil // the abort is stored; workers and readers settle it once there is room
 }
 
 // Fetched starts a complete run's retention.
@@ -197,18 +197,18 @@ func (r *Run) Fetched(ctx context.Context) error {
 	if state.Phase != Complete {
 		return fmt.Errorf("run %s is not complete", r.Root.ID)
 	}
-	if err := r.removeStrays(ctx); err != nil {
+	if err := r.removeOrphans(ctx); err != nil {
 		return err
 	}
 	// Nothing needs the tickets now, and the first worker of a queue would have to look at each.
 	streams, lane := r.store.Records, r.Root.Lane()
-	if err := errors.Join(streams.Purge(ctx, lane.WithDetours().Cuts()), streams.DropQueue(ctx, lane)); err != nil {
+	if err := errors.Join(streams.Purge(ctx, lane.WithReroutes().Cuts()), streams.DropQueue(ctx, lane)); err != nil {
 		return err
 	}
 	inputs, err := r.inputBytes(ctx)
 	if err != nil {
 		return err
 	}
-	fetched := receipt{r.Root.ID, r.Root.Key, inputs + r.Root.StoredResults(state.Tally.Bytes)}
-	return records.Urgently(ctx, streams, records.Draft[receipt]{Subject: r.Root.Key.Fetched(), Head: fetched}, records.Put)
+	fetched := fetchedMarker{r.Root.ID, r.Root.Key, inputs + r.Root.StoredResults(state.Progress.Bytes)}
+	return records.Urgently(ctx, streams, records.Draft[fetchedMarker]{Subject: r.Root.Key.Fetched(), Head: fetched}, records.Put)
 }

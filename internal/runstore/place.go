@@ -91,7 +91,7 @@ func folderProof(secret []byte, root *Root) string {
 func inputsProof(secret []byte, root *Root, body records.Body) string {
 	mac := newProof(secret, "inputs", root.Key)
 	for r := range body.InPlace() {
-		_, _ = fmt.Fprintln(mac, len(r.Path), r.Path, r.Offset, r.Size, r.Stamp.Size, r.Stamp.Modified, len(r.Sums))
+		_, _ = fmt.Fprintln(mac, len(r.Path), r.Path, r.Offset, r.Size, r.Version.Size, r.Version.Modified, len(r.Sums))
 	}
 	return hex.EncodeToString(mac.Sum(nil))
 }
@@ -117,27 +117,27 @@ func (s *Store) prove(root *Root, body records.Body, ownInputs bool) error {
 }
 
 // ownReach is that of the process that makes a root.
-func (s *Store) ownReach(root *Root) *files.Reach {
-	reach := *s.Records.Reach
-	reach.Results = root.Results()
-	return &reach
+func (s *Store) ownAccess(root *Root) *files.Access {
+	access := *s.Records.Access
+	access.Results = root.Results()
+	return &access
 }
 
 // reachOf returns the files that this process may open for a stored root.
-func (s *Store) reachOf(root *Root, body records.Body) *files.Reach {
+func (s *Store) accessOf(root *Root, body records.Body) *files.Access {
 	if !s.Owner || root.Place.IsZero() {
-		return s.Records.Reach
+		return s.Records.Access
 	}
-	reach := *s.Records.Reach
+	access := *s.Records.Access
 	secret, err := s.secret(false)
 	if err != nil {
-		return &reach
+		return &access
 	}
 	if hmac.Equal([]byte(root.Place.FolderProof), []byte(folderProof(secret, root))) {
-		reach.Results = root.Results()
+		access.Results = root.Results()
 	}
 	if root.Place.InputsProof == "" {
-		return &reach
+		return &access
 	}
 	proved := *root
 	paths := sync.OnceValue(func() map[string]bool { // a list of runs has no use for it
@@ -149,14 +149,14 @@ func (s *Store) reachOf(root *Root, body records.Body) *files.Reach {
 		}
 		return paths
 	})
-	reach.Inputs = func(path string) bool { return paths()[path] }
-	return &reach
+	access.Inputs = func(path string) bool { return paths()[path] }
+	return &access
 }
 
 // ownsInputs reports whether this user gave the paths of the run's inputs.
 func (r *Run) ownsInputs() bool {
 	for first := range r.body.InPlace() {
-		return r.Reach.Inputs != nil && r.Reach.Inputs(first.Path)
+		return r.Access.Inputs != nil && r.Access.Inputs(first.Path)
 	}
 	return false
 }
@@ -167,7 +167,7 @@ func (r *Run) InPlace() bool { return r.Root.Place.Folder != "" || r.body.Stored
 // CheckInputs names the first input in place that has changed, of those that this process can reach.
 func (r *Run) CheckInputs(ctx context.Context) error {
 	for input := range r.body.InPlace() {
-		if err := r.Reach.ReadAt(input.Path, input.Stamp, nil, 0); errors.Is(err, files.ErrChanged) || ctx.Err() != nil {
+		if err := r.Access.ReadAt(input.Path, input.Version, nil, 0); errors.Is(err, files.ErrChanged) || ctx.Err() != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -176,8 +176,8 @@ func (r *Run) CheckInputs(ctx context.Context) error {
 
 // Serve reads the run's files for the processes that cannot reach them, until stop is called.
 func (r *Run) Serve() (stop func(), err error) {
-	if (r.Reach.Disk.Dir == "" || r.Root.Transient) && !r.InPlace() { // a transient run's lease serves its memory
+	if (r.Access.Disk.Dir == "" || r.Root.Transient) && !r.InPlace() { // a transient run's lease serves its memory
 		return func() {}, nil
 	}
-	return r.store.Records.Serve(r.Reach)
+	return r.store.Records.Serve(r.Access)
 }

@@ -14,9 +14,9 @@ func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
 		if err := checkMemory(size.Inputs + size.Results); err != nil {
 			return room{}, err
 		}
-		return room{}, l.update(ctx, func(*hold) {})
+		return room{}, l.update(ctx, func(*reservation) {})
 	}
-	claimErr := l.update(ctx, func(h *hold) { h.Need = size.Inputs + size.Results })
+	claimErr := l.update(ctx, func(res *reservation) { res.Need = size.Inputs + size.Results })
 	if claimErr != nil && !errors.Is(claimErr, records.ErrFull) {
 		return room{}, claimErr
 	}
@@ -27,12 +27,12 @@ func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
 
 // evict deletes the runs that are in the way, and claims their room.
 func (l *Lease) evict(ctx context.Context, in *room) error {
-	for _, r := range in.evict {
-		if err := l.store.erase(ctx, r.ID, r.Key); err != nil {
+	for _, marker := range in.evict {
+		if err := l.store.erase(ctx, marker.ID, marker.Key); err != nil {
 			return err
 		}
-		l.store.Conn.Logger().Info("deleted a fetched run to make room", "run", r.ID, "for", l.root.ID)
-		l.evicted = append(l.evicted, r.ID)
+		l.store.Conn.Logger().Info("deleted a fetched run to make room", "run", marker.ID, "for", l.root.ID)
+		l.evicted = append(l.evicted, marker.ID)
 	}
 	if l.Run != nil {
 		l.Run.mu.Lock()
@@ -40,7 +40,7 @@ func (l *Lease) evict(ctx context.Context, in *room) error {
 		l.Run.mu.Unlock()
 	}
 	if in.first {
-		if err := l.update(ctx, func(*hold) {}); err != nil {
+		if err := l.update(ctx, func(*reservation) {}); err != nil {
 			return err
 		}
 	}
@@ -69,7 +69,7 @@ func (l *Lease) Spend(ctx context.Context, jobs int64, size Size) error {
 	if err != nil {
 		return err
 	}
-	unwritten := max(size.Results, int64(float64(l.results)*(1-float64(state.Tally.Settled())/float64(jobs))))
+	unwritten := max(size.Results, int64(float64(l.results)*(1-float64(state.Progress.Settled())/float64(jobs))))
 	l.credit = min(creditStep, max(16*(size.Inputs+size.Results), l.results, 1<<20))
 	room, err := l.reserve(ctx, Size{Inputs: size.Inputs + l.credit, Results: unwritten})
 	if errors.Is(err, records.ErrFull) {

@@ -53,7 +53,7 @@ func (r *Run) Read(ctx context.Context, s Settlement) (results Results, err erro
 		results.Outcome, results.Body, err = records.Decode[Outcome](ctx, s.record)
 	}
 	if err == nil {
-		results.Body = results.Body.Through(r.Reach)
+		results.Body = results.Body.Through(r.Access)
 		results.Whole = s.Jobs == s.stored
 		results.Pieces, err = r.pieces(results, s)
 	}
@@ -97,7 +97,7 @@ func (r *Run) pieces(results Results, s Settlement) ([]Piece, error) {
 // Failures returns up to limit of the settlements so far whose records have failures, the first stored first.
 func (r *Run) Failures(ctx context.Context, limit int) ([]Settlement, error) {
 	var found []Settlement
-	err := r.catchUp(ctx, &Tally{}, func(_ *records.Record, settled []Settlement) bool {
+	err := r.catchUp(ctx, &Progress{}, func(_ *records.Record, settled []Settlement) bool {
 		if len(settled) > 0 && settled[0].failures {
 			found = append(found, settled...)
 		}
@@ -119,19 +119,19 @@ func (r *Run) Follow(ctx context.Context, headersOnly bool, visit func(Settlemen
 	if r.Root.Transient {
 		return ErrTransient
 	}
-	return r.follow(ctx, headersOnly, Tally{}, visit, nil)
+	return r.follow(ctx, headersOnly, Progress{}, visit, nil)
 }
 
 // follow starts after the records that t has counted. counted, if set, is told of each record that is done with.
-func (r *Run) follow(ctx context.Context, headersOnly bool, t Tally, visit func(Settlement) bool, counted func(*Tally) error) error {
-	cursor := r.store.Records.Follow(records.Query{Filter: r.Root.Key.Outcomes(), HeadersOnly: headersOnly, After: t.Seq})
+func (r *Run) follow(ctx context.Context, headersOnly bool, p Progress, visit func(Settlement) bool, counted func(*Progress) error) error {
+	cursor := r.store.Records.Follow(records.Query{Filter: r.Root.Key.Outcomes(), HeadersOnly: headersOnly, After: p.Seq})
 	defer cursor.Close()
-	defer r.remember(&t)
-	visited := slices.Clone(t.Covered) // unlike t, it outlasts a store that goes back
-	for !r.covers(&t) {
+	defer r.remember(&p)
+	visited := slices.Clone(p.Covered) // unlike t, it outlasts a store that goes back
+	for !r.covers(&p) {
 		record, err := r.await(ctx, cursor)
 		if errors.Is(err, records.ErrRewound) {
-			t = Tally{}
+			p = Progress{}
 			continue
 		}
 		if err != nil {
@@ -140,7 +140,7 @@ func (r *Run) follow(ctx context.Context, headersOnly bool, t Tally, visit func(
 		if record == nil {
 			continue
 		}
-		settled, err := r.countRecord(ctx, &t, record)
+		settled, err := r.countRecord(ctx, &p, record)
 		if err != nil {
 			return err
 		}
@@ -157,7 +157,7 @@ func (r *Run) follow(ctx context.Context, headersOnly bool, t Tally, visit func(
 			}
 		}
 		if counted != nil {
-			if err := counted(&t); err != nil {
+			if err := counted(&p); err != nil {
 				return err
 			}
 		}
@@ -191,10 +191,10 @@ func (r *Run) await(ctx context.Context, cursor *records.Cursor) (*records.Recor
 // that waiting for it ends even when no worker is up.
 func (r *Run) nudge(ctx context.Context) (State, error) {
 	state, err := r.State(ctx)
-	if err == nil && state.Phase == Halted {
+	if err == nil && state.Phase == Aborted {
 		err = r.Advance(ctx)
 	} else if err == nil {
-		err = r.store.Tidy(ctx)
+		err = r.store.Reconcile(ctx)
 	}
 	if errors.Is(err, records.ErrFull) {
 		return state, nil

@@ -28,19 +28,19 @@ type Run struct {
 	Plan    *graph.Plan
 	Table   table.Table // the root's columns
 
-	Reach *files.Reach // the files that this process may open for the run
+	Access *files.Access // the files that this process may open for the run
 
 	store     *Store
 	leftovers *leftovers // of a transient run that this process submitted
 	body      records.Body
 	segments  *lru.Cache[int64, *Segment] // by first job
 
-	mu      sync.Mutex // guards the rest, which is the latest that this process has seen
-	jobs    int64
-	sealed  bool
-	tally   Tally
-	crashes crashes
-	evicted []string
+	mu       sync.Mutex // guards the rest, which is the latest that this process has seen
+	jobs     int64
+	sealed   bool
+	progress Progress
+	crashes  crashes
+	evicted  []string
 }
 
 // Run returns the run with this id, or ErrNotFound.
@@ -93,8 +93,8 @@ func (s *Store) decodeRun(ctx context.Context, record *records.Record) (_ *Run, 
 
 func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run, err error) {
 	r = &Run{Root: root, Created: created, store: s, jobs: root.Jobs, sealed: !root.Open()}
-	r.Reach = s.reachOf(&root, body)
-	r.body = body.Through(r.Reach)
+	r.Access = s.accessOf(&root, body)
+	r.body = body.Through(r.Access)
 	r.Plan, err = s.Plans.Compile(root.Graph)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", records.ErrMalformed, err)
@@ -192,13 +192,13 @@ func (s *Store) Newest(ctx context.Context, limit int, since time.Time) ([]strin
 	}
 }
 
-// Held returns the ids of the runs that may be unfinished, in order.
-func (s *Store) Held(ctx context.Context) ([]string, error) {
-	holds, err := s.holds(ctx)
+// Reserved returns the ids of the runs that may be unfinished, in order.
+func (s *Store) Reserved(ctx context.Context) ([]string, error) {
+	reservations, err := s.reservations(ctx)
 	var ids []string
-	for _, h := range holds {
-		if h.head.State != doomed {
-			ids = append(ids, h.head.ID)
+	for _, res := range reservations {
+		if res.head.State != tombstone {
+			ids = append(ids, res.head.ID)
 		}
 	}
 	slices.Sort(ids)

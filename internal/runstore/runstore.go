@@ -3,7 +3,7 @@
 //
 // [Run.State] is the one reader of where a run stands, and writes nothing. The
 // pure function next says which step is then due, and [Run.Advance] and
-// [Store.Tidy] take it. Any process may take any step, and twice.
+// [Store.Reconcile] take it. Any process may take any step, and twice.
 package runstore
 
 import (

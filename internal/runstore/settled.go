@@ -6,20 +6,20 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// A Bookmark is how far a reader has come through a run's settlements. Its zero value is the start.
-type Bookmark struct {
-	tally   Tally
-	visited Coverage // unlike the tally, it outlasts a store that goes back
+// A Cursor is how far a reader has come through a run's settlements. Its zero value is the start.
+type Cursor struct {
+	progress Progress
+	visited  Coverage // unlike the progress, it outlasts a store that goes back
 }
 
-// Since visits the settlements after a bookmark, the first stored first, and moves it on. It
+// Since visits the settlements after a cursor, the first stored first, and moves it on. It
 // waits for none and writes nothing. When visit returns false, it stops after that record.
-func (r *Run) Since(ctx context.Context, b *Bookmark, visit func(Settlement) (more bool)) error {
-	return r.catchUp(ctx, &b.tally, func(_ *records.Record, settled []Settlement) bool {
+func (r *Run) Since(ctx context.Context, c *Cursor, visit func(Settlement) (more bool)) error {
+	return r.catchUp(ctx, &c.progress, func(_ *records.Record, settled []Settlement) bool {
 		more := true
 		for _, s := range settled {
-			for _, unseen := range b.visited.gaps(s.Jobs) {
-				b.visited.add(unseen)
+			for _, unseen := range c.visited.gaps(s.Jobs) {
+				c.visited.add(unseen)
 				s.Jobs = unseen
 				more = visit(s) && more
 			}
@@ -30,7 +30,7 @@ func (r *Run) Since(ctx context.Context, b *Bookmark, visit func(Settlement) (mo
 
 // Settled returns the settlements so far that have some of these jobs, the first stored first.
 func (r *Run) Settled(ctx context.Context, jobs records.Range) (found []Settlement, err error) {
-	err = r.Since(ctx, &Bookmark{}, func(s Settlement) bool {
+	err = r.Since(ctx, &Cursor{}, func(s Settlement) bool {
 		if s.Jobs.Overlap(jobs).Count() > 0 {
 			found = append(found, s)
 		}

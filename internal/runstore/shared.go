@@ -19,7 +19,7 @@ func (r *Run) shares(c table.Column) bool {
 		return false
 	}
 	file, isFile := r.body.File(c.Offset, c.Size())
-	return !isFile || r.Reach.Disk.Has(file.Path)
+	return !isFile || r.Access.Disk.Has(file.Path)
 }
 
 // ownInputBytes is what deleting the run is sure to free of its root's body.
@@ -77,7 +77,7 @@ func (s *Store) Share(ctx context.Context, user records.Key, hash string, size i
 }
 
 func (s *Store) storeShared(ctx context.Context, key records.Key, hash string, size int64, fill records.Fill) (records.Body, error) {
-	if s.Records.Reach.Disk.Dir != "" {
+	if s.Records.Access.Disk.Dir != "" {
 		s.makeSpoolFolder(key, records.Shared(hash))
 	}
 	body, err := s.Records.UploadRoot(ctx, key, size, 1, fill)
@@ -98,7 +98,7 @@ func (s *Store) readShared(ctx context.Context, key records.Key, size int64) (re
 		return records.Body{}, false
 	}
 	if file, isFile := body.File(0, size); isFile {
-		err = file.Copy(s.Records.Reach.ReadAt, io.Discard)
+		err = file.Copy(s.Records.Access.ReadAt, io.Discard)
 	}
 	return body, err == nil
 }

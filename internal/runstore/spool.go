@@ -45,7 +45,7 @@ func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 
 // makeSpoolFolder makes the folder of a key, which the record on a subject has or will have.
 func (s *Store) makeSpoolFolder(key records.Key, subject string) {
-	spool := s.Records.Reach.Disk
+	spool := s.Records.Access.Disk
 	if s.Conn.HasOwnSpool() {
 		_ = os.Mkdir(spool.Dir, 0o700) // mostly it is there
 	}
@@ -61,33 +61,33 @@ func (s *Store) removeFolder(key records.Key) error {
 	return nil // it is another user's, and is left to Collect
 }
 
-// removeStrays removes the files of attempts that died or lost, once a run is complete.
-func (r *Run) removeStrays(ctx context.Context) error {
-	spool, key := r.Reach.Disk, string(r.Root.Key)
+// removeOrphans removes the files of attempts that died or lost, once a run is complete.
+func (r *Run) removeOrphans(ctx context.Context) error {
+	spool, key := r.Access.Disk, string(r.Root.Key)
 	if spool.Settled(key) && r.Root.Place.Folder == "" {
 		return nil
 	}
-	var t Tally
+	var p Progress
 	named := map[string]bool{}
-	err := r.catchUp(ctx, &t, func(record *records.Record, _ []Settlement) bool {
+	err := r.catchUp(ctx, &p, func(record *records.Record, _ []Settlement) bool {
 		named[record.BodyName()] = true
 		return true
 	})
-	if err != nil || !r.covers(&t) { // a replica that lags must not make a result pass for a stray
+	if err != nil || !r.covers(&p) { // a replica that lags must not make a result pass for an orphan
 		return err
 	}
-	stray := func(file string) bool {
+	orphan := func(file string) bool {
 		body, isResult := records.BodyOfResult(file)
 		return isResult && !named[body]
 	}
-	return errors.Join(spool.Settle(key, stray), r.Reach.RemoveStrays(r.Root.Results(), stray))
+	return errors.Join(spool.Settle(key, orphan), r.Access.RemoveOrphans(r.Root.Results(), orphan))
 }
 
 // Collect does in this process's spools what others could not reach, or did not live to do:
-// it removes the folders of runs that have gone, and the strays of those that are complete.
+// it removes the folders of runs that have gone, and the orphans of those that are complete.
 func (s *Store) Collect(ctx context.Context) error {
-	s.Records.Reach.Memory.RemoveUnoccupied()
-	owners, err := s.Records.Reach.Disk.Owners()
+	s.Records.Access.Memory.RemoveUnoccupied()
+	owners, err := s.Records.Access.Disk.Owners()
 	for key, owner := range owners {
 		// Another store's folders are its own business.
 		if subject, ours := strings.CutPrefix(owner, s.Records.Identity()+" "); ours && records.ValidToken(key) {
@@ -99,9 +99,9 @@ func (s *Store) Collect(ctx context.Context) error {
 
 func (s *Store) collect(ctx context.Context, key records.Key, subject string) (err error) {
 	defer panics.Recover(&err)
-	// A run has its hold from before its folder until after its root, so they are read in that order.
-	h, _, err := records.Read[hold](ctx, s.Records, key.Hold())
-	if !errors.Is(err, records.ErrMissing) && h.State != doomed {
+	// A run has its reservation from before its folder until after its root, so they are read in that order.
+	res, _, err := records.Read[reservation](ctx, s.Records, key.Reservation())
+	if !errors.Is(err, records.ErrMissing) && res.State != tombstone {
 		return err
 	}
 	type keyed struct {
@@ -112,11 +112,11 @@ func (s *Store) collect(ctx context.Context, key records.Key, subject string) (e
 	switch {
 	case errors.Is(err, records.ErrMissing), err == nil && owner.Key != key:
 		return s.removeFolder(key)
-	case err == nil && owner.ID != "" && !s.Records.Reach.Disk.Settled(string(key)):
+	case err == nil && owner.ID != "" && !s.Records.Access.Disk.Settled(string(key)):
 		var r *Run
 		r, err = s.RunOf(ctx, owner.ID, key)
 		if err == nil {
-			err = r.removeStrays(ctx)
+			err = r.removeOrphans(ctx)
 		}
 	}
 	if Gone(err) {

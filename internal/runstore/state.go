@@ -13,27 +13,27 @@ type Phase int
 
 // The phases.
 const (
-	Uploading Phase = iota // it has a hold, and lacks its root or some inputs
+	Uploading Phase = iota // it has a reservation, and lacks its root or some inputs
 	Writing                // it has a root, and its writer has yet to start or seal it
 	Started                // it needs only workers
-	Halted                 // it was cancelled or cannot be run, and has jobs to be given that failure
+	Aborted                // it was cancelled or cannot be run, and has jobs to be given that failure
 	Complete               // every job has its outcome
 	Deleted
 )
 
 // State is all that decides what becomes of a run.
 type State struct {
-	Phase  Phase
-	Jobs   int64
-	Sealed bool // no more jobs can come
-	Tally  Tally
-	Halt   *Fault // that of all jobs which were unfinished when it was stored
+	Phase    Phase
+	Jobs     int64
+	Sealed   bool // no more jobs can come
+	Progress Progress
+	Abort    *Fault // that of all jobs which were unfinished when it was stored
 
-	open      bool // see Root.Open
-	transient bool
-	hold      *decoded[hold] // nil without one
-	unsaved   int64          // records counted beyond the checkpoint
-	saved     bool           // the checkpoint says that the run is complete
+	open        bool // see Root.Open
+	transient   bool
+	reservation *decoded[reservation] // nil without one
+	unsaved     int64                 // records counted beyond the checkpoint
+	saved       bool                  // the checkpoint says that the run is complete
 }
 
 // State reads where the run stands. For a deleted run it returns ErrDeleted.
@@ -42,9 +42,9 @@ func (r *Run) State(ctx context.Context) (State, error) {
 	if err != nil {
 		return s, err
 	}
-	checkpoint, _, err := records.Read[Tally](ctx, r.store.Records, r.Root.Key.Checkpoint())
+	checkpoint, _, err := records.Read[Progress](ctx, r.store.Records, r.Root.Key.Checkpoint())
 	if beyondUs(err) {
-		checkpoint, err = Tally{}, nil
+		checkpoint, err = Progress{}, nil
 	}
 	if err == nil {
 		_, _, err = r.Count(ctx)
@@ -52,27 +52,27 @@ func (r *Run) State(ctx context.Context) (State, error) {
 	if err != nil {
 		return s, err
 	}
-	s.Tally = checkpoint
+	s.Progress = checkpoint
 	s.saved = checkpoint.Seq > 0 && r.covers(&checkpoint)
 	if !s.saved {
-		s.Tally = r.recall(checkpoint)
-		if err := r.catchUp(ctx, &s.Tally, nil); err != nil {
+		s.Progress = r.recall(checkpoint)
+		if err := r.catchUp(ctx, &s.Progress, nil); err != nil {
 			return s, err
 		}
-		r.remember(&s.Tally)
-		s.unsaved = s.Tally.Records - checkpoint.Records
+		r.remember(&s.Progress)
+		s.unsaved = s.Progress.Records - checkpoint.Records
 	}
-	if r.covers(&s.Tally) {
+	if r.covers(&s.Progress) {
 		s.Phase = Complete
 	}
 	s.Jobs, s.Sealed = r.Jobs()
-	s.Jobs = max(s.Jobs, s.Tally.Settled())
+	s.Jobs = max(s.Jobs, s.Progress.Settled())
 	return s, nil
 }
 
 // Begun reports whether a worker has taken some of the jobs of a run in this state.
 func (r *Run) Begun(ctx context.Context, s State) (bool, error) {
-	if s.Phase == Complete || !s.Tally.Started.IsZero() {
+	if s.Phase == Complete || !s.Progress.Started.IsZero() {
 		return true, nil
 	}
 	return r.store.Records.Taken(ctx, r.Root.Lane())
@@ -81,14 +81,14 @@ func (r *Run) Begun(ctx context.Context, s State) (bool, error) {
 // standing is the part of State that needs no outcome to be counted. It never says Complete.
 func (r *Run) standing(ctx context.Context) (State, error) {
 	s := State{Phase: Started, open: r.Root.Open(), transient: r.Root.Transient}
-	h, record, err := records.Read[hold](ctx, r.store.Records, r.Root.Key.Hold())
+	res, record, err := records.Read[reservation](ctx, r.store.Records, r.Root.Key.Reservation())
 	switch {
 	case beyondUs(err): // the run is complete, or long deleted
 		err = r.exists(ctx)
-	case err == nil && h.State == doomed:
+	case err == nil && res.State == tombstone:
 		err = ErrDeleted
 	case err == nil:
-		s.hold = &decoded[hold]{record, h}
+		s.reservation = &decoded[reservation]{record, res}
 	}
 	if err != nil {
 		return s, err
@@ -98,7 +98,7 @@ func (r *Run) standing(ctx context.Context) (State, error) {
 			return s, err
 		}
 	}
-	if s.hold != nil && h.State == writing {
+	if s.reservation != nil && res.State == writing {
 		s.Phase = Writing
 		if _, err := r.Hash(ctx); errors.Is(err, ErrUnfed) {
 			s.Phase = Uploading
@@ -106,16 +106,16 @@ func (r *Run) standing(ctx context.Context) (State, error) {
 			return s, err
 		}
 	}
-	halt, _, err := records.Read[Fault](ctx, r.store.Records, r.Root.Key.Halt())
+	abort, _, err := records.Read[Fault](ctx, r.store.Records, r.Root.Key.Abort())
 	switch {
 	case errors.Is(err, records.ErrMissing):
 		return s, nil
 	case beyondUs(err):
-		halt = Fault{string(executor.Cancelled), "the run was halted: " + err.Error()}
+		abort = Fault{string(executor.Cancelled), "the run was aborted: " + err.Error()}
 	case err != nil:
 		return s, err
 	}
-	s.Phase, s.Halt = Halted, &halt
+	s.Phase, s.Abort = Aborted, &abort
 	return s, nil
 }
 
@@ -128,21 +128,21 @@ func (r *Run) exists(ctx context.Context) error {
 	return err
 }
 
-// Halted returns the failure that the run was halted with, nil if it goes on, or ErrDeleted.
-func (r *Run) Halted(ctx context.Context) (*Fault, error) {
+// Aborted returns the failure that the run was aborted with, nil if it goes on, or ErrDeleted.
+func (r *Run) Aborted(ctx context.Context) (*Fault, error) {
 	s, err := r.standing(ctx)
-	return s.Halt, err
+	return s.Abort, err
 }
 
-// stateOf is State for whoever knows a run only by its hold. Without a root there is no Run.
-func (s *Store) stateOf(ctx context.Context, h decoded[hold]) (*Run, State, error) {
-	gone := State{Phase: Deleted, hold: &h, transient: h.head.Key.Transient()}
-	if h.head.State == doomed {
+// stateOf is State for whoever knows a run only by its reservation. Without a root there is no Run.
+func (s *Store) stateOf(ctx context.Context, res decoded[reservation]) (*Run, State, error) {
+	gone := State{Phase: Deleted, reservation: &res, transient: res.head.Key.Transient()}
+	if res.head.State == tombstone {
 		return nil, gone, nil
 	}
-	r, err := s.RunOf(ctx, h.head.ID, h.head.Key)
+	r, err := s.RunOf(ctx, res.head.ID, res.head.Key)
 	if errors.Is(err, ErrDeleted) {
-		if h.head.State == writing {
+		if res.head.State == writing {
 			gone.Phase = Uploading
 		}
 		return nil, gone, nil

@@ -27,8 +27,8 @@ const (
 
 // room is what it takes for a run to fit.
 type room struct {
-	evict []receipt // fetched runs, oldest first
-	first bool      // they must go even before the inputs are uploaded
+	evict []fetchedMarker // fetched runs, oldest first
+	first bool            // they must go even before the inputs are uploaded
 }
 
 // findRoom returns how a run can fit beside all that other runs have been promised, or ErrFull.
@@ -37,16 +37,16 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 	if err != nil {
 		return room{}, err
 	}
-	others, err := s.tidyRuns(ctx, now, false)
+	others, err := s.reconcileRuns(ctx, now, false)
 	if err != nil {
 		return room{}, err
 	}
-	others = slices.DeleteFunc(others, func(h hold) bool { return h.Key == root.Key })
+	others = slices.DeleteFunc(others, func(res reservation) bool { return res.Key == root.Key })
 	var limit, free int64
-	short := func(promised func(hold) (int64, error)) (int64, error) {
+	short := func(promised func(reservation) (int64, error)) (int64, error) {
 		var used, all int64
-		for _, h := range others {
-			need, err := promised(h)
+		for _, res := range others {
+			need, err := promised(res)
 			if err != nil {
 				return 0, err
 			}
@@ -56,10 +56,10 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 		free = int64(float64(limit)*highWater) - used - all
 		return size.Inputs + size.Results - free, err
 	}
-	missing, err := short(func(h hold) (int64, error) { return h.Need, nil })
+	missing, err := short(func(res reservation) (int64, error) { return res.Need, nil })
 	if err == nil && missing > 0 {
-		// Holds overstate: what a run has already written is counted as used too.
-		missing, err = short(func(h hold) (int64, error) { return s.unwritten(ctx, h, root.ID) })
+		// Reservations overstate: what a run has already written is counted as used too.
+		missing, err = short(func(res reservation) (int64, error) { return s.unwritten(ctx, res, root.ID) })
 	}
 	if err != nil || missing <= 0 {
 		return room{}, err
@@ -75,7 +75,7 @@ func (s *Store) findRoom(ctx context.Context, root *Root, size Size) (room, erro
 // capacity is records.Streams.Capacity with the spool's room, where a run would use that.
 func (s *Store) capacity(ctx context.Context, root *Root, size Size) (used, limit int64, err error) {
 	used, limit, err = s.Records.Capacity(ctx, root.Open())
-	spool := s.Records.Reach.Disk
+	spool := s.Records.Access.Disk
 	if err != nil || spool.Dir == "" {
 		return used, limit, err
 	}
@@ -101,33 +101,33 @@ func byteCount(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // unwritten estimates the bytes that a run has yet to write. An unfinished
 // upload under the id that is being submitted again gives way.
-func (s *Store) unwritten(ctx context.Context, h hold, resubmitted string) (int64, error) {
-	r, err := s.RunOf(ctx, h.ID, h.Key)
-	if errors.Is(err, ErrDeleted) && h.ID == resubmitted {
-		return 0, s.erase(ctx, h.ID, h.Key)
+func (s *Store) unwritten(ctx context.Context, res reservation, resubmitted string) (int64, error) {
+	r, err := s.RunOf(ctx, res.ID, res.Key)
+	if errors.Is(err, ErrDeleted) && res.ID == resubmitted {
+		return 0, s.erase(ctx, res.ID, res.Key)
 	}
 	var state State
-	if err == nil && h.State != writing {
+	if err == nil && res.State != writing {
 		state, err = r.State(ctx)
 	}
-	if Gone(err) || err == nil && h.State == writing {
-		return h.Need, nil
+	if Gone(err) || err == nil && res.State == writing {
+		return res.Need, nil
 	}
-	return int64(float64(h.Need) * float64(state.Jobs-state.Tally.Settled()) / float64(max(state.Jobs, 1))), err
+	return int64(float64(res.Need) * float64(state.Jobs-state.Progress.Settled()) / float64(max(state.Jobs, 1))), err
 }
 
 // oldestFetched returns the oldest fetched runs, other than spare, that together
 // free the missing bytes, or nil if all of them would not.
-func (s *Store) oldestFetched(ctx context.Context, missing int64, spare string) (oldest []receipt, err error) {
-	for r, err := range scan[receipt](ctx, s, records.Any.Fetched()) {
+func (s *Store) oldestFetched(ctx context.Context, missing int64, spare string) (oldest []fetchedMarker, err error) {
+	for marker, err := range scan[fetchedMarker](ctx, s, records.Any.Fetched()) {
 		if err != nil {
 			return nil, err
 		}
-		if r.head.ID == spare {
+		if marker.head.ID == spare {
 			continue
 		}
-		oldest = append(oldest, r.head)
-		missing -= r.head.Bytes
+		oldest = append(oldest, marker.head)
+		missing -= marker.head.Bytes
 		if missing <= 0 {
 			return oldest, nil
 		}

@@ -29,13 +29,13 @@ func (l *Lease) occupyMemory(ctx context.Context, size Size) error {
 	if !l.store.spools(l.root, size) {
 		return nil
 	}
-	streams.Reach.Memory.RemoveUnoccupied()
-	leave, err := streams.Reach.Memory.Occupy(string(key))
+	streams.Access.Memory.RemoveUnoccupied()
+	leave, err := streams.Access.Memory.Occupy(string(key))
 	if err != nil {
 		return nil //nolint:nilerr // without a folder, its bodies go through the broker
 	}
 	l.vacate = append(l.vacate, leave)
-	stop, err := streams.Serve(&files.Reach{Memory: streams.Reach.Memory})
+	stop, err := streams.Serve(&files.Access{Memory: streams.Access.Memory})
 	if err == nil {
 		l.vacate = append(l.vacate, stop)
 	}
@@ -63,7 +63,7 @@ func checkMemory(bytes int64) error {
 // leftovers is what a transient run has in memory, and will not need once its results have been read.
 type leftovers struct {
 	reading sync.Mutex // is held by the one reader, whom the next three belong to
-	read    Tally
+	read    Progress
 	// What the broker has of that, since the last purge.
 	records, bytes int64
 
@@ -131,10 +131,10 @@ func (r *Run) Consume(ctx context.Context, visit func(Results) bool) error {
 	err := r.follow(ctx, false, l.read.clone(), func(s Settlement) bool {
 		results, readErr = r.Read(ctx, s)
 		return readErr == nil && visit(results)
-	}, func(t *Tally) error {
+	}, func(p *Progress) error {
 		body := results.Body
 		results = Results{}
-		l.read = t.clone()
+		l.read = p.clone()
 		return r.free(ctx, body)
 	})
 	return errors.Join(readErr, err)
@@ -169,5 +169,5 @@ func (r *Run) free(ctx context.Context, result records.Body) error {
 	if err != nil || needed == 0 {
 		return err
 	}
-	return streams.PurgeBefore(ctx, r.Root.Lane().WithDetours().Tickets(), needed)
+	return streams.PurgeBefore(ctx, r.Root.Lane().WithReroutes().Tickets(), needed)
 }

@@ -30,7 +30,7 @@ func (l ticketList) segmentOf(job int64) int64 {
 
 // unsettled lists the tickets whose jobs are not all covered.
 func (r *Run) unsettled(ctx context.Context, covered Coverage) (l ticketList, err error) {
-	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Lane().WithDetours().Tickets(), HeadersOnly: true}) {
+	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Lane().WithReroutes().Tickets(), HeadersOnly: true}) {
 		if err != nil {
 			return l, err
 		}
@@ -78,22 +78,22 @@ func (r *Run) batchesFor(ctx context.Context, jobs int64, set Coverage, found ti
 	return batches, nil
 }
 
-// settle stores the halt's failure for each batch that has no outcome.
+// settle stores the abort's failure for each batch that has no outcome.
 func (r *Run) settle(ctx context.Context, state State) error {
 	if err := r.standAlone(ctx); err != nil {
 		return err
 	}
 	jobs, _ := r.Jobs()
-	found, err := r.unsettled(ctx, state.Tally.Covered)
+	found, err := r.unsettled(ctx, state.Progress.Covered)
 	if err != nil {
 		return err
 	}
-	batches, err := r.batchesFor(ctx, jobs, state.Tally.Covered, found)
+	batches, err := r.batchesFor(ctx, jobs, state.Progress.Covered, found)
 	if err != nil {
 		return err
 	}
 	return forAll(ctx, batches, func(ctx context.Context, b Batch) error {
-		return r.store.Conclude(ctx, b, Failed(b.Jobs, state.Halt), records.Body{})
+		return r.store.Conclude(ctx, b, Failed(b.Jobs, state.Abort), records.Body{})
 	})
 }
 
@@ -105,11 +105,11 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 	if err != nil {
 		return err
 	}
-	found, err := r.unsettled(ctx, state.Tally.Covered)
+	found, err := r.unsettled(ctx, state.Progress.Covered)
 	if err != nil {
 		return err
 	}
-	safe := state.Tally.Covered
+	safe := state.Progress.Covered
 	for _, t := range found.tickets {
 		if !acked(t.at.Lane, t.seq) {
 			safe.add(t.at.Jobs)
@@ -120,7 +120,7 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 		return err
 	}
 	// They only seem lost if outcomes have come since the state was read.
-	if later, err := r.State(ctx); err != nil || later.Tally.Seq != state.Tally.Seq {
+	if later, err := r.State(ctx); err != nil || later.Progress.Seq != state.Progress.Seq {
 		return err
 	}
 	return forAll(ctx, batches, func(ctx context.Context, b Batch) error {

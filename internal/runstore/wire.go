@@ -109,12 +109,12 @@ type Ticket struct {
 	Segment  int64          `msgpack:"segment,omitempty"` // in an open run, the first job of the segment with the values
 	Columns  []table.Column `msgpack:"columns,omitempty"`
 	Hint     Hint           `msgpack:"hint,omitempty"`
-	Refusals []Refusal      `msgpack:"refusals,omitempty"` // on a detour
+	Refusals []Refusal      `msgpack:"refusals,omitempty"` // on a reroute
 }
 
-// Refusal is why one kind of device cannot run a ticket's jobs.
+// Refusal is why one class of device cannot run a ticket's jobs.
 type Refusal struct {
-	Kind   string `msgpack:"kind"`
+	Class  string `msgpack:"kind"`
 	Device string `msgpack:"device"`
 	Fault  Fault  `msgpack:"fault"`
 	// Through is the last job that it holds for: records.MaxJobs for every job of the run.
@@ -148,7 +148,7 @@ type Part struct {
 	Outputs []graph.Array `msgpack:"o,omitempty"`
 }
 
-// Fault is a failure. On a run's halt subject it is that of all unfinished jobs.
+// Fault is a failure. On a run's abort subject it is that of all unfinished jobs.
 type Fault struct {
 	Code    string `msgpack:"code"`
 	Message string `msgpack:"message"`
@@ -170,25 +170,25 @@ func (f *Fault) Failure() *executor.Failure {
 	return &executor.Failure{Code: executor.Code(f.Code), Message: f.Message}
 }
 
-// hold is an unfinished run's claim on storage, and its writer's sign of life.
-type hold struct {
-	ID    string      `msgpack:"id"`
-	Key   records.Key `msgpack:"key"`
-	State holdState   `msgpack:"state"`
-	Need  int64       `msgpack:"need"`            // bytes that are still to be written
-	Trace string      `msgpack:"trace,omitempty"` // on a tombstone, the run's own trace, which late spans add to
+// reservation is an unfinished run's claim on storage, and its writer's sign of life.
+type reservation struct {
+	ID    string           `msgpack:"id"`
+	Key   records.Key      `msgpack:"key"`
+	State reservationState `msgpack:"state"`
+	Need  int64            `msgpack:"need"`            // bytes that are still to be written
+	Trace string           `msgpack:"trace,omitempty"` // on a tombstone, the run's own trace, which late spans add to
 }
 
-type holdState string
+type reservationState string
 
 const (
-	writing holdState = "writing"
-	stored  holdState = "stored"
-	doomed  holdState = "doomed" // a tombstone: all records of the key are to go
+	writing   reservationState = "writing"
+	stored    reservationState = "stored"
+	tombstone reservationState = "doomed" // all records of the key are to go
 )
 
-// receipt says that a run's results were fetched, so that it may be deleted.
-type receipt struct {
+// fetchedMarker says that a run's results were fetched, so that it may be deleted.
+type fetchedMarker struct {
 	ID    string      `msgpack:"id"`
 	Key   records.Key `msgpack:"key"`
 	Bytes int64       `msgpack:"bytes"`
@@ -200,30 +200,30 @@ type sharedInput struct {
 	Users []records.Key `msgpack:"users"` // with none left, the copy is being removed
 }
 
-// Tally sums a run's outcomes up to a sequence. It is stored as a checkpoint.
-type Tally struct {
-	Seq       uint64    `msgpack:"seq"`
-	SeqTime   time.Time `msgpack:"seq_time,omitempty"` // of the record at Seq
-	Records   int64     `msgpack:"records,omitempty"`  // counted so far
-	Covered   Coverage  `msgpack:"covered"`
-	Done      int64     `msgpack:"done"`
-	Failed    int64     `msgpack:"failed"`
-	Cancelled int64     `msgpack:"cancelled"`
-	Bytes     int64     `msgpack:"bytes"` // of results
-	Started   time.Time `msgpack:"started"`
-	Updated   time.Time `msgpack:"updated"`
-	Marks     []Mark    `msgpack:"marks,omitempty"` // the latest, oldest first
+// Progress sums a run's outcomes up to a sequence. It is stored as a checkpoint.
+type Progress struct {
+	Seq       uint64       `msgpack:"seq"`
+	SeqTime   time.Time    `msgpack:"seq_time,omitempty"` // of the record at Seq
+	Records   int64        `msgpack:"records,omitempty"`  // counted so far
+	Covered   Coverage     `msgpack:"covered"`
+	Done      int64        `msgpack:"done"`
+	Failed    int64        `msgpack:"failed"`
+	Cancelled int64        `msgpack:"cancelled"`
+	Bytes     int64        `msgpack:"bytes"` // of results
+	Started   time.Time    `msgpack:"started"`
+	Updated   time.Time    `msgpack:"updated"`
+	Samples   []RateSample `msgpack:"marks,omitempty"` // the latest, oldest first
 }
 
-// Mark is how many of a run's jobs had run by a time.
-type Mark struct {
+// RateSample is how many of a run's jobs had run by a time.
+type RateSample struct {
 	Time time.Time `msgpack:"t"`
 	Jobs int64     `msgpack:"j"`
 }
 
 // Device says that a device serves, for as long as it is written again.
 type Device struct {
-	Kind   string      `msgpack:"kind"`
+	Class  string      `msgpack:"kind"`
 	Queues []string    `msgpack:"queues"`
 	Key    records.Key `msgpack:"key"` // of the one run that it serves, or records.Any
 

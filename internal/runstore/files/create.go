@@ -37,14 +37,14 @@ type Layout struct {
 }
 
 // Create makes a new file. Its folder must exist: that is how a run's submitter says that it can be used.
-func (r *Reach) Create(path string, l Layout) (*File, error) {
-	root, name, err := r.enter(path)
+func (a *Access) Create(path string, l Layout) (*File, error) {
+	root, name, err := a.enter(path)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{root: root, name: name, at: Range{Path: path, Offset: l.Gap}}
 	create := f.create
-	if r.Memory.Has(path) {
+	if a.Memory.Has(path) {
 		create = f.createInMemory
 	}
 	if err := create(l.Size); err != nil {
@@ -154,7 +154,7 @@ func (f *File) sync() error {
 		return err
 	}
 	f.sums.endBlock()
-	f.at.Sums, f.at.Stamp = f.sums.sums, StampOf(info)
+	f.at.Sums, f.at.Version = f.sums.sums, VersionOf(info)
 	return nil
 }
 

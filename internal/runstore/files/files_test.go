@@ -23,30 +23,30 @@ func must[T any](v T, err error) T {
 }
 
 func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
-	reach := &Reach{Disk: OnDisk(t.TempDir())}
-	must(0, reach.Disk.Make("run", ""))
+	access := &Access{Disk: OnDisk(t.TempDir())}
+	must(0, access.Disk.Make("run", ""))
 	pool := make([]byte, 10<<20)
 	must(rand.NewChaCha8([32]byte{}).Read(pool))
 	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{Page, Block, Block + 1, bufferSize, bufferSize + Page}))
 	rapid.Check(t, func(t *rapid.T) {
 		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
-		path := reach.Disk.Path("run", "file")
-		file := must(reach.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
-		defer reach.Remove(path) //nolint:errcheck // the next Create would fail
+		path := access.Disk.Path("run", "file")
+		file := must(access.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
+		defer access.Remove(path) //nolint:errcheck // the next Create would fail
 		for rest := data; len(rest) > 0; {
 			rest = rest[must(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]
 		}
 		r := must(file.Commit())
 		from := rapid.IntRange(0, len(data)-1).Draw(t, "from")
 		got := make([]byte, rapid.IntRange(1, len(data)-from).Draw(t, "length"))
-		if err := r.Read(reach.ReadAt, got, int64(from)); err != nil || !bytes.Equal(got, data[from:][:len(got)]) {
+		if err := r.Read(access.ReadAt, got, int64(from)); err != nil || !bytes.Equal(got, data[from:][:len(got)]) {
 			t.Fatalf("the bytes differ: %v", err)
 		}
 		at := from + rapid.IntRange(0, len(got)-1).Draw(t, "damage")
-		raw := must(os.OpenFile(reach.Name(path), os.O_WRONLY, 0))
+		raw := must(os.OpenFile(access.Name(path), os.O_WRONLY, 0))
 		defer raw.Close()
 		must(raw.WriteAt([]byte{^data[at]}, r.Offset+int64(at)))
-		if err := r.Read(reach.ReadAt, got, int64(from)); !errors.Is(err, ErrChanged) {
+		if err := r.Read(access.ReadAt, got, int64(from)); !errors.Is(err, ErrChanged) {
 			t.Fatalf("a changed byte gave %v", err)
 		}
 	})
@@ -68,27 +68,27 @@ func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
 			os.Symlink(must(filepath.Rel(at(dir), at("private"))), at(dir+"/relative")), syscall.Mkfifo(at(dir+"/pipe"), 0o600),
 			os.WriteFile(at(dir+"/noted"+noteSuffix), []byte("0 ../secret"), 0o600)))
 	}
-	reach := &Reach{Disk: OnDisk(at("spool")), Shares: []string{at("share")}, Results: Results{at("out"), "K"}}
+	access := &Access{Disk: OnDisk(at("spool")), Shares: []string{at("share")}, Results: Results{at("out"), "K"}}
 	starts := []string{"", "/", base, at("share"), at("share-2"), "spool", "spool/K", "memory", at("out"), at("out/.clfleet/results-K")}
 	steps := []string{"..", ".", "", "secret", "private", "absolute", "relative", "link", "pipe", "noted", "new", "share-2", "\x00"}
 	rapid.Check(t, func(t *rapid.T) {
 		for _, start := range starts {
 			path := strings.Join(append([]string{start}, rapid.SliceOfN(rapid.SampledFrom(steps), 0, 4).Draw(t, "steps")...), "/")
 			for _, path := range []string{path, path + "/secret", path + "/new"} {
-				if reach.ReadAt(path, Stamp{}, make([]byte, 1), 0) == nil {
+				if access.ReadAt(path, Version{}, make([]byte, 1), 0) == nil {
 					t.Fatalf("%q was read", path)
 				}
-				if file, err := reach.Create(path, Layout{}); err == nil {
+				if file, err := access.Create(path, Layout{}); err == nil {
 					made := must(filepath.EvalSymlinks(file.file.Name()))
-					if !reach.Covers(made) && !strings.HasPrefix(made, at("spool/")) {
+					if !access.Covers(made) && !strings.HasPrefix(made, at("spool/")) {
 						t.Fatalf("%q was written as %s", path, made)
 					}
 					file.Abandon()
 				}
 			}
-			_ = reach.RemoveResults(Results{path, "other"})
+			_ = access.RemoveResults(Results{path, "other"})
 			if filepath.Clean(path) != at("out") {
-				_ = reach.RemoveResults(Results{path, "K"})
+				_ = access.RemoveResults(Results{path, "K"})
 			}
 		}
 		for _, name := range secrets {

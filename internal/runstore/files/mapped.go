@@ -39,8 +39,8 @@ func makeInMemory(root *os.Root, name string, room int64) (*os.File, error) {
 }
 
 // CreateInMemory returns a file of the spool in memory, for an executor to put size bytes of outputs in.
-func (r *Reach) CreateInMemory(path string, size int64) (*os.File, error) {
-	root, name, err := r.enter(path)
+func (a *Access) CreateInMemory(path string, size int64) (*os.File, error) {
+	root, name, err := a.enter(path)
 	if err != nil {
 		return nil, err
 	}
@@ -49,11 +49,11 @@ func (r *Reach) CreateInMemory(path string, size int64) (*os.File, error) {
 }
 
 // Locate returns the system's name for the file of a range of the spool in memory, if this machine has all of it.
-func (r *Reach) Locate(at Range) (path string, ok bool) {
-	if !r.Memory.Has(at.Path) {
+func (a *Access) Locate(at Range) (path string, ok bool) {
+	if !a.Memory.Has(at.Path) {
 		return "", false
 	}
-	root, name, err := r.enter(at.Path)
+	root, name, err := a.enter(at.Path)
 	if err != nil {
 		return "", false
 	}
@@ -96,12 +96,12 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 		leave()
 		return nil, fmt.Errorf("making %d bytes of shared memory: %w", size, err)
 	}
-	loan, ok := (&Reach{Memory: s}).Map(at)
+	mapping, ok := (&Access{Memory: s}).Map(at)
 	if !ok {
 		leave()
 		return nil, fmt.Errorf("cannot map %d bytes of shared memory", size)
 	}
-	return &Shared{at, filepath.Join(s.Dir, key, sharedName), loan.Data, func() { loan.Release(); leave() }}, nil
+	return &Shared{at, filepath.Join(s.Dir, key, sharedName), mapping.Data, func() { mapping.Release(); leave() }}, nil
 }
 
 // Bytes is valid until Release.

@@ -1,7 +1,7 @@
 // Package files keeps a run's bytes in files: the spool's, and the user's own.
 //
 // A path in a record is a submitter's text, so every file is opened through a
-// [Reach], which knows what this process may touch.
+// [Access], which knows what this process may touch.
 package files
 
 import (
@@ -33,17 +33,17 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("%s %v: %s", e.Path, e.Kind, e.Detail) }
 func (e *Error) Unwrap() error { return e.Kind }
 
-// A Stamp changes when its file is written to. The zero Stamp fits any file.
-type Stamp struct{ Size, Modified int64 }
+// A Version changes when its file is written to. The zero Version fits any file.
+type Version struct{ Size, Modified int64 }
 
-// StampOf returns a file's stamp.
-func StampOf(info fs.FileInfo) Stamp { return Stamp{info.Size(), info.ModTime().UnixNano()} }
+// VersionOf returns a file's version.
+func VersionOf(info fs.FileInfo) Version { return Version{info.Size(), info.ModTime().UnixNano()} }
 
-// A Range is bytes of a file. A user's file is checked by its stamp, and one of ours by its sums.
+// A Range is bytes of a file. A user's file is checked by its version, and one of ours by its sums.
 type Range struct {
 	Path         string // absolute, or one that Spool.Path gave
 	Offset, Size int64
-	Stamp        Stamp
+	Version      Version
 	Sums         []byte // the CRC-32C of each Block of the range
 }
 
@@ -81,13 +81,13 @@ func (s *summer) endBlock() {
 	s.sum, s.filled = 0, 0
 }
 
-// A Source fills p from an offset of a file, or fails unless that has the stamp before and after.
-type Source func(path string, stamp Stamp, p []byte, offset int64) error
+// A Source fills p from an offset of a file, or fails unless that has the version before and after.
+type Source func(path string, version Version, p []byte, offset int64) error
 
 // Read fills p from an offset within the range, and checks what it read.
 func (r Range) Read(from Source, p []byte, offset int64) error {
 	if r.Sums == nil {
-		return from(r.Path, r.Stamp, p, r.Offset+offset)
+		return from(r.Path, r.Version, p, r.Offset+offset)
 	}
 	for len(p) > 0 {
 		n := len(p)
@@ -120,7 +120,7 @@ func (r Range) readWithinBlock(from Source, p []byte, offset int64) (int, error)
 }
 
 func (r Range) readBlocks(from Source, p []byte, offset int64) error {
-	if err := from(r.Path, Stamp{}, p, r.Offset+offset); err != nil {
+	if err := from(r.Path, Version{}, p, r.Offset+offset); err != nil {
 		return err
 	}
 	var s summer

@@ -56,11 +56,11 @@ func SyncParent(path string) error {
 }
 
 // inResults calls use with the hidden folder's name in a root, if this process can reach it.
-func (r *Reach) inResults(results Results, use func(root *os.Root, dir string) error) error {
+func (a *Access) inResults(results Results, use func(root *os.Root, dir string) error) error {
 	if results.Folder == "" {
 		return nil
 	}
-	root, name, err := r.enter(results.Path("file"))
+	root, name, err := a.enter(results.Path("file"))
 	if err == nil {
 		err = errors.Join(use(root, filepath.Dir(name)), root.Close())
 	}
@@ -71,11 +71,11 @@ func (r *Reach) inResults(results Results, use func(root *os.Root, dir string) e
 }
 
 // RemoveResults removes the hidden folder. Results that were placed stay where they are.
-func (r *Reach) RemoveResults(results Results) error { return r.inResults(results, removeFolder) }
+func (a *Access) RemoveResults(results Results) error { return a.inResults(results, removeFolder) }
 
-// RemoveStrays removes the files in the hidden folder that no record names.
-func (r *Reach) RemoveStrays(results Results, stray func(name string) bool) error {
-	return r.inResults(results, func(root *os.Root, dir string) error { return removeStrays(root, dir, stray) })
+// RemoveOrphans removes the files in the hidden folder that no record names.
+func (a *Access) RemoveOrphans(results Results, orphan func(name string) bool) error {
+	return a.inResults(results, func(root *os.Root, dir string) error { return removeOrphans(root, dir, orphan) })
 }
 
 // A Move says that the bytes of a file of results are now in another file of the output folder too.
@@ -89,10 +89,10 @@ type Move struct {
 const noteSuffix = ".moved"
 
 // Place replaces files of the run's own results with notes, so that their bytes are on disk only once.
-func (r *Reach) Place(moves []Move) error {
-	return r.inResults(r.Results, func(root *os.Root, dir string) error {
+func (a *Access) Place(moves []Move) error {
+	return a.inResults(a.Results, func(root *os.Root, dir string) error {
 		for _, m := range moves {
-			if !r.Results.Has(m.Path) {
+			if !a.Results.Has(m.Path) {
 				return fmt.Errorf("%s is not a result of this run", m.Path)
 			}
 			note := fmt.Appendf(nil, "%d %s", m.Shift, filepath.ToSlash(m.Name))
@@ -100,7 +100,7 @@ func (r *Reach) Place(moves []Move) error {
 				return err
 			}
 		}
-		if err := SyncAll(r.Results.Folder); errors.Is(err, errors.ErrUnsupported) {
+		if err := SyncAll(a.Results.Folder); errors.Is(err, errors.ErrUnsupported) {
 			return nil // the notes might not outlast a crash, so the files stay
 		} else if err != nil {
 			return err
@@ -133,10 +133,10 @@ func readNote(root *os.Root, result string) (name string, shift int64, ok bool) 
 }
 
 // Link gives a file of the run's own results a second name, if it is as its worker left it.
-func (r *Reach) Link(result Range, to string) bool {
-	if !r.Results.Has(result.Path) {
+func (a *Access) Link(result Range, to string) bool {
+	if !a.Results.Has(result.Path) {
 		return false
 	}
 	info, err := os.Lstat(result.Path)
-	return err == nil && info.Mode().IsRegular() && StampOf(info) == result.Stamp && os.Link(result.Path, to) == nil
+	return err == nil && info.Mode().IsRegular() && VersionOf(info) == result.Version && os.Link(result.Path, to) == nil
 }

@@ -146,9 +146,9 @@ func (s Spool) Settled(key string) bool {
 }
 
 // Settle removes the files of a complete run that no record names, and notes the size of the rest.
-func (s Spool) Settle(key string, stray func(name string) bool) error {
+func (s Spool) Settle(key string, orphan func(name string) bool) error {
 	return s.in(func(root *os.Root) error {
-		if err := removeStrays(root, key, stray); err != nil {
+		if err := removeOrphans(root, key, orphan); err != nil {
 			return err
 		}
 		size := strconv.FormatInt(folderSize(root, key), 10)
@@ -159,10 +159,10 @@ func (s Spool) Settle(key string, stray func(name string) bool) error {
 	})
 }
 
-func removeStrays(root *os.Root, folder string, stray func(name string) bool) error {
+func removeOrphans(root *os.Root, folder string, orphan func(name string) bool) error {
 	entries, err := fs.ReadDir(root.FS(), filepath.ToSlash(folder))
 	for _, e := range entries {
-		if err == nil && stray(e.Name()) {
+		if err == nil && orphan(e.Name()) {
 			err = root.RemoveAll(filepath.Join(folder, e.Name()))
 		}
 	}

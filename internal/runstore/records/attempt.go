@@ -87,12 +87,12 @@ func BodyOfResult(file string) (name string, ok bool) {
 }
 
 // uploadPiece stores what is large at the first path that takes it, and all else in the broker.
-func (s *Streams) uploadPiece(ctx context.Context, key Key, reach *files.Reach, paths []string, p piece) (body Body, err error) {
+func (s *Streams) uploadPiece(ctx context.Context, key Key, access *files.Access, paths []string, p piece) (body Body, err error) {
 	if p.layout.Size < threshold.SpooledBytes {
 		paths = nil
 	}
 	for _, path := range paths {
-		file, err := reach.Create(path, p.layout)
+		file, err := access.Create(path, p.layout)
 		switch {
 		case err != nil:
 		case p.picture != nil:
@@ -109,7 +109,7 @@ func (s *Streams) uploadPiece(ctx context.Context, key Key, reach *files.Reach, 
 
 // UploadResults makes the body of an outcome, under a name of this attempt's own.
 // What is large goes to the first that takes it of the run's output folder, the spool and the broker.
-func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach, folder files.Results, blocks []Block) (Body, error) {
+func (s *Streams) UploadResults(ctx context.Context, key Key, access *files.Access, folder files.Results, blocks []Block) (Body, error) {
 	name, pieces := randomToken(), piecesOf(blocks, folder.Folder != "")
 	bodies := make([]Body, len(pieces))
 	upload := func(i int) (err error) {
@@ -118,7 +118,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		if folder.Folder != "" {
 			paths = []string{folder.Path(file), paths[0]}
 		}
-		bodies[i], err = s.uploadPiece(ctx, key, reach, paths, pieces[i])
+		bodies[i], err = s.uploadPiece(ctx, key, access, paths, pieces[i])
 		return err
 	}
 	if len(pieces) == 1 && pieces[0].layout.Size < threshold.SpooledBytes {
@@ -131,7 +131,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, reach *files.Reach
 		uploads.Go(func() error { return upload(i) })
 	}
 	err := uploads.Wait()
-	body := s.Join(bodies...).Through(reach)
+	body := s.Join(bodies...).Through(access)
 	if body.name != "" {
 		body.name = name
 	}

@@ -19,7 +19,7 @@ type Body struct {
 	name string
 
 	streams *Streams
-	reach   *files.Reach
+	access  *files.Access
 }
 
 // An extent is a part of a body. Just one of the fields after its size is set.
@@ -32,7 +32,9 @@ type extent struct {
 	picture     *picture
 }
 
-func (s *Streams) body(e extent) Body { return Body{extents: []extent{e}, streams: s, reach: s.Reach} }
+func (s *Streams) body(e extent) Body {
+	return Body{extents: []extent{e}, streams: s, access: s.Access}
+}
 
 // Inline returns a body that is held in memory.
 func Inline(data []byte) Body {
@@ -47,7 +49,7 @@ func (s *Streams) Refer(r files.Range) Body { return s.body(extent{size: r.Size,
 
 // Join returns bodies as one, in order.
 func (s *Streams) Join(bodies ...Body) Body {
-	joined := Body{streams: s, reach: s.Reach}
+	joined := Body{streams: s, access: s.Access}
 	for _, b := range bodies {
 		for _, e := range b.extents {
 			joined.add(e)
@@ -72,9 +74,9 @@ func (b *Body) add(e extent) {
 	}
 }
 
-// Through returns the same body, whose files are opened through another reach.
-func (b Body) Through(reach *files.Reach) Body {
-	b.reach = reach
+// Through returns the same body, whose files are opened through another Access.
+func (b Body) Through(access *files.Access) Body {
+	b.access = access
 	return b
 }
 
@@ -131,22 +133,22 @@ func (b Body) exactly(offset, n int64) (extent, bool) {
 	return extent{}, false
 }
 
-// Map lends n bytes from offset on, if they are in shared memory and worth it.
-func (b Body) Map(offset, n int64) (files.Loan, bool) {
+// Map returns n bytes from offset on, if they are in shared memory and worth it.
+func (b Body) Map(offset, n int64) (files.Mapping, bool) {
 	e, at := b.within(offset, n)
 	if e == nil || n < threshold.SpooledBytes/2 {
-		return files.Loan{}, false
+		return files.Mapping{}, false
 	}
-	return b.reach.Map(at)
+	return b.access.Map(at)
 }
 
-// Locate returns where another process can map what Map would lend.
+// Locate returns where another process can map what Map would return.
 func (b Body) Locate(offset, n int64) (path string, start int64, ok bool) {
 	e, at := b.within(offset, n)
 	if e == nil || n < threshold.SpooledBytes/2 {
 		return "", 0, false
 	}
-	path, ok = b.reach.Locate(at)
+	path, ok = b.access.Locate(at)
 	return path, at.Offset, ok
 }
 
@@ -156,10 +158,10 @@ func (b Body) Viewable(offset, n int64) bool {
 	return e != nil && e.isUsers() && e.file.Sums == nil && n >= threshold.MappedInputBytes
 }
 
-// View lends Viewable bytes, if it can.
-func (b Body) View(offset, n int64) (files.Loan, bool) {
+// View maps Viewable bytes, if it can.
+func (b Body) View(offset, n int64) (files.Mapping, bool) {
 	_, at := b.within(offset, n)
-	return b.reach.View(at)
+	return b.access.View(at)
 }
 
 // within returns the extent of a file that has all of n bytes from offset on, or nil, and their range there.
@@ -169,7 +171,7 @@ func (b Body) within(offset, n int64) (*extent, files.Range) {
 		return nil, files.Range{}
 	}
 	e := &rest[0]
-	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Stamp: e.file.Stamp}
+	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Version: e.file.Version}
 }
 
 // from returns the extents that end after an offset.
@@ -207,9 +209,9 @@ func (b Body) Discard(ctx context.Context) (err error) {
 		case e.blob != nil:
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
 		case e.picture != nil:
-			_ = b.reach.Remove(e.picture.file.Path) // else it is removed as a stray
+			_ = b.access.Remove(e.picture.file.Path) // else it is removed as an orphan
 		case e.file != nil && (e.file.Sums != nil || !e.isUsers()) && !files.IsShared(e.file.Path):
-			_ = b.reach.Remove(e.file.Path) // else it is removed as a stray
+			_ = b.access.Remove(e.file.Path) // else it is removed as an orphan
 		}
 	}
 	return err
@@ -222,7 +224,7 @@ func (b Body) Recycle(ctx context.Context) (err error) {
 		case e.blob != nil && e.blob.key.Transient():
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
 		case e.file != nil:
-			b.reach.Memory.Recycle(e.file.Path)
+			b.access.Memory.Recycle(e.file.Path)
 		}
 	}
 	return err

@@ -31,14 +31,14 @@ func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
 	cfg := server.Config()
 	cfg.Spool = t.TempDir()
 	near, far := must(Open(ctx, brokertest.Connect(t, cfg))), must(Open(ctx, server.Connect()))
-	near.Reach.Shares = []string{share}
-	defer must(near.Serve(near.Reach))()
+	near.Access.Shares = []string{share}
+	defer must(near.Serve(near.Access))()
 	must(0, near.conn.NATS.Flush())
-	must(0, near.Reach.Disk.Make("spooled", ""))
+	must(0, near.Access.Disk.Make("spooled", ""))
 	pool, path := make([]byte, 3<<20), filepath.Join(share, "file")
 	must(rand.NewChaCha8([32]byte{}).Read(pool))
 	must(0, os.WriteFile(path, pool, 0o600))
-	stamp := files.StampOf(must(os.Stat(path)))
+	version := files.VersionOf(must(os.Stat(path)))
 
 	rapid.Check(t, func(t *rapid.T) {
 		var parts []Body
@@ -46,7 +46,7 @@ func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
 		for range rapid.IntRange(0, 4).Draw(t, "extents") {
 			size := rapid.OneOf(rapid.Int64Range(0, 100), rapid.Int64Range(0, 2<<20+100)).Draw(t, "size")
 			data := pool[len(parts):][:size]
-			part := near.Refer(files.Range{Path: path, Offset: int64(len(parts)), Size: size, Stamp: stamp})
+			part := near.Refer(files.Range{Path: path, Offset: int64(len(parts)), Size: size, Version: version})
 			if key := rapid.SampledFrom([]Key{"", "spooled", "sent"}).Draw(t, "key"); key != "" {
 				part = must(near.Upload(ctx, key, size, Bytes(data)))
 			}
@@ -76,7 +76,7 @@ func TestOnlyWhatWasSharedIsServed(t *testing.T) {
 	share, secret := filepath.Join(dir, "share"), filepath.Join(dir, "secret")
 	must(0, errors.Join(os.Mkdir(share, 0o700), os.WriteFile(secret, []byte("secret"), 0o600),
 		os.Symlink("../secret", filepath.Join(share, "link")), os.WriteFile(filepath.Join(share, "open"), []byte("open"), 0o600)))
-	defer must(near.Serve(&files.Reach{Shares: []string{share}}))()
+	defer must(near.Serve(&files.Access{Shares: []string{share}}))()
 	must(0, near.conn.NATS.Flush())
 	read := func(path string) ([]byte, error) { return far.Refer(files.Range{Path: path, Size: 4}).Slice(ctx, 0, 4) }
 	for _, path := range []string{secret, share + "/link", share + "/../secret", "spool/../" + secret} {
@@ -101,7 +101,7 @@ func FuzzExtents(f *testing.F) {
 	f.Add(appendExtents(nil, []extent{
 		{size: 2, inline: []byte("ab")},
 		{size: 9, blob: &blob{"key", "name", 4}},
-		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Stamp: files.Stamp{Size: 8, Modified: 1}}},
+		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Version: files.Version{Size: 8, Modified: 1}}},
 		{size: 5, file: &files.Range{Path: "/a/c", Sums: []byte("sums")}},
 		{size: 7, promise: &promise{"key", 3}},
 		{size: 24, picture: &picture{pngfile.Shape{Height: 2, Width: 2, Channels: 3, SampleSize: 2}, files.Range{Path: "/a/d", Size: 70}}},

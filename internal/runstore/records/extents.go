@@ -76,7 +76,7 @@ func (s *Streams) decodeBody(ctx context.Context, header string, data []byte) (b
 	if err != nil {
 		return Body{}, nil, err
 	}
-	b = Body{name: f[2], streams: s, reach: s.Reach}
+	b = Body{name: f[2], streams: s, access: s.Access}
 	b.extents, err = parseExtents(list)
 	if err == nil && strconv.FormatInt(b.Size(), 10) != f[0] {
 		err = fmt.Errorf("%w: a body of %s bytes has extents of %d", ErrMalformed, f[0], b.Size())

@@ -13,26 +13,26 @@ import (
 // Lane is the tickets of one queue and priority, of one run, or of Any or AnyTransient.
 type Lane struct {
 	Queue, Priority string
-	// Detour names the kinds of device that have passed these tickets on. It is empty for the main lane.
-	Detour string
-	Key    Key
+	// Reroute names the classes of device that have passed these tickets on. It is empty for the main lane.
+	Reroute string
+	Key     Key
 }
 
 // Main is the lane in which tickets start.
 func (l Lane) Main() Lane {
-	l.Detour = ""
+	l.Reroute = ""
 	return l
 }
 
-// WithDetours stands for the main lane and all of its detours in a filter.
-func (l Lane) WithDetours() Lane { return Lane{Queue: l.Queue, Priority: "*", Key: l.Key} }
+// WithReroutes stands for the main lane and all of its reroutes in a filter.
+func (l Lane) WithReroutes() Lane { return Lane{Queue: l.Queue, Priority: "*", Key: l.Key} }
 
 func (l Lane) tokens() string {
 	key := l.Key
 	if key.IsAny() {
 		key = Any
 	}
-	return l.Queue + "." + strings.TrimSuffix(l.Priority+"-"+l.Detour, "-") + "." + string(key)
+	return l.Queue + "." + strings.TrimSuffix(l.Priority+"-"+l.Reroute, "-") + "." + string(key)
 }
 
 func (l Lane) subject() string { return pick(l.Key, ticketPrefix, memoryTicketPrefix) + l.tokens() }
@@ -42,8 +42,8 @@ func parseLane(tokens []string) (Lane, bool) {
 		return Lane{}, false
 	}
 	l := Lane{Queue: tokens[0], Key: Key(tokens[2])}
-	l.Priority, l.Detour, _ = strings.Cut(tokens[1], "-")
-	return l, ValidToken(l.Queue) && ValidToken(l.Priority) && ValidToken(string(l.Key)) && plain(l.Detour)
+	l.Priority, l.Reroute, _ = strings.Cut(tokens[1], "-")
+	return l, ValidToken(l.Queue) && ValidToken(l.Priority) && ValidToken(string(l.Key)) && plain(l.Reroute)
 }
 
 // Tickets matches all of the lane's tickets.
@@ -63,38 +63,38 @@ func (l Lane) Served() string {
 // ServedByAll is where each of them answers.
 func (l Lane) ServedByAll() string { return l.Served() + ".all" }
 
-// Sign is the subject of the record that tells devices of a run's detour.
-func (l Lane) Sign() string { return signPrefix + l.tokens() }
+// RerouteRecord is the subject of the record that tells devices of a run's reroute.
+func (l Lane) RerouteRecord() string { return reroutePrefix + l.tokens() }
 
-// NewSign is where the devices of the lane's queue hear that there is a new sign.
-func (l Lane) NewSign() string { return "clfleet.detour." + l.Queue }
+// NewReroute is where the devices of the lane's queue hear that there is a new reroute.
+func (l Lane) NewReroute() string { return "clfleet.detour." + l.Queue }
 
 const (
-	signPrefix = controlPrefix + "detour."
-	// Signs matches every Sign.
-	Signs = signPrefix + ">"
+	reroutePrefix = controlPrefix + "detour."
+	// RerouteRecords matches every RerouteRecord.
+	RerouteRecords = reroutePrefix + ">"
 )
 
-// ParseSign is the inverse of Sign.
-func ParseSign(subject string) (Lane, bool) {
-	return parseLane(strings.Split(strings.TrimPrefix(subject, signPrefix), "."))
+// ParseRerouteRecord is the inverse of RerouteRecord.
+func ParseRerouteRecord(subject string) (Lane, bool) {
+	return parseLane(strings.Split(strings.TrimPrefix(subject, reroutePrefix), "."))
 }
 
-// Detours returns the lanes that have a sign, in any queue. It does not wait for a broker that is down.
-func (s *Streams) Detours(ctx context.Context) ([]Lane, error) {
+// Reroutes returns the lanes that have a RerouteRecord, in any queue. It does not wait for a broker that is down.
+func (s *Streams) Reroutes(ctx context.Context) ([]Lane, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	stream, err := s.conn.JS.Stream(ctx, controlStream.Name)
 	if err != nil {
 		return nil, err
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(Signs))
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(RerouteRecords))
 	if err != nil {
 		return nil, err
 	}
 	var lanes []Lane
 	for subject := range info.State.Subjects {
-		if l, ok := ParseSign(subject); ok {
+		if l, ok := ParseRerouteRecord(subject); ok {
 			lanes = append(lanes, l)
 		}
 	}

@@ -17,8 +17,8 @@ func FuzzAddress(f *testing.F) {
 		if err != nil || again.Jobs.First != a.Jobs.First || again.Lane.Main() != a.Lane.Main() || again.Added != a.Added {
 			t.Fatalf("%q is %+v, and then %+v, %v", subject, a, again, err)
 		}
-		if lane, ok := ParseSign(a.Lane.Sign()); !ok || lane != again.Lane {
-			t.Fatalf("the sign of %+v is that of %+v", a.Lane, lane)
+		if lane, ok := ParseRerouteRecord(a.Lane.RerouteRecord()); !ok || lane != again.Lane {
+			t.Fatalf("the reroute record of %+v is that of %+v", a.Lane, lane)
 		}
 	})
 }

@@ -39,7 +39,7 @@ func appendExtents(b []byte, extents []extent) []byte {
 		for same < min(len(r.Path), len(lastPath)) && r.Path[same] == lastPath[same] {
 			same++
 		}
-		numbers(r.Offset, r.Stamp.Size, r.Stamp.Modified, int64(same))
+		numbers(r.Offset, r.Version.Size, r.Version.Modified, int64(same))
 		text(r.Path[same:])
 		text(string(r.Sums))
 		lastPath = r.Path
@@ -118,7 +118,7 @@ func (p *listParser) extent() extent {
 }
 
 func (p *listParser) file(size int64) *files.Range {
-	r := &files.Range{Size: size, Offset: p.number(), Stamp: files.Stamp{Size: p.number(), Modified: p.number()}}
+	r := &files.Range{Size: size, Offset: p.number(), Version: files.Version{Size: p.number(), Modified: p.number()}}
 	if same := p.number(); p.require(same >= 0 && same <= int64(len(p.lastPath))) {
 		r.Path = p.lastPath[:same] + string(p.text())
 	}

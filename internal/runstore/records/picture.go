@@ -35,7 +35,7 @@ func (s *Streams) fillPicture(file *files.File, shape pngfile.Shape, size int64,
 // PNG returns the file that just these n bytes of the body are stored as, if there is one.
 func (b Body) PNG(offset, n int64) (Body, bool) {
 	if e, ok := b.exactly(offset, n); ok && e.picture != nil {
-		return b.streams.Refer(e.picture.file).Through(b.reach), true
+		return b.streams.Refer(e.picture.file).Through(b.access), true
 	}
 	return Body{}, false
 }

@@ -41,7 +41,7 @@ func (b Body) readPromised(ctx context.Context, e *extent, p []byte, offset int6
 	if kept.Size() != e.size || slices.ContainsFunc(kept.extents, func(e extent) bool { return e.promise != nil || e.isUsers() }) {
 		return fmt.Errorf("%w: %s is not what was promised", ErrMalformed, e.promise.subject())
 	}
-	err := kept.Through(b.reach).ReadAt(ctx, p, offset)
+	err := kept.Through(b.access).ReadAt(ctx, p, offset)
 	if fault, ok := errors.AsType[*FileError](err); ok {
 		fault.Start += e.start
 		fault.End += e.start

@@ -51,7 +51,7 @@ func (l Lane) consumer() jetstream.ConsumerConfig {
 	if !l.Key.IsAny() {
 		cfg.Durable, cfg.MemoryStorage, cfg.InactiveThreshold = "run_"+string(l.Key), true, time.Hour
 	}
-	if l.Detour != "" {
+	if l.Reroute != "" {
 		cfg.Durable = fmt.Sprintf("detour_%.12x", sha256.Sum256([]byte(l.tokens())))
 		cfg.InactiveThreshold = 5 * time.Minute
 	}
@@ -186,7 +186,7 @@ func (s *Streams) Acked(ctx context.Context, run Lane) (func(l Lane, seq uint64)
 // Taken reports whether a worker has been given a ticket of a run that has no outcome yet.
 func (s *Streams) Taken(ctx context.Context, run Lane) (bool, error) {
 	// Only the latest ticket for the same jobs counts, and an open run's first jobs go first.
-	ticket, err := s.get(ctx, run.WithDetours().Cuts(), s.fromLeader)
+	ticket, err := s.get(ctx, run.WithReroutes().Cuts(), s.fromLeader)
 	if errors.Is(err, ErrMissing) {
 		ticket, err = s.get(ctx, run.Tickets(), s.firstFromLeader)
 	}

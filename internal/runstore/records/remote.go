@@ -35,14 +35,14 @@ const (
 )
 
 type fileRequest struct {
-	Path   string      `msgpack:"path"`
-	Stamp  files.Stamp `msgpack:"stamp"`
-	Offset int64       `msgpack:"offset"`
-	Size   int64       `msgpack:"size"`
+	Path    string        `msgpack:"path"`
+	Version files.Version `msgpack:"stamp"`
+	Offset  int64         `msgpack:"offset"`
+	Size    int64         `msgpack:"size"`
 }
 
-// Serve reads the files within a reach for other processes, until stop is called.
-func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
+// Serve reads the files of an Access for other processes, until stop is called.
+func (s *Streams) Serve(access *files.Access) (stop func(), err error) {
 	own := readPrefix + randomToken()
 	answering := panics.NewGroup()
 	answering.SetLimit(2 * window)
@@ -53,7 +53,7 @@ func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
 		defer mu.Unlock()
 		if !stopped {
 			answering.Go(func() error {
-				err := panics.Catch(func() error { return answerRead(m, reach, own) })
+				err := panics.Catch(func() error { return answerRead(m, access, own) })
 				panics.Log(s.conn.Logger(), err)
 				return err
 			})
@@ -75,7 +75,7 @@ func (s *Streams) Serve(reach *files.Reach) (stop func(), err error) {
 	return stop, nil
 }
 
-func answerRead(m *nats.Msg, reach *files.Reach, server string) error {
+func answerRead(m *nats.Msg, access *files.Access, server string) error {
 	request, err := Unmarshal[fileRequest](m.Data)
 	// An answer goes only to an inbox, so that none can be made to land in a stream.
 	if err != nil || request.Size < 0 || request.Size > maxChunk || !isInbox(m.Reply) {
@@ -84,7 +84,7 @@ func answerRead(m *nats.Msg, reach *files.Reach, server string) error {
 	buffer := files.NewBuffer()
 	defer buffer.Release()
 	answer := &nats.Msg{Header: nats.Header{headerServer: {server}}, Data: buffer.Bytes[:request.Size]}
-	if fault, ok := errors.AsType[*files.Error](reach.ReadAt(request.Path, request.Stamp, answer.Data, request.Offset)); ok {
+	if fault, ok := errors.AsType[*files.Error](access.ReadAt(request.Path, request.Version, answer.Data, request.Offset)); ok {
 		answer.Data = nil
 		if errors.Is(fault, files.ErrChanged) {
 			answer.Header.Set(headerChanged, fault.Detail)
@@ -118,8 +118,8 @@ func (e *FileError) Unwrap() error { return e.Fault }
 
 // readFile waits for a file that nobody can reach as long as Streams.Patience allows.
 func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) error {
-	source := func(file string, stamp files.Stamp, p []byte, offset int64) error {
-		return b.streams.readFile(ctx, b.reach, fileRequest{file, stamp, offset, int64(len(p))}, p)
+	source := func(file string, version files.Version, p []byte, offset int64) error {
+		return b.streams.readFile(ctx, b.access, fileRequest{file, version, offset, int64(len(p))}, p)
 	}
 	for start := time.Now(); ; {
 		err := e.file.Read(source, p, offset)
@@ -129,7 +129,7 @@ func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) e
 		}
 		if errors.Is(fault, files.ErrChanged) || time.Since(start) >= b.streams.Patience {
 			named := *fault
-			named.Path = b.reach.Name(fault.Path)
+			named.Path = b.access.Name(fault.Path)
 			return &FileError{&named, e.start, e.start + e.size, !e.isUsers(), e.file.Path}
 		}
 		if err := Sleep(ctx, time.Second); err != nil {
@@ -139,15 +139,15 @@ func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) e
 }
 
 // Reachable reports whether a read of a file would now get further than files.ErrOutOfReach.
-func (s *Streams) Reachable(ctx context.Context, reach *files.Reach, file string) bool {
-	err := s.readFile(ctx, reach, fileRequest{Path: file}, nil)
+func (s *Streams) Reachable(ctx context.Context, access *files.Access, file string) bool {
+	err := s.readFile(ctx, access, fileRequest{Path: file}, nil)
 	return err == nil || errors.Is(err, files.ErrChanged)
 }
 
 // readFile reads here if it can, and else elsewhere. Even a file that seems
 // changed is looked for elsewhere, since this machine's view may be at fault.
-func (s *Streams) readFile(ctx context.Context, reach *files.Reach, request fileRequest, p []byte) error {
-	local := reach.ReadAt(request.Path, request.Stamp, p, request.Offset)
+func (s *Streams) readFile(ctx context.Context, access *files.Access, request fileRequest, p []byte) error {
+	local := access.ReadAt(request.Path, request.Version, p, request.Offset)
 	if local == nil {
 		return nil
 	}

@@ -36,8 +36,8 @@ var (
 
 // Streams is the streams that hold runs, and the files that their records name.
 type Streams struct {
-	// Reach is the files that this process may open for any record. It is set before any other use.
-	Reach *files.Reach
+	// Access is the files that this process may open for any record. It is set before any other use.
+	Access *files.Access
 	// Patience is how long a read waits for a file that nobody can reach.
 	Patience time.Duration
 
@@ -59,7 +59,7 @@ type Streams struct {
 
 // Open creates the streams that are missing.
 func Open(ctx context.Context, conn *broker.Conn) (*Streams, error) {
-	s := &Streams{conn: conn, Reach: &files.Reach{Disk: files.OnDisk(conn.Spool), Memory: files.InMemory()}, handles: map[string]jetstream.Stream{}}
+	s := &Streams{conn: conn, Access: &files.Access{Disk: files.OnDisk(conn.Spool), Memory: files.InMemory()}, handles: map[string]jetstream.Stream{}}
 	s.chunks, _ = lru.New[string, []byte](16) // fails only for a size below 1
 	s.promised, _ = lru.New[promise, Body](32)
 	s.pictures, _ = lru.New[*picture, []byte](4)
@@ -197,7 +197,7 @@ func (s *Streams) info(ctx context.Context, name string) (info *jetstream.Stream
 	return info, err
 }
 
-// Now is the broker's clock, which stamps every record.
+// Now is the broker's clock, which dates every record.
 func (s *Streams) Now(ctx context.Context) (time.Time, error) {
 	info, err := s.info(ctx, controlStream.Name)
 	if err != nil {

@@ -14,7 +14,7 @@ const (
 	ticketPrefix  = "clfleet.job."
 	dataPrefix    = "clfleet.data."
 	wakePrefix    = "clfleet.wake."
-	haltedPrefix  = "clfleet.halted."
+	abortedPrefix = "clfleet.halted."
 
 	// A transient run has its tickets and data in memory, and only its control records on disk.
 	memoryPrefix       = "clfleet.memory."
@@ -29,7 +29,7 @@ var (
 	controlStream = jetstream.StreamConfig{
 		Name: "CLFLEET_RUNS", Description: "clfleet: runs, and their state",
 		Subjects: []string{controlPrefix + ">"}, MaxMsgsPerSubject: 1,
-		RePublish: &jetstream.RePublish{Source: controlPrefix + "state.*.halt", Destination: haltedPrefix + "{{wildcard(1)}}", HeadersOnly: true},
+		RePublish: &jetstream.RePublish{Source: controlPrefix + "state.*.halt", Destination: abortedPrefix + "{{wildcard(1)}}", HeadersOnly: true},
 	}
 	ticketStream = jetstream.StreamConfig{
 		Name: "CLFLEET_JOBS", Description: "clfleet: batches for workers",
@@ -59,19 +59,19 @@ const (
 	// Any stands for every run in a filter, and in a lane for every stored one.
 	Any Key = "*"
 	// AnyTransient stands for every transient run in a lane.
-	AnyTransient = transientMark + Any
+	AnyTransient = transientPrefix + Any
 
-	transientMark = "t-"
+	transientPrefix = "t-"
 )
 
 // NewKey returns a key that no run has had.
 func NewKey() Key { return Key(randomToken()) }
 
 // NewTransientKey is NewKey for a run that is kept in memory.
-func NewTransientKey() Key { return transientMark + NewKey() }
+func NewTransientKey() Key { return transientPrefix + NewKey() }
 
 // Transient reports whether the key's run is kept in memory.
-func (k Key) Transient() bool { return strings.HasPrefix(string(k), transientMark) }
+func (k Key) Transient() bool { return strings.HasPrefix(string(k), transientPrefix) }
 
 // Any returns what stands for all runs of this key's kind in a lane.
 func (k Key) Any() Key { return pick(k, Any, AnyTransient) }
@@ -134,10 +134,10 @@ func parseRange(first, last string) (Range, error) {
 const (
 	// Roots matches every run's root.
 	Roots = controlPrefix + "root.*"
-	// Tidied is written by whichever worker takes the next turn at tidying.
-	Tidied = controlPrefix + "tidied"
-	// Halted matches the hints that a run was halted. The last token is its key.
-	Halted = haltedPrefix + "*"
+	// Reconciled is written by whichever worker takes the next turn at reconciling.
+	Reconciled = controlPrefix + "tidied"
+	// Aborted matches the hints that a run was aborted. The last token is its key.
+	Aborted = abortedPrefix + "*"
 	// Devices matches every NewDevice.
 	Devices = controlPrefix + "device.*"
 	// RollCall is where every worker gives its account of itself. Like Reset, it is not stored.
@@ -164,23 +164,23 @@ func ParseRoot(subject string) string {
 }
 
 // Interrupt hints to workers that a run has gone. One that misses the hint finds out within a second.
-func (s *Streams) Interrupt(k Key) { _ = s.conn.NATS.Publish(haltedPrefix+string(k), nil) }
+func (s *Streams) Interrupt(k Key) { _ = s.conn.NATS.Publish(abortedPrefix+string(k), nil) }
 
-// Hold is the subject of an unfinished run's claim on storage.
-func (k Key) Hold() string { return controlPrefix + "hold." + string(k) }
+// Reservation is the subject of an unfinished run's claim on storage.
+func (k Key) Reservation() string { return controlPrefix + "hold." + string(k) }
 
 // Fetched is the subject that starts a run's retention.
 func (k Key) Fetched() string { return controlPrefix + "fetched." + string(k) }
 
-// State matches Halt, Checkpoint, Fed and Attempts.
+// State matches Abort, Checkpoint, Fed and Attempts.
 func (k Key) State() string { return k.state(">") }
 
 func (k Key) state(name string) string { return controlPrefix + "state." + string(k) + "." + name }
 
-// Halt is the subject of the failure that all of a run's unfinished jobs get.
-func (k Key) Halt() string { return k.state("halt") }
+// Abort is the subject of the failure that all of a run's unfinished jobs get.
+func (k Key) Abort() string { return k.state("halt") }
 
-// Checkpoint is the subject of a run's latest tally.
+// Checkpoint is the subject of a run's latest progress.
 func (k Key) Checkpoint() string { return k.state("tally") }
 
 // Fed is the subject of a fed run's hash, which is stored after the last of its inputs.

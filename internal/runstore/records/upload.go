@@ -79,7 +79,7 @@ func (s *Streams) UploadRoot(ctx context.Context, key Key, size, jobs int64, fil
 
 func (s *Streams) upload(ctx context.Context, key Key, size, inline, chunk int64, fill Fill) (Body, error) {
 	if size >= threshold.SpooledBytes {
-		if file, err := s.Reach.Create(s.Spool(key).Path(string(key), "in-"+randomToken()), files.Layout{Size: size}); err == nil {
+		if file, err := s.Access.Create(s.Spool(key).Path(string(key), "in-"+randomToken()), files.Layout{Size: size}); err == nil {
 			return s.fillFile(file, size, fill)
 		}
 	}
@@ -99,9 +99,9 @@ func (s *Streams) send(ctx context.Context, key Key, size, inline, chunk int64, 
 // Spool is where a run's large bodies go, if its submitter gave it a folder there.
 func (s *Streams) Spool(key Key) files.Spool {
 	if key.Transient() {
-		return s.Reach.Memory
+		return s.Access.Memory
 	}
-	return s.Reach.Disk
+	return s.Access.Disk
 }
 
 func (s *Streams) fillFile(file *files.File, size int64, fill Fill) (Body, error) {

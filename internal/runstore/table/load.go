@@ -27,13 +27,13 @@ type Memory interface {
 	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
 }
 
-// A Borrower is a Memory whose user can take inputs where they lie, in memory that is not its own.
-type Borrower interface {
+// A Mapper is a Memory whose user can take inputs where they lie, in memory that is not its own.
+type Mapper interface {
 	Memory
 	// Views reports whether it takes users' files so too.
 	Views() bool
-	// Borrowed gives it a loan to release when the batch is over.
-	Borrowed(files.Loan)
+	// Mapped gives it a mapping to release when the batch is over.
+	Mapped(files.Mapping)
 }
 
 // inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
@@ -54,7 +54,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 		batches[i].Repeats = map[string]graph.Repeat{}
 		for _, r := range t {
 			if !again(r, i) {
-				r.lend(batches[i], some, mem)
+				r.mapInput(batches[i], some, mem)
 				total += padded(r.room(batches[i], some))
 			}
 		}
@@ -88,7 +88,7 @@ func (t Table) together(jobs records.Range, mem Memory) int64 {
 		start, end := r.span(r.item(jobs.First))
 		return r.body.Viewable(start, end-start)
 	}
-	if borrower, ok := mem.(Borrower); ok && borrower.Views() && slices.ContainsFunc(t, viewable) {
+	if mapper, ok := mem.(Mapper); ok && mapper.Views() && slices.ContainsFunc(t, viewable) {
 		return 1
 	}
 	return records.MaxJobs
@@ -106,7 +106,7 @@ func (r *reader) room(b graph.Batch, jobs records.Range) int64 {
 	}
 }
 
-// load gives a batch the column's values or data, unless that was lent.
+// load gives a batch the column's values or data, unless that was mapped.
 func (r *reader) load(ctx context.Context, b graph.Batch, jobs records.Range, room []byte, mem Memory) (err error) {
 	a := b.Inputs[r.Name]
 	switch {
@@ -132,23 +132,23 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 	return readDistinct(r, b.Params[r.Name], 1, jobs, r.valueReader(ctx))
 }
 
-// lend gives a batch an input's data with no copy, if its arrays lie in order where the borrower can take them.
-func (r *reader) lend(b graph.Batch, jobs records.Range, mem Memory) {
-	borrower, ok := mem.(Borrower)
+// mapInput gives a batch an input's data with no copy, if its arrays lie in order where the Mapper can take them.
+func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
+	mapper, ok := mem.(Mapper)
 	n, item := r.distinct(jobs), r.item(jobs.First)
 	if !ok || !r.IsInput() || r.shared() || n != r.copies(jobs) || item+n > r.Len {
 		return
 	}
 	start, end := r.span(item)
 	size := n * (end - start)
-	lend := r.body.Map
-	if borrower.Views() && r.body.Viewable(start, size) {
-		lend = r.body.View
+	mapInput := r.body.Map
+	if mapper.Views() && r.body.Viewable(start, size) {
+		mapInput = r.body.View
 	}
-	if loan, ok := lend(start, size); ok {
-		borrower.Borrowed(loan)
+	if mapping, ok := mapInput(start, size); ok {
+		mapper.Mapped(mapping)
 		a := b.Inputs[r.Name]
-		a.Data = loan.Data
+		a.Data = mapping.Data
 		b.Inputs[r.Name] = a
 	}
 }

@@ -108,7 +108,7 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	return c.end(ctx, func() (err error) {
 		if everyJob != nil {
 			// The halt settles this batch too, and spares other workers the compile.
-			err = c.Run.Halt(ctx, everyJob)
+			err = c.Run.Abort(ctx, everyJob)
 		}
 		if err == nil && body.Size() != size {
 			body, err = c.upload(ctx, result)
@@ -260,5 +260,5 @@ func (c *Claim) Stopped(ctx context.Context, cause error) error {
 		return nil
 	}
 	c.ack()
-	return c.intake.store.Bury(ctx, c.batch.Ticket.Run, c.batch.Lane.Key)
+	return c.intake.store.EnsureTombstone(ctx, c.batch.Ticket.Run, c.batch.Lane.Key)
 }

@@ -26,7 +26,7 @@ const (
 )
 
 func marksOf(lane records.Lane) []string {
-	return strings.FieldsFunc(lane.Detour, func(r rune) bool { return r == '-' })
+	return strings.FieldsFunc(lane.Reroute, func(r rune) bool { return r == '-' })
 }
 
 func hasPassed(lane records.Lane, kind string) bool {
@@ -38,7 +38,7 @@ func passedBy(lane records.Lane, mark, kind string) records.Lane {
 	marks := slices.DeleteFunc(marksOf(lane), func(mark string) bool { return mark[1:] == kind })
 	marks = append(marks, mark+kind)
 	slices.Sort(marks)
-	lane.Detour = strings.Join(marks, "-")
+	lane.Reroute = strings.Join(marks, "-")
 	return lane
 }
 
@@ -59,7 +59,7 @@ func (in *Intake) elsewhere(ctx context.Context, lane records.Lane) (bool, error
 
 // detours returns the detours of some main lanes that this device should take from.
 func (in *Intake) detours(ctx context.Context, main []records.Lane) (open []records.Lane, err error) {
-	signs, err := in.store.Records.Detours(ctx)
+	signs, err := in.store.Records.Reroutes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (c *Claim) Elsewhere(ctx context.Context) (bool, error) {
 // Refuse passes the batch on to other kinds of device. The failures of its first jobs, or of all, are in result.
 func (c *Claim) Refuse(ctx context.Context, result *executor.Result) error {
 	device, first := &c.intake.device, result.Parts[0]
-	refusal := runstore.Refusal{Kind: device.Kind, Device: device.Label, Fault: *runstore.FaultOf(first.Failure), Through: c.Jobs.First - 1}
+	refusal := runstore.Refusal{Class: device.Kind, Device: device.Label, Fault: *runstore.FaultOf(first.Failure), Through: c.Jobs.First - 1}
 	for _, p := range result.Parts {
 		refusal.Through += int64(p.Count)
 	}
@@ -123,9 +123,9 @@ func (c *Claim) pass(ctx context.Context, mark, reason string) error {
 		in.lanes.lookForDetours()
 	}
 	return c.end(ctx, func() error {
-		err := records.Create(ctx, in.store.Records, records.Draft[bool]{Subject: moved.Lane.Sign()})
+		err := records.Create(ctx, in.store.Records, records.Draft[bool]{Subject: moved.Lane.RerouteRecord()})
 		if err == nil {
-			_ = in.store.Conn.NATS.Publish(moved.Lane.NewSign(), nil) // else devices find it at their next look
+			_ = in.store.Conn.NATS.Publish(moved.Lane.NewReroute(), nil) // else devices find it at their next look
 		} else if !errors.Is(err, records.ErrTaken) {
 			return err
 		}
@@ -137,7 +137,7 @@ func (c *Claim) pass(ctx context.Context, mark, reason string) error {
 }
 
 func (c *Claim) otherRefusals() []runstore.Refusal {
-	return slices.DeleteFunc(slices.Clone(c.batch.Ticket.Refusals), func(r runstore.Refusal) bool { return r.Kind == c.intake.device.Kind })
+	return slices.DeleteFunc(slices.Clone(c.batch.Ticket.Refusals), func(r runstore.Refusal) bool { return r.Class == c.intake.device.Kind })
 }
 
 // RefusedThrough returns the last job that the kinds which passed the batch on have all looked at.

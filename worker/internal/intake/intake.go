@@ -92,7 +92,7 @@ func Open(ctx context.Context, store *runstore.Store, device Device, main []reco
 
 func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 	nc := in.store.Conn.NATS
-	halted, err := nc.ChanSubscribe(records.Halted, halts)
+	halted, err := nc.ChanSubscribe(records.Aborted, halts)
 	in.hints = append(in.hints, halted)
 	for _, lane := range main {
 		if err != nil || lane.Priority != main[0].Priority {
@@ -101,7 +101,7 @@ func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 		if lane.Key != in.key { // the same subjects serve transient runs
 			continue
 		}
-		signs, signsErr := nc.Subscribe(lane.NewSign(), func(*nats.Msg) { in.lanes.lookForDetours() })
+		signs, signsErr := nc.Subscribe(lane.NewReroute(), func(*nats.Msg) { in.lanes.lookForDetours() })
 		one, oneErr := nc.QueueSubscribe(lane.Served(), "workers", in.answer)
 		all, allErr := nc.Subscribe(lane.ServedByAll(), in.answer)
 		in.hints, in.answers = append(in.hints, signs), append(in.answers, one, all)

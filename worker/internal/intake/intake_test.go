@@ -297,7 +297,7 @@ func TestARunOfANewerFormatIsLeftForANewerWorker(t *testing.T) {
 	h := newFleet(t).hand("cpu")
 	r := h.addRaw(&nats.Msg{Header: nats.Header{"Clfleet-Format": {"99"}}, Data: []byte("from the future")})
 	h.idles()
-	h.check(h.store.Tidy(t.Context()))
+	h.check(h.store.Reconcile(t.Context()))
 	h.awaitWaiting(r, "format 99")
 	if s, n := h.status(r), h.written("CLFLEET_JOBS"); s.Failed != 0 || n != 3 {
 		t.Errorf("%d tickets, want the first, its seal and its copy: %+v", n, s)
@@ -325,8 +325,8 @@ func TestARunWaitsForADeviceWithItsNeeds(t *testing.T) {
 	if f.status(needy).Done != 4 || f.status(plain).Done != 1 {
 		t.Errorf("%+v, %+v", f.status(needy), f.status(plain))
 	}
-	f.check(f.store.Tidy(t.Context()))
-	if left := must(f.store.Records.Detours(t.Context())); left != nil {
+	f.check(f.store.Reconcile(t.Context()))
+	if left := must(f.store.Records.Reroutes(t.Context())); left != nil {
 		t.Errorf("the signs of %v outlive their run", left)
 	}
 }
@@ -452,7 +452,7 @@ func TestARootThatMakesItsReaderPanicFailsItsJobsAndNoOthers(t *testing.T) {
 	if _, _, err := h.in.Next(t.Context(), t.Context()); !panics.Is(err) {
 		t.Fatalf("got %v, want a panic", err)
 	}
-	f.check(f.store.Tidy(t.Context()))
+	f.check(f.store.Reconcile(t.Context()))
 	for o, err := range bad.Outcomes(t.Context()) {
 		f.check(err)
 		if o.Count != 1000 || o.Failure == nil || o.Failure.Code != executor.Internal {

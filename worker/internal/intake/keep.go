@@ -40,7 +40,7 @@ func (r *run) stopped(ctx context.Context, maxAge time.Duration) (cause, err err
 		return cause, nil
 	}
 	asked, cause = time.Now(), nil
-	switch halt, err := r.stored.Halted(ctx); {
+	switch halt, err := r.stored.Aborted(ctx); {
 	case errors.Is(err, runstore.ErrDeleted):
 		cause = err
 	case err != nil:

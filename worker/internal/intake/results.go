@@ -18,8 +18,8 @@ func (c *Claim) OutputFile(size int64) *os.File {
 	if !c.Run.Root.Transient || size < threshold.SpooledBytes {
 		return nil
 	}
-	path := c.Run.Reach.Memory.Path(string(c.Run.Root.Key), string(records.NewKey()))
-	file, err := c.Run.Reach.CreateInMemory(path, size)
+	path := c.Run.Access.Memory.Path(string(c.Run.Root.Key), string(records.NewKey()))
+	file, err := c.Run.Access.CreateInMemory(path, size)
 	if err == nil { // else the results go through the broker
 		c.outputFile = path
 	}
@@ -29,7 +29,7 @@ func (c *Claim) OutputFile(size int64) *os.File {
 // DropOutputFile removes the last OutputFile, unless an outcome names it.
 func (c *Claim) DropOutputFile() {
 	if c.outputFile != "" {
-		_ = c.Run.Reach.Remove(c.outputFile) // else it goes with its run
+		_ = c.Run.Access.Remove(c.outputFile) // else it goes with its run
 	}
 	c.outputFile = ""
 }
@@ -48,7 +48,7 @@ func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Bo
 	if result.Reduced != nil {
 		blocks = append(blocks, records.Block{Count: int64(len(result.Reduced)), Each: 1, Write: writerOf(result.Reduced)})
 	}
-	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Reach, c.Run.Root.Results(), blocks)
+	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Access, c.Run.Root.Results(), blocks)
 }
 
 func writerOf(data []byte) func(w io.Writer, offset, n int64) error {

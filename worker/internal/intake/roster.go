@@ -29,7 +29,7 @@ type roster struct {
 }
 
 func newRoster(store *runstore.Store, device Device, main []records.Lane) *roster {
-	own := runstore.Device{Kind: device.Kind, Key: main[0].Key, Worker: device.Worker, Name: device.Info.Name}
+	own := runstore.Device{Class: device.Kind, Key: main[0].Key, Worker: device.Worker, Name: device.Info.Name}
 	for _, lane := range main {
 		if !slices.Contains(own.Queues, lane.Queue) {
 			own.Queues = append(own.Queues, lane.Queue)
@@ -109,7 +109,7 @@ func (r *roster) kinds(ctx context.Context, lane records.Lane, maxAge time.Durat
 	}
 	for _, d := range r.devices {
 		if slices.Contains(d.Queues, lane.Queue) && (d.Key == records.Any || d.Key == lane.Key) {
-			kinds = append(kinds, d.Kind)
+			kinds = append(kinds, d.Class)
 		}
 	}
 	return kinds, nil

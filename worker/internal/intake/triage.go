@@ -100,7 +100,7 @@ func (in *Intake) justAdded(c *Claim) bool {
 	if n := in.store.Conn.NATS.Stats().Reconnects; n != in.reconnects {
 		in.reconnects, in.connected = n, time.Now()
 	}
-	first := c.batch.Added && !c.Redelivered && !c.Run.Root.Merged && c.batch.Lane.Detour == ""
+	first := c.batch.Added && !c.Redelivered && !c.Run.Root.Merged && c.batch.Lane.Reroute == ""
 	return first && c.delivery.Time.After(in.connected) && c.Taken.Sub(c.delivery.Time).Abs() < 100*time.Millisecond
 }
 

@@ -8,16 +8,16 @@ import (
 	"pgregory.net/rapid"
 )
 
-// history makes a tally as outcomes would.
+// history makes a Progress as outcomes would.
 type history struct {
-	Tally
+	Progress
 	now time.Time
 }
 
 func newHistory() *history {
 	h := &history{now: time.Unix(1e9, 0)}
 	h.Started = h.now
-	h.mark(h.now)
+	h.sample(h.now)
 	return h
 }
 
@@ -26,7 +26,7 @@ func (h *history) work(outcomes int, wait time.Duration, jobs int64) *history {
 	for range outcomes {
 		h.now = h.now.Add(wait)
 		h.Done += jobs
-		h.mark(h.now)
+		h.sample(h.now)
 	}
 	return h
 }
@@ -38,7 +38,7 @@ func (h *history) idle(d time.Duration) *history {
 
 const quarter = 250 * time.Millisecond
 
-func TestPaceIsThatOfRecentProgress(t *testing.T) {
+func TestTheRateIsThatOfRecentProgress(t *testing.T) {
 	turns := newHistory()
 	for range 4 {
 		turns.idle(19*time.Second).work(4, quarter, 500)
@@ -57,7 +57,7 @@ func TestPaceIsThatOfRecentProgress(t *testing.T) {
 		"it takes turns":           {turns.idle(15 * time.Second), 100},
 	} {
 		h := c.history
-		rate, left := h.Pace(h.Done+1000, h.now)
+		rate, left := h.RecentRate(h.Done+1000, h.now)
 		if math.Abs(rate-c.want) > c.want/100 || (left == 0) != (rate == 0) || rate > 0 && math.Round(rate*left.Seconds()) != 1000 {
 			t.Errorf("%s: %g jobs a second with %v left, want %g", what, rate, left, c.want)
 		}
@@ -67,21 +67,21 @@ func TestPaceIsThatOfRecentProgress(t *testing.T) {
 func TestCancelledJobsDoNotCountAsSpeed(t *testing.T) {
 	h := newHistory().work(16, quarter, 1750).idle(time.Hour)
 	h.Cancelled = 5_000_000 - h.Done
-	h.mark(h.now)
+	h.sample(h.now)
 	if rate := h.MeanRate(); rate != 7000 {
 		t.Errorf("the rate is %g", rate)
 	}
 }
 
-func TestAnyHistoryHasFewMarksAndASaneRate(t *testing.T) {
+func TestAnyHistoryHasFewSamplesAndASaneRate(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := newHistory()
 		for range rapid.IntRange(0, 20).Draw(t, "stretches") {
 			wait := time.Duration(rapid.Int64Range(-1e9, 1e11).Draw(t, "wait")) // a new leader's clock may be behind
 			h.work(rapid.IntRange(1, 30).Draw(t, "outcomes"), wait, rapid.Int64Range(0, 1e6).Draw(t, "jobs"))
 		}
-		if rate, left := h.Pace(1<<40, h.now); len(h.Marks) > maxMarks || rate < 0 || math.IsInf(rate, 0) || left < 0 {
-			t.Fatalf("%d marks, %g jobs a second and %v left", len(h.Marks), rate, left)
+		if rate, left := h.RecentRate(1<<40, h.now); len(h.Samples) > maxSamples || rate < 0 || math.IsInf(rate, 0) || left < 0 {
+			t.Fatalf("%d samples, %g jobs a second and %v left", len(h.Samples), rate, left)
 		}
 	})
 }

@@ -25,60 +25,60 @@ func (o *Outcome) header() nats.Header {
 	if len(o.Parts) == 0 {
 		return nil
 	}
-	var t Tally
+	var p Progress
 	header := nats.Header{}
-	for _, p := range o.Parts {
-		t.addJobs(p.Count, p.Failure)
-		if p.Failure != nil && p.Failure.charged() {
+	for _, part := range o.Parts {
+		p.addJobs(part.Count, part.Failure)
+		if part.Failure != nil && part.Failure.charged() {
 			header.Set(headerCharged, "1")
 		}
 	}
-	header.Set(headerCounts, fmt.Sprint(t.Done, t.Failed, t.Cancelled))
+	header.Set(headerCounts, fmt.Sprint(p.Done, p.Failed, p.Cancelled))
 	return header
 }
 
-func (t *Tally) addJobs(count int64, f *Fault) {
+func (p *Progress) addJobs(count int64, f *Fault) {
 	switch {
 	case f == nil:
-		t.Done += count
+		p.Done += count
 	case f.Code == string(executor.Cancelled):
-		t.Cancelled += count
+		p.Cancelled += count
 	default:
-		t.Failed += count
+		p.Failed += count
 	}
 }
 
 // Settled is the number of jobs that have an outcome.
-func (t *Tally) Settled() int64 { return t.Done + t.Failed + t.Cancelled }
+func (p *Progress) Settled() int64 { return p.Done + p.Failed + p.Cancelled }
 
-func (t *Tally) clone() Tally {
-	copied := *t
-	copied.Covered = slices.Clone(t.Covered)
-	copied.Marks = slices.Clone(t.Marks)
+func (p *Progress) clone() Progress {
+	copied := *p
+	copied.Covered = slices.Clone(p.Covered)
+	copied.Samples = slices.Clone(p.Samples)
 	return copied
 }
 
 // countRecord adds a record from a run's outcomes to t, and returns the jobs
 // that it settles: none for a split, and never one that an earlier record did.
-func (r *Run) countRecord(ctx context.Context, t *Tally, record *records.Record) ([]Settlement, error) {
-	t.Seq, t.SeqTime = record.Seq, record.Time
-	t.Records++
+func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Record) ([]Settlement, error) {
+	p.Seq, p.SeqTime = record.Seq, record.Time
+	p.Records++
 	if record.Subject == r.Root.Key.Sealed() {
 		n, err := strconv.ParseInt(record.Header.Get(records.HeaderJobs), 10, 64)
 		r.grow(n, err == nil)
 		return nil, nil
 	}
 	byFeeder := r.Root.Fed && record.Subject == r.Root.Key.Outcome(r.Root.all())
-	if t.Started.IsZero() && !byFeeder {
-		t.Started = record.Time
+	if p.Started.IsZero() && !byFeeder {
+		p.Started = record.Time
 	}
-	defer t.mark(record.Time)
+	defer p.sample(record.Time)
 	jobs, counts, ok := r.parseCounts(record)
 	if !ok {
 		return nil, nil
 	}
 	var settled []Settlement
-	for _, gap := range t.Covered.gaps(jobs) {
+	for _, gap := range p.Covered.gaps(jobs) {
 		s := Settlement{Jobs: gap, stored: jobs, failures: counts.Done < jobs.Count()}
 		if gap != jobs {
 			var err error
@@ -87,18 +87,18 @@ func (r *Run) countRecord(ctx context.Context, t *Tally, record *records.Record)
 				return nil, err
 			}
 		}
-		t.Done, t.Failed, t.Cancelled = t.Done+counts.Done, t.Failed+counts.Failed, t.Cancelled+counts.Cancelled
-		t.Covered.add(gap)
+		p.Done, p.Failed, p.Cancelled = p.Done+counts.Done, p.Failed+counts.Failed, p.Cancelled+counts.Cancelled
+		p.Covered.add(gap)
 		settled = append(settled, s)
 	}
 	if settled != nil {
-		t.Bytes, t.Updated = t.Bytes+record.BodySize(), record.Time
+		p.Bytes, p.Updated = p.Bytes+record.BodySize(), record.Time
 	}
 	return settled, nil
 }
 
 // parseCounts reads the jobs and counts of an outcome with results or failures, if the record is one.
-func (r *Run) parseCounts(record *records.Record) (jobs records.Range, counts Tally, ok bool) {
+func (r *Run) parseCounts(record *records.Record) (jobs records.Range, counts Progress, ok bool) {
 	jobs, err := records.ParseOutcome(record.Subject)
 	if err != nil || !r.Root.Open() && jobs.Last >= r.Root.Jobs {
 		return jobs, counts, false
@@ -108,7 +108,7 @@ func (r *Run) parseCounts(record *records.Record) (jobs records.Range, counts Ta
 }
 
 // countPart counts a settlement that is only part of its record, which the headers cannot do.
-func (r *Run) countPart(ctx context.Context, s Settlement) (counts Tally, err error) {
+func (r *Run) countPart(ctx context.Context, s Settlement) (counts Progress, err error) {
 	results, err := r.Read(ctx, s)
 	for _, p := range results.Pieces {
 		counts.addJobs(p.Jobs.Count(), p.Failure)
@@ -117,23 +117,23 @@ func (r *Run) countPart(ctx context.Context, s Settlement) (counts Tally, err er
 }
 
 // covers reports whether every job that the run will ever have is settled in t.
-func (r *Run) covers(t *Tally) bool {
+func (r *Run) covers(p *Progress) bool {
 	n, sealed := r.Jobs()
-	return sealed && (n == 0 || t.Covered.contains(records.Range{Last: n - 1}))
+	return sealed && (n == 0 || p.Covered.contains(records.Range{Last: n - 1}))
 }
 
 // catchUp adds the outcomes stored since t was counted. seen, if set, is shown each record.
-func (r *Run) catchUp(ctx context.Context, t *Tally, seen func(*records.Record, []Settlement) (more bool)) error {
-	query := records.Query{Filter: r.Root.Key.Outcomes(), After: t.Seq, AfterTime: t.SeqTime, HeadersOnly: true}
+func (r *Run) catchUp(ctx context.Context, p *Progress, seen func(*records.Record, []Settlement) (more bool)) error {
+	query := records.Query{Filter: r.Root.Key.Outcomes(), After: p.Seq, AfterTime: p.SeqTime, HeadersOnly: true}
 	for record, err := range r.store.Records.Scan(ctx, query) {
 		if errors.Is(err, records.ErrRewound) {
-			*t = Tally{}
-			return r.catchUp(ctx, t, seen)
+			*p = Progress{}
+			return r.catchUp(ctx, p, seen)
 		}
 		if err != nil {
 			return err
 		}
-		settled, err := r.countRecord(ctx, t, record)
+		settled, err := r.countRecord(ctx, p, record)
 		if err != nil {
 			return err
 		}
@@ -144,19 +144,19 @@ func (r *Run) catchUp(ctx context.Context, t *Tally, seen func(*records.Record, 
 	return nil
 }
 
-// remember keeps a tally for the next reading to start from.
-func (r *Run) remember(t *Tally) {
+// remember keeps the progress for the next reading to start from.
+func (r *Run) remember(p *Progress) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tally = t.clone()
+	r.progress = p.clone()
 }
 
-// recall returns the later of a tally and the one that was remembered.
-func (r *Run) recall(t Tally) Tally {
+// recall returns the later of some progress and that which was remembered.
+func (r *Run) recall(p Progress) Progress {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.tally.Seq > t.Seq {
-		return r.tally.clone()
+	if r.progress.Seq > p.Seq {
+		return r.progress.clone()
 	}
-	return t
+	return p
 }

@@ -11,9 +11,9 @@ import (
 	"syscall"
 )
 
-// A Reach is the files that a process may open for a record: those beneath its
+// An Access is the files that a process may open for a record: those beneath its
 // spools and the folders that were shared with it, and those of its own user's run.
-type Reach struct {
+type Access struct {
 	Disk, Memory Spool
 	Shares       []string // absolute folders
 
@@ -23,8 +23,8 @@ type Reach struct {
 	Results Results
 }
 
-// Own is the Reach of paths that this process's user gave, and no record.
-var Own = &Reach{Inputs: func(string) bool { return true }}
+// Own is the Access of paths that this process's user gave, and no record.
+var Own = &Access{Inputs: func(string) bool { return true }}
 
 // Beneath returns a path from a folder on, if it lies there.
 func Beneath(folder, path string) (name string, ok bool) {
@@ -41,18 +41,18 @@ type place struct {
 	witness string
 }
 
-func (r *Reach) locate(path string) (place, bool) {
-	for _, spool := range []Spool{r.Disk, r.Memory} {
+func (a *Access) locate(path string) (place, bool) {
+	for _, spool := range []Spool{a.Disk, a.Memory} {
 		if name, ok := strings.CutPrefix(path, spool.prefix); ok && spool.Dir != "" {
 			run, _, _ := strings.Cut(name, "/")
 			return place{spool.Dir, name, run}, true
 		}
 	}
-	if name, ok := Beneath(r.Results.dir(), path); ok && name == filepath.Base(name) && filepath.IsLocal(name) {
-		name, _ = Beneath(r.Results.Folder, path)
-		return place{folder: r.Results.Folder, name: name}, true
+	if name, ok := Beneath(a.Results.dir(), path); ok && name == filepath.Base(name) && filepath.IsLocal(name) {
+		name, _ = Beneath(a.Results.Folder, path)
+		return place{folder: a.Results.Folder, name: name}, true
 	}
-	for _, share := range r.Shares {
+	for _, share := range a.Shares {
 		if name, ok := Beneath(share, path); ok {
 			return place{share, name, "."}, true
 		}
@@ -61,8 +61,8 @@ func (r *Reach) locate(path string) (place, bool) {
 }
 
 // Covers reports whether a path is in one of the folders. It looks at no file.
-func (r *Reach) Covers(path string) bool {
-	_, ok := r.locate(path)
+func (a *Access) Covers(path string) bool {
+	_, ok := a.locate(path)
 	return ok
 }
 
@@ -70,12 +70,12 @@ func (r *Reach) Covers(path string) bool {
 const readOnly = os.O_RDONLY | syscall.O_NONBLOCK
 
 // open returns a file, and how far its bytes have moved in it if it is a result that was placed.
-func (r *Reach) open(path string) (file *os.File, shift int64, err error) {
-	if r.Inputs != nil && r.Inputs(path) {
+func (a *Access) open(path string) (file *os.File, shift int64, err error) {
+	if a.Inputs != nil && a.Inputs(path) {
 		file, err = os.OpenFile(path, readOnly, 0)
 		return file, 0, explain(path, err, true)
 	}
-	at, ok := r.locate(path)
+	at, ok := a.locate(path)
 	if !ok {
 		return nil, 0, &Error{path, ErrOutOfReach, "it is in no folder that was shared"}
 	}
@@ -114,26 +114,26 @@ func explain(path string, err error, known bool) error {
 }
 
 // ReadAt is a Source. With an empty p it only checks the file.
-func (r *Reach) ReadAt(path string, stamp Stamp, p []byte, offset int64) error {
-	file, shift, err := r.open(path)
+func (a *Access) ReadAt(path string, version Version, p []byte, offset int64) error {
+	file, shift, err := a.open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := check(path, file, stamp); err != nil {
+	if err := check(path, file, version); err != nil {
 		return err
 	}
 	_, err = file.ReadAt(p, shift+offset)
-	if r.Disk.Has(path) || r.Results.Has(path) {
+	if a.Disk.Has(path) || a.Results.Has(path) {
 		uncacheRead(file, shift+offset, int64(len(p)))
 	}
 	if errors.Is(err, io.EOF) {
 		return &Error{path, ErrChanged, "it is too short"}
 	}
-	if err != nil || stamp == (Stamp{}) {
+	if err != nil || version == (Version{}) {
 		return explain(path, err, false)
 	}
-	return check(path, file, stamp)
+	return check(path, file, version)
 }
 
 // uncacheRead frees the pages of what is seldom read twice. The next file then gets them, and not fresh ones, which cost far more.
@@ -147,15 +147,15 @@ func uncacheRead(file *os.File, offset, size int64) {
 	}
 }
 
-func check(path string, file *os.File, want Stamp) error {
+func check(path string, file *os.File, want Version) error {
 	info, err := file.Stat()
 	if err != nil {
 		return explain(path, err, false)
 	}
-	switch got := StampOf(info); {
+	switch got := VersionOf(info); {
 	case !info.Mode().IsRegular():
 		return &Error{path, ErrChanged, "it is not a regular file"}
-	case want == Stamp{}, got == want:
+	case want == Version{}, got == want:
 		return nil
 	case got.Size != want.Size:
 		return &Error{path, ErrChanged, fmt.Sprintf("it had %d bytes, and has %d", want.Size, got.Size)}
@@ -164,20 +164,20 @@ func check(path string, file *os.File, want Stamp) error {
 }
 
 // Name is what a person calls the file that has a path's bytes now.
-func (r *Reach) Name(path string) string {
-	if file, _, err := r.open(path); err == nil {
+func (a *Access) Name(path string) string {
+	if file, _, err := a.open(path); err == nil {
 		defer file.Close()
 		return filepath.Clean(file.Name())
 	}
-	if at, ok := r.locate(path); ok {
+	if at, ok := a.locate(path); ok {
 		return filepath.Join(at.folder, at.name)
 	}
 	return path
 }
 
 // enter opens the folder that confines a path, and returns the path from there.
-func (r *Reach) enter(path string) (*os.Root, string, error) {
-	at, ok := r.locate(path)
+func (a *Access) enter(path string) (*os.Root, string, error) {
+	at, ok := a.locate(path)
 	if !ok {
 		return nil, "", &Error{path, ErrOutOfReach, "it is in no folder that was shared"}
 	}
@@ -186,8 +186,8 @@ func (r *Reach) enter(path string) (*os.Root, string, error) {
 }
 
 // Remove removes a file that this process wrote.
-func (r *Reach) Remove(path string) error {
-	root, name, err := r.enter(path)
+func (a *Access) Remove(path string) error {
+	root, name, err := a.enter(path)
 	if err == nil {
 		err = errors.Join(root.Remove(name), root.Close())
 	}
