@@ -7,16 +7,16 @@ import (
 
 // admission decides which batches a device takes on, and which of those run together.
 //
-// A batch gets a seat when it is taken, and the device takes no more while the
-// seats' shares fill it: that is its backpressure. A seat then starts, beside
+// A batch gets a slot when it is taken, and the device takes no more while the
+// slots' shares fill it: that is its backpressure. A slot then starts, beside
 // others or alone. One that waits to be alone goes before any that come later.
 type admission struct {
-	mu      sync.Mutex // guards the rest, and the seats' fields
-	seats   map[*seat]bool
+	mu      sync.Mutex // guards the rest, and the slots' fields
+	slots   map[*slot]bool
 	changed chan struct{} // closed and replaced at every change
 }
 
-type seat struct {
+type slot struct {
 	admission *admission
 	share     float64
 	running   bool
@@ -24,7 +24,7 @@ type seat struct {
 }
 
 func newAdmission() *admission {
-	return &admission{seats: map[*seat]bool{}, changed: make(chan struct{})}
+	return &admission{slots: map[*slot]bool{}, changed: make(chan struct{})}
 }
 
 func (a *admission) change(f func()) {
@@ -52,34 +52,34 @@ func (a *admission) await(ctx context.Context, try func() bool) error {
 	return context.Cause(ctx)
 }
 
-// awaitRoom returns when the seats take up less than the whole device.
+// awaitRoom returns when the slots take up less than the whole device.
 func (a *admission) awaitRoom(ctx context.Context) error {
 	return a.await(ctx, func() bool {
 		var taken float64
-		for s := range a.seats {
+		for s := range a.slots {
 			taken += s.share
 		}
 		return taken < 0.999
 	})
 }
 
-func (a *admission) enter(share float64) *seat {
-	s := &seat{admission: a, share: share}
-	a.change(func() { a.seats[s] = true })
+func (a *admission) enter(share float64) *slot {
+	s := &slot{admission: a, share: share}
+	a.change(func() { a.slots[s] = true })
 	return s
 }
 
-// fill gives the seat the whole device.
-func (s *seat) fill() { s.admission.change(func() { s.share = 1 }) }
+// fill gives the slot the whole device.
+func (s *slot) fill() { s.admission.change(func() { s.share = 1 }) }
 
-// start waits until the seat may run. To run alone also fills the device.
-func (s *seat) start(ctx context.Context, alone bool) error {
+// start waits until the slot may run. To run alone also fills the device.
+func (s *slot) start(ctx context.Context, alone bool) error {
 	s.admission.change(func() { s.running, s.alone = false, alone })
 	if alone {
 		s.fill()
 	}
 	err := s.admission.await(ctx, func() bool {
-		for other := range s.admission.seats {
+		for other := range s.admission.slots {
 			if other != s && (alone && other.running || !alone && other.alone) {
 				return false
 			}
@@ -93,7 +93,7 @@ func (s *seat) start(ctx context.Context, alone bool) error {
 	return err
 }
 
-func (s *seat) stop() { s.admission.change(func() { s.running, s.alone = false, false }) }
+func (s *slot) stop() { s.admission.change(func() { s.running, s.alone = false, false }) }
 
 // leave may be called twice.
-func (s *seat) leave() { s.admission.change(func() { delete(s.admission.seats, s) }) }
+func (s *slot) leave() { s.admission.change(func() { delete(s.admission.slots, s) }) }

@@ -11,7 +11,7 @@ import (
 	"github.com/clfleet/clfleet/worker/internal/intake"
 )
 
-// assistCheck is how often an assistant looks for a standing worker.
+// assistCheck is how often a local worker looks for a standing worker.
 const assistCheck = time.Second
 
 // StartAssistant is Start for a program that waits for one run after another. Like

@@ -60,7 +60,7 @@ func (b *batch) request(values []graph.Batch) executor.Request {
 // execute runs a request until there is nothing more to learn by running it again.
 func (b *batch) execute(req executor.Request) ruling {
 	for {
-		checked := b.pace.learn(nil).wary
+		checked := b.estimate.learn(nil).wary
 		if checked {
 			if r, settled := b.checkPrograms(req); settled {
 				return r
@@ -73,7 +73,7 @@ func (b *batch) execute(req executor.Request) ruling {
 }
 
 func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling {
-	defer b.seat.stop()
+	defer b.slot.stop()
 	t := trial{programChecked: programChecked}
 	for _, values := range req.Batches {
 		t.jobs += int64(values.Count)
@@ -105,7 +105,7 @@ func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Res
 	t.compiling = req.CheckOnly
 	waiting, cancel := context.WithTimeoutCause(b.ctx, turnWait, errBusy)
 	defer cancel()
-	if err := b.seat.start(waiting, last == runAlone || last == runAloneAfresh); err != nil {
+	if err := b.slot.start(waiting, last == runAlone || last == runAloneAfresh); err != nil {
 		t.blame(err, 0)
 		return nil, nil
 	}
@@ -126,7 +126,7 @@ func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Res
 	defer clock.close()
 	req.Started, req.Paused = clock.start, clock.pause
 	// A batch that takes far longer than was thought leaves no room for more.
-	defer time.AfterFunc(late, b.seat.fill).Stop()
+	defer time.AfterFunc(late, b.slot.fill).Stop()
 	// A hung driver may not let go of its process, even when that is killed.
 	defer context.AfterFunc(p.hung, func() { b.claim.Release(b.storing) })()
 
@@ -146,7 +146,7 @@ const vouchFor = time.Minute
 // checkMachine makes the trial's failure the machine's if that cannot run a trivial kernel either.
 func (b *batch) checkMachine(p *process, t *trial) {
 	t.machineChecked = true
-	if known := b.pace.learn(nil); known.vouched == t.failure.Message && time.Since(known.vouchedAt) < vouchFor {
+	if known := b.estimate.learn(nil); known.vouched == t.failure.Message && time.Since(known.vouchedAt) < vouchFor {
 		return
 	}
 	var err error
@@ -160,7 +160,7 @@ func (b *batch) checkMachine(p *process, t *trial) {
 		t.blame(machineFault(err), 0)
 		return
 	}
-	b.pace.learn(func(k *knowledge) { k.vouched, k.vouchedAt = t.failure.Message, time.Now() })
+	b.estimate.learn(func(k *knowledge) { k.vouched, k.vouchedAt = t.failure.Message, time.Now() })
 }
 
 // machineFault returns an error that nothing but the machine is blamed for, whatever it wraps.

@@ -24,7 +24,7 @@ import (
 // maxAttempts bounds how often a job is started again after its worker died.
 const maxAttempts = 4
 
-// storingBytes bounds the batches of a device that have left their seats, and are being stored.
+// storingBytes bounds the batches of a device that have left their slots, and are being stored.
 // That is work for all cores, and it takes two batches to keep the disk busy as well.
 func storingBytes() int64 { return max(2*storingBatch, int64(runtime.GOMAXPROCS(0))*(24<<20)) }
 
@@ -33,15 +33,15 @@ const storingBatch = 64 << 20
 
 // batch is a claim on its way through a device.
 type batch struct {
-	claim  *intake.Claim
-	run    *runstore.Run
-	jobs   records.Range
-	device *device
-	seat   *seat
-	pace   *pace
-	cost   float64
-	bytes  int64 // of its values and results
-	fleet  int   // its size, as last seen
+	claim    *intake.Claim
+	run      *runstore.Run
+	jobs     records.Range
+	device   *device
+	slot     *slot
+	estimate *estimate
+	cost     float64
+	bytes    int64 // of its values and results
+	fleet    int   // its size, as last seen
 	// ctx ends when the batch should stop running, and storing when the worker gives up on its outcome too.
 	ctx, storing context.Context
 	trace        batchTrace
@@ -50,7 +50,7 @@ type batch struct {
 // handle ends the claim with a result, a failure or a split, or passes it on or hands it back.
 func (b *batch) handle() {
 	defer b.device.inHand.Add(-1)
-	defer b.seat.leave()
+	defer b.slot.leave()
 	defer b.claim.DropOutputFile()
 	err := panics.Catch(b.work)
 	if panics.Is(err) {
@@ -78,7 +78,7 @@ func (b *batch) work() error {
 	if ended, err := b.passOnSight(); ended {
 		return err
 	}
-	if b.pace.learn(nil).awaited != nil { // cutting it would only make more batches that wait
+	if b.estimate.learn(nil).awaited != nil { // cutting it would only make more batches that wait
 		return b.awaitFile()
 	}
 	children, bytes, err := b.plan()
@@ -118,7 +118,7 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 	b.trace.sampled = b.claim.Sampled(fit)
 	switch {
 	case fit < count:
-		if runJobs, sealed := b.run.Jobs(); sealed && b.pace.learn(nil).hopeless {
+		if runJobs, sealed := b.run.Jobs(); sealed && b.estimate.learn(nil).hopeless {
 			children = spread(b.jobs, runJobs)
 		}
 		if children == nil {
@@ -161,7 +161,7 @@ func (b *batch) runOn(views bool) (r ruling, doubtful bool) {
 	defer memory.release()
 	start := time.Now()
 	values, err := b.claim.Load(b.ctx, memory)
-	b.trace.stage("fetch inputs", start)
+	b.trace.span("fetch inputs", start)
 	if err != nil {
 		return b.ruleOn(err), false
 	}
@@ -221,7 +221,7 @@ func (b *batch) logPanic(err error) {
 	if !panics.Is(err) {
 		return
 	}
-	b.pace.learn(func(k *knowledge) {
+	b.estimate.learn(func(k *knowledge) {
 		if k.lastPanic != err.Error() {
 			panics.Log(b.log(), err)
 		}
@@ -232,7 +232,7 @@ func (b *batch) logPanic(err error) {
 func (b *batch) handBack(err error) error {
 	b.claim.Release(b.storing)
 	// What held it up may last, so other devices get the first go at this batch and the next.
-	b.seat.fill()
+	b.slot.fill()
 	sleep(b.device.worker.taking, slice)
 	return err
 }
@@ -242,25 +242,25 @@ func (b *batch) complete(r ruling) error {
 	succeeded := slices.ContainsFunc(r.result.Parts, func(p executor.Part) bool { return p.Failure == nil })
 	charged := r.failure != nil && r.failure.Scope == executor.ScopeJob && !succeeded
 	if !charged {
-		b.pace.learn(func(k *knowledge) {
+		b.estimate.learn(func(k *knowledge) {
 			k.hopeless = k.hopeless && !succeeded
 			k.observe(count, r.result.Busy)
-			k.climber.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
+			k.tuner.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
 		})
 	}
-	// A failure may halt the run, and the next batch should not be cut up meanwhile.
+	// A failure may abort the run, and the next batch should not be cut up meanwhile.
 	if succeeded {
 		// More results on their way would not get there sooner, and each would need fresh pages.
 		weight := min(b.bytes, storingBatch)
 		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
 			defer storing.Release(weight)
 		}
-		b.seat.leave()
+		b.slot.leave()
 	}
 	b.trace.result = r.result
 	start := time.Now()
 	err := b.claim.Complete(b.storing, r.result)
-	b.trace.stage("store", start)
+	b.trace.span("store", start)
 	if err != nil {
 		return err
 	}
@@ -278,13 +278,13 @@ func (b *batch) complete(r ruling) error {
 
 func (b *batch) askIfHopeless() error {
 	hopeless, err := b.run.Hopeless(b.storing)
-	b.pace.learn(func(k *knowledge) { k.hopeless = hopeless })
+	b.estimate.learn(func(k *knowledge) { k.hopeless = hopeless })
 	return err
 }
 
 func (b *batch) split(children []records.Range) error {
 	b.trace.children = len(children)
-	defer b.trace.stage("split", time.Now())
+	defer b.trace.span("split", time.Now())
 	return b.claim.Split(b.storing, children, runstore.Hint{Cost: b.cost, Fleet: b.fleet})
 }
 

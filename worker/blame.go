@@ -115,7 +115,7 @@ type verdict int
 
 const (
 	store     verdict = iota // its results and failures stand
-	refuse                   // another kind of device may do better
+	refuse                   // another class of device may do better
 	split                    // one of its jobs is at fault, so all their results are void
 	handBack                 // nothing is at fault
 	heal                     // the machine is: hand it back, and take no more until well

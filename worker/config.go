@@ -21,7 +21,7 @@ import (
 // Size is a number of bytes, which settings write as 500MB or 2GiB.
 type Size = broker.Size
 
-// NoDevice is the only Device of a worker that runs no jobs. It still tidies the store.
+// NoDevice is the only Device of a worker that runs no jobs. It still reconciles the store.
 const NoDevice = "none"
 
 // Config says what a worker serves, and with what. The zero value is a good default.

@@ -31,7 +31,7 @@ type device struct {
 	intake    *intake.Intake
 	admission *admission
 	storing   *semaphore.Weighted // see storingBytes
-	paces     *lru.Cache[records.Key, *pace]
+	estimates *lru.Cache[records.Key, *estimate]
 	inHand    atomic.Int64 // batches
 	awaiting  atomic.Int64 // batches that wait for a file
 
@@ -50,7 +50,7 @@ type device struct {
 }
 
 func (w *Worker) openDevice(ctx context.Context, selector string, lanes []records.Lane, cfg executor.Config) (*device, error) {
-	paces, err := lru.New[records.Key, *pace](256)
+	estimates, err := lru.New[records.Key, *estimate](256)
 	if err != nil {
 		return nil, err
 	}
@@ -58,10 +58,10 @@ func (w *Worker) openDevice(ctx context.Context, selector string, lanes []record
 	if err != nil {
 		return nil, err
 	}
-	d := &device{worker: w, info: e.Info(), admission: newAdmission(), storing: semaphore.NewWeighted(storingBytes()), paces: paces, needsTending: make(chan struct{}, 1)}
+	d := &device{worker: w, info: e.Info(), admission: newAdmission(), storing: semaphore.NewWeighted(storingBytes()), estimates: estimates, needsTending: make(chan struct{}, 1)}
 	d.log = w.log.With("device", d.info.ID)
-	kind := kindOf(d.info, cfg, os.Environ())
-	d.intake, err = intake.Open(ctx, w.store, intake.Device{Worker: w.id, Label: d.label(), Info: d.info, Kind: kind}, lanes)
+	class := classOf(d.info, cfg, os.Environ())
+	d.intake, err = intake.Open(ctx, w.store, intake.Device{Worker: w.id, Label: d.label(), Info: d.info, Class: class}, lanes)
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -147,21 +147,21 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 		return nil, *illness
 	}
 	b := &batch{claim: claim, run: claim.Run, jobs: claim.Jobs, device: d, ctx: ctx, storing: running}
-	b.pace = d.paceOf(claim.Run.Root.Key)
-	known := b.pace.learn(nil)
+	b.estimate = d.estimateOf(claim.Run.Root.Key)
+	known := b.estimate.learn(nil)
 	b.cost, b.fleet = known.cost(claim.Hint().Cost), claim.Hint().Fleet
-	b.seat = d.admission.enter(share(b.jobs.Count(), b.cost, known.climber.width()))
+	b.slot = d.admission.enter(share(b.jobs.Count(), b.cost, known.tuner.width()))
 	d.inHand.Add(1)
 	return b, nil
 }
 
-func (d *device) paceOf(run records.Key) *pace {
-	p, known := d.paces.Get(run)
+func (d *device) estimateOf(run records.Key) *estimate {
+	e, known := d.estimates.Get(run)
 	if !known {
-		p = &pace{checking: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
-		d.paces.Add(run, p)
+		e = &estimate{checking: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
+		d.estimates.Add(run, e)
 	}
-	return p
+	return e
 }
 
 // run runs a request of a batch.

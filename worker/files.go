@@ -39,7 +39,7 @@ func resolveShares(folders []string) (shares []string, err error) {
 // ruleOnFile returns the ruling on a batch that could not read a file. Only the jobs that need a changed file fail.
 func (b *batch) ruleOnFile(fault *records.FileError) ruling {
 	if errors.Is(fault, files.ErrOutOfReach) {
-		b.pace.learn(func(k *knowledge) { k.awaited = fault })
+		b.estimate.learn(func(k *knowledge) { k.awaited = fault })
 		return ruling{verdict: awaitFile}
 	}
 	failure := &jobs.Failure{Code: executor.InputChanged, Message: fault.Error()}
@@ -56,8 +56,8 @@ func (b *batch) ruleOnFile(fault *records.FileError) ruling {
 }
 
 const (
-	// reachEvery is how often a waiting batch looks for its file.
-	reachEvery = time.Second
+	// lookEvery is how often a waiting batch looks for its file.
+	lookEvery = time.Second
 	// maxAwaiting bounds the batches that a device holds while they wait.
 	maxAwaiting = 256
 )
@@ -65,10 +65,10 @@ const (
 // awaitFile holds a batch until its run's missing file can be reached, and then
 // hands it back. Meanwhile the device runs other jobs, and nothing is written.
 func (b *batch) awaitFile() error {
-	d, fault := b.device, b.pace.learn(nil).awaited
+	d, fault := b.device, b.estimate.learn(nil).awaited
 	defer d.awaiting.Add(-1)
 	if d.awaiting.Add(1) <= maxAwaiting {
-		b.seat.leave()
+		b.slot.leave()
 	}
 	d.inHand.Add(-1) // a worker that only waits is idle
 	defer d.inHand.Add(1)
@@ -88,19 +88,19 @@ func (b *batch) awaitFile() error {
 
 // lookFor returns when a file can be reached. One batch of a run looks, and the rest wait for it.
 func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
-	if b.pace.looking.Acquire(ctx, 1) != nil {
+	if b.estimate.looking.Acquire(ctx, 1) != nil {
 		return
 	}
-	defer b.pace.looking.Release(1)
-	if b.pace.learn(nil).awaited != fault {
+	defer b.estimate.looking.Release(1)
+	if b.estimate.learn(nil).awaited != fault {
 		return
 	}
 	b.log().Warn("the run waits for a file that nobody can reach", "error", fault)
 	b.claim.SayAwaiting(fault)
 	defer b.claim.SayAwaiting(nil)
-	for broker.Sleep(ctx, reachEvery) == nil {
+	for broker.Sleep(ctx, lookEvery) == nil {
 		if b.device.worker.store.Records.Reachable(ctx, b.run.Access, fault.Path) {
-			b.pace.learn(func(k *knowledge) { k.awaited = nil })
+			b.estimate.learn(func(k *knowledge) { k.awaited = nil })
 			return
 		}
 	}

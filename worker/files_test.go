@@ -249,7 +249,7 @@ func TestARunWaitsForAFileThatNobodyCanReach(t *testing.T) {
 	// The device is free for other runs meanwhile, and writes nothing for this one.
 	f.succeeds(f.submit(squares(3, behave, 0, 0)))
 	before := f.brokerBytes("CLFLEET_JOBS")
-	time.Sleep(2 * reachEvery)
+	time.Sleep(2 * lookEvery)
 	if after := f.brokerBytes("CLFLEET_JOBS"); after != before {
 		t.Errorf("the tickets grew from %d to %d bytes", before, after)
 	}

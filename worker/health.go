@@ -57,9 +57,9 @@ func (d *device) tend(ctx context.Context) {
 
 // withDeviceAlone stops the intake, and calls do once no batch is running.
 func (d *device) withDeviceAlone(ctx context.Context, do func(context.Context)) {
-	seat := d.admission.enter(1)
-	defer seat.leave()
-	if seat.start(ctx, true) == nil {
+	slot := d.admission.enter(1)
+	defer slot.leave()
+	if slot.start(ctx, true) == nil {
 		do(ctx)
 	}
 }

@@ -91,12 +91,12 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 
 // batchMemory is the inputs of one batch, in memory that executors can read.
 type batchMemory struct {
-	inputs   *sharedInputs
-	device   int64 // its memory, in bytes
-	views    bool
-	own      []*executor.Memory
-	shared   []*sharedInput
-	borrowed []files.Mapping
+	inputs *sharedInputs
+	device int64 // its memory, in bytes
+	views  bool
+	own    []*executor.Memory
+	shared []*sharedInput
+	mapped []files.Mapping
 }
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
@@ -143,22 +143,22 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	return e.memory.Bytes(), nil
 }
 
-// Views implements table.Borrower.
+// Views implements table.Mapper.
 func (m *batchMemory) Views() bool { return m.views }
 
-// Borrowed implements table.Borrower.
-func (m *batchMemory) Borrowed(loan files.Mapping) { m.borrowed = append(m.borrowed, loan) }
+// Mapped implements table.Mapper.
+func (m *batchMemory) Borrowed(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }
 
 // doubts reports whether a ruling may be due to a user's file that the device read where it lies.
 // One that changes gives mixed data, and one that cannot be read ends the executor.
 func (m *batchMemory) doubts(r ruling) bool {
 	crashed := r.verdict == store && r.failure != nil && r.failure.Code == executor.Crashed
-	return slices.ContainsFunc(m.borrowed, func(loan files.Mapping) bool { return m.views && crashed || !loan.Unchanged() })
+	return slices.ContainsFunc(m.mapped, func(mapping files.Mapping) bool { return m.views && crashed || !mapping.Unchanged() })
 }
 
 func (m *batchMemory) release() {
-	for _, loan := range m.borrowed {
-		loan.Release()
+	for _, mapping := range m.mapped {
+		mapping.Release()
 	}
 	for _, memory := range m.own {
 		memory.Release()

@@ -91,7 +91,7 @@ func TestAPanicFailsOnlyTheJobThatCausesIt(t *testing.T) {
 			if !strings.Contains(log.text.String(), test.stack) {
 				t.Errorf("the log lacks %q:\n%s", test.stack, &log.text)
 			}
-			if !w.memory.TryAcquire(w.batchMemory) || len(w.devices[0].admission.seats) > 0 {
+			if !w.memory.TryAcquire(w.batchMemory) || len(w.devices[0].admission.slots) > 0 {
 				t.Error("a batch has kept its memory or its part of the device")
 			}
 		})

@@ -67,7 +67,7 @@ func oneJob(values graph.Batch, job int) graph.Batch {
 
 // noteTrouble makes the device wary of a run that cost it an executor, and remembers a program that did.
 func (b *batch) noteTrouble(req executor.Request, t trial, v verdict) {
-	b.pace.learn(func(k *knowledge) {
+	b.estimate.learn(func(k *knowledge) {
 		k.wary = k.wary || t.compiling || t.event == crashed || t.event == killed
 		if t.compiling && (v == store || v == refuse) {
 			k.remember(programKey(req.Plan, req.Batches[0], 0), t.failure)
@@ -115,15 +115,15 @@ func (b *batch) checkPrograms(req executor.Request) (r ruling, settled bool) {
 func (b *batch) programFailure(req executor.Request, values graph.Batch, job int) (f *jobs.Failure, r ruling) {
 	key, known := programKey(req.Plan, values, job), false
 	recall := func(k *knowledge) { f, known = k.programs[key] }
-	b.pace.learn(recall)
+	b.estimate.learn(recall)
 	if known {
 		return f, r
 	}
-	if b.pace.checking.Acquire(b.ctx, 1) != nil {
+	if b.estimate.checking.Acquire(b.ctx, 1) != nil {
 		return nil, ruling{verdict: handBack}
 	}
-	defer b.pace.checking.Release(1)
-	b.pace.learn(recall)
+	defer b.estimate.checking.Release(1)
+	b.estimate.learn(recall)
 	if known {
 		return f, r
 	}
@@ -131,8 +131,8 @@ func (b *batch) programFailure(req executor.Request, values graph.Batch, job int
 	r = b.tryUntilJudged(req, true)
 	r.release()
 	if r.verdict == store || r.verdict == refuse {
-		b.pace.learn(func(k *knowledge) { k.remember(key, nil) })
-		b.pace.learn(recall)
+		b.estimate.learn(func(k *knowledge) { k.remember(key, nil) })
+		b.estimate.learn(recall)
 	}
 	return f, r
 }

@@ -15,8 +15,8 @@ import (
 // compilerVariables start the names of the variables that can change what a driver's compiler accepts.
 var compilerVariables = []string{"POCL_", "AMD_OCL_", "IGC_", "RUSTICL_", "OverrideDefaultFP64Settings"}
 
-// kindOf is the same for devices that would refuse the same jobs.
-func kindOf(info opencl.Info, cfg executor.Config, environment []string) string {
+// classOf is the same for devices that would refuse the same jobs.
+func classOf(info opencl.Info, cfg executor.Config, environment []string) string {
 	prefixes := slices.Concat(compilerVariables, cfg.DriverEnv)
 	settings := slices.DeleteFunc(slices.Sorted(slices.Values(environment)), func(variable string) bool {
 		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
@@ -37,7 +37,7 @@ func allRefused(result *executor.Result) bool {
 // device has refused. It then neither fetches inputs for nothing, nor cuts a
 // run whose cost it cannot measure. It reports whether it has ended the claim.
 func (b *batch) passOnSight() (ended bool, err error) {
-	if !b.pace.learn(nil).refused {
+	if !b.estimate.learn(nil).refused {
 		return false, nil
 	}
 	elsewhere, err := b.claim.Elsewhere(b.ctx)
@@ -63,23 +63,23 @@ func (b *batch) passOnSight() (ended bool, err error) {
 	return false, nil
 }
 
-// refuse ends a batch with jobs that this kind of device cannot run. They fail only if no kind can.
+// refuse ends a batch with jobs that this class of device cannot run. They fail only if no class can.
 func (b *batch) refuse(r ruling) error {
 	elsewhere, err := b.claim.Elsewhere(b.ctx)
 	if err != nil {
 		return b.act(b.ruleOn(err))
 	}
 	first := false
-	b.pace.learn(func(k *knowledge) { first, k.refused = !k.refused, true })
+	b.estimate.learn(func(k *knowledge) { first, k.refused = !k.refused, true })
 	if first && elsewhere {
-		b.log().Info("leaving jobs to other kinds of device", "code", r.failure.Code, "error", r.failure.Message)
+		b.log().Info("leaving jobs to other classes of device", "code", r.failure.Code, "error", r.failure.Message)
 	}
 	switch {
 	case elsewhere && allRefused(r.result):
 		return b.pass(r.result)
 	case elsewhere:
 		return b.split(apart(b.jobs, r.result.Parts))
-	case b.claim.RefusedThrough() < b.jobs.Last: // an earlier kind looked only at the first jobs
+	case b.claim.RefusedThrough() < b.jobs.Last: // an earlier class looked only at the first jobs
 		return b.split(divide(b.jobs, threshold.SplitBatches))
 	}
 	return b.complete(r)

@@ -24,12 +24,12 @@ const (
 // so that a batch that goes wrong is traced even if it was not sampled.
 type batchTrace struct {
 	sampled  bool
-	stages   []executor.Span
+	spans    []executor.Span
 	troubles []trouble
 	result   *executor.Result
 	failure  *jobs.Failure
 	children int
-	passed   bool // to other kinds of device
+	passed   bool // to other classes of device
 }
 
 type trouble struct {
@@ -37,15 +37,15 @@ type trouble struct {
 	what string
 }
 
-func (t *batchTrace) stage(name string, start time.Time) {
-	t.stages = append(t.stages, executor.Span{Name: name, Start: start, End: time.Now()})
+func (t *batchTrace) span(name string, start time.Time) {
+	t.spans = append(t.spans, executor.Span{Name: name, Start: start, End: time.Now()})
 }
 
 func (t *batchTrace) trouble(what string) { t.troubles = append(t.troubles, trouble{time.Now(), what}) }
 
 // profiled reports whether the batch's steps should be timed for the trace.
 func (b *batch) profiled() bool {
-	return b.trace.sampled && b.pace.learn(func(k *knowledge) { k.traced++ }).traced%profileEvery == 1
+	return b.trace.sampled && b.estimate.learn(func(k *knowledge) { k.traced++ }).traced%profileEvery == 1
 }
 
 func (t *batchTrace) record(b *batch, err error) {
@@ -53,7 +53,7 @@ func (t *batchTrace) record(b *batch, err error) {
 		t.trouble("handed back: " + err.Error())
 	}
 	troubled := t.failure != nil || len(t.troubles) > 0
-	if !t.sampled && (!troubled || b.pace.learn(func(k *knowledge) { k.troubles++ }).troubles > tracedTroubles) {
+	if !t.sampled && (!troubled || b.estimate.learn(func(k *knowledge) { k.troubles++ }).troubles > tracedTroubles) {
 		return
 	}
 	w := b.device.worker
@@ -74,9 +74,9 @@ func (t *batchTrace) record(b *batch, err error) {
 	}
 	if t.result != nil {
 		span.SetAttributes(attribute.Int64("clfleet.launches", t.result.Launches), attribute.Bool("clfleet.fused", t.result.Fused))
-		t.stages = append(t.stages, t.result.Spans...)
+		t.spans = append(t.spans, t.result.Spans...)
 	}
-	for _, s := range t.stages {
+	for _, s := range t.spans {
 		_, child := w.tracer.Start(ctx, s.Name, trace.WithTimestamp(s.Start))
 		if s.Device {
 			child.SetAttributes(telemetry.QueueKey.Int(s.Queue))

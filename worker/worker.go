@@ -41,7 +41,7 @@ type Worker struct {
 	id, host string
 	started  time.Time
 	queues   []string
-	assists  bool
+	local    bool
 	store    *runstore.Store
 	tracer   trace.Tracer
 	log      *slog.Logger
@@ -58,12 +58,12 @@ type Worker struct {
 	memory      *semaphore.Weighted
 	inputs      sharedInputs
 
-	// A worker stops in two stages: it takes no more, then it drops what it has.
+	// A worker stops in two steps: it takes no more, then it drops what it has.
 	taking, running         context.Context
 	stopTaking, stopRunning context.CancelFunc
 	loops                   sync.WaitGroup
 	subscriptions           []*nats.Subscription
-	stopServing             func() // its files; nil in an assistant, whose program serves them
+	stopServing             func() // its files; nil in a local worker, whose program serves them
 	closing                 sync.Once
 }
 
@@ -79,7 +79,7 @@ func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	if err != nil {
 		return nil, errors.Join(err, w.Drain(ctx))
 	}
-	w.loops.Go(w.tidy)
+	w.loops.Go(w.reconcile)
 	if len(w.devices) == 0 || cfg.Launch != nil {
 		return w, nil
 	}
@@ -89,7 +89,7 @@ func Start(ctx context.Context, c *jobs.Client, cfg Config) (*Worker, error) {
 	return w, nil
 }
 
-func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane, assists bool) (*Worker, error) {
+func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane, local bool) (*Worker, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
@@ -105,10 +105,10 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	if err != nil {
 		return nil, err
 	}
-	store.Owner = assists
+	store.Owner = local
 	host, _ := os.Hostname() // only a label
 	w := &Worker{
-		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, assists: assists, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
+		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
 		inputs: sharedInputs{limit: int64(cfg.InputCache)}, compileLimit: defaultCompileLimit,
 	}
@@ -194,13 +194,13 @@ func newID(host string) string {
 // ID names the worker in outcomes, traces and `submit workers`.
 func (w *Worker) ID() string { return w.id }
 
-func (w *Worker) tidy() {
+func (w *Worker) reconcile() {
 	for broker.Sleep(w.taking, runstore.ReconcileEvery) == nil {
 		w.inputs.trim(sharedInputAge)
 		err := panics.Catch(func() error { return errors.Join(w.store.Reconcile(w.taking), w.store.Collect(w.taking)) })
 		panics.Log(w.log, err)
 		if err != nil && w.taking.Err() == nil {
-			w.log.Warn("the store was not tidied", "error", err)
+			w.log.Warn("the store was not reconciled", "error", err)
 		}
 	}
 }
@@ -248,7 +248,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 func (w *Worker) Info(ctx context.Context) jobs.WorkerInfo {
 	info := jobs.WorkerInfo{
 		ID: w.id, Host: w.host, Version: version.String(), Started: w.started, Queues: w.queues,
-		Shares: w.store.Records.Access.Shares, Assists: w.assists,
+		Shares: w.store.Records.Access.Shares, Assists: w.local,
 		Draining: w.taking.Err() != nil, Devices: make([]jobs.DeviceInfo, len(w.devices)),
 	}
 	var asking sync.WaitGroup

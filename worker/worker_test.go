@@ -111,7 +111,7 @@ func (f fleet) worker(cfg Config) *Worker {
 func (f fleet) intake(shares ...string) *intake.Intake {
 	store := must(runstore.Open(f.Context(), f.Conn()))
 	store.Records.Access.Shares = shares
-	return must(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Kind: "hand"}, intake.Lanes(jobs.DefaultQueue)))
+	return must(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Class: "hand"}, intake.Lanes(jobs.DefaultQueue)))
 }
 
 func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must(f.Submit(f.Context(), spec)) }
@@ -360,7 +360,7 @@ func TestAnExecutorThatHasLoadedManyKernelsIsReplaced(t *testing.T) {
 	}
 }
 
-func TestAnAssistantWorksOnItsOwnRunUntilAWorkerComes(t *testing.T) {
+func TestALocalWorkerWorksOnItsOwnRunUntilAnotherComes(t *testing.T) {
 	f := newFleet(t)
 	foreign, own := f.submit(squares(5, behave, 0, 0)), f.submit(squares(5, behave, 0, 0))
 	stop := must(Assist(t.Context(), own, Config{Device: []string{"cpu"}}))
@@ -371,7 +371,7 @@ func TestAnAssistantWorksOnItsOwnRunUntilAWorkerComes(t *testing.T) {
 	}
 	f.worker(Config{})
 	f.succeeds(foreign)
-	f.await("the assistant leaves", func() bool { return len(must(f.Workers(t.Context()))) == 1 })
+	f.await("the local worker leaves", func() bool { return len(must(f.Workers(t.Context()))) == 1 })
 }
 
 func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
@@ -403,8 +403,8 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 	if strings.Contains(otlp.String(), "messaging.batch.message_count") {
 		t.Error("a span of one message has a count of messages")
 	}
-	for _, stage := range []string{"split", "fetch inputs", "compile", "lease", "upload", "read back", "store"} {
-		want = append(want, "caller/send default/process default/"+stage)
+	for _, name := range []string{"split", "fetch inputs", "compile", "lease", "upload", "read back", "store"} {
+		want = append(want, "caller/send default/process default/"+name)
 	}
 	for _, name := range want {
 		if !seen[name] {

@@ -107,7 +107,7 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	var body records.Body
 	return c.end(ctx, func() (err error) {
 		if everyJob != nil {
-			// The halt settles this batch too, and spares other workers the compile.
+			// The abort settles this batch too, and spares other workers the compile.
 			err = c.Run.Abort(ctx, everyJob)
 		}
 		if err == nil && body.Size() != size {
@@ -139,7 +139,7 @@ func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int
 			part.Failure = c.withReasons(part.Failure)
 		}
 		if p.Failure == nil {
-			c.intake.roster.worked.Store(true)
+			c.intake.deviceList.worked.Store(true)
 		} else if c.holdsForRun(p) && c.Run.Root.Jobs > c.Jobs.Count() && (!refusal || c.RefusedThrough() == records.MaxJobs) {
 			everyJob = part.Failure
 		}

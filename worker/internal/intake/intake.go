@@ -24,8 +24,8 @@ import (
 type Device struct {
 	Worker, Label string // as outcomes name them
 	Info          opencl.Info
-	// Kind is the same for devices that can run the same jobs. It is letters and digits.
-	Kind string
+	// Class is the same for devices that can run the same jobs. It is letters and digits.
+	Class string
 }
 
 // Lanes returns the main lanes of some queues, highest priority first.
@@ -41,14 +41,14 @@ func Lanes(queues ...string) (lanes []records.Lane) {
 }
 
 // An Intake takes batches for one device, highest priority first, and only when
-// asked for one. It keeps its claims alive, and stops them when their run is halted.
+// asked for one. It keeps its claims alive, and stops them when their run is aborted.
 type Intake struct {
-	store  *runstore.Store
-	device Device
-	key    records.Key // of the one run that it serves, or records.Any
-	lanes  *lanes
-	roster *roster
-	runs   *lru.Cache[records.Key, *run]
+	store      *runstore.Store
+	device     Device
+	key        records.Key // of the one run that it serves, or records.Any
+	lanes      *lanes
+	deviceList *deviceList
+	runs       *lru.Cache[records.Key, *run]
 	// passed has why the device passed on a run's jobs, until it completes some.
 	passed   *lru.Cache[records.Key, string]
 	awaited  *lru.Cache[records.Key, string]  // the file that a run waits for
@@ -75,25 +75,25 @@ func Open(ctx context.Context, store *runstore.Store, device Device, main []reco
 	in.passed, _ = lru.New[records.Key, string](256)
 	in.awaited, _ = lru.New[records.Key, string](256)
 	in.refusals, _ = lru.New[string, jobs.Refusal](5)
-	in.roster = newRoster(store, device, main)
-	in.lanes = newLanes(store, main, in.detours)
+	in.deviceList = newDeviceList(store, device, main)
+	in.lanes = newLanes(store, main, in.reroutes)
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	in.stop = stop
-	halts := make(chan *nats.Msg, 64)
-	if err := in.subscribe(main, halts); err != nil {
+	aborts := make(chan *nats.Msg, 64)
+	if err := in.subscribe(main, aborts); err != nil {
 		in.Close()
 		return nil, err
 	}
-	in.roster.renew(ctx)
-	in.duties.Go(func() { in.roster.keep(serving) })
-	in.duties.Go(func() { in.keep(serving, halts) })
+	in.deviceList.renew(ctx)
+	in.duties.Go(func() { in.deviceList.keep(serving) })
+	in.duties.Go(func() { in.keep(serving, aborts) })
 	return in, nil
 }
 
-func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
+func (in *Intake) subscribe(main []records.Lane, aborts chan *nats.Msg) error {
 	nc := in.store.Conn.NATS
-	halted, err := nc.ChanSubscribe(records.Aborted, halts)
-	in.hints = append(in.hints, halted)
+	aborted, err := nc.ChanSubscribe(records.Aborted, aborts)
+	in.hints = append(in.hints, aborted)
 	for _, lane := range main {
 		if err != nil || lane.Priority != main[0].Priority {
 			break
@@ -101,11 +101,11 @@ func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 		if lane.Key != in.key { // the same subjects serve transient runs
 			continue
 		}
-		signs, signsErr := nc.Subscribe(lane.NewReroute(), func(*nats.Msg) { in.lanes.lookForDetours() })
+		reroutes, reroutesErr := nc.Subscribe(lane.NewReroute(), func(*nats.Msg) { in.lanes.lookForReroutes() })
 		one, oneErr := nc.QueueSubscribe(lane.Served(), "workers", in.answer)
 		all, allErr := nc.Subscribe(lane.ServedByAll(), in.answer)
-		in.hints, in.answers = append(in.hints, signs), append(in.answers, one, all)
-		err = errors.Join(signsErr, oneErr, allErr)
+		in.hints, in.answers = append(in.hints, reroutes), append(in.answers, one, all)
+		err = errors.Join(reroutesErr, oneErr, allErr)
 	}
 	return err
 }
@@ -114,14 +114,14 @@ func (in *Intake) subscribe(main []records.Lane, halts chan *nats.Msg) error {
 func (in *Intake) SetIllness(err error) {
 	if err == nil {
 		in.illness.Store(nil)
-		in.roster.setListed(true)
+		in.deviceList.setListed(true)
 	} else {
 		in.illness.Store(new(err.Error()))
 	}
 }
 
 // NoteChronic says that the device has failed to heal. Unless it has worked before, no job waits for it then.
-func (in *Intake) NoteChronic() { in.roster.setListed(in.roster.worked.Load()) }
+func (in *Intake) NoteChronic() { in.deviceList.setListed(in.deviceList.worked.Load()) }
 
 // Close ends the intake, after its claims have been ended.
 func (in *Intake) Close() {
@@ -133,7 +133,7 @@ func (in *Intake) Close() {
 }
 
 // Next waits for a batch that needs running, and deals with all others itself.
-// The claim's context, a child of running, ends when the run is halted or deleted.
+// The claim's context, a child of running, ends when the run is aborted or deleted.
 // After an error that is not the end of ctx, call it again. It is for one goroutine.
 func (in *Intake) Next(ctx, running context.Context) (_ *Claim, _ context.Context, err error) {
 	defer panics.Recover(&err)

@@ -78,9 +78,9 @@ type hand struct {
 	in *Intake
 }
 
-// hand opens a device whose kind is also its type.
-func (f fleet) hand(kind string) hand {
-	device := Device{Worker: "w", Label: "a " + kind, Kind: kind, Info: opencl.Info{Type: opencl.DeviceType(kind)}}
+// hand opens a device whose class is also its type.
+func (f fleet) hand(class string) hand {
+	device := Device{Worker: "w", Label: "a " + class, Class: class, Info: opencl.Info{Type: opencl.DeviceType(class)}}
 	in := must(Open(f.Context(), f.store, device, Lanes(jobs.DefaultQueue)))
 	f.Cleanup(in.Close)
 	return hand{f, in}
@@ -302,9 +302,9 @@ func TestARunOfANewerFormatIsLeftForANewerWorker(t *testing.T) {
 	if s, n := h.status(r), h.written("CLFLEET_JOBS"); s.Failed != 0 || n != 3 {
 		t.Errorf("%d tickets, want the first, its seal and its copy: %+v", n, s)
 	}
-	// A newer worker is of another kind, and finds the message as it was.
-	detours := must(h.hand("newer").in.detours(t.Context(), Lanes("default")))
-	d := must(h.store.Records.Queue(detours[0]).Take(t.Context(), time.Second))
+	// A newer worker is of another class, and finds the message as it was.
+	reroutes := must(h.hand("newer").in.reroutes(t.Context(), Lanes("default")))
+	d := must(h.store.Records.Queue(reroutes[0]).Take(t.Context(), time.Second))
 	if at := must(records.ParseAddress(d.Record)); at.Jobs.Count() != 3 || string(d.Msg.Data) != "from the future" {
 		t.Errorf("it finds jobs %v in %q", at.Jobs, d.Msg.Data)
 	}
@@ -316,7 +316,7 @@ func TestARunWaitsForADeviceWithItsNeeds(t *testing.T) {
 	cpu.idles()
 	f.awaitWaiting(needy, "lacks what the run needs: gpu")
 	if n := f.written("CLFLEET_JOBS"); n != 2 || needy.Served(t.Context()) {
-		t.Errorf("%d tickets, want the first and its detour's; served: %v", n, needy.Served(t.Context()))
+		t.Errorf("%d tickets, want the first and its reroute's; served: %v", n, needy.Served(t.Context()))
 	}
 	plain := f.submit(sweep(1))
 	cpu.complete(cpu.claim())
@@ -327,13 +327,13 @@ func TestARunWaitsForADeviceWithItsNeeds(t *testing.T) {
 	}
 	f.check(f.store.Reconcile(t.Context()))
 	if left := must(f.store.Records.Reroutes(t.Context())); left != nil {
-		t.Errorf("the signs of %v outlive their run", left)
+		t.Errorf("the reroutes of %v outlive their run", left)
 	}
 }
 
 // refuse does what a worker does with a source that it cannot build.
 func (h hand) refuse(c *Claim) {
-	result := failing(c, executor.ScopeDevice, "no use on a "+h.in.device.Kind)
+	result := failing(c, executor.ScopeDevice, "no use on a "+h.in.device.Class)
 	if must(c.Elsewhere(h.Context())) {
 		h.check(c.Refuse(h.Context(), result))
 	} else {
@@ -341,7 +341,7 @@ func (h hand) refuse(c *Claim) {
 	}
 }
 
-func TestJobsFailWhenEveryKindHasRefusedWithEachOnesReason(t *testing.T) {
+func TestJobsFailWhenEveryClassHasRefusedWithEachOnesReason(t *testing.T) {
 	f := newFleet(t)
 	cpu, twin, gpu, r := f.hand("cpu"), f.hand("cpu"), f.hand("gpu"), f.submit(sweep(1e9))
 	cpu.cut(cpu.claim(), 1)
@@ -349,7 +349,7 @@ func TestJobsFailWhenEveryKindHasRefusedWithEachOnesReason(t *testing.T) {
 	cpu.refuse(cpu.claim())
 	twin.idles()
 	if s := f.status(r); s.Failed != 0 {
-		t.Fatalf("before the last kind has tried: %+v", s)
+		t.Fatalf("before the last class has tried: %+v", s)
 	}
 	gpu.refuse(gpu.claim())
 	message := must(r.Failures(t.Context(), 1))[0].Failure.Message
@@ -358,7 +358,7 @@ func TestJobsFailWhenEveryKindHasRefusedWithEachOnesReason(t *testing.T) {
 	}
 }
 
-func TestRefusedJobsFailWhenTheOtherKindLeaves(t *testing.T) {
+func TestRefusedJobsFailWhenTheOtherClassLeaves(t *testing.T) {
 	f := newFleet(t)
 	cpu, gpu, r := f.hand("cpu"), f.hand("gpu"), f.submit(sweep(1))
 	cpu.refuse(cpu.claim())
@@ -369,7 +369,7 @@ func TestRefusedJobsFailWhenTheOtherKindLeaves(t *testing.T) {
 	}
 }
 
-func TestJobsWaitForAnIllKindOnlyIfItHasEverWorked(t *testing.T) {
+func TestJobsWaitForAnIllClassOnlyIfItHasEverWorked(t *testing.T) {
 	f := newFleet(t)
 	cpu, gpu, broken := f.hand("cpu"), f.hand("gpu"), f.hand("broken")
 	f.submit(sweep(1))
@@ -431,11 +431,11 @@ func TestAResultWaitsForRoomAndStatusSaysSo(t *testing.T) {
 	}
 }
 
-func TestLandmarksBoundATrace(t *testing.T) {
+func TestSampledJobsBoundATrace(t *testing.T) {
 	for _, size := range []int64{1000, 77777, 5_000_000} {
 		traced := 0
 		for first := int64(0); first < 1e9; first += size {
-			if hasLandmark(records.Range{First: first, Last: first + size - 1}) {
+			if hasSampledJob(records.Range{First: first, Last: first + size - 1}) {
 				traced++
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// watchEvery bounds how late a worker learns of a halt whose hint it missed.
+// watchEvery bounds how late a worker learns of an abort whose hint it missed.
 const watchEvery = time.Second
 
 // run is a run, and what was last learned of whether it goes on.
@@ -40,13 +40,13 @@ func (r *run) stopped(ctx context.Context, maxAge time.Duration) (cause, err err
 		return cause, nil
 	}
 	asked, cause = time.Now(), nil
-	switch halt, err := r.stored.Aborted(ctx); {
+	switch abort, err := r.stored.Aborted(ctx); {
 	case errors.Is(err, runstore.ErrDeleted):
 		cause = err
 	case err != nil:
 		return nil, err
-	case halt != nil:
-		cause = halt.Failure()
+	case abort != nil:
+		cause = abort.Failure()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -72,8 +72,8 @@ func (in *Intake) forget(c *Claim) bool {
 	return held
 }
 
-// keep tells the broker that long claims are still being worked on, and stops those of halted runs.
-func (in *Intake) keep(ctx context.Context, halts <-chan *nats.Msg) {
+// keep tells the broker that long claims are still being worked on, and stops those of aborted runs.
+func (in *Intake) keep(ctx context.Context, aborts <-chan *nats.Msg) {
 	tick := time.NewTicker(watchEvery)
 	defer tick.Stop()
 	for {
@@ -82,7 +82,7 @@ func (in *Intake) keep(ctx context.Context, halts <-chan *nats.Msg) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-		case m := <-halts:
+		case m := <-aborts:
 			hinted = records.Key(m.Subject[strings.LastIndexByte(m.Subject, '.')+1:])
 		}
 		in.mu.Lock()

@@ -23,20 +23,20 @@ const (
 	pullAmongOthers = 2 * time.Millisecond
 	// pollEvery finds what brings no hint: redeliveries, and tickets stored while disconnected.
 	pollEvery = time.Second
-	// detoursEvery finds the detours whose hint was missed, and those that others have left.
-	detoursEvery = 5 * time.Second
+	// reroutesEvery finds the reroutes whose hint was missed, and those that others have left.
+	reroutesEvery = 5 * time.Second
 )
 
 // lanes pulls from the lanes of an intake. It is for one goroutine.
 type lanes struct {
-	store   *runstore.Store
-	main    []records.Lane
-	detours func(ctx context.Context, main []records.Lane) ([]records.Lane, error)
-	all     []*lane // by priority
-	wake    chan struct{}
-	poll    time.Time
-	look    time.Time   // for detours
-	lookNow atomic.Bool // set from any goroutine
+	store    *runstore.Store
+	main     []records.Lane
+	reroutes func(ctx context.Context, main []records.Lane) ([]records.Lane, error)
+	all      []*lane // by priority
+	wake     chan struct{}
+	poll     time.Time
+	look     time.Time   // for reroutes
+	lookNow  atomic.Bool // set from any goroutine
 }
 
 type lane struct {
@@ -47,8 +47,8 @@ type lane struct {
 	hint *nats.Subscription
 }
 
-func newLanes(store *runstore.Store, main []records.Lane, detours func(context.Context, []records.Lane) ([]records.Lane, error)) *lanes {
-	ls := &lanes{store: store, main: main, detours: detours, wake: make(chan struct{}, 1)}
+func newLanes(store *runstore.Store, main []records.Lane, reroutes func(context.Context, []records.Lane) ([]records.Lane, error)) *lanes {
+	ls := &lanes{store: store, main: main, reroutes: reroutes, wake: make(chan struct{}, 1)}
 	ls.set(main)
 	return ls
 }
@@ -74,7 +74,7 @@ func (ls *lanes) set(names []records.Lane) {
 	slices.SortStableFunc(ls.all, func(a, b *lane) int { return rank(a) - rank(b) })
 }
 
-func (ls *lanes) lookForDetours() {
+func (ls *lanes) lookForReroutes() {
 	ls.lookNow.Store(true)
 	ls.wakeUp()
 }
@@ -98,10 +98,10 @@ func (ls *lanes) refresh(ctx context.Context) error {
 	if !ls.lookNow.Swap(false) && now.Before(ls.look) {
 		return nil
 	}
-	ls.look = now.Add(detoursEvery)
-	detours, err := ls.detours(ctx, ls.main)
+	ls.look = now.Add(reroutesEvery)
+	reroutes, err := ls.reroutes(ctx, ls.main)
 	if err == nil {
-		ls.set(slices.Concat(ls.main, detours))
+		ls.set(slices.Concat(ls.main, reroutes))
 	}
 	return err
 }

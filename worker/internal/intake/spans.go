@@ -12,14 +12,14 @@ import (
 )
 
 // Sampled reports whether the first n jobs of the batch belong in the run's
-// trace. They do if one of them is a landmark: the first 16 jobs are, and then
+// trace. They do if one of them is sampled: the first 16 jobs are, and then
 // eight in each doubling. So any fleet traces at most about 230 batches of a
 // billion jobs, with no agreement between workers.
 func (c *Claim) Sampled(n int64) bool {
-	return c.Run.Root.SpanContext().IsSampled() && hasLandmark(c.first(n))
+	return c.Run.Root.SpanContext().IsSampled() && hasSampledJob(c.first(n))
 }
 
-func hasLandmark(jobs records.Range) bool {
+func hasSampledJob(jobs records.Range) bool {
 	spacing := max(bits.Len64(uint64(jobs.Last))-4, 0)
 	return jobs.Last>>spacing<<spacing >= jobs.First
 }

@@ -16,8 +16,8 @@ import (
 // worker wastes, and how long a job of higher priority waits.
 const slice = 250 * time.Millisecond
 
-// pace guards what a device has learned of one run.
-type pace struct {
+// estimate guards what a device has learned of one run.
+type estimate struct {
 	mu    sync.Mutex
 	known knowledge
 	// checking is held while a program is built on its own, so that no two batches pay for one.
@@ -27,22 +27,22 @@ type pace struct {
 }
 
 // learn changes what is known, unless change is nil, and returns a copy. Only change may use its map.
-func (p *pace) learn(change func(*knowledge)) knowledge {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (e *estimate) learn(change func(*knowledge)) knowledge {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if change != nil {
-		change(&p.known)
+		change(&e.known)
 	}
-	return p.known
+	return e.known
 }
 
 type knowledge struct {
 	// Both fade at each batch, so that large and recent batches count most.
 	seconds, jobs float64
-	climber       climber
+	tuner         tuner
 
 	hopeless bool                     // jobs have broken executors, and none has succeeded
-	refused  bool                     // some jobs were beyond this kind of device
+	refused  bool                     // some jobs were beyond this class of device
 	wary     bool                     // an executor was lost, so each program is first built on its own
 	programs map[string]*jobs.Failure // those that have been, with what they did to the compiler
 	awaited  *records.FileError       // that nobody can reach
@@ -123,11 +123,11 @@ func share(jobs int64, cost float64, width int) float64 {
 	return 1 / float64(width)
 }
 
-// climber finds how many batches of a run are worth running at once. Sixteen
+// tuner finds how many batches of a run are worth running at once. Sixteen
 // narrow kernels on a GPU are sixteen times as fast as one; sixteen wide ones
 // are no faster, and starve other workers. So it tries twice or half the width
 // for a while, and keeps what throughput speaks for.
-type climber struct {
+type tuner struct {
 	doublings int // the width is 1<<doublings
 	trial     int // +1 or -1 while another width is on trial
 	base      float64
@@ -148,49 +148,49 @@ const (
 	gain, loss = 1.2, 0.93
 )
 
-func (c *climber) width() int { return 1 << c.doublings }
+func (t *tuner) width() int { return 1 << t.doublings }
 
 // finished records a batch. Without a backlog there is nothing to measure or to gain.
-func (c *climber) finished(now time.Time, jobs int64, backlog bool, most int) {
+func (t *tuner) finished(now time.Time, jobs int64, backlog bool, most int) {
 	if !backlog {
-		*c = climber{doublings: c.doublings - max(c.trial, 0)}
+		*t = tuner{doublings: t.doublings - max(t.trial, 0)}
 		return
 	}
-	if c.start.IsZero() {
-		c.start = now
+	if t.start.IsZero() {
+		t.start = now
 		return
 	}
-	c.jobs, c.batches = c.jobs+jobs, c.batches+1
-	if took := now.Sub(c.start); took >= window && c.batches >= 2*(c.width()+1) {
-		c.step(float64(c.jobs)/took.Seconds(), most)
-		c.start, c.jobs, c.batches = now, 0, 0
+	t.jobs, t.batches = t.jobs+jobs, t.batches+1
+	if took := now.Sub(t.start); took >= window && t.batches >= 2*(t.width()+1) {
+		t.step(float64(t.jobs)/took.Seconds(), most)
+		t.start, t.jobs, t.batches = now, 0, 0
 	}
 }
 
-func (c *climber) step(rate float64, most int) {
+func (t *tuner) step(rate float64, most int) {
 	switch {
-	case c.trial > 0 && rate >= gain*c.base, c.trial < 0 && rate >= loss*c.base:
-		c.failures = 0
-	case c.trial != 0:
-		c.doublings -= c.trial
-		c.trial, c.down, c.failures = 0, !c.down, c.failures+1
-		c.rest = int(math.Pow(4, float64(min(c.failures, 4))))
+	case t.trial > 0 && rate >= gain*t.base, t.trial < 0 && rate >= loss*t.base:
+		t.failures = 0
+	case t.trial != 0:
+		t.doublings -= t.trial
+		t.trial, t.down, t.failures = 0, !t.down, t.failures+1
+		t.rest = int(math.Pow(4, float64(min(t.failures, 4))))
 		return
-	case c.rest > 0:
-		c.rest--
-		return
-	}
-	canGrow, canShrink := 2*c.width() <= most, c.doublings > 0
-	if c.trial > 0 && !canGrow || c.trial < 0 && !canShrink {
-		c.trial, c.down, c.rest = 0, c.trial > 0, 16 // it has come to an end of the range
+	case t.rest > 0:
+		t.rest--
 		return
 	}
-	c.base, c.trial = rate, 0
-	c.down = canShrink && (c.down || !canGrow)
-	if c.down {
-		c.trial = -1
+	canGrow, canShrink := 2*t.width() <= most, t.doublings > 0
+	if t.trial > 0 && !canGrow || t.trial < 0 && !canShrink {
+		t.trial, t.down, t.rest = 0, t.trial > 0, 16 // it has come to an end of the range
+		return
+	}
+	t.base, t.trial = rate, 0
+	t.down = canShrink && (t.down || !canGrow)
+	if t.down {
+		t.trial = -1
 	} else if canGrow {
-		c.trial = 1
+		t.trial = 1
 	}
-	c.doublings += c.trial
+	t.doublings += t.trial
 }

@@ -13,71 +13,71 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// A device that cannot run a ticket moves it to a detour: a lane whose name
-// lists the kinds that have passed it on, and from which only other kinds take.
+// A device that cannot run a ticket moves it to a reroute: a lane whose name
+// lists the classes that have passed it on, and from which only other classes take.
 // So no device meets the same ticket twice, and none waits out a delay.
 
-// A detour's name has a mark and a kind for each, in order.
+// A reroute's name has a pass for each of them, in order: one of these letters, and the class.
 const (
-	// refused marks a kind that tried. When no kind is left, one of these fails the jobs.
+	// refused marks a class that tried. When no class is left, one of these fails the jobs.
 	refused = "r"
-	// unsuited marks a kind that lacks the run's needs or cannot read it. The jobs wait for another.
+	// unsuited marks a class that lacks the run's needs or cannot read it. The jobs wait for another.
 	unsuited = "u"
 )
 
-func marksOf(lane records.Lane) []string {
+func passesOf(lane records.Lane) []string {
 	return strings.FieldsFunc(lane.Reroute, func(r rune) bool { return r == '-' })
 }
 
-func hasPassed(lane records.Lane, kind string) bool {
-	return slices.ContainsFunc(marksOf(lane), func(mark string) bool { return mark[1:] == kind })
+func hasPassed(lane records.Lane, class string) bool {
+	return slices.ContainsFunc(passesOf(lane), func(pass string) bool { return pass[1:] == class })
 }
 
-// passedBy returns the lane for the tickets of this one that a kind passes on.
-func passedBy(lane records.Lane, mark, kind string) records.Lane {
-	marks := slices.DeleteFunc(marksOf(lane), func(mark string) bool { return mark[1:] == kind })
-	marks = append(marks, mark+kind)
-	slices.Sort(marks)
-	lane.Reroute = strings.Join(marks, "-")
+// passedBy returns the lane for the tickets of this one that a class passes on.
+func passedBy(lane records.Lane, letter, class string) records.Lane {
+	passes := slices.DeleteFunc(passesOf(lane), func(pass string) bool { return pass[1:] == class })
+	passes = append(passes, letter+class)
+	slices.Sort(passes)
+	lane.Reroute = strings.Join(passes, "-")
 	return lane
 }
 
-// elsewhere reports whether a kind other than this device's serves a run's lane, and has not passed its tickets on.
+// elsewhere reports whether a class other than this device's serves a run's lane, and has not passed its tickets on.
 func (in *Intake) elsewhere(ctx context.Context, lane records.Lane) (bool, error) {
-	// A kind that has left costs the ticket a wait. One that was missed would cost its jobs.
-	for _, maxAge := range []time.Duration{detoursEvery, 100 * time.Millisecond} {
-		kinds, err := in.roster.kinds(ctx, lane, maxAge)
+	// A class that has left costs the ticket a wait. One that was missed would cost its jobs.
+	for _, maxAge := range []time.Duration{reroutesEvery, 100 * time.Millisecond} {
+		classes, err := in.deviceList.classes(ctx, lane, maxAge)
 		if err != nil {
 			return false, err
 		}
-		if slices.ContainsFunc(kinds, func(kind string) bool { return kind != in.device.Kind && !hasPassed(lane, kind) }) {
+		if slices.ContainsFunc(classes, func(class string) bool { return class != in.device.Class && !hasPassed(lane, class) }) {
 			return true, nil
 		}
 	}
 	return false, nil
 }
 
-// detours returns the detours of some main lanes that this device should take from.
-func (in *Intake) detours(ctx context.Context, main []records.Lane) (open []records.Lane, err error) {
-	signs, err := in.store.Records.Reroutes(ctx)
+// reroutes returns the reroutes of some main lanes that this device should take from.
+func (in *Intake) reroutes(ctx context.Context, main []records.Lane) (open []records.Lane, err error) {
+	reroutes, err := in.store.Records.Reroutes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, sign := range signs {
-		lane := sign
+	for _, rerouted := range reroutes {
+		lane := rerouted
 		if in.key.IsAny() {
 			lane.Key = lane.Key.Any()
 		}
 		if !slices.Contains(main, lane.Main()) || slices.Contains(open, lane) {
 			continue
 		}
-		takes := !hasPassed(lane, in.device.Kind)
-		if slices.Contains(marksOf(lane), refused+in.device.Kind) {
-			others, err := in.elsewhere(ctx, sign)
+		takes := !hasPassed(lane, in.device.Class)
+		if slices.Contains(passesOf(lane), refused+in.device.Class) {
+			others, err := in.elsewhere(ctx, rerouted)
 			if err != nil {
 				return nil, err
 			}
-			takes = !others // the kinds that they were passed to have left
+			takes = !others // the classes that they were passed to have left
 		}
 		if takes {
 			open = append(open, lane)
@@ -86,15 +86,15 @@ func (in *Intake) detours(ctx context.Context, main []records.Lane) (open []reco
 	return open, nil
 }
 
-// Elsewhere reports whether another kind of device might yet run the batch.
+// Elsewhere reports whether another class of device might yet run the batch.
 func (c *Claim) Elsewhere(ctx context.Context) (bool, error) {
 	return c.intake.elsewhere(ctx, c.batch.Lane)
 }
 
-// Refuse passes the batch on to other kinds of device. The failures of its first jobs, or of all, are in result.
+// Refuse passes the batch on to other classes of device. The failures of its first jobs, or of all, are in result.
 func (c *Claim) Refuse(ctx context.Context, result *executor.Result) error {
 	device, first := &c.intake.device, result.Parts[0]
-	refusal := runstore.Refusal{Class: device.Kind, Device: device.Label, Fault: *runstore.FaultOf(first.Failure), Through: c.Jobs.First - 1}
+	refusal := runstore.Refusal{Class: device.Class, Device: device.Label, Fault: *runstore.FaultOf(first.Failure), Through: c.Jobs.First - 1}
 	for _, p := range result.Parts {
 		refusal.Through += int64(p.Count)
 	}
@@ -106,7 +106,7 @@ func (c *Claim) Refuse(ctx context.Context, result *executor.Result) error {
 	return c.pass(ctx, refused, "cannot run them: "+reason)
 }
 
-// leave passes the batch on to wait for another kind of device, however long that takes.
+// leave passes the batch on to wait for another class of device, however long that takes.
 func (c *Claim) leave(ctx context.Context, reason string) error {
 	if !c.intake.passed.Contains(c.batch.Lane.Key) {
 		c.intake.store.Conn.Logger().Info("leaving a run to other devices", "device", c.intake.device.Info.ID, "run", c.batch.Ticket.Run, "reason", reason)
@@ -114,13 +114,13 @@ func (c *Claim) leave(ctx context.Context, reason string) error {
 	return c.pass(ctx, unsuited, reason)
 }
 
-func (c *Claim) pass(ctx context.Context, mark, reason string) error {
+func (c *Claim) pass(ctx context.Context, letter, reason string) error {
 	in, moved := c.intake, c.batch
-	moved.Lane = passedBy(moved.Lane, mark, in.device.Kind)
+	moved.Lane = passedBy(moved.Lane, letter, in.device.Class)
 	in.passed.Add(moved.Lane.Key, reason)
 	c.noteRefusal(reason)
-	if moved.Lane == c.batch.Lane { // it was taken back for want of another kind, and one has come since
-		in.lanes.lookForDetours()
+	if moved.Lane == c.batch.Lane { // it was taken back for want of another class, and one has come since
+		in.lanes.lookForReroutes()
 	}
 	return c.end(ctx, func() error {
 		err := records.Create(ctx, in.store.Records, records.Draft[bool]{Subject: moved.Lane.RerouteRecord()})
@@ -137,10 +137,10 @@ func (c *Claim) pass(ctx context.Context, mark, reason string) error {
 }
 
 func (c *Claim) otherRefusals() []runstore.Refusal {
-	return slices.DeleteFunc(slices.Clone(c.batch.Ticket.Refusals), func(r runstore.Refusal) bool { return r.Class == c.intake.device.Kind })
+	return slices.DeleteFunc(slices.Clone(c.batch.Ticket.Refusals), func(r runstore.Refusal) bool { return r.Class == c.intake.device.Class })
 }
 
-// RefusedThrough returns the last job that the kinds which passed the batch on have all looked at.
+// RefusedThrough returns the last job that the classes which passed the batch on have all looked at.
 func (c *Claim) RefusedThrough() int64 {
 	through := int64(records.MaxJobs)
 	for _, r := range c.otherRefusals() {
@@ -154,14 +154,14 @@ func (c *Claim) holdsForRun(p executor.Part) bool {
 	return p.Static && !c.Run.Root.Open() && !c.Run.Table.Varies(p.DependsOn)
 }
 
-// withReasons returns this device's failure with those of the kinds before it, if they differ.
+// withReasons returns this device's failure with those of the classes before it, if they differ.
 func (c *Claim) withReasons(own *runstore.Fault) *runstore.Fault {
 	others := c.otherRefusals()
 	if !slices.ContainsFunc(others, func(r runstore.Refusal) bool { return r.Fault != *own }) {
 		return own
 	}
 	var text strings.Builder
-	text.WriteString("no kind of device that serves the queue can run it")
+	text.WriteString("no class of device that serves the queue can run it")
 	for _, r := range append(others, runstore.Refusal{Device: c.intake.device.Label, Fault: *own}) {
 		fmt.Fprintf(&text, "\non %s: %s: %s", r.Device, r.Fault.Code, r.Fault.Message)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// roster keeps a device on the fleet's list of those that serve, and reads that list.
-type roster struct {
+// deviceList keeps a device on the fleet's list of those that serve, and reads that list.
+type deviceList struct {
 	store   *runstore.Store
 	subject string
 	own     runstore.Device
@@ -28,28 +28,28 @@ type roster struct {
 	read      time.Time
 }
 
-func newRoster(store *runstore.Store, device Device, main []records.Lane) *roster {
-	own := runstore.Device{Class: device.Kind, Key: main[0].Key, Worker: device.Worker, Name: device.Info.Name}
+func newDeviceList(store *runstore.Store, device Device, main []records.Lane) *deviceList {
+	own := runstore.Device{Class: device.Class, Key: main[0].Key, Worker: device.Worker, Name: device.Info.Name}
 	for _, lane := range main {
 		if !slices.Contains(own.Queues, lane.Queue) {
 			own.Queues = append(own.Queues, lane.Queue)
 		}
 	}
-	return &roster{store: store, subject: records.NewDevice(), own: own, renewed: time.Now(), changed: make(chan struct{}, 1)}
+	return &deviceList{store: store, subject: records.NewDevice(), own: own, renewed: time.Now(), changed: make(chan struct{}, 1)}
 }
 
-func (r *roster) setListed(listed bool) {
-	if r.unlisted.Swap(!listed) == listed {
+func (l *deviceList) setListed(listed bool) {
+	if l.unlisted.Swap(!listed) == listed {
 		select {
-		case r.changed <- struct{}{}:
+		case l.changed <- struct{}{}:
 		default:
 		}
 	}
 }
 
 // keep renews the device's record until ctx ends, and then removes it.
-func (r *roster) keep(ctx context.Context) {
-	defer r.remove(ctx)
+func (l *deviceList) keep(ctx context.Context) {
+	defer l.remove(ctx)
 	tick := time.NewTicker(runstore.DeviceRenewal)
 	defer tick.Stop()
 	for {
@@ -57,60 +57,60 @@ func (r *roster) keep(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-		case <-r.changed:
+		case <-l.changed:
 		}
-		if r.unlisted.Load() {
-			r.remove(ctx)
+		if l.unlisted.Load() {
+			l.remove(ctx)
 		} else {
-			r.renew(ctx)
+			l.renew(ctx)
 		}
 	}
 }
 
-func (r *roster) remove(ctx context.Context) {
+func (l *deviceList) remove(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = r.store.Records.Purge(ctx, r.subject) // else it grows stale
+	_ = l.store.Records.Purge(ctx, l.subject) // else it grows stale
 }
 
-func (r *roster) renew(ctx context.Context) {
+func (l *deviceList) renew(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, runstore.DeviceRenewal)
 	defer cancel()
-	if records.Put(ctx, r.store.Records, records.Draft[runstore.Device]{Subject: r.subject, Head: r.own}) != nil {
+	if records.Put(ctx, l.store.Records, records.Draft[runstore.Device]{Subject: l.subject, Head: l.own}) != nil {
 		return // the next renewal may do better
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if time.Since(r.renewed) > renewalGap {
-		r.recovered = time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.renewed) > renewalGap {
+		l.recovered = time.Now()
 	}
-	r.renewed = time.Now()
+	l.renewed = time.Now()
 }
 
 // renewalGap is longer than any wait between two renewals that both succeed.
 const renewalGap = 2 * runstore.DeviceRenewal
 
-// kinds returns the kinds of device that serve a run's lane, as they were at most maxAge ago.
-func (r *roster) kinds(ctx context.Context, lane records.Lane, maxAge time.Duration) (kinds []string, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if time.Since(r.read) > maxAge {
+// classes returns the classes of device that serve a run's lane, as they were at most maxAge ago.
+func (l *deviceList) classes(ctx context.Context, lane records.Lane, maxAge time.Duration) (classes []string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.read) > maxAge {
 		silence := runstore.DeviceSilence
 		// What kept this device from writing, such as an outage, may have kept the others too.
-		if time.Since(r.renewed) > renewalGap || time.Since(r.recovered) < renewalGap {
+		if time.Since(l.renewed) > renewalGap || time.Since(l.recovered) < renewalGap {
 			silence = 24 * time.Hour
 		}
 		began := time.Now()
-		devices, err := r.store.Devices(ctx, silence)
+		devices, err := l.store.Devices(ctx, silence)
 		if err != nil {
 			return nil, err
 		}
-		r.devices, r.read = devices, began
+		l.devices, l.read = devices, began
 	}
-	for _, d := range r.devices {
+	for _, d := range l.devices {
 		if slices.Contains(d.Queues, lane.Queue) && (d.Key == records.Any || d.Key == lane.Key) {
-			kinds = append(kinds, d.Class)
+			classes = append(classes, d.Class)
 		}
 	}
-	return kinds, nil
+	return classes, nil
 }

@@ -12,37 +12,37 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// widths runs a climber on a device that can run so many batches side by side,
+// widths runs a tuner on a device that can run so many batches side by side,
 // and returns how many batches ended at each width.
-func widths(c *climber, now *time.Time, parallel, batches int) map[int]int {
+func widths(tuned *tuner, now *time.Time, parallel, batches int) map[int]int {
 	noise := rand.New(rand.NewPCG(1, uint64(parallel)))
 	seen := map[int]int{}
 	for range batches {
-		*now = now.Add(time.Duration(float64(slice) / float64(min(c.width(), parallel)) * (0.95 + noise.Float64()/10)))
-		seen[c.width()]++
-		c.finished(*now, 1, true, 16)
+		*now = now.Add(time.Duration(float64(slice) / float64(min(tuned.width(), parallel)) * (0.95 + noise.Float64()/10)))
+		seen[tuned.width()]++
+		tuned.finished(*now, 1, true, 16)
 	}
 	return seen
 }
 
 func TestWidthGrowsHoldsAndShrinksWithTheDevice(t *testing.T) {
-	var c climber
+	var tuned tuner
 	now := time.Unix(0, 0)
 	for _, parallel := range []int{1, 4, 16, 2, 1} {
-		widths(&c, &now, parallel, 20_000)
-		if seen := widths(&c, &now, parallel, 10_000); seen[parallel] < 9_000 {
+		widths(&tuned, &now, parallel, 20_000)
+		if seen := widths(&tuned, &now, parallel, 10_000); seen[parallel] < 9_000 {
 			t.Errorf("with room for %d, batches ran at widths %v", parallel, seen)
 		}
 	}
 }
 
 func TestNoBacklogNoGrowth(t *testing.T) {
-	var c climber
+	var tuned tuner
 	for i := range 100 {
-		c.finished(time.Unix(int64(i), 0), 1, false, 16)
+		tuned.finished(time.Unix(int64(i), 0), 1, false, 16)
 	}
-	if c.width() != 1 {
-		t.Errorf("width %d", c.width())
+	if tuned.width() != 1 {
+		t.Errorf("width %d", tuned.width())
 	}
 }
 
@@ -57,8 +57,8 @@ func TestSplitsCoverEachJobOnce(t *testing.T) {
 				continue
 			}
 			next := map[int64]int64{}
-			for _, c := range children {
-				next[c.First] = c.Last + 1
+			for _, tuned := range children {
+				next[tuned.First] = tuned.Last + 1
 			}
 			at := s.First
 			for range children {
