@@ -60,7 +60,7 @@ func (b *batch) request(values []graph.Batch) executor.Request {
 // execute runs a request until there is nothing more to learn by running it again.
 func (b *batch) execute(req executor.Request) ruling {
 	for {
-		checked := b.estimate.learn(nil).wary
+		checked := b.estimate.wary.Load()
 		if checked {
 			if r, settled := b.checkPrograms(req); settled {
 				return r
@@ -140,13 +140,16 @@ func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Res
 	return result, p
 }
 
-// vouchFor is how long one check of the machine stands for the same failure in the same run.
-const vouchFor = time.Minute
+// A clearance is a check that found the machine innocent of a failure. It stands for a minute, for the same failure in the same run.
+type clearance struct {
+	message string
+	expires time.Time
+}
 
 // checkMachine makes the trial's failure the machine's if that cannot run a trivial kernel either.
 func (b *batch) checkMachine(p *process, t *trial) {
 	t.machineChecked = true
-	if known := b.estimate.learn(nil); known.vouched == t.failure.Message && time.Since(known.vouchedAt) < vouchFor {
+	if last := b.estimate.cleared.Load(); last != nil && last.message == t.failure.Message && time.Now().Before(last.expires) {
 		return
 	}
 	var err error
@@ -160,7 +163,7 @@ func (b *batch) checkMachine(p *process, t *trial) {
 		t.blame(machineFault(err), 0)
 		return
 	}
-	b.estimate.learn(func(k *knowledge) { k.vouched, k.vouchedAt = t.failure.Message, time.Now() })
+	b.estimate.cleared.Store(&clearance{t.failure.Message, time.Now().Add(time.Minute)})
 }
 
 // machineFault returns an error that nothing but the machine is blamed for, whatever it wraps.

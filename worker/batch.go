@@ -78,7 +78,7 @@ func (b *batch) work() error {
 	if ended, err := b.passOnSight(); ended {
 		return err
 	}
-	if b.estimate.learn(nil).awaited != nil { // cutting it would only make more batches that wait
+	if b.estimate.missingFile.Load() != nil { // cutting it would only make more batches that wait
 		return b.awaitFile()
 	}
 	children, bytes, err := b.plan()
@@ -118,7 +118,7 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 	b.trace.sampled = b.claim.Sampled(fit)
 	switch {
 	case fit < count:
-		if runJobs, sealed := b.run.Jobs(); sealed && b.estimate.learn(nil).hopeless {
+		if runJobs, sealed := b.run.Jobs(); sealed && b.estimate.hopeless.Load() {
 			children = spread(b.jobs, runJobs)
 		}
 		if children == nil {
@@ -218,15 +218,9 @@ func (b *batch) afterPanic(cause error) error {
 
 // logPanic logs the stack of a panic, unless it is the same as the run's last.
 func (b *batch) logPanic(err error) {
-	if !panics.Is(err) {
-		return
+	if panics.Is(err) && b.estimate.lastPanic.Swap(err.Error()) != err.Error() {
+		panics.Log(b.log(), err)
 	}
-	b.estimate.learn(func(k *knowledge) {
-		if k.lastPanic != err.Error() {
-			panics.Log(b.log(), err)
-		}
-		k.lastPanic = err.Error()
-	})
 }
 
 func (b *batch) handBack(err error) error {
@@ -242,14 +236,11 @@ func (b *batch) complete(r ruling) error {
 	succeeded := slices.ContainsFunc(r.result.Parts, func(p executor.Part) bool { return p.Failure == nil })
 	charged := r.failure != nil && r.failure.Scope == executor.ScopeJob && !succeeded
 	if !charged {
-		b.estimate.learn(func(k *knowledge) {
-			k.hopeless = k.hopeless && !succeeded
-			k.observe(count, r.result.Busy)
-			k.tuner.finished(time.Now(), count, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
-		})
+		b.estimate.observe(count, r.result.Busy, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
 	}
 	// A failure may abort the run, and the next batch should not be cut up meanwhile.
 	if succeeded {
+		b.estimate.hopeless.Store(false)
 		// More results on their way would not get there sooner, and each would need fresh pages.
 		weight := min(b.bytes, storingBatch)
 		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
@@ -278,7 +269,7 @@ func (b *batch) complete(r ruling) error {
 
 func (b *batch) askIfHopeless() error {
 	hopeless, err := b.run.Hopeless(b.storing)
-	b.estimate.learn(func(k *knowledge) { k.hopeless = hopeless })
+	b.estimate.hopeless.Store(hopeless)
 	return err
 }
 

@@ -148,9 +148,9 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 	}
 	b := &batch{claim: claim, run: claim.Run, jobs: claim.Jobs, device: d, ctx: ctx, storing: running}
 	b.estimate = d.estimateOf(claim.Run.Root.Key)
-	known := b.estimate.learn(nil)
-	b.cost, b.fleet = known.cost(claim.Hint().Cost), claim.Hint().Fleet
-	b.slot = d.admission.enter(share(b.jobs.Count(), b.cost, known.tuner.width()))
+	cost, width := b.estimate.current(claim.Hint().Cost)
+	b.cost, b.fleet = cost, claim.Hint().Fleet
+	b.slot = d.admission.enter(share(b.jobs.Count(), b.cost, width))
 	d.inHand.Add(1)
 	return b, nil
 }
@@ -158,7 +158,7 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 func (d *device) estimateOf(run records.Key) *estimate {
 	e, known := d.estimates.Get(run)
 	if !known {
-		e = &estimate{checking: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
+		e = newEstimate()
 		d.estimates.Add(run, e)
 	}
 	return e

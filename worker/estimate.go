@@ -3,8 +3,10 @@ package worker
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -16,63 +18,56 @@ import (
 // worker wastes, and how long a job of higher priority waits.
 const slice = 250 * time.Millisecond
 
-// estimate guards what a device has learned of one run.
+// estimate is what a device has learned of one run.
 type estimate struct {
-	mu    sync.Mutex
-	known knowledge
-	// checking is held while a program is built on its own, so that no two batches pay for one.
-	checking *semaphore.Weighted
-	// looking is held by the batch that looks for the awaited file.
-	looking *semaphore.Weighted
-}
+	hopeless atomic.Bool // jobs have broken executors, and none has succeeded
+	refused  atomic.Bool // some jobs were beyond this class of device
 
-// learn changes what is known, unless change is nil, and returns a copy. Only change may use its map.
-func (e *estimate) learn(change func(*knowledge)) knowledge {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if change != nil {
-		change(&e.known)
-	}
-	return e.known
-}
+	wary     atomic.Bool                       // an executor was lost, so each program is first built on its own
+	programs *lru.Cache[string, *jobs.Failure] // those that have been, with what they did to the compiler
+	checking *semaphore.Weighted               // is held during such a build, so that no two batches pay for one
 
-type knowledge struct {
+	missingFile atomic.Pointer[records.FileError] // that nobody can reach
+	looking     *semaphore.Weighted               // is held by the batch that looks for it
+
+	cleared          atomic.Pointer[clearance]
+	lastPanic        atomic.Value // the message of the last that was logged
+	traced, troubles atomic.Int64 // batches that were sampled, and traced for what went wrong
+
+	mu sync.Mutex // guards the rest
 	// Both fade at each batch, so that large and recent batches count most.
 	seconds, jobs float64
 	tuner         tuner
-
-	hopeless bool                     // jobs have broken executors, and none has succeeded
-	refused  bool                     // some jobs were beyond this class of device
-	wary     bool                     // an executor was lost, so each program is first built on its own
-	programs map[string]*jobs.Failure // those that have been, with what they did to the compiler
-	awaited  *records.FileError       // that nobody can reach
-
-	lastPanic string // that was logged
-
-	vouched   string // the last failure that the machine was cleared of
-	vouchedAt time.Time
-
-	traced   int // batches
-	troubles int // traced for what went wrong
 }
 
-func (k *knowledge) observe(jobs int64, busy time.Duration) {
+func newEstimate() *estimate {
+	e := &estimate{checking: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
+	e.programs, _ = lru.New[string, *jobs.Failure](keptPrograms) // fails only for a size below 1
+	return e
+}
+
+// observe records a batch that kept the device busy for so long.
+func (e *estimate) observe(jobs int64, busy time.Duration, backlog bool, maxWidth int) {
 	keep := 0.5
 	if jobs < 16 { // a few uneven jobs say little of the rest
 		keep = 0.9
 	}
-	k.seconds, k.jobs = k.seconds*keep+busy.Seconds(), k.jobs*keep+float64(jobs)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.seconds, e.jobs = e.seconds*keep+busy.Seconds(), e.jobs*keep+float64(jobs)
+	e.tuner.finished(time.Now(), jobs, backlog, maxWidth)
 }
 
-// cost is the seconds that a job takes: as measured here, else as hinted, else 0.
-func (k *knowledge) cost(hint float64) float64 {
-	if k.jobs > 0 {
-		return max(k.seconds/k.jobs, 1e-9)
+// current returns the seconds that a job takes (as measured here, else as hinted, else 0), and how many batches to run at once.
+func (e *estimate) current(hint float64) (cost float64, width int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.jobs > 0 {
+		cost = max(e.seconds/e.jobs, 1e-9)
+	} else if hint > 0 { // and so not NaN
+		cost = hint
 	}
-	if hint > 0 { // and so not NaN
-		return hint
-	}
-	return 0
+	return cost, e.tuner.width()
 }
 
 // longestSlice grows with the fleet, so that the broker sees at most 200

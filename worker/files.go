@@ -39,7 +39,7 @@ func resolveShares(folders []string) (shares []string, err error) {
 // ruleOnFile returns the ruling on a batch that could not read a file. Only the jobs that need a changed file fail.
 func (b *batch) ruleOnFile(fault *records.FileError) ruling {
 	if errors.Is(fault, files.ErrOutOfReach) {
-		b.estimate.learn(func(k *knowledge) { k.awaited = fault })
+		b.estimate.missingFile.Store(fault)
 		return ruling{verdict: awaitFile}
 	}
 	failure := &jobs.Failure{Code: executor.InputChanged, Message: fault.Error()}
@@ -65,7 +65,7 @@ const (
 // awaitFile holds a batch until its run's missing file can be reached, and then
 // hands it back. Meanwhile the device runs other jobs, and nothing is written.
 func (b *batch) awaitFile() error {
-	d, fault := b.device, b.estimate.learn(nil).awaited
+	d, fault := b.device, b.estimate.missingFile.Load()
 	defer d.awaiting.Add(-1)
 	if d.awaiting.Add(1) <= maxAwaiting {
 		b.slot.leave()
@@ -92,7 +92,7 @@ func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
 		return
 	}
 	defer b.estimate.looking.Release(1)
-	if b.estimate.learn(nil).awaited != fault {
+	if b.estimate.missingFile.Load() != fault {
 		return
 	}
 	b.log().Warn("the run waits for a file that nobody can reach", "error", fault)
@@ -100,7 +100,7 @@ func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
 	defer b.claim.SayAwaiting(nil)
 	for broker.Sleep(ctx, lookEvery) == nil {
 		if b.device.worker.store.Records.Reachable(ctx, b.run.Access, fault.Path) {
-			b.estimate.learn(func(k *knowledge) { k.awaited = nil })
+			b.estimate.missingFile.Store(nil)
 			return
 		}
 	}

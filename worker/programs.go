@@ -67,20 +67,11 @@ func oneJob(values graph.Batch, job int) graph.Batch {
 
 // noteTrouble makes the device wary of a run that cost it an executor, and remembers a program that did.
 func (b *batch) noteTrouble(req executor.Request, t trial, v verdict) {
-	b.estimate.learn(func(k *knowledge) {
-		k.wary = k.wary || t.compiling || t.event == crashed || t.event == killed
-		if t.compiling && (v == store || v == refuse) {
-			k.remember(programKey(req.Plan, req.Batches[0], 0), t.failure)
-		}
-	})
-}
-
-func (k *knowledge) remember(program string, f *jobs.Failure) {
-	if k.programs == nil || len(k.programs) >= keptPrograms {
-		k.programs = map[string]*jobs.Failure{}
+	if t.compiling || t.event == crashed || t.event == killed {
+		b.estimate.wary.Store(true)
 	}
-	if k.programs[program] == nil {
-		k.programs[program] = f
+	if t.compiling && (v == store || v == refuse) {
+		b.estimate.programs.Add(programKey(req.Plan, req.Batches[0], 0), t.failure)
 	}
 }
 
@@ -113,26 +104,22 @@ func (b *batch) checkPrograms(req executor.Request) (r ruling, settled bool) {
 
 // programFailure returns what a job's program does to the compiler, or nil.
 func (b *batch) programFailure(req executor.Request, values graph.Batch, job int) (f *jobs.Failure, r ruling) {
-	key, known := programKey(req.Plan, values, job), false
-	recall := func(k *knowledge) { f, known = k.programs[key] }
-	b.estimate.learn(recall)
-	if known {
+	key, programs := programKey(req.Plan, values, job), b.estimate.programs
+	if f, known := programs.Get(key); known {
 		return f, r
 	}
 	if b.estimate.checking.Acquire(b.ctx, 1) != nil {
 		return nil, ruling{verdict: handBack}
 	}
 	defer b.estimate.checking.Release(1)
-	b.estimate.learn(recall)
-	if known {
+	if f, known := programs.Get(key); known {
 		return f, r
 	}
 	req.Batches, req.CheckOnly = []graph.Batch{oneJob(values, job)}, true
 	r = b.tryUntilJudged(req, true)
 	r.release()
 	if r.verdict == store || r.verdict == refuse {
-		b.estimate.learn(func(k *knowledge) { k.remember(key, nil) })
-		b.estimate.learn(recall)
+		f, _, _ = programs.PeekOrAdd(key, nil) // noteTrouble has added it if it did harm
 	}
 	return f, r
 }

@@ -37,7 +37,7 @@ func allRefused(result *executor.Result) bool {
 // device has refused. It then neither fetches inputs for nothing, nor cuts a
 // run whose cost it cannot measure. It reports whether it has ended the claim.
 func (b *batch) passOnSight() (ended bool, err error) {
-	if !b.estimate.learn(nil).refused {
+	if !b.estimate.refused.Load() {
 		return false, nil
 	}
 	elsewhere, err := b.claim.Elsewhere(b.ctx)
@@ -69,8 +69,7 @@ func (b *batch) refuse(r ruling) error {
 	if err != nil {
 		return b.act(b.ruleOn(err))
 	}
-	first := false
-	b.estimate.learn(func(k *knowledge) { first, k.refused = !k.refused, true })
+	first := !b.estimate.refused.Swap(true)
 	if first && elsewhere {
 		b.log().Info("leaving jobs to other classes of device", "code", r.failure.Code, "error", r.failure.Message)
 	}

@@ -45,7 +45,7 @@ func (t *batchTrace) trouble(what string) { t.troubles = append(t.troubles, trou
 
 // profiled reports whether the batch's steps should be timed for the trace.
 func (b *batch) profiled() bool {
-	return b.trace.sampled && b.estimate.learn(func(k *knowledge) { k.traced++ }).traced%profileEvery == 1
+	return b.trace.sampled && b.estimate.traced.Add(1)%profileEvery == 1
 }
 
 func (t *batchTrace) record(b *batch, err error) {
@@ -53,7 +53,7 @@ func (t *batchTrace) record(b *batch, err error) {
 		t.trouble("handed back: " + err.Error())
 	}
 	troubled := t.failure != nil || len(t.troubles) > 0
-	if !t.sampled && (!troubled || b.estimate.learn(func(k *knowledge) { k.troubles++ }).troubles > tracedTroubles) {
+	if !t.sampled && (!troubled || b.estimate.troubles.Add(1) > tracedTroubles) {
 		return
 	}
 	w := b.device.worker
