@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -99,6 +100,8 @@ type batchMemory struct {
 	mapped []files.Mapping
 }
 
+var _ table.Mapper = (*batchMemory)(nil) // which Load finds only at run time
+
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
 	if size > m.device {
 		message := fmt.Sprintf("the job's inputs need %s, and the device has %s", humanize.IBytes(uint64(size)), humanize.IBytes(uint64(m.device)))
@@ -147,7 +150,7 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 func (m *batchMemory) Views() bool { return m.views }
 
 // Mapped implements table.Mapper.
-func (m *batchMemory) Borrowed(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }
+func (m *batchMemory) Mapped(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }
 
 // doubts reports whether a ruling may be due to a user's file that the device read where it lies.
 // One that changes gives mixed data, and one that cannot be read ends the executor.
