@@ -105,13 +105,13 @@ func (f *feed) ready(g *group) (stages []records.Range) {
 // finish stores the inputs, and ends the lease. A run that was halted stays, with the results that it has.
 func (f *feed) finish(ctx context.Context, u upload, lease *runstore.Lease) error {
 	err := f.store(ctx, u, lease)
-	switch {
-	case err == nil:
-		return lease.Launch(ctx)
-	case errors.Is(err, ErrUnfed):
+	if err == nil {
+		err = lease.Commit(ctx)
+	}
+	if errors.Is(err, ErrUnfed) {
 		lease.Drop()
-	default:
-		lease.Abandon(ctx)
+	} else if err != nil {
+		lease.Rollback(ctx)
 	}
 	return err
 }

@@ -70,7 +70,7 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 		return nil, err
 	}
 	if err := r.stored.CopySegments(ctx, lease.Run); err != nil {
-		lease.Abandon(ctx)
+		lease.Rollback(ctx)
 		return nil, err
 	}
 	return r.client.launch(ctx, lease)

@@ -131,7 +131,8 @@ func (c *Client) create(ctx context.Context, u runstore.Upload, opts ...trace.Sp
 }
 
 func (c *Client) launch(ctx context.Context, lease *runstore.Lease) (*Run, error) {
-	if err := lease.Launch(ctx); err != nil {
+	if err := lease.Commit(ctx); err != nil {
+		lease.Rollback(ctx)
 		return nil, err
 	}
 	return &Run{c, lease.Run}, nil

@@ -315,7 +315,7 @@ func (w *Writer) Seal(ctx context.Context) error {
 	})
 	flushErr := w.Flush(ctx)
 	w.stop(ErrSealed)
-	return errors.Join(flushErr, w.lease.Finish(ctx))
+	return errors.Join(flushErr, w.lease.Commit(ctx))
 }
 
 // Cancel is Run.Cancel, and ends the writer. Jobs that were not yet stored are dropped.

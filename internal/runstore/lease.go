@@ -64,7 +64,7 @@ func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
 	l.held, l.stop = context.WithCancelCause(l.alive)
 	l.renewer.Go(l.renew)
 	if err := l.create(ctx, u); err != nil {
-		l.Abandon(ctx)
+		l.Rollback(ctx)
 		return nil, err
 	}
 	return l, nil
@@ -205,8 +205,8 @@ func (l *Lease) Drop() {
 	}
 }
 
-// Finish starts a closed run or seals an open one, after which it needs no writer.
-func (l *Lease) Finish(ctx context.Context) error {
+// Commit starts a closed run or seals an open one, after which it needs no writer.
+func (l *Lease) Commit(ctx context.Context) error {
 	l.Drop()
 	if l.root.Open() { // its writer may have been away for long, and must not write into a deleted run
 		if _, err := l.Run.Aborted(ctx); err != nil {
@@ -223,17 +223,8 @@ func (l *Lease) Finish(ctx context.Context) error {
 	return err
 }
 
-// Launch is Finish for a caller who takes an error to mean that there is no run.
-func (l *Lease) Launch(ctx context.Context) error {
-	err := l.Finish(ctx)
-	if err != nil {
-		l.Abandon(ctx)
-	}
-	return err
-}
-
-// Abandon frees what was written. What it cannot free, the fleet does once the reservation is stale.
-func (l *Lease) Abandon(ctx context.Context) {
+// Rollback frees what was written. What it cannot free, the fleet does once the reservation is stale.
+func (l *Lease) Rollback(ctx context.Context) {
 	l.leave()
 	ctx, cancel := Detach(ctx)
 	defer cancel()
