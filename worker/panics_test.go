@@ -40,7 +40,7 @@ func (b buggy) Run(ctx context.Context, req executor.Request) (*executor.Result,
 
 func outOfRange(result *executor.Result) error {
 	result.Release()
-	return result.Parts[len(result.Parts)].Failure
+	return result.Parts[1<<20].Failure
 }
 
 type logBook struct {

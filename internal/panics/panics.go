@@ -23,7 +23,7 @@ type Error struct {
 
 func (e *Error) Error() string { return "a bug in clfleet: panic: " + e.Message }
 
-// Recover, when it is deferred, sets *err to the panic of its function, if there is one.
+// Recover sets *err to the panic of the function that defers it, if there is one.
 func Recover(err *error) {
 	if value := recover(); value != nil {
 		*err = &Error{Message: fmt.Sprint(value), Stack: string(debug.Stack())}

@@ -127,6 +127,7 @@ type head interface{ valid() bool }
 func (res reservation) valid() bool {
 	return CheckID(res.ID) == nil && records.ValidToken(string(res.Key))
 }
+
 func (marker fetchedMarker) valid() bool {
 	return CheckID(marker.ID) == nil && records.ValidToken(string(marker.Key))
 }
