@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/settings"
 	"github.com/clfleet/clfleet/internal/version"
@@ -181,7 +182,8 @@ func exitCode(err error) int {
 		return exitUsage
 	case errors.Is(err, jobs.ErrUnavailable), errors.Is(err, jobs.ErrFull), errors.Is(err, opencl.ErrNoDevice):
 		return exitUnavailable
-	case errors.Is(err, errReported), panics.Is(err), errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrChanged), is[*fs.PathError](err), is[*os.LinkError](err):
+	case errors.Is(err, errReported), panics.Is(err), errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrChanged), errors.Is(err, reduce.ErrOverflow),
+		is[*fs.PathError](err), is[*os.LinkError](err):
 		return exitFailed
 	}
 	return exitUnavailable

@@ -2,6 +2,7 @@ package reduce
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"math/big"
@@ -12,6 +13,9 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/panics"
 )
+
+// ErrOverflow matches the error of a sum that its integer type cannot hold.
+var ErrOverflow = errors.New("does not fit")
 
 // finish writes every element's result, on all cores. Of several errors it returns the first element's.
 func (t *total) finish(data []byte, rowJobs []int64) error {
@@ -54,7 +58,7 @@ func (r *rounder) finishBlock(data []byte, rowJobs []int64, index, first int64) 
 		at := first + int64(element)
 		v, fits := r.value(element, rowJobs[at/t.rowLength])
 		if !fits || result.Put(data[at*size:], v) != nil {
-			return fmt.Errorf("%s: element %d does not fit in a %s", t.info.Name, at, result)
+			return fmt.Errorf("%s: element %d %w in a %s", t.info.Name, at, ErrOverflow, result)
 		}
 	}
 	return nil

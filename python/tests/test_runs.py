@@ -73,6 +73,19 @@ def test_reductions_and_tables_from_every_kind_of_call(fleet, transient):
     assert_array_equal(list(table.values()), [[0, 1], [1, 2], [np.nan, 3]])
 
 
+def test_a_job_without_rows_leaves_a_tables_integers_exact(fleet):
+    job = {"inputs": {"x": "long[n]"}, "buffers": {"r": "int[n]"}, "steps": [{"fill": "r = 1"}], "outputs": ["t.csv = r[1:n], x"]}
+    table = fleet.load(job).map(x=[[1], [2, 2**60 + 1]])["t"]
+    assert table["x_1"].tolist() == [2**60 + 1]
+
+
+def test_a_sum_that_does_not_fit_is_no_fault_of_the_broker(fleet):
+    total = fleet.load({"inputs": {"x": "ulong[1]"}, "outputs": ["total = sum(x)"]})
+    with pytest.raises(clfleet.Error, match="does not fit in a ulong") as raised:
+        total.map(x=np.full((2, 1), 2**63, "u8"))
+    assert raised.type is clfleet.Error
+
+
 def test_a_loop_gets_each_job_once_and_then_the_failures(faulty):
     run, got = faulty.submit(each={"a": [1, -1, 3]}), {}
     with pytest.raises(clfleet.JobsFailed) as caught:

@@ -132,7 +132,7 @@ func (r tableRows) perJob(columns []column) int64 {
 func (c column) gather(all []tableRows, columns []column, cell int) graph.Array {
 	own := all[0].arrays[c.array].Type
 	cells := graph.Array{Type: own}
-	gaps := slices.ContainsFunc(all, func(r tableRows) bool { return c.cellsOf(r.arrays[c.array]) <= cell })
+	gaps := slices.ContainsFunc(all, func(r tableRows) bool { return r.perJob(columns) > 0 && c.cellsOf(r.arrays[c.array]) <= cell })
 	if gaps {
 		cells.Type = graph.Double
 	}
