@@ -16,7 +16,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: bench build run test test-go test-python cover drivers fault soak lint dist clean opencl
+.PHONY: bench build run test test-go test-python cover differ drivers fault soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -27,7 +27,7 @@ run: opencl
 
 test: test-go test-python
 
-test-go: opencl
+test-go: opencl $(PYTHON)
 	@scripts/ensure-formats
 	@command -v oclgrind >/dev/null || scripts/install-packages "The tests of --sanitize need Oclgrind" oclgrind
 	skip=$$(scripts/ensure-chromium) && go test $$skip $(TESTFLAGS) $(PACKAGES)
@@ -54,6 +54,11 @@ drivers: opencl
 SEED ?= 0
 fault: opencl
 	go test -v -count 1 -timeout 30m -run TestFaults ./test/system -seed $(SEED) -jobs 1000000 -faults 200
+
+# Compares generated cases with a plain reference, from case SEED on. CLFLEET_TEST_DEVICE picks the device.
+CASES ?= 20000
+differ: opencl $(PYTHON)
+	go test -v -count 1 -timeout 0 ./test/differ -seed $(SEED) -cases $(CASES)
 
 SOAK ?= 20m
 soak: opencl
