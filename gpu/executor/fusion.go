@@ -28,7 +28,10 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s fusedLaunch) (bool, e
 		r.Local = r.Narrow(l.sharedBytes(c) / threshold.InterleavedInputBytes)
 	}
 	if !shape.Fits(r, len(s.jobs)) {
-		return false, nil
+		if len(s.jobs) > 1 {
+			return false, nil
+		}
+		shape = fuse.ShapeFor(fuse.Lone, mask, r)
 	}
 	wrapper, err := l.wrapper(c, shape)
 	if err != nil || wrapper == nil {

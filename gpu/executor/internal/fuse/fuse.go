@@ -51,6 +51,8 @@ const (
 	Packed
 	// Serial is Packed with work-items that each do several jobs in turn, in scratch slots.
 	Serial
+	// Lone is one job's own launch, which may be of any size.
+	Lone
 )
 
 // SharesGroups reports whether a work-group has several jobs.
@@ -131,9 +133,9 @@ func (s Shape) Launch(r Range, jobs, perGroup int) Range {
 		fused.Global[0], fused.Local[0] = (jobs+perGroup-1)/perGroup*perGroup, perGroup
 	case s.Order == Interleaved:
 		fused.Global[0], fused.Global[2] = jobs*r.Local[0], padded.groups(0)
-	case r.Dims == 3:
+	case s.Order == Stacked && r.Dims == 3:
 		fused.Global[2], fused.Offset[2] = jobs*padded.Global[2], padded.Global[2]
-	default:
+	case s.Order == Stacked:
 		fused.Global[2] = jobs
 	}
 	if s.Mask != Exact && r.HidesPadding() {

@@ -1,6 +1,10 @@
 package fuse
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/clfleet/clfleet/internal/threshold"
+)
 
 func TestNarrow(t *testing.T) {
 	for _, c := range []struct {
@@ -15,6 +19,24 @@ func TestNarrow(t *testing.T) {
 	} {
 		if got := c.r.Narrow(c.groups); got != c.want {
 			t.Errorf("%+v in %d groups: got %v, want %v", c.r, c.groups, got, c.want)
+		}
+	}
+}
+
+func TestOnlyLaunchesWithin32BitsFit(t *testing.T) {
+	const most = threshold.FusedExtentItems
+	one := [3]int{1, 1, 1}
+	for _, c := range []struct {
+		order Order
+		r     Range
+		jobs  int // the most that fit
+	}{
+		{Stacked, Range{Global: [3]int{1, 1, 1 << 15}, Local: [3]int{1, 1, 8}}, most >> 15},
+		{Stacked, Range{Global: [3]int{1 << 20, 1, 1}, Local: one}, 1<<11 - 1},
+		{Interleaved, Range{Global: [3]int{256, 1, 1}, Local: [3]int{256, 1, 1}}, most / 256},
+	} {
+		if s := (Shape{Order: c.order}); !s.Fits(c.r, c.jobs) || s.Fits(c.r, c.jobs+1) {
+			t.Errorf("%+v: the limit is elsewhere", c)
 		}
 	}
 }

@@ -34,6 +34,8 @@ func (s Shape) axes() (axes [3]axis, job string) {
 			"get_group_id(0) * get_local_size(0) + get_local_id(0)"
 	case s.Order == Interleaved:
 		return [3]axis{moved(0, "get_group_id(2)", "get_num_groups(2)", native(0).offset), native(1), single("0")}, "get_group_id(0)"
+	case s.Order == Lone && s.Dims == 3:
+		return [3]axis{native(0), native(1), native(2)}, "0"
 	case s.Dims == 3:
 		groups := "((uint)get_global_offset(2) / (uint)get_local_size(2))"
 		depth := moved(2, "((uint)get_group_id(2) % "+groups+")", groups, fmt.Sprintf("(size_t)%dUL", s.Offset2))
