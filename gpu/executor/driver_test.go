@@ -2,7 +2,10 @@ package executor
 
 import (
 	"flag"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -202,4 +205,55 @@ func TestAVerdictIsKeptOnDisk(t *testing.T) {
 			t.Errorf("the test was built %d times, want %d", lookups()-before, want)
 		}
 	}
+}
+
+// pretend gives an executor a driver that has some verdicts, whatever the real one does.
+func pretend(t *testing.T, e *Executor, passing bool, tests ...drivertest.Test) *Executor {
+	t.Helper()
+	folder := t.TempDir()
+	e.driver = drivertest.New(e.acc, folder)
+	for _, test := range tests {
+		passes(t, e, test)
+	}
+	files, _ := filepath.Glob(filepath.Join(folder, "*"))
+	for _, file := range files {
+		if err := os.WriteFile(file, []byte(strconv.FormatBool(passing)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	e.driver = drivertest.New(e.acc, folder)
+	return e
+}
+
+func TestOtherDriversVerdicts(t *testing.T) {
+	run := func(e *Executor, body string) *Result {
+		plan := planOf(t, "kernel void k(global int *out, int v) { "+body+" }", "", "1")
+		return mustRun(t, e, request(plan, 2, params{"v": ints(3, 4)}, nil))
+	}
+	const loop = "for (int i = 0; i < v; i++) out[0]++;"
+	t.Run("wrappers give wrong answers", func(t *testing.T) {
+		result := run(pretend(t, open(t, Config{}), false, drivertest.Wrapping), loop)
+		if wantOutput[int32](t, result, 0, 3, 4); result.Fused || !hasNote(result, "gave wrong answers") {
+			t.Errorf("Fused is %v, with the notes %q", result.Fused, result.Notes)
+		}
+	})
+	t.Run("long loops end early", func(t *testing.T) {
+		e := pretend(t, open(t, Config{}), false, drivertest.LongLoop)
+		if result := run(e, loop); hasNote(result, "loops early") != (e.info.Type == opencl.TypeCPU) {
+			t.Errorf("notes: %q", result.Notes)
+		}
+	})
+	t.Run("barriers have no cure", func(t *testing.T) {
+		e := pretend(t, open(t, Config{}), false, drivertest.BranchBarrier, drivertest.BranchBarrier.With(noOptimising))
+		if part := wantFailure(t, run(e, "if (v) barrier(CLK_GLOBAL_MEM_FENCE);"), Build, "may miscompile k"); part.Failure.Scope != ScopeDevice {
+			t.Errorf("got %+v", part.Failure)
+		}
+	})
+	t.Run("local variables are sound", func(t *testing.T) {
+		e := pretend(t, open(t, Config{}), true, drivertest.CalledLocal, drivertest.LocalScalar)
+		plan := planOf(t, "kernel void k(global int *out, int v) { local int s; s = v; barrier(CLK_LOCAL_MEM_FENCE); out[0] = s; }", "", "1")
+		if got := explained(t, e, plan); got[0].Obstacle != "" || worksAround(mustRun(t, e, request(plan, 1, params{"v": ints(1)}, nil))) {
+			t.Errorf("got %q, or a workaround", got)
+		}
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -73,32 +72,5 @@ func TestSharedInputsThatStartAlikeAreKeptApart(t *testing.T) {
 			{Count: 2, Inputs: inputs{"x": graph.ArrayOf(data)}},
 		}})
 		wantOutput[int32](t, result, 0, short-1, short-1, long-1, long-1)
-	})
-}
-
-func TestSumsOnBothSidesOfEveryThreshold(t *testing.T) {
-	const block, onDevice = threshold.ReduceBlockElements, threshold.DeviceSumBytes / 4
-	plan := compile(t, graph.New("histogram").Code("kernel void count(global uint *x, int v) { x[get_global_id(0)] = get_global_id(0) + v; }").
-		Param("n", "").Param("v", "").Buffer("x", "uint[n]").Steps(graph.Kernel("count(x, v)", "n")).Output("total = sum(x)"))
-	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, size := range [][2]int{{block, 10}, {block + 1, 10}, {1024, 2*threshold.SumGroupJobs + 1}, {onDevice, 3}, {onDevice + 1, 3}} {
-			n, jobs := size[0], size[1]
-			partial, err := reduce.New(plan, nil)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if err := partial.Merge(mustRun(t, e, request(plan, jobs, params{"n": ints(n), "v": ints(series[int](jobs)...)}, nil)).Reduced); err != nil {
-				t.Fatal(err)
-			}
-			total, err := partial.Result(0)
-			if err != nil || total.Len() != int64(n) {
-				t.Fatalf("got the shape %v, %v", total.Shape, err)
-			}
-			for i := range n {
-				if got, want := total.Type.Get(total.Data[8*i:]).Bits, uint64(jobs*i+jobs*(jobs-1)/2); got != want {
-					t.Fatalf("element %d of %d is %d, not %d", i, n, got, want)
-				}
-			}
-		}
 	})
 }

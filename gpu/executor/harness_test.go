@@ -55,7 +55,7 @@ func open(tb testing.TB, cfg Config) *Executor {
 		}
 		acc.Trim()
 		// A queue that has yet to report the end of its work is freed in the background.
-		for deadline := time.Now().Add(time.Minute); acc.Handles().Queues > 0 && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(10 * time.Second); acc.Handles().Queues > 0 && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 		if h := acc.Handles(); h.Events+h.Queues+h.Samplers+h.Images+h.Buffers > 0 {

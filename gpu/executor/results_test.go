@@ -1,6 +1,8 @@
 package executor
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"testing"
 
@@ -134,5 +136,39 @@ func TestAnArgumentMayStartInsideItsArray(t *testing.T) {
 		wantFailure(t, mustRun(t, e, request(plan, 1, params{"a": ints(9001)}, in)), Invalid, "9001:9000")
 		askew := compile(t, graph.New("askew").Code(tallies).Buffer("x", "int[8]").Steps(graph.Kernel("wide(x[1:])", "1")).Output("x"))
 		wantFailure(t, mustRun(t, e, request(askew, 1, nil, nil)), Invalid, "not a multiple of the type's 16")
+	})
+}
+
+func TestEveryIntegerTypeIsSummedWithItsSign(t *testing.T) {
+	const jobs = 7
+	for element, extreme := range map[string]int64{
+		"char": math.MinInt8, "uchar": math.MaxUint8, "short": math.MinInt16, "ushort": math.MaxUint16, "int": math.MinInt32, "uint": math.MaxUint32,
+	} {
+		plan := compile(t, graph.New("types").Buffer("x", element+"[2]").Steps(graph.Fill(fmt.Sprint("x[1] = ", extreme))).Output("level = mean(x)"))
+		onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+			req := request(plan, jobs, nil, nil)
+			if got := reductionOf[float64](t, req, mustRun(t, e, req), 0); !slices.Equal(got, []float64{0, float64(extreme)}) {
+				t.Errorf("the mean of %ss is %v", element, got)
+			}
+		})
+	}
+}
+
+func TestSumsOnBothSidesOfEveryThreshold(t *testing.T) {
+	const block, onDevice = threshold.ReduceBlockElements, threshold.DeviceSumBytes / 4
+	plan := compile(t, graph.New("histogram").Code("kernel void count(global uint *x, int v) { x[get_global_id(0)] = get_global_id(0) + v; }").
+		Param("n", "").Param("v", "").Buffer("x", "uint[n]").Steps(graph.Kernel("count(x, v)", "n")).Output("total = sum(x)"))
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		for _, size := range [][2]int{{block, 10}, {block + 1, 10}, {1024, 2*threshold.SumGroupJobs + 1}, {onDevice, 3}, {onDevice + 1, 3}} {
+			n, jobs := size[0], size[1]
+			req := request(plan, jobs, params{"n": ints(n), "v": ints(series[int](jobs)...)}, nil)
+			want := series[uint64](n)
+			for i := range want {
+				want[i] = uint64(jobs*i + jobs*(jobs-1)/2)
+			}
+			if !slices.Equal(reductionOf[uint64](t, req, mustRun(t, e, req), 0), want) {
+				t.Errorf("the sum of %d arrays of %d is wrong", jobs, n)
+			}
+		}
 	})
 }

@@ -45,3 +45,9 @@ func TestOclgrindSeesWhereEachArrayEnds(t *testing.T) {
 		wantFailure(t, &Result{Parts: []Part{part}}, OutOfBounds, fmt.Sprintf("Invalid read of size 4 at byte %d ", 4*sizes[part.First]))
 	}
 }
+
+func TestOclgrindTakesConstantPointersAndUnusedArrays(t *testing.T) {
+	plan := compile(t, graph.New("constant").Code("kernel void k(constant int *x, global int *y) { y[1] = x[0]; }").
+		Buffer("unused", "int[1]").Buffer("x", "int[1]").Buffer("y", "int[3]").Steps(graph.Fill("x = 5"), graph.Kernel("k(x, y[1:])", "1")).Output("y"))
+	wantOutput[int32](t, mustRun(t, start(t, "", Config{CacheDir: t.TempDir(), Sanitize: true}), request(plan, 1, nil, nil)), 0, 0, 0, 5)
+}

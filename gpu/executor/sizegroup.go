@@ -129,16 +129,12 @@ func (p *planner) add(f *programGroup) {
 func (f *programGroup) alike(jobRanges []jobRange) (arrays []memory.Array, count int) {
 	arrays = slices.Clone(f.arrays)
 	var room int64
-	var previous *shapeGroup
 	for ; count < len(jobRanges); count++ {
 		g := jobRanges[count].group
-		if g == previous {
-			continue
-		}
 		if room > max(2*g.checked.DeviceBytes, threshold.SmallJobBytes) {
 			break
 		}
-		previous, room = g, 0
+		room = 0
 		for array := range arrays {
 			a, size := &arrays[array], g.checked.Arrays[array].Size()
 			if count > 0 && size != a.Room && size < threshold.SmallJobBytes {

@@ -9,6 +9,7 @@ import (
 	"testing/fstest"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/internal/csource"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
@@ -156,4 +157,11 @@ func TestAProgramTooLargeToFollowMayHaveState(t *testing.T) {
 	e := open(t, Config{})
 	wantOutput[int32](t, mustRun(t, e, request(planOf(t, code, "", "1"), 2, params{"v": ints(1, 2)}, nil)), 0, 1, 2)
 	wantFailure(t, mustRun(t, e, request(planOf(t, code, "-cl-std=CL2.0", "1"), 2, params{"v": ints(1, 2)}, nil)), Invalid, "expand too far")
+}
+
+func TestCPlusPlusIsNotTakenForC(t *testing.T) {
+	unit := csource.Unit{Text: "using N = int; struct S { N n = get_global_size(0); };\nkernel void k(global int *out) { S s; *out = s.n; }"}
+	if k := scanSource(unit, "-cl-std=CLC++").kernel(&graph.Node{Kernel: "k"}); !k.SeesSize || k.State != nil || k.FusionBlocker != nil {
+		t.Errorf("got %+v", k)
+	}
 }

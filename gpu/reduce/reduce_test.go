@@ -2,6 +2,7 @@ package reduce
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"math/big"
@@ -193,6 +194,7 @@ func TestOddValuesFareAsInNumPy(t *testing.T) {
 	}{
 		{[]float64{1, nan, -3, nan}, "NaN NaN NaN NaN NaN NaN 1 1"},
 		{[]float64{1, inf}, "+Inf 1 +Inf +Inf NaN NaN 0 1"},
+		{[]float64{-inf, 1}, "-Inf -Inf 1 -Inf NaN NaN 0 1"},
 		{[]float64{inf, -inf}, "NaN -Inf +Inf NaN NaN NaN 1 0"},
 		{[]float64{0, math.Copysign(0, -1)}, "0 -0 0 0 0 0 0 0"},
 		{[]float64{1e308, 1e308}, "+Inf 1e+308 1e+308 1e+308 0 0 0 0"},
@@ -294,6 +296,80 @@ func TestShapesThatDifferAreAnError(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "differ in shape") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARowWithNoJobsIsAsDocumented(t *testing.T) {
+	for of, want := range map[graph.Type]string{graph.Float32: "0 NaN NaN NaN NaN NaN -1 -1", graph.UChar: "0 0 0 NaN NaN NaN -1 -1"} {
+		p := partialOf(t, of, Axis{Len: 1, Repeat: 1, Rows: 2}, ops...)
+		var got []string
+		for i := range ops {
+			p.Add(i, 1, 1, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat([]byte{1}, of.Size())})
+			r, err := p.Result(i)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got = append(got, fmt.Sprint(r.Type.Get(r.Data).Float()))
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("for %s, got %v", of, got)
+		}
+	}
+}
+
+// Zero has the least key of an unsigned maximum, which is stored as nothing at all.
+func TestAMaximumOfZerosMerges(t *testing.T) {
+	p := partialOf(t, graph.UChar, Axis{}, graph.Max)
+	for job, v := range []uint8{0, 3, 0} {
+		part := p.Empty()
+		part.Add(0, int64(job), 1, graph.ArrayOf([]uint8{v}))
+		if err := p.Merge(part.Bytes()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if r, err := p.Result(0); err != nil || r.Data[0] != 3 {
+		t.Errorf("got %v, %v", r, err)
+	}
+}
+
+func TestADamagedPartialIsRefused(t *testing.T) {
+	p := partialOf(t, graph.Float32, Axis{}, graph.Var)
+	p.Add(0, 0, 2, graph.ArrayOf([]float32{1, 2}, 1))
+	stored := p.Bytes()
+	damaged := [][]byte{append(slices.Clone(stored), 0)}
+	for length := range stored {
+		damaged = append(damaged, stored[:length])
+	}
+	for _, data := range damaged {
+		if err := p.Merge(data); !errors.Is(err, ErrMalformed) || !bytes.Equal(p.Bytes(), stored) {
+			t.Errorf("%v gives %v, or leaves a trace", data, err)
+		}
+	}
+}
+
+func TestAResultOfTooManyElementsIsAnError(t *testing.T) {
+	p := partialOf(t, graph.Int32, Axis{Len: 1, Repeat: 1, Rows: MaxElements/2 + 1}, graph.Sum)
+	p.AddSums(0, 0, 1, []int{2}, []int64{1, 2})
+	merged := p.Empty()
+	if err := merged.Merge(p.Bytes()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "more than") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAReductionOverANameNeedsItsGrid(t *testing.T) {
+	g, err := graph.New("r").Param("n", "").Input("x", "int[1]").Output("y = sum(x) over n").Build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, err := graph.Compile(g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := New(plan, nil); err == nil || !strings.Contains(err.Error(), "must sweep n as a grid") {
 		t.Errorf("got %v", err)
 	}
 }

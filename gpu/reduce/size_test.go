@@ -39,3 +39,16 @@ func filled[T graph.Element](n int, value func() T) graph.Array {
 	}
 	return graph.ArrayOf(values)
 }
+
+func TestRowsOfIsNearTheRowsThatJobsReach(t *testing.T) {
+	const all = 24
+	for _, axis := range []Axis{{}, {Len: 4, Repeat: 1, Rows: 6}, {Len: 4, Repeat: 6, Rows: 6}, {Len: 4, Repeat: 2, Rows: 6}} {
+		rows := map[int64]bool{}
+		for job := range int64(all) {
+			rows[axis.Row(job)] = true
+			if guess, reached := axis.RowsOf(job+1), int64(len(rows)); 2*guess < reached || guess > 2*reached {
+				t.Errorf("%+v: %d jobs reach %d rows, not about %d", axis, job+1, reached, guess)
+			}
+		}
+	}
+}

@@ -43,7 +43,6 @@ func (bare) open(w *Workspace) (arena, error) {
 func (bareArena) prepare(*queues.Queue, int) error                         { return nil }
 func (bareArena) watch(*queues.Queue, int) error                           { return nil }
 func (bareArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) { return nil, q.Finish() }
-func (bareArena) movesByKernel(*queues.Queue) bool                         { return false }
 
 func (bareArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, error) {
 	return places, nil

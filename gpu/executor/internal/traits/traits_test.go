@@ -166,15 +166,17 @@ func TestBarriersThatAPathMisses(t *testing.T) {
 	for body, missed := range map[string]bool{
 		"B if (x) y = 1; else { y = 2; } B if (x) return; y = 3;":           false,
 		"for (;;) { for (;;) if (x) break; B do { sync(); } while (x); } B": false,
-		"if (64 >= 32) { B }":                     false,
-		"if (x) { B }":                            true,
-		"if (x) y = 1; else sync();":              true,
-		"if (x) { out: return; } B":               true,
-		"y = ({ if (x) return; 1; }); B":          true,
-		"if (x) return; B":                        true,
-		"while (x) { B if (y) continue; z++; }":   true,
-		"switch (x) { case 1: { B } default: ; }": true,
-		"x ? sync() : f();":                       true,
+		"if (64 >= 32) { B }":                                 false,
+		"if (x) { B }":                                        true,
+		"if (x) y = 1; else sync();":                          true,
+		"if (x) { out: return; } B":                           true,
+		"y = ({ if (x) return; 1; }); B":                      true,
+		"_Pragma(\"unroll\") while (x) { B if (y) break; }":   true,
+		"__attribute__((opencl_unroll_hint)) while (x) { B }": false,
+		"if (x) return; B":                                    true,
+		"while (x) { B if (y) continue; z++; }":               true,
+		"switch (x) { case 1: { B } default: ; }":             true,
+		"x ? sync() : f();":                                   true,
 	} {
 		if k := kernelOf(t, helper+"kernel void k() {"+body+"}"); (k.BranchBarrier != nil) != missed {
 			t.Errorf("%s: got %v", body, k.BranchBarrier)
@@ -186,6 +188,9 @@ func TestAttributesAndWidth(t *testing.T) {
 	k := kernelOf(t, "#define N 8\nkernel __attribute__((reqd_work_group_size(N, 1, 1), noinline)) void k(global const float16 *a, global int *b) { *(global double2 *)b = 2 * a[0].x; }")
 	if want := []string{"reqd_work_group_size ( 8 , 1 , 1 )"}; !slices.Equal(k.Attributes, want) || k.Widest != 16 {
 		t.Errorf("got %q and %d bytes", k.Attributes, k.Widest)
+	}
+	if k := kernelOf(t, "kernel void k(global int *a) { vstore3(0, 0, a); }"); k.Widest != 32 {
+		t.Errorf("with vstore3: got %d bytes", k.Widest)
 	}
 	if k := kernelOf(t, "typedef global long8 *wide;\nkernel void k(global int *a) { ((wide)a)[0] = 0; }"); k.Widest != 64 {
 		t.Errorf("through a typedef: got %d bytes", k.Widest)
@@ -208,6 +213,7 @@ func TestOutline(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add("int n; [[a]] kernel void k() __attribute__((b)) { static int s; do if (n++) barrier(0); while (get_group_id(0)); }}")
+	f.Add("__attribute__() int (k(")
 	f.Fuzz(func(t *testing.T, text string) {
 		unit := csource.Unit{Text: text}
 		source, _ := unit.Preprocess(map[csource.Branch]bool{})
