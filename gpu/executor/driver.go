@@ -114,7 +114,7 @@ func (c compiler) workAround(p *program, call *call, risk *traits.Finding, test 
 	}
 	problem := fmt.Sprintf("%s: this driver may miscompile %s, as %s", risk.Pos, call.node.Kernel, risk.What)
 	if !cured {
-		return &Failure{Code: Build, Scope: ScopeDevice, Message: problem + "; use another driver, or --no-workarounds to run it all the same"}
+		return noCure(problem)
 	}
 	k, err := withoutOptimising(call.node.Kernel)
 	if err != nil {
@@ -122,6 +122,12 @@ func (c compiler) workAround(p *program, call *call, risk *traits.Finding, test 
 	}
 	call.kernel = queues.NewKernel(c.executor.acc, k)
 	call.unoptimised = true
-	p.note(problem + "; it is built with " + noOptimising + ", which is slower")
+	p.note(problem + builtUnoptimised)
 	return nil
+}
+
+const builtUnoptimised = "; it is built with " + noOptimising + ", which is slower"
+
+func noCure(problem string) error {
+	return &Failure{Code: Build, Scope: ScopeDevice, Message: problem + "; use another driver, or --no-workarounds to run it all the same"}
 }

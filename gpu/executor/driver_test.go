@@ -249,6 +249,16 @@ func TestOtherDriversVerdicts(t *testing.T) {
 			t.Errorf("got %+v", part.Failure)
 		}
 	})
+	for name, sound := range map[string]bool{"far offsets are sound": true, "far offsets have no cure": false} {
+		t.Run(name, func(t *testing.T) {
+			e := pretend(t, open(t, Config{}), sound, drivertest.FarOffset, drivertest.FarOffset.With(noOptimising))
+			plan := compile(t, graph.New("far").Code(basics).Param("from", "").Buffer("out", "long[1]").Steps(graph.Kernel("square(3, out)", "1").WithOffset("from")).Output("out"))
+			result := mustRun(t, e, request(plan, 2, params{"from": ints(1, 1<<20)}, nil))
+			if want := map[bool]string{true: "0+2 ok", false: "0+1 ok, 1+1 build"}[sound]; summary(result) != want || worksAround(result) {
+				t.Errorf("got %s, with the notes %q", summary(result), result.Notes)
+			}
+		})
+	}
 	t.Run("local variables are sound", func(t *testing.T) {
 		e := pretend(t, open(t, Config{}), true, drivertest.CalledLocal, drivertest.LocalScalar)
 		plan := planOf(t, "kernel void k(global int *out, int v) { local int s; s = v; barrier(CLK_LOCAL_MEM_FENCE); out[0] = s; }", "", "1")

@@ -89,7 +89,7 @@ func (l *launcher) fuseAll(q *queues.Queue, c *call, jobs []int) ([]int, error) 
 // keyOf lets sizes within a factor of two, and all small ones, share a launch that masks the rest.
 func keyOf(sizes *graph.Launch, maskable bool) fusionKey {
 	key := fusionKey{sizes.Global, sizes.Local, sizes.Offset}
-	if maskable {
+	if maskable && !isFar(sizes) { // how a far one is built depends on its own size
 		for dim, small := range [3]int{threshold.SmallLaunchItems, threshold.SmallLaunchRows, threshold.SmallLaunchRows} {
 			key.size[dim] = bits.Len(uint(max(sizes.Global[dim], small) - 1))
 		}

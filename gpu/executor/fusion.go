@@ -23,15 +23,13 @@ func (l *launcher) launchFused(q *queues.Queue, c *call, s fusedLaunch) (bool, e
 	if (lone || p.programGroup.fusionBlocker(c) != "") && !c.hasTails {
 		return false, nil
 	}
-	shape := fuse.ShapeFor(l.orderOf(c, r, mask), mask, r)
-	if shape.Order == fuse.Interleaved && p.device.Type == opencl.TypeCPU && mask == fuse.Exact && s.cover.Local[0] == 0 {
+	order := l.orderOf(c, r, mask)
+	if order == fuse.Interleaved && p.device.Type == opencl.TypeCPU && mask == fuse.Exact && s.cover.Local[0] == 0 {
 		r.Local = r.Narrow(l.sharedBytes(c) / threshold.InterleavedInputBytes)
 	}
-	if !shape.Fits(r, len(s.jobs)) {
-		if len(s.jobs) > 1 {
-			return false, nil
-		}
-		shape = fuse.ShapeFor(fuse.Lone, mask, r)
+	shape, fits := fuse.Fit(order, mask, r, len(s.jobs))
+	if !fits {
+		return false, nil
 	}
 	wrapper, err := l.wrapper(c, shape)
 	if err != nil || wrapper == nil {
@@ -96,7 +94,7 @@ func (l *launcher) orderOf(c *call, r fuse.Range, mask fuse.Mask) fuse.Order {
 		return fuse.Serial
 	case r.Global == [3]int{1, 1, 1} && mask == fuse.Exact && c.takes(fuse.Shape{Order: fuse.Packed, Dims: r.Dims}):
 		return fuse.Packed
-	case r.Dims < 3 && l.sharedBytes(c) > threshold.InterleavedInputBytes:
+	case r.Dims < 3 && !hasFarOffset(r.Offset) && l.sharedBytes(c) > threshold.InterleavedInputBytes:
 		return fuse.Interleaved
 	default:
 		return fuse.Stacked

@@ -45,6 +45,10 @@ func (l *launcher) launch(q *queues.Queue, c *call, jobs []int) error {
 }
 
 func (l *launcher) launchJobs(q *queues.Queue, c *call, s fusedLaunch) error {
+	c, err := l.suitLaunch(c, s)
+	if c == nil || err != nil {
+		return err
+	}
 	fused, err := l.launchFused(q, c, s)
 	switch {
 	case fused || err != nil:

@@ -1,8 +1,10 @@
 package executor
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -81,6 +83,39 @@ func TestDeepLaunchesKeepTheirWrapper(t *testing.T) {
 		want := slices.Concat([]int32{0}, series[int32](2 * n)[n:])
 		for _, jobs := range []int{1, 2} {
 			wantOutput(t, mustRun(t, e, request(plan, jobs, params{"n": ints(n)}, nil)), 0, slices.Repeat(want, jobs)...)
+		}
+	}
+}
+
+// A compiler that knows a number to have 16 bits divides only those.
+func TestIDsAndSizesPast16BitsAreWhole(t *testing.T) {
+	const wide, far = threshold.WideLaunchItems, 200_000
+	const code = `kernel void k(global const int *table, global int *x, int dim) {
+		atomic_add(x, table[0] + (uint)get_global_id(dim) % 7 + (uint)get_global_offset(dim) / 3 + (uint)get_global_size(dim) / 5);
+	}`
+	e := open(t, Config{})
+	for _, c := range []struct{ dim, table int }{{0, 1}, {0, threshold.InterleavedInputBytes/4 + 1}, {2, 1}} {
+		before := strings.Repeat("1, ", c.dim)
+		launch := graph.Kernel(fmt.Sprintf("k(table, x, %d)", c.dim), before+"n").WithLocal(before + "1").WithOffset(strings.Repeat("0, ", c.dim) + "from")
+		plan := compile(t, graph.New("far").Code(code).Param("n", "").Param("from", "").Input("table", "int[m]").Buffer("x", "int[1]").Steps(launch).Output("x"))
+		for _, size := range [][2]int{{4, wide - 1}, {4, wide}, {4, far}, {1, far}, {wide - 1, 0}, {wide, 0}, {far, 0}, {wide - 1, far}, {wide, far}} {
+			n, from := size[0], size[1]
+			var want int32
+			for id := from; id < from+n; id++ {
+				want += int32(id%7 + from/3 + n/5)
+			}
+			for _, jobs := range []int{1, 3} {
+				result := mustRun(t, e, request(plan, jobs, params{"n": ints(n), "from": ints(from)}, inputs{"table": graph.ArrayOf(make([]int32, c.table))}))
+				if f := result.Parts[0].Failure; f != nil && strings.Contains(f.Message, "may miscompile") {
+					continue // this driver has no cure
+				}
+				if got := outputOf[int32](t, result, 0); !slices.Equal(got, slices.Repeat([]int32{want}, jobs)) {
+					t.Errorf("%+v, %d from %d: got %v, want %d", c, n, from, got, want)
+				}
+				if worksAround(result) && c.dim == 0 && (n >= wide || from < wide) {
+					t.Errorf("%+v, %d from %d is slowed for nothing", c, n, from)
+				}
+			}
 		}
 	}
 }

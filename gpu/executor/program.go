@@ -45,6 +45,7 @@ type program struct {
 	builds   []*opencl.Program
 	samplers []*opencl.Sampler
 	wrappers map[wrapperKey]wrapperSet
+	farCalls map[farKey]*call
 }
 
 func (p *program) note(text string) {
@@ -73,7 +74,7 @@ type compiler struct {
 // signature. A fault of the plan is the program's failure, and is never tried again.
 func (c compiler) compile(plan *graph.Plan, options string) (*program, error) {
 	defer c.recorder.compiled(time.Now())
-	p := &program{plan: plan, wrappers: map[wrapperKey]wrapperSet{}}
+	p := &program{plan: plan, wrappers: map[wrapperKey]wrapperSet{}, farCalls: map[farKey]*call{}}
 	err := c.describe(p, options)
 	if _, faulty := errors.AsType[*graph.Error](err); faulty {
 		err = &Failure{Code: Invalid, Scope: ScopeProgram, Message: err.Error()}

@@ -87,7 +87,7 @@ func (c compiler) wrapperKernels(p *program, key wrapperKey) (map[string]*queues
 	}
 	sources := map[string]string{}
 	for _, call := range p.calls {
-		if call != nil && call.fusionBlocker == "" && call.unoptimised == key.unoptimised && call.takes(key.shape) {
+		if call != nil && call.fusionBlocker == "" && (key.unoptimised || !call.unoptimised) && call.takes(key.shape) {
 			sources[call.wrapperName] = call.wrapper.Source(key.shape)
 		}
 	}

@@ -75,11 +75,11 @@ const (
 	SmallLaunchRows = 8
 	// WastefulLaunchItems is the global size above which a narrow work-group counts as poor.
 	WastefulLaunchItems = 256
-	// StackedDepthItems is the largest third global size of a job that is fused, as PoCL assumes small offsets.
+	// StackedDepthItems is the largest third global size of a fused job, and the most work-groups of an interleaved one.
 	StackedDepthItems = 1<<16 - 2
 	// FusedExtentItems is the largest size of a fused launch in one dimension, as some drivers keep 32 bits.
 	FusedExtentItems = 1 << 30
-	// WideLaunchItems is the global size from which PoCL compiles a kernel once more.
+	// WideLaunchItems is the global size from which PoCL compiles a kernel once more, and the offset from which it may err.
 	WideLaunchItems = 65535
 	// FirstWaitCommands is how many commands are enqueued before the host first waits for the device.
 	FirstWaitCommands = 32

@@ -80,7 +80,7 @@ func (d *Driver) key(t Test) string {
 	info := d.acc.Info()
 	settings := slices.DeleteFunc(os.Environ(), func(variable string) bool { return !strings.HasPrefix(variable, "POCL_") })
 	slices.Sort(settings)
-	parts := append([]string{info.Platform, info.Name, info.Version, info.Driver, t.source.Code, t.source.Options}, settings...)
+	parts := append([]string{info.Platform, info.Name, info.Version, info.Driver, t.name, t.source.Code, t.source.Options}, settings...)
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
 }
 

@@ -101,6 +101,28 @@ var BranchBarrier = Test{
 	},
 }
 
+// FarOffset and DeepLaunch fail if the compiler takes the offset, or the third size,
+// of a launch that is otherwise narrow to have 16 bits.
+var (
+	FarOffset  = past16Bits("a far offset", opencl.Range{Dims: 3, Global: [3]int{1, 1, 1}, Local: [3]int{1, 1, 1}, Offset: [3]int{far, 0, 0}}, far/3, 0)
+	DeepLaunch = past16Bits("a deep launch", opencl.Range{Dims: 3, Global: [3]int{1, 1, far}, Local: [3]int{1, 1, 1}}, 0, far/3)
+)
+
+const far = 200_000
+
+func past16Bits(name string, r opencl.Range, want ...int32) Test {
+	return Test{
+		name: name,
+		source: opencl.Source{Code: `
+			kernel void thirds(global uint *out) {
+				if (get_group_id(2) > 0) return;
+				out[0] = (uint)get_global_offset(0) / 3;
+				out[1] = (uint)get_num_groups(2) / 3;
+			}`},
+		correct: func(t trial) (bool, error) { return t.gives(want, r, withInts()) },
+	}
+}
+
 // LongLoop fails if the driver ends a loop early, as Mesa's for processors does to keep a display alive.
 var LongLoop = Test{
 	name: "a long loop",

@@ -106,20 +106,28 @@ const padBits = 8
 // HidesPadding reports whether jobs still learn their true size in a launch that pads r.
 func (r Range) HidesPadding() bool { return r.Dims < 3 && slices.Max(r.Local[:]) <= 1<<padBits }
 
-// Fits reports whether jobs launches of r can be fused in this shape.
-func (s Shape) Fits(r Range, jobs int) bool {
+// Fit returns a shape for jobs launches of r, in the order that is wanted if they fit that, and reports whether there is one.
+func Fit(wanted Order, mask Mask, r Range, jobs int) (Shape, bool) {
+	for _, order := range []Order{wanted, Stacked} {
+		if s := ShapeFor(order, mask, r); s.fits(r, jobs) {
+			return s, true
+		}
+	}
+	return ShapeFor(Lone, mask, r), jobs == 1
+}
+
+func (s Shape) fits(r Range, jobs int) bool {
+	if s.Order.SharesGroups() {
+		return true
+	}
 	r = r.Padded()
 	if float64(r.groups(0))*float64(r.groups(1))*float64(r.groups(2))*float64(jobs) > math.MaxInt32 {
 		return false
 	}
-	switch s.Order {
-	case Packed, Serial:
-		return true
-	case Interleaved:
-		return r.Local[0]*jobs <= threshold.FusedExtentItems
-	default:
-		return r.Global[2] <= threshold.StackedDepthItems && r.Global[2]*jobs <= threshold.FusedExtentItems
+	if s.Order == Interleaved {
+		return r.groups(0) <= threshold.StackedDepthItems && r.Local[0]*jobs <= threshold.FusedExtentItems
 	}
+	return r.Global[2] <= threshold.StackedDepthItems && r.Global[2]*jobs <= threshold.FusedExtentItems
 }
 
 // Launch returns the three-dimensional launch that does r for each of jobs. Only

@@ -35,7 +35,7 @@ func TestOnlyLaunchesWithin32BitsFit(t *testing.T) {
 		{Stacked, Range{Global: [3]int{1 << 20, 1, 1}, Local: one}, 1<<11 - 1},
 		{Interleaved, Range{Global: [3]int{256, 1, 1}, Local: [3]int{256, 1, 1}}, most / 256},
 	} {
-		if s := (Shape{Order: c.order}); !s.Fits(c.r, c.jobs) || s.Fits(c.r, c.jobs+1) {
+		if s := (Shape{Order: c.order}); !s.fits(c.r, c.jobs) || s.fits(c.r, c.jobs+1) {
 			t.Errorf("%+v: the limit is elsewhere", c)
 		}
 	}

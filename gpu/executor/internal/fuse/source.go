@@ -81,7 +81,8 @@ func (s Shape) Prelude() string {
 		answer := func(a axis) string {
 			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]
 		}
-		define("size_t", name, "uint clfleet_d", fmt.Sprintf("clfleet_d == 0 ? %s : clfleet_d == 1 ? %s : clfleet_d == 2 ? %s : %s",
+		// With branches in place of this table, PoCL can fail to link a kernel that computes its dimension.
+		define("size_t", name, "uint clfleet_d", fmt.Sprintf("(size_t[]){%s, %s, %s, %s}[clfleet_d < 3 ? clfleet_d : 3]",
 			answer(axes[0]), answer(axes[1]), answer(axes[2]), answer(beyond)))
 		redirect(name, name)
 	}
