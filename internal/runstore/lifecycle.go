@@ -165,11 +165,28 @@ func (r *Run) save(ctx context.Context, p Progress) error {
 func (r *Run) release(ctx context.Context, state State) error {
 	_ = r.removeOrphans(ctx) // else a fetch or a worker does
 	if state.reservation != nil {
-		if err := r.store.Records.Remove(ctx, state.reservation.record); err != nil {
+		if err := r.store.free(ctx, *state.reservation); err != nil {
 			return err
 		}
 	}
 	return r.save(ctx, state.Progress)
+}
+
+// free removes a reservation, also one that its writer renews meanwhile. It spares a tombstone.
+func (s *Store) free(ctx context.Context, res decoded[reservation]) error {
+	for {
+		err := s.Records.Remove(ctx, res.record)
+		if err != nil || res.head.State != writing {
+			return err
+		}
+		res.head, res.record, err = records.Read[reservation](ctx, s.Records, res.record.Subject)
+		if errors.Is(err, records.ErrMissing) {
+			return nil
+		}
+		if err != nil || res.head.State == tombstone {
+			return err
+		}
+	}
 }
 
 // Abort gives every unfinished job a failure: this one, or that of an earlier abort.
