@@ -20,6 +20,7 @@ const module = "github.com/clfleet/clfleet/"
 var layers = [][]string{
 	{"bench", "deploy", "docs", "examples", "test"},
 	{"cmd"},
+	{"results"},
 	{"arrays", "jobfile", "sweep"},
 	{"internal"},
 	{"worker"},

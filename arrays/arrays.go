@@ -17,7 +17,7 @@ import (
 // Read returns the array in a file, such as "frame.tif" or "scan.h5:/entry/data",
 // converted to a type. It must have so many axes.
 func Read(name string, t graph.Type, rank int) (graph.Array, error) {
-	path, key := arrayfile.SplitKey(name)
+	path, key := arrayfile.SplitKey("", name)
 	f, err := arrayfile.Open(path, key, arrayfile.Input{Name: "data", Type: t, Rank: rank})
 	if err != nil {
 		return graph.Array{}, err

@@ -15,12 +15,16 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // Load reads and checks the job file at path. The graph knows the file by its
 // base name alone, so it is the same from any folder.
-func Load(path string) (*graph.Graph, error) {
-	file, err := os.Open(path)
+func Load(path string) (*graph.Graph, error) { return LoadIn("", path) }
+
+// LoadIn is Load for a path that was typed in another folder than the working one.
+func LoadIn(base, path string) (*graph.Graph, error) {
+	file, err := os.Open(disk.From(base, path))
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +34,7 @@ func Load(path string) (*graph.Graph, error) {
 		return nil, err
 	}
 	name := filepath.Base(path)
-	g, err := parse(name, data, graph.Files{Dir: filepath.Dir(path)})
+	g, err := parse(name, data, graph.Files{Dir: disk.From(base, filepath.Dir(path))})
 	if fault, ok := errors.AsType[*graph.Error](err); ok && fault.Pos.File == name {
 		fault.Pos.File = path
 	}

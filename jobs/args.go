@@ -1,13 +1,10 @@
 package jobs
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -25,6 +22,8 @@ type Arg struct {
 	from, to *graph.Value
 	arrays   arrays
 	source   Source
+	origin   Origin
+	cells    []string
 	err      error
 }
 
@@ -85,38 +84,13 @@ func (arrays) Repeatable() {}
 func (s arrays) Parts() []Part {
 	parts := make([]Part, len(s))
 	for i := range s {
-		parts[i] = Part{Size: int64(len(s[i].Data)), Data: (*arrayData)(&s[i])}
+		parts[i] = Part{Size: int64(len(s[i].Data)), Bytes: s[i].Data}
 	}
 	return parts
 }
 
-type arrayData graph.Array
-
-func (a *arrayData) WriteTo(w io.Writer) (int64, error) {
-	n, err := w.Write(a.Data)
-	return int64(n), err
-}
-
-// Values returns a param's values as its jobs get them: all floats, if one is.
-func (a Arg) Values() ([]graph.Value, error) {
-	if a.err != nil || a.input() != nil || a.n < 1 {
-		return nil, cmp.Or(a.err, fmt.Errorf("%s has no numbers", a.name))
-	}
-	if a.from != nil {
-		t, err := table.New([]table.Column{{Name: a.name, Len: a.n, Repeat: 1, From: a.from, To: a.to}}, records.Body{}, 0, 0)
-		if err != nil {
-			return nil, err
-		}
-		return t.Values(context.Background(), a.name, records.Range{Last: a.n - 1})
-	}
-	values := slices.Clone(a.values)
-	if slices.ContainsFunc(values, graph.Value.IsFloat) {
-		for i, v := range values {
-			values[i] = graph.Float(v.Float())
-		}
-	}
-	return values, nil
-}
+// Bounds returns the first and last value of a Range or a Linspace.
+func (a Arg) Bounds() (first, last *graph.Value) { return a.from, a.to }
 
 // input returns the arrays of an input, and nil for a param.
 func (a *Arg) input() Source {

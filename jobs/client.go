@@ -76,6 +76,7 @@ type Client struct {
 	tracing    *telemetry.Tracing
 	transients transients
 	memories   memories
+	streams    *streams
 }
 
 // Connect finds the broker, starting the embedded one if need be, and creates
@@ -85,7 +86,7 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{}
+	c := &Client{streams: newStreams()}
 	c.store, err = runstore.Open(ctx, conn)
 	if err == nil {
 		c.store.Owner, c.store.Records.Patience = true, filePatience
@@ -98,8 +99,9 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close deletes the client's transient runs and frees its Memory, sends the spans that are still in memory, and disconnects. Stored runs go on.
+// Close ends the client's calls, deletes its transient runs, frees its Memory, sends the spans that are still in memory, and disconnects. Stored runs go on.
 func (c *Client) Close() error {
+	c.EndCalls()
 	c.transients.endAll()
 	c.memories.releaseAll()
 	_ = c.tracing.Shutdown(context.Background()) // lost spans fail nothing
@@ -107,8 +109,14 @@ func (c *Client) Close() error {
 	return nil
 }
 
+// EndCalls ends the calls and futures of all its Programs, and any later ones, and waits until their runs are gone.
+func (c *Client) EndCalls() { c.streams.close() }
+
 // Embedded reports whether the broker is the embedded one.
 func (c *Client) Embedded() bool { return c.store.Conn.Embedded }
+
+// Spool is the folder for large inputs and results, if there is one.
+func (c *Client) Spool() string { return c.store.Records.Access.Disk.Dir }
 
 // Conn is the connection to the broker, as package telemetry takes it.
 func (c *Client) Conn() *broker.Conn { return c.store.Conn }

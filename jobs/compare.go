@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -50,7 +51,12 @@ func compare(ctx context.Context, a, b *Run, yield func(Difference) bool) error 
 	if other, _ := b.Jobs(); jobs != other || a.Plan().Hash() != b.Plan().Hash() {
 		return &InvalidError{fmt.Errorf("runs %s and %s do not have the same graph and number of jobs", a.ID(), b.ID())}
 	}
-	for job := int64(0); job < jobs; {
+	only := a.stored.Root.Only
+	if !reflect.DeepEqual(only, b.stored.Root.Only) {
+		return &InvalidError{fmt.Errorf("runs %s and %s are updates of different jobs", a.ID(), b.ID())}
+	}
+	for done := int64(0); done < jobs; {
+		job := only.Nth(done)
 		x, err := left.at(ctx, job)
 		if err != nil {
 			return err
@@ -69,7 +75,7 @@ func compare(ctx context.Context, a, b *Run, yield func(Difference) bool) error 
 				return nil
 			}
 		}
-		job = both.Last + 1
+		done += both.Count()
 	}
 	return compareReductions(ctx, a, b, yield)
 }
@@ -84,8 +90,9 @@ func compareReductions(ctx context.Context, a, b *Run, yield func(Difference) bo
 		return err
 	}
 	jobs, _ := a.Jobs()
+	only := a.stored.Root.Only
 	for i, x := range left {
-		d, y := Difference{Last: jobs - 1, Output: x.Name}, right[i]
+		d, y := Difference{Job: only.Nth(0), Last: only.Nth(jobs - 1), Output: x.Name}, right[i]
 		if len(x.Data) != len(y.Data) {
 			d.Detail = fmt.Sprintf("shape %v, then %v", x.Shape, y.Shape)
 		}

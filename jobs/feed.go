@@ -39,7 +39,7 @@ func newFeed(u upload) (*feed, error) {
 			return nil, err
 		}
 		f.inputs[nth] = in
-		noteFirstJobs(&l.root.Columns[nth], in.groups)
+		noteFirstJobs(&l.root.Columns[nth], l.root.Only, in.groups)
 		f.due = append(f.due, in.groups...)
 	}
 	f.due = slices.DeleteFunc(f.due, func(g *group) bool { return g.inPlace })
@@ -59,7 +59,7 @@ func newFeed(u upload) (*feed, error) {
 }
 
 // noteFirstJobs gives each group of a column the first job that needs it. An empty one at the end gets the last item's.
-func noteFirstJobs(c *table.Column, groups []*group) {
+func noteFirstJobs(c *table.Column, only *Subset, groups []*group) {
 	stacks := c.Stacks
 	var item, offset int64 // of the first stack, and of the group within it
 	for _, g := range groups {
@@ -68,7 +68,8 @@ func noteFirstJobs(c *table.Column, groups []*group) {
 			item += stacks[0].Count
 			stacks = stacks[1:]
 		}
-		g.firstJob = min(item+offset/max(stacks[0].Like.Size(), 1), c.Len-1) * c.Repeat
+		nth := item + min(offset/max(stacks[0].Like.Size(), 1), stacks[0].Count-1)
+		g.firstJob = only.Below(c.Stored.Nth(nth) * c.Repeat)
 		offset += g.size
 	}
 }

@@ -196,7 +196,7 @@ func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 			for _, stage := range f.ready(stored) {
 				for job := stage.First; job <= stage.Last; job++ {
 					for nth := range groupsOf {
-						if item := l.table.Item(nth, job); l.parts[nth][item].Size > 0 && !groupsOf[nth][item].fulfilled {
+						if item := l.root.Columns[nth].Item(job); l.parts[nth][item].Size > 0 && !groupsOf[nth][item].fulfilled {
 							t.Fatalf("job %d opens without its input %d", job, nth)
 						}
 					}

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -22,15 +23,17 @@ type PartedSource interface {
 // A Part is consecutive bytes of a Source.
 type Part struct {
 	Size int64
-	// Data writes the bytes, unless there is a Path.
+	// Data writes the bytes, unless there is a Path or they are in memory.
 	Data io.WriterTo
+	// Bytes has them in memory, where a transient run leaves them if that is a Memory.
+	Bytes []byte
 	// Path and Offset say where a file has just these bytes.
 	Path   string
 	Offset int64
 	// FileSize and Modified, in Unix nanoseconds, are the file's. It must keep them.
 	FileSize, Modified int64
 
-	lent *files.Range // where Data lies in a Memory, for a transient run
+	lent *files.Range // where Bytes lies in a Memory, for a transient run
 }
 
 // stays reports whether a run refers to the part, and has no copy of it.
@@ -45,8 +48,13 @@ func (p Part) fileRange() files.Range {
 
 // WriteTo writes the part's bytes.
 func (p Part) WriteTo(w io.Writer) (int64, error) {
-	if p.Path == "" {
+	switch {
+	case p.Path != "":
+	case p.Data != nil:
 		return p.Data.WriteTo(w)
+	default:
+		n, err := w.Write(p.Bytes)
+		return int64(n), err
 	}
 	counter := &records.CountingWriter{To: w}
 	err := p.fileRange().Copy(files.Own.ReadAt, counter)
@@ -79,6 +87,7 @@ type File struct {
 // Files is Input for arrays in files. It notes each file's size and modification time, which must not change.
 func Files(name string, each ...File) Arg {
 	src := &fileSource{files: each}
+	var versions []byte
 	for _, f := range each {
 		count, size := max(f.Count, 1), f.Like.Size()
 		info, err := os.Stat(f.Path)
@@ -90,8 +99,9 @@ func Files(name string, each ...File) Arg {
 		}
 		src.parts = append(src.parts, Part{Size: count * size, Path: f.Path, Offset: f.Offset, FileSize: info.Size(), Modified: info.ModTime().UnixNano()})
 		src.ends = append(src.ends, src.Len()+count)
+		versions = fmt.Appendln(versions, disk.VersionOf(info), f.Offset, count, f.Like)
 	}
-	return Stream(name, src)
+	return Stream(name, src).From(Origin{Versions: VersionOf(versions)})
 }
 
 type fileSource struct {

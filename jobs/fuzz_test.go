@@ -22,7 +22,7 @@ func FuzzWire(f *testing.F) {
 		if err != nil || r.Graph == nil {
 			return
 		}
-		values, err := table.New(r.Columns, records.Inline(body), int64(len(body)), 0)
+		values, err := table.Table{}.With(r.Columns, records.Inline(body), int64(len(body)), 0)
 		if err != nil {
 			return
 		}

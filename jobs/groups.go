@@ -70,7 +70,7 @@ func (u upload) group(nth int) (in grouped, err error) {
 	l := u.layout
 	column, parts := &l.root.Columns[nth], l.parts[nth]
 	switch {
-	case column.Len == 1 || parts == nil:
+	case column.Len == 1 || len(parts) == 0:
 	case u.like != nil && nth < len(u.like.Columns):
 		hash := u.like.Columns[nth].Hash
 		in.way = hash[:strings.IndexByte(hash, ':')+1]

@@ -84,11 +84,10 @@ func (ms *memories) releaseAll() {
 
 // lend lets the arrays of a transient run that lie in shared memory stay there.
 func (ms *memories) lend(l *layout) {
-	for i, src := range l.sources {
-		each, _ := src.(arrays)
-		for j, a := range each {
-			if r, ok := ms.find(a.Data); ok {
-				l.parts[i][j].lent = &r
+	for _, parts := range l.parts {
+		for i, p := range parts {
+			if r, ok := ms.find(p.Bytes); ok {
+				parts[i].lent = &r
 			}
 		}
 	}

@@ -33,6 +33,12 @@ func (o Output) Link(path string, offset int64) bool {
 	return ok && file.Offset == offset && o.reach.Link(file, path)
 }
 
+// Sum returns the checksum of a Loose output.
+func (o Output) Sum() files.Sum {
+	file, _ := o.body.File(o.offset, o.size)
+	return file.Sum()
+}
+
 // Moved frees the hidden files of outputs whose bytes are now synced in other files.
 // The run reads them from there, for as long as they are unchanged.
 func (r *Run) Moved(moves []Move) error {

@@ -37,6 +37,10 @@ const (
 	DefaultTimeout = time.Hour
 )
 
+// SanitizeQueue holds the runs that are for Oclgrind. No worker serves it, so
+// such a run is done by the program that waits for it, and by nobody else.
+const SanitizeQueue = "clfleet-sanitize"
+
 // Options say how a run is to be run.
 type Options struct {
 	ID       string // made up when empty; the same id and content twice make one run

@@ -107,6 +107,7 @@ func OutputOf(name string, a graph.Array) Output {
 func (r *Run) Outcomes(ctx context.Context) iter.Seq2[*Outcome, error] {
 	return func(yield func(*Outcome, error) bool) {
 		err := r.follow(ctx, func(results runstore.Results) bool {
+			r.yielded.Add(1)
 			for _, o := range r.outcomesOf(results) {
 				if !yield(o, nil) {
 					return false
@@ -170,13 +171,18 @@ func (r *Run) read(ctx context.Context, s runstore.Settlement) ([]*Outcome, erro
 
 func (r *Run) outcomesOf(results runstore.Results) []*Outcome {
 	batch, declared := &results.Outcome, r.Plan().Outputs()
-	outcomes := make([]*Outcome, len(results.Pieces))
-	for i, p := range results.Pieces {
-		o := &Outcome{First: p.Jobs.First, Count: p.Jobs.Count(), Failure: p.Failure.Failure(), Worker: batch.Worker, Device: batch.Device}
-		for j, out := range p.Outputs {
-			o.Outputs = append(o.Outputs, Output{declared[j].Name, out.Like, results.Body, r.stored.Access, out.Offset, out.Size})
+	var outcomes []*Outcome
+	for _, p := range results.Pieces {
+		var nth int64
+		for jobs := range r.stored.Root.Only.Ranges(p.Jobs) {
+			o := &Outcome{First: jobs.First, Count: jobs.Count(), Failure: p.Failure.Failure(), Worker: batch.Worker, Device: batch.Device}
+			for j, out := range p.Outputs {
+				all := Output{declared[j].Name, out.Like, results.Body, r.stored.Access, out.Offset, out.Size}
+				o.Outputs = append(o.Outputs, all.Jobs(nth, o.Count))
+			}
+			outcomes = append(outcomes, o)
+			nth += o.Count
 		}
-		outcomes[i] = o
 	}
 	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = batch.Printf, batch.Notes, batch.Profile
 	if batch.Reduced > 0 {
@@ -196,6 +202,17 @@ type Result struct {
 type loaded struct {
 	*Outcome
 	data [][]byte
+}
+
+func (l *loaded) load(ctx context.Context) error {
+	for _, o := range l.Outputs {
+		data, err := o.body.Slice(ctx, o.offset, o.size)
+		if err != nil {
+			return err
+		}
+		l.data = append(l.data, data)
+	}
+	return nil
 }
 
 // Device names the device that ran the job.
@@ -220,10 +237,8 @@ func (r *Run) Results(ctx context.Context) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
 		for o, err := range r.Outcomes(ctx) {
 			batch := &loaded{Outcome: o}
-			for i := 0; err == nil && i < len(o.Outputs); i++ {
-				var data []byte
-				data, err = o.Outputs[i].body.Slice(ctx, o.Outputs[i].offset, o.Outputs[i].size)
-				batch.data = append(batch.data, data)
+			if err == nil {
+				err = batch.load(ctx)
 			}
 			if err != nil {
 				yield(Result{}, err)

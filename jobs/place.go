@@ -2,10 +2,10 @@ package jobs
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -24,40 +24,9 @@ const (
 	InPlaceIfLarge
 )
 
-// resolver gives paths as any process would open them: absolute, and without links.
-type resolver map[string]string // by folder
-
-func (r resolver) resolve(path string) (string, error) {
-	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 {
-		return realPath(path)
-	}
-	folder, name := filepath.Split(path)
-	if _, known := r[folder]; !known {
-		resolved, err := realPath(folder + ".")
-		if err != nil {
-			return "", err
-		}
-		r[folder] = resolved
-	}
-	return filepath.Join(r[folder], name), nil
-}
-
-// realPath allows for last elements that do not exist yet.
-func realPath(path string) (string, error) {
-	resolved, err := filepath.EvalSymlinks(path)
-	if parent := filepath.Dir(path); os.IsNotExist(err) && parent != path {
-		resolved, err = realPath(parent)
-		return filepath.Join(resolved, filepath.Base(path)), err
-	}
-	if err != nil || filepath.IsAbs(resolved) {
-		return resolved, err
-	}
-	// A path that starts with .. is taken from where the working folder truly is.
-	here, err := os.Getwd()
-	if err == nil {
-		here, err = filepath.EvalSymlinks(here)
-	}
-	return filepath.Join(here, resolved), err
+// Applies reports whether a run of so many bytes is to work in place, if its workers can.
+func (p Placement) Applies(bytes int64) bool {
+	return p == InPlace || p == InPlaceIfLarge && bytes > threshold.InPlaceRunBytes
 }
 
 // place decides whether a checked run works in place, and if so resolves its paths.
@@ -65,14 +34,14 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) error {
 	if o.Transient {
 		c.memories.lend(l)
 	}
-	if o.Placement == Copy || o.Placement == InPlaceIfLarge && l.size+l.root.OutputBytes <= threshold.InPlaceRunBytes {
+	if !o.Placement.Applies(l.size + l.root.OutputBytes) {
 		return nil
 	}
 	resolved, paths, err := l.resolveParts()
 	var folder string
 	if err == nil && o.Folder != "" {
-		folder, err = realPath(o.Folder)
-		paths = append(paths, filepath.Join(folder, files.StateFolder))
+		folder, err = disk.RealPath(o.Folder)
+		paths = append(paths, filepath.Join(folder, disk.StateFolder))
 	}
 	if err != nil {
 		return &InvalidError{err}
@@ -88,14 +57,14 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) error {
 
 // resolveParts returns the parts of each column with resolved paths, and those paths.
 func (l *layout) resolveParts() (all [][]Part, paths []string, err error) {
-	known := resolver{}
+	known := disk.RealPaths{}
 	for _, parts := range l.parts {
 		parts = slices.Clone(parts)
 		for i, p := range parts {
 			if p.Path == "" {
 				continue
 			}
-			parts[i].Path, err = known.resolve(p.Path)
+			parts[i].Path, err = known.Of(p.Path)
 			if err != nil {
 				return nil, nil, err
 			}

@@ -35,14 +35,20 @@ func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
 
 // A Reducer makes a run's reductions of its outcomes, as they come.
 type Reducer struct {
-	run     *Run
-	partial *reduce.Partial
+	plan *graph.Plan
+	// Partial is the exact result so far.
+	Partial *reduce.Partial
 }
 
 // NewReducer returns a Reducer of no jobs.
-func (r *Run) NewReducer() (*Reducer, error) {
-	partial, err := reduce.New(r.Plan(), r.stored.Root.Axes())
-	return &Reducer{r, partial}, err
+func (r *Run) NewReducer() (*Reducer, error) { return newReducer(r.Plan(), r.stored.Root.Axes()) }
+
+// NewReducer returns a Reducer of none of the jobs.
+func (s *Space) NewReducer() (*Reducer, error) { return newReducer(s.Plan, s.Axes()) }
+
+func newReducer(plan *graph.Plan, axes reduce.Axes) (*Reducer, error) {
+	partial, err := reduce.New(plan, axes)
+	return &Reducer{plan, partial}, err
 }
 
 // reduced is the end of a batch's body, where its reductions are.
@@ -60,14 +66,14 @@ func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
 		return nil
 	}
 	if !r.whole {
-		return fmt.Errorf("run %s: the store was restored from a copy while the run went on, so two batches have reduced some of the same jobs; replay it", d.run.ID())
+		return errors.New("the store was restored from a copy while the run went on, so two batches have reduced some of the same jobs; replay it")
 	}
 	data, err := r.body.Slice(ctx, r.body.Size()-r.size, r.size)
 	if err == nil {
-		err = d.partial.Merge(data)
+		err = d.Partial.Merge(data)
 	}
 	if err != nil {
-		return fmt.Errorf("run %s, from job %d on: %w", d.run.ID(), o.First, err)
+		return fmt.Errorf("the reductions from job %d on: %w", o.First, err)
 	}
 	return nil
 }
@@ -75,13 +81,13 @@ func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
 // Reductions returns those of the outcomes so far, in the order of the plan's.
 // One that cannot be made, such as a sum that overflows, has no Data and is named in the error.
 func (d *Reducer) Reductions() ([]Reduction, error) {
-	all := make([]Reduction, len(d.run.Plan().Reductions()))
+	all := make([]Reduction, len(d.plan.Reductions()))
 	var faults []error
 	for i := range all {
 		var err error
-		all[i], err = d.partial.Result(i)
+		all[i], err = d.Partial.Result(i)
 		if err != nil {
-			all[i].Data, faults = nil, append(faults, fmt.Errorf("run %s: %w", d.run.ID(), err))
+			all[i].Data, faults = nil, append(faults, err)
 		}
 	}
 	return all, errors.Join(faults...)

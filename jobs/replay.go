@@ -8,6 +8,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -50,7 +51,7 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 		return nil, err
 	}
 	if opts.Folder != "" && r.InPlace() {
-		root.Place.Folder, err = realPath(opts.Folder)
+		root.Place.Folder, err = disk.RealPath(opts.Folder)
 	}
 	if err == nil {
 		err = r.stored.CheckInputs(ctx)

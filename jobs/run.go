@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -11,13 +12,13 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
-	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // Run is a stored run. It is safe for concurrent use.
 type Run struct {
-	client *Client
-	stored *runstore.Run
+	client  *Client
+	stored  *runstore.Run
+	yielded atomic.Int64 // batches of outcomes, for Watch
 }
 
 // Run returns the run with this id, or ErrNotFound.
@@ -29,7 +30,7 @@ func (c *Client) Run(ctx context.Context, id string) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Run{c, stored}, nil
+	return &Run{client: c, stored: stored}, nil
 }
 
 // ID is the run's id.
@@ -70,41 +71,12 @@ func (r *Run) Merged() bool { return r.stored.Root.Merged }
 // TraceID names the run's trace. It is zero where tracing was off.
 func (r *Run) TraceID() trace.TraceID { return r.stored.Root.SpanContext().TraceID() }
 
-// Jobs returns the number of jobs last seen, and whether no more can come.
+// Jobs returns how many jobs it was last seen to have, and whether no more can come. For an update, that is the jobs that it runs.
 func (r *Run) Jobs() (n int64, sealed bool) { return r.stored.Jobs() }
 
 // Evicted returns the ids of the fetched runs that were deleted to make room for
 // this one. Only the Run that Submit, Open or Replay returned knows them.
 func (r *Run) Evicted() []string { return r.stored.Evicted() }
-
-// Swept returns the params and inputs that each job was given for itself.
-func (r *Run) Swept(ctx context.Context) (names []string, err error) {
-	n, _, err := r.stored.Count(ctx)
-	if err != nil || n == 0 {
-		return nil, err
-	}
-	// Every job of an open run gives the same names.
-	err = r.stored.EachSegment(ctx, records.Range{}, func(s *runstore.Segment) error {
-		names = s.Table.Swept()
-		return nil
-	})
-	return names, err
-}
-
-// Values returns what a param was given for count jobs from first on.
-func (r *Run) Values(ctx context.Context, param string, first int64, count int) ([]graph.Value, error) {
-	want := records.Range{First: first, Last: first + int64(count) - 1}
-	all := make([]graph.Value, 0, count)
-	err := r.stored.EachSegment(ctx, want, func(s *runstore.Segment) error {
-		values, err := s.Table.Values(ctx, param, s.Jobs.Overlap(want))
-		all = append(all, values...)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("run %s: %w", r.ID(), err)
-	}
-	return all, nil
-}
 
 // Cancel gives every unfinished job the failure "cancelled", and seals an open
 // run. It holds whether or not a worker is up.

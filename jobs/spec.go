@@ -24,7 +24,39 @@ type Spec struct {
 	Set   []Arg // one value each, for all jobs
 	Each  []Arg // equally long; one job a row
 	Grid  []Arg // each multiplies the jobs, and the last varies fastest
+	// Only, if set, is the jobs to run. They keep their numbers, and the inputs of the others are not read.
+	Only *Subset
+	// Base is the real path of the folder where the files of each Origin were named.
+	Base string
 	Options
+}
+
+// Jobs returns how many jobs Each and Grid make.
+func (s Spec) Jobs() (int64, error) {
+	_, jobs, err := s.repeats()
+	return jobs, err
+}
+
+// axes has Each, which is outermost, and then each of Grid.
+func (s Spec) axes() [][]Arg {
+	return append([][]Arg{s.Each}, slices.Collect(slices.Chunk(s.Grid, 1))...)
+}
+
+// repeats returns for how many jobs in a row each axis keeps an item: for all those of the axes inside it.
+func (s Spec) repeats() (repeats []int64, jobs int64, _ error) {
+	axes := s.axes()
+	repeats, jobs = make([]int64, len(axes)), 1
+	for i, axis := range slices.Backward(axes) {
+		repeats[i] = jobs
+		if len(axis) == 0 || axis[0].n < 1 {
+			continue
+		}
+		if axis[0].n > MaxJobs/jobs {
+			return nil, 0, fmt.Errorf("the sweep has more jobs than the limit of %d", int64(MaxJobs))
+		}
+		jobs *= axis[0].n
+	}
+	return repeats, jobs, nil
 }
 
 // Summary is the size of a run.
@@ -35,13 +67,8 @@ type Summary struct {
 }
 
 // Check does all the checks that need no broker and no compiler. Its errors are *InvalidError.
-func (s Spec) Check() (Summary, error) { return s.check(graph.Compile) }
-
-// Check is Spec.Check, and quicker for a graph that the client has seen before.
-func (c *Client) Check(s Spec) (Summary, error) { return s.check(c.store.Plans.Compile) }
-
-func (s Spec) check(compile func(*graph.Graph) (*graph.Plan, error)) (Summary, error) {
-	l, err := s.layOut(compile)
+func (s Spec) Check() (Summary, error) {
+	l, err := s.layOut(graph.Compile)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -84,9 +111,9 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 		return nil, &InvalidError{errors.New("the run has no graph")}
 	}
 	l := &layout{root: runstore.Root{
-		ID: o.ID, Graph: s.Graph, Jobs: 1,
+		ID: o.ID, Graph: s.Graph, Base: s.Base,
 		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
-		Transient: o.Transient, ForFiles: o.ForFiles, Origins: map[string]string{},
+		Transient: o.Transient, ForFiles: o.ForFiles,
 	}}
 	var err error
 	l.plan, err = compile(s.Graph)
@@ -108,22 +135,12 @@ func (l *layout) addAll(s Spec) (err error) {
 			return err
 		}
 	}
-	// Each is the outermost axis. An axis repeats each item for all jobs of the axes inside it.
-	axes := [][]Arg{s.Each}
-	for i := range s.Grid {
-		axes = append(axes, s.Grid[i:i+1])
+	var repeats []int64
+	repeats, l.root.Jobs, err = s.repeats()
+	if err != nil {
+		return err
 	}
-	repeats := make([]int64, len(axes))
-	for i, axis := range slices.Backward(axes) {
-		repeats[i] = l.root.Jobs
-		if len(axis) > 0 && axis[0].err == nil && axis[0].n > 0 {
-			if axis[0].n > MaxJobs/l.root.Jobs {
-				return fmt.Errorf("the sweep has more than %d jobs", int64(MaxJobs))
-			}
-			l.root.Jobs *= axis[0].n
-		}
-	}
-	for i, axis := range axes {
+	for i, axis := range s.axes() {
 		for _, a := range axis {
 			if err := l.add(a, repeats[i], true); err != nil {
 				return err
@@ -133,6 +150,11 @@ func (l *layout) addAll(s Spec) (err error) {
 			}
 		}
 	}
+	if s.Only != nil {
+		if err := l.keepOnly(s.Only); err != nil {
+			return err
+		}
+	}
 	l.size = int64(len(l.values))
 	for i := range l.root.Columns {
 		if c := &l.root.Columns[i]; c.IsInput() {
@@ -140,11 +162,15 @@ func (l *layout) addAll(s Spec) (err error) {
 			l.size += c.Size()
 		}
 	}
-	l.table, err = table.New(l.root.Columns, records.Inline(l.values), l.size, 0)
+	l.table, err = table.Table{Only: s.Only}.With(l.root.Columns, records.Inline(l.values), l.size, 0)
 	return err
 }
 
 func (l *layout) add(a Arg, repeat int64, swept bool) error {
+	if a.cells != nil {
+		l.root.Carried = append(l.root.Carried, Column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, Cells: a.cells})
+		return nil
+	}
 	name, err := l.plan.Lookup(a.name)
 	if err != nil {
 		return err
@@ -155,7 +181,7 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 	if slices.ContainsFunc(l.root.Columns, func(c table.Column) bool { return c.Name == a.name }) {
 		return fmt.Errorf("%s is given twice", a.name)
 	}
-	c := table.Column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, From: a.from, To: a.to}
+	c := table.Column{Name: a.name, Len: a.n, Repeat: repeat, Swept: swept, From: a.from, To: a.to, Origin: a.origin}
 	src := a.input()
 	switch {
 	case src != nil:
@@ -168,8 +194,8 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 				common = ""
 			}
 		}
-		if common != "" {
-			l.root.Origins[a.name] = common
+		if common != "" && c.Origin.Names == nil {
+			c.Origin.Names = table.Texts{common}
 		}
 	case len(a.values) == 1:
 		c.From, c.To = new(a.values[0]), new(a.values[0])
@@ -247,7 +273,7 @@ func (l *layout) origins(job int64) string {
 		if src == nil {
 			continue
 		}
-		if _, origin := src.Describe(l.table.Item(i, job)); origin != "" {
+		if _, origin := src.Describe(l.root.Columns[i].Item(job)); origin != "" {
 			names = append(names, l.root.Columns[i].Name+"="+origin)
 		}
 	}
@@ -256,9 +282,9 @@ func (l *layout) origins(job int64) string {
 
 func (l *layout) blame(job int64, files string, err error) error {
 	switch {
-	case l.root.Jobs > 1 && files != "":
+	case l.root.Numbered() > 1 && files != "":
 		return fmt.Errorf("%w (job %d: %s)", err, job, files)
-	case l.root.Jobs > 1:
+	case l.root.Numbered() > 1:
 		return fmt.Errorf("%w (job %d)", err, job)
 	case files != "":
 		return fmt.Errorf("%w (%s)", err, files)

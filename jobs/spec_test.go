@@ -34,7 +34,7 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 		var body bytes.Buffer
 		body.Write(l.values)
 		must(arrays(xs).WriteTo(&body))
-		columns := must(table.New(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
+		columns := must(table.Table{}.With(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
 
 		first := rapid.Int64Range(0, l.root.Jobs-1).Draw(t, "first")
 		last := rapid.Int64Range(first, l.root.Jobs-1).Draw(t, "last")
@@ -74,7 +74,7 @@ func TestValuesKeepEveryBit(t *testing.T) {
 		"a single point": {Linspace("a", 2, 3, 1), []graph.Value{graph.Float(2)}},
 	} {
 		r := must(c.Submit(t.Context(), Spec{Graph: g, Each: []Arg{test.arg}}))
-		if got := must(r.Values(t.Context(), "a", 0, len(test.want))); !slices.Equal(got, test.want) {
+		if got := must(must(r.Space(t.Context())).Values(t.Context(), "a", 0, int64(len(test.want)))); !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}
@@ -87,7 +87,7 @@ func TestBadSpecsStoreNothing(t *testing.T) {
 		"given twice":    {Set: []Arg{Param("a", one)}, Grid: []Arg{Param("a", one)}},
 		"has no values":  {Each: []Arg{Param("a")}},
 		"must go up":     {Each: []Arg{Range("a", two, one)}},
-		"more than":      {Grid: []Arg{Range("a", one, graph.Int(1<<30)), Range("b", one, graph.Int(1<<30))}},
+		"more jobs than": {Grid: []Arg{Range("a", one, graph.Int(1<<30)), Range("b", one, graph.Int(1<<30))}},
 		"takes a number": {Set: []Arg{Input("a", ones(1))}},
 		"(job 2)":        {Each: []Arg{Range("a", graph.Int(-3), two)}},
 		"must be long":   {Graph: scale(true), Set: []Arg{Input("x", graph.ArrayOf([]float32{1}))}},

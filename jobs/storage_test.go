@@ -145,7 +145,7 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	l := must(sweep(3).layOut(graph.Compile))
 	lease := mustLease(c.upload(t.Context(), l, Options{}, false))
 	lease.Drop()
-	r := &Run{c, lease.Run}
+	r := &Run{client: c, stored: lease.Run}
 	c.store.Ages.Upload = time.Nanosecond
 	serve(t, c, "w", 1, 0, nil)
 	wantIdentity(t, r, 3)

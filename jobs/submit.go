@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -57,7 +58,7 @@ func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, fun
 			return nil, nil, err
 		case l.root.Fed:
 			u := upload{layout: l, store: c.store, key: l.root.Key}
-			return &Run{c, lease.Run}, func(ctx context.Context) error { return feed.finish(ctx, u, lease) }, nil
+			return &Run{client: c, stored: lease.Run}, func(ctx context.Context) error { return feed.finish(ctx, u, lease) }, nil
 		default:
 			run, err := c.launch(ctx, lease)
 			return run, nil, err
@@ -74,16 +75,28 @@ func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, fun
 // repeat returns the earlier run of an id, if it has the same content.
 func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (*Run, error) {
 	hash, err := earlier.Hash(ctx)
+	if l.root.Meta == nil && earlier.Root.Meta != nil { // up to format 3, submit kept the jobs' names there
+		l.root.Meta = earlier.Root.Meta
+		l.root.Hash = ""
+	}
 	if err == nil && hash != l.root.Hash && !l.root.Transient {
 		_, err = upload{layout: l, store: c.store, like: &earlier.Root}.body(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if hash != l.root.Hash || l.root.Transient {
+	if hash != l.root.Hash || l.root.Transient || !sameNames(&l.root, &earlier.Root) {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
-	return &Run{c, earlier}, earlier.Restart(ctx)
+	return &Run{client: c, stored: earlier}, earlier.Restart(ctx)
+}
+
+// sameNames reports whether two roots with the same hash give their jobs the same labels and carried columns.
+func sameNames(a, b *runstore.Root) bool {
+	same := func(a, b Column) bool {
+		return a.Name == b.Name && slices.Equal(a.Cells, b.Cells) && (!a.Origin.PerJob || slices.Equal(a.Origin.Names, b.Origin.Names))
+	}
+	return slices.EqualFunc(a.Columns, b.Columns, same) && slices.EqualFunc(a.Carried, b.Carried, same)
 }
 
 // upload stores a run's root. The feed is for one that is then Fed.
@@ -135,5 +148,5 @@ func (c *Client) launch(ctx context.Context, lease *runstore.Lease) (*Run, error
 		lease.Rollback(ctx)
 		return nil, err
 	}
-	return &Run{c, lease.Run}, nil
+	return &Run{client: c, stored: lease.Run}, nil
 }

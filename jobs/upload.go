@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -33,7 +34,9 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 	for i := 0; err == nil && i < len(l.sources); i++ {
 		if l.sources[i] != nil {
 			var input records.Body
-			input, l.root.Columns[i].Hash, err = u.input(ctx, i)
+			var hash string
+			input, hash, err = u.input(ctx, i)
+			noteHash(&l.root.Columns[i], hash)
 			bodies = append(bodies, input)
 		}
 	}
@@ -43,11 +46,15 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 	return u.store.Records.Join(bodies...), l.hash()
 }
 
-// hash sets the root's hash, from those of its inputs.
+// hash sets the root's hash, from those of its inputs. It leaves out what only names the jobs.
 func (l *layout) hash() error {
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash, content.Place = "", "", false, "", runstore.Place{}
-	content.Origins, content.Fed, content.ForFiles = nil, false, false
+	content.Fed, content.ForFiles, content.Base, content.Carried = false, false, "", nil
+	content.Columns = slices.Clone(content.Columns)
+	for i := range content.Columns {
+		content.Columns[i].Origin = Origin{}
+	}
 	encoded, err := records.Encode(content)
 	sum := sha256.Sum256(append(encoded, l.values...))
 	l.root.Hash = hex.EncodeToString(sum[:])

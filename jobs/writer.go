@@ -97,7 +97,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 		return nil, err
 	}
 	w := &Writer{
-		Run: &Run{c, lease.Run}, floats: floats, lease: lease, limit: lease.Run.SegmentLimit(),
+		Run: &Run{client: c, stored: lease.Run}, floats: floats, lease: lease, limit: lease.Run.SegmentLimit(),
 		more: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
 	w.sender.Go(func() { w.send(lease.Held()) })

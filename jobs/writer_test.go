@@ -54,7 +54,7 @@ func TestAddBatchesJobsOfAnySize(t *testing.T) {
 	}
 	serve(t, c, "w", 200, 0, nil)
 	wantIdentity(t, w.Run, n)
-	if values := must(must(c.Run(t.Context(), w.ID())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
+	if values := must(must(must(c.Run(t.Context(), w.ID())).Space(t.Context())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
 		t.Errorf("%d values, ending in %v", len(values), values[len(values)-1])
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // readers is how many files are open at once.
@@ -20,15 +21,18 @@ type fileName struct{ path, key string }
 // parseFiles checks the file, the pattern or the stack of arrays of an input.
 func (c *column) parseFiles(plan *graph.Plan) error {
 	text := expandHome(c.text)
-	path, key := arrayfile.SplitKey(text)
+	path, key := arrayfile.SplitKey(c.base, text)
 	if key != "" && c.Mode != Set && arrayfile.Known(key) {
-		if matches, _ := glob(text); len(matches) > 0 { // the colon is part of their names
+		if matches, _ := glob(c.base, text); len(matches) > 0 { // the colon is part of their names
 			path, key = text, ""
 		}
 	}
 	paths, pattern, err := c.expand(path)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Assignment, err)
+	}
+	if pattern {
+		c.within = key
 	}
 	names := make([]fileName, len(paths))
 	for i, path := range paths {
@@ -38,7 +42,7 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 }
 
 func (c *column) input(plan *graph.Plan) arrayfile.Input {
-	in := arrayfile.Input{Name: c.Name, Type: c.Input.Type, Rank: c.Input.Rank}
+	in := arrayfile.Input{Name: c.Name, Type: c.Input.Type, Rank: c.Input.Rank, Folder: c.base}
 	if in.Rank > 0 {
 		in.Last, _ = plan.FixedDim(c.Name, in.Rank-1)
 	}
@@ -62,7 +66,10 @@ func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) 
 		wg.Go(func() {
 			for i := int(next.Add(1) - 1); i < len(names); i = int(next.Add(1) - 1) {
 				if first[names[i]] == i {
-					set.files[i], faults[i] = arrayfile.Open(names[i].path, names[i].key, in)
+					faults[i] = panics.Catch(func() (err error) {
+						set.files[i], err = arrayfile.Open(names[i].path, names[i].key, in)
+						return err
+					})
 				}
 			}
 		})

@@ -2,13 +2,16 @@ package sweep
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep/internal/sheet"
@@ -27,11 +30,13 @@ type Held struct {
 	Arrays []Array  // stand for a pattern's files
 	Cells  []string // stand for the lines of a list
 	Text   string   // is what would follow the equals sign
+
+	origin *jobs.Origin // of an Array that Snapshot read from a file
 }
 
 func (p *parser) addHeld(a Assignment) {
 	for _, h := range a.Held {
-		c := &column{Assignment: Assignment{Mode: a.Mode, Text: h.Name}}
+		c := &column{Assignment: Assignment{Mode: a.Mode, Text: h.Name}, base: p.base}
 		if p.claim(h.Name, c.Assignment) {
 			p.faults = append(p.faults, c.hold(p.plan, h))
 			p.columns = append(p.columns, c)
@@ -56,7 +61,9 @@ func (c *column) hold(plan *graph.Plan, h Held) (err error) {
 	case h.Cells != nil:
 		return c.openListed(plan, h.Cells, "", c.item)
 	case h.Array != nil:
-		return c.holdArrays(plan, []Array{*h.Array}, c.Mode != Set)
+		err := c.holdArrays(plan, []Array{*h.Array}, c.Mode != Set)
+		c.files.snapshot = h.origin
+		return err
 	}
 	return c.holdArrays(plan, h.Arrays, false)
 }
@@ -114,8 +121,8 @@ func (c *column) holdArrays(plan *graph.Plan, arrays []Array, stacked bool) erro
 }
 
 // holdRows is parseRows for a table that a program holds.
-func holdRows(plan *graph.Plan, a Assignment) (*rows, error) {
-	r, names, table := &rows{path: a.Text}, settable(plan), &sheet.Table{}
+func holdRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
+	r, names, table := &rows{base: base, path: a.Text}, settable(plan), &sheet.Table{}
 	for _, h := range a.Held {
 		own := sheet.Column{Name: strings.TrimSpace(h.Name)}
 		if len(namesFor(own.Name, names)) == 0 {
@@ -167,22 +174,36 @@ func (h Held) texts() ([]string, error) {
 	return cells, err
 }
 
-func (s *fileSet) arg(name string) jobs.Arg {
-	like, _ := s.Describe(0)
-	size := like.Size()
-	if len(s.files) > 1 || !s.files[0].IsHeld() || size < threshold.OwnItemBytes {
-		return jobs.Stream(name, s)
+// heldArray is the one array that a program has given for an input. It is a jobs.BatchSource.
+type heldArray struct{ *fileSet }
+
+func (s *fileSet) source() jobs.Source {
+	if len(s.files) == 1 && s.files[0].IsHeld() {
+		return heldArray{s}
 	}
-	data, ok := s.files[0].InMemory()
-	if !ok {
-		return jobs.Stream(name, s)
+	return s
+}
+
+func (h heldArray) Batch(first, count int64) (data []byte, release func(), err error) {
+	if !h.stacked {
+		first, count = 0, h.files[0].Items()
 	}
-	var each []graph.Array
-	for item := range slices.Chunk(data, int(size)) {
-		like.Data = item
-		each = append(each, like)
+	return h.files[0].ReadItems(first, count)
+}
+
+func (h heldArray) RoundUp(count int64) int64 { return h.files[0].WholeChunks(count) }
+
+// Parts gives each job's array by itself if it is large, so that a transient run can leave it in a jobs.Memory.
+func (h heldArray) Parts() (parts []jobs.Part) {
+	like, _ := h.Describe(0)
+	data, ok := h.files[0].InMemory()
+	if !ok || like.Size() < threshold.OwnItemBytes {
+		return h.fileSet.Parts()
 	}
-	return jobs.Input(name, each...)
+	for item := range slices.Chunk(data, int(like.Size())) {
+		parts = append(parts, jobs.Part{Size: like.Size(), Bytes: item})
+	}
+	return parts
 }
 
 // Snapshot reads the values of a sweep without Each, Grid or Rows. What it returns
@@ -200,6 +221,14 @@ func (s *Sweep) Snapshot() ([]Held, error) {
 			return nil, err
 		}
 		all[i] = Held{Name: c.Name, Array: &Array{Descr: arrayfile.Descr(like, c.files.fields()), Shape: like.Shape, Data: data.Bytes()}}
+		origin, err := c.origin(s.Spec.Base)
+		if err != nil {
+			return nil, err
+		}
+		for nth, name := range origin.Names { // a later sweep may have another Base
+			origin.Targets[nth] = cmp.Or(origin.Targets[nth], filepath.Clean(disk.From(s.Spec.Base, name)))
+		}
+		all[i].origin = &origin
 	}
 	return all, nil
 }

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/sweep/internal/sheet"
 )
 
@@ -18,7 +18,7 @@ func (c *column) parseLines(plan *graph.Plan, path string) error {
 		return fmt.Errorf("%s: a list gives a job for each line; use --each %s", c.Assignment, c.Text)
 	}
 	c.path = path
-	text, err := sheet.ReadText(path)
+	text, err := sheet.ReadText(disk.From(c.base, path))
 	if err != nil {
 		return inFile(path, err)
 	}
@@ -58,11 +58,7 @@ func (c *column) openListed(plan *graph.Plan, cells []string, dir string, where 
 		if cell == "" {
 			return fmt.Errorf("%s: the cell is empty; give it a file", where(row))
 		}
-		name := expandHome(cell)
-		if dir != "" && dir != "." && !filepath.IsAbs(name) {
-			name = dir + string(filepath.Separator) + name // not cleaned: dir may be a link, and name start with ..
-		}
-		names[row].path, names[row].key = arrayfile.SplitKey(name)
+		names[row].path, names[row].key = arrayfile.SplitKey(c.base, disk.From(dir, expandHome(cell)))
 	}
 	faults := c.openFiles(plan, names, true)
 	c.listed = true

@@ -10,8 +10,8 @@ import (
 	"github.com/clfleet/clfleet/internal/arrayfile"
 )
 
-func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error) {
-	p := &parser{plan: plan, given: map[string]Assignment{}}
+func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*column, error) {
+	p := &parser{base: base, plan: plan, given: map[string]Assignment{}}
 	var strays []string
 	for _, a := range assignments {
 		switch {
@@ -42,6 +42,7 @@ func parseColumns(plan *graph.Plan, assignments []Assignment) ([]*column, error)
 
 // parser collects the columns of assignments, and their faults.
 type parser struct {
+	base    string
 	plan    *graph.Plan
 	given   map[string]Assignment
 	columns []*column
@@ -66,7 +67,7 @@ func (p *parser) claim(name string, a Assignment) bool {
 func (p *parser) add(a Assignment) {
 	name, text, _ := strings.Cut(a.Text, "=")
 	if p.claim(name, a) {
-		c := &column{Assignment: a, text: text}
+		c := &column{Assignment: a, base: p.base, text: text}
 		p.faults = append(p.faults, c.parse(p.plan, name))
 		p.columns = append(p.columns, c)
 	}
@@ -77,7 +78,7 @@ func (p *parser) addRows(a Assignment) {
 	if a.Held != nil {
 		parse = holdRows
 	}
-	r, err := parse(p.plan, a)
+	r, err := parse(p.base, p.plan, a)
 	if err != nil {
 		p.faults = append(p.faults, err)
 		return
@@ -98,7 +99,7 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Assignment, err)
 	}
-	if list, ok := strings.CutPrefix(c.text, "@"); ok && !namesArrays(c.text) {
+	if list, ok := strings.CutPrefix(c.text, "@"); ok && !c.namesArrays() {
 		return c.parseLines(plan, expandHome(list))
 	}
 	if c.Kind == graph.NameInput {
@@ -111,9 +112,9 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 }
 
 // namesArrays tells array files whose names start with @ from a list.
-func namesArrays(text string) bool {
-	path, _ := arrayfile.SplitKey(text)
-	return arrayfile.Known(path) || strings.Contains(text, "*")
+func (c *column) namesArrays() bool {
+	path, _ := arrayfile.SplitKey(c.base, c.text)
+	return arrayfile.Known(path) || strings.Contains(c.text, "*")
 }
 
 func strayFault(strays []string) string {

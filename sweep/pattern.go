@@ -10,12 +10,14 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // expand lists the files that path stands for.
 func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 	wild := strings.ContainsAny(path, "*?[")
-	_, statErr := os.Stat(path)
+	_, statErr := os.Stat(disk.From(c.base, path))
 	if !wild && (statErr == nil || !choices.MatchString(path)) {
 		return []string{path}, false, nil
 	}
@@ -26,7 +28,7 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 		return []string{path}, false, nil
 	}
 	if wild {
-		paths, err = glob(path)
+		paths, err = glob(c.base, path)
 	} else {
 		paths, err = spellOut(path)
 	}
@@ -40,7 +42,12 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 	case len(paths) == 0:
 		return nil, false, errors.New("the pattern matches no files")
 	}
-	slices.Sort(paths)
+	slices.SortFunc(paths, compareNaturally)
+	for i := 1; i < len(paths) && c.notes == nil; i++ {
+		if paths[i] < paths[i-1] {
+			c.notes = []string{fmt.Sprintf("the files of %s are in natural order: %s comes before %s", c.Name, paths[i-1], paths[i])}
+		}
+	}
 	return slices.Compact(paths), true, nil
 }
 
@@ -69,20 +76,19 @@ func spellOut(pattern string) (paths []string, err error) {
 
 // glob leaves out hidden files, such as the ._a.png that macOS adds. A folder
 // that exists as typed, such as "run [1]", stands only for itself.
-func glob(pattern string) ([]string, error) {
-	options := []doublestar.GlobOption{doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors()}
-	pattern = filepath.Clean(pattern)
-	for dir := filepath.Dir(pattern); strings.ContainsAny(dir, "*?[{}") && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(dir); err != nil {
-			continue
+func glob(base, pattern string) ([]string, error) {
+	dir, rest := doublestar.SplitPattern(filepath.ToSlash(filepath.Clean(pattern)))
+	for own := filepath.Dir(pattern); strings.ContainsAny(own, "*?[{}") && own != filepath.Dir(own); own = filepath.Dir(own) {
+		if _, err := os.Stat(disk.From(base, own)); err == nil {
+			dir, rest = own, filepath.ToSlash(filepath.Clean(pattern)[len(own)+1:])
+			break
 		}
-		paths, err := doublestar.Glob(os.DirFS(dir), filepath.ToSlash(pattern[len(dir)+1:]), options...)
-		for i, path := range paths {
-			paths[i] = filepath.Join(dir, path)
-		}
-		return paths, err
 	}
-	return doublestar.FilepathGlob(pattern, options...)
+	paths, err := doublestar.Glob(os.DirFS(disk.From(base, dir)), rest, doublestar.WithNoHidden(), doublestar.WithFailOnIOErrors())
+	for i, path := range paths {
+		paths[i] = filepath.Join(dir, path)
+	}
+	return paths, err
 }
 
 // expandHome does what the shell would have done without the quotes around a pattern.

@@ -1,29 +1,32 @@
 package sweep
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/runmeta"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/sweep/internal/sheet"
 )
 
 // rows is a table that has been read.
 type rows struct {
-	path    string
-	columns []*column
-	carried []runmeta.Carried // without their strides
+	base, path string
+	columns    []*column
+	carried    []sheet.Column
 }
 
 // parseRows reads a table with a job in each row.
-func parseRows(plan *graph.Plan, a Assignment) (*rows, error) {
-	r := &rows{path: expandHome(a.Text)}
-	text, err := sheet.ReadText(r.path)
+func parseRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
+	r := &rows{base: base, path: expandHome(a.Text)}
+	text, err := sheet.ReadText(disk.From(base, r.path))
 	if err != nil {
 		return nil, r.fail(err)
 	}
@@ -45,7 +48,32 @@ func parseRows(plan *graph.Plan, a Assignment) (*rows, error) {
 	if err != nil {
 		return nil, r.fail(err)
 	}
-	return r, fillColumns(plan, table, r.path, filepath.Dir(r.path), r.columns, indexes)
+	dir, ours, err := r.pathsFrom()
+	if err != nil {
+		return nil, r.fail(err)
+	}
+	if ours { // the next table gets these anew
+		r.carried = slices.DeleteFunc(r.carried, func(c sheet.Column) bool { return c.Name == "job" || c.Name == "label" })
+	}
+	return r, fillColumns(plan, table, r.path, dir, r.columns, indexes)
+}
+
+// pathsFrom returns the folder that the table's paths start from. That is its own, unless
+// it is one of ours in an output folder: that has them as its command did.
+func (r *rows) pathsFrom() (dir string, ours bool, _ error) {
+	dir = filepath.Dir(r.path)
+	located := disk.From(r.base, dir)
+	way, err := os.ReadFile(filepath.Join(located, disk.BaseFile(filepath.Base(r.path))))
+	if errors.Is(err, fs.ErrNotExist) {
+		return dir, false, nil
+	}
+	there, thereErr := disk.RealPath(disk.From(located, string(way)))
+	here, hereErr := disk.RealPath(cmp.Or(r.base, "."))
+	if err := cmp.Or(err, thereErr, hereErr); err != nil {
+		return "", false, err
+	}
+	dir, err = filepath.Rel(here, there)
+	return dir, true, err
 }
 
 func (r *rows) fail(err error) error { return inFile(r.path, err) }
@@ -81,7 +109,7 @@ func (r *rows) sortColumns(plan *graph.Plan, table *sheet.Table, names []string)
 		case own.Name == "" || strings.HasPrefix(own.Name, "Unnamed: "): // an index, as pandas writes it and reads it back
 			continue
 		case len(matches) == 0:
-			r.carried = append(r.carried, runmeta.Carried{Name: own.Name, Cells: own.Cells})
+			r.carried = append(r.carried, own)
 			continue
 		case len(matches) > 1:
 			return nil, fmt.Errorf("the column %s could be %s; spell it as the job file does", own.Name, strings.Join(matches, " or "))
@@ -93,7 +121,7 @@ func (r *rows) sortColumns(plan *graph.Plan, table *sheet.Table, names []string)
 		if err != nil {
 			return nil, err
 		}
-		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Mode: Each, Text: info.Name + "=@" + r.path}, NameInfo: info}), append(indexes, i)
+		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Mode: Each, Text: info.Name + "=@" + r.path}, NameInfo: info, base: r.base}), append(indexes, i)
 	}
 	return indexes, nil
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/runmeta"
 )
 
 func write(name, text string) { must(0, os.WriteFile(name, []byte(text), 0o600)) }
@@ -24,8 +23,10 @@ func TestRowsGiveValuesFilesAndCarriedCells(t *testing.T) {
 	samples(t)
 	write("w/t.csv", "Unnamed: 0;Sample; X ;A;n\n0;first;2.npy;0,5;3\n1;=second;../v/b.npy;2;3\n2;;2.npy;3;3\n")
 	s := must(Parse(planOf("x: double[n]"), command("--rows w/t.csv --grid b=1..4")))
-	meta := must(runmeta.Decode(s.Spec.Meta, s.Jobs))
-	if got, want := fmt.Sprint(s.Jobs, s.Swept, meta.Patterns, meta.Carried), "12 [x a n b] [{x [w/2.npy w/../v/b.npy w/2.npy] 4}] [{Sample [first =second ] 4}]"; got != want {
+	space := must(s.Spec.Space())
+	x, sample := space.Columns[0], space.Carried[0]
+	got := fmt.Sprint(s.Jobs, s.Swept, x.Origin.Names, x.Repeat, []string{sample.Name}, sample.Cells, sample.Repeat)
+	if want := "12 [x a n b] [w/2.npy w/../v/b.npy w/2.npy] 4 [Sample] [first =second ] 4"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	if _, err := s.Spec.Check(); err != nil || must(s.Spec.Sample()).Params["a"][0] != graph.Float(0.5) {

@@ -15,9 +15,10 @@ type fileSet struct {
 	files   []*arrayfile.File
 	shapes  [][]int // of one job's array, by file
 	pattern bool
-	stacked bool    // there is one file, whose first axis counts the jobs
-	rows    int64   // the length of that axis
-	picked  []int64 // if it is not nil, the rows of the file that the stack has
+	stacked bool  // there is one file, whose first axis counts the jobs
+	rows    int64 // the length of that axis
+	// snapshot is the file that a held array was read from, if any.
+	snapshot *jobs.Origin
 }
 
 func (s *fileSet) Len() int64 {
@@ -42,7 +43,7 @@ func (s *fileSet) Describe(i int64) (graph.Array, string) {
 }
 
 func (s *fileSet) WriteTo(w io.Writer) (int64, error) {
-	if len(s.files) == 1 && s.picked == nil {
+	if len(s.files) == 1 {
 		return wholePart(s.files[0]).WriteTo(w) // which decodes on all cores
 	}
 	return jobs.WriteParts(w, s.Parts())
@@ -50,9 +51,6 @@ func (s *fileSet) WriteTo(w io.Writer) (int64, error) {
 
 // Parts has one part for each file that a kernel can take as it is, and one for each section of any other.
 func (s *fileSet) Parts() []jobs.Part {
-	if s.picked != nil {
-		return s.pickedParts(wholePart(s.files[0]))
-	}
 	parts := make([]jobs.Part, 0, len(s.files))
 	for _, f := range s.files {
 		if whole := wholePart(f); whole.Path != "" {
@@ -69,18 +67,10 @@ func (s *fileSet) Parts() []jobs.Part {
 func wholePart(f *arrayfile.File) jobs.Part {
 	part := jobs.Part{Size: f.Array().Size(), Data: f}
 	if offset, ok := f.Range(); ok {
-		part.Path, part.Offset = f.Path, offset
-		part.FileSize, part.Modified = f.Stamp()
+		part.Path, part.Offset = f.Location(), offset
+		part.FileSize, part.Modified = f.Version().Size, f.Version().Modified
 	}
 	return part
-}
-
-func (s *fileSet) paths() []string {
-	paths := make([]string, len(s.files))
-	for i, f := range s.files {
-		paths[i] = f.Path
-	}
-	return paths
 }
 
 // fields is the description of a record that all the files share, if they do.

@@ -20,7 +20,7 @@ var standIns = []int64{256, 1024, 16, 4, 3, 2, 1, 0}
 //
 // Where no made-up job passes the checks, the Sweep has only its Notes.
 func Trial(plan *graph.Plan, assignments []Assignment) (s *Sweep, missing []graph.NameInfo, err error) {
-	columns, err := parseColumns(plan, assignments)
+	columns, err := parseColumns("", plan, assignments)
 	if err != nil {
 		return nil, nil, err
 	}

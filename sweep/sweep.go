@@ -4,13 +4,15 @@
 package sweep
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/runmeta"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -39,14 +41,14 @@ func (a Assignment) String() string {
 
 // Sweep is the checked jobs of some assignments.
 type Sweep struct {
-	// Spec has the graph, the values and the Meta that lays out the outputs.
+	// Spec has the graph, the values, and the names of files and the carried columns that go into the outputs.
 	Spec  jobs.Spec
 	Jobs  int64
 	Swept []string // the names given by Each or Grid
+	Lists []string // the tables and lists of values that were read
 	Files []string // every file that is read
 	Notes []string // what the user should know, a line each
 
-	plan    *graph.Plan
 	columns []*column
 }
 
@@ -54,18 +56,18 @@ type Sweep struct {
 type column struct {
 	Assignment
 	graph.NameInfo
+	base  string // the folder that its files were named in
 	text  string // after the equals sign
 	count int64
 	arg   jobs.Arg
+	notes []string
 
 	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
-	all   []graph.Value               // the same, once Batch has needed them
 	path  string                      // of the file that lists its values or files
 	files *fileSet                    // of an input
-	// ranged means that text is a range.
-	ranged bool
-	// listed means that each file was named by itself, with its own key.
+	// listed means that each file was named by itself, with its own key. Those of a pattern may all have one, within.
 	listed bool
+	within string
 	// rows is set for the first column of a table.
 	rows *rows
 }
@@ -73,7 +75,12 @@ type column struct {
 // Parse reads assignments, in the order typed, for a plan. Its error has a line
 // for each fault.
 func Parse(plan *graph.Plan, assignments []Assignment) (*Sweep, error) {
-	columns, err := parseColumns(plan, assignments)
+	return ParseIn("", plan, assignments)
+}
+
+// ParseIn is Parse for assignments that were typed in another folder than the working one.
+func ParseIn(base string, plan *graph.Plan, assignments []Assignment) (*Sweep, error) {
+	columns, err := parseColumns(base, plan, assignments)
 	if err != nil {
 		return nil, err
 	}
@@ -96,78 +103,52 @@ func checkRows(columns []*column) error {
 	return fmt.Errorf("--each lists go together row by row and must be equally long, but %s; --grid makes every combination", strings.Join(counts, ", "))
 }
 
-// countJobs multiplies the rows of Each by the values of every Grid.
-func countJobs(columns []*column) (int64, error) {
-	each := inMode(columns, Each)
-	n := int64(1)
-	for _, c := range append(inMode(columns, Grid), each[:min(1, len(each))]...) {
-		if c.count > jobs.MaxJobs/n {
-			return 0, fmt.Errorf("the sweep has more jobs than the limit of %d", int64(jobs.MaxJobs))
-		}
-		n *= c.count
-	}
-	return n, nil
-}
-
-// stride is how many jobs in a row have the same value of a swept column. The
-// rows of Each vary slowest.
-func stride(columns []*column, of *column) int64 {
-	grid := inMode(columns, Grid)
-	n := int64(1)
-	for _, c := range grid[slices.Index(grid, of)+1:] {
-		n *= c.count
-	}
-	return n
-}
-
-func assemble(plan *graph.Plan, columns []*column) (*Sweep, error) {
-	n, err := countJobs(columns)
-	if err != nil {
-		return nil, err
-	}
-	s := &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, Jobs: n, plan: plan, columns: columns}
-	meta := runmeta.Meta{Fields: map[string]string{}}
+func assemble(plan *graph.Plan, columns []*column) (s *Sweep, err error) {
+	s = &Sweep{Spec: jobs.Spec{Graph: plan.Graph()}, columns: columns}
 	lists := []*[]jobs.Arg{Set: &s.Spec.Set, Each: &s.Spec.Each, Grid: &s.Spec.Grid}
-	for _, c := range columns {
+	for order, c := range columns {
+		if c.path != "" {
+			s.Lists = append(s.Lists, disk.From(c.base, c.path))
+			s.Files = append(s.Files, disk.From(c.base, c.path))
+		}
 		if c.files != nil {
-			c.arg = c.files.arg(c.Name)
+			if err := s.addFiles(c, order); err != nil {
+				return nil, err
+			}
 		}
 		*lists[c.Mode] = append(*lists[c.Mode], c.arg)
+		s.Notes = append(s.Notes, c.notes...)
 		if c.Mode != Set {
 			s.Swept = append(s.Swept, c.Name)
 		}
-		if c.path != "" {
-			s.Files = append(s.Files, c.path)
-		}
-		if c.rows != nil && c.rows.carried != nil {
+		if c.rows != nil && len(c.rows.carried) > 0 {
 			s.Notes = append(s.Notes, c.rows.note())
 			for _, carried := range c.rows.carried {
-				carried.Stride = stride(columns, c)
-				meta.Carried = append(meta.Carried, carried)
+				s.Spec.Each = append(s.Spec.Each, jobs.Carried(carried.Name, carried.Cells...))
 			}
-		}
-		if c.files == nil {
-			continue
-		}
-		paths := c.files.paths()
-		s.Files = append(s.Files, paths...)
-		s.Notes = append(s.Notes, c.files.notes(c.Name)...)
-		if fields := c.files.fields(); fields != "" {
-			meta.Fields[c.Name] = fields
-		}
-		for i := 0; c.listed && i < len(paths); i++ {
-			paths[i] = c.files.files[i].String()
-		}
-		if c.files.picked != nil {
-			paths = c.files.rowNames()
-		}
-		if c.files.pattern || c.files.picked != nil {
-			meta.Patterns = append(meta.Patterns, runmeta.Pattern{Input: c.Name, Files: paths, Stride: stride(columns, c)})
 		}
 	}
 	s.Notes = append(s.Notes, stemNotes(columns)...)
-	s.Spec.Meta, err = meta.Encode()
+	s.Jobs, err = s.Spec.Jobs()
 	return s, err
+}
+
+// addFiles makes the Arg of an input.
+func (s *Sweep) addFiles(c *column, order int) (err error) {
+	if !c.files.files[0].IsHeld() {
+		for _, f := range c.files.files {
+			s.Files = append(s.Files, f.Location())
+		}
+		s.Spec.Base, err = disk.RealPath(cmp.Or(c.base, "."))
+		if err != nil {
+			return err
+		}
+	}
+	origin, err := c.origin(s.Spec.Base)
+	origin.Order = order
+	c.arg = jobs.Stream(c.Name, c.files.source()).From(origin)
+	s.Notes = append(s.Notes, c.files.notes(c.Name)...)
+	return err
 }
 
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.
@@ -177,8 +158,8 @@ func stemNotes(columns []*column) []string {
 	for _, c := range patterns {
 		for i, f := range c.files.files {
 			first := patterns[0].files.files[i]
-			if runmeta.Stem(filepath.ToSlash(first.Path)) != runmeta.Stem(filepath.ToSlash(f.Path)) {
-				notes = append(notes, fmt.Sprintf("the files of %s and %s are paired in sorted order, but their stems differ: %s goes with %s",
+			if arrayfile.Stem(filepath.ToSlash(first.Path)) != arrayfile.Stem(filepath.ToSlash(f.Path)) {
+				notes = append(notes, fmt.Sprintf("the files of %s and %s are paired in order, but their stems differ: %s goes with %s",
 					patterns[0].Name, c.Name, first.Path, f.Path))
 				break
 			}

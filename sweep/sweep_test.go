@@ -113,7 +113,7 @@ func TestJobsAndShapes(t *testing.T) {
 				t.Fatalf("got %d and %d jobs, and %v", summary.Jobs, s.Jobs, err)
 			}
 			got := must(s.Spec.Sample()).Params["a"][0].String()
-			for _, col := range must(parseColumns(c.plan, command(c.line))) {
+			for _, col := range must(parseColumns("", c.plan, command(c.line))) {
 				for i := int64(0); col.Name == "x" && i < col.files.Len(); i++ {
 					a, _ := col.files.Describe(i)
 					got += fmt.Sprint(" ", a.Shape)
@@ -170,13 +170,13 @@ func TestFaultsNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestPatternsAreSortedBytewiseAndNotesAreMerged(t *testing.T) {
+func TestPatternsAreSortedNaturallyAndNotesAreMerged(t *testing.T) {
 	samples(t)
 	s := must(Parse(planOf("x: float[n]", "y: double[n]"), command("--each x=v/[aZ]* --each y=w/?.npy")))
-	if want := []string{"v/Z.NPY", "v/a10.npy", "v/a9.npy", "w/1.npy", "w/2.npy", "w/3.npy"}; !slices.Equal(s.Files, want) {
+	if want := []string{"v/Z.NPY", "v/a9.npy", "v/a10.npy", "w/1.npy", "w/2.npy", "w/3.npy"}; !slices.Equal(s.Files, want) {
 		t.Errorf("got %q", s.Files)
 	}
-	if len(s.Notes) != 2 || s.Notes[0] != "v/Z.NPY and 2 more: float64 is converted to float for x" || !strings.Contains(s.Notes[1], "stems differ") {
+	if len(s.Notes) != 3 || s.Notes[0] != "v/Z.NPY and 2 more: float64 is converted to float for x" || !strings.Contains(s.Notes[2], "stems differ") {
 		t.Errorf("got %q", s.Notes)
 	}
 	if s := must(Parse(planOf("x: float[n]"), command("--each x=v/*"))); s.Jobs != 4 {
@@ -195,7 +195,7 @@ func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 		save(fmt.Sprintf("%03d.npy", i), slices.Repeat([]int64{int64(i)}, n))
 		want = append(want, slices.Repeat([]int32{int32(i)}, n)...)
 	}
-	set := must(parseColumns(planOf("x: int[n]"), command("--each x=*.npy")))[0].files
+	set := must(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
 	var got bytes.Buffer
 	if n := must(set.WriteTo(&got)); n != int64(got.Len()) || !bytes.Equal(got.Bytes(), graph.ArrayOf(want).Data) {
 		t.Error("the data is not that of the files in order")
@@ -207,7 +207,7 @@ func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	save("001.npy", []int64{0, math.MaxInt64})
-	set = must(parseColumns(planOf("x: int[n]"), command("--each x=*.npy")))[0].files
+	set = must(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
 	if _, err := set.WriteTo(io.Discard); err == nil || !strings.Contains(err.Error(), "001.npy: the value 9223372036854775807 at index [1]") {
 		t.Errorf("got %v", err)
 	}

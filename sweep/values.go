@@ -8,12 +8,13 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // parseValues reads the value, list, range or file of a param or a dimension.
 func (c *column) parseValues() error {
-	path, key := arrayfile.SplitKey(c.text)
+	path, key := arrayfile.SplitKey(c.base, c.text)
 	isFile := arrayfile.Known(path)
 	isRange := strings.Contains(c.text, "..")
 	var values []graph.Value
@@ -28,12 +29,11 @@ func (c *column) parseValues() error {
 		values = []graph.Value{v}
 	case isFile:
 		c.path = expandHome(path)
-		values, err = arrayfile.ReadValues(c.path, key, c.Name)
+		values, err = arrayfile.ReadValues(c.base, c.path, key, c.Name)
 		if err == nil && len(values) == 0 {
 			err = errors.New("the array is empty, so there are no jobs")
 		}
 	case isRange:
-		c.ranged = true
 		return c.parseRange()
 	default:
 		values, err = parseList(c.text)
@@ -104,12 +104,7 @@ func (c *column) parseRange() error {
 		return fmt.Errorf("%s values are too many for one run", steps.Add(steps, big.NewInt(1)))
 	}
 	c.count, c.arg = steps.Int64()+1, jobs.Range(c.Name, first, last)
-	c.value = func(row int64) graph.Value {
-		if exact(first).Sign() < 0 {
-			return graph.Int(int64(first.Bits) + row)
-		}
-		return graph.Uint(first.Bits + uint64(row))
-	}
+	c.value = func(row int64) graph.Value { return table.CountFrom(first, row) }
 	return nil
 }
 

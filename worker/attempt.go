@@ -50,9 +50,14 @@ func (b *batch) ruleOn(err error) ruling {
 
 func (b *batch) request(values []graph.Batch) executor.Request {
 	root := &b.run.Root
-	req := executor.Request{Plan: b.run.Plan, Batches: values, First: b.jobs.First, Owner: string(root.Key), Alone: root.Alone}
+	req := executor.Request{Plan: b.run.Plan, Batches: values, Owner: string(root.Key), Alone: root.Alone}
 	if len(req.Plan.Reductions()) > 0 {
 		req.Axes = root.Axes()
+		nth := b.jobs.First
+		for _, some := range values {
+			req.Firsts = append(req.Firsts, root.Only.Nth(nth))
+			nth += int64(some.Count)
+		}
 	}
 	return req
 }

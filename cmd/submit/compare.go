@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
 const shownDifferences = 10
@@ -47,7 +48,7 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 	if c.Different == 0 {
 		a.say("every job matches run %s, bit for bit", original.ID())
 	} else {
-		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), tell.Count(n, "job"))
+		a.say("run %s differs in %s of %s", original.ID(), humanize.Comma(c.Different), results.Count(n, "job"))
 	}
 	return c, nil
 }
@@ -55,7 +56,7 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 func describeDifference(d jobs.Difference) string {
 	parts := []string{tell.JobRange(d.Job, d.Last), d.Output}
 	if d.Elements > 0 {
-		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", tell.Count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
+		parts = append(parts, fmt.Sprintf("differs in %s, by up to %.3g (relative %.3g)", results.Count(d.Elements, "element"), d.MaxAbs, d.MaxRel))
 	}
 	parts = slices.DeleteFunc(append(parts, d.Detail), func(part string) bool { return part == "" })
 	return fmt.Sprintf("%s; first on %s, now on %s", strings.Join(parts, ": "), cmp.Or(d.Devices[0], "no device"), cmp.Or(d.Devices[1], "no device"))

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
 func (a *app) deleteCommand() *cobra.Command {
@@ -49,7 +49,7 @@ func (a *app) deleteCommand() *cobra.Command {
 			}
 			return a.connect(cmd.Context(), func(client *jobs.Client) error {
 				ids, err := client.DeleteEnded(cmd.Context(), before)
-				return errors.Join(a.print("deleted %s", tell.Count(int64(len(ids)), "run")), err)
+				return errors.Join(a.print("deleted %s", results.Count(int64(len(ids)), "run")), err)
 			})
 		},
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
 // outputFlags belong to the commands that write a run's outputs.
@@ -41,44 +41,20 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 		ValidArgsFunction: a.completeRun,
 		RunE: a.onRuns(func(ctx context.Context, run *jobs.Run) error {
 			f.out = cmp.Or(f.out, run.Options().Folder)
-			w := waiter{app: a, client: run.Client(), run: run, target: outdir.Target{Dir: f.dir(run.ID())}, began: time.Now()}
-			wait := w.wait
+			folder, w := results.Folder{Dir: f.dir(run.ID())}, waiter{app: a, run: run, began: time.Now()}
+			save := folder.Save
 			if now {
-				wait = w.look
+				save = folder.SaveNow
 			}
-			result, err := wait(ctx)
+			report, err := w.wait(ctx, func(wait results.Wait) (results.Report, error) { return save(ctx, run, wait) })
 			if err != nil {
 				return err
 			}
-			return a.report(ctx, result, f.json)
+			return w.report(ctx, &result{Report: report, dir: folder.Dir}, f.json)
 		}),
 	}
 	f.bind(cmd)
 	cmd.Flags().BoolVar(&now, "now", false, "write what is done so far, as partial files, and leave the run going")
 	cmd.Flags().AddFlagSet(a.workerFlags)
 	return cmd
-}
-
-// look writes what a run has done so far.
-func (w *waiter) look(ctx context.Context) (*result, error) {
-	status, err := w.run.Status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if status.State.Final() {
-		return w.wait(ctx)
-	}
-	w.target.Owners, err = outdir.Owners(ctx, w.client, w.run)
-	if err != nil {
-		return nil, err
-	}
-	report, err := outdir.FetchNow(ctx, w.run, w.target)
-	if err != nil {
-		return nil, err
-	}
-	// If the run has just ended, these files may have replaced the whole ones of a command that waited for it.
-	if status, err := w.run.Status(ctx); err == nil && status.State.Final() {
-		return w.wait(ctx)
-	}
-	return &result{Report: report, run: w.run, dir: w.target.Dir, took: time.Since(w.began)}, nil
 }

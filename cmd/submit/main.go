@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/settings"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/worker"
 )
 
@@ -177,13 +177,13 @@ func is[E error](err error) bool {
 
 func exitCode(err error) int {
 	switch {
-	case is[usageError](err), is[*jobs.InvalidError](err), is[*outdir.RefusedError](err),
+	case is[usageError](err), is[*jobs.InvalidError](err), is[*results.RefusedError](err),
 		errors.Is(err, jobs.ErrConflict), errors.Is(err, jobs.ErrNotFound):
 		return exitUsage
 	case errors.Is(err, jobs.ErrUnavailable), errors.Is(err, jobs.ErrFull), errors.Is(err, opencl.ErrNoDevice):
 		return exitUnavailable
 	case errors.Is(err, errReported), panics.Is(err), errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrChanged), errors.Is(err, reduce.ErrOverflow),
-		is[*fs.PathError](err), is[*os.LinkError](err):
+		errors.Is(err, results.ErrInexact), is[*fs.PathError](err), is[*os.LinkError](err):
 		return exitFailed
 	}
 	return exitUnavailable

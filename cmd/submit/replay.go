@@ -11,9 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
-	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
 type replayFlags struct {
@@ -67,7 +66,7 @@ With --since, each finished run since then is replayed in turn, into a folder of
 
 // replay reports whether it ran to its end with no Ctrl-C.
 func (a *app) replay(ctx context.Context, original *jobs.Run, f *replayFlags) (ended bool, err error) {
-	w := waiter{app: a, client: original.Client(), began: time.Now(), cancels: true, fresh: true}
+	w := waiter{app: a, run: original, began: time.Now()}
 	if f.compare {
 		status, err := original.Status(ctx)
 		if err != nil {
@@ -77,58 +76,22 @@ func (a *app) replay(ctx context.Context, original *jobs.Run, f *replayFlags) (e
 			return false, usage(fmt.Errorf("run %s is not complete, so there is nothing to compare with: wait for it with `submit get`", status.Run))
 		}
 	}
-	// Without a folder that was named, the replay's id makes a new one.
-	from := original
-	if f.out != "" && f.since == "" {
-		from, err = checkReplayTarget(ctx, original, f)
-		if err != nil {
-			return false, err
-		}
-	}
-	if from != original {
-		a.note(fmt.Sprintf("going on from the replay %s, whose files are in %s", from.ID(), f.out))
-	}
 	f.ID = jobs.NewID()
-	w.target.Dir = f.dir(f.ID)
+	folder := results.Folder{Dir: f.dir(f.ID)}
 	if f.out != "" && f.since != "" {
-		w.target.Dir = filepath.Join(f.out, f.ID)
+		folder.Dir = filepath.Join(f.out, f.ID)
 	}
-	f.Folder = w.target.Dir
-	w.run, err = from.Replay(ctx, f.ReplayOptions)
+	r := &result{dir: folder.Dir}
+	r.Report, err = w.wait(ctx, func(wait results.Wait) (results.Report, error) {
+		return folder.Replay(ctx, original, f.ReplayOptions, wait)
+	})
+	if err == nil && f.compare && !w.interrupted {
+		r.comparison, err = a.compare(ctx, original, r.Run, !f.json)
+	}
 	if err != nil {
 		return false, err
 	}
-	a.noteStored(w.run, jobs.Copy)
-	r, err := w.wait(ctx)
-	if err != nil {
-		return false, err
-	}
-	if f.compare && !w.interrupted {
-		r.comparison, err = a.compare(ctx, original, w.run, !f.json)
-		if err != nil {
-			return false, err
-		}
-	}
-	return !w.interrupted, a.report(ctx, r, f.json)
-}
-
-// checkReplayTarget returns the run whose replay may write to the folder.
-func checkReplayTarget(ctx context.Context, run *jobs.Run, f *replayFlags) (*jobs.Run, error) {
-	layout, err := outdir.LayoutOf(ctx, run)
-	target := outdir.Target{Dir: f.out}
-	if err == nil && f.Failed {
-		run, err = outdir.LastReplay(ctx, run.Client(), run, f.out)
-	}
-	if err == nil && f.Failed {
-		target.Owners, err = outdir.Owners(ctx, run.Client(), run)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := target.Check(layout); err != nil {
-		return nil, fmt.Errorf("%w; choose another --out", err)
-	}
-	return run, nil
+	return !w.interrupted, w.report(ctx, r, f.json)
 }
 
 func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
@@ -144,7 +107,7 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 		runs = slices.DeleteFunc(runs, func(s jobs.Status) bool {
 			return s.ReplayOf != "" || !s.State.Final() || f.Failed && s.State == jobs.Succeeded
 		})
-		a.say("replaying %s since %s", tell.Count(int64(len(runs)), "run"), since.Format(time.DateTime))
+		a.say("replaying %s since %s", results.Count(int64(len(runs)), "run"), since.Format(time.DateTime))
 		var outcome error
 		for _, status := range slices.Backward(runs) {
 			a.say("replaying run %s", status.Run)

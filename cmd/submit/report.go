@@ -1,16 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -31,37 +34,69 @@ type summary struct {
 	*comparison
 }
 
-func newSummary(run string, r outdir.Report) summary {
-	return summary{Run: run, Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Unfinished: r.Unfinished, Kept: r.Kept, Errors: []jobError{}}
+type jobError struct {
+	Job     int64         `json:"job"`
+	Code    executor.Code `json:"code"`
+	Message string        `json:"message"`
+	Worker  string        `json:"worker,omitempty"`
+	Device  string        `json:"device,omitempty"`
+	Values  jobs.Values   `json:"values,omitempty"`
+}
+
+// firstErrors lists the first jobs that have failed or were cancelled.
+func firstErrors(ctx context.Context, r *results.Report) ([]jobError, error) {
+	errs := []jobError{}
+	for _, f := range r.Failures {
+		for ; f.Job <= f.Last && f.Code != results.Unfinished && len(errs) < listed; f.Job++ {
+			named, err := r.Named(ctx, f)
+			if err != nil {
+				return nil, err
+			}
+			errs = append(errs, jobError{f.Job, f.Code, f.Message, f.Worker, f.Device, named.Values})
+		}
+	}
+	return errs, nil
+}
+
+func newSummary(r *results.Report) summary {
+	s := summary{Jobs: r.Jobs, Done: r.Done, Failed: r.Failed, Cancelled: r.Cancelled, Unfinished: r.Unfinished, Kept: r.Kept, Errors: []jobError{}}
+	if r.Run != nil { // an update may have needed none
+		s.Run = r.Run.ID()
+	}
+	return s
+}
+
+// result is a run whose outputs are on disk.
+type result struct {
+	results.Report
+	dir string
+	// comparison is set for a replay with --compare.
+	comparison *comparison
 }
 
 // report prints how a run ended. It returns errReported unless all went well.
-func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
-	if r.profile != nil && asJSON {
-		a.say("%s", r.profile.Text())
-	} else if r.profile != nil {
-		if err := a.print("%s", r.profile.Text()); err != nil {
+func (w *waiter) report(ctx context.Context, r *result, asJSON bool) error {
+	if r.Profile != nil && asJSON {
+		w.say("%s", r.Profile.Text())
+	} else if r.Profile != nil {
+		if err := w.print("%s", r.Profile.Text()); err != nil {
 			return err
 		}
 	}
-	if len(r.Failures) > 0 {
-		text, err := tell.Failures(ctx, jobinfo.NewReader(r.run).Of, r.Failures)
-		if err != nil {
-			return err
-		}
-		a.say("%s", text)
+	text, err := tell.Failures(ctx, &r.Report)
+	if err != nil {
+		return err
+	}
+	if text != "" {
+		w.say("%s", text)
 	}
 	if r.Unreduced != nil {
-		a.say("%v", r.Unreduced)
+		w.say("%v", r.Unreduced)
 	}
-	if r.NoIndex {
-		a.note(fmt.Sprintf("the jobs' params are not written, since more than %s jobs did not run", humanize.Comma(outdir.MaxUnrun)))
-	}
-	var err error
 	if asJSON {
-		err = a.printSummary(ctx, r)
+		err = w.printSummary(ctx, r)
 	} else {
-		err = a.print("%s", describeEnd(r))
+		err = w.print("%s", describeEnd(r, time.Since(w.began)))
 	}
 	if err == nil && (r.Failed+r.Cancelled > 0 || r.Unreduced != nil || r.comparison != nil && r.comparison.Different > 0) {
 		return errReported
@@ -70,12 +105,9 @@ func (a *app) report(ctx context.Context, r *result, asJSON bool) error {
 }
 
 func (a *app) printSummary(ctx context.Context, r *result) (err error) {
-	s := newSummary("", r.Report)
-	if r.run != nil { // an update may have needed none
-		s.Run = r.run.ID()
-	}
+	s := newSummary(&r.Report)
 	s.Out, s.comparison = r.dir, r.comparison
-	s.Errors, err = firstErrors(ctx, r.run, r.Failures)
+	s.Errors, err = firstErrors(ctx, &r.Report)
 	if err != nil {
 		return err
 	}
@@ -83,7 +115,7 @@ func (a *app) printSummary(ctx context.Context, r *result) (err error) {
 }
 
 // describeEnd gives a run's counts, time and files.
-func describeEnd(r *result) string {
+func describeEnd(r *result, took time.Duration) string {
 	paths := make([]string, len(r.Files))
 	for i, name := range r.Files {
 		paths[i] = filepath.Join(r.dir, name)
@@ -95,5 +127,5 @@ func describeEnd(r *result) string {
 	if r.Kept > 0 {
 		counts += ", " + humanize.Comma(r.Kept) + " of them kept,"
 	}
-	return fmt.Sprintf("%s in %s: %s", counts, telemetry.Brief(r.took), strings.Join(paths, ", "))
+	return fmt.Sprintf("%s in %s: %s", counts, telemetry.Brief(took), cmp.Or(strings.Join(paths, ", "), "no file has changed"))
 }

@@ -10,11 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
-	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/sweep"
 )
 
@@ -66,7 +65,7 @@ file.npz:key or file.h5:/path. For --each and --grid, VALUES is one of these:
   1..1000          integers, with both ends
   3.5..4/1000      1,000 evenly spaced points, with both ends
   values.npy       a param's values, or an input's arrays along the first axis
-  'frames/*.png'   an input's files, in sorted order
+  'frames/*.png'   an input's files, in natural order
   @list.txt        the values or files on the lines of a text file
 
 Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
@@ -131,7 +130,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	if err != nil {
 		return usage(err)
 	}
-	f.Meta, f.ID = s.Spec.Meta, cmp.Or(f.ID, jobs.NewID())
+	f.ID = cmp.Or(f.ID, jobs.NewID())
 	if err := jobs.ValidID(f.ID); err != nil {
 		return usage(err)
 	}
@@ -145,71 +144,63 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		debug.SetGCPercent(40)
 	}
 
-	stored := false
+	folder := results.Folder{Dir: f.dir(f.ID), Update: f.update, Overwrite: f.overwrite, Inputs: s.Lists}
+	w, spec := &waiter{app: a, began: began}, &s.Spec
 	err = a.connect(ctx, func(client *jobs.Client) error {
 		if f.detach {
-			run, err := client.Submit(ctx, s.Spec)
-			if err != nil {
-				return err
+			return w.detach(ctx, client, *spec, folder, f)
+		}
+		report, err := w.wait(ctx, func(wait results.Wait) (results.Report, error) {
+			started := wait.Started
+			wait.Started = func(run *jobs.Run) {
+				spec = nil // the files' headers need not stay in memory for the wait
+				started(run)
 			}
-			stored = true
-			a.noteStored(run, f.Placement)
-			return a.detached(ctx, client, run, f)
-		}
-		w := &waiter{app: a, client: client, began: began, cancels: true}
-		s, err = w.prepare(ctx, plan, s, f)
+			return folder.Run(ctx, client, *spec, wait)
+		})
 		if err != nil {
 			return err
 		}
-		if s == nil {
-			return w.rewrite(ctx, f.json)
-		}
-		w.run, w.finish, err = client.Start(ctx, s.Spec)
-		if err != nil {
-			return err
-		}
-		stored = true
-		a.noteStored(w.run, f.Placement)
-		s = nil // the files' headers need not stay in memory for the wait
-		result, err := w.wait(ctx)
-		if err != nil {
-			return err
-		}
-		return a.report(ctx, result, f.json)
+		return w.report(ctx, &result{Report: report, dir: folder.Dir}, f.json)
 	})
 	// Submit makes these checks, and they take a while. They are made here only
 	// so that bad input is reported as such, whatever the state of the broker.
-	if err != nil && !stored && s != nil && ctx.Err() == nil && exitCode(err) != exitUsage {
-		if _, invalid := s.Spec.Check(); invalid != nil {
+	if err != nil && w.run == nil && ctx.Err() == nil && exitCode(err) != exitUsage {
+		if _, invalid := spec.Check(); invalid != nil {
 			return invalid
 		}
 	}
 	return err
 }
 
-func (a *app) noteStored(run *jobs.Run, asked jobs.Placement) {
-	for _, note := range tell.Stored(run, asked) {
-		a.note(note)
+func (w *waiter) detach(ctx context.Context, client *jobs.Client, spec jobs.Spec, folder results.Folder, f *runFlags) error {
+	if f.inPlace {
+		if err := folder.CheckRoom(client, spec); err != nil {
+			return err
+		}
 	}
-}
-
-func (a *app) detached(ctx context.Context, client *jobs.Client, run *jobs.Run, f *runFlags) error {
+	run, err := client.Submit(ctx, spec)
+	if err != nil {
+		return err
+	}
+	w.run = run
+	results.Wait{Note: w.note}.Announce(run, f.Placement)
 	n, _ := run.Jobs()
-	a.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), tell.Count(n, "job"))
+	w.say("run %s is stored, with %s; `submit get %[1]s` writes its outputs", run.ID(), results.Count(n, "job"))
 	if f.out != "" && !f.inPlace || f.overwrite {
-		a.note("a detached run writes no files, so give --out to `submit get`")
+		w.note("a detached run writes no files, so give --out to `submit get`")
 	}
 	switch {
 	case f.inPlace:
-		a.note("its files must stay as they are; a worker with --share, or `submit get`, reads them")
+		w.note("its files must stay as they are; a worker with --share, or `submit get`, reads them")
 	case !client.Embedded() || run.Served(ctx):
 	case local.Takes(run):
-		a.note("no worker is running, so the jobs wait for `worker` or `submit get`")
+		w.note("no worker is running, so the jobs wait for `worker` or `submit get`")
 	default:
-		a.note("no worker serves the queue, so the jobs wait for `worker --queue " + run.Options().Queue + "`")
+		w.note("no worker serves the queue, so the jobs wait for `worker --queue " + run.Options().Queue + "`")
 	}
 	if f.json {
-		return a.printJSON(newSummary(run.ID(), outdir.Report{Jobs: n}))
+		return w.printJSON(newSummary(&results.Report{Run: run, Jobs: n}))
 	}
-	return a.print("%s", run.ID())
+	return w.print("%s", run.ID())
 }

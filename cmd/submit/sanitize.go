@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/local"
+	"github.com/clfleet/clfleet/jobs"
 )
 
 // sanitizeFlag adds --sanitize, which sets the queue, to a command that has --queue and --device.
@@ -17,7 +17,7 @@ func sanitizeFlag(cmd *cobra.Command, queue *string) {
 			return usage(errors.New("--sanitize runs on Oclgrind's device, so leave out --device"))
 		}
 		if *sanitize {
-			*queue = local.SanitizeQueue
+			*queue = jobs.SanitizeQueue
 		}
 		return nil
 	}

@@ -12,26 +12,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
-	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // saveJob writes what a job needs into a folder, and returns the command that runs it there.
-func saveJob(ctx context.Context, run *jobs.Run, job int64, values jobinfo.Values, dir string) (string, error) {
+func saveJob(ctx context.Context, run *jobs.Run, space *jobs.Space, job int64, values jobs.Values, dir string) (string, error) {
 	texts, jobFile, err := jobfile.Unpack(run.Plan().Graph())
 	if err != nil {
 		return "", usage(err)
 	}
 	inputs, err := run.Inputs(ctx, job)
-	if err != nil {
-		return "", err
-	}
-	n, _ := run.Jobs()
-	meta, err := runmeta.Decode(run.Options().Meta, n)
 	if err != nil {
 		return "", err
 	}
@@ -44,7 +37,7 @@ func saveJob(ctx context.Context, run *jobs.Run, job int64, values jobinfo.Value
 		text := v.Text
 		if array, isInput := inputs[v.Name]; isInput {
 			text = v.Name + ".npy"
-			files[text] = append(arrayfile.Header(array, meta.Fields[v.Name]), array.Data...)
+			files[text] = append(arrayfile.Header(array, space.Fields(v.Name)), array.Data...)
 		}
 		if slices.ContainsFunc(run.Plan().Reductions(), func(r graph.ReductionInfo) bool { return r.Over == v.Name }) {
 			words = append(words, "--grid")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -22,7 +21,11 @@ func (a *app) showCommand() *cobra.Command {
 		Args:              needs("a run's id", 1, 1),
 		ValidArgsFunction: a.completeRun,
 		RunE: a.onRuns(func(ctx context.Context, run *jobs.Run) error {
-			values, err := jobinfo.NewReader(run).Of(ctx, job)
+			space, err := run.Space(ctx)
+			if err != nil {
+				return err
+			}
+			values, err := space.Job(ctx, job)
 			if err != nil {
 				return err
 			}
@@ -33,7 +36,7 @@ func (a *app) showCommand() *cobra.Command {
 			if err := a.print("%s", describeJob(run, job, values, outcome)); err != nil || dir == "" {
 				return err
 			}
-			command, err := saveJob(ctx, run, job, values, dir)
+			command, err := saveJob(ctx, run, space, job, values, dir)
 			if err != nil {
 				return err
 			}
@@ -46,11 +49,11 @@ func (a *app) showCommand() *cobra.Command {
 	return cmd
 }
 
-func describeJob(run *jobs.Run, job int64, values jobinfo.Values, o *jobs.Outcome) string {
+func describeJob(run *jobs.Run, job int64, values jobs.Values, o *jobs.Outcome) string {
 	rows := [][]string{{"run", run.ID()}, {"job", strconv.FormatInt(job, 10)}}
 	for _, v := range values {
 		text := v.Name + "=" + v.Text
-		if shape := jobinfo.Describe(v.Array); v.Value.Valid() {
+		if shape := jobs.Describe(v.Array); v.Value.Valid() {
 			rows = append(rows, []string{"value", text})
 		} else if v.Text == shape {
 			rows = append(rows, []string{"input", text})
@@ -62,7 +65,7 @@ func describeJob(run *jobs.Run, job int64, values jobinfo.Values, o *jobs.Outcom
 		return table(append(rows, []string{"outcome", "none yet"}))
 	}
 	for _, out := range o.Outputs {
-		rows = append(rows, []string{"output", out.Name + ", " + jobinfo.Describe(out.Array)})
+		rows = append(rows, []string{"output", out.Name + ", " + jobs.Describe(out.Array)})
 	}
 	rows = append(rows, []string{"worker", cmp.Or(o.Worker, "none")}, []string{"device", cmp.Or(o.Device, "none")})
 	if o.Failure == nil {

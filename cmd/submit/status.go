@@ -9,9 +9,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -87,12 +87,14 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	failures, err := storedFailures(ctx, run, s)
-	if err != nil {
-		return err
+	var failures results.Report
+	if s.Failed+s.Cancelled > 0 {
+		if failures, err = results.FailuresSoFar(ctx, run); err != nil {
+			return err
+		}
 	}
 	if asJSON {
-		errs, err := firstErrors(ctx, run, failures)
+		errs, err := firstErrors(ctx, &failures)
 		if err != nil {
 			return err
 		}
@@ -101,7 +103,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 			Errors []jobError `json:"errors"`
 		}{s, errs})
 	}
-	params := jobinfo.Params(ctx, run)
+	params := tell.Params(ctx, run)
 	var rows [][]string
 	add := func(shown bool, label, value string) {
 		if shown {
@@ -121,7 +123,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
 	add(true, "created", s.Created.Local().Format(time.DateTime))
 	add(true, "updated", s.Updated.Local().Format(time.DateTime))
-	text, err := tell.Failures(ctx, jobinfo.NewReader(run).Of, failures)
+	text, err := tell.Failures(ctx, &failures)
 	if err != nil {
 		return err
 	}

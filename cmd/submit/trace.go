@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 	"github.com/clfleet/clfleet/telemetry/forward"
 )
@@ -35,7 +35,7 @@ func (a *app) traceCommand() *cobra.Command {
 				return err
 			}
 			if t.Unreadable > 0 {
-				a.note("left out as damaged or too new: " + tell.Count(int64(t.Unreadable), "message"))
+				a.note("left out as damaged or too new: " + results.Count(int64(t.Unreadable), "message"))
 			}
 			var text strings.Builder
 			if err := writers[format](&text, t); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -90,10 +91,10 @@ func describeHealth(w jobs.WorkerInfo, d jobs.DeviceInfo) string {
 		state = "draining"
 	}
 	if d.Health.Errors > 0 {
-		state += ", " + tell.Count(d.Health.Errors, "error")
+		state += ", " + results.Count(d.Health.Errors, "error")
 	}
 	if d.Restarts > 0 {
-		state += ", " + tell.Count(d.Restarts, "restart")
+		state += ", " + results.Count(d.Restarts, "restart")
 	}
 	return state
 }

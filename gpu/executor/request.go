@@ -18,8 +18,10 @@ type Request struct {
 	Batches []graph.Batch
 
 	// First is the run's number for job 0, and Axes are its grids. Only reductions need them.
-	First int64
-	Axes  reduce.Axes
+	// Firsts, if set, has the number of each batch's first job instead, for a run that leaves some out.
+	First  int64
+	Firsts []int64
+	Axes   reduce.Axes
 
 	// Alone gives each job launches and arrays of its own.
 	Alone bool

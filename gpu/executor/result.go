@@ -138,6 +138,9 @@ func (a *assembler) reduce(g *shapeGroup, succeeded []jobRange) (err error) {
 		}
 	}
 	first, jobs := a.req.First+int64(g.job), int64(0)
+	if a.req.Firsts != nil {
+		first = a.req.Firsts[g.batch] + int64(g.checked.First)
+	}
 	for _, s := range succeeded {
 		jobs += int64(s.count)
 	}

@@ -13,12 +13,14 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // Limits on what a file may claim. Each is checked against the header alone.
@@ -37,23 +39,25 @@ type Input struct {
 	Type graph.Type
 	Rank int
 	Last int // the size of the last axis where it is a constant, else 0
+	// Folder is where the file was named, if not in the working one.
+	Folder string
 }
 
 // File is an array file whose header has been checked.
 type File struct {
-	Path string
+	Path string // as it was typed
 	// Shape is that of the array which WriteTo writes. For a raw file it is
 	// the number of elements.
 	Shape []int
 
-	key    string // within a .npz or HDF5 file
-	input  Input
-	source source
-	cuts   []int64 // where each section but the first starts, in bytes of stored elements
-	from   dtype
-	notes  []string
-	stamp  stamp
-	held   *Held // nil for a file
+	key     string // within a .npz or HDF5 file
+	input   Input
+	source  source
+	cuts    []int64 // where each section but the first starts, in bytes of stored elements
+	from    dtype
+	notes   []string
+	version disk.Version
+	held    *Held // nil for a file
 
 	picture    bool // its first axis never counts jobs
 	linked     bool
@@ -62,21 +66,16 @@ type File struct {
 	offset     int64
 }
 
-// stamp changes when a file is written to.
-type stamp struct{ size, modified int64 }
-
-func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
-
 var errChanged = errors.New("the file changed while it was being submitted; wait until it is written, and try again")
 
 // SplitKey parts "data.npz:x" or "data.h5:/x" into the path and the key. Other
-// names have no key, and nor has a file that exists as it is named.
-func SplitKey(name string) (path, key string) {
+// names have no key, and nor has a file that exists as it is named in a folder.
+func SplitKey(folder, name string) (path, key string) {
 	for i := strings.LastIndexByte(name, ':'); i >= 0; i = strings.LastIndexByte(name[:i], ':') {
 		if !slices.Contains([]string{".npz", ".h5", ".hdf5", ".nxs"}, extension(name[:i])) {
 			continue
 		}
-		if _, err := os.Stat(name); err != nil {
+		if _, err := os.Stat(disk.From(folder, name)); err != nil {
 			return name[:i], name[i+1:]
 		}
 	}
@@ -109,7 +108,7 @@ func inspect(path, key string, in Input) (*File, error) {
 // open reads the header into f.
 func (f *File) open() error {
 	// Opening a pipe would wait for a writer, and each file is read twice.
-	info, err := os.Stat(f.Path)
+	info, err := os.Stat(f.Location())
 	switch {
 	case err != nil:
 		return err
@@ -118,12 +117,12 @@ func (f *File) open() error {
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file")
 	}
-	f.stamp = stampOf(info)
+	f.version = disk.VersionOf(info)
 	read, ok := readers[extension(f.Path)]
 	if !ok {
 		return errors.New(recipe(f.Path))
 	}
-	file, err := os.Open(f.Path)
+	file, err := os.Open(f.Location())
 	if err != nil {
 		return err
 	}
@@ -152,8 +151,23 @@ func (f *File) String() string {
 	return f.Path
 }
 
+// Location is the path at which this process finds the file.
+func (f *File) Location() string { return disk.From(f.input.Folder, f.Path) }
+
+// Key names the array within the file, if it has several.
+func (f *File) Key() string { return f.key }
+
+// Version is the file's, as Open found it.
+func (f *File) Version() disk.Version { return f.version }
+
+// Stem is a slash-separated file's name without its folders and extension.
+func Stem(file string) string {
+	_, name := path.Split(file)
+	return strings.TrimSuffix(name, path.Ext(name))
+}
+
 func (f *File) fail(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == f.Path {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == f.Location() {
 		err = pathErr.Err
 	}
 	return fmt.Errorf("%s: %w", f, err)

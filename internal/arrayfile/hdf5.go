@@ -28,7 +28,7 @@ type dataset struct {
 }
 
 func readHDF5(f *File, _ *os.File, size int64) (source, error) {
-	hdf5, err := libhdf5.Open(f.Path)
+	hdf5, err := libhdf5.Open(f.Location())
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func readHDF5(f *File, _ *os.File, size int64) (source, error) {
 	return d, nil
 }
 
-// Linked reports whether other files may hold the data, so that Stamp does not cover it.
+// Linked reports whether other files may hold the data, so that Version does not cover it.
 func (f *File) Linked() bool { return f.linked }
 
 // pickDataset opens the dataset at f's key. Without a key, it is the one that

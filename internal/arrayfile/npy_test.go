@@ -61,7 +61,7 @@ func npz(method uint16, members ...string) []byte {
 // read saves content under name, which may have a key, and reads it for an input called x.
 func read(t testing.TB, name string, content []byte, in Input) (*File, []byte, error) {
 	t.Helper()
-	path, key := SplitKey(filepath.Join(t.TempDir(), name))
+	path, key := SplitKey("", filepath.Join(t.TempDir(), name))
 	if err := os.WriteFile(path, content, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -333,7 +333,7 @@ func TestReadValuesKeepsEveryBit(t *testing.T) {
 		if err := os.WriteFile(path, plain(c.descr, "(2,)", c.data), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got, err := ReadValues(path, "", "a"); err != nil || !slices.Equal(got, c.want) {
+		if got, err := ReadValues("", path, "", "a"); err != nil || !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, %v", c.descr, got, err)
 		}
 	}

@@ -48,7 +48,7 @@ func contents(t testing.TB, path string) []byte {
 
 // readPath reads a file, which may have a key.
 func readPath(name string, in Input) (*File, []byte, error) {
-	path, key := SplitKey(name)
+	path, key := SplitKey("", name)
 	f, err := Open(path, key, in)
 	if err != nil {
 		return nil, nil, err
@@ -160,7 +160,7 @@ func checkDatasets(t *testing.T, dir string) {
 			t.Errorf("%+v: got %v, %v", c, got, err)
 		}
 	}
-	values, err := ReadValues(filepath.Join(dir, "several.h5"), "", "z")
+	values, err := ReadValues("", filepath.Join(dir, "several.h5"), "", "z")
 	if err != nil || !slices.Equal(values, []graph.Value{graph.Int(3)}) {
 		t.Errorf("got the values %v, %v", values, err)
 	}

@@ -7,7 +7,6 @@ import (
 	"runtime"
 
 	"github.com/clfleet/clfleet/internal/inorder"
-	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // A source is how a file holds its elements. It keeps nothing open, and is safe for concurrent use.
@@ -57,10 +56,10 @@ func (s Section) WriteTo(w io.Writer) (int64, error) {
 	if f.held != nil {
 		return f.writeHeld(w)
 	}
-	if err := f.checkStamp(); err != nil {
+	if err := f.checkUnchanged(); err != nil {
 		return 0, f.fail(err)
 	}
-	file, err := os.Open(f.Path)
+	file, err := os.Open(f.Location())
 	if err != nil {
 		return 0, f.fail(err)
 	}
@@ -72,7 +71,7 @@ func (s Section) WriteTo(w io.Writer) (int64, error) {
 		err = c.flush()
 	}
 	// What was read may be part old and part new, and an error may be due to that.
-	if f.checkStamp() != nil {
+	if f.checkUnchanged() != nil {
 		err = errChanged
 	}
 	if err != nil && !errors.Is(err, c.writeErr) {
@@ -81,9 +80,9 @@ func (s Section) WriteTo(w io.Writer) (int64, error) {
 	return c.written, err
 }
 
-func (f *File) checkStamp() error {
-	info, err := os.Stat(f.Path)
-	if err == nil && stampOf(info) != f.stamp {
+func (f *File) checkUnchanged() error {
+	info, err := os.Stat(f.Location())
+	if err == nil && (info.Size() != f.version.Size || info.ModTime().UnixNano() != f.version.Modified) {
 		return errChanged
 	}
 	return err
@@ -97,14 +96,15 @@ func (f *File) WriteTo(w io.Writer) (int64, error) {
 	}
 	const memoryPerCore = 64 << 20
 	cores := int64(runtime.GOMAXPROCS(0))
-	counter := &records.CountingWriter{To: w}
-	sections := inorder.New(counter, int(max(1, min(cores, cores*memoryPerCore/max(f.memory, 1)))))
+	sections := inorder.New(w, int(max(1, min(cores, cores*memoryPerCore/max(f.memory, 1)))))
 	for _, s := range f.Sections() {
 		sections.Go(func(w io.Writer) error {
 			_, err := s.WriteTo(w)
 			return err
 		})
 	}
-	err := sections.Wait()
-	return counter.Bytes, err
+	if err := sections.Wait(); err != nil {
+		return 0, err
+	}
+	return f.Array().Size(), nil
 }

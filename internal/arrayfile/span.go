@@ -66,9 +66,6 @@ func copyExactly(w io.Writer, r io.Reader, size int64) error {
 	return err
 }
 
-// Stamp returns the file's size and its modification time in Unix nanoseconds, as Open found them.
-func (f *File) Stamp() (size, modified int64) { return f.stamp.size, f.stamp.modified }
-
 // Range reports whether what WriteTo writes is one range of the file, with
 // nothing to decode or convert, and where that starts.
 func (f *File) Range() (offset int64, ok bool) {

@@ -13,8 +13,8 @@ import (
 const maxValues = 100_000_000
 
 // ReadValues reads a one-dimensional array as the values of the named param.
-func ReadValues(path, key, param string) ([]graph.Value, error) {
-	f, err := inspect(path, key, Input{Name: param, Type: graph.Double, Rank: 1})
+func ReadValues(folder, path, key, param string) ([]graph.Value, error) {
+	f, err := inspect(path, key, Input{Name: param, Type: graph.Double, Rank: 1, Folder: folder})
 	if err != nil {
 		return nil, err
 	}

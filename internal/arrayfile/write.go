@@ -4,8 +4,8 @@ import (
 	"io"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/pngfile"
-	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -50,7 +50,7 @@ func Prefix(format string, a graph.Array, fields string) (prefix []byte, raw boo
 // one starts on a page, so that it can go between memory and disk with no copy.
 func alignmentOf(a graph.Array) int {
 	if a.Size() >= threshold.OwnFileBytes {
-		return files.Page
+		return disk.Page
 	}
 	return 64
 }

@@ -118,7 +118,7 @@ func (l *Lease) uploaded(ctx context.Context) error {
 
 // storeRoot makes the run exist, and sets l.Run.
 func (l *Lease) storeRoot(ctx context.Context, body records.Body) error {
-	draft := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body, Format: l.root.format()}
+	draft := records.Draft[*Root]{Subject: records.Root(l.root.ID), Key: l.root.Key, Head: l.root, Body: body}
 	seq, err := records.Swap(ctx, l.store.Records, draft, 0)
 	if errors.Is(err, records.ErrTaken) { // by another submitter, or by a try whose answer was lost
 		l.Run, err = l.store.RunOf(ctx, l.root.ID, l.root.Key)

@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -41,7 +42,7 @@ func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Write
 	if outputs := r.Plan.Outputs(); nth < len(outputs) {
 		switch outputs[nth].Format {
 		case "npy", "tif":
-			block.Raw, block.Gap = true, files.Page
+			block.Raw, block.Gap = true, disk.Page
 		case "bin":
 			block.Raw = true
 		case "png":

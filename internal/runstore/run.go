@@ -85,6 +85,9 @@ func (s *Store) decodeRun(ctx context.Context, record *records.Record) (_ *Run, 
 	if err != nil {
 		return nil, err
 	}
+	if record.Format() <= 3 {
+		root.Upgrade()
+	}
 	if !root.valid() || records.Root(root.ID) != record.Subject {
 		return nil, fmt.Errorf("%w: its root is not valid", records.ErrMalformed)
 	}
@@ -99,7 +102,7 @@ func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run,
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", records.ErrMalformed, err)
 	}
-	r.Table, err = table.New(root.Columns, r.body, body.Size(), 0)
+	r.Table, err = table.Table{Only: root.Only}.With(root.Columns, r.body, body.Size(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +112,9 @@ func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run,
 
 func (r *Root) valid() bool {
 	named := CheckID(r.ID) == nil && records.ValidToken(string(r.Key)) && records.ValidToken(r.Queue)
-	return named && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
+	numbered := r.Only.Fits(r.Jobs, r.CommandJobs) && (r.Only != nil || r.CommandJobs == 0) && r.CommandJobs <= records.MaxJobs
+	carried := !slices.ContainsFunc(r.Carried, func(c table.Column) bool { return !c.IsCarried() })
+	return named && numbered && carried && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
 }
 
 // Open reports whether the run's jobs come in segments. That stays so after its seal.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -30,8 +29,8 @@ func (r *Run) SegmentLimit() int64 {
 
 // NewSegment returns jobs of an open run whose own values are these.
 func (r *Run) NewSegment(jobs records.Range, columns []table.Column, body records.Body) (*Segment, error) {
-	own, err := table.New(columns, body, body.Size(), jobs.First)
-	return &Segment{Jobs: jobs, Table: slices.Concat(r.Table, own), columns: columns, body: body}, err
+	all, err := r.Table.With(columns, body, body.Size(), jobs.First)
+	return &Segment{Jobs: jobs, Table: all, columns: columns, body: body}, err
 }
 
 // SegmentOf returns the segment that has a batch's values.

@@ -1,7 +1,7 @@
 package runstore
 
 import (
-	"regexp"
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,6 +23,11 @@ type Root struct {
 	Graph   *graph.Graph   `msgpack:"graph"`
 	Jobs    int64          `msgpack:"jobs"` // 0 for an open run, whose jobs come in segments
 	Columns []table.Column `msgpack:"columns"`
+	Carried []table.Column `msgpack:"carried,omitempty"`
+	Base    string         `msgpack:"base,omitempty"` // the real path of the folder where files were named
+	// An update runs Only some of its CommandJobs. Columns have the values of all, and Jobs counts the former.
+	Only        *table.Subset `msgpack:"only,omitempty"`
+	CommandJobs int64         `msgpack:"command_jobs,omitempty"`
 
 	Queue    string        `msgpack:"queue"`
 	Priority string        `msgpack:"priority"`
@@ -30,8 +35,8 @@ type Root struct {
 	Profile  bool          `msgpack:"profile,omitempty"`
 	Alone    bool          `msgpack:"alone,omitempty"`
 	Meta     []byte        `msgpack:"meta,omitempty"`
-	// Origins names, for people, the file of each input that has only one. It is no part of Hash.
-	Origins map[string]string `msgpack:"origins,omitempty"`
+	// Format3Origins is read only by Upgrade.
+	Format3Origins map[string]string `msgpack:"origins,omitempty"`
 
 	Hash        string `msgpack:"hash"` // of the content, to tell a repeated submit from a conflict
 	Trace       string `msgpack:"trace,omitempty"`
@@ -57,7 +62,7 @@ type Place struct {
 	InputsProof string `msgpack:"inputs_proof,omitempty"`
 }
 
-// IsZero lets a root that is not in place be stored as in format 1.
+// IsZero lets a root that is not in place be stored without a Place.
 func (p Place) IsZero() bool { return p == Place{} }
 
 // Lane is where the run's tickets start.
@@ -65,38 +70,21 @@ func (r *Root) Lane() records.Lane {
 	return records.Lane{Queue: r.Queue, Priority: r.Priority, Key: r.Key}
 }
 
-// format keeps a run from the workers of format 1 if they would ignore some of it.
-func (r *Root) format() int {
-	if len(r.Graph.Needs) > 0 || hasLaterSyntax(r.Graph) || r.Transient || !r.Place.IsZero() {
-		return 2
-	}
-	return 1
-}
-
-var (
-	laterOutput   = regexp.MustCompile(`(?i)=|\.(tif|csv)`)
-	laterArgument = regexp.MustCompile(`:\s*\]`)
-)
-
-// hasLaterSyntax reports whether a worker of format 1 would take a graph for invalid.
-func hasLaterSyntax(g *graph.Graph) bool {
-	var later func(graph.Step) bool
-	later = func(s graph.Step) bool {
-		return s.Kind == graph.StepKernel && laterArgument.MatchString(s.Text.Text) || slices.ContainsFunc(s.Steps, later)
-	}
-	return len(g.Sources) == 0 || slices.ContainsFunc(g.Steps, later) ||
-		slices.ContainsFunc(g.Outputs, func(t graph.Text) bool { return laterOutput.MatchString(t.Text) })
-}
+// Numbered is how many jobs the run's command has.
+func (r *Root) Numbered() int64 { return cmp.Or(r.CommandJobs, r.Jobs) }
 
 // Axes has what a reduction needs to know of each name that the run sweeps by itself.
-func (r *Root) Axes() reduce.Axes {
+func (r *Root) Axes() reduce.Axes { return AxesOf(r.Columns, r.Numbered()) }
+
+// AxesOf is Root.Axes for the columns of so many jobs.
+func AxesOf(columns []table.Column, jobs int64) reduce.Axes {
 	axes := reduce.Axes{}
-	for _, c := range r.Columns {
+	for _, c := range columns {
 		alongside := func(other table.Column) bool {
 			return other.Swept && other.Name != c.Name && other.Repeat == c.Repeat && other.Len == c.Len && c.Len > 1
 		}
-		if c.Swept && c.Len > 0 && !slices.ContainsFunc(r.Columns, alongside) {
-			axes[c.Name] = reduce.Axis{Len: c.Len, Repeat: c.Repeat, Rows: r.Jobs / c.Len}
+		if c.Swept && c.Len > 0 && !slices.ContainsFunc(columns, alongside) {
+			axes[c.Name] = reduce.Axis{Len: c.Len, Repeat: c.Repeat, Rows: jobs / c.Len}
 		}
 	}
 	return axes

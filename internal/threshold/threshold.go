@@ -213,10 +213,6 @@ const (
 	WriteSectionBytes = 16 << 20
 	// ValueReadJobs is how many jobs' values are read at once for an index or a table.
 	ValueReadJobs = 64 << 10
-	// DescribedJobs is how many jobs' values are read at once for messages and labels.
-	DescribedJobs = 256
-	// NearRowJobs is the mean distance up to which the jobs of a reduction's rows are read together.
-	NearRowJobs = 32
 	// TableBlockJobs is the most jobs or rows in one block of a table.
 	TableBlockJobs = 8192
 	// TableBlockBytes is the most results in one block of a table, unless one job has more.

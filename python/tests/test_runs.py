@@ -79,6 +79,12 @@ def test_a_job_without_rows_leaves_a_tables_integers_exact(fleet):
     assert table["x_1"].tolist() == [2**60 + 1]
 
 
+def test_a_table_with_empty_cells_rounds_no_integer(fleet):
+    table = fleet.load({"inputs": {"x": "long[n]"}, "outputs": ["t.csv = x"]})
+    with pytest.raises(clfleet.Error, match="no double is 1152921504606846977"):
+        table.map(x=[[1], [2, 2**60 + 1]])
+
+
 def test_a_sum_that_does_not_fit_is_no_fault_of_the_broker(fleet):
     total = fleet.load({"inputs": {"x": "ulong[1]"}, "outputs": ["total = sum(x)"]})
     with pytest.raises(clfleet.Error, match="does not fit in a ulong") as raised:

@@ -156,8 +156,6 @@ var rules = map[string]rule{
 	"WriteTaskFiles":    {runJobs, filePerJob | throughSubmit},
 	"WriteSectionBytes": {arrayBytes, throughSubmit},
 	"ValueReadJobs":     {runJobs, listed | tabled | noKernels | throughSubmit},
-	"DescribedJobs":     {runJobs, failingJobs | throughSubmit},
-	"NearRowJobs":       {runJobs, overGrid | tabled | throughSubmit},
 	"TableBlockJobs":    {runJobs, tabled | noKernels | throughSubmit},
 	"TableBlockBytes":   {runBytes, tabled | throughSubmit},
 

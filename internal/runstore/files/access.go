@@ -90,6 +90,9 @@ func (a *Access) open(path string) (file *os.File, shift int64, err error) {
 	}
 	if name, shift, ok := readNote(root, at.name); ok {
 		file, err = root.OpenFile(name, readOnly, 0)
+		if whole, partial := strings.CutSuffix(name, ".partial.npy"); partial && missing(err) { // a replay has completed it
+			file, err = root.OpenFile(whole+".npy", readOnly, 0)
+		}
 		return file, shift, explain(filepath.Join(at.folder, name), err, true)
 	}
 	return nil, 0, explain(path, err, at.witness == "" || len(namesIn(root, at.witness)) > 0)

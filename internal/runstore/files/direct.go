@@ -6,23 +6,20 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // What will not be read soon goes straight from memory to the disk. That spares a copy,
 // and the fresh pages of the system's cache, which cost several times as much.
-const (
-	// Page is the alignment that such a write needs: of its memory, offset and size.
-	Page       = 4096
-	bufferSize = 4 << 20
-)
+const bufferSize = 4 << 20
 
-// A Buffer is pooled memory that starts on a Page.
+// A Buffer is pooled memory that starts on a page.
 type Buffer struct{ Bytes []byte }
 
 var buffers = sync.Pool{New: func() any {
-	b := make([]byte, bufferSize+Page)
-	return &Buffer{b[(Page-misalignment(b))%Page:][:bufferSize]}
+	b := make([]byte, bufferSize+disk.Page)
+	return &Buffer{b[(disk.Page-misalignment(b))%disk.Page:][:bufferSize]}
 }}
 
 // NewBuffer returns a buffer of a few MiB, which may hold earlier data.
@@ -31,14 +28,14 @@ func NewBuffer() *Buffer { return buffers.Get().(*Buffer) }
 // Release gives the buffer back.
 func (b *Buffer) Release() { buffers.Put(b) }
 
-func misalignment(p []byte) int { return int(address(p) % Page) }
+func misalignment(p []byte) int { return int(address(p) % disk.Page) }
 
 // directPart is how much of the start of p can be written directly at an offset.
 func directPart(p []byte, offset int64) int {
-	if len(p) < threshold.DirectIOBytes || offset%Page != 0 || misalignment(p) != 0 {
+	if len(p) < threshold.DirectIOBytes || offset%disk.Page != 0 || misalignment(p) != 0 {
 		return 0
 	}
-	return len(p) - len(p)%Page
+	return len(p) - len(p)%disk.Page
 }
 
 // A DirectWriter writes a file from an offset on. Memory that is aligned like
@@ -84,8 +81,8 @@ func (w *DirectWriter) gather(p []byte) (int, error) {
 		w.buffer = NewBuffer()
 	}
 	room := w.buffer.Bytes
-	if within := w.offset % Page; within != 0 {
-		room = room[:Page-within]
+	if within := w.offset % disk.Page; within != 0 {
+		room = room[:disk.Page-within]
 	}
 	n := copy(room[w.used:], p)
 	w.used += n

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 func must[T any](v T, err error) T {
@@ -27,11 +29,11 @@ func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
 	must(0, access.Disk.Make("run", ""))
 	pool := make([]byte, 10<<20)
 	must(rand.NewChaCha8([32]byte{}).Read(pool))
-	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{Page, Block, Block + 1, bufferSize, bufferSize + Page}))
+	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{disk.Page, Block, Block + 1, bufferSize, bufferSize + disk.Page}))
 	rapid.Check(t, func(t *rapid.T) {
 		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
 		path := access.Disk.Path("run", "file")
-		file := must(access.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
+		file := must(access.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, disk.Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
 		defer access.Remove(path) //nolint:errcheck // the next Create would fail
 		for rest := data; len(rest) > 0; {
 			rest = rest[must(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]

@@ -16,7 +16,7 @@ import (
 // A file in memory is laid out as an executor maps it: with a margin, which takes no room, at each end.
 
 // roomFor rounds up to one of four sizes between powers of two, so that files can take each other's place.
-func roomFor(size int64) int64 { return sizeclass.Round(size, 4, Page) }
+func roomFor(size int64) int64 { return sizeclass.Round(size, 4, disk.Page) }
 
 // makeInMemory returns a file with so much room between its margins. It may hold earlier data.
 func makeInMemory(root *os.Root, name string, room int64) (*os.File, error) {
@@ -87,7 +87,7 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 	}
 	at := Range{Path: s.Path(key, sharedName), Offset: executor.Margin, Size: size}
 	if err := s.in(func(root *os.Root) error {
-		file, err := makeInMemory(root, key+"/"+sharedName, (size+Page-1)/Page*Page)
+		file, err := makeInMemory(root, key+"/"+sharedName, (size+disk.Page-1)/disk.Page*disk.Page)
 		if err != nil {
 			return err
 		}

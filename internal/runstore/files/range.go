@@ -50,35 +50,30 @@ type Range struct {
 // Block is the bytes that one checksum covers.
 const Block = threshold.ChecksumBytes
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // SumsSize is the length of the sums of so many bytes.
 func SumsSize(size int64) int64 { return (size + Block - 1) / Block * crc32.Size }
 
 // summer computes the sums of what is written to it.
 type summer struct {
-	sums   []byte
-	sum    uint32
-	filled int
+	sums  []byte
+	block Sum
 }
 
 func (s *summer) add(p []byte) {
 	for len(p) > 0 {
-		n := min(len(p), Block-s.filled)
-		s.sum = crc32.Update(s.sum, castagnoli, p[:n])
-		s.filled += n
+		n, _ := s.block.Write(p[:min(int64(len(p)), Block-s.block.Bytes)])
 		p = p[n:]
-		if s.filled == Block {
+		if s.block.Bytes == Block {
 			s.endBlock()
 		}
 	}
 }
 
 func (s *summer) endBlock() {
-	if s.filled > 0 {
-		s.sums = binary.LittleEndian.AppendUint32(s.sums, s.sum)
+	if s.block.Bytes > 0 {
+		s.sums = binary.LittleEndian.AppendUint32(s.sums, s.block.CRC)
 	}
-	s.sum, s.filled = 0, 0
+	s.block = Sum{}
 }
 
 // A Source fills p from an offset of a file, or fails unless that has the version before and after.

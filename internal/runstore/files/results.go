@@ -7,10 +7,9 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-)
 
-// StateFolder is the hidden folder within an output folder.
-const StateFolder = ".clfleet"
+	"github.com/clfleet/clfleet/internal/disk"
+)
 
 // Results is where workers write the results of a run in place: a hidden folder
 // of the run's own, within its output folder. The zero Results is nowhere.
@@ -25,7 +24,7 @@ func (r Results) dir() string {
 	if r.Folder == "" {
 		return ""
 	}
-	return filepath.Join(r.Folder, StateFolder, resultsPrefix+r.Key)
+	return filepath.Join(r.Folder, disk.StateFolder, resultsPrefix+r.Key)
 }
 
 // Path names a file of results.
@@ -125,7 +124,7 @@ func readNote(root *os.Root, result string) (name string, shift int64, ok bool) 
 		return "", 0, false
 	}
 	defer file.Close()
-	note := make([]byte, Page)
+	note := make([]byte, disk.Page)
 	n, _ := file.Read(note) // what cannot be read does not parse
 	number, name, _ := strings.Cut(string(note[:n]), " ")
 	shift, err = strconv.ParseInt(number, 10, 56)

@@ -85,7 +85,7 @@ func (w *blobWriter) send() {
 		return
 	}
 	buffer := w.buffer
-	msg := &nats.Msg{Subject: w.blob.subject(strconv.Itoa(w.sent)), Data: buffer[:w.used], Header: nats.Header{headerFormat: {"1"}}}
+	msg := &nats.Msg{Subject: w.blob.subject(strconv.Itoa(w.sent)), Data: buffer[:w.used], Header: nats.Header{headerFormat: {strconv.Itoa(Format)}}}
 	w.buffer, w.used, w.sent = nil, 0, w.sent+1
 	w.flight.Go(func() error {
 		defer chunkBuffers.Put(buffer)

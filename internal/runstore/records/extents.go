@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,14 +14,6 @@ import (
 //	SIZE CHUNK KEY BLOB      in a blob
 //	SIZE list NAME HEADER    in the extents of a list, which HEADER finds in one of the first two ways
 const listWord = "list"
-
-// listFormat is the format that the body needs when it is stored as a list.
-func (b Body) listFormat() int {
-	if slices.ContainsFunc(b.extents, func(e extent) bool { return e.promise != nil || e.picture != nil }) {
-		return 3
-	}
-	return 2
-}
 
 // isPlain reports whether the body needs no list.
 func (b Body) isPlain() bool {

@@ -14,9 +14,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Format is the newest version of a record that this release reads. Each record
-// is written in the oldest one that can say what it holds.
-const Format = 3
+// Format is the version of every record that this release writes. It also reads all earlier ones.
+const Format = 4
 
 // A message's data is the body, then the head; either may be a blob instead.
 const (
@@ -56,7 +55,6 @@ type Draft[H any] struct {
 	Header  nats.Header
 	Head    H
 	Body    Body
-	Format  int // 1 when unset
 }
 
 // Create writes a record on a subject that has none, or returns ErrTaken. The
@@ -106,11 +104,8 @@ func write[H any](ctx context.Context, s *Streams, d Draft[H], opts ...jetstream
 	if err != nil {
 		return 0, err
 	}
-	if strings.Contains(bodyHeader, " "+listWord+" ") {
-		d.Format = max(d.Format, d.Body.listFormat())
-	}
 	headHeader, headData := head.plain()
-	header := nats.Header{headerFormat: {strconv.Itoa(max(d.Format, 1))}, headerHead: {headHeader}}
+	header := nats.Header{headerFormat: {strconv.Itoa(Format)}, headerHead: {headHeader}}
 	if d.Body.Size() > 0 {
 		header.Set(headerBody, bodyHeader)
 	}
@@ -133,9 +128,15 @@ func (s *Streams) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.
 	return seq, err
 }
 
+// Format is the version that the record was written in, or 0.
+func (r *Record) Format() int {
+	format, _ := strconv.Atoi(r.Header.Get(headerFormat))
+	return format
+}
+
 // Decode decodes a record's head and returns its body. It trusts nothing in the message.
 func Decode[H any](ctx context.Context, r *Record) (head H, body Body, err error) {
-	switch format, _ := strconv.Atoi(r.Header.Get(headerFormat)); {
+	switch format := r.Format(); {
 	case format > Format:
 		return head, body, fmt.Errorf("%w, in format %d, and this one reads up to format %d", ErrTooNew, format, Format)
 	case format < 1:

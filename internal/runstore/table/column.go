@@ -19,8 +19,8 @@ const (
 	maxColumn = 1 << 50
 )
 
-// Column gives one name's values. Job j, counted from the first of its root or
-// segment, takes item j / Repeat % Len. It is part of the stored format.
+// Column gives one name's values: Len items, each for Repeat jobs in a row, and
+// then again from the first. It is part of the stored format.
 type Column struct {
 	Name   string `msgpack:"n"`
 	Len    int64  `msgpack:"l"`
@@ -34,9 +34,20 @@ type Column struct {
 	From *graph.Value `msgpack:"a,omitempty"`
 	To   *graph.Value `msgpack:"b,omitempty"`
 
-	// An input has its arrays in the body, back to back.
+	// An input has its arrays in the body, back to back: all, or those that the run's jobs take.
 	Stacks []Stack `msgpack:"s,omitempty"`
+	Stored *Subset `msgpack:"i,omitempty"`
+	Origin Origin  `msgpack:"g,omitempty"`
+
+	// A column that is carried into tables, and gives jobs no value, has only these.
+	Cells Texts `msgpack:"c,omitempty"`
 }
+
+// Item returns which item a job takes, counting jobs from the first of their root or segment.
+func (c *Column) Item(job int64) int64 { return job / c.Repeat % c.Len }
+
+// IsCarried reports whether the items are texts.
+func (c *Column) IsCarried() bool { return c.Repeat >= 1 && c.Len >= 1 && int64(len(c.Cells)) == c.Len }
 
 // Stack is consecutive arrays of one type and shape.
 type Stack struct {
@@ -50,6 +61,11 @@ func AppendValue(b []byte, v graph.Value, float bool) []byte {
 		v = graph.Float(v.Float())
 	}
 	return binary.LittleEndian.AppendUint64(append(b, byte(v.Kind)), v.Bits)
+}
+
+// ValueOf is the inverse of AppendValue.
+func ValueOf(b []byte) graph.Value {
+	return graph.Value{Kind: graph.Kind(b[0]), Bits: binary.LittleEndian.Uint64(b[1:])}
 }
 
 // CountFrom returns the integer that lies so many steps above first.
@@ -91,14 +107,19 @@ type reader struct {
 	Column
 	body    records.Body
 	first   int64                   // the job that takes item 0
+	items   int64                   // that the body has. The methods below count only those.
 	starts  []int64                 // the first item of each stack
 	offsets []int64                 // and where its data is
 	last    atomic.Pointer[excerpt] // that was read of a list of values
 }
 
 func newReader(c Column, body records.Body, size, first int64) (*reader, error) {
-	r := &reader{Column: c, body: body, first: first}
+	r := &reader{Column: c, body: body, first: first, items: c.Len}
+	if c.Stored != nil {
+		r.items = c.Stored.Len()
+	}
 	ok := c.Len >= 1 && c.Repeat >= 1 && c.Len <= records.MaxJobs/c.Repeat && c.Offset >= 0 && c.Offset <= size && (c.From == nil) == (c.To == nil)
+	ok = ok && c.Stored.Fits(r.items, c.Len) && c.Origin.fits(c.Len)
 	items, offset := int64(0), c.Offset
 	for _, s := range c.Stacks {
 		each := s.Like.Size()
@@ -109,13 +130,13 @@ func newReader(c Column, body records.Body, size, first int64) (*reader, error) 
 		r.starts, r.offsets = append(r.starts, items), append(r.offsets, offset)
 		items, offset = items+s.Count, offset+s.Count*each
 	}
-	if !ok || c.IsInput() && items != c.Len || c.Size() > size-c.Offset {
+	if !ok || c.IsInput() && items != r.items || c.Size() > size-c.Offset {
 		return nil, fmt.Errorf("%w: the values of %q do not fit their record", records.ErrMalformed, c.Name)
 	}
 	return r, nil
 }
 
-func (r *reader) item(job int64) int64 { return (job - r.first) / r.Repeat % r.Len }
+func (r *reader) item(job int64) int64 { return r.Stored.Below(r.Item(job - r.first)) }
 
 // distinct is the number of different items that some jobs take.
 func (r *reader) distinct(jobs records.Range) int64 {
@@ -170,7 +191,7 @@ func gather[T any](r *reader, dst []T, width int64, jobs records.Range, read fun
 // readDistinct fills dst with the different items that some jobs take, from the first job's on.
 func readDistinct[T any](r *reader, dst []T, width int64, jobs records.Range, read func(dst []T, item int64) error) error {
 	n, item := r.distinct(jobs), r.item(jobs.First)
-	unwrapped := min(n, r.Len-item) * width
+	unwrapped := min(n, r.items-item) * width
 	if err := read(dst[:unwrapped], item); err != nil || unwrapped == n*width {
 		return err
 	}
@@ -198,7 +219,7 @@ func (r *reader) values(ctx context.Context, jobs records.Range) ([]graph.Value,
 func (r *reader) valueReader(ctx context.Context) func(dst []graph.Value, item int64) error {
 	return func(dst []graph.Value, item int64) error {
 		if r.From != nil {
-			r.generate(dst, item)
+			r.Generate(dst, item)
 			return nil
 		}
 		raw, err := r.listed(ctx, item*ValueSize, int64(len(dst))*ValueSize)
@@ -206,25 +227,26 @@ func (r *reader) valueReader(ctx context.Context) func(dst []graph.Value, item i
 			return err
 		}
 		for i := range dst {
-			dst[i] = graph.Value{Kind: graph.Kind(raw[i*ValueSize]), Bits: binary.LittleEndian.Uint64(raw[i*ValueSize+1:])}
+			dst[i] = ValueOf(raw[i*ValueSize:])
 		}
 		return nil
 	}
 }
 
-func (r *reader) generate(dst []graph.Value, item int64) {
-	from, to := *r.From, *r.To
+// Generate fills dst with the values of a param with bounds, from an item on.
+func (c *Column) Generate(dst []graph.Value, item int64) {
+	from, to := *c.From, *c.To
 	switch {
-	case r.Len == 1:
+	case c.Len == 1:
 		dst[0] = from
 	case from.IsFloat():
 		start := from.Float()
-		step := (to.Float() - start) / float64(r.Len-1)
+		step := (to.Float() - start) / float64(c.Len-1)
 		for i := range dst {
 			// The conversion keeps the product from being fused into the sum, which only some processors do.
 			dst[i] = graph.Float(float64(float64(item+int64(i))*step) + start)
 		}
-		if item+int64(len(dst)) == r.Len {
+		if item+int64(len(dst)) == c.Len {
 			dst[len(dst)-1] = to
 		}
 	default:
@@ -253,7 +275,7 @@ func (r *reader) needs(start, end int64, jobs records.Range) bool {
 	}
 	first, last := r.item(jobs.First), r.item(jobs.Last)
 	if r.distinct(jobs) == r.Len || last < first {
-		first, last = 0, r.Len-1
+		first, last = 0, r.items-1
 	}
 	_, firstEnd := r.span(first)
 	lastStart, _ := r.span(last)

@@ -42,7 +42,7 @@ const inputAlignment = 128
 // Load returns the values of jobs, in mem. Unlike Describe, it uses [graph.Batch.Repeats].
 func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
 	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
-	ranges := slices.Collect(t.alike(jobs, t.together(jobs, mem)))
+	ranges := slices.Collect(t.alike(jobs, t.together(t.numbers(jobs), mem)))
 	// Jobs that follow each other, and are in different batches, may still take the same array.
 	again := func(r *reader, i int) bool {
 		return i > 0 && r.IsInput() && r.distinct(records.Range{First: ranges[i-1].First, Last: ranges[i].Last}) == 1
@@ -52,7 +52,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	for i, some := range ranges {
 		batches[i] = t.shapes(some)
 		batches[i].Repeats = map[string]graph.Repeat{}
-		for _, r := range t {
+		for _, r := range t.columns {
 			if !again(r, i) {
 				r.mapInput(batches[i], some, mem)
 				total += padded(r.room(batches[i], some))
@@ -64,7 +64,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 		return nil, err
 	}
 	for i, some := range ranges {
-		for _, r := range t {
+		for _, r := range t.columns {
 			if again(r, i) {
 				batches[i].Inputs[r.Name] = batches[i-1].Inputs[r.Name]
 				continue
@@ -88,7 +88,7 @@ func (t Table) together(jobs records.Range, mem Memory) int64 {
 		start, end := r.span(r.item(jobs.First))
 		return r.body.Viewable(start, end-start)
 	}
-	if mapper, ok := mem.(Mapper); ok && mapper.Views() && slices.ContainsFunc(t, viewable) {
+	if mapper, ok := mem.(Mapper); ok && mapper.Views() && slices.ContainsFunc(t.columns, viewable) {
 		return 1
 	}
 	return records.MaxJobs
@@ -136,7 +136,7 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 	mapper, ok := mem.(Mapper)
 	n, item := r.distinct(jobs), r.item(jobs.First)
-	if !ok || !r.IsInput() || r.shared() || n != r.copies(jobs) || item+n > r.Len {
+	if !ok || !r.IsInput() || r.shared() || n != r.copies(jobs) || item+n > r.items {
 		return
 	}
 	start, end := r.span(item)

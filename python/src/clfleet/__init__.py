@@ -9,13 +9,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._child import connect
+from ._connect import connect
 from ._errors import ClosedError, Error, Failure, InvalidError, JobsFailed, UnavailableError
 
 if TYPE_CHECKING:
     from ._fleet import Fleet
     from ._program import Program
-    from ._results import Results, Table
+    from ._protocol import Results
+    from ._results import Table
     from ._run import Run, Status
 
 __all__ = [
@@ -35,7 +36,7 @@ __all__ = [
 ]
 
 # These need NumPy, and are imported when they are first used.
-_MODULES = {"Fleet": "_fleet", "Program": "_program", "Results": "_results", "Table": "_results", "Run": "_run", "Status": "_run"}
+_MODULES = {"Fleet": "_fleet", "Program": "_program", "Results": "_protocol", "Table": "_results", "Run": "_run", "Status": "_run"}
 
 if not TYPE_CHECKING:
 

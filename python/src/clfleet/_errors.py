@@ -8,8 +8,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 if TYPE_CHECKING:
-    from ._protocol import Reply
-    from ._results import Results
+    from ._protocol import Reply, Results
 
 
 class Error(Exception):

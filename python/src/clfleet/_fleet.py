@@ -13,13 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._child import Child
-from ._connection import Connection
 from ._memory import Block
 from ._program import Loaded, Program
-from ._progress import can_show
-from ._protocol import CONNECTING, Array, Order, Path, encode
+from ._protocol import Array, Order, Path, encode
 from ._request import Request
 from ._run import Run
+from ._session import Session
 from ._values import Value, Values
 
 if TYPE_CHECKING:
@@ -30,16 +29,8 @@ class Fleet:
     """A connection, from `connect`. It is safe to use from many threads."""
 
     def __init__(self, child: Child, progress: bool) -> None:
-        self._progress = progress
-        connecting = Request()
-        self._connection = Connection(child, connecting)
-        self._close = weakref.finalize(self, self._connection.close)
-        try:
-            connecting.await_end(self._connection, CONNECTING, lambda: None)
-        except BaseException:
-            self._connection.kill()
-            self.close()
-            raise
+        self._session = Session(child, progress)
+        self._connection = self._session.connection
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +40,7 @@ class Fleet:
 
     def close(self) -> None:
         """Ends calls and futures that are not done, and transient runs. Runs from `submit` stay."""
-        self._close()
+        self._session.close()
 
     def load(self, job: Path | Mapping[str, object], /, **shared: Value) -> Program:
         """Checks a job file, or a dict with its keys. The shared values are read now, and go to all of its jobs.
@@ -65,12 +56,12 @@ class Fleet:
             order["job"] = json.dumps(dict(job), ensure_ascii=False, default=str)
         else:
             order["path"] = encode(job)
-        return Program(Loaded(self, Request().wait(self._connection, order, values)), {})
+        return Program(Loaded(self._session, Request().wait(self._connection, order, values)), {})
 
     def run(self, id: str) -> Run:
         """Returns a stored run, whoever submitted it."""
         status = Request().wait(self._connection, {"op": "status", "run": str(id)})["status"]
-        return Run(self, status["run"], status["jobs"])
+        return Run(self._session, status["run"], status["jobs"])
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> Array:
         """Returns an array that this machine's workers read where it lies, in transient calls.
@@ -88,6 +79,3 @@ class Fleet:
         block = Block.of(done["memory"], like.nbytes, self._connection, done["id"])
         weakref.finalize(block, self._connection.send, {"op": "free", "id": done["id"]})
         return np.ndarray(like.shape, like.dtype, block)
-
-    def _shows_progress(self) -> bool:
-        return self._progress and can_show()

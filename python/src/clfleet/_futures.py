@@ -13,10 +13,10 @@ import numpy as np
 
 from ._connection import Connection, say
 from ._errors import ClosedError, Error, Failures, InvalidError, JobsFailed, error_of
-from ._protocol import Array, Input, Order, Reply, descr_of
+from ._protocol import Array, Input, Order, Reply, Results, descr_of
 from ._protocol import Value as Sent
 from ._request import Request
-from ._results import Collector, Results, each_job, fresh
+from ._results import Collector, each_job, fresh
 from ._values import INLINE, Value, Values
 
 _SMALL = frozenset((np.ndarray, int, float, bool, np.int64, np.int32, np.float64, np.float32))

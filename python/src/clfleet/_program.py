@@ -7,30 +7,27 @@ import os
 import weakref
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ._errors import InvalidError
 from ._futures import Sender
-from ._protocol import Options, Order, Path, Reply, encode
+from ._protocol import Options, Order, Path, Reply, Results, encode
 from ._request import Request
-from ._results import Results
-from ._run import Run
+from ._run import Run, Status, status_of
+from ._session import Session
 from ._values import Columns, Value, Values
-
-if TYPE_CHECKING:
-    from ._fleet import Fleet
 
 
 class Loaded:
     """What the child holds of a job file. Programs that differ in their options share it."""
 
-    def __init__(self, fleet: Fleet, done: Reply) -> None:
-        self.fleet = fleet
+    def __init__(self, session: Session, done: Reply) -> None:
+        self.session = session
         self.id = done["id"]
         self.name = done["text"]
         self.inputs = frozenset(done.get("inputs", ()))
         self.params = frozenset(done.get("params", ()))
-        weakref.finalize(self, fleet._connection.send, {"op": "free", "id": self.id})
+        weakref.finalize(self, session.connection.send, {"op": "free", "id": self.id})
 
 
 class Program:
@@ -39,7 +36,7 @@ class Program:
     def __init__(self, loaded: Loaded, options: Options) -> None:
         self._loaded = loaded
         self._options = options
-        self._connection = loaded.fleet._connection
+        self._connection = loaded.session.connection
         self._sender = Sender(self._connection, self._order("call"), loaded)
 
     def __repr__(self) -> str:
@@ -77,18 +74,27 @@ class Program:
 
         >>> run = fit.submit(each=samples, grid={"seed": range(8)})
         """
-        given = self._values("set", values)
-        if isinstance(each, (str, os.PathLike)):
-            given.add("", "rows", each)
-        elif each is not None:
-            for name, column in each.items():
-                given.add(str(name), "rows", column)
-            if len(given.sent) == len(values):
-                raise InvalidError("each has no columns")
-        for name, column in () if grid is None else grid.items():
-            given.add(str(name), "grid", column)
+        given = self._sweep(each, grid, values)
         done = Request().wait(self._connection, given.into(self._order("submit")), given)
-        return Run(self._loaded.fleet, done["run"], done["jobs"])
+        return Run(self._loaded.session, done["run"], done["jobs"])
+
+    def update(
+        self, folder: Path, /, each: Columns | Path | None = None, grid: Columns | None = None, overwrite: bool = False, **values: Value
+    ) -> Status:
+        """Runs the jobs whose results a folder lacks, and writes its files, as `submit run --update` does.
+
+        It takes the values that `submit` does. `overwrite` also replaces files that no run wrote, or that were edited.
+
+        >>> status = correct.update("results", each={"frame": "scan/*.tif"}, dark="dark.tif")
+        """
+        given = self._sweep(each, grid, values)
+        order = given.into(self._order("update"))
+        order["path"], order["overwrite"] = encode(os.path.abspath(folder)), bool(overwrite)
+        order["progress"] = self._loaded.session.shows_progress()
+        request = Request()
+        request.results(self._connection, order, given)
+        done = request.done
+        return status_of(done["status"])._replace(jobs=done["jobs"], done=done["jobs"], kept=done["count"])
 
     def options(
         self,
@@ -145,7 +151,20 @@ class Program:
             given.add(name, mode, value)
         return given
 
+    def _sweep(self, each: Columns | Path | None, grid: Columns | None, values: dict[str, Value]) -> Values:
+        given = self._values("set", values)
+        if isinstance(each, (str, os.PathLike)):
+            given.add("", "rows", each)
+        elif each is not None:
+            for name, column in each.items():
+                given.add(str(name), "rows", column)
+            if len(given.sent) == len(values):
+                raise InvalidError("each has no columns")
+        for name, column in () if grid is None else grid.items():
+            given.add(str(name), "grid", column)
+        return given
+
     def _call(self, op: str, values: Values) -> Results:
         order = values.into(self._order(op))
-        order["progress"] = self._loaded.fleet._shows_progress()
+        order["progress"] = self._loaded.session.shows_progress()
         return Request().results(self._connection, order, values)

@@ -6,7 +6,7 @@ import ast
 import base64
 import os
 from functools import lru_cache
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -16,6 +16,8 @@ CONNECTING = 1  # the id of the request that the start of the child stands for
 
 Array: TypeAlias = "np.ndarray[tuple[int, ...], np.dtype[np.generic]]"
 Path: TypeAlias = str | os.PathLike[str]
+Results: TypeAlias = dict[str, Any]
+"""Outputs by name. The job file decides whether each is an array, a list of arrays or a `Table`."""
 
 
 class Options(TypedDict, total=False):
@@ -64,6 +66,7 @@ class Order(TypedDict, total=False):
     progress: bool
     taken: bool
     overwrite: bool
+    failed: bool
 
 
 class Mapped(TypedDict):

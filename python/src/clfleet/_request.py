@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from ._connection import Connection, Task, say
 from ._errors import error_of
 from ._progress import Bar
-from ._protocol import Array, Order, Reply
-from ._results import Collector, Results, fresh
+from ._protocol import Array, Order, Reply, Results
+from ._results import Collector, fresh
 from ._values import Values
 
 Event = tuple[Reply, Sequence[Array]]

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ._errors import Failures, JobsFailed
 from ._memory import spares
-from ._protocol import Array, Output, Reply, dtype_of
+from ._protocol import Array, Output, Reply, Results, dtype_of
 
 if TYPE_CHECKING:
     import pandas
-
-Results: TypeAlias = dict[str, Any]
-"""Outputs by name. The job file decides whether each is an array, a list of arrays or a `Table`."""
 
 
 class Table(dict[str, Array]):

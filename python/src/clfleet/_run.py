@@ -5,15 +5,13 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ._errors import Error
-from ._protocol import Order, Path, encode
+from ._protocol import Options, Order, Path, Results, RunStatus, encode
 from ._request import Iteration, Request
-from ._results import Results, each_job
-
-if TYPE_CHECKING:
-    from ._fleet import Fleet
+from ._results import each_job
+from ._session import Session
 
 
 class Status(NamedTuple):
@@ -37,6 +35,8 @@ class Status(NamedTuple):
     """Why the run is not moving."""
     reason: str = ""
     """Why it was stopped early."""
+    kept: int = 0
+    """Of the jobs that are done, those that `Program.update` found in its folder."""
 
     def _repr_html_(self) -> str:
         cells = {
@@ -49,13 +49,20 @@ class Status(NamedTuple):
         return f"<table><thead><tr>{head}</tr></thead><tbody><tr>{row}</tr></tbody></table>"
 
 
+def status_of(s: RunStatus) -> Status:
+    return Status(
+        s["run"], s["name"], s["queue"], s["priority"], s["state"], s["jobs"], s["done"], s["failed"], s["cancelled"],
+        s.get("rate", 0.0), s.get("left_ns", 0) / 1e9, s.get("waiting", ""), s.get("reason", ""),
+    )
+
+
 class Run:
     """A run, from `Program.submit` or `Fleet.run`. Ctrl-C stops a wait for it, and leaves it going."""
 
-    def __init__(self, fleet: Fleet, id: str, jobs: int) -> None:
+    def __init__(self, session: Session, id: str, jobs: int) -> None:
         self.id = id
-        self._fleet = fleet
-        self._connection = fleet._connection
+        self._session = session
+        self._connection = session.connection
         self._jobs = jobs
 
     def __repr__(self) -> str:
@@ -93,11 +100,19 @@ class Run:
         Request().results(self._connection, order)
 
     def status(self) -> Status:
-        s = Request().wait(self._connection, self._order("status"))["status"]
-        return Status(
-            s["run"], s["name"], s["queue"], s["priority"], s["state"], s["jobs"], s["done"], s["failed"], s["cancelled"],
-            s.get("rate", 0.0), s.get("left_ns", 0) / 1e9, s.get("waiting", ""), s.get("reason", ""),
-        )
+        return status_of(Request().wait(self._connection, self._order("status"))["status"])
+
+    def replay(self, *, failed: bool = False, alone: bool = False, queue: str = "", id: str = "") -> Run:
+        """Stores a new run with the same jobs, and returns without waiting for it.
+
+        With `failed` it runs only the failed and cancelled jobs, and has this run's other results.
+        Its `save` then completes this run's folder. The rest mean what the flags of `submit` do.
+
+        >>> again = fleet.run("nightly").replay(failed=True)
+        """
+        options: Options = {"alone": bool(alone), "queue": str(queue), "id": str(id)}
+        done = Request().wait(self._connection, self._order("replay") | {"failed": bool(failed), "options": options})
+        return Run(self._session, done["run"], done["jobs"])
 
     def cancel(self) -> None:
         """Stops the run, and keeps the results that it has."""
@@ -108,4 +123,4 @@ class Run:
         Request().wait(self._connection, self._order("delete"))
 
     def _order(self, op: str) -> Order:
-        return {"op": op, "run": self.id, "progress": self._fleet._shows_progress()}
+        return {"op": op, "run": self.id, "progress": self._session.shows_progress()}

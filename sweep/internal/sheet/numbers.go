@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // marks is what the cells of some columns show of one sign: the point or the comma.
@@ -32,7 +33,10 @@ func (t *Table) Numbers(columns ...int) ([][]graph.Value, error) {
 	read := make([]numbers, len(columns))
 	var readers sync.WaitGroup
 	for i, column := range columns {
-		readers.Go(func() { read[i] = t.readNumbers(column) })
+		readers.Go(func() {
+			defer panics.Recover(&read[i].err)
+			read[i] = t.readNumbers(column)
+		})
 	}
 	readers.Wait()
 

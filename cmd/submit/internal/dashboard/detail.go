@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/telemetry"
 )
@@ -52,7 +52,7 @@ func readDetail(ctx context.Context, client *jobs.Client, id string) (d detail, 
 	if err != nil {
 		return d, err
 	}
-	d.Params = jobinfo.Params(ctx, run)
+	d.Params = tell.Params(ctx, run)
 	if d.Status.Failed+d.Status.Cancelled > 0 {
 		d.Failures, err = readFailures(ctx, run)
 		if err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -35,10 +34,14 @@ func readFailures(ctx context.Context, run *jobs.Run) ([]failure, error) {
 	if err != nil {
 		return nil, err
 	}
-	failures, given := group(outcomes), jobinfo.NewReader(run)
+	space, err := run.Space(ctx)
+	if err != nil {
+		return nil, err
+	}
+	failures := group(outcomes)
 	for _, f := range failures {
 		for i, job := range f.Jobs {
-			values, err := given.Of(ctx, job.Job)
+			values, err := space.Job(ctx, job.Job)
 			if err != nil {
 				return nil, err
 			}

@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/jobs"
 )
 
 const (
@@ -62,7 +62,7 @@ func (l layout) isPicture() bool { return l.pixels || l.rows > 1 }
 
 // draw reads the array's elements from data.
 func (l layout) draw(data io.Reader) (f figure, err error) {
-	f.About = jobinfo.Describe(l.array)
+	f.About = jobs.Describe(l.array)
 	if !l.isPicture() && l.columns <= mostSpeltOut {
 		f.Text, err = l.spellOut(data)
 		return f, err

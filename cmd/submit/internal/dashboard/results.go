@@ -10,10 +10,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/jobinfo"
-	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -97,7 +96,7 @@ func (r *reader) catchUp(ctx context.Context) (news bool, err error) {
 func (r *reader) drawFirstJobs(ctx context.Context, o *jobs.Outcome) error {
 	for nth := int64(0); o.Failure == nil && nth < o.Count && r.looked < shownJobs; nth++ {
 		r.looked++
-		values, err := jobinfo.NewReader(r.run).Of(ctx, o.First+nth)
+		values, err := r.run.Given(ctx, o.First+nth, 1)
 		if err != nil {
 			return err
 		}
@@ -110,7 +109,7 @@ func (r *reader) drawFirstJobs(ctx context.Context, o *jobs.Outcome) error {
 			if err != nil {
 				f.Text, r.looked = err.Error(), shownJobs // other jobs would fare no better
 			}
-			f.job, f.Name, f.Of = o.First+nth, output.Name, fmt.Sprintf("job %d %s", o.First+nth, values.Swept())
+			f.job, f.Name, f.Of = o.First+nth, output.Name, fmt.Sprintf("job %d %s", o.First+nth, jobs.Values(values[0]).Swept())
 			r.pictures = append(r.pictures, f)
 		}
 	}
@@ -144,7 +143,7 @@ func (r *reader) made() made {
 		if err != nil {
 			f.Text = err.Error()
 		}
-		f.Name, f.Of = r.run.Plan().Reductions()[i].Name, tell.Count(reduction.Jobs, "job")
+		f.Name, f.Of = r.run.Plan().Reductions()[i].Name, results.Count(reduction.Jobs, "job")
 		m.Reductions = append(m.Reductions, f)
 	}
 

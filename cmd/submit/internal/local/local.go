@@ -9,20 +9,19 @@ import (
 	"github.com/clfleet/clfleet/worker"
 )
 
-// SanitizeQueue holds the runs that are for Oclgrind. No worker serves it, so
-// such a run is done by the command that waits for it, and by nobody else.
-const SanitizeQueue = "clfleet-sanitize"
-
 // Takes reports whether this machine's devices may work on a run. A queue's
 // name asks for other machines, and this one may be a cluster's login node.
 func Takes(run *jobs.Run) bool {
 	queue := run.Options().Queue
-	return run.Client().Embedded() && queue == jobs.DefaultQueue || queue == SanitizeQueue
+	return run.Client().Embedded() && queue == jobs.DefaultQueue || queue == jobs.SanitizeQueue
 }
 
-// Assist is worker.Assist, on Oclgrind where the run is for that.
+// Assist is worker.Assist for a run that this machine Takes, on Oclgrind where the run is for that.
 func Assist(ctx context.Context, run *jobs.Run, config worker.Config) (stop func(), err error) {
-	if run.Options().Queue == SanitizeQueue {
+	if !Takes(run) {
+		return func() {}, nil
+	}
+	if run.Options().Queue == jobs.SanitizeQueue {
 		config.Sanitize, config.Device = true, nil
 	}
 	return worker.Assist(ctx, run, config)
@@ -53,7 +52,7 @@ func (w *Worker) Prepare(ctx context.Context, client *jobs.Client) {
 
 // Serve starts the worker, if the run may use this machine and no worker would take its jobs.
 func (w *Worker) Serve(ctx context.Context, run *jobs.Run) (err error) {
-	if !Takes(run) || run.Options().Queue == SanitizeQueue {
+	if !Takes(run) || run.Options().Queue == jobs.SanitizeQueue {
 		return nil
 	}
 	w.mu.Lock()
@@ -62,6 +61,21 @@ func (w *Worker) Serve(ctx context.Context, run *jobs.Run) (err error) {
 		w.started, err = worker.StartAssistant(ctx, run.Client(), w.Config)
 	}
 	return err
+}
+
+// Assist is Serve for as long as somebody waits for the run, whose own workers may go.
+func (w *Worker) Assist(ctx context.Context, run *jobs.Run) (stop func(), err error) {
+	if run.Options().Queue == jobs.SanitizeQueue {
+		return Assist(ctx, run, w.Config)
+	}
+	if err := w.Serve(ctx, run); err != nil {
+		return nil, err
+	}
+	return run.Watch(ctx, func(string) {
+		if err := w.Serve(ctx, run); err != nil && ctx.Err() == nil {
+			w.Config.Logger.Error("cannot work on the run", "run", run.ID(), "error", err)
+		}
+	}), nil
 }
 
 // Stop hands back what is still running. It comes after the last Serve.

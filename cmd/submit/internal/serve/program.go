@@ -1,12 +1,14 @@
 package serve
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/local"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobfile"
@@ -19,12 +21,15 @@ type program struct {
 	plan   *graph.Plan
 	shared []sweep.Held
 	notes  tell.Notes
+
+	mu       sync.Mutex
+	variants map[string]*jobs.Program // by the shared names that calls leave alone, and their options
 }
 
 func (r *request) load() (reply, error) {
-	p := &program{}
-	if err := r.inFolder(func() error { return invalid(r.read(p)) }); err != nil {
-		return reply{}, err
+	p := &program{variants: map[string]*jobs.Program{}}
+	if err := r.read(p); err != nil {
+		return reply{}, invalid(err)
 	}
 	var done reply
 	for _, in := range p.plan.Inputs() {
@@ -45,9 +50,9 @@ func (r *request) load() (reply, error) {
 func (r *request) read(p *program) (err error) {
 	var g *graph.Graph
 	if r.order.Path != nil {
-		g, err = jobfile.Load(string(r.order.Path))
+		g, err = jobfile.LoadIn(string(r.order.Folder), string(r.order.Path))
 	} else {
-		g, err = jobfile.Parse("job", []byte(r.order.Job), ".")
+		g, err = jobfile.Parse("job", []byte(r.order.Job), cmp.Or(string(r.order.Folder), "."))
 	}
 	if err != nil {
 		return err
@@ -60,7 +65,7 @@ func (r *request) read(p *program) (err error) {
 	if err != nil {
 		return err
 	}
-	shared, err := sweep.Parse(p.plan, assignments)
+	shared, err := sweep.ParseIn(string(r.order.Folder), p.plan, assignments)
 	if err != nil {
 		return err
 	}
@@ -69,45 +74,49 @@ func (r *request) read(p *program) (err error) {
 	return err
 }
 
-// sharedWith returns the shared values that a call's own do not replace.
-func (p *program) sharedWith(own []value) []sweep.Held {
-	return slices.DeleteFunc(slices.Clone(p.shared), func(h sweep.Held) bool {
-		return slices.ContainsFunc(own, func(v value) bool { return v.Name == h.Name })
+// jobs returns the program of an order, and the jobs of its own values. Those replace shared ones of the same name.
+func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
+	p := r.program
+	if p == nil {
+		return nil, nil, errors.New("the program has been freed")
+	}
+	options, err := r.order.Options.ofRun(r.order.Op != "submit")
+	if err != nil {
+		return nil, nil, invalid(err)
+	}
+	assignments, err := r.assignments()
+	if err != nil {
+		return nil, nil, err
+	}
+	shared := slices.DeleteFunc(slices.Clone(p.shared), func(h sweep.Held) bool {
+		return slices.ContainsFunc(r.order.Values, func(v value) bool { return v.Name == h.Name })
 	})
-}
+	if len(shared) > 0 { // they may give a raw file its shape
+		assignments = slices.Insert(assignments, 0, sweep.Assignment{Mode: sweep.Set, Held: shared})
+	}
+	s, err := sweep.ParseIn(string(r.order.Folder), p.plan, assignments)
+	if err != nil {
+		return nil, nil, invalid(err)
+	}
+	r.say(p.notes.New(s.Notes...))
+	spec := jobs.Spec{Graph: s.Spec.Graph, Set: slices.Clone(s.Spec.Set[:len(shared)]), Options: options}
+	s.Spec.Set = s.Spec.Set[len(shared):]
 
-// parse returns the jobs of some assignments, which may be none, with shared values.
-func (p *program) parse(shared []sweep.Held, own []sweep.Assignment, o jobs.Options) (*sweep.Sweep, error) {
-	if len(shared) > 0 {
-		own = append([]sweep.Assignment{{Mode: sweep.Set, Held: shared}}, own...)
+	key := fmt.Sprint(options)
+	for _, h := range shared {
+		key += " " + h.Name
 	}
-	s, err := sweep.Parse(p.plan, own)
-	if err != nil {
-		return nil, invalid(err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	variant := p.variants[key]
+	if variant == nil {
+		variant = r.server.client.Program(spec)
+		variant.Attend = r.server.wait(0).Attend
 	}
-	o.Meta = s.Spec.Meta
-	s.Spec.Options = o
-	return s, nil
-}
-
-// sweep returns the jobs of a call. It must run in Python's folder.
-func (r *request) sweep() (*sweep.Sweep, error) {
-	if r.program == nil {
-		return nil, errors.New("the program has been freed")
+	if options.ID == "" { // else no other call has it
+		p.variants[key] = variant
 	}
-	o, err := r.order.Options.ofRun(r.order.Op != "submit")
-	if err != nil {
-		return nil, invalid(err)
-	}
-	own, err := r.assignments()
-	if err != nil {
-		return nil, err
-	}
-	s, err := r.program.parse(r.program.sharedWith(r.order.Values), own, o)
-	if err == nil {
-		r.say(r.program.notes.New(s.Notes...))
-	}
-	return s, err
+	return variant, s, nil
 }
 
 // ofRun returns the options of a run. Only a caller that waits can be sure that somebody reaches its files.
@@ -128,7 +137,7 @@ func (o options) ofRun(waits bool) (jobs.Options, error) {
 		return run, errors.New("sanitize runs on this machine, so leave out queue")
 	}
 	if o.Sanitize {
-		run.Queue = local.SanitizeQueue
+		run.Queue = jobs.SanitizeQueue
 	}
 	return run, nil
 }

@@ -2,11 +2,13 @@ package serve
 
 import (
 	"context"
-	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
+
+	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
 // request is an order that is being carried out.
@@ -52,35 +54,25 @@ func (r *request) ask(question reply) ([]byte, error) {
 	}
 }
 
-// taken says that the caller may change its values now.
-func (r *request) taken() {
-	if r.order.Taken {
-		r.send(reply{Op: "taken"})
+// wait tells Python of a run that the request with an ID, or none, waits for.
+func (s *server) wait(id int64) results.Wait {
+	return results.Wait{
+		Assist:  s.local.Assist,
+		Note:    func(text string) { s.link.say(id, tell.Note(text)) },
+		Waiting: func(reason string) { s.link.say(0, tell.Line("waiting: %s", reason)) },
 	}
 }
 
-// inFolder calls use in Python's working folder, if the order has paths, so that
-// they mean what they would on a command line there.
-func (r *request) inFolder(use func() error) error {
-	if r.order.Folder == nil {
-		return use()
+func (r *request) wait() results.Wait {
+	wait, remarks := r.server.wait(r.order.ID), tell.Remarks{}
+	if r.program != nil {
+		remarks.Notes = &r.program.notes
 	}
-	lock := &r.server.folder
-	lock.RLock()
-	if here, err := syscall.Getwd(); err == nil && here == string(r.order.Folder) {
-		defer lock.RUnlock()
-		return use()
+	wait.Seen = func(o *jobs.Outcome) {
+		r.say(remarks.Of(o))
+		r.settled.Add(o.Count)
 	}
-	lock.RUnlock()
-	lock.Lock()
-	defer lock.Unlock()
-	if before, err := os.Getwd(); err == nil {
-		defer func() { _ = os.Chdir(before) }() // it may have been removed
-	}
-	if err := os.Chdir(string(r.order.Folder)); err != nil {
-		return invalid(err)
-	}
-	return use()
+	return wait
 }
 
 const (

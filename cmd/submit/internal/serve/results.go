@@ -2,86 +2,53 @@ package serve
 
 import (
 	"context"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
-	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
-	"github.com/clfleet/clfleet/internal/panics"
-	"github.com/clfleet/clfleet/internal/runmeta"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/results"
 )
 
-// results sends a request's outcomes to Python.
-type results struct {
+// sender is the results.Sink that turns a request's outcomes into frames.
+type sender struct {
+	results.Tables
 	request *request
-	ctx     context.Context // after which nothing is sent
-	plan    *graph.Plan
-	fields  map[string]string // of records, by name
-	notes   *tell.Notes
-	jobs    int64
-	single  bool
-	// everything includes the outputs that only tables have.
-	everything bool
-	// doom is a failure that all jobs still to come would have too.
-	doom atomic.Pointer[jobs.Failure]
-
-	mu      sync.Mutex
-	report  outdir.Report
-	remarks tell.Remarks
-	// giveUp, if set, is called in place of sending a first outcome that is a job's own failure.
-	giveUp func()
+	space   *jobs.Space
+	// looping means that Python takes one job after another, with the outputs that only tables have too.
+	looping bool
 }
 
-func (r *request) newResults(plan *graph.Plan, encodedMeta []byte, jobs int64, notes *tell.Notes) *results {
-	res := &results{request: r, ctx: r.ctx, plan: plan, jobs: jobs, notes: notes}
-	if slices.ContainsFunc(plan.Outputs(), func(o graph.OutputInfo) bool { return o.Type == graph.Record }) {
-		meta, _ := runmeta.Decode(encodedMeta, jobs) // without it, records are opaque
-		res.fields = meta.Fields
-	}
-	return res
+func (s *sender) Begin(ctx context.Context, space *jobs.Space) error {
+	s.space = space
+	return s.Tables.Begin(ctx, space)
 }
 
-// take sends an outcome of a run.
-func (res *results) take(ctx context.Context, run *jobs.Run, o *jobs.Outcome) (err error) {
-	defer panics.Recover(&err)
-	r := res.request
-	res.mu.Lock()
-	defer res.mu.Unlock()
-	if res.ctx.Err() != nil {
-		return nil
+func (s *sender) Put(ctx context.Context, o *jobs.Outcome) error {
+	if err := s.Tables.Put(ctx, o); err != nil {
+		return err
 	}
-	if res.giveUp != nil && o.Failure != nil && o.Failure.Code != executor.Cancelled && o.Failure.Code != executor.Build {
-		res.giveUp()
-		return nil
-	}
-	res.giveUp = nil
-	r.say(res.remarks.Add(run, o, res.notes))
+	return s.send(ctx, o)
+}
+
+func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
+	r := s.request
 	send := r.send
-	if r.settled.Add(o.Count) == res.jobs && !res.everything {
+	if r.settled.Load() == s.space.Jobs && !s.looping {
 		send = r.hold // for the request's last reply
 	}
-	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: res.jobs, Single: res.single}
 	if o.Failure != nil {
-		res.report.Add(o)
-		if code := o.Failure.Code; code == executor.Cancelled || code == executor.Build && len(res.plan.OptionsDependOn()) == 0 {
-			res.doom.Store(o.Failure)
-		}
-		head.Op, head.Code, head.Text, head.Worker, head.Device = "failed", string(o.Failure.Code), o.Failure.Message, o.Worker, o.Device
-		send(head)
+		send(failed(results.Failure{Job: o.First, Last: o.First + o.Count - 1, Code: o.Failure.Code, Message: o.Failure.Message, Worker: o.Worker, Device: o.Device}))
 		return nil
 	}
+	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: s.space.Jobs, Single: s.space.Single() && !s.looping && r.order.Op != "map"}
 	var inBody []jobs.Output
-	for i, info := range res.plan.Outputs() {
-		if info.Format == "" && !res.everything {
+	for i, info := range s.space.Plan.Outputs() {
+		if info.Format == "" && !s.looping {
 			continue
 		}
-		own := res.describe(info.Name, o.Outputs[i].Array)
+		own := s.describe(info.Name, o.Outputs[i].Array)
 		own.Listed = info.Measured
 		if path, offset, ok := o.Outputs[i].File(); ok {
 			own.Memory = &mapped{path, offset}
@@ -104,8 +71,12 @@ func (res *results) take(ctx context.Context, run *jobs.Run, o *jobs.Outcome) (e
 	return nil
 }
 
-func (res *results) describe(name string, a graph.Array) output {
-	return output{Name: name, Descr: arrayfile.Descr(a, res.fields[name]), Shape: append([]int{}, a.Shape...)}
+func failed(f results.Failure) reply {
+	return reply{Op: "failed", First: f.Job, Count: f.Last - f.Job + 1, Code: string(f.Code), Text: f.Message, Worker: f.Worker, Device: f.Device}
+}
+
+func (s *sender) describe(name string, a graph.Array) output {
+	return output{Name: name, Descr: arrayfile.Descr(a, s.space.Fields(name)), Shape: append([]int{}, a.Shape...)}
 }
 
 // useAll is Output.Use for several outputs, whose data it appends.
@@ -117,18 +88,24 @@ func useAll(ctx context.Context, outputs []jobs.Output, data [][]byte, use func(
 	return outputs[0].Use(ctx, func(own []byte) error { return useAll(ctx, outputs[1:], append(data, own), use) })
 }
 
-// sendWholes sends the reductions and the tables.
-func (res *results) sendWholes(reducer *jobs.Reducer, tables *outdir.Tables) error {
-	r := res.request
-	var reductions []jobs.Reduction
-	reductions, res.report.Unreduced = reducer.Reductions()
-	for i, info := range res.plan.Reductions() {
-		if own := reductions[i]; info.Format != "" && own.Data != nil {
-			r.hold(reply{Op: "whole", Single: true, Arrays: []output{res.describe(info.Name, own.Array)}}, own.Data)
+// Commit sends the reductions and the tables, and the jobs that an update left out.
+func (s *sender) Commit(ctx context.Context, report *results.Report) error {
+	r := s.request
+	if err := s.Tables.Commit(ctx, report); err != nil {
+		return err
+	}
+	for _, f := range report.Failures {
+		if f.Code == results.Unfinished {
+			r.hold(failed(f))
 		}
 	}
-	for _, info := range res.plan.Tables() {
-		columns, err := tables.Columns(r.ctx, info, reductions)
+	for i, info := range s.space.Plan.Reductions() {
+		if own := s.Reductions[i]; info.Format != "" && own.Data != nil {
+			r.hold(reply{Op: "whole", Single: true, Arrays: []output{s.describe(info.Name, own.Array)}}, own.Data)
+		}
+	}
+	for _, info := range s.space.Plan.Tables() {
+		columns, err := s.Table(ctx, info.Name)
 		if err != nil {
 			return err
 		}
@@ -137,7 +114,7 @@ func (res *results) sendWholes(reducer *jobs.Reducer, tables *outdir.Tables) err
 			if c.Texts != nil {
 				a = graph.ArrayOf([]byte(strings.Join(append(c.Texts, ""), "\x00")))
 			}
-			own := res.describe(c.Name, a)
+			own := s.describe(c.Name, a)
 			own.Texts = c.Texts != nil
 			r.hold(reply{Op: "whole", Single: true, Table: info.Name, Arrays: []output{own}}, a.Data)
 		}
@@ -145,24 +122,20 @@ func (res *results) sendWholes(reducer *jobs.Reducer, tables *outdir.Tables) err
 	return nil
 }
 
-// finish returns the request's last reply, whose text is about the failed jobs.
-func (res *results) finish(given outdir.Given) (reply, error) {
-	res.mu.Lock()
-	defer res.mu.Unlock()
-	res.report.Merge()
-	return summarize(res.request.ctx, res.report, res.jobs, &res.remarks, given)
-}
-
-func summarize(ctx context.Context, report outdir.Report, jobs int64, remarks *tell.Remarks, given outdir.Given) (done reply, err error) {
-	done.Jobs = jobs
-	if remarks.Profile != nil {
-		done.Profile = tell.Printable(remarks.Profile.Text())
+// summarize returns a request's last reply, whose text is about the failed jobs.
+func (r *request) summarize(report results.Report, err error) (reply, error) {
+	if err != nil {
+		return reply{}, err
+	}
+	done := reply{Jobs: report.Jobs, Count: report.Kept}
+	if report.Profile != nil {
+		done.Profile = tell.Printable(report.Profile.Text())
 	}
 	if len(report.Failures) == 0 {
 		return done, report.Unreduced
 	}
-	text, err := tell.Failures(ctx, given, report.Failures)
-	done.Text = tell.Line("%s", tell.Counts(jobs, jobs-report.Failed-report.Cancelled, report.Failed, report.Cancelled)) + text
+	text, err := tell.Failures(r.ctx, &report)
+	done.Text = tell.Line("%s", tell.Counts(report.Jobs, report.Done, report.Failed, report.Cancelled)) + text
 	if report.Unreduced != nil {
 		done.Text += report.Unreduced.Error()
 	}

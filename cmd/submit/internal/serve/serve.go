@@ -1,9 +1,5 @@
 // Package serve is the far end of the Python client. It takes requests over a
-// socket, and does for them what submit's commands do.
-//
-// A call goes one of two ways. Most are added to an open run, a stream, that
-// stays for a moment after its last result, since making a run takes longer than
-// a small call does. One that needs a run to itself, as for a reduction, gets one.
+// socket, and turns them into calls of the packages sweep, jobs and results.
 package serve
 
 import (
@@ -33,7 +29,7 @@ var (
 	errFrame = errors.New("a frame is not from this version of the Python client")
 	// These two end a server.
 	errClosed = errors.New("the connection was closed")
-	errGone   = errors.New("the Python process has gone")
+	errGone   = fmt.Errorf("the Python process has gone: %w", jobs.ErrDetached)
 )
 
 // connecting is the ID of the request that the start of the process stands for.
@@ -45,11 +41,8 @@ type server struct {
 	exitCode func(error) int
 	client   *jobs.Client
 	local    *local.Worker
-	streams  streams
 	staging  staging
 	tasks    sync.WaitGroup
-
-	folder sync.RWMutex // is read while paths are in use, and written while the process is in another folder
 
 	mu         sync.Mutex
 	requests   map[int64]*request
@@ -59,9 +52,10 @@ type server struct {
 }
 
 // Serve answers requests until Python closes the connection or dies, or ctx ends.
-func Serve(ctx context.Context, conn io.ReadWriteCloser, cfg Config) error {
-	ctx, end := context.WithCancelCause(ctx)
+func Serve(parent context.Context, conn io.ReadWriteCloser, cfg Config) error {
+	ctx, end := context.WithCancelCause(context.WithoutCancel(parent))
 	defer end(nil)
+	defer context.AfterFunc(parent, func() { end(errGone) })()
 	defer conn.Close()
 	context.AfterFunc(ctx, func() { _ = conn.Close() }) // which ends any wait on it
 	s := &server{
@@ -77,7 +71,6 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser, cfg Config) error {
 		return nil
 	}
 	s.local = &local.Worker{Config: cfg.Worker}
-	s.streams = streams{server: s, open: map[streamKey][]*stream{}}
 	s.staging = staging{client: s.client, link: s.link}
 	s.finish(connecting, reply{}, nil)
 	s.tasks.Go(func() { s.local.Prepare(ctx, s.client) })
@@ -92,6 +85,7 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser, cfg Config) error {
 	if !errors.Is(err, errFrame) {
 		err = nil
 	}
+	s.client.EndCalls() // before their worker
 	return errors.Join(err, s.local.Stop(), s.client.Close())
 }
 
@@ -101,14 +95,14 @@ func (s *server) logger(level slog.Level) *slog.Logger {
 
 // abandoned reports whether the server ends without Python's word. Stored runs then go on.
 func (s *server) abandoned() bool {
-	return s.ctx.Err() != nil && !errors.Is(context.Cause(s.ctx), errClosed)
+	return errors.Is(context.Cause(s.ctx), errGone)
 }
 
 var handlers = map[string]func(*request) (reply, error){
 	"load": (*request).load, "empty": (*request).empty,
-	"call": (*request).call, "calls": (*request).call, "map": (*request).call, "submit": (*request).submit,
-	"status": onRun(status), "cancel": onRun(cancel), "delete": onRun(deleteRun),
-	"result": onRun(result), "iterate": onRun(iterate), "save": onRun(save),
+	"call": (*request).call, "calls": (*request).call, "map": (*request).call, "submit": (*request).submit, "update": (*request).update,
+	"status": onRun(status), "cancel": onRun(cancel), "delete": onRun(deleteRun), "replay": onRun(replay),
+	"result": onResults(result), "iterate": onResults(iterate), "save": onRun(save),
 }
 
 func (s *server) listen() error {

@@ -7,19 +7,22 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/clfleet/clfleet/cmd/submit/internal/outdir"
+	"github.com/clfleet/clfleet/results"
 )
 
 // Failures gives each of the first few messages once, with its jobs.
-func Failures(ctx context.Context, given outdir.Given, failures []outdir.Failure) (string, error) {
+func Failures(ctx context.Context, r *results.Report) (string, error) {
 	type kind struct {
-		first outdir.Failure
+		first results.Failure
 		more  int64
 	}
 	const most = 10
 	var kinds []kind
 	var unlisted int64
-	for _, f := range failures {
+	for _, f := range r.Failures {
+		if f.Code == results.Unfinished {
+			continue
+		}
 		switch i := slices.IndexFunc(kinds, func(k kind) bool { return k.first.Code == f.Code && k.first.Message == f.Message }); {
 		case i >= 0:
 			kinds[i].more += f.Last - f.Job + 1
@@ -31,8 +34,8 @@ func Failures(ctx context.Context, given outdir.Given, failures []outdir.Failure
 	}
 	var text strings.Builder
 	for _, k := range kinds {
-		f := k.first
-		if err := f.Name(ctx, given); err != nil {
+		f, err := r.Named(ctx, k.first)
+		if err != nil {
 			return "", err
 		}
 		which := JobRange(f.Job, f.Last)
@@ -43,13 +46,13 @@ func Failures(ctx context.Context, given outdir.Given, failures []outdir.Failure
 		text.WriteString(circumstances(f))
 	}
 	if unlisted > 0 {
-		text.WriteString(Line("and %s with other messages", Count(unlisted, "job")))
+		text.WriteString(Line("and %s with other messages", results.Count(unlisted, "job")))
 	}
 	return text.String(), nil
 }
 
 // circumstances is a line on what a failure's first job had and where it ran, if there is anything to say.
-func circumstances(f outdir.Failure) string {
+func circumstances(f results.Failure) string {
 	var facts []string
 	if len(f.Values) > 0 {
 		facts = append(facts, "has "+f.Values.String())

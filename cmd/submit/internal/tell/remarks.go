@@ -1,13 +1,9 @@
 package tell
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"sync"
 
-	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -47,14 +43,14 @@ func (n *Notes) New(notes ...string) string {
 // Note makes a line of a note.
 func Note(text string) string { return Line("note: %s", text) }
 
-// Remarks collects what outcomes bring besides results. It is for one goroutine.
+// Remarks words what outcomes bring besides results. It is for one goroutine.
 type Remarks struct {
-	Profile *opencl.Profile // nil until an outcome has one
+	Notes   *Notes // may be shared; nil for its own
 	printed int
 }
 
-// Add returns the lines to say for an outcome of a run, if there are any.
-func (r *Remarks) Add(run *jobs.Run, o *jobs.Outcome, notes *Notes) (text string) {
+// Of returns the lines to say for an outcome, if there are any.
+func (r *Remarks) Of(o *jobs.Outcome) (text string) {
 	if o.Printf != "" && r.printed < maxPrintf {
 		text = Line("%s", o.Printf)
 		r.printed += len(o.Printf)
@@ -62,30 +58,8 @@ func (r *Remarks) Add(run *jobs.Run, o *jobs.Outcome, notes *Notes) (text string
 			text += Note("the rest of the kernels' printf text is left out")
 		}
 	}
-	if o.Profile != nil && run.Options().Profile {
-		if r.Profile == nil {
-			r.Profile = &opencl.Profile{}
-		}
-		r.Profile.Merge(o.Profile)
+	if r.Notes == nil {
+		r.Notes = &Notes{}
 	}
-	return text + notes.New(o.Notes...)
-}
-
-// Stored returns the notes on how a run was stored. asked is the placement that its options had.
-func Stored(run *jobs.Run, asked jobs.Placement) (notes []string) {
-	if ids := run.Evicted(); ids != nil {
-		notes = append(notes, fmt.Sprintf("to make room, the store gave up %s whose outputs had been fetched: %s", Count(int64(len(ids)), "run"), strings.Join(ids, ", ")))
-	}
-	if run.InPlace() && asked == jobs.InPlaceIfLarge {
-		notes = append(notes, "the run works in place, so leave its files as they are until it ends; --copy would copy them")
-	}
-	return notes
-}
-
-// Fetched starts a run's retention. It returns a line if that fails, which harms no result.
-func Fetched(ctx context.Context, run *jobs.Run) string {
-	if err := run.Fetched(ctx); err != nil && !errors.Is(err, jobs.ErrDeleted) {
-		return Note(fmt.Sprintf("the run could not be marked as fetched, so it stays until it is deleted: %v", err))
-	}
-	return ""
+	return text + r.Notes.New(o.Notes...)
 }

@@ -7,6 +7,8 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/clfleet/clfleet/results"
 )
 
 // Printable escapes what a terminal would act on. The escapes are also those of JSON.
@@ -27,14 +29,6 @@ func Line(format string, args ...any) string {
 	return strings.TrimSuffix(fmt.Sprintf(format, args...), "\n") + "\n"
 }
 
-// Count writes "1 job" or "1,000 jobs".
-func Count(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
-}
-
 // JobRange writes "job 3" or "jobs 3-9".
 func JobRange(first, last int64) string {
 	if last > first {
@@ -45,7 +39,7 @@ func JobRange(first, last int64) string {
 
 // Counts writes "8 jobs done", or "5 of 8 jobs done, 3 failed".
 func Counts(total, done, failed, cancelled int64) string {
-	text := Count(total, "job") + " done"
+	text := results.Count(total, "job") + " done"
 	if done < total {
 		text = humanize.Comma(done) + " of " + text
 	}

@@ -1,0 +1,187 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
+)
+
+var (
+	// ErrNeedsRun means that a call cannot be added to an open run. Nothing has come of it, and Program.Submit takes it.
+	ErrNeedsRun = errors.New("the call needs a run of its own")
+	// ErrDetached, as the cause of the end of a call's context, lets the jobs that a stored run has taken go on.
+	ErrDetached = errors.New("the caller has gone")
+)
+
+// A Call is jobs of a Program, numbered from 0, that have been checked and can be run once.
+type Call struct {
+	Space *Space
+	// Exclusive gives it an open run to itself, so that it can be stopped at once.
+	Exclusive bool
+	// Taken, if set, is called once its values have been read.
+	Taken func()
+
+	program  *Program
+	layout   *layout
+	ownBytes int64 // of the values that are not shared, and of the results
+
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// doom is a failure that all jobs still to come would have too.
+	doom atomic.Pointer[Failure]
+
+	mu      sync.Mutex           // is held while an outcome is shown
+	visit   func(*Outcome) error // nil once Run has ended
+	visited bool
+}
+
+// Call checks the Set and Each of a spec. The error is ErrNeedsRun for files, arrays of
+// several shapes, a Grid, reductions, tables, and options that belong to one run.
+func (p *Program) Call(own Spec) (*Call, error) {
+	spec := p.With(own)
+	l, err := spec.layOut(p.client.store.Plans.Compile)
+	if err != nil {
+		return nil, err
+	}
+	whole := l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
+		spec.ID != "" || spec.Profile || spec.Queue == SanitizeQueue || spec.Folder != ""
+	for nth := len(p.shared.Set); nth < len(l.sources); nth++ {
+		if a, ok := l.sources[nth].(arrays); ok && len(a) == 1 {
+			l.sources[nth] = oneArray{a}
+		}
+		c := &l.root.Columns[nth]
+		_, batched := l.sources[nth].(BatchSource)
+		// A long range takes no room in a run of its own.
+		whole = whole || c.IsInput() && !batched || c.From != nil && c.Len > threshold.StreamedRangeJobs
+	}
+	if whole {
+		return nil, &InvalidError{ErrNeedsRun}
+	}
+	size, err := l.check(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	call := &Call{Space: newSpace(l.plan, &l.root, l.table), program: p, layout: l, ownBytes: size.InputBytes + size.OutputBytes}
+	for _, shared := range l.root.Columns[:len(p.shared.Set)] {
+		call.ownBytes -= shared.Size()
+	}
+	return call, nil
+}
+
+func span(first, count int64) records.Range {
+	return records.Range{First: first, Last: first + count - 1}
+}
+
+// Run runs the jobs. It shows each outcome to visit as Run.Outcomes would, from another goroutine, but never two at once.
+func (c *Call) Run(ctx context.Context, visit func(*Outcome) error) (err error) {
+	c.ctx, c.stop = context.WithCancelCause(ctx)
+	c.visit = visit
+	var s *stream
+	defer func() {
+		c.stop(nil)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.visit = nil
+		c.program.client.streams.release(c, s, err)
+	}()
+	defer panics.Recover(&err)
+
+	total := c.Space.Jobs
+	jobBytes := max(c.ownBytes/total, 1)
+	step := max(threshold.StreamPartBytes/jobBytes, 1)
+	for nth := len(c.program.shared.Set); nth < len(c.layout.sources); nth++ {
+		if src, ok := c.layout.sources[nth].(BatchSource); ok && c.layout.root.Columns[nth].Swept {
+			step = src.RoundUp(step)
+		}
+	}
+	var parts []*part
+	for first := int64(0); first < total && err == nil && c.ctx.Err() == nil; first += step {
+		if failure := c.doom.Load(); failure != nil {
+			c.show(&Outcome{First: first, Count: total - first, Failure: failure})
+			break
+		}
+		b, release, batchErr := c.layout.batchOf(c.ctx, len(c.program.shared.Set), first, min(step, total-first))
+		if batchErr != nil {
+			return cmp.Or(context.Cause(c.ctx), batchErr)
+		}
+		if s == nil {
+			s = c.acquire(b)
+		}
+		parts = append(parts, &part{call: c, job: first, count: int64(b.Count), bytes: int64(b.Count) * jobBytes, done: make(chan struct{})})
+		err = s.add(parts[len(parts)-1], b, release)
+	}
+	if err == nil && c.ctx.Err() == nil {
+		err = c.await(s, parts)
+	}
+	return cmp.Or(context.Cause(c.ctx), err)
+}
+
+func (c *Call) await(s *stream, parts []*part) error {
+	if c.Taken != nil {
+		c.Taken()
+	}
+	if err := s.flush(c.ctx); err != nil {
+		return err
+	}
+	for _, p := range parts {
+		select {
+		case <-p.done:
+		case <-c.ctx.Done():
+			return nil
+		}
+		if p.err != nil {
+			return p.err
+		}
+	}
+	return nil
+}
+
+// acquire returns a stream for jobs that give the names of this batch.
+func (c *Call) acquire(b graph.Batch) *stream {
+	var floats []string
+	for name, values := range b.Params {
+		if values[0].IsFloat() {
+			floats = append(floats, name)
+		}
+	}
+	slices.Sort(floats)
+	names := fmt.Sprint(slices.Sorted(maps.Keys(b.Params)), slices.Sorted(maps.Keys(b.Inputs)), floats)
+	return c.program.client.streams.acquire(c, streamKey{c.program, names, c.Exclusive}, floats)
+}
+
+// show gives an outcome to a call that still runs. What goes wrong there ends only that call.
+func (c *Call) show(o *Outcome) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.visit == nil || c.ctx.Err() != nil {
+		return
+	}
+	if f := o.Failure; f != nil {
+		ofAll := f.Code == executor.Cancelled || f.Code == executor.Build
+		if ofAll && (f.Code == executor.Cancelled || len(c.Space.Plan.OptionsDependOn()) == 0) {
+			c.doom.Store(f)
+		}
+		// The fleet gives up on a run in which all jobs seem to break their executors, but only where it knows them all.
+		fitsInMemory := !c.program.shared.Transient || c.ownBytes <= exclusiveWindow
+		if !ofAll && !c.visited && c.Exclusive && c.Space.Jobs > runstore.Strata && fitsInMemory {
+			c.stop(&InvalidError{ErrNeedsRun})
+			return
+		}
+	}
+	c.visited = true
+	if err := panics.Catch(func() error { return c.visit(o) }); err != nil {
+		c.stop(err)
+	}
+}

@@ -1,0 +1,96 @@
+package results
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/disk"
+)
+
+// writeCombined completes the files that are made of all jobs, and so are partial without any of them.
+// A reduction that cannot be made goes into the report, since the other files are still good.
+func (w *writer) writeCombined(ctx context.Context, r *Report) error {
+	name := func(whole string) string { return whole }
+	if r.Failures != nil {
+		name = partial
+		if err := w.draft.create(file{Name: failedFile}, func(out io.Writer) error { return r.writeFailures(ctx, out) }); err != nil {
+			return err
+		}
+	}
+	if r.Done > 0 && !w.indexing && (w.layout.has(stacked) || w.layout.listsJobs()) {
+		tell(w.note, "the jobs' params are not written, since more than "+Count(maxUnrun, "job")+" did not run")
+	}
+	for _, s := range w.stacks {
+		if err := w.rename(s.file, name); err != nil {
+			return err
+		}
+	}
+	if err := w.tables.Commit(ctx, r); err != nil {
+		return err
+	}
+	for i, info := range w.layout.Plan.Reductions() {
+		result := w.tables.Reductions[i]
+		if info.Format == "" || result.Data == nil {
+			continue
+		}
+		if err := w.draft.create(file{Name: name(info.Name + "." + info.Format)}, func(out io.Writer) error {
+			return arrayfile.Write(out, info.Format, result.Array, "", bytes.NewReader(result.Data))
+		}); err != nil {
+			return err
+		}
+	}
+	for _, info := range w.layout.Plan.Tables() {
+		t, err := w.tables.table(info)
+		if t != nil && err == nil {
+			err = w.writeTable(ctx, name(info.Name+".csv"), t)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if w.rowFile == nil {
+		return nil
+	}
+	sum, err := sumOf(w.rowFile.Name())
+	w.draft.add(file{Name: w.layout.hiddenFile("rows"), Kind: rowsFile}, sum)
+	return err
+}
+
+// rename changes the name of a file of the draft, if there is one.
+func (w *writer) rename(f *file, change func(string) string) error {
+	if f == nil {
+		return nil
+	}
+	before := f.Name
+	f.Name = change(before)
+	for i := range w.moves {
+		if w.moves[i].Name == before {
+			w.moves[i].Name = f.Name
+		}
+	}
+	return os.Rename(w.draft.path(before), w.draft.path(f.Name))
+}
+
+// writeTable also notes where the table's paths start from, so that --rows can take it.
+func (w *writer) writeTable(ctx context.Context, name string, t *tableBuilder) error {
+	err := w.draft.create(file{Name: name}, func(out io.Writer) error { return t.writeCSV(ctx, out) })
+	if err != nil || t.space.Base == "" || sweptFiles(t.space) == nil {
+		return err
+	}
+	dir, err := disk.RealPath(w.Dir)
+	if err != nil {
+		return err
+	}
+	way, err := filepath.Rel(dir, t.space.Base)
+	if err != nil { // it is on another volume
+		way = t.space.Base
+	}
+	return w.draft.create(file{Name: disk.BaseFile(name)}, func(out io.Writer) error {
+		_, err := io.WriteString(out, way)
+		return err
+	})
+}

@@ -1,0 +1,211 @@
+package results
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+)
+
+const draftPrefix = "unfinished-"
+
+// A draft is a hidden folder whose files move into the output folder once all are whole. It is safe for concurrent use.
+type draft struct {
+	dir   string
+	stamp time.Time // for all of its files
+	inUse *flock.Flock
+
+	mu    sync.Mutex // guards the list, and the sums of files that are filled in
+	files []*file
+}
+
+func newDraft(dir string, folders []string) (*draft, error) {
+	state := filepath.Join(dir, disk.StateFolder)
+	if err := os.MkdirAll(state, 0o777); err != nil {
+		return nil, err
+	}
+	// Each writer holds a shared lock. Whoever gets it exclusively is alone, and
+	// clears what killed writers left. Where the file system has no locks,
+	// nothing is cleared.
+	d := &draft{inUse: flock.New(filepath.Join(state, "writers.lock"), flock.SetPermissions(0o666))}
+	if alone, _ := d.inUse.TryLock(); alone {
+		entries, _ := os.ReadDir(state)
+		for _, e := range entries {
+			if strings.HasPrefix(e.Name(), draftPrefix) {
+				_ = os.RemoveAll(filepath.Join(state, e.Name())) // it may be another user's
+			}
+		}
+		_ = d.inUse.Unlock()
+	}
+	_ = d.inUse.RLock()
+	if err := d.make(state, folders); err != nil {
+		return nil, errors.Join(err, d.close())
+	}
+	return d, nil
+}
+
+func (d *draft) make(state string, folders []string) (err error) {
+	d.dir, err = os.MkdirTemp(state, draftPrefix)
+	if err != nil {
+		return err
+	}
+	// The file system rounds the time, as it will for the files.
+	if err := os.Chtimes(d.dir, time.Time{}, time.Now()); err != nil {
+		return err
+	}
+	info, err := os.Stat(d.dir)
+	if err != nil {
+		return err
+	}
+	d.stamp = info.ModTime()
+	for _, folder := range append(folders, disk.StateFolder) {
+		if err := os.Mkdir(d.path(folder), 0o777); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *draft) path(name string) string { return filepath.Join(d.dir, name) }
+
+// add lists a file that is in the draft.
+func (d *draft) add(f file, sum files.Sum) *file {
+	f.Sum = sum
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.files = append(d.files, &f)
+	return &f
+}
+
+// open calls write with a file. No file stays open, so a graph may have any number of outputs.
+func (d *draft) open(name string, flags int, write func(*os.File) error) error {
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|flags, 0o666)
+	if err == nil {
+		err = errors.Join(write(f), f.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// create writes a new file. Two names that the file system takes for one are an error.
+func (d *draft) create(f file, write func(io.Writer) error) error {
+	return d.open(f.Name, os.O_CREATE|os.O_EXCL, func(out *os.File) error {
+		var sum files.Sum
+		if err := buffered(io.MultiWriter(out, &sum), write); err != nil {
+			return errors.Join(err, os.Remove(out.Name()))
+		}
+		d.add(f, sum)
+		return nil
+	})
+}
+
+// begin makes a file with a header and so many zeros, for fill to replace.
+func (d *draft) begin(f file, header []byte, size int64) (*file, error) {
+	var sum files.Sum
+	err := d.open(f.Name, os.O_CREATE|os.O_EXCL, func(out *os.File) error {
+		_, err := io.MultiWriter(out, &sum).Write(header)
+		return errors.Join(err, out.Truncate(sum.Bytes+size))
+	})
+	return d.add(f, sum.Then(files.Zeros(size))), err
+}
+
+// fill writes size bytes, once, from an offset of a file that was begun.
+func (d *draft) fill(f *file, offset, size int64, write func(io.Writer) error) error {
+	return d.open(f.Name, 0, func(out *os.File) error {
+		var sum files.Sum
+		direct := files.NewDirectWriter(out, offset)
+		direct.Reserve(size)
+		if err := errors.Join(write(io.MultiWriter(direct, &sum)), direct.Close()); err != nil {
+			return err
+		}
+		if sum.Bytes != size {
+			return io.ErrUnexpectedEOF
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		f.Sum.Replace(offset, sum)
+		return nil
+	})
+}
+
+// adopt gives a header to a worker's file that was linked into the draft, and has the rest.
+func (d *draft) adopt(f file, header []byte, rest files.Sum) error {
+	return d.open(f.Name, 0, func(out *os.File) error {
+		var sum files.Sum
+		if _, err := io.MultiWriter(out, &sum).Write(header); err != nil {
+			return err
+		}
+		d.add(f, sum.Then(rest))
+		return nil
+	})
+}
+
+// sync gives the new files their modification time, and flushes all. One sync of the file system
+// is far quicker for many, but for a few it would wait on what other programs are writing.
+func (d *draft) sync() error {
+	if err := inParallel(len(d.files), func(i int) error {
+		f := d.files[i]
+		if f.Stamp != 0 { // it is an earlier file, under another name
+			return nil
+		}
+		f.Stamp = d.stamp.UnixNano()
+		return os.Chtimes(d.path(f.Name), d.stamp, d.stamp)
+	}); err != nil {
+		return err
+	}
+	const few = 16
+	if len(d.files) > few {
+		if err := files.SyncAll(d.dir); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	return inParallel(len(d.files), func(i int) error { return d.open(d.files[i].Name, 0, (*os.File).Sync) })
+}
+
+func (d *draft) close() error { return errors.Join(os.RemoveAll(d.dir), d.inUse.Close()) }
+
+// diskTasks is how many goroutines work on files at once. Some wait for the disk.
+func diskTasks() int { return runtime.GOMAXPROCS(0) + 4 }
+
+// inParallel calls do for each number below n, and returns the first error.
+func inParallel(n int, do func(i int) error) error {
+	var next atomic.Int64
+	tasks := panics.NewGroup()
+	for range min(n, diskTasks()) {
+		tasks.Go(func() (err error) {
+			for i := int(next.Add(1) - 1); i < n && err == nil; i = int(next.Add(1) - 1) {
+				err = do(i)
+			}
+			return err
+		})
+	}
+	return tasks.Wait()
+}
+
+var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
+
+// buffered turns a small file into one write.
+func buffered(w io.Writer, write func(io.Writer) error) error {
+	b := buffers.Get().(*bufio.Writer)
+	defer buffers.Put(b)
+	b.Reset(w)
+	if err := write(b); err != nil {
+		return err
+	}
+	return b.Flush()
+}

@@ -1,0 +1,79 @@
+package results
+
+import (
+	"errors"
+	"io"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/threshold"
+)
+
+// maxUnrun is the most cancelled jobs that are listed. Cancelling a sweep of a
+// billion must not start the writing of gigabytes.
+const maxUnrun = 10_000_000
+
+// startIndex begins, as early as it is sure that they are wanted, the files
+// that say what each job was given: a .npy for each swept param, and jobs.csv.
+func (w *writer) startIndex() {
+	l := w.layout
+	if w.indexing || w.stacks == nil || l.Jobs-w.settled > maxUnrun {
+		return
+	}
+	w.indexing = true
+	if l.has(stacked) {
+		for _, p := range l.params {
+			name := l.indexFile(p.Name, "npy")
+			w.tasks.Go(func() error { return w.writeParam(name, p) })
+		}
+	}
+	if l.listsJobs() {
+		name := l.indexFile("jobs", "csv")
+		w.tasks.Go(func() error { return w.listJobs(name) })
+	}
+}
+
+var errWider = errors.New("a value needs a wider type")
+
+// writeParam writes each job's value as int64 or, if that does not hold them all, as uint64 or float64.
+func (w *writer) writeParam(name string, p graph.NameInfo) (err error) {
+	types := []graph.Type{graph.Long, graph.ULong, graph.Double}
+	if p.AlwaysFloat {
+		types = types[2:]
+	}
+	for _, t := range types {
+		err = w.draft.create(file{Name: name}, func(out io.Writer) error { return w.writeValues(out, p.Name, t) })
+		if !errors.Is(err, errWider) {
+			break
+		}
+	}
+	return err
+}
+
+func (w *writer) writeValues(out io.Writer, param string, t graph.Type) error {
+	l := w.layout
+	data := arrayfile.Header(graph.Array{Type: t, Shape: []int{int(l.Jobs)}}, "")
+	for first := int64(0); first < l.Jobs; first += threshold.ValueReadJobs {
+		values, err := l.Values(w.ctx, param, first, min(threshold.ValueReadJobs, l.Jobs-first))
+		if err != nil {
+			return err
+		}
+		if typeFor(t, values) != t {
+			return errWider
+		}
+		data = appendValues(data, t, values)
+		if _, err := out.Write(data); err != nil {
+			return err
+		}
+		data = data[:0]
+	}
+	return w.ctx.Err()
+}
+
+func (w *writer) listJobs(name string) error {
+	all := newRows(&memoryFile{}, nil)
+	if err := all.add(0, w.layout.Jobs, nil, nil); err != nil {
+		return err
+	}
+	return w.writeTable(w.ctx, name, newTable(w.layout.Space, all, w.layout.labels))
+}

@@ -1,0 +1,143 @@
+package results
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+)
+
+// keep gives the draft the results that an update keeps, and lists their jobs in the manifest.
+func (w *writer) keep(m *manifest) (err error) {
+	r := w.reuse
+	if r == nil {
+		return nil
+	}
+	rows := make([]graph.Array, len(r.stacks))
+	for i, s := range r.stacks {
+		rows[i] = s.row
+	}
+	if err := w.fitStacks(rows); err != nil {
+		return err
+	}
+	w.startIndex()
+	var runs [][3]int64 // the first earlier job, the first now, and how many follow on in both
+	for job, old := range r.from {
+		if old < 0 {
+			continue
+		}
+		m.Kept.Add(int64(job), 1)
+		if job > 0 && old > 0 && r.from[job-1] == old-1 {
+			runs[len(runs)-1][2]++
+		} else {
+			runs = append(runs, [3]int64{old, int64(job), 1})
+		}
+		for o := range w.layout.jobFiles() {
+			w.keepFile(r.fileOf(o, int64(job)), w.layout.fileOf(o, int64(job)))
+		}
+	}
+	for i, s := range r.stacks {
+		if s.file != nil {
+			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], runs) })
+		}
+	}
+	if w.rowFile != nil {
+		err = w.readEarlier(r.find(rowsFile, ""), func(earlier *os.File) (err error) {
+			for i := 0; i < len(runs) && err == nil; i++ {
+				err = w.tables.rows.addEarlier(r.Rows, earlier, runs[i][0], runs[i][1], runs[i][2])
+			}
+			return err
+		})
+	}
+	return errors.Join(err, w.keepReductions())
+}
+
+// readEarlier calls read with one of the folder's files, which must be as its manifest has it throughout.
+func (w *writer) readEarlier(earlier *file, read func(*os.File) error) error {
+	f, err := os.Open(filepath.Join(w.Dir, earlier.Name))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	err = read(f)
+	if info, statErr := f.Stat(); statErr != nil || !earlier.is(info) {
+		return changedMeanwhile(f.Name())
+	}
+	return err
+}
+
+func changedMeanwhile(path string) error {
+	return &os.PathError{Op: "keep", Path: path, Err: errors.New("it changed during the update")}
+}
+
+// keepFile leaves a job's file where it is, or gives it the job's new name. A draft that is set aside touches none that a user sees.
+func (w *writer) keepFile(earlier *file, f file) {
+	if earlier.Name == f.Name || w.withheld && !earlier.hidden() {
+		f.Name, f.Version, f.Sum, f.Stamp = earlier.Name, earlier.Version, earlier.Sum, earlier.Stamp
+		w.stays = append(w.stays, &f)
+		return
+	}
+	w.tasks.Go(func() error {
+		return w.readEarlier(earlier, func(from *os.File) error {
+			if os.Link(from.Name(), w.draft.path(f.Name)) != nil { // some file systems have no links
+				return w.draft.create(f, func(out io.Writer) error {
+					_, err := io.Copy(out, from)
+					return err
+				})
+			}
+			f.Version, f.Stamp = earlier.Version, earlier.Stamp
+			w.draft.add(f, earlier.Sum)
+			if info, err := os.Lstat(w.draft.path(f.Name)); err != nil || !earlier.is(info) {
+				return changedMeanwhile(from.Name())
+			}
+			return nil
+		})
+	})
+}
+
+func (w *writer) keepRows(from, to stack, runs [][3]int64) error {
+	size := from.row.Size()
+	buffer := files.NewBuffer()
+	defer buffer.Release()
+	return w.readEarlier(from.file, func(earlier *os.File) error {
+		for _, run := range runs {
+			rows := io.NewSectionReader(earlier, from.offset+run[0]*size, run[2]*size)
+			if err := w.draft.fill(to.file, to.offset+run[1]*size, rows.Size(), func(out io.Writer) error {
+				_, err := io.CopyBuffer(out, rows, buffer.Bytes)
+				return errors.Join(err, w.ctx.Err())
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// keepReductions adds the jobs that are kept to the reductions of those that ran.
+func (w *writer) keepReductions() error {
+	kept, err := w.layout.NewReducer()
+	if err != nil {
+		return err
+	}
+	for _, p := range w.reuse.partials {
+		earlier, err := reduce.New(w.layout.Plan, w.reuse.Axes)
+		if err != nil {
+			return err
+		}
+		if err := w.readEarlier(p.file, func(f *os.File) error {
+			data, err := io.ReadAll(f)
+			return errors.Join(err, earlier.Merge(data))
+		}); err != nil {
+			return fmt.Errorf("%s: %w", p.Name, err)
+		}
+		kept.Partial.AbsorbRenumbered(earlier, p.numbers)
+	}
+	err = w.savePartial(keptPartial, kept)
+	w.tables.reducer.Partial.Absorb(kept.Partial)
+	return err
+}

@@ -1,0 +1,190 @@
+package results
+
+import (
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+const failedFile = "failed.jsonl"
+
+// arrangement is how an output's jobs are spread over files.
+type arrangement uint8
+
+const (
+	single   arrangement = iota // y.npy holds the one job
+	stacked                     // y.npy has a first axis of jobs
+	perJob                      // y/<label>.npy
+	inTables                    // it has no file of its own
+)
+
+type output struct {
+	graph.OutputInfo
+	arrangement arrangement
+	file        string // y.npy, which also tells it from the other outputs
+}
+
+// hasOwnFiles reports whether each job's array is a file.
+func (o output) hasOwnFiles() bool { return o.arrangement == single || o.arrangement == perJob }
+
+// partial returns the name that a file of all jobs has without some of them.
+func partial(name string) string {
+	extension := filepath.Ext(name)
+	return strings.TrimSuffix(name, extension) + ".partial" + extension
+}
+
+// layout is the files of one run.
+type layout struct {
+	*jobs.Space
+	outputs []output
+	params  []graph.NameInfo // swept
+	labels  *labels
+}
+
+// sweptParams returns the params and dimensions that jobs have each for themselves.
+func sweptParams(space *jobs.Space) (params []graph.NameInfo) {
+	for _, c := range space.Columns {
+		// Only a name of the plan, a C identifier, may become a file's name.
+		if info, err := space.Plan.Lookup(c.Name); err == nil && c.Swept && !c.IsInput() {
+			params = append(params, info)
+		}
+	}
+	return params
+}
+
+func newLayout(space *jobs.Space) *layout {
+	l := &layout{Space: space, params: sweptParams(space), labels: newLabels(space)}
+	for _, info := range space.Plan.Outputs() {
+		o := output{info, stacked, info.Name + "." + info.Format}
+		// A swept input without a file for each job is a stack of arrays of one shape,
+		// or comes from a program. The writer notices if its shape varies.
+		reshapes := func(p graph.NameInfo) bool { return slices.Contains(info.DependsOn, p.Name) }
+		switch {
+		case info.Format == "":
+			o.arrangement = inTables
+		case space.Single():
+			o.arrangement = single
+		case l.labels.stems != nil || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
+			o.arrangement = perJob
+		}
+		l.outputs = append(l.outputs, o)
+	}
+	return l
+}
+
+func (l *layout) has(a arrangement) bool {
+	return slices.ContainsFunc(l.outputs, func(o output) bool { return o.arrangement == a })
+}
+
+// listsJobs reports whether the run has a jobs.csv.
+func (l *layout) listsJobs() bool { return l.has(perJob) || l.has(stacked) && len(l.Carried) > 0 }
+
+// combined lists the outputs that are one file for all jobs: stacks, reductions and tables.
+func (l *layout) combined() (names []string) {
+	for _, o := range l.outputs {
+		if o.arrangement == stacked {
+			names = append(names, o.file)
+		}
+	}
+	for _, r := range l.Plan.Reductions() {
+		if r.Format != "" {
+			names = append(names, r.Name+"."+r.Format)
+		}
+	}
+	for _, t := range l.Plan.Tables() {
+		names = append(names, t.Name+".csv")
+	}
+	return names
+}
+
+// indexFile names jobs.csv or a swept param's file, which gives way to an output of the same name.
+func (l *layout) indexFile(name, format string) string {
+	taken := l.combined()
+	for slices.Contains(taken, name+"."+format) {
+		name += "_"
+	}
+	return name + "." + format
+}
+
+// hiddenFile names a file of the state folder. Job files whose first outputs differ can share an output folder.
+func (l *layout) hiddenFile(kind string) string {
+	return filepath.Join(disk.StateFolder, l.firstOutput()+"."+kind)
+}
+
+func (l *layout) firstOutput() string {
+	first, _, _ := strings.Cut(l.Plan.Graph().Outputs[0].Text, "=")
+	return safeLabel(strings.TrimSpace(first))
+}
+
+// commonFiles lists every file that the run may have which is not one job's.
+func (l *layout) commonFiles() []string {
+	names := []string{failedFile}
+	for _, name := range l.combined() {
+		names = append(names, name, partial(name))
+	}
+	if l.has(stacked) {
+		for _, p := range l.params {
+			names = append(names, l.indexFile(p.Name, "npy"))
+		}
+	}
+	if l.listsJobs() {
+		names = append(names, l.indexFile("jobs", "csv"))
+	}
+	return names
+}
+
+// folders lists the subfolders. Two formats of one array share theirs.
+func (l *layout) folders() []string {
+	var names []string
+	for _, o := range l.outputs {
+		if o.arrangement == perJob && !slices.Contains(names, o.Name) {
+			names = append(names, o.Name)
+		}
+	}
+	return names
+}
+
+// jobFiles yields the outputs that each job has a file of.
+func (l *layout) jobFiles() iter.Seq[output] {
+	return slices.Values(slices.DeleteFunc(slices.Clone(l.outputs), func(o output) bool { return !o.hasOwnFiles() }))
+}
+
+// fileOf describes a job's file of an output that hasOwnFiles.
+func (l *layout) fileOf(o output, job int64) file {
+	f := file{Name: o.file, Kind: jobFile, Output: o.file, Job: job}
+	if o.arrangement == perJob {
+		f.Name = o.Name + string(filepath.Separator) + l.labels.of(job) + "." + o.Format
+	}
+	return f
+}
+
+// summary lists the outputs, of those that a folder has, for a person.
+func (l *layout) summary(files []*file) (names []string) {
+	has := map[string]bool{}
+	for _, f := range files {
+		if f.Kind == jobFile {
+			has[f.Output] = true
+		} else {
+			has[f.Name] = true
+		}
+	}
+	for o := range l.jobFiles() {
+		if has[o.file] && o.arrangement == perJob {
+			names = append(names, filepath.Join(o.Name, "*."+o.Format))
+		} else if has[o.file] {
+			names = append(names, o.file)
+		}
+	}
+	for _, name := range l.combined() {
+		names = append(names, slices.DeleteFunc([]string{name, partial(name)}, func(own string) bool { return !has[own] })...)
+	}
+	if has[failedFile] {
+		names = append(names, failedFile)
+	}
+	return names
+}

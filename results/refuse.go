@@ -1,0 +1,208 @@
+package results
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// RefusedError says why a folder cannot take a run's files.
+type RefusedError struct {
+	Reason string
+	// Exists means that the only cause is files that Overwrite would replace.
+	Exists bool
+}
+
+func (e *RefusedError) Error() string { return e.Reason }
+
+func refuse(format string, args ...any) error {
+	return &RefusedError{Reason: fmt.Sprintf(format, args...)}
+}
+
+// nearestFolder returns a path if it exists, and else the nearest above it that does.
+func nearestFolder(path string) string {
+	for path = filepath.Clean(path); path != filepath.Dir(path); path = filepath.Dir(path) {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return path
+}
+
+// checkWritable leaves nothing behind.
+func checkWritable(dir string) error {
+	probe, err := os.MkdirTemp(nearestFolder(dir), disk.StateFolder)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return refuse("cannot write to %s: %v", dir, pathErr.Err)
+	}
+	return cmp.Or(err, os.Remove(probe))
+}
+
+// CheckRoom refuses a run whose stacks would not fit. A row is first a worker's file, and then
+// copied into its stack, so it takes its room twice on a disk that has both.
+func (f Folder) CheckRoom(client *jobs.Client, spec jobs.Spec) error {
+	space, err := spec.Space()
+	if err != nil {
+		return err
+	}
+	return f.checkRoom(client, spec, newLayout(space))
+}
+
+func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error {
+	if !l.has(stacked) {
+		return nil
+	}
+	running := l.Jobs
+	if spec.Only != nil {
+		running, spec.Only = spec.Only.Len(), nil
+	}
+	sample, err := spec.Sample()
+	if err != nil {
+		return err
+	}
+	var row float64
+	for g := range l.Plan.Groups(sample) {
+		for i, o := range l.outputs {
+			if g.Err == nil && o.arrangement == stacked {
+				row += float64(g.Outputs[i].Size())
+			}
+		}
+	}
+	stacks, rows := row*float64(l.Jobs), row*float64(running)
+	here, need := disk.Of(nearestFolder(f.Dir)), stacks
+	sameDisk := client.Spool() != "" && disk.Of(nearestFolder(client.Spool())).ID == here.ID
+	if sameDisk || spec.Placement.Applies(int64(min(rows, 1<<62))) {
+		need += rows
+	}
+	if need <= float64(here.Room()) {
+		return nil
+	}
+	size := func(bytes float64) string { return humanize.IBytes(uint64(min(max(bytes, 0), 1<<62))) }
+	return refuse("%s has room for %s, and the run needs %s there to write stacks of %s; an output such as y.bin has a file for each job instead, which a run in place writes once",
+		f.Dir, size(float64(here.Room())), size(need), size(stacks))
+}
+
+// An occupant is a file that the folder has under one of the run's names.
+type occupant struct {
+	*file
+	job    int64 // whose name that is, or -1
+	author author
+}
+
+// occupants lists them, but for those that an update keeps. It returns a *RefusedError unless all may be replaced.
+func (w *writer) occupants() (all []occupant, _ error) {
+	authors, tracked := readLedger(w.Dir, w.runs), map[string]*file{}
+	for _, f := range w.present.Files {
+		tracked[f.Name] = f
+	}
+	var others []string
+	look := func(name string, job int64) error {
+		path := filepath.Join(w.Dir, name)
+		info, err := os.Lstat(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil:
+			return refuse("%v", err)
+		case info.IsDir():
+			return refuse("%s is a folder, where the run writes a file", path)
+		case w.isInput(path):
+			return refuse("%s is an input of this run, and an output would overwrite it", path)
+		}
+		f := tracked[name]
+		if f == nil || !f.is(info) {
+			f = &file{Name: name, Version: disk.VersionOf(info), Stamp: info.ModTime().UnixNano()}
+		}
+		all = append(all, occupant{f, job, authors[f.Stamp]})
+		if !w.mayReplace(authors[f.Stamp]) {
+			others = append(others, path)
+		}
+		return nil
+	}
+	for _, name := range w.layout.commonFiles() {
+		if err := look(name, -1); err != nil {
+			return nil, err
+		}
+	}
+	for o := range w.layout.jobFiles() {
+		if o.arrangement == perJob {
+			path := filepath.Join(w.Dir, o.Name)
+			if info, err := os.Lstat(path); err != nil {
+				continue
+			} else if !info.IsDir() {
+				return nil, refuse("%s is a file or a link, where the run writes a folder", path)
+			}
+		}
+		for job := range w.layout.Jobs {
+			name := w.layout.fileOf(o, job).Name
+			if kept := w.reuse.fileOf(o, job); kept != nil && kept.Name == name {
+				continue
+			}
+			if err := look(name, job); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if others == nil {
+		return all, nil
+	}
+	const named = 5
+	if len(others) > named {
+		others = append(others[:named], fmt.Sprintf("and %d more", len(others)-named))
+	}
+	return nil, &RefusedError{"these files already exist and are not this run's: " + strings.Join(others, ", "), true}
+}
+
+func (f Folder) mayReplace(a author) bool {
+	return f.Overwrite || a >= anEarlierRun || f.Update && a == anotherRun
+}
+
+// is reports whether a file is still the one that it was. It may have gained a link.
+func (f *file) is(info fs.FileInfo) bool {
+	return unlinked(disk.VersionOf(info)) == unlinked(f.Version)
+}
+
+// inputTest returns a test for whether a path is one of a run's inputs, by any
+// name or link. The inputs are only looked at if it is called.
+func inputTest(space *jobs.Space, others []string) func(path string) bool {
+	inputs := sync.OnceValue(func() map[disk.Version][]string {
+		paths := slices.Clone(others)
+		for _, c := range space.Columns {
+			for i, target := range c.Origin.Targets {
+				paths = append(paths, cmp.Or(target, disk.From(space.Base, c.Origin.Names[i])))
+			}
+		}
+		byVersion := map[disk.Version][]string{}
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil {
+				v := unlinked(disk.VersionOf(info))
+				byVersion[v] = append(byVersion[v], path)
+			}
+		}
+		return byVersion
+	})
+	return func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && slices.ContainsFunc(inputs()[unlinked(disk.VersionOf(info))], func(input string) bool {
+			other, err := os.Stat(input)
+			return err == nil && os.SameFile(info, other)
+		})
+	}
+}
+
+// unlinked returns what a new link leaves alone of a file's version.
+func unlinked(v disk.Version) disk.Version {
+	v.Changed = 0
+	return v
+}

@@ -1,0 +1,176 @@
+package results
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// reuse says which results an update keeps, of those that a manifest has. A nil one keeps none.
+type reuse struct {
+	*manifest
+	from     []int64            // for each job, the earlier one whose results it keeps, or -1
+	files    map[string][]*file // of earlier jobs, by output
+	stacks   []stack            // by output
+	partials []earlierPartial
+}
+
+// earlierPartial is the exact reductions of some earlier jobs, all of which are kept.
+type earlierPartial struct {
+	*file
+	numbers []int64 // for each earlier job, its number now, or -1 if it is not among them
+}
+
+// findKept matches the layout's jobs with those of the folder, or with those that
+// an update which was cut short has set aside, if they are more. Some jobs may run anyway.
+func (w *writer) findKept(ctx context.Context, running *jobs.Subset) error {
+	if err := w.loadKeys(ctx); err != nil {
+		return err
+	}
+	aside, err := readManifest(w.Dir, filepath.Join(w.layout.hiddenFile("aside"), "manifest"))
+	if err != nil {
+		return err
+	}
+	for _, m := range []*manifest{w.present, aside} {
+		if m.Keys.Program != w.keys.Program || m.Keys.Program == "" {
+			continue
+		}
+		if r := w.match(m, running); r.count() > w.reuse.count() {
+			w.reuse = r
+		}
+	}
+	return nil
+}
+
+// match gives each job that is not running an earlier one with its key, whose results are all there. None is given twice.
+func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
+	r := &reuse{manifest: m, from: slices.Repeat([]int64{-1}, int(w.layout.Jobs))}
+	if !r.findFiles(w.Dir, w.layout) {
+		return nil
+	}
+	// The earlier jobs that have one key make a list, from the lowest on.
+	first, next := map[digest]int64{}, make([]int64, m.Keys.Jobs)
+	for old := m.Keys.Jobs - 1; old >= 0; old-- {
+		if r.has(old) {
+			key := m.Keys.key(old)
+			next[old], first[key] = first[key], old+1
+		}
+	}
+	now := slices.Repeat([]int64{-1}, int(m.Keys.Jobs))
+	for job := int64(0); job < w.layout.Jobs && len(first) > 0; job++ {
+		if running.Has(job) {
+			continue
+		}
+		key := w.keys.key(job)
+		if old := first[key] - 1; old >= 0 {
+			r.from[job], now[old], first[key] = old, job, next[old]
+		}
+	}
+	if w.layout.Plan.Reductions() != nil {
+		r.findPartial(w.layout, keptPartial, now)
+		r.findPartial(w.layout, ownPartial, now)
+	}
+	return r
+}
+
+// findFiles reports whether the folder has the files that are made of all jobs, as the layout has them.
+func (r *reuse) findFiles(dir string, l *layout) bool {
+	r.files, r.stacks = map[string][]*file{}, make([]stack, len(l.outputs))
+	for i, o := range l.outputs {
+		if o.hasOwnFiles() {
+			r.files[o.file] = make([]*file, r.Keys.Jobs)
+		}
+		if o.arrangement != stacked {
+			continue
+		}
+		earlier := r.find(stackFile, o.file)
+		if earlier == nil {
+			return false
+		}
+		f, err := arrayfile.Open(filepath.Join(dir, earlier.Name), "", arrayfile.Input{Type: o.Type})
+		if err != nil {
+			return false
+		}
+		row := f.Array()
+		row.Shape = row.Shape[1:]
+		offset, _ := f.Range()
+		r.stacks[i] = stack{earlier, row, offset}
+	}
+	for _, f := range r.Files {
+		if byJob := r.files[f.Output]; f.Kind == jobFile && byJob != nil {
+			byJob[f.Job] = f
+		}
+	}
+	return tabled(l.Plan) == nil || r.find(rowsFile, "") != nil
+}
+
+// has reports whether all of an earlier job's results are there.
+func (r *reuse) has(old int64) bool {
+	for _, byJob := range r.files {
+		if byJob[old] == nil {
+			return false
+		}
+	}
+	return r.Done.Has(old)
+}
+
+// findPartial keeps the jobs of a partial result together or not at all, since none can be taken out of it.
+// now has the number of each earlier job that is matched.
+func (r *reuse) findPartial(l *layout, kind fileKind, now []int64) {
+	p := earlierPartial{r.find(kind, ""), slices.Repeat([]int64{-1}, len(now))}
+	whole := p.file != nil
+	for old := range int64(len(now)) {
+		if r.Done.Has(old) && r.Kept.Has(old) == (kind == keptPartial) {
+			p.numbers[old] = now[old]
+			whole = whole && now[old] >= 0
+		}
+	}
+	if whole && reduce.CanRenumber(l.Plan, r.Axes, l.Axes(), p.numbers) {
+		r.partials = append(r.partials, p)
+		return
+	}
+	for _, job := range p.numbers {
+		if job >= 0 {
+			r.from[job] = -1
+		}
+	}
+}
+
+// count returns how many jobs are kept.
+func (r *reuse) count() (kept int64) {
+	if r == nil {
+		return 0
+	}
+	for _, old := range r.from {
+		if old >= 0 {
+			kept++
+		}
+	}
+	return kept
+}
+
+// fileOf returns the earlier file of a job that is kept, or nil.
+func (r *reuse) fileOf(o output, job int64) *file {
+	if r == nil || r.from[job] < 0 {
+		return nil
+	}
+	return r.files[o.file][r.from[job]]
+}
+
+// missing returns the jobs that have to run.
+func (r *reuse) missing() *jobs.Subset {
+	if r == nil {
+		return nil
+	}
+	missing := &jobs.Subset{}
+	for job, old := range r.from {
+		if old < 0 {
+			missing.Add(int64(job), 1)
+		}
+	}
+	return missing
+}

@@ -1,0 +1,265 @@
+package results
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// writer is the Sink of a Folder. Whoever makes one must close it.
+type writer struct {
+	Folder
+	run *jobs.Run // nil for an update that needs none
+	// runs has the fingerprints of those whose files count as this run's, its own first.
+	runs []string
+	note func(string)
+
+	// These are set by survey.
+	layout  *layout
+	keys    *keys     // nil until they are needed
+	present *manifest // of the files that are there
+	reuse   *reuse    // nil unless it is an update
+	isInput func(path string) bool
+
+	attempt // since Begin
+}
+
+// attempt is what a writer builds. It builds it again if a stack proves ragged.
+type attempt struct {
+	draft  *draft
+	ctx    context.Context // of the tasks; ends with the first error
+	cancel context.CancelFunc
+	tasks  panics.Group
+
+	tables   Tables
+	rowFile  *os.File // nil without tables of jobs
+	stacks   []stack  // by output; nil until a job has succeeded
+	settled  int64    // jobs that have succeeded or failed
+	indexing bool
+	withheld bool    // the folder keeps its earlier files, and the draft is set aside
+	stays    []*file // the folder's files that are right as they are
+
+	inPlace bool        // the run's own results are hidden in the folder
+	moves   []jobs.Move // of those, into the files that are being written
+}
+
+// stack is a file with a row for each job.
+type stack struct {
+	*file
+	row    graph.Array
+	offset int64
+}
+
+// survey looks at what the folder has, for the jobs of a space.
+func (w *writer) survey(space *jobs.Space) (err error) {
+	w.layout, w.isInput = newLayout(space), inputTest(space, w.Inputs)
+	w.present, err = readManifest(w.Dir, w.layout.hiddenFile("manifest"))
+	return err
+}
+
+func (w *writer) loadKeys(ctx context.Context) (err error) {
+	if w.keys == nil {
+		w.keys, err = keysOf(ctx, w.layout.Space, w.Dir)
+	}
+	return err
+}
+
+// check returns a *RefusedError unless the run's files can be written.
+func (w *writer) check() error {
+	if err := checkWritable(w.Dir); err != nil {
+		return err
+	}
+	_, err := w.occupants()
+	return err
+}
+
+func (w *writer) Begin(ctx context.Context, space *jobs.Space) (err error) {
+	if err := w.close(); err != nil {
+		return err
+	}
+	if w.layout == nil {
+		if err := w.prepare(ctx, space); err != nil {
+			return err
+		}
+	}
+	w.layout.Space = space
+	w.attempt = attempt{inPlace: w.run != nil && sameFolder(w.Dir, w.run.Options().Folder), settled: w.reuse.count()}
+	w.draft, err = newDraft(w.Dir, w.layout.folders())
+	if err != nil {
+		return err
+	}
+	ctx, w.cancel = context.WithCancel(ctx)
+	w.tasks, w.ctx = panics.WithContext(ctx)
+	w.tasks.SetLimit(diskTasks())
+	if (w.Update || w.Overwrite) && len(readLedger(w.Dir, nil)) > 0 {
+		if err := addToLedger(w.Dir, inheritsAll, w.runs[0]); err != nil {
+			return err
+		}
+	}
+	if err := w.tables.Begin(ctx, space); err != nil || w.tables.rows.outputs == nil {
+		return err
+	}
+	w.rowFile, err = os.Create(w.draft.path(w.layout.hiddenFile("rows")))
+	w.tables.rows = newRows(w.rowFile, w.tables.rows.outputs)
+	return err
+}
+
+// prepare is for a run that was stored before its folder was looked at.
+func (w *writer) prepare(ctx context.Context, space *jobs.Space) error {
+	if err := w.survey(space); err != nil {
+		return err
+	}
+	if space.Only != nil {
+		if err := w.findKept(ctx, space.Only); err != nil {
+			return err
+		}
+	}
+	return w.check()
+}
+
+func sameFolder(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
+}
+
+func (w *writer) Has(job int64) bool { return w.reuse != nil && w.reuse.from[job] >= 0 }
+
+func (w *writer) Put(ctx context.Context, o *jobs.Outcome) error {
+	err := w.tables.Put(ctx, o)
+	if err == nil && o.Failure == nil {
+		err = w.putArrays(o)
+	}
+	if o.Failure == nil || o.Failure.Code != executor.Cancelled {
+		w.settled += o.Count
+	}
+	if err == nil {
+		w.startIndex()
+	}
+	if cause := context.Cause(w.ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+func (w *writer) putArrays(o *jobs.Outcome) error {
+	rows := make([]graph.Array, len(o.Outputs))
+	for i, arrays := range o.Outputs {
+		rows[i] = arrays.Array
+	}
+	if err := w.fitStacks(rows); err != nil {
+		return err
+	}
+	for i, own := range w.layout.outputs {
+		switch own.arrangement {
+		case stacked:
+			w.putRows(w.stacks[i], o.First, o.Count, o.Outputs[i])
+		case single, perJob:
+			if err := w.putFiles(own, o.First, o.Count, o.Outputs[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fitStacks begins the stacks with the first success, so that a billion jobs that all fail leave one
+// short file. An output whose rows then differ gets a file for each job, and the writer must begin again.
+func (w *writer) fitStacks(rows []graph.Array) (err error) {
+	begun := w.stacks != nil
+	if !begun {
+		w.stacks = make([]stack, len(rows))
+	}
+	for i, row := range rows {
+		switch o, s := &w.layout.outputs[i], &w.stacks[i]; {
+		case o.arrangement != stacked:
+		case !begun:
+			whole := row
+			whole.Shape = append([]int{int(w.layout.Jobs)}, row.Shape...)
+			header := arrayfile.Header(whole, w.layout.Fields(o.Name))
+			s.row, s.offset = row, int64(len(header))
+			if s.file, err = w.draft.begin(file{Name: o.file, Kind: stackFile, Output: o.file}, header, whole.Size()); err != nil {
+				return err
+			}
+		case slices.Equal(s.row.Shape, row.Shape) && s.row.Size() == row.Size():
+		case w.reuse.count() > 0:
+			return refuse("the rows of %s now differ in shape, so it cannot be updated", o.file)
+		default:
+			o.arrangement, err = perJob, errAgain
+		}
+	}
+	return err
+}
+
+// Commit moves the files into place. When it returns they are on disk.
+//
+// An earlier result is never lost to a run that made no new one. So a run that was cut
+// short, or in which no job succeeded, leaves a folder with other runs' files as it is.
+func (w *writer) Commit(ctx context.Context, r *Report) error {
+	if r.Done == 0 || r.Cancelled+r.Unfinished > 0 {
+		occupants, err := w.occupants()
+		if err != nil {
+			return err
+		}
+		w.withheld = slices.ContainsFunc(occupants, func(o occupant) bool { return o.author != thisRun && o.Name != failedFile })
+	}
+	if w.withheld && r.Done == r.Kept {
+		tell(w.note, "the run made no new result, so "+w.Dir+" keeps its files")
+		return nil
+	}
+	m := &manifest{Axes: w.layout.Axes(), Done: r.succeeded()}
+	if err := w.savePartial(ownPartial, w.tables.reducer); err != nil {
+		return err
+	}
+	if err := errors.Join(w.keep(m), w.tasks.Wait()); err != nil {
+		return err
+	}
+	if err := w.writeCombined(ctx, r); err != nil {
+		return err
+	}
+	if err := w.loadKeys(ctx); err != nil {
+		return err
+	}
+	m.Keys, m.Rows, m.Unreduced = *w.keys, w.tables.rows.rowIndex, r.Unreduced != nil
+	if w.withheld {
+		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command goes on from here")
+		return w.setAside(m)
+	}
+	return w.publish(m, r)
+}
+
+// savePartial keeps the exact reductions of some jobs, for an update to add to.
+func (w *writer) savePartial(kind fileKind, of *jobs.Reducer) error {
+	if w.layout.Plan.Reductions() == nil || w.layout.Jobs > MaxUpdated {
+		return nil
+	}
+	name := map[fileKind]string{keptPartial: "kept", ownPartial: "reduced"}[kind]
+	return w.draft.create(file{Name: w.layout.hiddenFile(name), Kind: kind}, func(out io.Writer) error {
+		_, err := out.Write(of.Partial.Bytes())
+		return err
+	})
+}
+
+// close drops whatever was not committed.
+func (w *writer) close() error {
+	if w.draft == nil {
+		return nil
+	}
+	w.cancel()
+	_ = w.tasks.Wait() // Put or Commit has reported it
+	if w.rowFile != nil {
+		_ = w.rowFile.Close() // all that counts has been synced
+	}
+	return w.draft.close()
+}
