@@ -39,8 +39,9 @@ var layers = [][]string{
 
 // bans names what a folder may not import, even through other packages of ours.
 var bans = map[string][]string{
-	"gpu":       {"github.com/nats-io", "go.opentelemetry.io"},
-	"gpu/graph": {module + "gpu/opencl", "github.com/ebitengine/purego", "C"},
+	"internal/arrayfile": {"github.com/nats-io", module + "gpu/executor"},
+	"gpu":                {"github.com/nats-io", "go.opentelemetry.io"},
+	"gpu/graph":          {module + "gpu/opencl", "github.com/ebitengine/purego", "C"},
 }
 
 func TestImportsPointDown(t *testing.T) {

@@ -13,20 +13,20 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// maxStages bounds the tickets of a feed.
-const maxStages = 256
+// maxFedBatches bounds the tickets of a feed.
+const maxFedBatches = 256
 
 // A feed stores a run's inputs after its root, and starts the jobs that have theirs.
 type feed struct {
 	inputs []grouped // by column
 	due    []*group  // those that are to be stored, by their first job
 
-	mu     sync.Mutex      // guards the rest, and each group's fulfilled
-	stages []records.Range // that have no ticket yet
-	next   int             // the first in due that is not fulfilled
+	mu      sync.Mutex      // guards the rest, and each group's fulfilled
+	batches []records.Range // that have no ticket yet
+	next    int             // the first in due that is not fulfilled
 }
 
-// newFeed returns one without stages for a run that gains nothing from it.
+// newFeed returns one without batches for a run that gains nothing from it.
 func newFeed(u upload) (*feed, error) {
 	l := u.layout
 	f := &feed{inputs: make([]grouped, len(l.sources))}
@@ -47,14 +47,14 @@ func newFeed(u upload) (*feed, error) {
 	var start int64
 	for i, g := range f.due {
 		g.promise = int64(i)
-		// A stage ends where jobs begin to need a further group. No batch spans
-		// two stages, so short ones would each store a whole partial result.
-		if g.firstJob-start >= max(l.partialJobs, 1) && len(f.stages) < i*maxStages/len(f.due) {
-			f.stages = append(f.stages, records.Range{First: start, Last: g.firstJob - 1})
+		// A batch ends where jobs begin to need a further group. Workers never
+		// join two, so short ones would each store a whole partial result.
+		if g.firstJob-start >= max(l.partialJobs, 1) && len(f.batches) < i*maxFedBatches/len(f.due) {
+			f.batches = append(f.batches, records.Range{First: start, Last: g.firstJob - 1})
 			start = g.firstJob
 		}
 	}
-	f.stages = append(f.stages, records.Range{First: start, Last: l.root.Jobs - 1})
+	f.batches = append(f.batches, records.Range{First: start, Last: l.root.Jobs - 1})
 	return f, nil
 }
 
@@ -87,23 +87,23 @@ func (f *feed) promise(u upload, nth int) records.Body {
 	return u.store.Records.Join(bodies...)
 }
 
-// ready notes that a group is stored, and takes the stages that need no other.
+// ready notes that a group is stored, and takes the batches that need no other.
 // The last one stays, since the run must not be complete before it has its hash.
-func (f *feed) ready(g *group) (stages []records.Range) {
+func (f *feed) ready(g *group) (batches []records.Range) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	g.fulfilled = true
 	for f.next < len(f.due) && f.due[f.next].fulfilled {
 		f.next++
 	}
-	for len(f.stages) > 1 && (f.next == len(f.due) || f.stages[0].Last < f.due[f.next].firstJob) {
-		stages = append(stages, f.stages[0])
-		f.stages = f.stages[1:]
+	for len(f.batches) > 1 && (f.next == len(f.due) || f.batches[0].Last < f.due[f.next].firstJob) {
+		batches = append(batches, f.batches[0])
+		f.batches = f.batches[1:]
 	}
-	return stages
+	return batches
 }
 
-// finish stores the inputs, and ends the lease. A run that was halted stays, with the results that it has.
+// finish stores the inputs, and ends the lease. A run that was aborted stays, with the results that it has.
 func (f *feed) finish(ctx context.Context, u upload, lease *runstore.Lease) error {
 	err := f.store(ctx, u, lease)
 	if err == nil {
@@ -123,8 +123,8 @@ func (f *feed) store(ctx context.Context, u upload, lease *runstore.Lease) error
 			return err
 		}
 		g.body = records.Body{} // it may be inline
-		for _, stage := range f.ready(g) {
-			if err := lease.StartBatch(ctx, stage); err != nil {
+		for _, batch := range f.ready(g) {
+			if err := lease.StartBatch(ctx, batch); err != nil {
 				return err
 			}
 		}
@@ -141,5 +141,5 @@ func (f *feed) store(ctx context.Context, u upload, lease *runstore.Lease) error
 	if err := l.hash(); err != nil {
 		return err
 	}
-	return lease.EndFeed(ctx, l.root.Hash, f.stages[0])
+	return lease.EndFeed(ctx, l.root.Hash, f.batches[0])
 }

@@ -163,12 +163,12 @@ func TestAFedRunStoresFewPartialResults(t *testing.T) {
 	must(l.check(t.Context()))
 	f := must(newFeed(upload{layout: l, store: newClient(t).store}))
 	want := []records.Range{{First: 0, Last: 15}, {First: 16, Last: 31}, {First: 32, Last: 39}}
-	if !slices.Equal(f.stages, want) {
-		t.Errorf("the stages are %v", f.stages)
+	if !slices.Equal(f.batches, want) {
+		t.Errorf("the batches are %v", f.batches)
 	}
 }
 
-func TestNoStageOpensBeforeItsInputs(t *testing.T) {
+func TestNoFedBatchOpensBeforeItsInputs(t *testing.T) {
 	c := newClient(t)
 	g := must(graph.New("two").Input("x", "long[n]").Input("z", "long[m]").Output("x").Build())
 	data := ones(threshold.FedInputBytes / 8)
@@ -182,8 +182,8 @@ func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 		}
 		l := must(Spec{Graph: g, Grid: []Arg{input("x", threshold.FedInputBytes/8), input("z", 1<<18)}}.layOut(graph.Compile))
 		f := must(newFeed(upload{layout: l, store: c.store}))
-		if len(f.stages) > 1 && !runstore.Partitions(records.Range{Last: l.root.Jobs - 1}, f.stages) {
-			t.Fatalf("the stages are %v", f.stages)
+		if len(f.batches) > 1 && !runstore.Partitions(records.Range{Last: l.root.Jobs - 1}, f.batches) {
+			t.Fatalf("the batches are %v", f.batches)
 		}
 		// Each item is a part.
 		groupsOf := make([][]*group, len(f.inputs))
@@ -193,8 +193,8 @@ func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 			}
 		}
 		for _, stored := range rapid.Permutation(f.due).Draw(t, "stored") {
-			for _, stage := range f.ready(stored) {
-				for job := stage.First; job <= stage.Last; job++ {
+			for _, batch := range f.ready(stored) {
+				for job := batch.First; job <= batch.Last; job++ {
 					for nth := range groupsOf {
 						if item := l.root.Columns[nth].Item(job); l.parts[nth][item].Size > 0 && !groupsOf[nth][item].fulfilled {
 							t.Fatalf("job %d opens without its input %d", job, nth)
@@ -203,8 +203,8 @@ func TestNoStageOpensBeforeItsInputs(t *testing.T) {
 				}
 			}
 		}
-		if len(f.stages) != 1 {
-			t.Fatalf("%d stages are left", len(f.stages))
+		if len(f.batches) != 1 {
+			t.Fatalf("%d batches are left", len(f.batches))
 		}
 	})
 }

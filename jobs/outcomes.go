@@ -75,9 +75,9 @@ func (o Output) ReadInto(ctx context.Context, p []byte) error {
 // Use calls use with what Copy writes, which it must neither change nor keep.
 // The large results of a transient run on this machine get there with no copy.
 func (o Output) Use(ctx context.Context, use func(data []byte) error) error {
-	if loan, ok := o.body.Map(o.offset, o.size); ok {
-		defer loan.Release()
-		return use(loan.Data)
+	if mapping, ok := o.body.Map(o.offset, o.size); ok {
+		defer mapping.Release()
+		return use(mapping.Data)
 	}
 	data, err := o.body.Slice(ctx, o.offset, o.size)
 	if err != nil {

@@ -111,7 +111,7 @@ func (c *Client) upload(ctx context.Context, l *layout, o Options, mayFeed bool)
 	}
 	defer l.dropCopies()
 	lease, err := c.create(ctx, runstore.Upload{
-		Root: &l.root, OwnInputs: true, Batches: f.stages,
+		Root: &l.root, OwnInputs: true, Batches: f.batches,
 		Size:     runstore.Size{Inputs: l.storedInputs(), Results: l.root.StoredResults(l.root.OutputBytes)},
 		Rehearse: func() error { return u.rehearse(ctx) },
 		Body: func(ctx context.Context, key records.Key) (records.Body, error) {

@@ -14,30 +14,30 @@ import (
 type Totals struct {
 	Batches int   // that ran
 	Jobs    int64 // in them
-	Stages  []Stage
+	Phases  []Phase
 }
 
-// Stage is the sum of the spans with one name.
-type Stage struct {
+// Phase is the sum of the spans with one name.
+type Phase struct {
 	Name  string        `json:"name"`
 	Count int64         `json:"count"`
 	Total time.Duration `json:"total_ns"`
 }
 
-// LongestFirst is an order of stages.
-func LongestFirst(a, b Stage) int {
+// LongestFirst is an order of phases.
+func LongestFirst(a, b Phase) int {
 	return cmp.Or(cmp.Compare(b.Total, a.Total), cmp.Compare(a.Name, b.Name))
 }
 
-func (s *Stage) add(span *Span) {
+func (s *Phase) add(span *Span) {
 	s.Count += span.count()
 	s.Total += span.Duration
 }
 
-// Totals sums up the stages of the batches, the longest first. It leaves out
-// the steps, which are a part of the stage "run", and timed in only some batches.
+// Totals sums up the phases of the batches, the longest first. It leaves out
+// the steps, which are a part of the phase "run", and timed in only some batches.
 func (t *Tree) Totals() (totals Totals) {
-	stages := map[string]*Stage{}
+	phases := map[string]*Phase{}
 	var visit func(spans []*Span)
 	visit = func(spans []*Span) {
 		for _, span := range spans {
@@ -45,10 +45,10 @@ func (t *Tree) Totals() (totals Totals) {
 				visit(span.Children)
 				continue
 			}
-			for _, stage := range span.Children {
-				if stage.Queue == "" {
-					stages[stage.Name] = cmp.Or(stages[stage.Name], &Stage{Name: printable(stage.Name, maxLabel)})
-					stages[stage.Name].add(stage)
+			for _, phase := range span.Children {
+				if phase.Queue == "" {
+					phases[phase.Name] = cmp.Or(phases[phase.Name], &Phase{Name: printable(phase.Name, maxLabel)})
+					phases[phase.Name].add(phase)
 				}
 			}
 			if span.stored() {
@@ -58,16 +58,16 @@ func (t *Tree) Totals() (totals Totals) {
 		}
 	}
 	visit(t.Roots)
-	for _, stage := range stages {
-		totals.Stages = append(totals.Stages, *stage)
+	for _, phase := range phases {
+		totals.Phases = append(totals.Phases, *phase)
 	}
-	slices.SortFunc(totals.Stages, LongestFirst)
+	slices.SortFunc(totals.Phases, LongestFirst)
 	return totals
 }
 
 // Note says what the waterfall and the totals cover.
 func (t Totals) Note() string {
-	return fmt.Sprintf("Batches are sampled: these totals cover %d, with %d of the jobs. Each batch's stages are drawn to its own scale.", t.Batches, t.Jobs)
+	return fmt.Sprintf("Batches are sampled: these totals cover %d, with %d of the jobs. Each batch's phases are drawn to its own scale.", t.Batches, t.Jobs)
 }
 
 func (s *Span) number(key attribute.Key) int64 {
@@ -77,7 +77,7 @@ func (s *Span) number(key attribute.Key) int64 {
 
 // stored reports whether the span is that of a batch that ran, and stored its outcome.
 func (s *Span) stored() bool {
-	return slices.ContainsFunc(s.Children, func(stage *Span) bool { return stage.Name == "store" })
+	return slices.ContainsFunc(s.Children, func(phase *Span) bool { return phase.Name == "store" })
 }
 
 // count is how many spans this one stands for.

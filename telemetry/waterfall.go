@@ -36,8 +36,8 @@ func WriteWaterfall(w io.Writer, t *Trace) error {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", label, Brief(row.Start), Brief(row.Duration), strings.TrimSpace("|"+row.bar()+"| "+row.Remark))
 	}
 	if totals := tree.Totals(); totals.Batches > 0 {
-		fmt.Fprintf(table, "\n%s\nSTAGE\tCOUNT\tTOTAL\n", totals.Note())
-		for _, s := range totals.Stages {
+		fmt.Fprintf(table, "\n%s\nPHASE\tCOUNT\tTOTAL\n", totals.Note())
+		for _, s := range totals.Phases {
 			fmt.Fprintf(table, "%s\t%d\t%s\n", s.Name, s.Count, Brief(s.Total))
 		}
 	}
@@ -77,7 +77,7 @@ func (f frame) row(label string, start, end time.Duration) Row {
 	return Row{Depth: f.depth, Label: label, Start: start, Duration: end - start, From: share(start), To: share(end), InBatch: f.inBatch}
 }
 
-// under returns the frame of a span's children. Against a whole run, the stages of one batch would be slivers.
+// under returns the frame of a span's children. Against a whole run, the phases of one batch would be slivers.
 func (f frame) under(span *Span) frame {
 	if span.jobs() != "" {
 		return frame{f.depth + 1, span.Start, span.Duration, true}
@@ -97,7 +97,7 @@ func appendRows(rows []Row, siblings []*Span, before Place, f frame) []Row {
 	}
 	for _, alike := range folded {
 		var end time.Duration
-		var sum Stage
+		var sum Phase
 		for _, span := range alike {
 			end = max(end, span.end())
 			sum.add(span)

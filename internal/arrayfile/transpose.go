@@ -13,13 +13,13 @@ import (
 )
 
 // transpose copies the Fortran-order array in r to w in C order. One that is
-// larger than budget goes tile by tile through a temporary file: tiles are
+// larger than budget goes block by block through a temporary file: blocks are
 // about square, so both reads and writes are long whatever the shape.
 func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err error) {
 	size, _ := product(shape, itemSize)
-	tile := tileShape(shape, budget/itemSize)
-	tileSize, _ := product(tile, itemSize)
-	if tileSize == size {
+	block := blockShape(shape, budget/itemSize)
+	blockSize, _ := product(block, itemSize)
+	if blockSize == size {
 		in, out := make([]byte, size), make([]byte, size)
 		if _, err := io.ReadFull(r, in); err != nil {
 			return err
@@ -49,25 +49,25 @@ func transpose(w io.Writer, r io.Reader, shape []int, itemSize, budget int) (err
 		src = io.NewSectionReader(scratch, size, size)
 	}
 
-	if err := turnTiles(scratch, src, shape, tile, itemSize); err != nil {
+	if err := turnBlocks(scratch, src, shape, block, itemSize); err != nil {
 		return err
 	}
 	_, err = io.Copy(w, io.NewSectionReader(scratch, 0, size))
 	return err
 }
 
-// turnTiles is turn for arrays in files, with all cores.
-func turnTiles(dst io.WriterAt, src io.ReaderAt, shape, tile []int, itemSize int) error {
-	tileSize, _ := product(tile, itemSize)
-	buffers := sync.Pool{New: func() any { return new(make([]byte, 2*tileSize)) }}
+// turnBlocks is turn for arrays in files, with all cores.
+func turnBlocks(dst io.WriterAt, src io.ReaderAt, shape, block []int, itemSize int) error {
+	blockSize, _ := product(block, itemSize)
+	buffers := sync.Pool{New: func() any { return new(make([]byte, 2*blockSize)) }}
 	cores := panics.NewGroup()
 	cores.SetLimit(runtime.GOMAXPROCS(0))
-	for corner := range indexes(shape, tile) {
-		b := boxAt(corner, tile, shape)
+	for corner := range indexes(shape, block) {
+		b := boxAt(corner, block, shape)
 		cores.Go(func() error {
 			buffer := buffers.Get().(*[]byte)
 			defer buffers.Put(buffer)
-			in, out := (*buffer)[:tileSize], (*buffer)[tileSize:]
+			in, out := (*buffer)[:blockSize], (*buffer)[blockSize:]
 			if err := eachRun(src.ReadAt, in, reversed(shape), reversed(b.corner), reversed(b.extent), itemSize); err != nil {
 				return err
 			}
@@ -78,31 +78,31 @@ func turnTiles(dst io.WriterAt, src io.ReaderAt, shape, tile []int, itemSize int
 	return cores.Wait()
 }
 
-// tileShape grows a tile from the first and the last axis in turn, up to items.
-func tileShape(shape []int, items int) []int {
-	tile := slices.Repeat([]int{1}, len(shape))
+// blockShape grows a block from the first and the last axis in turn, up to items.
+func blockShape(shape []int, items int) []int {
+	block := slices.Repeat([]int{1}, len(shape))
 	front, back := 0, len(shape)-1
 	for turn, n := 0, 1; front <= back; turn++ {
 		axis := front
 		if turn%2 == 1 {
 			axis = back
 		}
-		grown := min(2*tile[axis], shape[axis])
-		n = n / tile[axis] * grown
+		grown := min(2*block[axis], shape[axis])
+		n = n / block[axis] * grown
 		if n > items {
 			break
 		}
-		tile[axis] = grown
-		if tile[front] == shape[front] {
+		block[axis] = grown
+		if block[front] == shape[front] {
 			front++
-		} else if tile[back] == shape[back] {
+		} else if block[back] == shape[back] {
 			back--
 		}
 	}
-	return tile
+	return block
 }
 
-// eachRun moves a tile between buf and a C-order file, one contiguous run at a time.
+// eachRun moves a block between buf and a C-order file, one contiguous run at a time.
 func eachRun(move func([]byte, int64) (int, error), buf []byte, shape, corner, extent []int, itemSize int) error {
 	step := slices.Repeat([]int{1}, len(shape))
 	run := itemSize

@@ -29,7 +29,7 @@ type waterfall struct {
 	Duration time.Duration     `json:"duration_ns"`
 	Rows     []telemetry.Row   `json:"rows"`
 	MoreRows int               `json:"more_rows"`
-	Stages   []telemetry.Stage `json:"stages"`
+	Phases   []telemetry.Phase `json:"phases"`
 	Note     string            `json:"note"`
 }
 
@@ -75,6 +75,6 @@ func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
 	rows, totals := tree.Rows(), tree.Totals()
 	return waterfall{
 		Trace: tree.Trace, Duration: tree.Duration, Rows: rows[:min(len(rows), shownRows)], MoreRows: max(len(rows)-shownRows, 0),
-		Stages: totals.Stages, Note: totals.Note(),
+		Phases: totals.Phases, Note: totals.Note(),
 	}, nil
 }

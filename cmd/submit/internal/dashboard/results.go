@@ -32,7 +32,7 @@ type made struct {
 	Pictures   []figure `json:"pictures"`
 	Reductions []figure `json:"reductions"`
 	// These are for a run with a profile.
-	Steps      []telemetry.Stage `json:"steps"`
+	Steps      []telemetry.Phase `json:"steps"`
 	Bottleneck string            `json:"bottleneck,omitempty"`
 
 	reader *reader
@@ -148,7 +148,7 @@ func (r *reader) made() made {
 	}
 
 	for name, stat := range r.profile.Steps {
-		m.Steps = append(m.Steps, telemetry.Stage{Name: name, Count: stat.Count, Total: stat.Total})
+		m.Steps = append(m.Steps, telemetry.Phase{Name: name, Count: stat.Count, Total: stat.Total})
 	}
 	slices.SortFunc(m.Steps, telemetry.LongestFirst)
 	if r.profile.Profiled > 0 {

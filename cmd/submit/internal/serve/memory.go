@@ -65,11 +65,11 @@ func mappedOf(block *jobs.Memory) *mapped {
 	return &mapped{Path: path, Offset: offset}
 }
 
-const stagingIdle = 5 * time.Second
+const pullPoolIdle = 5 * time.Second
 
-// staging is the shared memory that Python copies values into. Fresh pages cost
+// pullPool is the shared memory that Python copies values into. Fresh pages cost
 // more than the copy does, so blocks are kept for as long as calls keep coming.
-type staging struct {
+type pullPool struct {
 	client *jobs.Client
 	link   *link
 
@@ -79,7 +79,7 @@ type staging struct {
 }
 
 // take returns at least size bytes, or nil where they should not or cannot be shared.
-func (s *staging) take(size int64) *jobs.Memory {
+func (s *pullPool) take(size int64) *jobs.Memory {
 	if size < threshold.SharedPullBytes {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (s *staging) take(size int64) *jobs.Memory {
 	return block
 }
 
-func (s *staging) reuse(size int64) *jobs.Memory {
+func (s *pullPool) reuse(size int64) *jobs.Memory {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, block := range slices.Backward(s.idle) {
@@ -106,7 +106,7 @@ func (s *staging) reuse(size int64) *jobs.Memory {
 // maxIdleBlocks bounds what calls of ever new sizes leave behind.
 const maxIdleBlocks = 64
 
-func (s *staging) giveBack(block *jobs.Memory) {
+func (s *pullPool) giveBack(block *jobs.Memory) {
 	s.touch()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -118,17 +118,17 @@ func (s *staging) giveBack(block *jobs.Memory) {
 }
 
 // touch puts off the freeing of idle blocks, and of what Python has mapped.
-func (s *staging) touch() {
+func (s *pullPool) touch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.timer == nil {
-		s.timer = time.AfterFunc(stagingIdle, s.close)
+		s.timer = time.AfterFunc(pullPoolIdle, s.close)
 	}
-	s.timer.Reset(stagingIdle)
+	s.timer.Reset(pullPoolIdle)
 }
 
 // close frees the idle blocks.
-func (s *staging) close() {
+func (s *pullPool) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, block := range s.idle {

@@ -60,7 +60,7 @@ func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
 	if len(inBody) == len(head.Arrays) {
 		return useAll(ctx, inBody, nil, func(data [][]byte) { send(head, data...) })
 	}
-	r.server.staging.touch()
+	r.server.pullPool.touch()
 	if err := useAll(ctx, inBody, nil, func(data [][]byte) { r.send(head, data...) }); err != nil {
 		return err
 	}

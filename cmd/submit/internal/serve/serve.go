@@ -41,7 +41,7 @@ type server struct {
 	exitCode func(error) int
 	client   *jobs.Client
 	local    *local.Worker
-	staging  staging
+	pullPool pullPool
 	tasks    sync.WaitGroup
 
 	mu         sync.Mutex
@@ -71,7 +71,7 @@ func Serve(parent context.Context, conn io.ReadWriteCloser, cfg Config) error {
 		return nil
 	}
 	s.local = &local.Worker{Config: cfg.Worker}
-	s.staging = staging{client: s.client, link: s.link}
+	s.pullPool = pullPool{client: s.client, link: s.link}
 	s.finish(connecting, reply{}, nil)
 	s.tasks.Go(func() { s.local.Prepare(ctx, s.client) })
 
@@ -81,7 +81,7 @@ func Serve(parent context.Context, conn io.ReadWriteCloser, cfg Config) error {
 	}
 	end(errGone)
 	s.tasks.Wait()
-	s.staging.close()
+	s.pullPool.close()
 	if !errors.Is(err, errFrame) {
 		err = nil
 	}

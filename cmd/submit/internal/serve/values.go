@@ -78,9 +78,9 @@ func (r *request) pull(a array, first, count int64) (_ sweep.Items, release func
 	}
 	question := reply{Op: "pull", Pull: a.Pull, First: first, Count: count}
 	release = func() {}
-	block := r.server.staging.take(size)
+	block := r.server.pullPool.take(size)
 	if block != nil {
-		question.Memory, release = mappedOf(block), func() { r.server.staging.giveBack(block) }
+		question.Memory, release = mappedOf(block), func() { r.server.pullPool.giveBack(block) }
 	}
 	answer, err := r.ask(question)
 	switch {

@@ -4,12 +4,12 @@ import { bar, h, table } from "./dom.js";
 import { count, nanoseconds, whole } from "./format.js";
 
 /** Shows sums of time, which come longest first. */
-export function totals(heading, stages) {
-  const rows = stages.map((stage) => h("tr",
-    h("td.fill", stage.name),
-    h("td.number", nanoseconds(stage.total_ns)),
-    h("td.fill", bar(stages[0].total_ns, ["active", 0, stage.total_ns])),
-    h("td.brief.quiet", stage.count === 1 ? "once" : `${whole(stage.count)} times`)));
+export function totals(heading, phases) {
+  const rows = phases.map((phase) => h("tr",
+    h("td.fill", phase.name),
+    h("td.number", nanoseconds(phase.total_ns)),
+    h("td.fill", bar(phases[0].total_ns, ["active", 0, phase.total_ns])),
+    h("td.brief.quiet", phase.count === 1 ? "once" : `${whole(phase.count)} times`)));
   return h("div.dense", table([h("th.wide", heading), h("th.number", "In all"), h("th"), h("th.notes")], rows));
 }
 
@@ -23,12 +23,12 @@ function span(row) {
     h(row.failed ? "td.bad" : "td.quiet", row.remark));
 }
 
-export function waterfall({ absent, trace, duration_ns, rows, more_rows, stages, note }) {
+export function waterfall({ absent, trace, duration_ns, rows, more_rows, phases, note }) {
   if (absent) return [h("h3", "Waterfall"), h("p.empty", absent)];
   const scale = h("div.x", h("span", "0"), h("span", nanoseconds(duration_ns)));
   return [
     h("h3", "Waterfall ", h("span.id.quiet", `trace ${trace}`)),
-    h("div", stages && [h("p.line.quiet", note), totals("Stage", stages)]),
+    h("div", phases && [h("p.line.quiet", note), totals("Phase", phases)]),
     h("div.scroll.dense", table([h("th.wide", "Span"), h("th.number", "Took"), h("th", scale), h("th.notes", "Notes")], rows?.map(span))),
     more_rows > 0 && h("p.empty", `${count(more_rows, "more row")}. `, h("code", "submit trace"), " shows all."),
   ];
