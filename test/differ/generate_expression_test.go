@@ -58,6 +58,14 @@ func (g *generator) hasWide() bool {
 	return slices.ContainsFunc(g.params, func(p param) bool { return p.name == "wide" })
 }
 
+// sweptName returns an integer that differs between jobs, if there is one.
+func (g *generator) sweptName() *expr {
+	if swept := filtered(g.integers, g.isSwept); len(swept) > 0 {
+		return pick(g, swept)
+	}
+	return pick(g, g.integers)
+}
+
 // divisor is not zero, but for a slip.
 func (g *generator) divisor() *expr {
 	e := g.integerLeaf()

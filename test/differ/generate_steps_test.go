@@ -79,12 +79,13 @@ func (g *generator) indexedFill(d *declaration) *step {
 	s := &step{kind: fillStep, target: region{array: d.name}, variable: g.newName("i")}
 	i := name(s.variable)
 	seed := i
-	source := pick(g, []*declaration{d, g.numericArray()})
-	if g.hasElements(source) && !g.oneIn(3) {
+	source := pick(g, []*declaration{d, d, g.numericArray()})
+	if g.hasElements(source) && !g.oneIn(4) {
 		last := op("-", source.length(), whole(1))
 		element := elementOf(source.name, pick(g, []*expr{
 			op("min", i, last),
 			op("max", op("-", last, i), whole(0)),
+			op("min", op("/", i, whole(2)), last),
 			op("%", op("+", op("*", i, whole(g.between(1, 3))), whole(g.IntN(5))), source.length()),
 		}))
 		switch {
@@ -151,10 +152,15 @@ func (g *generator) neighbours() (steps []*step) {
 		like = step{kind: copyStep, source: region{array: source.name}}
 		length = op("min", length, source.length())
 	}
-	from := pick(g, []*expr{whole(0), g.within(whole(0), length)})
+	// A cut is the same in all jobs, or each job's own, or anything.
+	cutAfter := func(from *expr) *expr {
+		clamped := func(e *expr) *expr { return op("min", op("max", e, from), length) }
+		return pick(g, []*expr{clamped(whole(g.between(1, 3))), clamped(g.sweptName()), g.within(from, length)})
+	}
+	from := pick(g, []*expr{whole(0), whole(0), cutAfter(whole(0))})
 	for range g.between(2, 3) {
 		s := like
-		s.target = region{array: target.name, from: from, to: g.within(from, length)}
+		s.target = region{array: target.name, from: from, to: cutAfter(from)}
 		if s.kind == copyStep {
 			s.source.from, s.source.to = from, s.target.to
 		} else if g.oneIn(6) {
