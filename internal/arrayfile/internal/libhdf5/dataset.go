@@ -44,15 +44,15 @@ const (
 func (d *Dataset) describe() error {
 	const maxRank, nullSpace = 32, 2
 	const contiguous, chunked, virtual = 1, 2, 3
-	d.space = d.file.hold(c.spaceOf(d.dataset))
-	stored := d.file.hold(c.typeOf(d.dataset))
-	settings := d.file.hold(c.settingsOf(d.dataset))
+	d.space = d.file.hold(c.SpaceOf(d.dataset))
+	stored := d.file.hold(c.TypeOf(d.dataset))
+	settings := d.file.hold(c.SettingsOf(d.dataset))
 	sizes := make([]int, maxRank)
-	rank := c.shape(d.space, &sizes[0], nil)
+	rank := c.Shape(d.space, &sizes[0], nil)
 	if rank < 0 || stored < 0 || settings < 0 || slices.Min(sizes) < 0 {
 		return errors.New("damaged: the dataset's shape or type cannot be read")
 	}
-	if c.spaceKind(d.space) == nullSpace {
+	if c.SpaceKind(d.space) == nullSpace {
 		return errors.New("the dataset has no data")
 	}
 	d.Shape, d.Chunk = slices.Clone(sizes[:rank]), slices.Repeat([]int{1}, int(rank))
@@ -60,16 +60,16 @@ func (d *Dataset) describe() error {
 		return err
 	}
 	// A link may have led to another file.
-	home := text(func(dst *byte, size int) int { return c.fileName(d.dataset, dst, size) })
-	layout := c.layout(settings)
-	d.Linked = home != d.file.path || layout == virtual || c.externalFiles(settings) > 0
+	home := text(func(dst *byte, size int) int { return c.FileName(d.dataset, dst, size) })
+	layout := c.Layout(settings)
+	d.Linked = home != d.file.path || layout == virtual || c.ExternalFiles(settings) > 0
 	switch layout {
 	case contiguous:
-		if offset := c.offsetOf(d.dataset); offset > 0 && !d.Linked && c.equal(stored, d.as) > 0 {
-			d.Offset, d.Stored = offset, c.storageSize(d.dataset)
+		if offset := c.OffsetOf(d.dataset); offset > 0 && !d.Linked && c.Equal(stored, d.as) > 0 {
+			d.Offset, d.Stored = offset, c.StorageSize(d.dataset)
 		}
 	case chunked:
-		c.chunk(settings, maxRank, &sizes[0])
+		c.Chunk(settings, maxRank, &sizes[0])
 		if rank == 0 || slices.Min(sizes[:rank]) < 1 {
 			return errors.New("damaged: the dataset's chunks have no size")
 		}
@@ -77,7 +77,7 @@ func (d *Dataset) describe() error {
 		filters, err := filtersOf(settings)
 		const deflate, shuffle = 1, 2
 		d.Shuffled = slices.Equal(filters, []int32{shuffle, deflate})
-		d.Deflated = (d.Shuffled || slices.Equal(filters, []int32{deflate})) && c.equal(stored, d.as) > 0
+		d.Deflated = (d.Shuffled || slices.Equal(filters, []int32{deflate})) && c.Equal(stored, d.as) > 0
 		return err
 	case virtual:
 		return checkParts(settings, home)
@@ -88,25 +88,25 @@ func (d *Dataset) describe() error {
 // chooseType finds the little-endian type that keeps every stored value, and a record's padding.
 func (d *Dataset) chooseType(stored id) error {
 	const littleEndian, signed, narrowest = 0, 1, 1
-	class := c.class(stored)
-	pointsElsewhere := c.hasClass(stored, classString) > 0 || c.hasClass(stored, classRagged) > 0 || c.hasClass(stored, classReference) > 0
+	class := c.Class(stored)
+	pointsElsewhere := c.HasClass(stored, classString) > 0 || c.HasClass(stored, classRagged) > 0 || c.HasClass(stored, classReference) > 0
 	switch {
 	case class == classInteger || class == classEnum:
-		d.Kind, d.as = 'u', d.file.hold(c.native(stored, narrowest))
-		if c.sign(d.as) == signed {
+		d.Kind, d.as = 'u', d.file.hold(c.Native(stored, narrowest))
+		if c.Sign(d.as) == signed {
 			d.Kind = 'i'
 		}
-	case class == classFloat && c.size(stored) != 2:
-		d.Kind, d.as = 'f', d.file.hold(c.native(stored, narrowest))
+	case class == classFloat && c.Size(stored) != 2:
+		d.Kind, d.as = 'f', d.file.hold(c.Native(stored, narrowest))
 	case class == classFloat || class == classCompound && !pointsElsewhere:
-		d.Kind, d.as = d.kindOf(stored), d.file.hold(c.copyType(stored))
-		if c.setOrder(d.as, littleEndian) < 0 {
+		d.Kind, d.as = d.kindOf(stored), d.file.hold(c.CopyType(stored))
+		if c.SetOrder(d.as, littleEndian) < 0 {
 			return fmt.Errorf("its type cannot be read: %w", failure())
 		}
 	default:
 		return errors.New("the dataset holds text, references or lists, and an input takes numbers")
 	}
-	d.ItemSize = c.size(d.as)
+	d.ItemSize = c.Size(d.as)
 	if d.ItemSize < 1 {
 		return errors.New("its type is not one of this machine's")
 	}
@@ -115,14 +115,14 @@ func (d *Dataset) chooseType(stored id) error {
 
 // kindOf knows h5py's complex numbers, which are records of two floats, r and i.
 func (d *Dataset) kindOf(t id) byte {
-	if c.class(t) == classFloat {
+	if c.Class(t) == classFloat {
 		return 'f'
 	}
-	if c.members(t) != 2 || c.memberAt(t, "r") != 0 || c.memberAt(t, "i") != 1 {
+	if c.Members(t) != 2 || c.MemberAt(t, "r") != 0 || c.MemberAt(t, "i") != 1 {
 		return 'V'
 	}
-	re, im := d.file.hold(c.memberType(t, 0)), d.file.hold(c.memberType(t, 1))
-	if c.class(re) == classFloat && c.equal(re, im) > 0 && 2*c.size(re) == c.size(t) {
+	re, im := d.file.hold(c.MemberType(t, 0)), d.file.hold(c.MemberType(t, 1))
+	if c.Class(re) == classFloat && c.Equal(re, im) > 0 && 2*c.Size(re) == c.Size(t) {
 		return 'c'
 	}
 	return 'V'
@@ -130,13 +130,13 @@ func (d *Dataset) kindOf(t id) byte {
 
 // filtersOf lists the filters that a chunk went through, all of which the library must have.
 func filtersOf(settings id) (filters []int32, _ error) {
-	for i := range uint32(max(0, c.filters(settings))) {
+	for i := range uint32(max(0, c.Filters(settings))) {
 		var filter int32
 		name := text(func(dst *byte, size int) int {
-			filter = c.filter(settings, i, new(uint32), new(int), 0, size, dst, 0)
+			filter = c.Filter(settings, i, new(uint32), new(int), 0, size, dst, 0)
 			return 0
 		})
-		if c.hasFilter(filter) <= 0 {
+		if c.HasFilter(filter) <= 0 {
 			return nil, fmt.Errorf("libhdf5 has no plugin for its filter %d (%.40s); install one, as with sudo apt-get install hdf5-filter-plugin hdf5-plugin-lzf liblzf1 bitshuffle, or name its folder in HDF5_PLUGIN_PATH", filter, name)
 		}
 		filters = append(filters, filter)
@@ -148,9 +148,9 @@ func filtersOf(settings id) (filters []int32, _ error) {
 // since it gives zeros for a missing one without a word.
 func checkParts(settings id, home string) error {
 	count := new(int)
-	c.virtualCount(settings, count)
+	c.VirtualCount(settings, count)
 	for i := range *count {
-		name := text(func(dst *byte, size int) int { return c.virtualFile(settings, i, dst, size) })
+		name := text(func(dst *byte, size int) int { return c.VirtualFile(settings, i, dst, size) })
 		if name == "." || strings.Contains(name, "%b") { // the same file, or as many as there are
 			continue
 		}
@@ -177,14 +177,14 @@ func (d *Dataset) Read(dst []byte, start, count []int) error {
 	var memory, selection id // all, for an array without axes
 	if len(count) > 0 {
 		const replace = 0
-		memory, selection = c.newSpace(int32(len(count)), &count[0], nil), d.space
-		defer c.release(memory)
-		if c.selectBox(selection, replace, &start[0], nil, &count[0], nil) < 0 {
+		memory, selection = c.NewSpace(int32(len(count)), &count[0], nil), d.space
+		defer c.Release(memory)
+		if c.SelectBox(selection, replace, &start[0], nil, &count[0], nil) < 0 {
 			return failure()
 		}
 	}
 	clear(dst) // the library may leave what was never written as it finds it
-	if c.read(d.dataset, d.as, memory, selection, 0, &dst[0]) < 0 {
+	if c.Read(d.dataset, d.as, memory, selection, 0, &dst[0]) < 0 {
 		return fmt.Errorf("truncated or damaged: %w", failure())
 	}
 	return nil
@@ -196,11 +196,11 @@ func (d *Dataset) StoredChunk(corner []int) []byte {
 	defer enter()()
 	const most = 1 << 30
 	size, skipped := new(int64), new(uint32)
-	if c.chunkSize(d.dataset, &corner[0], size) < 0 || *size < 1 || *size > most {
+	if c.ChunkSize(d.dataset, &corner[0], size) < 0 || *size < 1 || *size > most {
 		return nil
 	}
 	data := make([]byte, *size)
-	if c.readChunk(d.dataset, 0, &corner[0], skipped, &data[0]) < 0 || *skipped != 0 {
+	if c.ReadChunk(d.dataset, 0, &corner[0], skipped, &data[0]) < 0 || *skipped != 0 {
 		return nil
 	}
 	return data

@@ -22,7 +22,7 @@ func Open(path string) (*File, error) {
 	}
 	defer enter()()
 	const readOnly = 0
-	file := c.openFile(path, readOnly, 0)
+	file := c.OpenFile(path, readOnly, 0)
 	if file < 0 {
 		return nil, fmt.Errorf("not HDF5, damaged, or still being written: %w", failure())
 	}
@@ -33,7 +33,7 @@ func Open(path string) (*File, error) {
 func (f *File) Close() {
 	defer enter()()
 	for _, object := range slices.Backward(f.held) {
-		c.release(object)
+		c.Release(object)
 	}
 }
 
@@ -49,13 +49,13 @@ func (f *File) Datasets() ([]string, error) {
 	defer enter()()
 	const byName, upwards = 0, 0
 	visited = nil
-	if c.visitLinks(f.file, byName, upwards, callbacks.link, 0) < 0 {
+	if c.VisitLinks(f.file, byName, upwards, callbacks.link, 0) < 0 {
 		return nil, fmt.Errorf("damaged: %w", failure())
 	}
 	var paths []string
 	for _, link := range visited {
-		if dataset := c.openDataset(f.file, link, 0); dataset >= 0 {
-			c.release(dataset)
+		if dataset := c.OpenDataset(f.file, link, 0); dataset >= 0 {
+			c.Release(dataset)
 			paths = append(paths, "/"+link)
 		}
 	}
@@ -68,7 +68,7 @@ var ErrNoDataset = errors.New("no dataset")
 // Dataset opens the dataset at a path.
 func (f *File) Dataset(path string) (*Dataset, error) {
 	defer enter()()
-	d := &Dataset{Name: path, file: f, dataset: f.hold(c.openDataset(f.file, path, 0))}
+	d := &Dataset{Name: path, file: f, dataset: f.hold(c.OpenDataset(f.file, path, 0))}
 	if d.dataset < 0 {
 		return nil, fmt.Errorf("%w: %w", ErrNoDataset, failure())
 	}

@@ -28,50 +28,50 @@ var sources = map[string]sharedlib.Source{
 type id int64
 
 var c struct {
-	start       func() int32
-	printErrors func(stack id, printer, data uintptr) int32
-	walkErrors  func(stack id, direction int32, visit, data uintptr) int32
-	release     func(object id) int32
+	Start       func() int32                                               `symbol:"H5open"`
+	PrintErrors func(stack id, printer, data uintptr) int32                `symbol:"H5Eset_auto2"`
+	WalkErrors  func(stack id, direction int32, visit, data uintptr) int32 `symbol:"H5Ewalk2"`
+	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
-	openFile    func(path string, flags uint32, access id) id
-	fileName    func(object id, dst *byte, size int) int
-	visitLinks  func(group id, index, order int32, visit, data uintptr) int32
-	openDataset func(file id, path string, access id) id
+	OpenFile    func(path string, flags uint32, access id) id                 `symbol:"H5Fopen"`
+	FileName    func(object id, dst *byte, size int) int                      `symbol:"H5Fget_name"`
+	VisitLinks  func(group id, index, order int32, visit, data uintptr) int32 `symbol:"H5Lvisit2 H5Lvisit"`
+	OpenDataset func(file id, path string, access id) id                      `symbol:"H5Dopen2"`
 
-	spaceOf     func(dataset id) id
-	typeOf      func(dataset id) id
-	settingsOf  func(dataset id) id
-	offsetOf    func(dataset id) int64
-	storageSize func(dataset id) int64
-	read        func(dataset, as, memory, selection, transfer id, dst *byte) int32
-	chunkSize   func(dataset id, corner *int, size *int64) int32
-	readChunk   func(dataset, transfer id, corner *int, skipped *uint32, dst *byte) int32
+	SpaceOf     func(dataset id) id                                                       `symbol:"H5Dget_space"`
+	TypeOf      func(dataset id) id                                                       `symbol:"H5Dget_type"`
+	SettingsOf  func(dataset id) id                                                       `symbol:"H5Dget_create_plist"`
+	OffsetOf    func(dataset id) int64                                                    `symbol:"H5Dget_offset"`
+	StorageSize func(dataset id) int64                                                    `symbol:"H5Dget_storage_size"`
+	Read        func(dataset, as, memory, selection, transfer id, dst *byte) int32        `symbol:"H5Dread"`
+	ChunkSize   func(dataset id, corner *int, size *int64) int32                          `symbol:"H5Dget_chunk_storage_size"`
+	ReadChunk   func(dataset, transfer id, corner *int, skipped *uint32, dst *byte) int32 `symbol:"H5Dread_chunk1 H5Dread_chunk"`
 
-	newSpace  func(rank int32, shape, most *int) id
-	spaceKind func(space id) int32
-	shape     func(space id, shape, most *int) int32
-	selectBox func(space id, operation int32, start, stride, count, block *int) int32
+	NewSpace  func(rank int32, shape, most *int) id                                   `symbol:"H5Screate_simple"`
+	SpaceKind func(space id) int32                                                    `symbol:"H5Sget_simple_extent_type"`
+	Shape     func(space id, shape, most *int) int32                                  `symbol:"H5Sget_simple_extent_dims"`
+	SelectBox func(space id, operation int32, start, stride, count, block *int) int32 `symbol:"H5Sselect_hyperslab"`
 
-	class      func(t id) int32
-	hasClass   func(t id, class int32) int32
-	size       func(t id) int
-	sign       func(t id) int32
-	equal      func(a, b id) int32
-	native     func(t id, direction int32) id
-	copyType   func(t id) id
-	setOrder   func(t id, order int32) int32
-	members    func(t id) int32
-	memberAt   func(t id, name string) int32
-	memberType func(t id, member uint32) id
+	Class      func(t id) int32               `symbol:"H5Tget_class"`
+	HasClass   func(t id, class int32) int32  `symbol:"H5Tdetect_class"`
+	Size       func(t id) int                 `symbol:"H5Tget_size"`
+	Sign       func(t id) int32               `symbol:"H5Tget_sign"`
+	Equal      func(a, b id) int32            `symbol:"H5Tequal"`
+	Native     func(t id, direction int32) id `symbol:"H5Tget_native_type"`
+	CopyType   func(t id) id                  `symbol:"H5Tcopy"`
+	SetOrder   func(t id, order int32) int32  `symbol:"H5Tset_order"`
+	Members    func(t id) int32               `symbol:"H5Tget_nmembers"`
+	MemberAt   func(t id, name string) int32  `symbol:"H5Tget_member_index"`
+	MemberType func(t id, member uint32) id   `symbol:"H5Tget_member_type"`
 
-	layout        func(settings id) int32
-	chunk         func(settings id, rank int32, shape *int) int32
-	externalFiles func(settings id) int32
-	filters       func(settings id) int32
-	filter        func(settings id, index uint32, flags *uint32, values *int, _ uintptr, nameSize int, name *byte, _ uintptr) int32
-	hasFilter     func(filter int32) int32
-	virtualCount  func(settings id, count *int) int32
-	virtualFile   func(settings id, index int, dst *byte, size int) int
+	Layout        func(settings id) int32                                                                                           `symbol:"H5Pget_layout"`
+	Chunk         func(settings id, rank int32, shape *int) int32                                                                   `symbol:"H5Pget_chunk"`
+	ExternalFiles func(settings id) int32                                                                                           `symbol:"H5Pget_external_count"`
+	Filters       func(settings id) int32                                                                                           `symbol:"H5Pget_nfilters"`
+	Filter        func(settings id, index uint32, flags *uint32, values *int, _ uintptr, nameSize int, name *byte, _ uintptr) int32 `symbol:"H5Pget_filter2"`
+	HasFilter     func(filter int32) int32                                                                                          `symbol:"H5Zfilter_avail"`
+	VirtualCount  func(settings id, count *int) int32                                                                               `symbol:"H5Pget_virtual_count"`
+	VirtualFile   func(settings id, index int, dst *byte, size int) int                                                             `symbol:"H5Pget_virtual_filename"`
 }
 
 // mu guards the library, most builds of which are not safe for threads, and visited.
@@ -89,50 +89,7 @@ type errorRecord struct {
 }
 
 var load = sync.OnceValue(func() error {
-	lib, err := sharedlib.Open("libhdf5", sources)
-	if err != nil {
-		return err
-	}
-	sharedlib.Bind(lib, &c.start, "H5open")
-	sharedlib.Bind(lib, &c.printErrors, "H5Eset_auto2")
-	sharedlib.Bind(lib, &c.walkErrors, "H5Ewalk2")
-	sharedlib.Bind(lib, &c.release, "H5Idec_ref")
-	sharedlib.Bind(lib, &c.openFile, "H5Fopen")
-	sharedlib.Bind(lib, &c.fileName, "H5Fget_name")
-	sharedlib.Bind(lib, &c.visitLinks, "H5Lvisit2", "H5Lvisit")
-	sharedlib.Bind(lib, &c.openDataset, "H5Dopen2")
-	sharedlib.Bind(lib, &c.spaceOf, "H5Dget_space")
-	sharedlib.Bind(lib, &c.typeOf, "H5Dget_type")
-	sharedlib.Bind(lib, &c.settingsOf, "H5Dget_create_plist")
-	sharedlib.Bind(lib, &c.offsetOf, "H5Dget_offset")
-	sharedlib.Bind(lib, &c.storageSize, "H5Dget_storage_size")
-	sharedlib.Bind(lib, &c.read, "H5Dread")
-	sharedlib.Bind(lib, &c.chunkSize, "H5Dget_chunk_storage_size")
-	sharedlib.Bind(lib, &c.readChunk, "H5Dread_chunk1", "H5Dread_chunk")
-	sharedlib.Bind(lib, &c.newSpace, "H5Screate_simple")
-	sharedlib.Bind(lib, &c.spaceKind, "H5Sget_simple_extent_type")
-	sharedlib.Bind(lib, &c.shape, "H5Sget_simple_extent_dims")
-	sharedlib.Bind(lib, &c.selectBox, "H5Sselect_hyperslab")
-	sharedlib.Bind(lib, &c.class, "H5Tget_class")
-	sharedlib.Bind(lib, &c.hasClass, "H5Tdetect_class")
-	sharedlib.Bind(lib, &c.size, "H5Tget_size")
-	sharedlib.Bind(lib, &c.sign, "H5Tget_sign")
-	sharedlib.Bind(lib, &c.equal, "H5Tequal")
-	sharedlib.Bind(lib, &c.native, "H5Tget_native_type")
-	sharedlib.Bind(lib, &c.copyType, "H5Tcopy")
-	sharedlib.Bind(lib, &c.setOrder, "H5Tset_order")
-	sharedlib.Bind(lib, &c.members, "H5Tget_nmembers")
-	sharedlib.Bind(lib, &c.memberAt, "H5Tget_member_index")
-	sharedlib.Bind(lib, &c.memberType, "H5Tget_member_type")
-	sharedlib.Bind(lib, &c.layout, "H5Pget_layout")
-	sharedlib.Bind(lib, &c.chunk, "H5Pget_chunk")
-	sharedlib.Bind(lib, &c.externalFiles, "H5Pget_external_count")
-	sharedlib.Bind(lib, &c.filters, "H5Pget_nfilters")
-	sharedlib.Bind(lib, &c.filter, "H5Pget_filter2")
-	sharedlib.Bind(lib, &c.hasFilter, "H5Zfilter_avail")
-	sharedlib.Bind(lib, &c.virtualCount, "H5Pget_virtual_count")
-	sharedlib.Bind(lib, &c.virtualFile, "H5Pget_virtual_filename")
-	if err := lib.Err(); err != nil {
+	if err := sharedlib.Load("libhdf5", sources, &c); err != nil {
 		return err
 	}
 	callbacks.link = purego.NewCallback(func(_ id, name *byte) uintptr {
@@ -144,8 +101,8 @@ var load = sync.OnceValue(func() error {
 		return 0
 	})
 	// Debian's plugin for h5py's LZF needs this library, and does not name it. Other files do without.
-	_, _ = sharedlib.Open("liblzf", map[string]sharedlib.Source{"linux": {Files: []string{"liblzf.so.1"}}})
-	c.start()
+	_ = sharedlib.Load("liblzf", map[string]sharedlib.Source{"linux": {Files: []string{"liblzf.so.1"}}}, &struct{}{})
+	c.Start()
 	return nil
 })
 
@@ -154,7 +111,7 @@ var load = sync.OnceValue(func() error {
 func enter() (leave func()) {
 	mu.Lock()
 	runtime.LockOSThread()
-	c.printErrors(0, 0, 0)
+	c.PrintErrors(0, 0, 0)
 	return func() {
 		runtime.UnlockOSThread()
 		mu.Unlock()
@@ -165,7 +122,7 @@ func enter() (leave func()) {
 func failure() error {
 	const fromDeepest = 0
 	visited = nil
-	c.walkErrors(0, fromDeepest, callbacks.failure, 0)
+	c.WalkErrors(0, fromDeepest, callbacks.failure, 0)
 	return errors.New(cmp.Or(cmp.Or(visited...), "libhdf5 gives no reason"))
 }
 

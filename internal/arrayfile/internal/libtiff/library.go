@@ -1,7 +1,6 @@
 package libtiff
 
 import (
-	"cmp"
 	"io"
 	"sync"
 	"unsafe"
@@ -24,28 +23,31 @@ var cSources = map[string]sharedlib.Source{
 	"windows": {Files: []string{"msvcrt.dll"}},
 }
 
-// The last argument of getField and setField is variadic. Apple's arm64 looks for
+// The last argument of GetField and SetField is variadic. Apple's arm64 looks for
 // it on the stack, past the eight registers, so it is passed there as well.
 var c struct {
-	open          func(name, mode string, client, read, write, seek, closer, size, mapper, unmapper uintptr) uintptr
-	close         func(tiff uintptr)
-	getField      func(tiff uintptr, tag tag, value unsafe.Pointer, _, _, _, _, _ uintptr, again unsafe.Pointer) int32
-	setField      func(tiff uintptr, tag tag, value, _, _, _, _, _, again uintptr) int32
-	isBigEndian   func(tiff uintptr) int32
-	isTiled       func(tiff uintptr) int32
-	isLast        func(tiff uintptr) int32
-	next          func(tiff uintptr) int32
-	position      func(tiff uintptr) uint64
-	moveTo        func(tiff uintptr, position uint64) int32
-	countStrips   func(tiff uintptr) uint32
-	countTiles    func(tiff uintptr) uint32
-	readStrip     func(tiff uintptr, index uint32, dst *byte, size int) int
-	readTile      func(tiff uintptr, index uint32, dst *byte, size int) int
-	hasCodec      func(compression uint16) int32
-	onWarning     func(handler uintptr) uintptr
-	onError       func(handler uintptr) uintptr
-	onClientError func(handler uintptr) uintptr
-	format        func(dst *byte, size int, format, arguments uintptr) int32
+	Open          func(name, mode string, client, read, write, seek, closer, size, mapper, unmapper uintptr) uintptr   `symbol:"TIFFClientOpen"`
+	Close         func(tiff uintptr)                                                                                   `symbol:"TIFFClose"`
+	GetField      func(tiff uintptr, tag tag, value unsafe.Pointer, _, _, _, _, _ uintptr, again unsafe.Pointer) int32 `symbol:"TIFFGetFieldDefaulted"`
+	SetField      func(tiff uintptr, tag tag, value, _, _, _, _, _, again uintptr) int32                               `symbol:"TIFFSetField"`
+	IsBigEndian   func(tiff uintptr) int32                                                                             `symbol:"TIFFIsBigEndian"`
+	IsTiled       func(tiff uintptr) int32                                                                             `symbol:"TIFFIsTiled"`
+	IsLast        func(tiff uintptr) int32                                                                             `symbol:"TIFFLastDirectory"`
+	Next          func(tiff uintptr) int32                                                                             `symbol:"TIFFReadDirectory"`
+	Position      func(tiff uintptr) uint64                                                                            `symbol:"TIFFCurrentDirOffset"`
+	MoveTo        func(tiff uintptr, position uint64) int32                                                            `symbol:"TIFFSetSubDirectory"`
+	CountStrips   func(tiff uintptr) uint32                                                                            `symbol:"TIFFNumberOfStrips"`
+	CountTiles    func(tiff uintptr) uint32                                                                            `symbol:"TIFFNumberOfTiles"`
+	ReadStrip     func(tiff uintptr, index uint32, dst *byte, size int) int                                            `symbol:"TIFFReadEncodedStrip"`
+	ReadTile      func(tiff uintptr, index uint32, dst *byte, size int) int                                            `symbol:"TIFFReadEncodedTile"`
+	HasCodec      func(compression uint16) int32                                                                       `symbol:"TIFFIsCODECConfigured"`
+	OnWarning     func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetWarningHandler"`
+	OnError       func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetErrorHandler"`
+	OnClientError func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetErrorHandlerExt"`
+}
+
+var libc struct {
+	Format func(dst *byte, size int, format, arguments uintptr) int32 `symbol:"vsnprintf _vsnprintf"`
 }
 
 // callbacks let libtiff read through a File.
@@ -61,41 +63,17 @@ func fileOf(client uintptr) *File {
 }
 
 var load = sync.OnceValue(func() error {
-	lib, err := sharedlib.Open("libtiff", sources)
-	if err != nil {
+	if err := sharedlib.Load("libtiff", sources, &c); err != nil {
 		return err
 	}
-	libc, err := sharedlib.Open("the C library", cSources)
-	if err != nil {
-		return err
-	}
-	sharedlib.Bind(lib, &c.open, "TIFFClientOpen")
-	sharedlib.Bind(lib, &c.close, "TIFFClose")
-	sharedlib.Bind(lib, &c.getField, "TIFFGetFieldDefaulted")
-	sharedlib.Bind(lib, &c.setField, "TIFFSetField")
-	sharedlib.Bind(lib, &c.isBigEndian, "TIFFIsBigEndian")
-	sharedlib.Bind(lib, &c.isTiled, "TIFFIsTiled")
-	sharedlib.Bind(lib, &c.isLast, "TIFFLastDirectory")
-	sharedlib.Bind(lib, &c.next, "TIFFReadDirectory")
-	sharedlib.Bind(lib, &c.position, "TIFFCurrentDirOffset")
-	sharedlib.Bind(lib, &c.moveTo, "TIFFSetSubDirectory")
-	sharedlib.Bind(lib, &c.countStrips, "TIFFNumberOfStrips")
-	sharedlib.Bind(lib, &c.countTiles, "TIFFNumberOfTiles")
-	sharedlib.Bind(lib, &c.readStrip, "TIFFReadEncodedStrip")
-	sharedlib.Bind(lib, &c.readTile, "TIFFReadEncodedTile")
-	sharedlib.Bind(lib, &c.hasCodec, "TIFFIsCODECConfigured")
-	sharedlib.Bind(lib, &c.onWarning, "TIFFSetWarningHandler")
-	sharedlib.Bind(lib, &c.onError, "TIFFSetErrorHandler")
-	sharedlib.Bind(lib, &c.onClientError, "TIFFSetErrorHandlerExt")
-	sharedlib.Bind(libc, &c.format, "vsnprintf", "_vsnprintf")
-	if err := cmp.Or(lib.Err(), libc.Err()); err != nil {
+	if err := sharedlib.Load("the C library", cSources, &libc); err != nil {
 		return err
 	}
 	callbacks.read, callbacks.seek, callbacks.size = purego.NewCallback(read), purego.NewCallback(seek), purego.NewCallback(size)
 	callbacks.nothing = purego.NewCallback(func() uintptr { return 0 })
-	c.onWarning(0)
-	c.onError(0)
-	c.onClientError(purego.NewCallback(keepError))
+	c.OnWarning(0)
+	c.OnError(0)
+	c.OnClientError(purego.NewCallback(keepError))
 	return nil
 })
 
@@ -117,7 +95,7 @@ func size(client uintptr) uintptr { return uintptr(fileOf(client).data.Size()) }
 func keepError(client, _, format, arguments uintptr) uintptr {
 	if f := fileOf(client); f != nil {
 		text := make([]byte, 256)
-		c.format(&text[0], len(text)-1, format, arguments)
+		libc.Format(&text[0], len(text)-1, format, arguments)
 		f.message = sharedlib.String(&text[0])
 	}
 	return 0

@@ -56,7 +56,7 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 	f := &File{client: lastClient.Add(2) - 1, data: io.NewSectionReader(r, 0, size)}
 	files.Store(f.client, f)
 	// The mode is to read, without mapping the file or cutting up its strips.
-	f.tiff = c.open("", "rmc", f.client, callbacks.read, callbacks.nothing, callbacks.seek, callbacks.nothing, callbacks.size, 0, 0)
+	f.tiff = c.Open("", "rmc", f.client, callbacks.read, callbacks.nothing, callbacks.seek, callbacks.nothing, callbacks.size, 0, 0)
 	if f.tiff == 0 {
 		files.Delete(f.client)
 		return nil, f.failure()
@@ -66,7 +66,7 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 
 // Close frees what libtiff holds. It leaves the reader open.
 func (f *File) Close() {
-	c.close(f.tiff)
+	c.Close(f.tiff)
 	files.Delete(f.client)
 }
 
@@ -77,23 +77,23 @@ func (f *File) failure() error {
 // field returns a tag of the current page. T must be the type that libtiff has for it.
 func field[T uint16 | uint32 | *uint64 | *byte](f *File, t tag) T {
 	value := new(T)
-	c.getField(f.tiff, t, unsafe.Pointer(value), 0, 0, 0, 0, 0, unsafe.Pointer(value))
+	c.GetField(f.tiff, t, unsafe.Pointer(value), 0, 0, 0, 0, 0, unsafe.Pointer(value))
 	return *value
 }
 
 // BigEndian reports the byte order of the file. Decode gives this machine's.
-func (f *File) BigEndian() bool { return c.isBigEndian(f.tiff) != 0 }
+func (f *File) BigEndian() bool { return c.IsBigEndian(f.tiff) != 0 }
 
 // Description is the current page's text, in which some programs give a stack's shape.
 func (f *File) Description() string { return sharedlib.String(field[*byte](f, tagDescription)) }
 
 // Next moves to the next page, if there is one.
 func (f *File) Next() (bool, error) {
-	if c.isLast(f.tiff) != 0 {
+	if c.IsLast(f.tiff) != 0 {
 		return false, nil
 	}
 	f.sought = 0
-	if c.next(f.tiff) == 0 {
+	if c.Next(f.tiff) == 0 {
 		return false, f.failure()
 	}
 	return true, nil
@@ -127,9 +127,9 @@ func (f *File) Page() (Page, error) {
 	const uncompressed, jpeg, palette, ycc, separate, lowBitFirst = 1, 7, 3, 6, 2, 2
 	compression, photometric := field[uint16](f, tagCompression), field[uint16](f, tagPhotometric)
 	p := Page{
-		Tiled:    c.isTiled(f.tiff) != 0,
+		Tiled:    c.IsTiled(f.tiff) != 0,
 		Plain:    compression == uncompressed && field[uint16](f, tagFillOrder) != lowBitFirst,
-		position: c.position(f.tiff),
+		position: c.Position(f.tiff),
 		fromYCC:  photometric == ycc,
 	}
 	p.Height, p.Width = int(field[uint32](f, tagHeight)), int(field[uint32](f, tagWidth))
@@ -144,7 +144,7 @@ func (f *File) Page() (Page, error) {
 	switch {
 	case min(p.Height, p.Width, p.Samples, p.Bits, p.BlockHeight, p.BlockWidth) < 1:
 		return p, f.failure()
-	case c.hasCodec(compression) == 0:
+	case c.HasCodec(compression) == 0:
 		return p, UnsupportedError(fmt.Sprintf("this libtiff cannot decode its compression, number %d", compression))
 	case p.fromYCC && (compression != jpeg || p.Planar):
 		return p, UnsupportedError("its colours are YCbCr")
@@ -166,9 +166,9 @@ func (e UnsupportedError) Error() string { return string(e) }
 // Blocks returns where the current page's blocks lie in the file: plane by plane, and
 // in each from left to right and then down. The slices last until the page changes.
 func (f *File) Blocks() (offsets, sizes []uint64, err error) {
-	count := c.countStrips
-	if c.isTiled(f.tiff) != 0 {
-		count = c.countTiles
+	count := c.CountStrips
+	if c.IsTiled(f.tiff) != 0 {
+		count = c.CountTiles
 	}
 	firstOffset, firstSize := field[*uint64](f, tagOffsets), field[*uint64](f, tagByteCounts)
 	if firstOffset == nil || firstSize == nil {
@@ -183,11 +183,11 @@ func (f *File) Seek(p Page) error {
 	if f.sought == p.position {
 		return nil
 	}
-	if c.position(f.tiff) != p.position && c.moveTo(f.tiff, p.position) == 0 {
+	if c.Position(f.tiff) != p.position && c.MoveTo(f.tiff, p.position) == 0 {
 		return f.failure()
 	}
 	const toRGB = 1
-	if p.fromYCC && c.setField(f.tiff, tagJPEGColorMode, toRGB, 0, 0, 0, 0, 0, toRGB) == 0 {
+	if p.fromYCC && c.SetField(f.tiff, tagJPEGColorMode, toRGB, 0, 0, 0, 0, 0, toRGB) == 0 {
 		return f.failure()
 	}
 	f.sought = p.position
@@ -196,9 +196,9 @@ func (f *File) Seek(p Page) error {
 
 // Decode fills dst from a block of p, which must be the current page.
 func (f *File) Decode(p Page, block int, dst []byte) error {
-	read := c.readStrip
+	read := c.ReadStrip
 	if p.Tiled {
-		read = c.readTile
+		read = c.ReadTile
 	}
 	if read(f.tiff, uint32(block), &dst[0], len(dst)) != len(dst) {
 		return f.failure()

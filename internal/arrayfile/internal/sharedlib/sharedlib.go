@@ -3,19 +3,13 @@ package sharedlib
 
 import (
 	"fmt"
+	"reflect"
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 )
-
-// Library is an open library. It remembers the first function that it lacked,
-// so that a list of bindings needs one check.
-type Library struct {
-	name   string
-	handle uintptr
-	err    error
-}
 
 // Source says where a system has a library, and how it gets there.
 type Source struct {
@@ -23,32 +17,33 @@ type Source struct {
 	Install string   // a command
 }
 
-// Open opens the library from the source for this GOOS.
-func Open(name string, sources map[string]Source) (*Library, error) {
+// Load opens the library from the source for this GOOS. Each field of *functions
+// then calls the first symbol that the library has, of those in its tag.
+func Load[T any](name string, sources map[string]Source, functions *T) error {
 	source := sources[runtime.GOOS]
 	for _, file := range source.Files {
 		if handle, err := open(file); err == nil {
-			return &Library{name: file, handle: handle}, nil
+			return bind(file, handle, reflect.ValueOf(functions).Elem())
 		}
 	}
-	return nil, fmt.Errorf("reading it needs %s, which is not installed; install it with: %s", name, source.Install)
+	return fmt.Errorf("reading it needs %s, which is not installed; install it with: %s", name, source.Install)
 }
 
-// Bind makes *function call the first of these symbols that the library has.
-func Bind[F any](l *Library, function *F, symbols ...string) {
-	for _, name := range symbols {
-		if address, err := symbol(l.handle, name); err == nil {
-			purego.RegisterFunc(function, address)
-			return
+func bind(file string, handle uintptr, functions reflect.Value) error {
+	for field, function := range functions.Fields() {
+		names := strings.Fields(field.Tag.Get("symbol"))
+		for _, name := range names {
+			if address, err := symbol(handle, name); err == nil {
+				purego.RegisterFunc(function.Addr().Interface(), address)
+				break
+			}
+		}
+		if function.IsNil() {
+			return fmt.Errorf("%s is too old: it lacks %s", file, names[0])
 		}
 	}
-	if l.err == nil {
-		l.err = fmt.Errorf("%s is too old: it lacks %s", l.name, symbols[0])
-	}
+	return nil
 }
-
-// Err reports a function that Bind did not find.
-func (l *Library) Err() error { return l.err }
 
 // String copies a C string, which may be nil.
 func String(text *byte) string {
