@@ -116,7 +116,7 @@ func (p *Pool) request(props opencl.QueueProperties, urgent bool) (Lease, error)
 	if rank(props.Priority) < 0 {
 		return Lease{}, fmt.Errorf("queue pool: priority %d is not high, normal or low", props.Priority)
 	}
-	if p.held || p.waiters.len() > 0 {
+	if p.held || len(p.waiters) > 0 {
 		p.record(false)
 		return Lease{}, ErrBusy
 	}

@@ -64,18 +64,19 @@ type Pool struct {
 	end  context.CancelFunc
 
 	// mu guards the rest. It is never held while waiting for the device.
-	mu       sync.Mutex
-	slots    []*slot
-	idle     []*slot // the most recently used is last, so that spare queues go unused
-	waiters  waitQueue
-	counts   Stats
-	hitRate  float64       // of recent requests
-	patience *time.Timer   // set while a waiter may yet be given a new queue
-	review   *time.Timer   // set while the pool is larger than its minimum
-	tasks    int           // goroutines that watch or free a queue
-	changed  chan struct{} // closed when a queue or a task ends its work; nil while nobody awaits that
-	held     bool          // by Recreate: no lease is granted
-	closed   bool
+	mu        sync.Mutex
+	slots     []*slot
+	idle      []*slot   // the most recently used is last, so that spare queues go unused
+	waiters   []*Waiter // the oldest first
+	overtakes int       // waiters in a row that have passed the oldest
+	counts    Stats
+	hitRate   float64       // of recent requests
+	patience  *time.Timer   // set while a waiter may yet be given a new queue
+	review    *time.Timer   // set while the pool is larger than its minimum
+	tasks     int           // goroutines that watch or free a queue
+	changed   chan struct{} // closed when a queue or a task ends its work; nil while nobody awaits that
+	held      bool          // by Recreate: no lease is granted
+	closed    bool
 }
 
 // New creates a pool and its first queues. The zero Config means Default.
@@ -180,8 +181,8 @@ func (p *Pool) Close() error {
 			timer.Stop()
 		}
 	}
-	for w := p.waiters.next(); w != nil; w = p.waiters.next() {
-		p.resolve(w, Lease{}, ErrClosed)
+	for len(p.waiters) > 0 {
+		p.resolve(p.waiters[0], Lease{}, ErrClosed)
 	}
 	p.trim(0)
 	for len(p.slots) > 0 {

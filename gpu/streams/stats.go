@@ -32,7 +32,7 @@ func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.counts
-	s.Size, s.Idle, s.Waiters = len(p.slots), len(p.idle), p.waiters.len()
+	s.Size, s.Idle, s.Waiters = len(p.slots), len(p.idle), len(p.waiters)
 	s.Leased = s.Size - s.Idle - s.Pending
 	s.HitRate = 1
 	if s.Misses > 0 {

@@ -1,7 +1,7 @@
 package streams
 
 import (
-	"container/list"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +19,7 @@ type Waiter struct {
 	ready chan struct{}
 
 	// The pool's mu guards the rest.
-	arrival uint64
-	place   *list.Element // nil once the wait is over
+	over    bool
 	timeout *time.Timer
 	lease   Lease
 	err     error
@@ -62,7 +61,7 @@ func (w *Waiter) Cancel() {
 
 // fail ends the wait with err, unless it is over.
 func (w *Waiter) fail(err error) {
-	if w.place != nil {
+	if !w.over {
 		w.pool.resolve(w, Lease{}, err)
 		w.pool.dispatch() // the next one may want a kind of queue that is idle
 	}
@@ -70,10 +69,13 @@ func (w *Waiter) fail(err error) {
 
 func (p *Pool) enqueue(props opencl.QueueProperties) *Waiter {
 	w := &Waiter{pool: p, props: props, since: time.Now(), ready: make(chan struct{})}
-	p.waiters.push(w)
+	if len(p.waiters) == 0 {
+		p.overtakes = 0
+	}
+	p.waiters = append(p.waiters, w)
 	if limit := p.cfg.AcquireTimeout; limit > 0 {
 		w.timeout = p.after(limit, func() {
-			if w.place != nil {
+			if !w.over {
 				p.counts.Timeouts++
 				w.fail(fmt.Errorf("%w after %v: %s has %d queues and none is free", ErrTimeout, limit, p.counts.Device, len(p.slots)))
 			}
@@ -87,9 +89,9 @@ func (p *Pool) enqueue(props opencl.QueueProperties) *Waiter {
 // every change that may have made one available.
 func (p *Pool) dispatch() {
 	p.notify()
-	for !p.held && p.waiters.len() > 0 {
-		w := p.waiters.next()
-		patienceLeft := patience - time.Since(p.waiters.oldest().since)
+	for !p.held && len(p.waiters) > 0 {
+		w := p.nextWaiter()
+		patienceLeft := patience - time.Since(p.waiters[0].since)
 		var err error
 		s := p.takeIdle(w.props)
 		if s == nil {
@@ -97,7 +99,10 @@ func (p *Pool) dispatch() {
 		}
 		switch {
 		case err == nil:
-			p.waiters.serve(w)
+			p.overtakes++
+			if w == p.waiters[0] {
+				p.overtakes = 0
+			}
 			p.resolve(w, s.grant(), nil)
 		case errors.Is(err, ErrBusy):
 			p.schedulePatience(patienceLeft)
@@ -110,7 +115,8 @@ func (p *Pool) dispatch() {
 
 // resolve takes w out of the wait queue and wakes it.
 func (p *Pool) resolve(w *Waiter, lease Lease, err error) {
-	p.waiters.remove(w)
+	p.waiters = slices.DeleteFunc(p.waiters, func(other *Waiter) bool { return other == w })
+	w.over = true
 	if w.timeout != nil {
 		w.timeout.Stop()
 	}
@@ -131,64 +137,10 @@ var priorities = [...]opencl.Priority{opencl.PriorityHigh, opencl.PriorityNormal
 // rank is 0 for the highest priority, and -1 for an unknown one.
 func rank(priority opencl.Priority) int { return slices.Index(priorities[:], priority) }
 
-// waitQueue orders waiters by priority and then arrival, with a turn for the
-// oldest now and then.
-type waitQueue struct {
-	byRank    [len(priorities)]list.List
-	size      int
-	arrivals  uint64
-	overtakes int
-}
-
-func (q *waitQueue) len() int { return q.size }
-
-func (q *waitQueue) push(w *Waiter) {
-	if q.size == 0 {
-		q.overtakes = 0
+// nextWaiter goes by priority and then arrival, with a turn for the oldest now and then.
+func (p *Pool) nextWaiter() *Waiter {
+	if p.overtakes >= maxOvertakes {
+		return p.waiters[0]
 	}
-	q.size++
-	q.arrivals++
-	w.arrival = q.arrivals
-	w.place = q.byRank[rank(w.props.Priority)].PushBack(w)
-}
-
-func (q *waitQueue) remove(w *Waiter) {
-	q.size--
-	q.byRank[rank(w.props.Priority)].Remove(w.place)
-	w.place = nil
-}
-
-// next returns the waiter whose turn it is, or nil.
-func (q *waitQueue) next() *Waiter {
-	if q.overtakes >= maxOvertakes {
-		return q.oldest()
-	}
-	for i := range q.byRank {
-		if first := q.byRank[i].Front(); first != nil {
-			return first.Value.(*Waiter)
-		}
-	}
-	return nil
-}
-
-// serve notes that w, which is still queued, has had its turn.
-func (q *waitQueue) serve(w *Waiter) {
-	q.overtakes++
-	if w == q.oldest() {
-		q.overtakes = 0
-	}
-}
-
-func (q *waitQueue) oldest() *Waiter {
-	var oldest *Waiter
-	for i := range q.byRank {
-		first := q.byRank[i].Front()
-		if first == nil {
-			continue
-		}
-		if w := first.Value.(*Waiter); oldest == nil || w.arrival < oldest.arrival {
-			oldest = w
-		}
-	}
-	return oldest
+	return slices.MaxFunc(p.waiters, func(a, b *Waiter) int { return cmp.Compare(a.props.Priority, b.props.Priority) })
 }
