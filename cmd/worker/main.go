@@ -29,7 +29,7 @@ type options struct {
 	Connection
 	Work
 	Listen       string        `desc:"open the embedded broker to other machines at this address, and write a join file"`
-	ExitWhenIdle time.Duration `split_words:"true" desc:"drain and exit after so long without work, such as 2m"`
+	ExitWhenIdle time.Duration `desc:"drain and exit after so long without work, such as 2m"`
 	HTTP         string        `desc:"serve /metrics, /healthz and /readyz at this address"`
 	LogLevel     slog.Level    `desc:"least level to log: debug, info, warn or error"`
 	LogFormat    string        `desc:"text or json"`

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/pflag"
 
 	"github.com/clfleet/clfleet/internal/settings"
 )
@@ -30,16 +33,31 @@ func must[T any](v T, err error) T {
 func TestSettingsTable(t *testing.T) {
 	var want strings.Builder
 	want.WriteString("| Variable | Flag | Meaning |\n|---|---|---|\n")
-	for _, s := range must(settings.List(defaults)) {
-		meaning := s.Description
-		if s.Default != "" {
-			meaning += " (default " + s.Default + ")"
+	for _, variable := range os.Environ() { // a variable that is set hides its default
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "CLFLEET_") {
+			t.Setenv(name, "")
 		}
-		if s.Repeatable {
+	}
+	flags := pflag.NewFlagSet("worker", pflag.ContinueOnError)
+	flags.SortFlags = false
+	if err := settings.Bind(flags, new(defaults)); err != nil {
+		t.Fatal(err)
+	}
+	isList := map[string]bool{} // by description
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[options]()) {
+		isList[field.Tag.Get("desc")] = field.Type.Kind() == reflect.Slice
+	}
+	flags.VisitAll(func(f *pflag.Flag) {
+		description, variable, _ := strings.Cut(strings.TrimSuffix(f.Usage, ")"), " ($")
+		meaning := strings.ReplaceAll(description, "`", "")
+		if f.DefValue != "" {
+			meaning += " (default " + f.DefValue + ")"
+		}
+		if isList[description] {
 			meaning += "; a list"
 		}
-		fmt.Fprintf(&want, "| `%s` | `--%s` | %s |\n", s.Variable, s.Flag, meaning)
-	}
+		fmt.Fprintf(&want, "| `%s` | `--%s` | %s |\n", variable, f.Name, meaning)
+	})
 
 	page := string(must(os.ReadFile(settingsPage)))
 	got := regexp.MustCompile(`(?m)^\| Variable \| Flag .*\n(\|.*\n)*`).FindString(page)

@@ -4,7 +4,6 @@ import (
 	"io"
 	"log/slog"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +15,6 @@ import (
 
 type connection struct {
 	Server string `desc:"the broker's URL"`
-	Token  string `desc:"its token" secret:"true"`
-	Pin    int    `desc:"its pin" secret:"true"`
 }
 
 type pool struct {
@@ -29,11 +26,11 @@ type pool struct {
 
 type config struct {
 	connection
-	Pool     pool
+	pool
 	Queue    []string     `desc:"a queue to serve"`
 	HTTPAddr string       `desc:"where to listen"`
 	Rate     float64      `desc:"a share"`
-	Retries  uint8        `desc:"attempts"`
+	Retries  int8         `desc:"attempts"`
 	Logger   *slog.Logger `ignored:"true"`
 }
 
@@ -63,20 +60,20 @@ func TestBind(t *testing.T) {
 		want func(*config)
 	}{
 		{"nothing given", nil, "", func(*config) {}},
-		{"empty variables", env{"CLFLEET_RATE": "", "CLFLEET_QUEUE": "", "CLFLEET_POOL_MAX_QUEUES": ""}, "", func(*config) {}},
+		{"empty variables", env{"CLFLEET_RATE": "", "CLFLEET_QUEUE": " ", "CLFLEET_MAX_QUEUES": ""}, "", func(*config) {}},
 		{"unprefixed variables", env{"SERVER": "x", "RATE": "1"}, "", func(*config) {}},
-		{"embedded struct", env{"CLFLEET_SERVER": "a,b", "CLFLEET_TOKEN": "t"}, "", func(c *config) { c.Server, c.Token = "a,b", "t" }},
+		{"embedded struct", env{"CLFLEET_SERVER": "a,b"}, "", func(c *config) { c.Server = "a,b" }},
 		{"acronym", env{"CLFLEET_HTTP_ADDR": ":1"}, "", func(c *config) { c.HTTPAddr = ":1" }},
 		{"flag wins", env{"CLFLEET_RATE": "0.1"}, "--rate 0.2", func(c *config) { c.Rate = 0.2 }},
 		{"list variable", env{"CLFLEET_QUEUE": "a, b"}, "", func(c *config) { c.Queue = []string{"a", "b"} }},
 		{"list flags replace it", env{"CLFLEET_QUEUE": "a,b"}, "--queue c,d --queue e", func(c *config) { c.Queue = []string{"c,d", "e"} }},
-		{"zero is a value", env{"CLFLEET_POOL_AUTOSCALE": "false"}, "--pool-max-queues 0", func(c *config) {
-			c.Pool.Autoscale, c.Pool.MaxQueues = new(false), new(0)
+		{"zero is a value", env{"CLFLEET_AUTOSCALE": "false"}, "--max-queues 0", func(c *config) {
+			c.Autoscale, c.MaxQueues = new(false), new(0)
 		}},
-		{"bare bool", nil, "--pool-autoscale", func(c *config) { c.Pool.Autoscale = new(true) }},
+		{"bare bool", nil, "--autoscale", func(c *config) { c.Autoscale = new(true) }},
 		{"leading zero", env{"CLFLEET_RETRIES": "010"}, "", func(c *config) { c.Retries = 10 }},
-		{"text forms", env{"CLFLEET_POOL_LEVEL": "warn"}, "--pool-timeout 2s", func(c *config) {
-			c.Pool.Level, c.Pool.Timeout = new(slog.LevelWarn), new(2*time.Second)
+		{"text forms", env{"CLFLEET_LEVEL": "warn"}, "--timeout 2s", func(c *config) {
+			c.Level, c.Timeout = new(slog.LevelWarn), new(2*time.Second)
 		}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -93,9 +90,8 @@ func TestBind(t *testing.T) {
 func TestBadVariable(t *testing.T) {
 	for _, tc := range []struct{ key, value, want string }{
 		{"CLFLEET_RATE", "0,5", `CLFLEET_RATE="0,5": want a number such as 0.5`},
-		{"CLFLEET_POOL_TIMEOUT", "30", `CLFLEET_POOL_TIMEOUT="30": want a duration such as 500ms, 30s or 2h`},
+		{"CLFLEET_TIMEOUT", "30", `CLFLEET_TIMEOUT="30": want a duration such as 500ms, 30s or 2h`},
 		{"CLFLEET_RETRIES", "300", `CLFLEET_RETRIES="300": value out of range`},
-		{"CLFLEET_PIN", "hunter2", "CLFLEET_PIN is not a valid int"},
 	} {
 		t.Run(tc.key, func(t *testing.T) {
 			_, flags, err := bind(t, map[string]string{tc.key: tc.value})
@@ -110,7 +106,7 @@ func TestBadVariable(t *testing.T) {
 }
 
 func TestHelpRevealsNoSecret(t *testing.T) {
-	c, first, err := bind(t, map[string]string{"CLFLEET_SERVER": "nats://me:hunter2@broker", "CLFLEET_TOKEN": "hunter2"})
+	c, first, err := bind(t, map[string]string{"CLFLEET_SERVER": "nats://me:hunter2@broker"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,7 +116,7 @@ func TestHelpRevealsNoSecret(t *testing.T) {
 	}
 	for _, flags := range []*pflag.FlagSet{first, second} {
 		help := flags.FlagUsages()
-		if strings.Contains(help, "hunter2") || strings.Contains(help, "--token") {
+		if strings.Contains(help, "hunter2") {
 			t.Errorf("help shows a secret:\n%s", help)
 		}
 		if !strings.Contains(help, "a share ($CLFLEET_RATE) (default 0.8)") || strings.Count(help, "(default") != 2 {
@@ -129,28 +125,8 @@ func TestHelpRevealsNoSecret(t *testing.T) {
 	}
 }
 
-func TestList(t *testing.T) {
-	t.Setenv("CLFLEET_RATE", "0.1")
-	c := defaults()
-	c.Token = "hunter2"
-	list, err := settings.List(c)
-	if err != nil || len(list) != 11 {
-		t.Fatalf("got %d settings, %v; want 11", len(list), err)
-	}
-	for _, want := range []settings.Setting{
-		{Variable: "CLFLEET_TOKEN", Description: "its token"},
-		{Variable: "CLFLEET_POOL_MAX_QUEUES", Flag: "pool-max-queues", Description: "most queues"},
-		{Variable: "CLFLEET_QUEUE", Flag: "queue", Default: "default", Description: "a queue to serve", Repeatable: true},
-		{Variable: "CLFLEET_RATE", Flag: "rate", Default: "0.8", Description: "a share"},
-	} {
-		if !slices.Contains(list, want) {
-			t.Errorf("%+v is not in %+v", want, list)
-		}
-	}
-}
-
 func TestUnsupportedField(t *testing.T) {
-	_, err := settings.List(struct{ Logger *slog.Logger }{})
+	err := settings.Bind(pflag.NewFlagSet("test", pflag.ContinueOnError), &struct{ Logger *slog.Logger }{})
 	if err == nil || !strings.Contains(err.Error(), "Logger") {
 		t.Errorf("got %v, want an error that names the field", err)
 	}

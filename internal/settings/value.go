@@ -37,8 +37,6 @@ func (v *flagValue) Set(text string) error {
 	return nil
 }
 
-func (v *flagValue) String() string { return format(v.field) }
-
 func (v *flagValue) Type() string {
 	return strings.ToLower(scalarType(v.field.Type()).Name())
 }
@@ -71,8 +69,6 @@ func parser(target reflect.Value) func(text string) error {
 		return into(v, strconv.ParseBool, "want true or false")
 	case v.CanInt():
 		return into(v, func(s string) (int64, error) { return strconv.ParseInt(s, 10, v.Type().Bits()) }, "want a whole number")
-	case v.CanUint():
-		return into(v, func(s string) (uint64, error) { return strconv.ParseUint(s, 10, v.Type().Bits()) }, "want a whole number, not below zero")
 	case v.CanFloat():
 		return into(v, func(s string) (float64, error) { return strconv.ParseFloat(s, v.Type().Bits()) }, "want a number such as 0.5")
 	}
@@ -93,16 +89,16 @@ func into[T any](v reflect.Value, parse func(string) (T, error), want string) fu
 	}
 }
 
-// format writes a field as a variable would give it, and a zero value as nothing.
-func format(v reflect.Value) string {
-	if v.IsZero() {
+// String writes the field as a variable would give it, and a zero value as nothing.
+func (v *flagValue) String() string {
+	if v.field.IsZero() {
 		return ""
 	}
-	if !isList(v.Type()) {
-		return fmt.Sprint(reflect.Indirect(v))
+	if !isList(v.field.Type()) {
+		return fmt.Sprint(reflect.Indirect(v.field))
 	}
 	var items []string
-	for _, item := range v.Seq2() {
+	for _, item := range v.field.Seq2() {
 		items = append(items, fmt.Sprint(item))
 	}
 	return strings.Join(items, ",")
