@@ -123,21 +123,12 @@ func (b *bench) manySteps(ctx context.Context, n int) (func() (float64, error), 
 	return b.increments(ctx, 256, strings.Repeat(incrementStep, n), n)
 }
 
-func eachFile(n int, do func(i int) error) error {
-	for i := range n {
-		if err := do(i); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (b *bench) smallFiles(ctx context.Context, n int) (func() (float64, error), error) {
-	if err := eachFile(n, func(i int) error { return b.writeCounts(fmt.Sprint("small", i, ".bin"), i, 256) }); err != nil {
+	if err := inThreads(n, func(i int) error { return b.writeCounts(fmt.Sprint("small", i, ".bin"), i, 256) }); err != nil {
 		return nil, err
 	}
 	return b.timed(ctx, incrementJob+incrementStep, func(out string) error {
-		return eachFile(n, func(i int) error { return checkCounts(fmt.Sprint("x/small", i, ".npy"), i+1, 256)(out) })
+		return inThreads(n, func(i int) error { return checkCounts(fmt.Sprint("x/small", i, ".npy"), i+1, 256)(out) })
 	}, "--each", "x=small*.bin")
 }
 
@@ -149,7 +140,7 @@ func (b *bench) pictures(ctx context.Context, n int) (func() (float64, error), e
 		}
 		return img
 	}
-	if err := eachFile(n, func(i int) error {
+	if err := inThreads(n, func(i int) error {
 		var data bytes.Buffer
 		return errors.Join(png.Encode(&data, picture(i, 0)), os.WriteFile(filepath.Join(b.dir, fmt.Sprint("photo", i, ".png")), data.Bytes(), 0o600))
 	}); err != nil {
@@ -157,7 +148,7 @@ func (b *bench) pictures(ctx context.Context, n int) (func() (float64, error), e
 	}
 	job := strings.NewReplacer("uint[n]", "uchar[h, w]", "uint", "uchar", "[x]", "[x.png]", "global: n", "global: h * w").Replace(incrementJob + incrementStep)
 	return b.timed(ctx, job, func(out string) error {
-		return eachFile(n, func(i int) error {
+		return inThreads(n, func(i int) error {
 			data, err := os.ReadFile(filepath.Join(out, fmt.Sprint("x/photo", i, ".png")))
 			if err != nil {
 				return err

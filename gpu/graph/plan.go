@@ -58,10 +58,6 @@ func (p *Plan) Hash() string { return p.hash }
 // Inputs lists the inputs as they were declared.
 func (p *Plan) Inputs() []InputInfo { return p.inputs }
 
-// Needs lists the device types, of which a device must have one, and the
-// extensions, of which it must have all.
-func (p *Plan) Needs() []string { return p.graph.Needs }
-
 // Arrays lists the inputs and then the buffers.
 func (p *Plan) Arrays() []ArrayInfo { return p.arrays }
 

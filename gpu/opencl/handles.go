@@ -2,6 +2,8 @@ package opencl
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
@@ -125,11 +127,7 @@ func release(f *cl.Func, handle uintptr) {
 func (r *registry) list(k kind) []resource {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	list := make([]resource, 0, len(r.live[k]))
-	for _, owner := range r.live[k] {
-		list = append(list, owner)
-	}
-	return list
+	return slices.Collect(maps.Values(r.live[k]))
 }
 
 // destroy frees every object of one kind and returns how many there were.

@@ -41,9 +41,6 @@ func TestSignatures(t *testing.T) {
 	if !reflect.DeepEqual(k.Params, want) || k.LocalSize(64) != [3]int{4, 1, 1} || k.LocalMemory < 16 {
 		t.Errorf("got %+v", k.KernelInfo)
 	}
-	if !strings.Contains(k.Attributes, "reqd_work_group_size(4,") {
-		t.Errorf("the attributes are %q", k.Attributes)
-	}
 	if k := r.kernel("scale"); k.LocalMemory != 0 || !k.Params[1].Const {
 		t.Errorf("got %+v", k.KernelInfo)
 	}

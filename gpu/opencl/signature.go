@@ -37,9 +37,6 @@ func (p Param) Pointer() bool { return strings.HasSuffix(p.Type, "*") }
 type KernelInfo struct {
 	Name   string
 	Params []Param
-	// Attributes is what the driver tells of the kernel's __attribute__ list, such as
-	// "reqd_work_group_size(4,1,1)". A driver may leave any of them out.
-	Attributes string
 	// RequiredLocal is reqd_work_group_size, or zeros.
 	RequiredLocal     [3]int
 	MaxWorkGroupSize  int
@@ -54,7 +51,6 @@ func (a *Accelerator) describeKernel(name string, handle uintptr) (KernelInfo, e
 	info := KernelInfo{
 		Name:              name,
 		Params:            make([]Param, k.Int(cl.KernelNumArgs)),
-		Attributes:        k.Text(cl.KernelAttributes),
 		RequiredLocal:     g.Sizes(cl.KernelRequiredSize),
 		MaxWorkGroupSize:  int(g.Int(cl.KernelWorkGroupSize)),
 		PreferredMultiple: int(g.Int(cl.KernelPreferredMultiple)),

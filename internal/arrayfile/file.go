@@ -16,7 +16,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -216,12 +215,4 @@ func product(shape []int, itemSize int) (n int64, ok bool) {
 }
 
 // FormatShape writes a shape or an index as job files do: [512, 512].
-func FormatShape(shape []int) string { return "[" + join(shape) + "]" }
-
-func join(shape []int) string {
-	parts := make([]string, len(shape))
-	for i, d := range shape {
-		parts[i] = strconv.Itoa(d)
-	}
-	return strings.Join(parts, ", ")
-}
+func FormatShape(shape []int) string { return strings.ReplaceAll(fmt.Sprint(shape), " ", ", ") }

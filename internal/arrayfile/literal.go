@@ -125,8 +125,9 @@ func (l literal) quoted() string {
 }
 
 func tuple(shape []int) string {
+	sizes := strings.Trim(FormatShape(shape), "[]")
 	if len(shape) == 1 {
-		return "(" + join(shape) + ",)"
+		sizes += ","
 	}
-	return "(" + join(shape) + ")"
+	return "(" + sizes + ")"
 }

@@ -72,7 +72,6 @@ const (
 	ProgramBuildLog    = 0x1183
 
 	KernelNumArgs           = 0x1191
-	KernelAttributes        = 0x1195
 	ArgAddress              = 0x1196
 	ArgAccess               = 0x1197
 	ArgTypeName             = 0x1198
