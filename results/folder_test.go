@@ -17,6 +17,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -220,6 +221,23 @@ func TestOnlyTheRunsOwnFilesAreReplaced(t *testing.T) {
 		must(0, os.WriteFile(filepath.Join(other.Dir, result), []byte("my notes"), 0o600))
 		must(0, os.Chtimes(filepath.Join(other.Dir, result), time.Time{}, time.Now().Add(time.Hour)))
 		refused("a file that was edited", other)
+	}
+}
+
+func TestAFileIsReplacedThoughOnlyItsLastByteDiffers(t *testing.T) {
+	for _, size := range []int{1000, threshold.WriteSectionBytes + 1} {
+		data, to := make([]byte, size), newTarget(t)
+		to.Overwrite = true
+		space := spaceOf(jobs.Spec{Set: []jobs.Arg{jobs.Input("x", graph.ArrayOf(data))}}, "y")
+		for last := range byte(2) {
+			data[size-1] = last
+			must(to.take(space, &jobs.Outcome{Count: 1, Outputs: []jobs.Output{jobs.OutputOf("y", graph.ArrayOf(data))}}))
+			if contents(to.Dir)["y.npy"] != npy(data) {
+				t.Errorf("the file of %d bytes is wrong", size)
+			}
+			// Without the manifest's checksums, only the bytes can tell.
+			must(0, os.Remove(filepath.Join(to.Dir, newLayout(space).hiddenFile("manifest"))))
+		}
 	}
 }
 

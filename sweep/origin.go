@@ -26,7 +26,11 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		if set.pattern && !c.listed {
 			name = filepath.ToSlash(f.Path)
 		}
-		target, err := realPaths.Of(disk.From(base, f.Path))
+		resolve := realPaths.OfRegular
+		if f.IsSymlink() {
+			resolve = disk.RealPath
+		}
+		target, err := resolve(disk.From(base, f.Path))
 		if err != nil {
 			return o, err
 		}

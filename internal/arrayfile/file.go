@@ -56,6 +56,7 @@ type File struct {
 	from    dtype
 	notes   []string
 	version disk.Version
+	symlink bool
 	held    *Held // nil for a file
 
 	picture    bool // its first axis never counts jobs
@@ -107,7 +108,10 @@ func inspect(path, key string, in Input) (*File, error) {
 // open reads the header into f.
 func (f *File) open() error {
 	// Opening a pipe would wait for a writer, and each file is read twice.
-	info, err := os.Stat(f.Location())
+	info, err := os.Lstat(f.Location())
+	if f.symlink = err == nil && info.Mode()&os.ModeSymlink != 0; f.symlink {
+		info, err = os.Stat(f.Location())
+	}
 	switch {
 	case err != nil:
 		return err
@@ -158,6 +162,9 @@ func (f *File) Key() string { return f.key }
 
 // Version is the file's, as Open found it.
 func (f *File) Version() disk.Version { return f.version }
+
+// IsSymlink reports whether the last element of its path was a link.
+func (f *File) IsSymlink() bool { return f.symlink }
 
 // Stem is a slash-separated file's name without its folders and extension.
 func Stem(file string) string {

@@ -40,6 +40,11 @@ func (known RealPaths) Of(path string) (string, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 {
 		return RealPath(path)
 	}
+	return known.OfRegular(path)
+}
+
+// OfRegular is Of for a file that is known to be no link itself.
+func (known RealPaths) OfRegular(path string) (string, error) {
 	folder, name := filepath.Split(path)
 	if _, ok := known[folder]; !ok {
 		resolved, err := RealPath(folder + ".")
