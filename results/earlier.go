@@ -65,12 +65,13 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 		if f.Kind == jobFile && w.present.Keys.Program != "" && !renamed[f] {
 			f.Awaits = []digest{w.present.Keys.name(f.Job)}
 		}
-		if f.Kind == jobFile {
+		if f.Kind != outdatedFile { // whatever stays has nothing of the manifest's jobs
 			f.Kind = leftoverFile
 		}
-		// The run speaks for a file of an earlier job only if it has that output, and may replace it.
+		// The run speaks for a file of an earlier job only if it has that output, and may replace it. Only an update minds those of other names.
+		minds := occupies || w.Update || w.layout.Only != nil
 		var superseded, failed bool
-		if f.Awaits != nil && (f.Kind == outdatedFile || written[f.Output] && w.mayReplace(authors[f.Stamp])) {
+		if f.Awaits != nil && (f.Kind == outdatedFile || minds && written[f.Output] && w.mayReplace(authors[f.Stamp])) {
 			f.Awaits = slices.DeleteFunc(f.Awaits, func(name digest) bool { return succeeded()[name] })
 			superseded = len(f.Awaits) == 0
 			if !superseded && f.Kind == leftoverFile {

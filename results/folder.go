@@ -94,6 +94,11 @@ func (w *writer) plan(ctx context.Context, client *jobs.Client, spec *jobs.Spec)
 		if err := w.findKept(ctx, &jobs.Subset{}); err != nil {
 			return false, err
 		}
+		if space.Plan.Reductions() != nil { // the jobs that run must also fit those that are kept
+			if _, err := spec.Check(); err != nil {
+				return false, err
+			}
+		}
 		spec.Only = w.reuse.missing()
 		w.noteKept(w.reuse.count())
 	}

@@ -34,6 +34,8 @@ type manifest struct {
 
 	incomplete bool // some of its jobs' files are not intact
 	stale      bool // some files have other versions than are stored
+	// edited has the stamps of the files that are not intact, by name. An edit may leave a file's time as it was.
+	edited map[string]int64
 }
 
 // A file is one that a fetch has written.
@@ -101,9 +103,10 @@ func (m *manifest) dropChanged(dir string) error {
 		return nil
 	})
 	all := m.Files
-	m.Files = nil
+	m.Files, m.edited = nil, map[string]int64{}
 	for i, f := range all {
 		if now[i] == nil {
+			m.edited[f.Name] = f.Stamp
 			m.incomplete = m.incomplete || f.Kind != leftoverFile && f.Kind != outdatedFile
 			continue
 		}

@@ -124,8 +124,12 @@ func (w *writer) occupants() (all []occupant, _ error) {
 		if f == nil || !f.is(info) {
 			f = &file{Name: name, Version: disk.VersionOf(info), Stamp: info.ModTime().UnixNano()}
 		}
-		all = append(all, occupant{f, job, authors[f.Stamp]})
-		if !w.mayReplace(authors[f.Stamp]) {
+		author := authors[f.Stamp]
+		if w.present.edited[name] == f.Stamp {
+			author = unknownAuthor
+		}
+		all = append(all, occupant{f, job, author})
+		if !w.mayReplace(author) {
 			others = append(others, path)
 		}
 		return nil

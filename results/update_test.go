@@ -204,7 +204,13 @@ func (p *project) update() {
 	}
 	p.Logf("%s: %d jobs, %d kept, %d failed, %d cancelled", line, r.Jobs, r.Kept, r.Failed, r.Cancelled)
 	after := contents(out)
-	for name, version := range versions(out) {
+	now := versions(out)
+	for name, version := range now {
+		for other := range now { // a file whose job has been renamed gains a link, and may stay for a job with an equal result
+			if other != name && now[other].Inode == version.Inode {
+				version.Changed = touched[name].Changed
+			}
+		}
 		if content, shown := after[name]; shown && content == before[name] && version != touched[name] && !strings.HasPrefix(name, "outdated") {
 			p.Errorf("%s has the same bytes, and was touched", name)
 		}

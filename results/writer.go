@@ -204,15 +204,13 @@ func (w *writer) fitStacks(rows []graph.Array) (err error) {
 
 // Commit moves the files into place. When it returns they are on disk.
 //
-// An earlier result is never lost to a run that made no new one. So a run that was cut
-// short, or in which no job succeeded, leaves a folder with other runs' files as it is.
+// An earlier result is never lost to a run that made no new one. So a folder with other runs' results
+// stays as it is if the run was cut short, if no job succeeded, or if a reduction could not be made.
 func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if r.Done == 0 || r.Cancelled+r.Unfinished > 0 {
-		occupants, err := w.occupants()
-		if err != nil {
+		if err := w.protectEarlier(r); err != nil {
 			return err
 		}
-		w.withheld = slices.ContainsFunc(occupants, func(o occupant) bool { return o.author != thisRun && o.Name != failedFile })
 	}
 	if w.withheld && r.Done == r.Kept {
 		tell(w.note, "the run made no new result, so "+w.Dir+" keeps its files")
@@ -228,6 +226,11 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if err := w.writeCombined(ctx, r); err != nil {
 		return err
 	}
+	if r.Unreduced != nil {
+		if err := w.protectEarlier(r); err != nil {
+			return err
+		}
+	}
 	if err := w.loadKeys(ctx); err != nil {
 		return err
 	}
@@ -237,6 +240,15 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		return w.setAside(m)
 	}
 	return w.publish(m, r)
+}
+
+// protectEarlier withholds the draft if it would replace results that the stored run does not have.
+func (w *writer) protectEarlier(r *Report) error {
+	// An update's own files also have the results that it kept.
+	hasKept := w.layout.Only != nil && (w.present.Keys.Program == "" || w.present.Kept.Len() > r.Kept)
+	occupants, err := w.occupants()
+	w.withheld = slices.ContainsFunc(occupants, func(o occupant) bool { return o.Name != failedFile && (o.author != thisRun || hasKept) })
+	return err
 }
 
 // savePartial keeps the exact reductions of some jobs, for an update to add to.

@@ -1,0 +1,96 @@
+package results
+
+import (
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// A lab is a folder with a job file, whose commands all write to out.
+type lab struct {
+	*testing.T
+	client   *jobs.Client
+	dir, out string
+}
+
+func newLab(t *testing.T, job string) lab {
+	dir := t.TempDir()
+	put(filepath.Join(dir, "job.yaml"), job)
+	return lab{t, newFleet(t), dir, filepath.Join(dir, "out")}
+}
+
+func (l lab) update(line string) (Report, error) {
+	return Folder{Dir: l.out, Update: true}.Run(l.Context(), l.client, specIn(l.dir, line), Wait{})
+}
+
+func TestAStackThatWasLeftOverIsNoResultOfLaterJobs(t *testing.T) {
+	l := newLab(t, `{params: {a: 1, n: 1}, buffers: {y: "int[n]"}, steps: [fill: y = a], outputs: [y]}`)
+	must(l.update("n=2 --grid a=1,2"))
+	must(l.update("--grid n=2,3 --grid a=50,60"))
+	must(l.update("n=2 --grid a=50,60"))
+	if got := contents(l.out)["y.npy"]; got != npy([]int32{50, 50, 60, 60}, 2, 2) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestFetchingAnUpdateAgainLosesNoneOfWhatItKept(t *testing.T) {
+	l := newLab(t, `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [y, total = sum(y)]}`)
+	must(l.update("--grid a=1..3"))
+	run := must(l.update("--grid a=1..4")).Run
+	for _, name := range []string{"y.npy", newLayout(must(run.Space(t.Context()))).hiddenFile("manifest")} {
+		must(0, os.Remove(filepath.Join(l.out, name)))
+		before := contents(l.out)
+		must(Folder{Dir: l.out}.Save(t.Context(), run, Wait{}))
+		wantFiles(t, l.out, before)
+	}
+}
+
+func TestAReductionThatCannotBeMadeLeavesTheEarlierOne(t *testing.T) {
+	l := newLab(t, `{inputs: {x: "long[n]"}, outputs: [total = sum(x)]}`)
+	put(filepath.Join(l.dir, "x1.npy"), npy([]int64{math.MaxInt64}))
+	must(l.update("--each x=x*.npy"))
+	before := contents(l.out)
+
+	put(filepath.Join(l.dir, "x2.npy"), npy([]int64{1, 2}))
+	_, err := l.update("--each x=x*.npy")
+	if _, invalid := errors.AsType[*jobs.InvalidError](err); !invalid {
+		t.Errorf("with another shape: %v", err)
+	}
+	put(filepath.Join(l.dir, "x2.npy"), npy([]int64{1}))
+	if must(l.update("--each x=x*.npy")).Unreduced == nil {
+		t.Error("the sum fits")
+	}
+	wantFiles(t, l.out, before)
+
+	put(filepath.Join(l.dir, "x3.npy"), npy([]int64{-2}))
+	if r := must(l.update("--each x=x*.npy")); r.Kept != 2 || contents(l.out)["total.npy"] != npy([]int64{math.MaxInt64 - 1}) {
+		t.Errorf("%d are kept, and the files are %q", r.Kept, contents(l.out))
+	}
+}
+
+func TestOverwriteLeavesFilesOfOtherNames(t *testing.T) {
+	to := newTarget(t)
+	must(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 10)}}, "y.bin")))
+	to.runs, to.Overwrite = []string{"two"}, true
+	must(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 11)}}, "y.bin")))
+	if got := contents(to.Dir); got["y/9.bin"] == "" || got["y/09.bin"] == "" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnEditIsKeptThoughItLeavesTheTime(t *testing.T) {
+	space, to := spaceOf(rowsOf(arraysOf(2)), "y"), newTarget(t)
+	must(to.write(space))
+	path := filepath.Join(to.Dir, "y.npy")
+	written := must(os.Stat(path)).ModTime()
+	put(path, "my notes")
+	must(0, os.Chtimes(path, time.Time{}, written))
+	if _, err := to.write(space); err == nil || contents(to.Dir)["y.npy"] != "my notes" {
+		t.Errorf("got %v, and %q", err, contents(to.Dir))
+	}
+}
