@@ -78,18 +78,10 @@ func (g *generator) sweepA(count int) {
 		c.spelling = pick(g, []spelling{asLines, asStack})
 		g.Shuffle(count, func(i, j int) { c.values[i], c.values[j] = c.values[j], c.values[i] })
 	}
-	g.replaceColumn(c)
-	if g.aim.uses(overGrid) {
-		c.mode = gridMode
-		g.replaceColumn(&column{name: "p", mode: eachMode, spelling: asList, values: []value{{number: integer(3)}, {number: integer(8)}}})
-	}
+	g.columns = slices.Concat(g.without(c.name).columns, []*column{c})
 	if g.aim.uses(lateFault) && g.aim.counts == runJobs {
 		g.requires = append(g.requires, op("<", name("a"), whole(checkedJobs)))
 	}
-}
-
-func (g *generator) replaceColumn(c *column) {
-	g.columns = slices.Concat(g.without(c.name).columns, []*column{c})
 }
 
 func (g *generator) addMain(t *element, elements, count int) {
@@ -242,8 +234,6 @@ func (g *generator) aimedOutputs() {
 		if a.counts == runJobs && g.oneIn(2) {
 			c.reduction = "mean"
 		}
-	case a.uses(overGrid):
-		c.reduction, c.over = pick(g, reductions), "a"
 	case a.uses(anyReduction):
 		c.reduction = pick(g, reductions)
 		g.addOutput("npy", &content{region: c.region, reduction: pick(g, reductions), over: g.over()})

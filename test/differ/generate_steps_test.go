@@ -74,33 +74,41 @@ func (g *generator) fill(d *declaration) *step {
 	return s
 }
 
-// indexedFill computes each element from its index, and often from an array, which may be its own.
+// indexedFill computes each element from its index. Often one rule holds up to some index, and another from there on.
 func (g *generator) indexedFill(d *declaration) *step {
 	s := &step{kind: fillStep, target: region{array: d.name}, variable: g.newName("i")}
-	i := name(s.variable)
-	seed := i
-	source := pick(g, []*declaration{d, d, g.numericArray()})
-	if g.hasElements(source) && !g.oneIn(4) {
-		last := op("-", source.length(), whole(1))
-		element := elementOf(source.name, pick(g, []*expr{
-			op("min", i, last),
-			op("max", op("-", last, i), whole(0)),
-			op("min", op("/", i, whole(2)), last),
-			op("%", op("+", op("*", i, whole(g.between(1, 3))), whole(g.IntN(5))), source.length()),
-		}))
-		switch {
-		case source.typ == d.typ && g.oneIn(2), source.typ.kind == floating && d.typ == doubleType:
-			s.value = element
-			return s
-		case source.typ.kind != floating:
-			seed = op("%", element, whole(1000))
-		}
-	}
-	integers := g.integers
+	i, length, integers := name(s.variable), d.length(), g.integers
 	g.integers = slices.Concat(integers, []*expr{i})
-	s.value = g.valueFor(d.typ, seed)
+	s.value = g.elementRule(d, i)
+	if g.oneIn(2) {
+		cut := pick(g, []*expr{whole(1), op("/", length, whole(2)), op("-", length, whole(1))})
+		s.value = op("where", op(pick(g, []string{"<", ">="}), i, cut), g.valueFor(d.typ, i), s.value)
+	}
 	g.integers = integers
 	return s
+}
+
+// elementRule makes the value of d[i], often from an array, which may be d itself.
+func (g *generator) elementRule(d *declaration, i *expr) *expr {
+	source := pick(g, []*declaration{d, d, g.numericArray()})
+	if !g.hasElements(source) || g.oneIn(4) {
+		return g.valueFor(d.typ, i)
+	}
+	last := op("-", source.length(), whole(1))
+	element := elementOf(source.name, pick(g, []*expr{
+		op("min", i, last),
+		op("max", op("-", last, i), whole(0)),
+		op("min", op("/", i, whole(2)), last),
+		op("%", op("+", op("*", i, whole(g.between(1, 3))), whole(g.IntN(5))), source.length()),
+	}))
+	switch {
+	case source.typ == d.typ && g.oneIn(2), source.typ.kind == floating && d.typ == doubleType:
+		return element
+	case source.typ.kind == floating:
+		return g.valueFor(d.typ, i)
+	default:
+		return g.valueFor(d.typ, op("%", element, whole(1000)))
+	}
 }
 
 // twin returns another array that is declared as d is.

@@ -70,7 +70,7 @@ func (g *generator) makeCase() {
 	more := g.block(g.IntN(g.aim.mostSteps() + 1))
 	g.steps = append(g.steps, more...)
 	g.aimedOutputs()
-	if g.aim.threshold == "" && g.oneIn(7) || g.aim.uses(failingJobs) || g.aim.counts == runJobs && !g.aim.isHeavy() && g.oneIn(4) {
+	if g.aim.threshold == "" && g.oneIn(7) || g.aim.counts == runJobs && !g.aim.isHeavy() && g.oneIn(4) {
 		g.addFailingJobs()
 	}
 	if len(g.steps) == 0 && len(g.inputs) > 0 && !g.slips() {

@@ -47,14 +47,12 @@ const (
 	peeks                            // of its elements
 	summed                           // by sum or mean alone, which a device may do
 	anyReduction
-	overGrid
 	tabled
 	filePerJob
 	picture
 	oneItem // in every launch
 	unevenJobs
 	images
-	failingJobs
 	strays    // every job but one writes out of bounds
 	lateFault // in the last job, or else late in a fill
 	listed    // the swept values are no range
@@ -273,8 +271,8 @@ func (all *aims) of(seed int) aim {
 		return aim{}
 	}
 	a := all.light[seed%1000/2]
-	if doubled := (aim{a.rule, a.threshold, 2 * a.size, a.side}); seed/1000%3 == 2 && !doubled.isHeavy() {
-		return doubled
+	if seed/1000%3 == 2 {
+		a.size *= 2
 	}
 	return a
 }

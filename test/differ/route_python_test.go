@@ -108,8 +108,8 @@ func (f *fleet) runPython(ctx context.Context, c *testCase, dir string) results 
 }
 
 func expectPython(a *answer) results {
-	if a.overflows() {
-		return results{ending: failed}
+	if a.overflows() && len(a.failures()) == 0 {
+		return results{ending: failed} // only JobsFailed has the other outputs
 	}
 	want := results{ending: a.ending(), failures: a.failures(), items: map[string]item{}}
 	if len(a.succeeded()) == 0 {
@@ -118,8 +118,14 @@ func expectPython(a *answer) results {
 	for _, o := range a.outputs {
 		switch c := o.contents[0]; {
 		case o.isTable():
-			t, _ := a.table(o)
-			want.items[o.name] = t.asPython()
+			t, ok := a.table(o)
+			if t.losesDigits() {
+				return results{ending: failed}
+			}
+			if ok {
+				want.items[o.name] = t.asPython()
+			}
+		case a.reduced[c].overflows:
 		case c.reduction != "":
 			want.items[o.name] = item{array: a.reduced[c].array}
 		case len(a.swept()) == 0:
@@ -138,14 +144,32 @@ func (a *answer) differInShape(c *content) bool {
 	return slices.ContainsFunc(arrays, func(own array) bool { return !slices.Equal(own.shape, arrays[0].shape) })
 }
 
-// asPython has each float as a double. A column with empty cells is of doubles, and has NaN for those.
-func (t table) asPython() item {
+// gaps says which columns have empty cells. In Python those are NaN, so the column is of doubles.
+func (t table) gaps() map[int]bool {
 	hasGaps := map[int]bool{}
 	for _, row := range t.rows {
 		for column, c := range row {
 			hasGaps[column] = hasGaps[column] || c.typ == nil && c.text == ""
 		}
 	}
+	return hasGaps
+}
+
+func (t table) losesDigits() bool {
+	hasGaps := t.gaps()
+	for _, row := range t.rows {
+		for column, c := range row {
+			if hasGaps[column] && c.number.integer != nil && c.number.exact().Cmp(float(c.number.real()).exact()) != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// asPython has each float as a double.
+func (t table) asPython() item {
+	hasGaps := t.gaps()
 	return t.asItem(func(column int, c cell) string {
 		switch {
 		case c.text != "":
