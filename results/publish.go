@@ -127,14 +127,18 @@ func (w *writer) checkSame(f *file) error {
 // leaveEqualFiles takes out of the draft what a run has already written there, byte for byte.
 // The next command of a script then finds its inputs unchanged.
 func (w *writer) leaveEqualFiles(occupants []occupant) error {
-	there := map[string]*file{}
+	if occupants == nil {
+		return nil
+	}
+	// A file that is linked to a new name must give up its old one, or an edit of either would change both.
+	there, linked := map[string]*file{}, map[disk.Version]bool{}
+	for _, f := range w.draft.files {
+		linked[unlinked(f.Version)] = true
+	}
 	for _, o := range occupants {
-		if o.author != unknownAuthor {
+		if o.author != unknownAuthor && !linked[unlinked(o.Version)] {
 			there[o.Name] = o.file
 		}
-	}
-	if len(there) == 0 {
-		return nil
 	}
 	drafted, equal := w.draft.files, make([]bool, len(w.draft.files))
 	if err := inParallel(len(drafted), func(i int) error {

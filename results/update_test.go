@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"encoding/csv"
 	"flag"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -204,14 +206,17 @@ func (p *project) update() {
 	}
 	p.Logf("%s: %d jobs, %d kept, %d failed, %d cancelled", line, r.Jobs, r.Kept, r.Failed, r.Cancelled)
 	after := contents(out)
-	now := versions(out)
+	now, names := versions(out), map[uint64]string{}
+	maps.DeleteFunc(now, func(name string, _ disk.Version) bool { return strings.HasPrefix(name, disk.StateFolder) })
 	for name, version := range now {
-		for other := range now { // a file whose job has been renamed gains a link, and may stay for a job with an equal result
-			if other != name && now[other].Inode == version.Inode {
-				version.Changed = touched[name].Changed
-			}
+		if other, shared := names[version.Inode]; shared {
+			p.Errorf("%s and %s are one file", name, other)
 		}
-		if content, shown := after[name]; shown && content == before[name] && version != touched[name] && !strings.HasPrefix(name, "outdated") {
+		names[version.Inode] = name
+	}
+	for name, version := range now {
+		renamed := cmp.Or(names[touched[name].Inode], name) != name
+		if after[name] == before[name] && version != touched[name] && !renamed && !strings.HasPrefix(name, "outdated") {
 			p.Errorf("%s has the same bytes, and was touched", name)
 		}
 	}
