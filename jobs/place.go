@@ -85,8 +85,8 @@ func (c *Client) allReach(ctx context.Context, queue string, paths []string) (bo
 		return c.Embedded() && queue == DefaultQueue, err
 	}
 	for _, w := range workers {
-		reach := files.Access{Shares: w.Shares}
-		if slices.ContainsFunc(paths, func(path string) bool { return !reach.Covers(path) }) {
+		access := files.Access{Shares: w.Shares}
+		if slices.ContainsFunc(paths, func(path string) bool { return !access.Covers(path) }) {
 			return false, nil
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // Results is where workers write the run's large results, if it has an output folder.
@@ -52,6 +53,20 @@ func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Write
 		}
 	}
 	return block
+}
+
+// CreateSharedResults returns a file in shared memory for so many bytes of results, and its path. It returns nil
+// unless the run is transient and they are large, or if there is no room. They then go through the broker.
+func (r *Run) CreateSharedResults(size int64) (*os.File, string) {
+	if !r.Root.Transient || size < threshold.SpooledBytes {
+		return nil, ""
+	}
+	path := r.Access.Memory.Path(string(r.Root.Key), string(records.NewKey()))
+	file, err := r.Access.CreateInMemory(path, size)
+	if err != nil {
+		return nil, ""
+	}
+	return file, path
 }
 
 // secretFile is in the home. Anyone on a broker can write a root with any path,
@@ -117,14 +132,14 @@ func (s *Store) prove(root *Root, body records.Body, ownInputs bool) error {
 	return nil
 }
 
-// ownReach is that of the process that makes a root.
+// ownAccess is that of the process that makes a root.
 func (s *Store) ownAccess(root *Root) *files.Access {
 	access := *s.Records.Access
 	access.Results = root.Results()
 	return &access
 }
 
-// reachOf returns the files that this process may open for a stored root.
+// accessOf returns the files that this process may open for a stored root.
 func (s *Store) accessOf(root *Root, body records.Body) *files.Access {
 	if !s.Owner || root.Place.IsZero() {
 		return s.Records.Access

@@ -8,21 +8,13 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
-	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // OutputFile is an executor.Request's Outputs. A transient run's large results
 // go straight into a file that its client maps. For any other it returns nil.
-func (c *Claim) OutputFile(size int64) *os.File {
+func (c *Claim) OutputFile(size int64) (file *os.File) {
 	c.DropOutputFile() // that of an earlier try
-	if !c.Run.Root.Transient || size < threshold.SpooledBytes {
-		return nil
-	}
-	path := c.Run.Access.Memory.Path(string(c.Run.Root.Key), string(records.NewKey()))
-	file, err := c.Run.Access.CreateInMemory(path, size)
-	if err == nil { // else the results go through the broker
-		c.outputFile = path
-	}
+	file, c.outputFile = c.Run.CreateSharedResults(size)
 	return file
 }
 
