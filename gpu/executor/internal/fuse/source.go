@@ -81,9 +81,9 @@ func (s Shape) Prelude() string {
 		answer := func(a axis) string {
 			return [...]string{a.globalID, a.globalSize, a.offset, a.groupID, a.groups, a.localID, a.localSize}[i]
 		}
-		// With branches in place of this table, PoCL can fail to link a kernel that computes its dimension.
-		define("size_t", name, "uint clfleet_d", fmt.Sprintf("(size_t[]){%s, %s, %s, %s}[clfleet_d < 3 ? clfleet_d : 3]",
-			answer(axes[0]), answer(axes[1]), answer(axes[2]), answer(beyond)))
+		// Where a kernel computes its dimension, PoCL can fail to link branches, and a table can fault on NVIDIA's GPUs.
+		const sum = "(clfleet_d == 0) * (size_t)(%s) + (clfleet_d == 1) * (size_t)(%s) + (clfleet_d == 2) * (size_t)(%s) + (clfleet_d > 2) * (size_t)(%s)"
+		define("size_t", name, "uint clfleet_d", fmt.Sprintf(sum, answer(axes[0]), answer(axes[1]), answer(axes[2]), answer(beyond)))
 		redirect(name, name)
 	}
 

@@ -4,7 +4,8 @@ uint axis(uint d) {
 }
 
 kernel void geometry(global uchar *to, uint room, uint w, uint h) {
-  mark(to, room, place(w, h), mixed(mixed(axis(0), axis(1)), mixed(axis(2), get_work_dim())));
+  uint computed = get_global_id(room % 3) + get_global_size(room % 3); // no compiler can tell which dimension
+  mark(to, room, place(w, h), mixed(mixed(axis(0), axis(1)), mixed(axis(2), get_work_dim() + computed)));
 }
 
 // Each work-item takes the value of the next in its group.
