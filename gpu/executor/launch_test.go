@@ -58,6 +58,26 @@ func TestUnevenLaunchesMarkJustTheirOwnElements(t *testing.T) {
 	}
 }
 
+func TestEachJobKeepsItsOwnOffsetAndLocalSize(t *testing.T) {
+	plan := compile(t, graph.New("placed").Code("kernel void k(global int *x) { x[get_global_id(0)] = get_local_size(0); }").
+		Param("from", "").Param("lanes", "").Buffer("x", "int[4]").Steps(graph.Kernel("k(x)", "2").WithLocal("lanes").WithOffset("from")).Output("x"))
+	result := mustRun(t, open(t, Config{}), request(plan, 4, params{"from": ints(0, 2, 0, 1), "lanes": ints(1, 1, 2, 2)}, nil))
+	wantOutput[int32](t, result, 0, 1, 1, 0, 0, 0, 0, 1, 1, 2, 2, 0, 0, 0, 2, 2, 0)
+}
+
+func TestEachJobGetsAllTheLocalMemoryThatItAsksFor(t *testing.T) {
+	const code = `kernel void k(local volatile int *a, local volatile int *b, int n, global int *sum) {
+		for (int i = 0; i < n; i++) a[i] = 1;
+		for (int i = 0; i < n; i++) b[i] = 2;
+		for (int i = 0; i < n; i++) sum[0] += a[i] + b[i];
+	}`
+	plan := compile(t, graph.New("locals").Code(code).Param("n", "").Buffer("sum", "int[1]").
+		Steps(graph.Kernel("k(local(int[n]), local(int[n]), n, sum)", "1")).Output("sum"))
+	fusedAndAlone(t, open(t, Config{}), request(plan, 3, params{"n": ints(2, 1000, 1)}, nil), func(result *Result) {
+		wantOutput[int32](t, result, 0, 6, 3000, 3)
+	})
+}
+
 func TestUnevenJobsOfSeveralChunksKeepTheirOrder(t *testing.T) {
 	plan := compile(t, graph.New("sorted").Code(marks).Param("n", "").Buffer("x", "int[32]").Steps(graph.Kernel("mark(x, 0)", "n")).Output("x"))
 	sizes := make([]int, 2*threshold.HostChunkJobs+1)

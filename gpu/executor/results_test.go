@@ -123,6 +123,13 @@ func TestARangeKeepsWhatEachJobHasCounted(t *testing.T) {
 	})
 }
 
+func TestARangeMayStartInsideABuffer(t *testing.T) {
+	plan := compile(t, graph.New("middle").Param("from", "").Buffer("x", "short[4, 2]").Steps(graph.Fill("x[i] = i for i")).Output("x = x[from:3]"))
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		wantOutput[int16](t, mustRun(t, e, request(plan, 2, params{"from": ints(1, 2)}, nil)), 0, 2, 3, 4, 5, 4, 5)
+	})
+}
+
 func TestAnArgumentMayStartInsideItsArray(t *testing.T) {
 	plan := compile(t, graph.New("tails").Code(tallies).Param("a", "").Input("x", "int[n]").Input("table", "int[3]").Buffer("y", "int[3]").
 		Steps(graph.For("i in range(3)", graph.Kernel("gather(x[a + i:], table[i:], y[i:])", "1"))).Output("y"))

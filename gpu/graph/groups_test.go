@@ -157,6 +157,31 @@ func TestEnvFollowsJobsOfSeveralBatches(t *testing.T) {
 	}
 }
 
+func TestANameThatOnlyALaterBatchSweepsVaries(t *testing.T) {
+	p := plan(builder().Param("k", "").Steps(kernel("one(a, k)")).Output("a"))
+	lone, swept := firstGroup(p, sweepOf("k", ints(5))), firstGroup(p, sweepOf("k", ints(5, 6)))
+	env, k := p.NewEnv(), p.Nodes()[0].Args[1].Values[0]
+	env.Bind([]graph.Job{{Group: &lone}, {Group: &swept}, {Group: &swept, Index: 1}})
+	if !env.Varies(k) {
+		t.Error("k is taken to be 5 for all")
+	}
+}
+
+func TestALoopMakesThePassesOfItsRange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		number := rapid.Int64Range(-9, 9)
+		start, stop, step := number.Draw(t, "start"), number.Draw(t, "stop"), number.Filter(func(n int64) bool { return n != 0 }).Draw(t, "step")
+		want := graph.Loop{Start: start, Step: step}
+		for i := start; step > 0 && i < stop || step < 0 && i > stop; i += step {
+			want.Passes++
+		}
+		p := plan(builder().Steps(graph.For(fmt.Sprintf("i in range(%d, %d, %d)", start, stop, step), kernel("one(a)"))).Output("a"))
+		if got := must(p.NewEnv().Loop(p.Nodes()[0])); got != want {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+	})
+}
+
 func TestWorkOrdersUnevenJobs(t *testing.T) {
 	p := plan(builder().Param("k", "").Steps(graph.Kernel("one(a)", "k")).Output("a"))
 	if work := firstGroup(p, sweepOf("k", ints(5, 5, 9, 2))).Work; !slices.Equal(work, []float32{5, 5, 9, 2}) {

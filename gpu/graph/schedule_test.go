@@ -42,6 +42,8 @@ func randomSteps(t *rapid.T, depth int, names *int) (steps []graph.Step) {
 			{graph.Fill(v[0] + " = " + scalar)},
 			{graph.Fill(v[0] + "[i] = i + 7 for i")},
 			{graph.Fill(v[0] + "[0:1] = 3"), graph.Fill(v[0] + "[1:3] = 3")},
+			{graph.Fill(v[0] + "[0:1] = 3"), graph.Fill(v[0] + "[1:3] = 4")},
+			{graph.Copy(v[0] + "[:1] = " + v[1] + "[:1]"), graph.Copy(v[0] + "[1:2] = " + v[1] + "[2:3]")},
 			{graph.Copy(v[0] + " = " + v[1])},
 			{graph.Copy(v[0] + "[:1] = " + v[1] + "[1:2]"), graph.Copy(v[0] + "[1:3] = " + v[1] + "[2:]")},
 			{graph.Swap(v[0], v[1])},

@@ -264,6 +264,28 @@ func TestASubnormalMeanIsRoundedOnce(t *testing.T) {
 	}
 }
 
+func TestSquaresOfTheLargestIntegersDoNotOverflow(t *testing.T) {
+	for of := graph.Char; of <= graph.Double; of++ {
+		if of.IsFloat() {
+			continue
+		}
+		// These are the type's greatest value and the one below, four times each.
+		greatest := uint64(math.MaxUint64) >> (64 - 8*of.Size())
+		if of.IsSigned() {
+			greatest >>= 1
+		}
+		pair := make([]byte, 2*of.Size())
+		if err := errors.Join(of.Put(pair, graph.Uint(greatest)), of.Put(pair[of.Size():], graph.Uint(greatest-1))); err != nil {
+			t.Fatal(err)
+		}
+		p := partialOf(t, of, Axis{}, graph.Var)
+		p.Add(0, 0, 8, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat(pair, 4)})
+		if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 0.25 {
+			t.Errorf("for %s, got %v, %v", of, r, err)
+		}
+	}
+}
+
 func TestWholeRootsAroundSquares(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		x := new(big.Int).SetUint64(rapid.Uint64Range(1<<55, 1<<57-1).Draw(t, "root"))
