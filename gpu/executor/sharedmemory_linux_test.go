@@ -55,7 +55,11 @@ func TestInputsMayLieInFiles(t *testing.T) {
 	for i := range want {
 		want[i] *= 3
 	}
-	wantOutput(t, mustRun(t, start(t, testDevice, Config{}), request(saxpyPlan(t), 1, nil, in)), 0, want...)
+	p := start(t, testDevice, Config{})
+	wantOutput(t, mustRun(t, p, request(saxpyPlan(t), 1, nil, in)), 0, want...)
+	viewed.Release() // which the child unmaps, and nothing else
+	in["y"] = in["x"]
+	wantOutput(t, mustRun(t, p, request(saxpyPlan(t), 1, nil, in)), 0, want...)
 	if _, err := Map(fileOf(t, Margin, nil, Margin)); err == nil {
 		t.Error("a file of only margins is mapped")
 	}
