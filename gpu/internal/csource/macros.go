@@ -3,6 +3,7 @@ package csource
 import (
 	"cmp"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,6 +12,8 @@ import (
 type Macros struct {
 	defined map[string][]string // by name: the text after the name
 	spent   int                 // toward maxExpansionWork; a caller that allows more starts below zero
+	// pastedUnknown means that ## has joined a macro of the driver's, whose value we lack.
+	pastedUnknown bool
 }
 
 // The limits on expanding macros in #include lines, for all lines together.
@@ -177,7 +180,7 @@ func (m *Macros) invoke(definition string, following, active []string) (bodies [
 		}
 	}
 	for i := range bodies {
-		bodies[i] = paste(bodies[i])
+		bodies[i] = m.paste(bodies[i])
 	}
 	return bodies, taken
 }
@@ -245,7 +248,10 @@ func tighten(tokens []string) (tight []string) {
 	return tight
 }
 
-func paste(tokens []string) (pasted []string) {
+// driverMacro matches the names that compilers and OpenCL C define.
+var driverMacro = regexp.MustCompile(`^(__\w+__|cl_\w+|(CL|CLK|M|FP|FLT|DBL|HALF|[SU]?(CHAR|SHRT|INT|LONG)|POCL|LLVM)_[A-Z0-9_]+)$`)
+
+func (m *Macros) paste(tokens []string) (pasted []string) {
 	for i := 0; i < len(tokens); i++ {
 		if tokens[i] != "##" {
 			pasted = append(pasted, tokens[i])
@@ -257,6 +263,7 @@ func paste(tokens []string) (pasted []string) {
 		case pasted[last] == ",": // as in f(a, ## __VA_ARGS__), which joins nothing
 			pasted = append(pasted, tokens[i])
 		default:
+			m.pastedUnknown = m.pastedUnknown || driverMacro.MatchString(pasted[last]) || driverMacro.MatchString(tokens[i])
 			pasted[last] += tokens[i]
 		}
 	}

@@ -170,18 +170,27 @@ func (d Directive) askedMacro() (name string, wanted bool) {
 	return "", false
 }
 
-// guards reports whether d is an #ifndef that goes on to define its name, and
-// that is not the kind of name that a driver defines.
+// guardName matches the names that headers give their guards.
+var guardName = regexp.MustCompile(`_(H|HH|HPP|CL|CLH|INC|INCLUDED?)_*$`)
+
+// guards reports whether d is an #ifndef that goes on to define its name, as an include guard or as a
+// default. The driver may have defined a name that is no guard's, so nothing else may depend on that.
 func guards(d Directive, text string) bool {
 	name := d.Macro()
 	if d.Name != "ifndef" || strings.HasPrefix(name, "_") || strings.HasPrefix(name, "CL_") || name != strings.ToUpper(name) {
 		return false
 	}
+	defined := false
 	for l := range lines(text[d.End:]) {
 		next, _ := l.directive()
-		return next.Name == "define" && next.Macro() == name
+		if defined {
+			return next.Name == "endif"
+		}
+		if defined = next.Name == "define" && next.Macro() == name; !defined || guardName.MatchString(name) {
+			break
+		}
 	}
-	return false
+	return defined
 }
 
 // renames matches the pragmas that change what a name stands for.
@@ -237,6 +246,9 @@ func (p *preprocessor) expandPending() error {
 			expanded := p.macros.expand(append([]string{tokens[last]}, p.pending[at:at+taken]...), nil)
 			if len(expanded) == 0 || !p.macros.spend(taken) {
 				return errTooLarge
+			}
+			if p.macros.pastedUnknown {
+				p.doubt(pos)
 			}
 			tokens = trim(expanded[0])
 			at += taken

@@ -17,7 +17,7 @@ func spell(tokens []Token) string {
 
 func TestPreprocess(t *testing.T) {
 	headers := map[string]string{
-		"guarded.h":  "#ifndef G\n#define G\nguarded\n#endif",
+		"guarded.h":  "#ifndef G_H\n#define G_H\nguarded\n#endif",
 		"once.h":     "#pragma once\nonce",
 		"template.h": "NAME",
 	}
@@ -62,7 +62,10 @@ func TestTheCompilerDecidesBranches(t *testing.T) {
 }
 
 func TestOnlyPlainGuardsAreGuessed(t *testing.T) {
-	for _, text := range []string{"#ifndef M_PI\n#define M_PI 3\n#else\na\n#endif", "#ifndef barrier\n#define barrier(x)\n#endif", "#ifndef CL_A\n#define CL_A\n#endif"} {
+	for _, text := range []string{
+		"#ifndef M_PI\n#define M_PI 3\n#else\na\n#endif", "#ifndef barrier\n#define barrier(x)\n#endif", "#ifndef CL_A\n#define CL_A\n#endif",
+		"#ifndef M_PI_F\n#define M_PI_F 3\n#define OLD\n#endif",
+	} {
 		if _, err := (Unit{Text: text}).Preprocess(nil); !errors.Is(err, ErrUndecided) {
 			t.Errorf("%q: got %v", text, err)
 		}
@@ -81,10 +84,14 @@ func TestWhatMayBeWrongIsDoubted(t *testing.T) {
 		"_Pragma(\"pop_macro(\\\"A\\\")\")":                                          true,
 		"#pragma unroll\n_Pragma(\"unroll\")":                                        false,
 		"#define F(x) x\nF(1\n#define A\n)":                                          true,
-		"a<:0:>":                                                                     true,
-		"a??(0??)":                                                                   true,
-		"gr\\u00f6sse":                                                               true,
-		"f(\"??( <%\") // <:":                                                        false,
+		"#define A(a, b) a##b\nA(w, CHAR_BIT)":                                       true,
+		"#define A(a, b) a##b\nA(w, __COUNTER__)":                                    true,
+		"#define A(a, ...) a##__VA_OPT__(b)\nA(w, 1)":                                true,
+		"#define A(a, b) a##b\nA(COLOUR_, RED) CHAR_BIT":                             false,
+		"a<:0:>":              true,
+		"a??(0??)":            true,
+		"gr\\u00f6sse":        true,
+		"f(\"??( <%\") // <:": false,
 	} {
 		u, taken := Unit{text, headers}, map[Branch]bool{}
 		_, branches := u.Marked()

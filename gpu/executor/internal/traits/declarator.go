@@ -30,20 +30,18 @@ type baseType struct {
 // unknownRank is more subscripts than any use has.
 const unknownRank = 1 << 16
 
-// These leave out the underscores around a word.
+// These words may also be written with two underscores in front, or on both sides.
 var (
 	tagWords   = strings.Fields("struct union enum")
 	typeWords  = strings.Fields("char short int long float double signed unsigned") // which may follow each other
-	qualifiers = strings.Fields("global local private generic volatile restrict static extern inline kernel typedef Noreturn extension")
+	qualifiers = strings.Fields("global local private generic volatile restrict static extern inline kernel typedef _Noreturn __extension__")
 	// withOperand are followed by brackets that are no parameters.
-	withOperand = strings.Fields("attribute Pragma asm typeof Alignas Atomic Static_assert static_assert")
+	withOperand = strings.Fields("__attribute__ __attribute _Pragma asm typeof _Alignas _Atomic _Static_assert static_assert")
 )
 
 func isOneOf(words []string, name string) bool {
-	if strings.HasPrefix(name, "_") {
-		name = strings.TrimSuffix(strings.TrimLeft(name, "_"), "__")
-	}
-	return slices.Contains(words, name)
+	bare, reserved := strings.CutPrefix(name, "__")
+	return slices.Contains(words, name) || reserved && slices.Contains(words, strings.TrimSuffix(bare, "__"))
 }
 
 // declarators reads a declaration, or the head of a function's definition.
@@ -55,6 +53,11 @@ func (p *Program) declarators(declaration tokens) (all []declarator) {
 		all, base = append(all, d), d.base
 	}
 	return all
+}
+
+// declaresValue reports whether a declaration names anything but pointers.
+func (p *Program) declaresValue(declaration tokens) bool {
+	return slices.ContainsFunc(p.declarators(declaration), func(d declarator) bool { return !d.pointer })
 }
 
 // readDeclarator reads on, inside so many brackets that only group.
@@ -105,7 +108,7 @@ func (d *declarator) readOperand(word string, operand tokens) {
 	switch {
 	case isAttribute(word):
 		d.attributes = append(d.attributes, operand.inner().list()...)
-	case isOneOf([]string{"typeof", "Atomic"}, word):
+	case isOneOf([]string{"typeof", "_Atomic"}, word):
 		d.base.named, d.base.rank = true, unknownRank
 	}
 }

@@ -48,8 +48,13 @@ func Parse(source csource.Preprocessed) *Program {
 			p.doubt(code[at])
 		}
 	}
-	for len(code) > 0 {
-		code = p.declaration(code)
+	for rest := code; len(rest) > 0; {
+		rest = p.declaration(rest)
+	}
+	for rest := code; len(rest) > 0; rest = rest[len(rest.group()):] {
+		if rest.startsWith("{") { // also where it was not understood as a function's body
+			p.declareStatics(rest.group())
+		}
 	}
 	for _, f := range p.functions {
 		p.findCallees(f)
@@ -62,7 +67,7 @@ func (p *Program) doubt(at csource.Token) { p.Doubt = cmp.Or(p.Doubt, &at.Pos) }
 // declaration reads one declaration, and returns what follows it.
 func (p *Program) declaration(code tokens) tokens {
 	head := code.until(";", "=", "{")
-	if rest := code[len(head):]; rest.startsWith("{") {
+	for rest := code[len(head):]; rest.startsWith("{"); rest = code[len(head):] {
 		var d declarator
 		p.readDeclarator(&d, head, 0)
 		body := rest.group()
@@ -70,7 +75,6 @@ func (p *Program) declaration(code tokens) tokens {
 		case d.function:
 			f := p.function(d, head)
 			f.bodies = append(f.bodies, body...)
-			p.declareStatics(body)
 			return rest[len(body):]
 		case head.has("namespace", `"C"`): // the declarations in it count as any others
 			return rest[1:]
@@ -78,6 +82,7 @@ func (p *Program) declaration(code tokens) tokens {
 			p.doubt(rest[0])
 			return rest[len(body):]
 		}
+		head = code[:len(head)+len(body)+len(rest[len(body):].until(";", "=", "{"))] // it may be a function's type
 	}
 	declaration := code.until(";")
 	for _, d := range p.declarators(declaration) {
@@ -162,7 +167,7 @@ func (p *Program) Kernel(name string) (k Kernel, sure bool) {
 	for _, f := range withCallees(entry) {
 		k.read(f.heads)
 		k.read(f.bodies)
-		k.readLocals(f.bodies, f != entry)
+		p.readLocals(&k, f.bodies, f != entry)
 		k.BranchBarrier = cmp.Or(k.BranchBarrier, p.branchBarrier(f))
 		k.State = cmp.Or(k.State, p.stateWrite(f.bodies))
 	}
@@ -177,14 +182,14 @@ func (p *Program) Kernel(name string) (k Kernel, sure bool) {
 }
 
 // readLocals finds the variables in local memory, as opposed to pointers to it.
-func (k *Kernel) readLocals(body tokens, called bool) {
+func (p *Program) readLocals(k *Kernel, body tokens, called bool) {
 	const what = "it declares a local variable"
 	for at, t := range body {
 		if !isLocal(t.Text) {
 			continue
 		}
 		declaration := body.statementAround(at)
-		if !declaration.declaresValue() && !body[max(at-1, 0):].startsWith("*") { // int *local p is itself local
+		if !p.declaresValue(declaration) && !body[max(at-1, 0):].startsWith("*") { // int *local p is itself local
 			continue
 		}
 		note(&k.Local, t, what)

@@ -30,28 +30,50 @@ func (p *Program) declare(declaration tokens, kind string) {
 	if isTypedef {
 		p.typedefs.read(declaration)
 	}
-	if isTypedef && declaration.until("{").has("local", "__local") && declaration.declaresValue() {
+	if isTypedef && declaration.until("{").has("local", "__local") && p.declaresValue(declaration) {
 		p.doubt(declaration[0]) // local variables can then be declared without the word
 	}
-	for _, part := range declaration.list() {
-		p.initialisers = append(p.initialisers, part[len(part.until("=")):]...)
-	}
-	for _, d := range p.declarators(declaration) {
-		rank := min(d.base.rank+d.rank, unknownRank)
+	parts := declaration.list()
+	for i, d := range p.declarators(declaration) {
+		initialiser := parts[i][len(parts[i].until("=")):]
+		p.initialisers = append(p.initialisers, initialiser...)
+		rank, constant := min(d.base.rank+d.rank, unknownRank), d.isConstant()
+		if initialiser.pointsToLiteral() {
+			rank, constant = unknownRank, false
+		}
 		switch name := d.name.Text; {
+		case name == "" && d.base.named && !d.compound:
+			p.doubt(parts[i][0])
 		case name == "" || d.function:
 		case isTypedef:
 			p.typeRanks[name] = rank
-		case !d.isConstant():
-			p.variables[name] = variable{kind, d.name.Pos, rank}
+		case !constant:
+			p.variables[name] = variable{kind, d.name.Pos, max(rank, p.variables[name].rank)} // several functions may each have one
 			note(&p.lasting, d.name, name+" is a "+kind+" that kernels may write")
 		}
 	}
 }
 
+// pointsToLiteral reports whether an initialiser takes the address of a compound literal that can be written.
+func (ts tokens) pointsToLiteral() bool {
+	for at := 1; at < len(ts); at++ {
+		if !ts[at:].startsWith("(") {
+			continue
+		}
+		typeName := ts[at:].group()
+		addressed := typeName.has("[") || ts[at-1:].startsWith("&")
+		if addressed && ts[at+len(typeName):].startsWith("{") && !typeName.has("const", "constant", "__constant") {
+			return true
+		}
+	}
+	return false
+}
+
 var (
+	// transparent leave their operand something that can be assigned to.
+	transparent = []string{"__extension__", "__real__", "__real", "__imag__", "__imag"}
 	// expressionKeywords are those that an expression may follow.
-	expressionKeywords = []string{"return", "else", "do", "case", "__extension__"}
+	expressionKeywords = append([]string{"return", "else", "do", "case"}, transparent...)
 	assignments        = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 )
 
@@ -63,7 +85,7 @@ func (p *Program) stateWrite(body tokens) *Finding {
 			continue
 		}
 		before := at - 1
-		for before > 0 && body[before:].startsWith("(") {
+		for before > 0 && (body[before:].startsWith("(") || body[before:].startsWith(transparent...)) {
 			before--
 		}
 		after, subscripts := body[at+1:], 0

@@ -83,8 +83,3 @@ func (ts tokens) statementAround(at int) tokens {
 	}
 	return ts[at:].until(";")
 }
-
-// declaresValue reports whether a declaration names anything but pointers.
-func (ts tokens) declaresValue() bool {
-	return slices.ContainsFunc(ts.list(), func(declarator tokens) bool { return !declarator.until("=", "[").has("*") })
-}

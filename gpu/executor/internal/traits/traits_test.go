@@ -51,6 +51,10 @@ func TestKernels(t *testing.T) {
 		"kernel void k(local int *p) { local int *q = (local int *)p, *r; }":                                  "",
 		"kernel void k() { global int *local q; }":                                                            "local plain",
 		"kernel void k() { _Z12get_group_idj(0); }":                                                           "blocker",
+		"kernel void k() { local int s __attribute__((aligned(4 * sizeof(int)))); }":                          "local plain",
+		"kernel void k() { local __typeof__(2 * 3) s; }":                                                      "local plain",
+		"kernel void k() { local struct { global int *p; } s; }":                                              "local plain",
+		"kernel void k() { local int (*q)[4] = p; local struct s *r; }":                                       "",
 		"kernel void k() { local int *q, s; }":                                                                "local plain",
 		"kernel void k() { volatile local int t[2 * 4]; }":                                                    "local",
 		"kernel void inner() { local int s; }\nkernel void k() { inner(); }":                                  "called local plain",
@@ -68,9 +72,8 @@ func TestEveryWayToDefineAFunctionIsFollowed(t *testing.T) {
 		"global int *(f)(void)", "global int (*f(void))[3]", "__typeof__(1) f(void)", "struct S { int a; } f(void)", "__inline__ T (f)(void)",
 		"int __attribute__((overloadable)) (f)(void)", "int f(void) __attribute__((const))", "[[a]] int f [[b]] (void)", `_Pragma("x") int f(void)`,
 	} {
-		source, _ := csource.Unit{Text: "typedef int T;" + head + " { get_global_size(0); }\nkernel void (k)() { f(); }"}.Preprocess(nil)
-		// One that defines a type too need not be understood, but must not be taken for something else.
-		if k, sure := Parse(source).Kernel("k"); sure != k.SeesSize || sure == strings.Contains(head, "{") {
+		source, _ := csource.Unit{Text: "typedef int T;" + head + " { get_global_size(0); };\nkernel void (k)() { f(); }"}.Preprocess(nil)
+		if k, sure := Parse(source).Kernel("k"); !sure || !k.SeesSize {
 			t.Errorf("%s: got %q, sure %v", head, words(k), sure)
 		}
 	}
@@ -105,6 +108,7 @@ func TestWhatIsNotUnderstoodIsDoubted(t *testing.T) {
 		`int f(void) __attribute__((alias("g")));`,
 		"A B(c) int f(void) { return 1; }",
 		"typedef local int shared;",
+		"int generic;",
 		"int f(void) <% return 1; %>",
 	} {
 		source, _ := csource.Unit{Text: "int count;\n" + text + "\nkernel void k() {}"}.Preprocess(nil)
@@ -117,21 +121,30 @@ func TestWhatIsNotUnderstoodIsDoubted(t *testing.T) {
 
 func TestEveryWayToDeclareALastingVariableIsFollowed(t *testing.T) {
 	for text, writes := range map[string]bool{
-		"global int (n); void f() { n = 1; }":                         true,
-		"typedef int T; global T (n); void f() { n = 1; }":            true,
-		"__typeof__(1) n; void f() { n++; }":                          true,
-		"_Alignas(8) int n; void f() { n++; }":                        true,
-		"int g(void), n; void f() { n++; }":                           true,
-		"void f() { static int n __attribute__((aligned(8))); n++; }": true,
-		"typedef int row[4]; row n; void f() { g(n); }":               true,
-		"int n; global int *const p = &n; void f() { *p = 1; }":       true,
-		"const int a = 1, *n; void f() { n = &a; }":                   true,
-		"int *const a = 0, n; void f() { n = 1; }":                    true,
-		"namespace a { int n; } void f() { a::n = 1; }":               true,
-		"typedef int row[4]; row n; void f() { g(n[0]); }":            false,
-		"const int a = 1, n = 2; void f() { g(&n); }":                 false,
-		"struct n { int a; }; void f() { int n; n = 1; }":             false,
-		`_Static_assert(n, "n"); void f() { int n; n = 1; }`:          false,
+		"global int (n); void f() { n = 1; }":                            true,
+		"typedef int T; global T (n); void f() { n = 1; }":               true,
+		"__typeof__(1) n; void f() { n++; }":                             true,
+		"_Alignas(8) int n; void f() { n++; }":                           true,
+		"int g(void), n; void f() { n++; }":                              true,
+		"void f() { static int n __attribute__((aligned(8))); n++; }":    true,
+		"typedef int row[4]; row n; void f() { g(n); }":                  true,
+		"int n; global int *const p = &n; void f() { *p = 1; }":          true,
+		"const int a = 1, *n; void f() { n = &a; }":                      true,
+		"int *const a = 0, n; void f() { n = 1; }":                       true,
+		"namespace a { int n; } void f() { a::n = 1; }":                  true,
+		"int extension; void f() { extension++; }":                       true,
+		"void f() { static int _local; _local++; }":                      true,
+		"struct S { int a; } f(void) { static int n; n++; };":            true,
+		"void f() { static int n[2]; g(n); } void h() { static int n; }": true,
+		"global int *const n = (global int[]){0}; void f() { n[0]++; }":  true,
+		"global int *const n = &(global int){0}; void f() { g(n); }":     true,
+		"int n; void f() { (__real__ n)++; }":                            true,
+		"int n; void f() { ++__extension__ n; }":                         true,
+		"constant float2 n = (float2){1, 2}; void f() { g(&n); }":        false,
+		"typedef int row[4]; row n; void f() { g(n[0]); }":               false,
+		"const int a = 1, n = 2; void f() { g(&n); }":                    false,
+		"struct n { int a; }; void f() { int n; n = 1; }":                false,
+		`_Static_assert(n, "n"); void f() { int n; n = 1; }`:             false,
 	} {
 		if k := kernelOf(t, text+"\nkernel void k() { f(); }"); (k.State != nil) != writes {
 			t.Errorf("%s: got %v", text, k.State)
