@@ -70,6 +70,8 @@ def test_ctrl_c_cancels_an_update_and_loses_nothing(fleet, lab):
     faulty = fleet.load(JOBS / "faulty.yaml")
     faulty.update("out", each={"a": [1, 2]})
     program = python("""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             faulty.options(id="cut-update").update("out", each={"a": [3, 2, 100]})
         except KeyboardInterrupt:

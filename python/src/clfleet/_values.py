@@ -122,7 +122,7 @@ class Values:
         else:
             as_text = any(map(_is_text, items))
         if as_text:
-            cells = [_cell(name, item, numbers) for item in items]
+            cells = [_cell(name, item, numbers or name in self._params) for item in items]
             if any("\0" in cell for cell in cells):
                 raise InvalidError(f"{name} has text with a NUL character")
             sent["cells"] = self._text("\0".join(cells) + "\0")
@@ -193,14 +193,14 @@ def _is_text(item: object) -> bool:
     return isinstance(item, (str, np.datetime64)) or not (hasattr(item, "shape") or isinstance(item, (int, float, complex)) or _is_list(item))
 
 
-def _cell(name: str, item: object, among_numbers: bool) -> str:
+def _cell(name: str, item: object, is_number: bool) -> str:
     """Returns an item of a list as text that reads back as the same value."""
     _check_present(name, item)
     if isinstance(item, os.PathLike):
         return str(os.fspath(item))
-    if isinstance(item, (bool, np.bool_)) and among_numbers:
+    if isinstance(item, (bool, np.bool_)) and is_number:
         return str(int(item))
-    return str(item.tolist() if isinstance(item, (np.floating, np.ndarray)) else item)
+    return str(item.tolist() if isinstance(item, (np.floating, np.ndarray)) and is_number else item)
 
 
 def _missing(value: object) -> Array:
@@ -235,7 +235,7 @@ def _whole(name: str, value: object) -> Array:
         return _join(name, [column for _, column in value.items()]).T
     _check_present(name, value)
     try:
-        array = np.asanyarray(value)
+        array = np.asanyarray(value, getattr(getattr(value, "dtype", None), "numpy_dtype", None))  # which a nullable column has
     except ValueError as error:
         raise InvalidError(f"{name}: {error}") from None
     _check_present(name, array)
