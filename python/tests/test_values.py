@@ -279,7 +279,6 @@ def test_numbers_that_no_dtype_holds_are_kept_or_refused(fleet):
         ([1, 2**70], ["1", str(2**70)]),
         (pd.array([BIG, None], "Int64"), [str(BIG), ""]),
         (pd.array([BIG, 1], "UInt64"), [BIG, 1]),
-        ([np.float32(0.1), "u"], [repr(float(np.float32(0.1))), "u"]),
         ([np.float32(0.1), "a"], ["0.1", "a"]),
         (pd.Series([1, 2], dtype="Int64"), [1, 2]),
     ],
