@@ -146,7 +146,11 @@ func (s *Space) Without(name string) *Space {
 		}
 		return c.Name != name
 	}
-	rest := newSpace(s.Plan, &runstore.Root{Jobs: axis.Rows, Carried: slices.Clone(s.Carried), Base: s.Base}, s.table.Changed(narrow))
+	// Texts that go with the name's own values describe none of the rows.
+	carried := slices.DeleteFunc(slices.Clone(s.Carried), func(c Column) bool {
+		return axis.Len > 1 && c.Len == axis.Len && c.Repeat == axis.Repeat
+	})
+	rest := newSpace(s.Plan, &runstore.Root{Jobs: axis.Rows, Carried: carried, Base: s.Base}, s.table.Changed(narrow))
 	for i := range rest.Carried {
 		narrow(&rest.Carried[i])
 	}

@@ -92,6 +92,12 @@ def test_a_sum_that_does_not_fit_is_no_fault_of_the_broker(fleet):
     assert raised.type is clfleet.Error
 
 
+def test_a_reduction_over_a_tables_rows_has_the_name_of_none(fleet):
+    job = {"params": {"p": 1}, "buffers": {"x": "int[1]"}, "steps": [{"fill": "x = p"}], "outputs": ["t.csv = mean(x) over p"]}
+    table = fleet.load(job).submit(each={"p": [1, 5], "sample": ["control", "treated"]}).result()["t"]
+    assert {name: column.tolist() for name, column in table.items()} == {"job": [0], "mean_x": [3]}
+
+
 def test_a_loop_gets_each_job_once_and_then_the_failures(faulty):
     run, got = faulty.submit(each={"a": [1, -1, 3]}), {}
     with pytest.raises(clfleet.JobsFailed) as caught:

@@ -88,7 +88,9 @@ const (
 )
 
 func (c *column) isInput() bool { return c.stored != nil }
-func (c *column) isParam() bool { return !c.isInput() && c.spelling != asCarried }
+func (c *column) isParam() bool { return !c.isInput() && c.givesValues() }
+
+func (c *column) givesValues() bool { return c.spelling != asCarried }
 
 // hasFiles reports whether each value of a sweep is a file.
 func (c *column) hasFiles() bool { return c.isInput() && c.mode != setMode && c.spelling != asStack }

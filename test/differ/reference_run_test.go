@@ -81,7 +81,10 @@ func (a *answer) checkCommand() {
 		if col := a.column(c.over); col != nil && col.mode != setMode && col.mode != gridMode && len(col.values) == 1 && len(a.axes()[0]) > 1 {
 			panic(undecided("a lone value that goes with others may count as swept by itself"))
 		}
-		isAxis := func(axis []*column) bool { return len(axis) == 1 && axis[0].name == c.over }
+		isAxis := func(axis []*column) bool {
+			giving := filtered(axis, (*column).givesValues)
+			return len(giving) == 1 && giving[0].name == c.over
+		}
 		refuseUnless(c.over == "" || slices.ContainsFunc(a.axes(), isAxis), "a reduction is over a name that is not swept by itself")
 	}
 }
@@ -115,9 +118,13 @@ func (c *command) position(col *column, job int) int {
 	return job % len(col.values)
 }
 
-// without returns the same command without a sweep.
+// without returns the same command without a name's values. A table goes with the last of its values.
 func (c *command) without(name string) *command {
-	return &command{columns: filtered(c.columns, func(col *column) bool { return col.name != name })}
+	rest := &command{columns: filtered(c.columns, func(col *column) bool { return col.name != name })}
+	if axes := rest.axes(); len(axes) > 0 && !slices.ContainsFunc(axes[0], (*column).givesValues) {
+		rest.columns = filtered(rest.columns, (*column).givesValues)
+	}
+	return rest
 }
 
 // given returns a param's nth value. One float makes them all floats.
