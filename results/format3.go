@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/csv"
 	"encoding/gob"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -48,10 +51,16 @@ func (w *writer) upgrade(ctx context.Context) error {
 	var memo format3Memo
 	var old format3Sweep
 	sound := err == nil && gob.NewDecoder(bytes.NewReader(data)).Decode(&memo) == nil && gob.NewDecoder(bytes.NewReader(memo.Sweep)).Decode(&old) == nil
-	if !sound || old.Program != w.keys.Program || w.present.Keys.Program != "" {
+	m := &manifest{Keys: keys{Program: old.Program, Jobs: old.Jobs}, Rows: memo.Tables}
+	add := func(f file, stamp int64) {
+		if f.Version, f.Stamp = versionAt(filepath.Join(w.Dir, f.Name)), stamp; f.Version.Modified == stamp {
+			m.Files = append(m.Files, &f)
+		}
+	}
+	add(file{Name: memoName}, memo.Stamp)
+	if !sound || m.Files == nil || old.Program != w.keys.Program || w.present.Keys.Program != "" {
 		return nil
 	}
-	m := &manifest{Keys: keys{Program: old.Program, Jobs: old.Jobs}, Rows: memo.Tables}
 	root := runstore.Root{Meta: memo.Meta}
 	for _, c := range old.Columns {
 		root.Columns = append(root.Columns, jobs.Column{Name: c.Name, Len: c.Count, Repeat: c.Stride, Swept: slices.Contains(memo.Swept, c.Name)})
@@ -61,48 +70,40 @@ func (w *writer) upgrade(ctx context.Context) error {
 	for i, c := range old.Columns {
 		info, _ := w.layout.Plan.Lookup(c.Name)
 		own := keyColumn{Column: root.Columns[i], Float: info.AlwaysFloat}
-		own.Column.Origin = jobs.Origin{}
 		switch {
 		case c.Files != nil:
 			root.Columns[i].Stacks = []table.Stack{{}}
-			own.Paths, own.Files, changed[i] = w.upgradeFiles(info, c.Files)
+			changed[i], err = w.upgradeFiles(&own, info, c.Files)
 		case c.Range != "":
-			s, err := sweep.Parse(w.layout.Plan, []sweep.Assignment{{Mode: sweep.Each, Text: c.Name + "=" + c.Range}})
-			if err != nil {
-				return err
-			}
-			own.Column.From, own.Column.To = s.Spec.Each[0].Bounds()
+			err = own.setRange(w.layout.Plan, c.Range)
 		default:
 			for value := range slices.Chunk(c.Numbers, table.ValueSize) {
 				own.setValues([]graph.Value{table.ValueOf(value)})
 			}
 		}
+		if err != nil {
+			return err
+		}
+		own.Column.Origin = jobs.Origin{}
 		m.Keys.Columns = append(m.Keys.Columns, own)
 	}
 
-	add := func(f file, stamp int64) {
-		if info, err := os.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && info.ModTime().UnixNano() == stamp {
-			f.Version, f.Stamp = disk.VersionOf(info), stamp
-			m.Files = append(m.Files, &f)
-		}
-	}
 	l := newLayout(&jobs.Space{Plan: w.layout.Plan, Jobs: old.Jobs, Columns: root.Columns})
-	failed := memo.Failed
+	var failed jobs.Subset
+	for _, some := range memo.Failed {
+		failed.Add(some[0], some[1]-some[0]+1)
+	}
 	for job := range old.Jobs {
-		for len(failed) > 0 && failed[0][1] < job {
-			failed = failed[1:]
+		if failed.Has(job) {
+			continue
 		}
-		stamp := memo.Stamp
-		if kept, ok := memo.Kept[job]; ok {
-			stamp = kept
-		}
+		m.Done.Add(job, 1)
+		stamp := cmp.Or(memo.Kept[job], memo.Stamp)
 		// The memo knows an input by its name, size and time alone. One that has since been moved or linked there is another.
-		trusted := len(failed) == 0 || job < failed[0][0]
 		for i, times := range changed {
-			trusted = trusted && times[root.Columns[i].Item(job)%int64(len(times))] < stamp
-		}
-		if trusted {
-			m.Done.Add(job, 1)
+			if nth := root.Columns[i].Item(job) % int64(len(times)); times[nth] >= stamp {
+				clear(m.Keys.Columns[i].Files[nth*table.DigestSize:][:table.DigestSize])
+			}
 		}
 		for o := range l.jobFiles() {
 			add(l.fileOf(o, job), stamp)
@@ -115,7 +116,6 @@ func (w *writer) upgrade(ctx context.Context) error {
 		}
 	}
 	add(file{Name: filepath.Join(disk.StateFolder, "tables-"+l.firstOutput()), Kind: rowsFile}, memo.Stamp)
-	add(file{Name: memoName}, memo.Stamp)
 	if err := inParallel(len(m.Files), func(i int) (err error) {
 		m.Files[i].Sum, err = sumOf(filepath.Join(w.Dir, m.Files[i].Name))
 		return cmp.Or(err, ctx.Err())
@@ -123,53 +123,137 @@ func (w *writer) upgrade(ctx context.Context) error {
 		return err
 	}
 	w.present = m
+	defer lock(w.Dir)()
 	return m.write(w.Dir, w.layout.hiddenFile("manifest"))
 }
 
-// upgradeFiles gives a memo's files the digests of those files of today's input that the memo would take for them, and their times of change.
-func (w *writer) upgradeFiles(input graph.NameInfo, memo []byte) (paths, files []byte, changed []int64) {
-	l := w.layout
-	type known struct {
-		nth     int
-		changed int64
+func (c *keyColumn) setRange(plan *graph.Plan, text string) error {
+	s, err := sweep.Parse(plan, []sweep.Assignment{{Mode: sweep.Each, Text: c.Column.Name + "=" + text}})
+	if err != nil {
+		return err
 	}
-	byMemo := map[digest]known{}
+	c.Column.From, c.Column.To = s.Spec.Each[0].Bounds()
+	return nil
+}
+
+// upgradeFiles gives each of a memo's files the digests of the file of today's input that the memo would take for it,
+// and returns their times of change. Any other keeps its name, so that a new result replaces its job's, and matches no file.
+func (w *writer) upgradeFiles(old *keyColumn, input graph.NameInfo, memo []byte) (changed []int64, _ error) {
+	l := w.layout
+	dir, err := disk.RealPath(w.Dir)
+	if err != nil {
+		return nil, err
+	}
+	var c jobs.Column
+	if i := slices.IndexFunc(l.Columns, func(c jobs.Column) bool { return c.Name == input.Name }); i >= 0 {
+		c = l.Columns[i]
+	}
+	if !old.Column.Origin.PerJob && !c.Origin.PerJob { // the memo has no name for it
+		old.Column.Origin.Names = c.Origin.Names
+	}
+	old.Paths, _ = digestFiles(old.Column, l.Base, dir)
+	old.Files, changed = make([]byte, len(memo)), make([]int64, len(memo)/table.DigestSize)
+	places := map[digest][]int{}
+	for i := range changed {
+		known := digest(memo[i*table.DigestSize:])
+		places[known] = append(places[known], i)
+	}
+
 	here, _ := os.Getwd() // the memo has it with any links in it
 	in := arrayfile.Input{Name: input.Name, Type: input.Input.Type, Rank: input.Input.Rank, Folder: l.Base}
 	in.Last, _ = l.Plan.FixedDim(in.Name, max(in.Rank-1, 0))
-	var now keyColumn
-	for _, c := range l.Columns {
-		if c.Name != in.Name {
-			continue
-		}
-		now = w.keys.Columns[slices.IndexFunc(w.keys.Columns, func(own keyColumn) bool { return own.Column.Name == c.Name })]
-		nth := 0
-		for _, alike := range c.Stacks {
-			for end := min(nth+int(alike.Count), len(c.Origin.Targets)); nth < end; nth++ {
-				path, key := arrayfile.SplitKey(l.Base, c.Origin.Name(int64(nth)))
-				f, err := arrayfile.Open(path, key, in)
-				link, linkErr := os.Lstat(disk.From(l.Base, path))
-				for _, base := range []string{here, l.Base} {
-					if err != nil || linkErr != nil {
-						break
-					}
-					name, v := f.String(), f.Version()
-					if !filepath.IsAbs(name) {
-						name = filepath.Join(base, name)
-					}
-					text := fmt.Appendf(nil, "%q %d %d %v %t", name, v.Size, v.Modified, alike.Like.Shape, c.Swept && !c.Origin.PerJob)
-					byMemo[digestOf(text)] = known{nth, max(v.Changed, disk.VersionOf(link).Changed)}
+	paths, files := digestFiles(c, l.Base, dir)
+	nth := 0
+	for _, alike := range c.Stacks {
+		for end := min(nth+int(alike.Count), len(c.Origin.Targets)); nth < end; nth++ {
+			path, key := arrayfile.SplitKey(l.Base, c.Origin.Name(int64(nth)))
+			f, err := arrayfile.Open(path, key, in)
+			if err != nil {
+				continue
+			}
+			for _, base := range []string{here, l.Base} {
+				name, v := f.String(), f.Version()
+				if !filepath.IsAbs(name) {
+					name = filepath.Join(base, name)
+				}
+				text := fmt.Appendf(nil, "%q %d %d %v %t", name, v.Size, v.Modified, alike.Like.Shape, c.Swept && !c.Origin.PerJob)
+				for _, i := range places[digestOf(text)] {
+					copy(old.Paths[i*table.DigestSize:], paths[nth*table.DigestSize:][:table.DigestSize])
+					copy(old.Files[i*table.DigestSize:], files[nth*table.DigestSize:][:table.DigestSize])
+					changed[i] = max(v.Changed, lastLinked(l.Base, path))
 				}
 			}
 		}
 	}
-	for old := range slices.Chunk(memo, table.DigestSize) {
-		path, file := old, old // which nothing has now
-		k, found := byMemo[digest(old)]
-		if found {
-			path, file = now.Paths[k.nth*len(old):][:len(old)], now.Files[k.nth*len(old):][:len(old)]
+	return changed, nil
+}
+
+// lastLinked returns when the newest link on a path was made.
+func lastLinked(base, path string) (changed int64) {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if info, err := os.Lstat(disk.From(base, path)); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			changed = max(changed, disk.VersionOf(info).Changed)
 		}
-		paths, files, changed = append(paths, path...), append(files, file...), append(changed, k.changed)
 	}
-	return paths, files, changed
+	return changed
+}
+
+// versionAt returns the zero version for a file that is not there.
+func versionAt(path string) disk.Version {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return disk.Version{}
+	}
+	return disk.VersionOf(info)
+}
+
+// adoptListed is for jobs' files that no manifest or memo speaks of. Only the folder's jobs.csv says whose they
+// are. Each becomes a leftover that the same job of the draft's jobs.csv replaces, whatever its label is now.
+func (w *writer) adoptListed() {
+	l, list := w.layout, w.layout.indexFile("jobs", "csv")
+	if w.keys.Program == "" || slices.ContainsFunc(w.present.Files, func(f *file) bool { return f.Kind == jobFile || f.Name == list }) {
+		return
+	}
+	labels, given := l.readJobs(filepath.Join(w.Dir, list))
+	if labels == nil {
+		return
+	}
+	names := map[string][]digest{} // the rows of a stack look alike, and keep their order
+	_, now := l.readJobs(w.draft.path(list))
+	for job, values := range now {
+		names[values] = append(names[values], w.keys.name(int64(job)))
+	}
+	authors := readLedger(w.Dir, nil)
+	for i, label := range labels {
+		var awaits []digest
+		if alike := names[given[i]]; len(alike) > 0 {
+			awaits, names[given[i]] = alike[:1], alike[1:]
+		}
+		for o := range l.jobFiles() {
+			name := filepath.Join(o.Name, label+"."+o.Format)
+			if v := versionAt(filepath.Join(w.Dir, name)); authors[v.Modified] != unknownAuthor && filepath.Dir(name) == o.Name {
+				w.present.Files = append(w.present.Files, &file{Name: name, Kind: leftoverFile, Output: o.file, Awaits: slices.Clone(awaits), Version: v, Stamp: v.Modified})
+			}
+		}
+	}
+}
+
+// readJobs returns each job's label in a jobs.csv, and its values and files as one text. It finds none in any other file.
+func (l *layout) readJobs(path string) (labels, given []string) {
+	data, _ := os.ReadFile(path)
+	rows, _ := csv.NewReader(bytes.NewReader(data)).ReadAll()
+	if len(rows) == 0 || slices.Index(rows[0], "label") != 1 {
+		return nil, nil
+	}
+	for _, row := range rows[1:] {
+		var cells []string
+		for i, name := range rows[0][2:] {
+			if _, err := l.Plan.Lookup(name); err == nil {
+				cells = append(cells, name+"="+row[2+i])
+			}
+		}
+		slices.Sort(cells)
+		labels, given = append(labels, row[1]), append(given, strings.Join(cells, "\x00"))
+	}
+	return labels, given
 }

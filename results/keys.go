@@ -90,6 +90,9 @@ func (c *keyColumn) setValues(values []graph.Value) {
 
 // digestFiles returns the digests of where an input's files were named, and of where they truly are with their versions.
 func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
+	if base == "" { // up to format 3, a run has only the names as they were typed
+		base, _ = disk.RealPath(".")
+	}
 	folders := map[string]string{}
 	fromDir := func(path string) string {
 		folder, name := filepath.Split(filepath.Clean(path))
@@ -105,8 +108,10 @@ func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
 	o := &c.Origin
 	for i := range max(len(o.Names), 1) {
 		var path, target string
-		if i < len(o.Targets) {
+		if i < len(o.Targets) || i < len(o.Names) && o.Versions == nil {
 			path = fromDir(disk.From(base, o.Names[i]))
+		}
+		if i < len(o.Targets) {
 			target = fromDir(cmp.Or(o.Targets[i], disk.From(base, o.Names[i])))
 		}
 		version := []byte(rand.Text()) // nothing is known of it, so it is like no other

@@ -239,6 +239,7 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command goes on from here")
 		return w.setAside(m)
 	}
+	w.adoptListed()
 	return w.publish(m, r)
 }
 
