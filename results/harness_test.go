@@ -40,7 +40,10 @@ func must[T any](value T, err error) T {
 
 // newFleet returns a client of a broker of its own, with a worker that opens the files of runs in place.
 func newFleet(t testing.TB) *jobs.Client {
-	client := must(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home}))
+	return withWorker(t, must(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home})))
+}
+
+func withWorker(t testing.TB, client *jobs.Client) *jobs.Client {
 	w := must(worker.StartAssistant(context.WithoutCancel(t.Context()), client, worker.Config{}))
 	t.Cleanup(func() {
 		_ = w.Drain(t.Context())
