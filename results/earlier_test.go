@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,5 +93,42 @@ func TestAnEditIsKeptThoughItLeavesTheTime(t *testing.T) {
 	must(0, os.Chtimes(path, time.Time{}, written))
 	if _, err := to.write(space); err == nil || contents(to.Dir)["y.npy"] != "my notes" {
 		t.Errorf("got %v, and %q", err, contents(to.Dir))
+	}
+}
+
+func TestOurOwnNamesGiveWayToTheUsers(t *testing.T) {
+	l := newLab(t, `{params: {a: 1, job: 0}, buffers: {y: "uint[1]"}, steps: [fill: y = a, fill: "y = 6 / y[0]"], outputs: [a = y, outdated.bin = y, jobs.csv = y]}`)
+	must(l.update("--each a=1,2 --each job=5,6"))
+	put(filepath.Join(l.dir, "job.yaml"), strings.Replace(contents(l.dir)["job.yaml"], "y = a", "y = a - 1", 1))
+	must(l.update("--each a=1,2 --each job=5,6"))
+	got := contents(l.out)
+	for name, want := range map[string]string{
+		"a_.npy":                   npy([]int64{1, 2}),
+		"jobs_.csv":                "job_,label,a,job\n0,0,1,5\n1,1,2,6\n",
+		"outdated_/jobs.csv":       "job_,a,job,y\n0,1,5,6\n1,2,6,3\n",
+		"outdated_/outdated/0.bin": "\x06\x00\x00\x00",
+	} {
+		if got[name] != want {
+			t.Errorf("%s has %q, want %q", name, got[name], want)
+		}
+	}
+}
+
+func TestAReplayOutlivesItsOriginal(t *testing.T) {
+	l := newLab(t, `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [y]}`)
+	spec := specIn(l.dir, "--each a=1,2")
+	spec.ID, spec.Queue = "first", "nobody"
+	original := must(l.client.Submit(t.Context(), spec))
+	if r := must(Folder{Dir: l.out}.SaveNow(t.Context(), original, Wait{})); r.Unfinished != 2 {
+		t.Errorf("got %+v", r)
+	}
+	must(0, original.Cancel(t.Context()))
+	replay := must(Folder{Dir: l.out}.Replay(t.Context(), original, jobs.ReplayOptions{Failed: true, Queue: jobs.DefaultQueue}, Wait{})).Run
+	must(0, original.Delete(t.Context()))
+	for range 2 {
+		if runs := must(lineage(t.Context(), replay)); len(runs) != 1 {
+			t.Errorf("its lineage is %q", runs)
+		}
+		must(l.client.Submit(t.Context(), spec)) // the id is used again
 	}
 }

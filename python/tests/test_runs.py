@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tqdm import tqdm
 
 import clfleet
-from conftest import JOBS, identity, submit
+from conftest import JOBS, identity, runs, submit
 
 ANALYSIS = """
 code: |
@@ -167,3 +167,24 @@ def test_a_run_shows_itself_as_a_table(fleet):
     run.result()
     assert "<td>&lt;b&gt;</td>" in run._repr_html_()
     assert "<td>succeeded</td>" in run._repr_html_()
+
+
+def test_a_transient_run_keeps_its_shared_memory_until_it_is_deleted(fleet):
+    x = fleet.empty((2, 100_000), "float32")
+    x[:] = 3
+    run = fleet.load(identity("float[n]")).options(transient=True).submit(each={"x": x})
+    del x
+    assert (run.result()["x"] == 3).all()
+    run.delete()
+    assert run.id not in [listed["run"] for listed in runs()]
+
+
+def test_options_that_exclude_each_other_and_a_table_of_no_job(fleet):
+    program = fleet.load({"params": {"a": 1}, "buffers": {"y": "int[1]"}, "steps": [{"fill": "y = 1"}], "outputs": ["t.csv = y"]})
+    with pytest.raises(clfleet.InvalidError, match="leave out queue"):
+        program.options(sanitize=True, queue="other").map(a=[1])
+    run = program.options(queue="nobody").submit(each={"a": [1]})
+    run.cancel()
+    with pytest.raises(clfleet.JobsFailed) as caught:
+        run.result()
+    assert not caught.value.partial.get("t")

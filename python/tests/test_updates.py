@@ -97,3 +97,13 @@ def test_a_replay_of_failed_jobs_completes_the_folder(fleet, lab):
     assert again.id == "again"
     assert_array_equal(again.result()["y"], [[2, 2], [4, 2], [20, 2]])
     assert sorted(path.name for path in lab.glob("out/[!.]*")) == ["jobs.csv", "y"]
+
+
+def test_the_run_of_an_update_has_only_the_jobs_that_were_due(fleet, lab):
+    faulty = fleet.load(JOBS / "faulty.yaml")
+    faulty.update("out", each={"a": [1]})
+    faulty.options(id="only-due").update("out", each={"a": [1, 2]})
+    with pytest.raises(clfleet.JobsFailed) as caught:
+        fleet.run("only-due").result()
+    assert [(failure.job, failure.code) for failure in caught.value.failures] == [(0, "unfinished")]
+    assert_array_equal(caught.value.partial["y"], [[0], [2]])

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -59,5 +60,24 @@ func TestAPanicEndsOnlyItsRequest(t *testing.T) {
 	_ = ours.Close()
 	if err := <-served; err != nil {
 		t.Error(err)
+	}
+}
+
+func TestBadOrdersAreRefused(t *testing.T) {
+	ours, theirs := net.Pipe()
+	defer ours.Close()
+	cfg := Config{Broker: jobs.Config(brokertest.Server(t).Config()), ExitCode: func(error) int { return 1 }}
+	served := make(chan error)
+	go func() { served <- Serve(t.Context(), theirs, cfg) }()
+	ask(t, ours, order{ID: connecting})
+	if last, _ := ask(t, ours, order{Op: "submit", ID: 2}); !strings.Contains(last.Text, "has been freed") {
+		t.Errorf("without a program: %+v", last)
+	}
+	go func() { _, _ = io.Copy(io.Discard, ours) }()
+	if _, err := ours.Write([]byte("GET / HTTP/1.1\r\n")); err != nil {
+		t.Fatal(err)
+	}
+	if err := <-served; !errors.Is(err, errFrame) {
+		t.Errorf("with no frame: %v", err)
 	}
 }
