@@ -21,7 +21,7 @@ import (
 var (
 	// ErrNeedsRun means that a call cannot be added to an open run. Nothing has come of it, and Program.Submit takes it.
 	ErrNeedsRun = errors.New("the call needs a run of its own")
-	// ErrDetached, as the cause of the end of a call's context, lets the jobs that a stored run has taken go on.
+	// ErrDetached lets the jobs that a stored run has taken go on, if it is the cause of the end of their call's context.
 	ErrDetached = errors.New("the caller has gone")
 )
 

@@ -16,7 +16,8 @@ const watchEvery = 2 * time.Second
 func (r *Run) Watch(ctx context.Context, waiting func(reason string)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
-	watch := func() error {
+	watch := func() (err error) {
+		defer panics.Recover(&err)
 		var reason string
 		for before := r.yielded.Load(); records.Sleep(ctx, watchEvery) == nil; {
 			if now := r.yielded.Load(); now != before {
@@ -29,7 +30,7 @@ func (r *Run) Watch(ctx context.Context, waiting func(reason string)) (stop func
 		}
 		return nil
 	}
-	watcher.Go(func() { panics.Log(r.client.Conn().Logger(), panics.Catch(watch)) })
+	watcher.Go(func() { panics.Log(r.client.Conn().Logger(), watch()) })
 	return func() {
 		cancel()
 		watcher.Wait()

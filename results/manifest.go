@@ -90,7 +90,7 @@ func readManifest(dir, name string) (*manifest, error) {
 	case format > records.Format:
 		return nil, refuse("a newer clfleet wrote %s, in format %d; upgrade this one", dir, format)
 	case msgpack.Unmarshal(data[manifestHead:], m) != nil:
-		return &manifest{}, nil
+		return &manifest{}, nil //nolint:nilerr // likewise
 	}
 	return m, m.dropChanged(dir)
 }

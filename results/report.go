@@ -104,26 +104,25 @@ func (r *Report) add(o *jobs.Outcome) {
 	r.Failures = append(r.Failures, f)
 }
 
-var (
-	stillGoing = &jobs.Failure{Code: Unfinished, Message: "the run is still going"}
-	leftOut    = &jobs.Failure{Code: Unfinished, Message: "the run is an update, which left it out"}
-)
-
 // addWithout counts the jobs from first up to end, which have no outcome.
 func (r *Report) addWithout(first, end int64, to Sink) {
+	const stillGoing, leftOut = "the run is still going", "the run is an update, which left it out"
+	unfinished := func(first, count int64, why string) {
+		r.add(&jobs.Outcome{First: first, Count: count, Failure: &jobs.Failure{Code: Unfinished, Message: why}})
+	}
 	if r.Space.Only == nil && first < end {
-		r.add(&jobs.Outcome{First: first, Count: end - first, Failure: stillGoing})
+		unfinished(first, end-first, stillGoing)
 		return
 	}
 	for job := first; job < end; job++ {
 		switch {
 		case r.Space.Only.Has(job):
-			r.add(&jobs.Outcome{First: job, Count: 1, Failure: stillGoing})
+			unfinished(job, 1, stillGoing)
 		case to.Has(job):
 			r.Done++
 			r.Kept++
 		default:
-			r.add(&jobs.Outcome{First: job, Count: 1, Failure: leftOut})
+			unfinished(job, 1, leftOut)
 		}
 		if n := len(r.Failures); n > 1 && r.Failures[n-2].continuedBy(r.Failures[n-1]) {
 			r.Failures[n-2].Last, r.Failures = r.Failures[n-1].Last, r.Failures[:n-1]

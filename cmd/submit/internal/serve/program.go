@@ -102,10 +102,11 @@ func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
 	spec := jobs.Spec{Graph: s.Spec.Graph, Set: slices.Clone(s.Spec.Set[:len(shared)]), Options: options}
 	s.Spec.Set = s.Spec.Set[len(shared):]
 
-	key := fmt.Sprint(options)
-	for _, h := range shared {
-		key += " " + h.Name
+	names := make([]string, len(shared))
+	for i, h := range shared {
+		names[i] = h.Name
 	}
+	key := fmt.Sprint(options, names)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	variant := p.variants[key]

@@ -40,7 +40,7 @@ func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
 	}
 	if o.Failure != nil {
 		send(failed(results.Failure{Job: o.First, Last: o.First + o.Count - 1, Code: o.Failure.Code, Message: o.Failure.Message, Worker: o.Worker, Device: o.Device}))
-		return nil
+		return nil //nolint:nilerr // a job's failure is a value
 	}
 	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: s.space.Jobs, Single: s.space.Single() && !s.looping && r.order.Op != "map"}
 	var inBody []jobs.Output
