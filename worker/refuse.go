@@ -71,7 +71,7 @@ func (b *batch) refuse(r ruling) error {
 	}
 	first := !b.estimate.refused.Swap(true)
 	if first && elsewhere {
-		b.log().Info("leaving jobs to other classes of device", "code", r.failure.Code, "error", r.failure.Message)
+		b.log().Info("leaving jobs to other kinds of device", "code", r.failure.Code, "error", r.failure.Message)
 	}
 	switch {
 	case elsewhere && allRefused(r.result):

@@ -87,8 +87,8 @@ func TestALoneWorkerAndASourceThatNobodyCanBuildFail(t *testing.T) {
 	}
 	m.with("POCL_EXTRA_BUILD_FLAGS=-Dnowhere=42").worker()
 	out := m.submit(1, m.command(load{id: "both", jobs: 1e9, in: 1, out: 1})...)
-	if !strings.Contains(out, "no class of device") || strings.Count(out, "): build: mix.yaml:") != 2 || !strings.Contains(out, "1,000,000,000 failed") {
-		t.Errorf("with two kinds:\n%s", out)
+	if !strings.Contains(out, "no kind of device") || strings.Count(out, "): build: mix.yaml:") != 2 || !strings.Contains(out, "1,000,000,000 failed") {
+		t.Errorf("with two classes:\n%s", out)
 	}
 }
 

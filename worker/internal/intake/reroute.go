@@ -161,7 +161,7 @@ func (c *Claim) withReasons(own *runstore.Fault) *runstore.Fault {
 		return own
 	}
 	var text strings.Builder
-	text.WriteString("no class of device that serves the queue can run it")
+	text.WriteString("no kind of device that serves the queue can run it")
 	for _, r := range append(others, runstore.Refusal{Device: c.intake.device.Label, Fault: *own}) {
 		fmt.Fprintf(&text, "\non %s: %s: %s", r.Device, r.Fault.Code, r.Fault.Message)
 	}
