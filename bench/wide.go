@@ -33,6 +33,7 @@ func (b *bench) wideSuite(ctx context.Context) error {
 		{"one", "one job, elements", 1_000_000, b.oneJob},
 		{"sweep", "scalar sweep, jobs", 1_000_000, b.sweepOf(scalarSweep)},
 		{"files", "small files", 2_000, b.smallFiles},
+		{"update", "an update with nothing changed, files", 10_000, b.unchangedFiles},
 		{"png", "512 × 512 PNG in and out, files", 20, b.pictures},
 		{"loop", "a loop, passes", 20_000, b.longLoop},
 		{"unfused", "a kernel with a local array, jobs", 20_000, b.sweepOf(unfusedSweep)},
@@ -123,13 +124,27 @@ func (b *bench) manySteps(ctx context.Context, n int) (func() (float64, error), 
 	return b.increments(ctx, 256, strings.Repeat(incrementStep, n), n)
 }
 
+// smallName names one of a set of n files.
+func smallName(n int, end string) string { return fmt.Sprint("small", n, "-", end) }
+
 func (b *bench) smallFiles(ctx context.Context, n int) (func() (float64, error), error) {
-	if err := inThreads(n, func(i int) error { return b.writeCounts(fmt.Sprint("small", i, ".bin"), i, 256) }); err != nil {
+	if err := inThreads(n, func(i int) error { return b.writeCounts(smallName(n, fmt.Sprint(i, ".bin")), i, 256) }); err != nil {
 		return nil, err
 	}
 	return b.timed(ctx, incrementJob+incrementStep, func(out string) error {
-		return inThreads(n, func(i int) error { return checkCounts(fmt.Sprint("x/small", i, ".npy"), i+1, 256)(out) })
-	}, "--each", "x=small*.bin")
+		return inThreads(n, func(i int) error { return checkCounts("x/"+smallName(n, fmt.Sprint(i, ".npy")), i+1, 256)(out) })
+	}, "--each", "x="+smallName(n, "*.bin"))
+}
+
+func (b *bench) unchangedFiles(ctx context.Context, n int) (func() (float64, error), error) {
+	whole, err := b.smallFiles(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	_, err = whole()
+	return func() (float64, error) {
+		return b.submit(ctx, "run", "job.yaml", "--each", "x="+smallName(n, "*.bin"), "--out", "out", "--update")
+	}, err
 }
 
 func (b *bench) pictures(ctx context.Context, n int) (func() (float64, error), error) {
