@@ -6,13 +6,17 @@ dependencies:
   - coverage>=7.13
   - h5py
   - hatchling
+  - hdf5plugin
+  - imagecodecs
   - ipykernel
   - mypy
   - nbclient
   - numpy
   - pandas
+  - pillow
   - pip
   - pytest
   - scipy
+  - tifffile
   - tqdm
   - zarr
