@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"worker"},
 	{"jobs"},
 	{"internal/runstore"},
+	{"internal/chunks"},
 	{"internal/pngfile"},
 	{"telemetry"},
 	{"internal/broker"},

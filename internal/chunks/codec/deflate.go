@@ -1,0 +1,65 @@
+package codec
+
+import (
+	"bytes"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+)
+
+// A wrapper is the header and checksum around a Deflate stream.
+type wrapper int
+
+const (
+	zlibWrapper wrapper = iota
+	gzipWrapper
+)
+
+var zlibReaders, gzipReaders sync.Pool
+
+func (w wrapper) inflate(dst, src []byte) (int, error) {
+	if w == gzipWrapper {
+		return inflateGzip(dst, src)
+	}
+	return inflateZlib(dst, src)
+}
+
+func inflateZlib(dst, src []byte) (int, error) {
+	in := bytes.NewReader(src)
+	var err error
+	r, ok := zlibReaders.Get().(io.Reader)
+	if ok {
+		err = r.(zlib.Resetter).Reset(in, nil)
+	} else {
+		r, err = zlib.NewReader(in)
+	}
+	if err != nil {
+		return 0, reword(err)
+	}
+	defer zlibReaders.Put(r)
+	n, err := readAll(dst, r)
+	if err != nil {
+		return 0, err
+	}
+	if !isPadding(src[len(src)-in.Len():]) {
+		return 0, errTrailing
+	}
+	return n, nil
+}
+
+// isPadding reports whether all bytes are zero. Some writers of TIFF round a strip's length up.
+func isPadding(rest []byte) bool { return len(bytes.TrimLeft(rest, "\x00")) == 0 }
+
+func inflateGzip(dst, src []byte) (int, error) {
+	r, ok := gzipReaders.Get().(*gzip.Reader)
+	if !ok {
+		r = new(gzip.Reader)
+	}
+	defer gzipReaders.Put(r)
+	if err := r.Reset(bytes.NewReader(src)); err != nil {
+		return 0, reword(err)
+	}
+	return readAll(dst, r)
+}
