@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // Read returns the array in a file, such as "frame.tif" or "scan.h5:/entry/data",
@@ -24,7 +25,7 @@ func Read(name string, t graph.Type, rank int) (graph.Array, error) {
 	}
 	a := f.Array()
 	if len(a.Shape) != rank {
-		return graph.Array{}, fmt.Errorf("%s: it has the shape %s, and not %d axes", f, arrayfile.FormatShape(a.Shape), rank)
+		return graph.Array{}, fmt.Errorf("%s: it has the shape %s, and not %d axes", f, chunks.FormatShape(a.Shape), rank)
 	}
 	var data bytes.Buffer
 	if _, err := f.WriteTo(&data); err != nil {

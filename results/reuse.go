@@ -97,8 +97,8 @@ func (r *reuse) findFiles(dir string, l *layout) bool {
 		}
 		row := f.Array()
 		row.Shape = row.Shape[1:]
-		offset, _ := f.Range()
-		r.stacks[i] = stack{earlier, row, offset}
+		at, _ := f.Range()
+		r.stacks[i] = stack{earlier, row, at.Offset}
 	}
 	for _, f := range r.Files {
 		if byJob := r.files[f.Output]; f.Kind == jobFile && byJob != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/panics"
 )
 
@@ -94,7 +95,7 @@ func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) 
 func (c *column) setShape(plan *graph.Plan, i int, whole []int) error {
 	set, shape := c.files, whole
 	mismatch := func(hint string) error {
-		return fmt.Errorf("%s: it has the shape %s, but %s is %s%s", set.files[i], arrayfile.FormatShape(whole), c.Name, c.Input.Decl, hint)
+		return fmt.Errorf("%s: it has the shape %s, but %s is %s%s", set.files[i], chunks.FormatShape(whole), c.Name, c.Input.Decl, hint)
 	}
 	switch rank := c.Input.Rank; {
 	case set.stacked && len(whole) != rank+1:

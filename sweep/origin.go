@@ -1,7 +1,6 @@
 package sweep
 
 import (
-	"crypto/rand"
 	"fmt"
 	"path/filepath"
 
@@ -38,8 +37,8 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 			target = ""
 		}
 		text = fmt.Appendln(text[:0], f.Version(), f.Key())
-		if f.Linked() { // other files may have changed, so it is like no other
-			text = append(text, rand.Text()...)
+		for _, other := range f.Others() {
+			text = fmt.Appendln(text, other.Version)
 		}
 		o.Names = append(o.Names, name)
 		o.Targets = append(o.Targets, target)

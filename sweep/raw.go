@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // shapeRawFiles gives each .bin the shape that the rest of the command implies.
@@ -45,7 +45,7 @@ func (c *column) rawShape(plan *graph.Plan, items int64, known map[string]graph.
 	}
 	row := graph.Array{Shape: shape}.Len()
 	if row < 1 || items%row != 0 {
-		return nil, fmt.Errorf("its %d elements are not a whole number of arrays of the shape %s", items, arrayfile.FormatShape(shape))
+		return nil, fmt.Errorf("its %d elements are not a whole number of arrays of the shape %s", items, chunks.FormatShape(shape))
 	}
 	return append([]int{int(items / row)}, shape...), nil
 }

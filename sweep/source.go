@@ -66,9 +66,9 @@ func (s *fileSet) Parts() []jobs.Part {
 
 func wholePart(f *arrayfile.File) jobs.Part {
 	part := jobs.Part{Size: f.Array().Size(), Data: f}
-	if offset, ok := f.Range(); ok {
-		part.Path, part.Offset = f.Location(), offset
-		part.FileSize, part.Modified = f.Version().Size, f.Version().Modified
+	if at, ok := f.Range(); ok {
+		part.Path, part.Offset = at.File.Path, at.Offset
+		part.FileSize, part.Modified = at.File.Version.Size, at.File.Version.Modified
 	}
 	return part
 }

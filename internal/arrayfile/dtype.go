@@ -3,80 +3,36 @@ package arrayfile
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
-// dtype is the type of the elements in a file.
-type dtype struct {
-	kind   byte // NumPy's: b, i, u, f, c, or V for a record, among others
-	size   int
-	swaps  []swap // the parts of an item that are big-endian
-	fields string // a record's description, with every field little-endian
-}
-
-// swap is count big-endian parts that lie side by side. Each is one number,
-// or a record with swaps of its own.
-type swap struct {
-	offset, size, count int
-	inner               []swap
-}
-
-// dtypeOf gives NumPy's kind and size for a type other than Record.
-func dtypeOf(t graph.Type) dtype {
-	d := dtype{kind: 'u', size: t.Size()}
-	if t.IsFloat() {
-		d.kind = 'f'
-	} else if t.IsSigned() {
-		d.kind = 'i'
-	}
-	return d
-}
-
-// code is the type as a header spells it, less the byte order: f4.
-func (d dtype) code() string { return string(d.kind) + strconv.Itoa(d.size) }
-
-// String is NumPy's name for the type.
-func (d dtype) String() string {
-	switch d.kind {
-	case 'b':
-		return "bool"
-	case 'V':
-		return "structured"
-	case 'S', 'U':
-		return "text"
-	case 'M', 'm':
-		return "date or time"
-	}
-	return map[byte]string{'i': "int", 'u': "uint", 'f': "float", 'c': "complex"}[d.kind] + strconv.Itoa(8*d.size)
-}
-
 // parseDtype reads a header's 'descr'. It also writes it back as little-endian.
-func parseDtype(l literal) (d dtype, descr string, err error) {
+func parseDtype(l literal) (d chunks.Type, descr string, err error) {
 	if l.isString() {
 		return parseScalar(l.text)
 	}
 	if l.kind != '[' {
 		return d, "", errors.New("the element type is neither a name nor a list of fields")
 	}
-	d.kind = 'V'
+	d.Kind = 'V'
 	fields := make([]string, len(l.items))
 	for i, field := range l.items {
-		fields[i], err = d.addField(field)
+		fields[i], err = addField(&d, field)
 		if err != nil {
 			return d, "", err
 		}
 	}
-	d.fields = "[" + strings.Join(fields, ", ") + "]"
-	return d, d.fields, nil
+	d.Fields = "[" + strings.Join(fields, ", ") + "]"
+	return d, d.Fields, nil
 }
 
 // addField appends (name, type) or (name, type, shape). NumPy lists padding as
 // fields without a name, so the sizes add up to the offsets.
-func (d *dtype) addField(field literal) (descr string, err error) {
+func addField(d *chunks.Type, field literal) (descr string, err error) {
 	if n := len(field.items); field.kind != '(' || n < 2 || n > 3 {
 		return "", errors.New("a field must be (name, type) or (name, type, shape)")
 	}
@@ -99,18 +55,18 @@ func (d *dtype) addField(field literal) (descr string, err error) {
 		}
 		descr += ", " + tuple(shape)
 	}
-	size, ok := product(shape, inner.size)
-	if !ok || size > int64(maxRecordBytes-d.size) {
-		return "", fmt.Errorf("one item is larger than the limit of %d MiB", maxRecordBytes>>20)
+	size, ok := chunks.Product(shape, inner.Size)
+	if !ok || size > int64(chunks.MaxRecordBytes-d.Size) {
+		return "", fmt.Errorf("one item is larger than the limit of %d MiB", chunks.MaxRecordBytes>>20)
 	}
-	if size > 0 && len(inner.swaps) > 0 {
-		d.swaps = append(d.swaps, swap{d.size, inner.size, int(size) / inner.size, inner.swaps})
+	if size > 0 && len(inner.Swaps) > 0 {
+		d.Swaps = append(d.Swaps, chunks.Swap{Offset: d.Size, Size: inner.Size, Count: int(size) / inner.Size, Inner: inner.Swaps})
 	}
-	d.size += int(size)
+	d.Size += int(size)
 	return "(" + name.quoted() + ", " + descr + ")", nil
 }
 
-func parseScalar(text string) (d dtype, descr string, err error) {
+func parseScalar(text string) (d chunks.Type, descr string, err error) {
 	code := strings.TrimLeft(text, "<>|=")
 	if strings.HasPrefix(code, "O") {
 		return d, "", errors.New("it holds Python objects; save numbers of one type and shape, as in np.save(path, np.array(x, dtype=np.float32))")
@@ -124,37 +80,64 @@ func parseScalar(text string) (d dtype, descr string, err error) {
 	if err != nil || strings.Trim(unit, "0123456789YMWDhmsunpfa]") != "" {
 		return d, "", unknown
 	}
-	d = dtype{kind: code[0], size: int(size)}
-	width := d.size
-	switch d.kind {
+	d = chunks.Type{Kind: code[0], Size: int(size)}
+	width := d.Size
+	switch d.Kind {
 	case 'V', 'S':
 		width = 1
 	case 'U':
-		d.size, width = 4*d.size, 4
+		d.Size, width = 4*d.Size, 4
 	case 'c':
 		width /= 2
 	}
-	if width == 0 || d.size%width != 0 {
+	if width == 0 || d.Size%width != 0 {
 		return d, "", unknown
 	}
 	if width == 1 {
 		return d, "'|" + code + "'", nil
 	}
 	if text[0] == '>' {
-		d.swaps = []swap{{size: width, count: d.size / width}}
+		d.Swaps = []chunks.Swap{{Size: width, Count: d.Size / width}}
 	}
 	return d, "'<" + code + "'", nil
 }
 
-// toLittleEndian turns round, in place, the parts of data that s describes.
-func (s swap) toLittleEndian(data []byte) {
-	for i := range s.count {
-		part := data[s.offset+i*s.size:][:s.size]
-		if s.inner == nil {
-			slices.Reverse(part)
+// checkType decides whether the stored type can become the input's.
+func (f *File) checkType() error {
+	from, in := f.from, f.input
+	if in.Type == graph.Record {
+		if from.Kind != 'V' {
+			return fmt.Errorf("it holds %s, but %s takes records: a NumPy structured array, whose dtype is made with align=True", from, in.Name)
 		}
-		for _, inner := range s.inner {
-			inner.toLittleEndian(part)
-		}
+		return nil
 	}
+	to := chunks.TypeOf(in.Type)
+	switch {
+	case from.Kind == 'V':
+		return fmt.Errorf("it is a structured array, but %s takes %s; declare %[1]s as record, or save one field", in.Name, in.Type)
+	case from.Kind == 'c':
+		return fmt.Errorf("it holds %s, but %s takes %s; declare %[2]s with a last axis of 2, for the real and imaginary parts", from, in.Name, in.Type)
+	case !from.IsNumber():
+		return fmt.Errorf("it holds %s, but %s takes %s; convert it with astype(np.%s) and save it again", from, in.Name, in.Type, to)
+	case from.Code() == to.Code():
+		return nil
+	case (in.Type == graph.Unorm8 || in.Type == graph.Unorm16) && (from.Kind == 'f' || from.Size <= 2):
+		// The numbers might fit, but white would no longer be 1.0.
+		return fmt.Errorf("it holds %s, but %s takes %s, which is %s with %d for 1.0; scale the data, or declare a type that matches it",
+			from, in.Name, in.Type, to, 1<<(8*to.Size)-1)
+	}
+	f.notes = append(f.notes, fmt.Sprintf("%s is converted to %s", from, in.Type))
+	return nil
 }
+
+// splitComplex makes pairs of complex numbers, which is how kernels take them: as float2 or double2.
+func (f *File) splitComplex() {
+	if f.from.Kind != 'c' || f.input.Last != 2 {
+		return
+	}
+	f.note("%s is read as pairs of real and imaginary parts", f.from)
+	f.array, f.from = f.array.SplitComplex(), f.from.Component()
+}
+
+// unchanged reports whether the stored elements are the input's own.
+func (f *File) unchanged() bool { return f.from.Swaps == nil && f.from.Is(f.input.Type) }

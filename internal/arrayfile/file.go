@@ -1,24 +1,22 @@
 // Package arrayfile reads and writes the array files that users have: .npy,
-// .npz, HDF5, TIFF, .png and raw .bin.
+// .npz, HDF5, Zarr, TIFF, PNG, JPEG and raw .bin.
 //
-// Reading takes two steps. Open checks a file's header and keeps nothing open,
-// so a hundred thousand files can be checked before any is sent. WriteTo then
-// streams the elements as a kernel wants them: in the input's type,
-// little-endian and in C order.
+// Open turns a file's header into a map of its chunks and keeps nothing open, so
+// a hundred thousand files can be checked before any is sent. Workers read that
+// map. So does WriteTo, which streams the elements as a kernel wants them: in
+// the input's type, little-endian and in C order.
 package arrayfile
 
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"math"
 	"os"
-	"path"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
@@ -26,10 +24,7 @@ import (
 const (
 	maxHeaderBytes   = 1 << 20  // of a .npy header
 	maxNesting       = 32       // of the lists and tuples in it
-	maxRank          = 64       // as in NumPy
-	maxRecordBytes   = 16 << 20 // of one structured item
 	maxInflatedBytes = 16 << 30 // of a compressed array in a .npz
-	maxDecodedBytes  = 1 << 30  // of a PNG, or of the part of a TIFF or dataset that is decoded at once
 )
 
 // Input is the declared array that a file is read for.
@@ -42,50 +37,52 @@ type Input struct {
 	Folder string
 }
 
-// File is an array file whose header has been checked.
+// File is an array in a file whose header has been checked.
 type File struct {
 	Path string // as it was typed
-	// Shape is that of the array which WriteTo writes. For a raw file it is
-	// the number of elements.
+	// Shape is that of the array which WriteTo writes. For a raw file it is the number of elements.
 	Shape []int
+	// Stars is how many of its first axes were starred.
+	Stars int
 
-	key     string // within a .npz or HDF5 file
 	input   Input
-	source  source
-	cuts    []int64 // where each section but the first starts, in bytes of stored elements
-	from    dtype
-	notes   []string
-	version disk.Version
+	key     string // within a .npz or HDF5 file
+	index   *index // nil where all of the array is taken
+	file    chunks.File
 	symlink bool
 	held    *Held // nil for a file
 
-	picture    bool // its first axis never counts jobs
-	linked     bool
-	memory     int64 // what decoding holds
-	contiguous bool  // the stored elements are in C order from offset on
-	offset     int64
+	// A format's reader sets these.
+	from  chunks.Type
+	array chunks.Array
+	notes []string
+	// others are the further files that the header was read from, or whose data it produces.
+	others []*chunks.File
+	// pageRank is how many axes a page has, if the file is one of pictures.
+	pageRank int
+	// stream, if set, shows the stored elements in C order, where they can only be read from the start.
+	stream func(read func(io.Reader) error) error
+
+	// plain takes the place of array where a range of a file has just what WriteTo writes.
+	plain *chunks.Location
+
+	cuts   []int64
+	memory int64
 }
 
-var errChanged = errors.New("the file changed while it was being submitted; wait until it is written, and try again")
+// A reader fills in a File from its header. It fits the shape to f.wanted where the format leaves that open.
+type reader func(f *File, file *os.File) error
 
-// SplitKey parts "data.npz:x" or "data.h5:/x" into the path and the key. Other
-// names have no key, and nor has a file that exists as it is named in a folder.
-func SplitKey(folder, name string) (path, key string) {
-	for i := strings.LastIndexByte(name, ':'); i >= 0; i = strings.LastIndexByte(name[:i], ':') {
-		if !slices.Contains([]string{".npz", ".h5", ".hdf5", ".nxs"}, extension(name[:i])) {
-			continue
-		}
-		if _, err := os.Stat(disk.From(folder, name)); err != nil {
-			return name[:i], name[i+1:]
-		}
-	}
-	return name, ""
+var readers = map[string]reader{
+	".npy": readNPY,
+	".npz": readNPZ,
+	".bin": readRaw,
+	".png": readPNG,
+	".tif": readTIFF, ".tiff": readTIFF, ".btf": readTIFF,
 }
 
-func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
-
-// Open checks that the file at path, or the array called key in it, can be
-// read for in. It does not compare shapes. Its errors name the file.
+// Open checks that the file at path can be read for in. The key is what SplitKey gives.
+// It does not compare shapes. Its errors name the file.
 func Open(path, key string, in Input) (*File, error) {
 	f, err := inspect(path, key, in)
 	if err != nil {
@@ -98,16 +95,44 @@ func Open(path, key string, in Input) (*File, error) {
 }
 
 func inspect(path, key string, in Input) (*File, error) {
-	f := &File{Path: path, key: key, input: in}
-	if err := f.open(); err != nil {
+	f := &File{Path: path, input: in}
+	err := f.setKey(key)
+	if err == nil {
+		err = f.open()
+	}
+	if f.index != nil && f.key != "" && errors.Is(err, errNoArray) { // the brackets may be part of its name
+		if literal := (&File{Path: path, key: key, input: in}); literal.open() == nil {
+			return literal, nil
+		}
+	}
+	if err != nil {
 		return nil, f.fail(err)
 	}
 	return f, nil
 }
 
-// open reads the header into f.
+// open reads the header into f, and finds the chunks under its index.
 func (f *File) open() error {
+	if err := f.readHeader(); err != nil {
+		return err
+	}
+	if err := f.applyIndex(); err != nil {
+		return err
+	}
+	f.splitComplex()
+	f.Shape = f.array.Shape
+	if at, ok := f.array.Range(); ok && f.unchanged() {
+		f.plain, f.array = &at, chunks.Array{}
+		return nil
+	}
+	var err error
+	f.array, err = f.array.Located()
+	return err
+}
+
+func (f *File) readHeader() error {
 	// Opening a pipe would wait for a writer, and each file is read twice.
+	f.file.Path = disk.From(f.input.Folder, f.Path)
 	info, err := os.Lstat(f.Location())
 	if f.symlink = err == nil && info.Mode()&os.ModeSymlink != 0; f.symlink {
 		info, err = os.Stat(f.Location())
@@ -116,61 +141,68 @@ func (f *File) open() error {
 	case err != nil:
 		return err
 	case info.IsDir():
-		return fmt.Errorf("is a folder; for a job per file, use --each %s='%s'", f.input.Name, filepath.Join(f.Path, "*"))
+		return readZarr(f)
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file")
 	}
-	f.version = disk.VersionOf(info)
-	read, ok := readers[extension(f.Path)]
-	if !ok {
-		return errors.New(recipe(f.Path))
-	}
+	f.file.Version = disk.VersionOf(info)
 	file, err := os.Open(f.Location())
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	f.source, err = read(f, file, info.Size())
-	return err
-}
-
-var readers = map[string]func(f *File, file *os.File, size int64) (source, error){
-	".npy": readNPY,
-	".npz": readNPZ,
-	".png": readPNG,
-	".bin": readRaw,
-	".tif": readTIFF, ".tiff": readTIFF, ".btf": readTIFF,
-	".h5": readHDF5, ".hdf5": readHDF5, ".nxs": readHDF5,
-}
-
-// Known reports whether a path has the extension of a format that is read.
-func Known(path string) bool { return readers[extension(path)] != nil }
-
-// String names the file as a user would type it.
-func (f *File) String() string {
-	if f.key != "" {
-		return f.Path + ":" + f.key
+	read := readers[extension(f.Path)]
+	switch {
+	case read != nil && f.key != "" && extension(f.Path) != ".npz":
+		return fmt.Errorf("it has one array, so %s names nothing in it", f.key)
+	case read != nil:
+		return read(f, file)
+	case slices.Contains(hdf5Extensions, extension(f.Path)) || isHDF5(file):
+		return readHDF5(f, file)
 	}
-	return f.Path
+	return errors.New(recipe(f.Path))
 }
+
+// name is String without the index.
+func (f *File) name() string { return JoinKey(f.Path, f.key) }
+
+// String names the array as a user would type it.
+func (f *File) String() string { return JoinKey(f.Path, f.Key()) }
 
 // Location is the path at which this process finds the file.
-func (f *File) Location() string { return disk.From(f.input.Folder, f.Path) }
+func (f *File) Location() string { return f.file.Path }
 
-// Key names the array within the file, if it has several.
-func (f *File) Key() string { return f.key }
+// Key names the array within the file if it has several, and then has its index.
+func (f *File) Key() string { return f.key + f.index.String() }
 
 // Version is the file's, as Open found it.
-func (f *File) Version() disk.Version { return f.version }
+func (f *File) Version() disk.Version { return f.file.Version }
+
+// Others returns the further files that the array's values depend on, each once.
+func (f *File) Others() []*chunks.File {
+	var all []*chunks.File
+	seen := map[*chunks.File]bool{nil: true, &f.file: true}
+	add := func(file *chunks.File) {
+		if !seen[file] {
+			seen[file], all = true, append(all, file)
+		}
+	}
+	for _, file := range f.others {
+		add(file)
+	}
+	if f.plain != nil {
+		add(f.plain.File)
+	}
+	for _, p := range f.array.Parts {
+		for _, at := range p.Locations {
+			add(at.File)
+		}
+	}
+	return all
+}
 
 // IsSymlink reports whether the last element of its path was a link.
 func (f *File) IsSymlink() bool { return f.symlink }
-
-// Stem is a slash-separated file's name without its folders and extension.
-func Stem(file string) string {
-	_, name := path.Split(file)
-	return strings.TrimSuffix(name, path.Ext(name))
-}
 
 func (f *File) fail(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == f.Location() {
@@ -180,46 +212,32 @@ func (f *File) fail(err error) error {
 }
 
 // Raw reports whether the file has no shape of its own.
-func (f *File) Raw() bool { return extension(f.Path) == ".bin" }
+func (f *File) Raw() bool { return f.held == nil && extension(f.Path) == ".bin" }
 
 // Image reports whether the file is a picture, whose first axis never counts jobs.
-func (f *File) Image() bool { return f.picture }
+func (f *File) Image() bool {
+	return f.pageRank > 0 && f.Stars == 0 && len(f.Shape) <= max(f.pageRank, f.input.Rank)
+}
 
-// Notes says how the data is changed on its way. The notes do not name the
+// note adds to the Notes.
+func (f *File) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(f.notes, text) {
+		f.notes = append(f.notes, text)
+	}
+}
+
+// Notes says how the data is changed on its way, or is not. The notes do not name the
 // file, so those of a whole folder can be merged.
 func (f *File) Notes() []string { return f.notes }
 
 // Fields is the NumPy description of a structured item, or else empty.
-func (f *File) Fields() string { return f.from.fields }
+func (f *File) Fields() string { return f.from.Fields }
 
 // Array describes what WriteTo writes. It has no Data.
 func (f *File) Array() graph.Array {
 	a := graph.Array{Type: f.input.Type, Shape: f.Shape}
 	if a.Type == graph.Record {
-		a.ItemSize = f.from.size
+		a.ItemSize = f.from.Size
 	}
 	return a
 }
-
-// product is the size of an array in bytes. It is not ok on overflow, even
-// where another axis is empty, so that any part of the shape can be multiplied.
-func product(shape []int, itemSize int) (n int64, ok bool) {
-	n, empty := int64(itemSize), false
-	for _, d := range shape {
-		if d == 0 {
-			empty = true
-			continue
-		}
-		if n > math.MaxInt64/16/int64(d) {
-			return 0, false
-		}
-		n *= int64(d)
-	}
-	if empty {
-		return 0, true
-	}
-	return n, true
-}
-
-// FormatShape writes a shape or an index as job files do: [512, 512].
-func FormatShape(shape []int) string { return strings.ReplaceAll(fmt.Sprint(shape), " ", ", ") }

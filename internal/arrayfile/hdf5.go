@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zlib"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -27,7 +28,7 @@ type dataset struct {
 	slabs    []box
 }
 
-func readHDF5(f *File, _ *os.File, size int64) (source, error) {
+func oldreadHDF5(f *File, _ *os.File, size int64) (source, error) {
 	hdf5, err := libhdf5.Open(f.Location())
 	if err != nil {
 		return nil, err
@@ -37,13 +38,12 @@ func readHDF5(f *File, _ *os.File, size int64) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.Shape, f.from = slices.Clone(array.Shape), dtype{kind: array.Kind, size: array.ItemSize}
-	f.linked = array.Linked
-	need, ok := product(f.Shape, f.from.size)
-	if !ok || need > maxSlabs*maxDecodedBytes || f.from.size > maxRecordBytes {
-		return nil, fmt.Errorf("the shape %s of %d-byte items is too large", FormatShape(f.Shape), f.from.size)
+	f.Shape, f.from = slices.Clone(array.Shape), chunks.Type{Kind: array.Kind, Size: array.ItemSize}
+
+	need, ok := chunks.Product(f.Shape, f.from.Size)
+	if !ok || need > maxSlabs*maxDecodedBytes || f.from.Size > chunks.MaxRecordBytes {
+		return nil, fmt.Errorf("the shape %s of %d-byte items is too large", chunks.FormatShape(f.Shape), f.from.Size)
 	}
-	f.splitComplex()
 	if need == 0 || array.Stored == need && array.Offset <= size-need {
 		return f.storedIn(appendSpan(nil, array.Offset, need)), nil
 	}
@@ -59,9 +59,6 @@ func readHDF5(f *File, _ *os.File, size int64) (source, error) {
 	}
 	return d, nil
 }
-
-// Linked reports whether other files may hold the data, so that Version does not cover it.
-func (f *File) Linked() bool { return f.linked }
 
 // pickDataset opens the dataset at f's key. Without a key, it is the one that
 // has the input's name, or the only one.
@@ -103,7 +100,7 @@ func (d *dataset) read(w io.Writer, file *os.File, nth int) error {
 		return errChanged
 	}
 	slab := d.slabs[nth]
-	size, _ := product(slab.extent, d.itemSize)
+	size, _ := chunks.Product(slab.extent, d.itemSize)
 	data := make([]byte, size)
 	// The library reads all that inflate cannot, and says what is wrong with a damaged chunk.
 	if !inflate(data, array, slab) {
@@ -118,7 +115,7 @@ func (d *dataset) read(w io.Writer, file *os.File, nth int) error {
 // inflate fills dst with a slab of whole chunks that were compressed with gzip, and
 // reports whether it could. The library would decode them on one core for all its callers.
 func inflate(dst []byte, array *libhdf5.Dataset, slab box) bool {
-	size, _ := product(array.Chunk, array.ItemSize)
+	size, _ := chunks.Product(array.Chunk, array.ItemSize)
 	if !array.Deflated || size > maxDecodedBytes || slab.corner[0]%array.Chunk[0] != 0 || !slices.Equal(slab.extent[1:], array.Shape[1:]) {
 		return false
 	}

@@ -1,13 +1,13 @@
 package arrayfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -50,14 +50,14 @@ func HeldValues(param string, h Held) ([]graph.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	if casts[f.from.code()] == nil {
+	if !f.from.IsNumber() {
 		return nil, fmt.Errorf("%s takes integers or floats, not %s", param, f.from)
 	}
 	return f.values()
 }
 
 func inspectHeld(name string, h Held, in Input) (*File, error) {
-	f := &File{Path: name, Shape: slices.Clone(h.Shape), input: in, held: &h}
+	f := &File{Path: name, array: chunks.Array{Shape: h.Shape}, input: in, held: &h}
 	descr, err := parseLiteral(h.Descr)
 	if err == nil {
 		f.from, _, err = parseDtype(descr)
@@ -65,18 +65,19 @@ func inspectHeld(name string, h Held, in Input) (*File, error) {
 	if err != nil {
 		return nil, f.fail(err)
 	}
-	if len(h.Shape) > maxRank || slices.ContainsFunc(h.Shape, func(size int) bool { return size < 0 }) {
-		return nil, f.fail(fmt.Errorf("%s is not a shape", FormatShape(h.Shape)))
+	if len(h.Shape) > chunks.MaxRank || slices.ContainsFunc(h.Shape, func(size int) bool { return size < 0 }) {
+		return nil, f.fail(fmt.Errorf("%s is not a shape", chunks.FormatShape(h.Shape)))
 	}
-	switch size, ok := product(h.Shape, f.from.size); {
-	case f.from.size == 0:
+	switch size, ok := chunks.Product(h.Shape, f.from.Size); {
+	case f.from.Size == 0:
 		return nil, f.fail(errors.New("its items have no size"))
 	case !ok:
-		return nil, f.fail(fmt.Errorf("the shape %s is too large", FormatShape(h.Shape)))
+		return nil, f.fail(fmt.Errorf("the shape %s is too large", chunks.FormatShape(h.Shape)))
 	case h.Read == nil && int64(len(h.Data)) != size:
-		return nil, f.fail(fmt.Errorf("%s%s takes %d bytes, but it has %d", f.from, FormatShape(h.Shape), size, len(h.Data)))
+		return nil, f.fail(fmt.Errorf("%s%s takes %d bytes, but it has %d", f.from, chunks.FormatShape(h.Shape), size, len(h.Data)))
 	}
 	f.splitComplex()
+	f.Shape = slices.Clone(f.array.Shape)
 	return f, nil
 }
 
@@ -102,7 +103,7 @@ func (f *File) itemElements() int64 { return f.Array().Len() / max(f.Items(), 1)
 // WholeChunks rounds a number of items up to those that are best read at once.
 func (f *File) WholeChunks(items int64) int64 {
 	chunk := f.held.Chunk
-	if chunk < 1 || chunk > maxChunk/max(f.itemElements()*int64(f.from.size), 1) {
+	if chunk < 1 || chunk > maxChunk/max(f.itemElements()*int64(f.from.Size), 1) {
 		return items
 	}
 	return (items + chunk - 1) / chunk * chunk
@@ -116,21 +117,16 @@ func (f *File) ReadItems(first, count int64) (data []byte, release func(), err e
 		return data, release, err
 	}
 	defer release()
-	converted := bytes.NewBuffer(make([]byte, 0, count*elements*int64(f.Array().ElementSize())))
-	c := newConverter(f, first*elements, count*elements, converted)
-	_, err = c.Write(data)
-	if err == nil {
-		err = c.flush()
-	}
+	converted, err := f.convert(data, first*elements)
 	if err != nil {
 		return nil, nil, f.fail(err)
 	}
-	return converted.Bytes(), func() {}, nil
+	return converted, func() {}, nil
 }
 
 // readHeld returns some items as they are held, and the array as it would be with their type.
 func (f *File) readHeld(first, count int64) (typed *File, data []byte, release func(), err error) {
-	size := f.itemElements() * int64(f.from.size)
+	size := f.itemElements() * int64(f.from.Size)
 	if f.held.Read == nil {
 		return f, f.held.Data[first*size:][:count*size], func() {}, nil
 	}
@@ -139,7 +135,7 @@ func (f *File) readHeld(first, count int64) (typed *File, data []byte, release f
 		return nil, nil, nil, err
 	}
 	typed, err = f.retyped(items.Descr)
-	if err == nil && int64(len(items.Data)) != count*f.itemElements()*int64(typed.from.size) {
+	if err == nil && int64(len(items.Data)) != count*f.itemElements()*int64(typed.from.Size) {
 		err = f.fail(fmt.Errorf("%d of its items came as %d bytes", count, len(items.Data)))
 	}
 	if err != nil {
@@ -164,7 +160,7 @@ func (f *File) retyped(descr string) (*File, error) {
 }
 
 func (f *File) writeHeld(w io.Writer) (written int64, err error) {
-	step := f.WholeChunks(max(threshold.PullBytes/max(f.itemElements()*int64(f.from.size), 1), 1))
+	step := f.WholeChunks(max(threshold.PullBytes/max(f.itemElements()*int64(f.from.Size), 1), 1))
 	for first := int64(0); first < f.Items(); first += step {
 		data, release, err := f.ReadItems(first, min(step, f.Items()-first))
 		if err != nil {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // literal is a value in the Python syntax of a .npy header.
@@ -97,8 +99,8 @@ func scanItems(s string, depth int) (l literal, rest string, err error) {
 
 // shape reads a tuple of sizes.
 func (l literal) shape() ([]int, error) {
-	if l.kind != '(' || len(l.items) > maxRank {
-		return nil, fmt.Errorf("a shape must be a tuple of at most %d sizes", maxRank)
+	if l.kind != '(' || len(l.items) > chunks.MaxRank {
+		return nil, fmt.Errorf("a shape must be a tuple of at most %d sizes", chunks.MaxRank)
 	}
 	shape := make([]int, len(l.items))
 	for i, item := range l.items {
@@ -125,7 +127,7 @@ func (l literal) quoted() string {
 }
 
 func tuple(shape []int) string {
-	sizes := strings.Trim(FormatShape(shape), "[]")
+	sizes := strings.Trim(chunks.FormatShape(shape), "[]")
 	if len(shape) == 1 {
 		sizes += ","
 	}

@@ -13,76 +13,81 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/threshold"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 const npyMagic = "\x93NUMPY"
 
-// npyData is where the elements are in the bytes of a .npy file.
-type npyData struct {
-	offset, size int64
-	itemSize     int
-	// fortran is the shape of an array whose first axis varies fastest.
-	fortran []int
-}
-
-// copy streams the elements that r starts with, in C order.
-func (d npyData) copy(w io.Writer, r io.Reader) error {
-	if d.fortran != nil {
-		return transpose(w, r, d.fortran, d.itemSize, threshold.TransposeBytes)
+func readNPY(f *File, file *os.File) error {
+	size := f.file.Version.Size
+	h, err := readArray(file, size)
+	if err != nil {
+		return err
 	}
-	return copyExactly(w, r, d.size)
+	f.from, f.array = h.from, h.arrange(chunks.Raw(f.name(), &f.file, h.offset, h.stored, h.from))
+	return nil
 }
 
-func (d npyData) read(w io.Writer, file *os.File, _ int) error {
-	return d.copy(w, io.NewSectionReader(file, d.offset, d.size))
-}
-
-func readNPY(f *File, file *os.File, size int64) (source, error) {
-	data, err := readArray(f, file, size)
-	if err != nil || data.fortran != nil {
-		return data, err
-	}
-	return f.storedIn(appendSpan(nil, data.offset, data.size)), nil
-}
-
-func readRaw(f *File, file *os.File, size int64) (source, error) {
+func readRaw(f *File, _ *os.File) error {
 	if f.input.Type == graph.Record {
-		return nil, errors.New("a raw file does not say how large a record is; declare the input as uchar, which any struct pointer takes")
+		return errors.New("a raw file does not say how large a record is; declare the input as uchar, which any struct pointer takes")
 	}
-	f.from = dtypeOf(f.input.Type)
-	if size%int64(f.from.size) != 0 {
-		return nil, fmt.Errorf("its %d bytes are not a whole number of %d-byte %s elements", size, f.from.size, f.input.Type)
+	f.from = chunks.TypeOf(f.input.Type)
+	size := f.file.Version.Size
+	if size%int64(f.from.Size) != 0 {
+		return fmt.Errorf("its %d bytes are not a whole number of %d-byte %s elements", size, f.from.Size, f.input.Type)
 	}
-	f.Shape = []int{int(size) / f.from.size}
-	return f.storedIn(appendSpan(nil, 0, size)), nil
+	f.array = chunks.Whole(chunks.Raw(f.name(), &f.file, 0, []int{int(size) / f.from.Size}, f.from))
+	return nil
+}
+
+// npyHeader says where the elements are in the bytes of a .npy file.
+type npyHeader struct {
+	offset, size int64
+	from         chunks.Type
+	// stored is the shape in C order. In Fortran order, the array has those axes the other way round.
+	stored  []int
+	fortran bool
+}
+
+// arrange returns the array of a grid that has the stored shape.
+func (h npyHeader) arrange(g *chunks.Grid) chunks.Array {
+	if !h.fortran {
+		return chunks.Whole(g)
+	}
+	return chunks.Whole(g).Present(reversed(chunks.Axes(len(h.stored))))
+}
+
+func reversed(s []int) []int {
+	s = slices.Clone(s)
+	slices.Reverse(s)
+	return s
 }
 
 // readArray reads a .npy header from r, which has size bytes.
-func readArray(f *File, r io.Reader, size int64) (npyData, error) {
+func readArray(r io.Reader, size int64) (npyHeader, error) {
 	text, length, err := readHeader(r)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return npyData{}, errors.New("truncated: the file ends before its header does")
+		return npyHeader{}, errors.New("truncated: the file ends before its header does")
 	} else if err != nil {
-		return npyData{}, err
+		return npyHeader{}, err
 	}
-	fortran, err := f.parseHeader(text)
+	h, err := parseHeader(text)
 	if err != nil {
-		return npyData{}, err
+		return h, err
 	}
-	need, ok := product(f.Shape, f.from.size)
+	need, ok := chunks.Product(h.stored, h.from.Size)
 	if !ok {
-		return npyData{}, fmt.Errorf("the shape %s is too large", FormatShape(f.Shape))
+		return h, fmt.Errorf("the shape %s is too large", chunks.FormatShape(h.stored))
 	}
 	if have := size - length; have < need {
-		return npyData{}, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", f.from, FormatShape(f.Shape), need, have)
+		return h, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", h.from, chunks.FormatShape(h.stored), need, have)
 	}
-	data := npyData{offset: length, size: need, itemSize: f.from.size}
-	if fortran && len(f.Shape) > 1 && need > 0 {
-		data.fortran = slices.Clone(f.Shape)
+	h.offset, h.size = length, need
+	if h.fortran {
+		h.stored = reversed(h.stored)
 	}
-	f.splitComplex()
-	return data, nil
+	return h, nil
 }
 
 // readHeader returns the header's text and the offset of the data.
@@ -116,10 +121,10 @@ func readHeader(r io.Reader) (text string, length int64, err error) {
 	return string(header), int64(n) + int64(size), err
 }
 
-func (f *File) parseHeader(text string) (fortran bool, err error) {
+func parseHeader(text string) (h npyHeader, err error) {
 	dict, err := parseLiteral(text)
 	if err != nil {
-		return false, fmt.Errorf("damaged header: %w", err)
+		return h, fmt.Errorf("damaged header: %w", err)
 	}
 	values := map[string]literal{}
 	for i := 0; dict.kind == '{' && i < len(dict.items); i += 2 {
@@ -127,17 +132,18 @@ func (f *File) parseHeader(text string) (fortran bool, err error) {
 	}
 	order := values["fortran_order"]
 	if len(values) != 3 || order.kind != 0 || order.text != "True" && order.text != "False" {
-		return false, errors.New("damaged header: it must give descr, fortran_order and shape")
+		return h, errors.New("damaged header: it must give descr, fortran_order and shape")
 	}
-	f.Shape, err = values["shape"].shape()
+	h.stored, err = values["shape"].shape()
 	if err != nil {
-		return false, fmt.Errorf("damaged header: %w", err)
+		return h, fmt.Errorf("damaged header: %w", err)
 	}
-	f.from, _, err = parseDtype(values["descr"])
-	if err == nil && f.from.size == 0 {
+	h.from, _, err = parseDtype(values["descr"])
+	if err == nil && h.from.Size == 0 {
 		err = errors.New("its items have no size")
 	}
-	return order.text == "True", err
+	h.fortran = order.text == "True"
+	return h, err
 }
 
 // Header returns the start of a .npy file that holds a. For records, fields is
@@ -163,14 +169,14 @@ func Descr(a graph.Array, fields string) string {
 	case a.Type == graph.Record:
 		return recordDescr(a.ItemSize, fields)
 	case a.Type.Size() == 1:
-		return "'|" + dtypeOf(a.Type).code() + "'"
+		return "'|" + chunks.TypeOf(a.Type).Code() + "'"
 	}
-	return "'<" + dtypeOf(a.Type).code() + "'"
+	return "'<" + chunks.TypeOf(a.Type).Code() + "'"
 }
 
 func recordDescr(size int, fields string) string {
 	if l, err := parseLiteral(fields); err == nil {
-		if d, descr, err := parseDtype(l); err == nil && d.size == size {
+		if d, descr, err := parseDtype(l); err == nil && d.Size == size {
 			return descr
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -186,7 +187,7 @@ func checkSections(t *testing.T, f *File, whole []byte) {
 	for _, s := range slices.Backward(f.Sections()) {
 		var part bytes.Buffer
 		if _, err := s.WriteTo(&part); err != nil || int64(part.Len()) != s.Size() || !bytes.HasSuffix(whole, part.Bytes()) {
-			t.Fatalf("%s: section %d is wrong, or has the error %v", f, s.nth, err)
+			t.Fatalf("%s: the section from %d on is wrong, or has the error %v", f, s.first, err)
 		}
 		whole = whole[:len(whole)-part.Len()]
 	}
@@ -339,28 +340,19 @@ func TestReadValuesKeepsEveryBit(t *testing.T) {
 	}
 }
 
-func TestTransposeInAnyBudget(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		rank := rapid.IntRange(2, 4).Draw(t, "rank")
-		shape := rapid.SliceOfN(rapid.IntRange(1, []int{2: 70, 3: 12, 4: 6}[rank]), rank, rank).Draw(t, "shape")
-		budget := rapid.IntRange(16, 30000).Draw(t, "budget")
-		n, _ := product(shape, 1)
+func TestFortranOrderIsTurned(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		shape := rapid.SliceOfN(rapid.SampledFrom([]int{1, 2, 3, 9, 24}), 2, 4).Draw(r, "shape")
+		count, _ := chunks.Product(shape, 1)
 		// Each element holds its own position in C order.
-		stored, want := make([]uint32, n), make([]uint32, n)
-		for i := range n {
-			at := 0
-			for axis, index := range slices.Backward(unravel(i, shape)) {
-				at = at*shape[axis] + index
-			}
-			stored[at], want[i] = uint32(i), uint32(i)
+		stored, want := make([]int32, count), make([]int32, count)
+		for i := range want {
+			want[i] = int32(i)
+			stored[chunks.Ravel(reversed(chunks.Unravel(int64(i), shape)), reversed(shape))] = want[i]
 		}
-		var r io.Reader = bytes.NewReader(le(stored...))
-		if rapid.Bool().Draw(t, "only in order") {
-			r = io.MultiReader(r)
-		}
-		var got bytes.Buffer
-		if err := transpose(&got, r, shape, 4, budget); err != nil || !bytes.Equal(got.Bytes(), le(want...)) {
-			t.Fatalf("wrong order, with the error %v", err)
+		file := npy(1, "{'descr': '<i4', 'fortran_order': True, 'shape': "+tuple(shape)+"}", le(stored...))
+		if _, got, err := read(t, "a.npy", file, Input{Type: graph.Int32, Rank: len(shape)}); err != nil || !bytes.Equal(got, le(want...)) {
+			r.Fatalf("wrong order, with the error %v", err)
 		}
 	})
 }
@@ -372,37 +364,20 @@ func FuzzNPY(f *testing.F) {
 	f.Add(plain("'<c8'", "(1,)", make([]byte, 8)), uint8(graph.Double))
 	f.Add(npy(2, "{'descr': '<f2', 'fortran_order': True, 'shape': (2, 1, 2)}", make([]byte, 8)), uint8(graph.Int32))
 	f.Add(plain("[('a', '>U1'), ('b', [('c', '>M8[ns]')], (1,))]", "()", make([]byte, 12)), uint8(graph.Record))
-	decode := func(content []byte, in Input) (*File, []byte, error) {
-		file := &File{input: in}
-		r := bytes.NewReader(content)
-		data, err := readArray(file, r, int64(len(content)))
-		if err == nil {
-			err = file.checkType()
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		var out bytes.Buffer
-		c := newConverter(file, 0, file.Array().Len(), &out)
-		if err = data.copy(c, r); err == nil {
-			err = c.flush()
-		}
-		return file, out.Bytes(), err
-	}
 	f.Fuzz(func(t *testing.T, content []byte, typ uint8) {
 		in := Input{Type: graph.Type(typ), Last: 2}
 		if !in.Type.Valid() {
 			return
 		}
-		file, data, err := decode(content, in)
+		file, data, err := read(t, "a.npy", content, in)
 		if err != nil {
 			return
 		}
 		if int64(len(data)) != file.Array().Size() {
 			t.Fatalf("%d bytes for %+v", len(data), file.Array())
 		}
-		again, copied, err := decode(append(Header(file.Array(), file.Fields()), data...), in)
-		if len(file.Shape) <= maxRank && (err != nil || !bytes.Equal(copied, data) || !slices.Equal(again.Shape, file.Shape)) {
+		again, copied, err := read(t, "a.npy", append(Header(file.Array(), file.Fields()), data...), in)
+		if len(file.Shape) <= chunks.MaxRank && (err != nil || !bytes.Equal(copied, data) || !slices.Equal(again.Shape, file.Shape)) {
 			t.Fatalf("%q does not survive a round trip: %v", content, err)
 		}
 	})

@@ -11,71 +11,105 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
-func readNPZ(f *File, file *os.File, size int64) (source, error) {
+func readNPZ(f *File, file *os.File) error {
+	size := f.file.Version.Size
 	archive, err := zip.NewReader(file, size)
 	if err != nil {
-		return nil, fmt.Errorf("truncated, or not written by np.savez: %w", err)
+		return fmt.Errorf("truncated, or not written by np.savez: %w", err)
 	}
 	member, err := f.pick(archive.File)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	limit := uint64(maxInflatedBytes)
 	if member.Method == zip.Store {
 		limit = uint64(size)
 	}
 	if member.UncompressedSize64 > limit {
-		return nil, fmt.Errorf("it unpacks to %s, past the limit of %s; save it with np.save",
+		return fmt.Errorf("it unpacks to %s, past the limit of %s; save it with np.save",
 			humanize.IBytes(member.UncompressedSize64), humanize.IBytes(limit))
 	}
 	r, err := member.Open()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer r.Close()
-	data, err := readArray(f, r, int64(member.UncompressedSize64))
-	return zipped{size, slices.Index(archive.File, member), data}, err
-}
-
-// zipped is an array in a .npz file. Its checksum is of the whole, so it is one section.
-type zipped struct {
-	size   int64 // of the file
-	member int
-	data   npyData
-}
-
-func (z zipped) read(w io.Writer, file *os.File, _ int) error {
-	archive, err := zip.NewReader(file, z.size)
-	if err != nil || z.member >= len(archive.File) {
-		return cmp.Or(err, errChanged)
-	}
-	r, err := archive.File[z.member].Open()
+	h, err := readArray(r, int64(member.UncompressedSize64))
 	if err != nil {
 		return err
 	}
-	defer r.Close()
-	if err := copyExactly(io.Discard, r, z.data.offset); err != nil {
-		return err
+	z := zipped{&f.file, slices.Index(archive.File, member), h}
+	// Its checksum is of the whole, so it is one chunk.
+	grid := &chunks.Grid{Name: f.name(), Shape: h.stored, Chunk: h.stored, Type: h.from}
+	grid.Produce = func(dst []byte, _ []int) error {
+		return z.use(func(r io.Reader) error {
+			_, err := io.ReadFull(r, dst)
+			return err
+		})
 	}
-	if err := z.data.copy(w, r); err != nil {
-		return err
-	}
-	// The reader verifies the checksum when it is asked for more.
-	if _, err := r.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		return err
+	f.from, f.array = h.from, h.arrange(grid)
+	if !h.fortran && f.index == nil {
+		f.stream = z.use
 	}
 	return nil
+}
+
+// zipped is an array in a .npz file.
+type zipped struct {
+	file   *chunks.File
+	member int
+	header npyHeader
+}
+
+// use gives read the stored elements, and verifies them once it has read them all.
+func (z zipped) use(read func(io.Reader) error) error {
+	return z.file.Use(func(file *os.File) error {
+		archive, err := zip.NewReader(file, z.file.Version.Size)
+		if err != nil || z.member >= len(archive.File) {
+			return cmp.Or(err, chunks.ErrChanged)
+		}
+		r, err := archive.File[z.member].Open()
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		if _, err := io.CopyN(io.Discard, r, z.header.offset); err != nil {
+			return err
+		}
+		if err := read(r); err != nil {
+			return err
+		}
+		_, err = io.Copy(io.Discard, r) // the checksum comes last
+		return err
+	})
+}
+
+// listNPZ returns the keys of all arrays.
+func listNPZ(path string) ([]string, error) {
+	archive, err := zip.OpenReader(path)
+	if err != nil {
+		return nil, err
+	}
+	defer archive.Close()
+	return keysOf(archive.File), nil
+}
+
+func keysOf(members []*zip.File) []string {
+	keys := make([]string, len(members))
+	for i, m := range members {
+		keys[i] = strings.TrimSuffix(m.Name, ".npy")
+	}
+	return keys
 }
 
 // pick finds the array with f's key. Without a key, it is the one that has the
 // input's name, or the only one.
 func (f *File) pick(members []*zip.File) (*zip.File, error) {
-	keys := make([]string, len(members))
-	for i, m := range members {
-		keys[i] = strings.TrimSuffix(m.Name, ".npy")
-	}
+	keys := keysOf(members)
 	key := f.key
 	if key == "" {
 		if len(members) == 1 {
@@ -89,13 +123,15 @@ func (f *File) pick(members []*zip.File) (*zip.File, error) {
 	return nil, f.noSuchArray(key, keys)
 }
 
+var errNoArray = errors.New("it has no array")
+
 func (f *File) noSuchArray(key string, keys []string) error {
 	if len(keys) == 0 {
-		return fmt.Errorf("it has no array called %s, nor any other", key)
+		return fmt.Errorf("%w called %s, nor any other", errNoArray, key)
 	}
 	const most = 20
 	if len(keys) > most {
 		keys = append(keys[:most], "...")
 	}
-	return fmt.Errorf("it has no array called %s, only %s; choose one, as in %s:%s", key, strings.Join(keys, ", "), f.Path, keys[0])
+	return fmt.Errorf("%w called %s, only %s; choose one, as in %s:%s", errNoArray, key, strings.Join(keys, ", "), f.Path, keys[0])
 }

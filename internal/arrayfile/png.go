@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/pngfile"
 )
 
@@ -27,7 +28,7 @@ type picture struct {
 	divisor byte
 }
 
-func readPNG(f *File, file *os.File, size int64) (source, error) {
+func oldreadPNG(f *File, file *os.File, size int64) (source, error) {
 	r := bufio.NewReaderSize(file, 1024)
 	start, _ := r.Peek(26) // DecodeConfig reports a short file
 	if len(start) >= len(pngfile.Magic) && string(start[:len(pngfile.Magic)]) != pngfile.Magic {
@@ -39,7 +40,7 @@ func readPNG(f *File, file *os.File, size int64) (source, error) {
 		return nil, fmt.Errorf("truncated or damaged: %w", err)
 	}
 	depth, colourType := int(start[24]), start[25]
-	f.from = dtype{kind: 'u', size: max(1, depth/8)}
+	f.from = chunks.Type{Kind: 'u', Size: max(1, depth/8)}
 	p := &picture{size: size, channels: pngfile.Channels(colourType), divisor: 1}
 	if palette, ok := config.ColorModel.(color.Palette); ok {
 		p.channels = paletteChannels(palette, f.input)
@@ -50,7 +51,7 @@ func readPNG(f *File, file *os.File, size int64) (source, error) {
 
 	f.Shape = []int{config.Height, config.Width}
 	// The decoder keeps four channels of all but plain grey pictures.
-	f.picture, f.memory = true, int64(config.Height)*int64(config.Width)*4*int64(f.from.size)
+	f.memory = int64(config.Height) * int64(config.Width) * 4 * int64(f.from.Size)
 	if decoded := uint64(f.memory); decoded > maxDecodedBytes {
 		return nil, fmt.Errorf("its %d x %d pixels decode to %s, past the limit of %s; save them with np.save",
 			config.Width, config.Height, humanize.IBytes(decoded), humanize.IBytes(maxDecodedBytes))
@@ -59,7 +60,7 @@ func readPNG(f *File, file *os.File, size int64) (source, error) {
 	case in.Rank == 2 && p.channels == 1:
 	case in.Rank == 2:
 		return nil, fmt.Errorf("it is %s, with the shape %s, but %s has no axis for channels; %s",
-			channelNames[p.channels-1], FormatShape(append(f.Shape, p.channels)), in.Name, convertWith(modeRecipe("L"), f.Path))
+			channelNames[p.channels-1], chunks.FormatShape(append(f.Shape, p.channels)), in.Name, convertWith(modeRecipe("L"), f.Path))
 	case in.Rank != 3: // the caller compares the ranks
 		if p.channels > 1 {
 			f.Shape = append(f.Shape, p.channels)
@@ -72,12 +73,13 @@ func readPNG(f *File, file *os.File, size int64) (source, error) {
 		f.Shape = append(f.Shape, p.channels)
 	default:
 		err := fmt.Errorf("it is %s, with the shape %s, but %s takes %d channels",
-			channelNames[p.channels-1], FormatShape(append(f.Shape, p.channels)), in.Name, in.Last)
+			channelNames[p.channels-1], chunks.FormatShape(append(f.Shape, p.channels)), in.Name, in.Last)
 		if in.Last <= len(channelNames) {
 			err = fmt.Errorf("%w; %s", err, convertWith(modeRecipe([]string{"L", "LA", "RGB", "RGBA"}[in.Last-1]), f.Path))
 		}
 		return nil, err
 	}
+	f.pageRank = len(f.Shape)
 	return p, nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // python runs the system's Python, which has the packages that make test installs.
@@ -69,7 +70,7 @@ func inputLike(t *testing.T, path string) Input {
 		t.Fatal(err)
 	}
 	in := Input{Name: "x", Type: graph.Record, Rank: len(f.Shape)}
-	if i := slices.IndexFunc(numberTypes, func(t graph.Type) bool { return dtypeOf(t).code() == f.from.code() }); i >= 0 {
+	if i := slices.IndexFunc(numberTypes, func(t graph.Type) bool { return chunks.TypeOf(t).Code() == f.from.Code() }); i >= 0 {
 		in.Type = numberTypes[i]
 	}
 	if strings.Contains(path, "complex.") {
@@ -111,13 +112,10 @@ func checkSamples(t *testing.T, dir string) {
 		if (strings.HasPrefix(name, "large") || name == "slabs.h5") && len(got.Sections()) < 2 {
 			t.Errorf("%s is one section", name)
 		}
-		if got.Linked() != (name == "link.h5" || name == "virtual.h5") {
-			t.Errorf("%s: Linked gives %t", name, got.Linked())
-		}
 		for _, f := range []*File{got, want} {
-			offset, ok := f.Range()
-			if !ok && strings.HasPrefix(name, "range-") || ok && !bytes.HasPrefix(contents(t, f.Path)[offset:], wantData) {
-				t.Errorf("%s: Range gives %d, %t", f, offset, ok)
+			at, ok := f.Range()
+			if !ok && strings.HasPrefix(name, "range-") || ok && !bytes.HasPrefix(contents(t, at.File.Path)[at.Offset:], wantData) {
+				t.Errorf("%s: Range gives %d, %t", f, at.Offset, ok)
 			}
 		}
 	}
@@ -240,28 +238,6 @@ func TestLargeTIFFIsBig(t *testing.T) {
 		}
 	}
 	wantError(t, Write(io.Discard, "tif", graph.Array{Type: graph.UChar, Shape: []int{0, 4}}, "", nil), "a TIFF cannot hold uchar[0, 4]")
-}
-
-func TestSlabsCoverAnArrayInOrder(t *testing.T) {
-	rapid.Check(t, func(r *rapid.T) {
-		shape, most := rapid.SliceOfN(rapid.IntRange(1, 6), 0, 4).Draw(r, "shape"), rapid.IntRange(1, 300).Draw(r, "most")
-		var next int64
-		for _, slab := range slabs(shape, most) {
-			start, count := slab.corner, slab.extent
-			items, _ := product(count, 1)
-			last := make([]int, len(shape))
-			for axis := range last {
-				last[axis] = start[axis] + count[axis] - 1
-			}
-			if items > int64(most) || !slices.Equal(start, unravel(next, shape)) || !slices.Equal(last, unravel(next+items-1, shape)) {
-				r.Fatalf("item %d is followed by %v from %v", next, count, start)
-			}
-			next += items
-		}
-		if total, _ := product(shape, 1); next != total {
-			r.Fatalf("the slabs have %d items of %d", next, total)
-		}
-	})
 }
 
 func TestUnpack(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // stack is the pages of a TIFF, which are all alike.
@@ -28,7 +29,7 @@ type stack struct {
 	starts []band
 }
 
-func readTIFF(f *File, file *os.File, size int64) (source, error) {
+func oldreadTIFF(f *File, file *os.File, size int64) (source, error) {
 	tiff, err := libtiff.Open(file, size)
 	if err != nil {
 		return nil, err
@@ -51,23 +52,22 @@ func (s *stack) describe(f *File) (source, error) {
 	if err := s.setShape(f, description); err != nil {
 		return nil, err
 	}
-	f.from = dtype{kind: s.Kind, size: s.sampleSize()}
+	f.from = chunks.Type{Kind: s.Kind, Size: s.sampleSize()}
 	if s.Palette {
 		f.notes = append(f.notes, "a TIFF with a palette gives its stored values")
 	}
 	plain := s.spans != nil && (!s.Planar || s.planes)
-	if plain && s.tiff.BigEndian() && f.from.size > 1 {
-		f.from.swaps = []swap{{size: f.from.size, count: 1}}
+	if plain && s.tiff.BigEndian() && f.from.Size > 1 {
+		f.from.Swaps = []chunks.Swap{{Size: f.from.Size, Count: 1}}
 		if s.Kind == 'c' {
-			f.from.swaps = []swap{{size: f.from.size / 2, count: 2}}
+			f.from.Swaps = []chunks.Swap{{Size: f.from.Size / 2, Count: 2}}
 		}
 	}
-	f.splitComplex()
 	if plain {
 		return f.storedIn(s.spans), nil
 	}
 	for _, p := range s.pages {
-		band, ok := product([]int{p.BlockHeight, p.Width + p.BlockWidth, p.Samples}, s.sampleSize())
+		band, ok := chunks.Product([]int{p.BlockHeight, p.Width + p.BlockWidth, p.Samples}, s.sampleSize())
 		if !ok || band > 2*maxDecodedBytes {
 			return nil, fmt.Errorf("its strips or rows of tiles decode to more than the limit of %s; save it in smaller strips", humanize.IBytes(maxDecodedBytes))
 		}
@@ -112,7 +112,7 @@ func (s *stack) addPage() (plain bool, err error) {
 		s.Pixels = p.Pixels
 	}
 	whole := slices.Contains([]int{8, 16, 32, 64}, p.Bits) || p.Kind == 'c' && p.Bits == 128
-	_, fits := product([]int{p.Height, p.Width, p.Samples}, s.sampleSize())
+	_, fits := chunks.Product([]int{p.Height, p.Width, p.Samples}, s.sampleSize())
 	switch {
 	case p.Pixels != s.Pixels:
 		return false, libtiff.UnsupportedError(fmt.Sprintf("its pages differ: the first is %s, and page %d is %s", describePixels(s.Pixels), len(s.pages), describePixels(p.Pixels)))
@@ -146,7 +146,7 @@ func (s *stack) addPage() (plain bool, err error) {
 }
 
 func describePixels(p libtiff.Pixels) string {
-	return fmt.Sprintf("%s of %d-bit samples", FormatShape([]int{p.Height, p.Width, p.Samples}), p.Bits)
+	return fmt.Sprintf("%s of %d-bit samples", chunks.FormatShape([]int{p.Height, p.Width, p.Samples}), p.Bits)
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -170,8 +170,8 @@ func (s *stack) setShape(f *File, description string) error {
 	} else if saved == nil {
 		saved = append(imageJAxes(description), page...)
 	}
-	pageBytes, _ := product(page, s.sampleSize())
-	savedBytes, ok := product(saved, s.sampleSize())
+	pageBytes, _ := chunks.Product(page, s.sampleSize())
+	savedBytes, ok := chunks.Product(saved, s.sampleSize())
 	switch pages := savedBytes / pageBytes; {
 	case !ok || !endsWith(saved, stored) || pages < int64(len(s.pages)):
 		// Pages were added or cropped by a program that kept the text.
@@ -183,8 +183,8 @@ func (s *stack) setShape(f *File, description string) error {
 	default:
 		return fmt.Errorf("truncated or damaged: it says that it has %d pages, and has %d", pages, len(s.pages))
 	}
-	if _, ok := product(f.Shape, s.sampleSize()); !ok {
-		return fmt.Errorf("the shape %s is too large", FormatShape(f.Shape))
+	if _, ok := chunks.Product(f.Shape, s.sampleSize()); !ok {
+		return fmt.Errorf("the shape %s is too large", chunks.FormatShape(f.Shape))
 	}
 	if leading := len(f.Shape) - len(page); !s.planes && leading >= 0 && slices.Equal(f.Shape[leading:], page) {
 		f.fitPages(page)
@@ -208,16 +208,16 @@ func (f *File) fitPages(page []int) {
 		f.Shape, page = append(f.Shape, 1), append(page, 1)
 	}
 	if leading > 1 && rank == len(page) {
-		pages, _ := product(f.Shape[:leading], 1)
+		pages, _ := chunks.Product(f.Shape[:leading], 1)
 		f.Shape = append([]int{int(pages)}, page...)
 	}
-	f.picture = leading == 0 || len(f.Shape) <= rank
+	f.pageRank = len(page)
 }
 
 // tifffileShape reads the shape that tifffile writes into a description.
 func tifffileShape(description string) []int {
 	var saved struct{ Shape []int }
-	if json.Unmarshal([]byte(description), &saved) != nil || len(saved.Shape) == 0 || len(saved.Shape) > maxRank || slices.Min(saved.Shape) < 1 {
+	if json.Unmarshal([]byte(description), &saved) != nil || len(saved.Shape) == 0 || len(saved.Shape) > chunks.MaxRank || slices.Min(saved.Shape) < 1 {
 		return nil
 	}
 	return saved.Shape
@@ -238,7 +238,7 @@ func imageJAxes(description string) (axes []int) {
 			axes = append(axes, counts[axis])
 		}
 	}
-	if n, _ := product(axes, 1); counts["images"] > 1 && n != int64(counts["images"]) {
+	if n, _ := chunks.Product(axes, 1); counts["images"] > 1 && n != int64(counts["images"]) {
 		return []int{counts["images"]}
 	}
 	return axes

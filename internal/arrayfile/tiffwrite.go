@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // tiffPrefix returns the start of an uncompressed TIFF, which a's elements
@@ -14,7 +15,7 @@ import (
 // or 4 channels. The description has the whole shape, as tifffile reads it.
 func tiffPrefix(a graph.Array) ([]byte, error) {
 	if a.Type == graph.Record || a.Size() < 1 || slices.ContainsFunc(a.Shape, func(size int) bool { return size > math.MaxInt32 }) {
-		return nil, fmt.Errorf("a TIFF cannot hold %s%s", a.Type, FormatShape(a.Shape))
+		return nil, fmt.Errorf("a TIFF cannot hold %s%s", a.Type, chunks.FormatShape(a.Shape))
 	}
 	header := tiffHeader(a, false)
 	if int64(len(header))+a.Size() > math.MaxUint32 {
@@ -41,7 +42,7 @@ func tiffHeader(a graph.Array, big bool) []byte {
 	height, width := int64(axes[len(axes)-2]), int64(axes[len(axes)-1])
 	pageBytes := height * width * int64(samples*a.Type.Size())
 	pages := a.Size() / pageBytes
-	bits, format := 8*a.Type.Size(), map[byte]int{'u': 1, 'i': 2, 'f': 3}[dtypeOf(a.Type).kind]
+	bits, format := 8*a.Type.Size(), map[byte]int{'u': 1, 'i': 2, 'f': 3}[chunks.TypeOf(a.Type).Kind]
 
 	out, word, countSize, offsetKind := []byte("II*\x00"), 4, 2, uint16(tiffLong)
 	if big {
@@ -63,7 +64,7 @@ func tiffHeader(a graph.Array, big bool) []byte {
 		}
 		return entry
 	}
-	description := `{"shape": ` + FormatShape(a.Shape) + "}\x00"
+	description := `{"shape": ` + chunks.FormatShape(a.Shape) + "}\x00"
 	entries := []tiffEntry{
 		{256, tiffLong, 1, width},
 		{257, tiffLong, 1, height},

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // maxValues bounds a list of param values, which is held in memory.
@@ -24,15 +25,15 @@ func ReadValues(folder, path, key, param string) ([]graph.Value, error) {
 func (f *File) values() ([]graph.Value, error) {
 	param := f.input.Name
 	switch {
-	case f.Raw() || f.Image() || casts[f.from.code()] == nil:
+	case f.Raw() || f.Image() || !f.from.IsNumber():
 		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy, .npz or HDF5 file", param))
 	case len(f.Shape) != 1:
-		return nil, f.fail(fmt.Errorf("it has the shape %s, but the values of the param %s must have one dimension", FormatShape(f.Shape), param))
+		return nil, f.fail(fmt.Errorf("it has the shape %s, but the values of the param %s must have one dimension", chunks.FormatShape(f.Shape), param))
 	case f.Shape[0] > maxValues:
 		return nil, f.fail(fmt.Errorf("its %d values are past the limit of %d; use a range, or several runs", f.Shape[0], maxValues))
 	}
 	list := valueList{values: make([]graph.Value, 0, f.Shape[0])}
-	switch f.from.kind {
+	switch f.from.Kind {
 	case 'f':
 		list.value = func(bits uint64) graph.Value { return graph.Float(math.Float64frombits(bits)) }
 	case 'u':

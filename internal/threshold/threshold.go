@@ -185,16 +185,16 @@ const (
 
 // Array files.
 const (
-	// ConvertElements is how many elements of up to 8 bytes are converted at once.
-	ConvertElements = 32 << 10
+	// RawChunkBytes is the most of an uncompressed array that counts as one chunk.
+	RawChunkBytes = 1 << 20
+	// ChunkReadBytes is how much smaller chunks may decode to, and still be read at once.
+	ChunkReadBytes = 1 << 20
+	// ChunkGapBytes is how far apart in their file they may lie for that, or to be copied as one range.
+	ChunkGapBytes = 8 << 10
 	// DecodeSectionBytes is about how much of a file one core decodes or converts; more is shared between cores.
 	DecodeSectionBytes = 4 << 20
 	// PullBytes is about how much of an array that another program holds is pulled at once.
 	PullBytes = 4 << 20
-	// TransposeBytes is how much of a Fortran-order array one core transposes at once.
-	TransposeBytes = 4 << 20
-	// TransposeElements is the side of the squares in which it does so.
-	TransposeElements = 32
 	// PNGStripBytes is about how much of a picture is filtered and compressed at once.
 	PNGStripBytes = 512 << 10
 	// PNGPairTableBytes is the size from which a strip is coded two bytes at a time.

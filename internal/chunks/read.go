@@ -1,0 +1,312 @@
+package chunks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/internal/threshold"
+)
+
+// A Store has the bytes of chunks.
+type Store interface {
+	// Locate returns the nth of a part's locations.
+	Locate(ctx context.Context, p *Part, nth int64) (Location, error)
+	// ReadAt fills dst from an offset.
+	ReadAt(ctx context.Context, dst []byte, file *File, offset int64) error
+}
+
+// An Error is the fault of a chunk: it is damaged, or has a value that does not fit.
+type Error struct {
+	Err error
+	// OfAll says that every item of the Reading has this fault.
+	OfAll bool
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// A Reading is items to be read. It decodes each chunk under them once, on all cores.
+type Reading struct {
+	Store Store
+
+	under, over []*task
+	boxes       int
+}
+
+// A task is one chunk, and all that is taken from it.
+type task struct {
+	stack  *Stack
+	part   *Part
+	copier copier
+	corner []int
+	nth    int64 // among the part's locations
+	pastes []paste
+	ofAll  bool // every item of its last box needs it
+
+	at Location
+}
+
+// Add asks for count items of a stack, from the first on. dst must be just as large as they are.
+func (r *Reading) Add(dst []byte, s *Stack, first, count int64) {
+	type key struct {
+		part int
+		nth  int64
+	}
+	tasks := map[key]*task{}
+	for _, box := range boxes(s.Array.Shape, s.Leading, first, count) {
+		r.boxes++
+		shape := shapeOf(box)
+		uncovered, under := elements(shape), len(r.under)
+		for i := range s.Array.Parts {
+			whole := &s.Array.Parts[i]
+			part, ok := whole.slice(box)
+			if !ok {
+				continue
+			}
+			list := &r.under
+			if !part.Under {
+				list = &r.over
+				uncovered -= elements(shapeOf(part.To))
+			}
+			copier := copier{part.Grid.Type.CastTo(s.Type), int64(part.Grid.Type.Size), int64(s.ElementSize)}
+			part.eachChunk(dst, shape, s, func(corner []int, p paste, ofAll bool) {
+				at := key{i, whole.numberOf(corner)}
+				t := tasks[at]
+				if t == nil || part.Under {
+					t = &task{stack: s, part: whole, copier: copier, corner: slices.Clone(corner), nth: at.nth}
+					tasks[at], *list = t, append(*list, t)
+				}
+				t.pastes, t.ofAll = append(t.pastes, p), ofAll
+			})
+		}
+		if uncovered == 0 {
+			r.under = r.under[:under]
+		}
+		dst = dst[elements(shape)*int64(s.ElementSize):]
+	}
+}
+
+// numberOf returns the place of the chunk at a corner among those that are listed, or else in the grid.
+func (p *Part) numberOf(corner []int) (nth int64) {
+	for axis, size := range p.Grid.Chunk {
+		listed := Span(0, (p.Grid.Shape[axis]+size-1)/size)
+		if p.Listed != nil {
+			listed = p.Listed[axis]
+		}
+		nth = nth*int64(listed.Count) + int64(corner[axis]/size-listed.Start)
+	}
+	return nth
+}
+
+// eachChunk visits the chunks under a part of an array that has a shape, and lies in dst.
+func (p *Part) eachChunk(dst []byte, shape []int, s *Stack, visit func(corner []int, _ paste, ofAll bool)) {
+	// Along each axis, the part's indexes fall into runs that share a chunk.
+	runs, counts := make([][]Range, len(p.From)), make([]int, len(p.From))
+	for axis, r := range p.From {
+		size := p.Grid.Chunk[axis]
+		for place := 0; place < r.Count; {
+			corner := r.at(place) / size * size
+			run := r.between(corner, corner+size-1)
+			runs[axis], place = append(runs[axis], run), place+run.Count
+		}
+		counts[axis] = len(runs[axis])
+	}
+	corner, box := make([]int, len(runs)), make([]Range, len(runs))
+	for index := range Indexes(counts) {
+		for axis, i := range index {
+			box[axis] = p.From[axis].pick(runs[axis][i])
+			corner[axis] = box[axis].Start / p.Grid.Chunk[axis] * p.Grid.Chunk[axis]
+			box[axis].Start -= corner[axis]
+		}
+		offset, ofAll := int64(0), true
+		for axis, own := range p.Axes {
+			run := Span(0, 1)
+			if own != NewAxis {
+				run = runs[own][index[own]]
+			}
+			offset = offset*int64(shape[axis]) + int64(p.To[axis].at(run.Start))
+			ofAll = ofAll && (axis >= s.Leading || run.Count == shape[axis])
+		}
+		start, loops := p.walk(box, p.Grid.Chunk, shape)
+		visit(corner, paste{dst[offset*int64(s.ElementSize):], start, loops}, ofAll)
+	}
+}
+
+// Run fills all that was asked for. Of several faults, it returns that of the first chunk.
+func (r *Reading) Run(ctx context.Context) error {
+	if err := r.runTasks(ctx, r.under); err != nil {
+		return err
+	}
+	return r.runTasks(ctx, r.over)
+}
+
+func (r *Reading) runTasks(ctx context.Context, tasks []*task) (err error) {
+	largest := int64(1)
+	for _, t := range tasks {
+		if t.part.Locations != nil || t.part.Table != 0 {
+			if t.at, err = r.Store.Locate(ctx, t.part, t.nth); err != nil {
+				return err
+			}
+		}
+		largest = max(largest, t.part.Grid.chunkBytes())
+	}
+	groups := groupTasks(tasks)
+	faults := make([]error, len(groups))
+	var next atomic.Int64
+	work := func() {
+		for i := next.Add(1) - 1; i < int64(len(groups)); i = next.Add(1) - 1 {
+			faults[i] = cmp.Or(context.Cause(ctx), panics.Catch(func() error { return r.runGroup(ctx, groups[i]) }))
+			if faults[i] != nil {
+				next.Store(int64(len(groups)))
+			}
+		}
+	}
+	var cores sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(groups), int(MaxChunkBytes/largest)) - 1 {
+		cores.Go(work)
+	}
+	work()
+	cores.Wait()
+	return cmp.Or(faults...)
+}
+
+// groupTasks puts small chunks that lie close together into one read, since each read opens a file.
+func groupTasks(tasks []*task) (groups [][]*task) {
+	start, bytes := 0, int64(0)
+	for i, t := range tasks {
+		bytes += max(t.part.Grid.chunkBytes(), t.at.Size)
+		if i+1 < len(tasks) && bytes+tasks[i+1].part.Grid.chunkBytes() <= threshold.ChunkReadBytes {
+			next := tasks[i+1].at
+			if gap := next.Offset - t.at.Offset - t.at.Size; t.at.Size > 0 && next.Size > 0 && next.File == t.at.File && gap >= 0 && gap <= threshold.ChunkGapBytes {
+				bytes += gap
+				continue
+			}
+		}
+		groups, start, bytes = append(groups, tasks[start:i+1]), i+1, 0
+	}
+	return groups
+}
+
+func (r *Reading) runGroup(ctx context.Context, group []*task) error {
+	first, last := group[0].at, group[len(group)-1].at
+	read := func(dst []byte, offset int64) error { return r.Store.ReadAt(ctx, dst, first.File, offset) }
+	if len(group) > 1 {
+		stored := Borrow(last.Offset + last.Size - first.Offset)
+		defer stored.Release()
+		if read(stored.Bytes, first.Offset) == nil { // else each is read alone, to find whose fault it is
+			read = func(dst []byte, offset int64) error {
+				copy(dst, stored.Bytes[offset-first.Offset:])
+				return nil
+			}
+		}
+	}
+	for _, t := range group {
+		if err := t.run(read); err != nil {
+			if fault, ok := errors.AsType[*Error](err); ok {
+				fault.OfAll = fault.OfAll && r.boxes == 1
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+// run decodes the chunk straight into its place where nothing else has to be done.
+func (t *task) run(read func(dst []byte, offset int64) error) error {
+	g := t.part.Grid
+	size := int64(g.Type.Size)
+	first, end := int64(0), g.chunkBytes()/size
+	if g.raw() && t.at.Size > 0 {
+		first, end = end, 0
+		for _, p := range t.pastes {
+			from, to := p.span()
+			first, end = min(first, from), max(end, to)
+		}
+	}
+	if p := t.pastes[0]; len(t.pastes) == 1 && p.straight() && p.loops[0].count == end-first && g.Type.Is(t.stack.Type) {
+		return t.load(p.dst[:(end-first)*size], first*size, read)
+	}
+	chunk := Borrow((end - first) * size)
+	defer chunk.Release()
+	if err := t.load(chunk.Bytes, first*size, read); err != nil {
+		return err
+	}
+	for _, p := range t.pastes {
+		if misfit := t.copier.copy(p, chunk.Bytes, first); misfit != nil {
+			return &Error{Err: fmt.Errorf("%s: %w", g.Name, misfit.In(t.place(Unravel(int64(misfit.Index), g.Chunk)), t.stack.Input, t.stack.Type))}
+		}
+	}
+	return nil
+}
+
+// load fills dst with little-endian elements of the chunk: all of them or, if it is raw, those from an offset on.
+func (t *task) load(dst []byte, offset int64, read func(dst []byte, offset int64) error) (err error) {
+	g := t.part.Grid
+	switch {
+	case g.Produce != nil:
+		if err = g.Produce(dst, t.corner); err != nil {
+			return fmt.Errorf("%s: %w", g.Name, err)
+		}
+	case t.at.Size == 0 && len(g.Fill) == 0:
+		clear(dst)
+	case t.at.Size == 0:
+		for done := copy(dst, g.Fill); done < len(dst); {
+			done += copy(dst[done:], dst[:done])
+		}
+	case g.raw():
+		if err = t.checkLength(t.at.Size); err == nil {
+			err = read(dst, t.at.Offset+offset)
+		}
+	default:
+		err = t.decode(dst, read)
+	}
+	g.Type.ToLittleEndian(dst)
+	return err
+}
+
+func (t *task) decode(dst []byte, read func(dst []byte, offset int64) error) error {
+	stored := Borrow(t.at.Size)
+	defer stored.Release()
+	if err := read(stored.Bytes, t.at.Offset); err != nil {
+		return err
+	}
+	var applied []codec.Codec
+	for i, c := range t.part.Grid.Codecs {
+		if t.at.Skipped>>i&1 == 0 {
+			applied = append(applied, c)
+		}
+	}
+	n, err := codec.Decode(dst, stored.Bytes, applied)
+	if err != nil {
+		return t.damaged(err)
+	}
+	return t.checkLength(int64(n))
+}
+
+func (t *task) checkLength(n int64) error {
+	if least := t.part.Grid.leastBytes(t.corner); n < least || n > t.part.Grid.chunkBytes() {
+		return t.damaged(fmt.Errorf("it has %d bytes, where %d are due", n, least))
+	}
+	return nil
+}
+
+func (t *task) damaged(err error) error {
+	corner := FormatShape(t.place(make([]int, len(t.corner))))
+	return &Error{fmt.Errorf("%s: the chunk at %s is damaged: %w", t.part.Grid.Name, corner, err), t.ofAll}
+}
+
+// place turns an index in the chunk into one in the file's array.
+func (t *task) place(index []int) []int {
+	for axis, start := range t.corner {
+		index[axis] += start
+	}
+	return picked(index, t.part.Named, 0)
+}

@@ -1,0 +1,73 @@
+package chunks
+
+import (
+	"slices"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+)
+
+// A Stack is an array whose first axes count items, as an input takes it. It is part of the stored format.
+type Stack struct {
+	Array   Array `msgpack:"a"`
+	Leading int   `msgpack:"l,omitempty"` // how many axes those are; with none, it is one item
+	// The elements are converted to the Type of the Input with this name, and then have ElementSize.
+	Input       string     `msgpack:"-"`
+	Type        graph.Type `msgpack:"-"`
+	ElementSize int        `msgpack:"-"`
+}
+
+// Items is how many there are.
+func (s *Stack) Items() int64 { return elements(s.Array.Shape[:s.Leading]) }
+
+// ItemBytes is the size of each.
+func (s *Stack) ItemBytes() int64 { return elements(s.Array.Shape[s.Leading:]) * int64(s.ElementSize) }
+
+// Check is Array.Check for a stack that was stored.
+func (s *Stack) Check() error {
+	if err := s.Array.Check(); err != nil {
+		return err
+	}
+	foreign := func(p Part) bool {
+		return p.Grid.Type.CastTo(s.Type) == nil || s.Type == graph.Record && p.Grid.Type.Size != s.ElementSize
+	}
+	if s.Leading < 0 || s.Leading > len(s.Array.Shape) || slices.ContainsFunc(s.Array.Parts, foreign) {
+		return errMalformed
+	}
+	return nil
+}
+
+// Band returns the items around one that have the same chunks as it has, and so are best read together.
+func (s *Stack) Band(item int64) (first, count int64) {
+	shape := s.Array.Shape[:s.Leading]
+	box := boxes(s.Array.Shape, s.Leading, item, 1)[0]
+	nth := slices.IndexFunc(s.Array.Parts, func(p Part) bool {
+		_, ok := p.slice(box)
+		return ok && !p.Under
+	})
+	for axis := 0; nth >= 0 && axis < len(shape); axis++ {
+		start, end := s.Array.Parts[nth].band(axis, box[axis].Start)
+		if end = min(end, shape[axis]); end-start > 1 {
+			inner := elements(shape[axis+1:])
+			return (item/inner + int64(start-box[axis].Start)) * inner, int64(end-start) * inner
+		}
+	}
+	return item, 1
+}
+
+// band returns the indexes around one, along an axis of the array, that lie in the same chunks.
+func (p *Part) band(axis, index int) (start, end int) {
+	own, to := p.Axes[axis], p.To[axis]
+	transposed := slices.ContainsFunc(p.Axes[axis+1:], func(later int) bool { return later != NewAxis && later < own })
+	if own == NewAxis || p.Grid.raw() && !transposed {
+		return index, index + 1
+	}
+	size := p.Grid.Chunk[own]
+	corner := p.From[own].at((index-to.Start)/to.Step) / size * size
+	places := p.From[own].between(corner, corner+size-1)
+	if places.Count == 1 {
+		return index, index + 1
+	}
+	// Parts that take turns along the axis share their bands.
+	start = to.at(places.Start) / to.Step * to.Step
+	return start, start + places.Count*to.Step
+}
