@@ -19,7 +19,11 @@ const (
 
 var zlibReaders, gzipReaders sync.Pool
 
-func (w wrapper) inflate(dst, src []byte) (int, error) {
+// inflate leaves to Go whatever libdeflate has not done, so that errors are the same with and without it.
+func (w wrapper) inflate(dst, src []byte) (n int, err error) {
+	if inflateInChild(w, src, len(dst), func(inflated []byte) { n = copy(dst, inflated) }) {
+		return n, nil
+	}
 	if w == gzipWrapper {
 		return inflateGzip(dst, src)
 	}
@@ -43,10 +47,15 @@ func inflateZlib(dst, src []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if !isPadding(src[len(src)-in.Len():]) {
+	if !zlibWrapper.mayEndWith(src[len(src)-in.Len():]) {
 		return 0, errTrailing
 	}
 	return n, nil
+}
+
+// mayEndWith reports whether these bytes may follow a stream.
+func (w wrapper) mayEndWith(rest []byte) bool {
+	return len(rest) == 0 || w == zlibWrapper && isPadding(rest)
 }
 
 // isPadding reports whether all bytes are zero. Some writers of TIFF round a strip's length up.

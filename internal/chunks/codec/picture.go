@@ -65,6 +65,9 @@ func decodePNG(dst, src []byte, args []int) (int, error) {
 // maxScans bounds the time of a progressive JPEG, in which a few bytes can pass over all pixels.
 const maxScans = 1000
 
+// These start parts of a JPEG. The last two go on to the length of their part.
+const scanMarker, progressiveMarker, restartsMarker = "\xff\xda", "\xff\xc2\x00\x11", "\xff\xdd\x00\x04"
+
 func decodeJPEG(dst, src []byte, args []int) (int, error) {
 	model, err := checkPicture(dst, src, args, jpeg.DecodeConfig)
 	if err != nil {
@@ -81,11 +84,15 @@ func decodeJPEG(dst, src []byte, args []int) (int, error) {
 	if err := checkChannels(stored, channels); err != nil {
 		return 0, err
 	}
-	if bytes.Count(src, []byte{0xff, 0xda}) > maxScans {
+	if bytes.Count(src, []byte(scanMarker)) > maxScans {
 		return 0, fmt.Errorf("it has more than %d scans", maxScans)
 	}
 	picture, err := jpeg.Decode(bytes.NewReader(src))
 	if err != nil {
+		// The library counts the blocks between restarts wrongly where a scan has one component of several.
+		if stored > 1 && bytes.Contains(src, []byte(progressiveMarker)) && bytes.Contains(src, []byte(restartsMarker)) {
+			return 0, errors.New("it is damaged, or is progressive with restart markers and subsampled colour, which is not supported")
+		}
 		return 0, fmt.Errorf("truncated or damaged: %w", err)
 	}
 	rowSize := width * channels

@@ -1,4 +1,9 @@
+//go:build !amd64
+
 package codec
+
+// useAVX2 is set by tests.
+var useAVX2 = false
 
 func unshuffleWide(_, _ []byte, _, _ int) int { return 0 }
 

@@ -1,0 +1,184 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// resetChildren ends them all, and has them count as failed at that time.
+func resetChildren(failedAt time.Time) {
+	for i := range children {
+		c := &children[i]
+		c.mu.Lock()
+		c.stop()
+		c.failedAt = failedAt
+		c.mu.Unlock()
+	}
+}
+
+// startChild returns the first child, which has inflated a chunk.
+func startChild(t *testing.T) *child {
+	t.Helper()
+	resetChildren(time.Time{})
+	t.Cleanup(func() { resetChildren(time.Time{}) })
+	var got string
+	if !inflateInChild(zlibWrapper, deflated([]byte("abc")), 3, func(b []byte) { got = string(b) }) || got != "abc" {
+		t.Fatalf("a child gave %q; is libdeflate.so.0 installed?", got)
+	}
+	return &children[0]
+}
+
+func TestWritersChunksDecodeWithoutAChild(t *testing.T) {
+	resetChildren(time.Now().Add(time.Hour))
+	defer resetChildren(time.Time{})
+	decodeSamples(t)
+}
+
+func TestChildrenServeManyCallers(t *testing.T) {
+	startChild(t)
+	var callers sync.WaitGroup
+	for caller := range 2*len(children) + 1 {
+		callers.Go(func() {
+			want := bytes.Repeat([]byte{byte(caller)}, 1000+caller)
+			stream, dst := deflated(want), make([]byte, len(want))
+			for range 500 {
+				clear(dst)
+				if !inflateInChild(zlibWrapper, stream, len(dst), func(b []byte) { copy(dst, b) }) || !bytes.Equal(dst, want) {
+					t.Errorf("caller %d did not get its bytes from a child", caller)
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestAChildTakesWhatWritersMake(t *testing.T) {
+	startChild(t)
+	for i, s := range samples(t) {
+		w, ok := map[string]wrapper{"zlib": zlibWrapper, "gzip": gzipWrapper}[s.outermost()]
+		if ok && !inflateInChild(w, s.Stored, 1<<20, func([]byte) {}) {
+			t.Errorf("%d %s was rejected", i, s.Name)
+		}
+	}
+}
+
+func TestAChildOutlivesADamagedChunk(t *testing.T) {
+	c := startChild(t)
+	cmd, stream := c.cmd, deflated([]byte("abc"))
+	stream[len(stream)-1]++
+	if _, err := Decode(make([]byte, 3), stream, []Codec{Zlib()}); !errors.Is(err, errChecksum) || c.cmd != cmd {
+		t.Errorf("got the error %v, and the child %v", err, c.cmd)
+	}
+}
+
+func TestALargerChunkGetsALargerSlot(t *testing.T) {
+	startChild(t)
+	if !inflateInChild(zlibWrapper, deflated([]byte("abc")), leastSlotSize, func([]byte) {}) {
+		t.Error("no child took it")
+	}
+}
+
+func TestADeadChildLosesNothingAndIsReplaced(t *testing.T) {
+	c := startChild(t)
+	if err := c.cmd.Process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	for _, wantChild := range []bool{false, true} {
+		dst := make([]byte, 4)
+		if _, err := Decode(dst, deflated([]byte("acbd")), []Codec{Shuffle(2), Zlib()}); err != nil || string(dst) != "abcd" {
+			t.Fatalf("got %q and %v", dst, err)
+		}
+		if running := c.cmd != nil; running != wantChild {
+			t.Errorf("a child runs: %v, want %v", running, wantChild)
+		}
+		c.failedAt = c.failedAt.Add(-retryDelay)
+	}
+}
+
+func awaitExit(t *testing.T, pid int) {
+	t.Helper()
+	for {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err != nil || strings.Contains(string(stat), ") Z ") {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func TestAnIdleChildEnds(t *testing.T) {
+	c := startChild(t)
+	pid := c.cmd.Process.Pid
+	c.idle.Reset(0)
+	awaitExit(t, pid)
+}
+
+// The system closes the socket when the parent dies, however it does.
+func TestAChildEndsWithItsSocket(t *testing.T) {
+	c := startChild(t)
+	c.idle.Stop()
+	if err := c.socket.Close(); err != nil {
+		t.Fatal(err)
+	}
+	awaitExit(t, c.cmd.Process.Pid)
+}
+
+func TestEveryThreadOfAChildIsConfined(t *testing.T) {
+	folder := fmt.Sprintf("/proc/%d/task/", startChild(t).cmd.Process.Pid)
+	threads, err := os.ReadDir(folder)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, thread := range threads {
+		if status, err := os.ReadFile(folder + thread.Name() + "/status"); err != nil || !bytes.Contains(status, []byte("Seccomp:\t2")) {
+			t.Errorf("thread %s has no filter: %v\n%s", thread.Name(), err, status)
+		}
+	}
+}
+
+const confinedName = "confined-test"
+
+func init() {
+	if os.Args[0] != confinedName {
+		return
+	}
+	if err := confine(); err != nil {
+		fmt.Print(err)
+		os.Exit(1)
+	}
+	_, open := unix.Open(os.DevNull, unix.O_RDONLY, 0)
+	_, socket := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	fmt.Print(open, "; ", socket, "; ", unix.Kill(os.Getpid(), 0))
+	// The runtime must still be able to start threads, and to collect.
+	var locked sync.WaitGroup
+	for range 8 {
+		locked.Add(1)
+		go func() {
+			runtime.LockOSThread()
+			locked.Done()
+			select {}
+		}()
+	}
+	locked.Wait()
+	runtime.GC()
+	time.Sleep(time.Millisecond)
+	os.Exit(0)
+}
+
+func TestConfinementLeavesNoFilesSocketsOrSignals(t *testing.T) {
+	out, err := (&exec.Cmd{Path: "/proc/self/exe", Args: []string{confinedName}}).CombinedOutput()
+	if want := fmt.Sprint(unix.ENOSYS, "; ", unix.ENOSYS, "; ", unix.ENOSYS); err != nil || string(out) != want {
+		t.Errorf("got %s and %v, want %s", out, err, want)
+	}
+}
