@@ -26,6 +26,9 @@ const (
 	inFlight = 16
 	ackWait  = time.Minute
 	fetchFor = 2 * time.Second
+	// deletionTime is left to the broker after a consumer is lost. It says so before it has
+	// removed the stream's folder, and a stream that is made again by then stores nothing.
+	deletionTime = time.Second
 	// longestThrottle bounds how long a backend can ask to be left alone.
 	longestThrottle = time.Hour
 )
@@ -126,6 +129,7 @@ func (p *pump) round(ctx context.Context) (taken int, failure error) {
 	sends.Wait()
 	if err := batch.Error(); err != nil && fetch.Err() == nil {
 		p.consumer = nil
+		_ = broker.Sleep(ctx, deletionTime) // the loop ends with ctx
 		return taken, err
 	}
 	return taken, failure
