@@ -226,6 +226,15 @@ func (f *File) note(format string, args ...any) {
 	}
 }
 
+// noteScaling names the attributes by which other readers would change the values.
+func (f *File) noteScaling(has func(attribute string) bool) {
+	for _, name := range []string{"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"} {
+		if has(name) {
+			f.note("the attribute %s is not applied: kernels get the stored values", name)
+		}
+	}
+}
+
 // Notes says how the data is changed on its way, or is not. The notes do not name the
 // file, so those of a whole folder can be merged.
 func (f *File) Notes() []string { return f.notes }

@@ -9,6 +9,7 @@ package chunks
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -39,6 +40,9 @@ type Location struct {
 	Offset, Size int64
 	Skipped      uint32 // has a bit for each codec that the writer left out, from the lowest on
 }
+
+// Lost is the Skipped of a location without a size whose chunk was written, but cannot be found. Reading it fails.
+const Lost = math.MaxUint32
 
 // A Grid is an array in chunks of one shape, each in C order. It is part of the stored format.
 type Grid struct {
@@ -109,6 +113,16 @@ func (g *Grid) leastBytes(corner []int) int64 {
 	return (last + 1) * int64(g.Type.Size)
 }
 
+// Unsupported returns the error of a sound array that has no map, which matches errors.ErrUnsupported.
+func Unsupported(format string, args ...any) error {
+	return unsupportedError(fmt.Sprintf(format, args...))
+}
+
+type unsupportedError string
+
+func (e unsupportedError) Error() string { return string(e) }
+func (unsupportedError) Unwrap() error   { return errors.ErrUnsupported }
+
 var errMalformed = errors.New("its map of chunks is malformed")
 
 func (g *Grid) check() error {
@@ -123,7 +137,7 @@ func (g *Grid) check() error {
 		return errors.New("damaged: its chunks have no size")
 	}
 	if !ok || size > MaxChunkBytes && g.Produce == nil {
-		return fmt.Errorf("its chunks of %s decode to more than the limit of %s; save it in smaller ones", FormatShape(g.Chunk), humanize.IBytes(MaxChunkBytes))
+		return Unsupported("its chunks of %s decode to more than the limit of %s; save it in smaller ones", FormatShape(g.Chunk), humanize.IBytes(MaxChunkBytes))
 	}
 	return nil
 }

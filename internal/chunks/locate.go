@@ -34,7 +34,7 @@ func (a Array) Located() (Array, error) {
 		p.Listed = p.chunks()
 		count := elements(shapeOf(p.Listed))
 		if total += count; total > MaxChunks {
-			return a, fmt.Errorf("it has more than the limit of %d chunks; take a slice of it, or save it in larger ones", MaxChunks)
+			return a, Unsupported("it has more than the limit of %d chunks; take a slice of it, or save it in larger ones", MaxChunks)
 		}
 		p.Locations = make([]Location, count)
 		if err := p.locateAll(); err != nil {

@@ -255,6 +255,8 @@ func (t *task) load(dst []byte, offset int64, read func(dst []byte, offset int64
 		if err = g.Produce(dst, t.corner); err != nil {
 			return fmt.Errorf("%s: %w", g.Name, err)
 		}
+	case t.at.Size == 0 && t.at.Skipped == Lost:
+		return t.damaged(errors.New("its file is empty, or has a damaged index"))
 	case t.at.Size == 0 && len(g.Fill) == 0:
 		clear(dst)
 	case t.at.Size == 0:
