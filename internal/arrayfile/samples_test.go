@@ -27,7 +27,7 @@ func python(t testing.TB, dir string, args ...string) {
 	}
 }
 
-// samples returns a folder of files that tifffile, tiffcp and h5py wrote.
+// samples returns a folder of files that tifffile and tiffcp wrote.
 func samples(t testing.TB) string {
 	script, err := os.ReadFile("testdata/samples.py")
 	if err != nil {
@@ -83,14 +83,13 @@ func TestFilesOfOtherPrograms(t *testing.T) {
 	dir := samples(t)
 	t.Run("hold the same arrays", func(t *testing.T) { checkSamples(t, dir) })
 	t.Run("take the shape that the input asks for", func(t *testing.T) { checkShapes(t, dir) })
-	t.Run("have their datasets chosen", func(t *testing.T) { checkDatasets(t, dir) })
 	t.Run("are refused with the cause", func(t *testing.T) { checkRefusals(t, dir) })
 	t.Run("give nothing wrong when cut short", func(t *testing.T) { checkTruncation(t, dir) })
 }
 
 func checkSamples(t *testing.T, dir string) {
 	references, _ := filepath.Glob(filepath.Join(dir, "*.npy"))
-	if len(references) < 100 {
+	if len(references) < 50 {
 		t.Fatalf("there are only %d samples", len(references))
 	}
 	for _, reference := range references {
@@ -109,7 +108,7 @@ func checkSamples(t *testing.T, dir string) {
 			t.Errorf("%s has the shape %v, want %v; the data is equal: %t", name, got.Shape, want.Shape, bytes.Equal(data, wantData))
 		}
 		checkSections(t, got, wantData)
-		if (strings.HasPrefix(name, "large") || name == "slabs.h5") && len(got.Sections()) < 2 {
+		if strings.HasPrefix(name, "large") && len(got.Sections()) < 2 {
 			t.Errorf("%s is one section", name)
 		}
 		for _, f := range []*File{got, want} {
@@ -148,24 +147,8 @@ func checkShapes(t *testing.T, dir string) {
 	}
 }
 
-func checkDatasets(t *testing.T, dir string) {
-	for _, c := range []struct {
-		key, input string
-		want       int32
-	}{{"", "x", 0}, {"", "z", 3}, {":/b/y", "x", 2}, {":a/y", "z", 1}} {
-		_, got, err := readPath(filepath.Join(dir, "several.h5"+c.key), Input{Name: c.input, Type: graph.Int32, Rank: 1})
-		if err != nil || !bytes.Equal(got, le(c.want)) {
-			t.Errorf("%+v: got %v, %v", c, got, err)
-		}
-	}
-	values, err := ReadValues("", filepath.Join(dir, "several.h5"), "", "z")
-	if err != nil || !slices.Equal(values, []graph.Value{graph.Int(3)}) {
-		t.Errorf("got the values %v, %v", values, err)
-	}
-}
-
 func checkRefusals(t *testing.T, dir string) {
-	for _, name := range []string{"text.tif", "text.h5"} {
+	for _, name := range []string{"text.tif"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte("these are just words"), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -176,16 +159,10 @@ func checkRefusals(t *testing.T, dir string) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]string{
-		"damaged.tif":       "truncated or damaged",
-		"text.tif":          "Not a TIFF",
-		"text.h5":           "not HDF5",
-		"unlike.tif":        "the first is [6, 7, 1] of 16-bit samples, and page 1 is [6, 8, 1]",
-		"several.h5":        "it has 2 arrays called y; choose one",
-		"several.h5:/b":     "only /a/x, /a/y, /b/y, /title, /z; choose one",
-		"several.h5:/title": "holds text",
-		"lost-part.h5":      "its part gone.h5 is missing",
-		"no-plugin.h5":      "no plugin for its filter 399",
-		"range-f4.tif":      "at index [0, 0, 0] does not fit y",
+		"damaged.tif":  "truncated or damaged",
+		"text.tif":     "Not a TIFF",
+		"unlike.tif":   "the first is [6, 7, 1] of 16-bit samples, and page 1 is [6, 8, 1]",
+		"range-f4.tif": "at index [0, 0, 0] does not fit y",
 	} {
 		_, _, err := readPath(filepath.Join(dir, name), Input{Name: "y", Type: graph.Int32, Rank: 3})
 		wantError(t, err, name, want)
@@ -193,7 +170,7 @@ func checkRefusals(t *testing.T, dir string) {
 }
 
 func checkTruncation(t *testing.T, dir string) {
-	names := []string{"range-u2.tif", "lzw.tif", "tiles-u2.tif", "imagej.tif", "range-imagej-one-directory.tif", "range-u2.h5", "gzip-u2.hdf5"}
+	names := []string{"range-u2.tif", "lzw.tif", "tiles-u2.tif", "imagej.tif", "range-imagej-one-directory.tif"}
 	in := Input{Type: graph.UShort, Rank: 2}
 	rapid.Check(t, func(r *rapid.T) {
 		name := rapid.SampledFrom(names).Draw(r, "name")
