@@ -26,7 +26,7 @@ const (
 
 	idleTime   = 10 * time.Second // after which a child is ended
 	replyTime  = 30 * time.Second // after which it counts as hung
-	retryDelay = time.Minute      // before one that failed is replaced
+	retryDelay = 5 * time.Second  // before one that failed is replaced
 
 	leastSlotSize = 64 << 20 // of which only the pages in use take memory
 )

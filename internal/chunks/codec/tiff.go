@@ -16,14 +16,16 @@ import (
 var errPartRow = errors.New("it ends within a row")
 
 func decodeLZW(dst, src []byte) (int, error) {
-	r := lzw.NewReader(bytes.NewReader(src), lzw.MSB, 8)
+	in := bytes.NewReader(src)
+	r := lzw.NewReader(in, lzw.MSB, 8)
 	// Before TIFF 5 the codes were GIF's. The first one, which clears the table, tells them apart.
 	if len(src) >= 2 && src[0] == 0 && src[1]&1 != 0 {
-		r = oldlzw.NewReader(bytes.NewReader(src), oldlzw.LSB, 8)
+		r = oldlzw.NewReader(in, oldlzw.LSB, 8)
 	}
 	defer r.Close()
 	n, err := readAll(dst, r)
-	if n > 0 && n == len(dst) { // some writers leave the end code out, or give it the wrong width
+	// Some writers leave the end code out, or give it the wrong width. A truncated stream then shows by its size.
+	if in.Len() == 0 && !errors.Is(err, errTooLong) {
 		return n, nil
 	}
 	return n, err
