@@ -15,7 +15,7 @@ USER 10001:10001
 
 FROM debian:12.12-slim AS client
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates wget \
+    && apt-get install -y --no-install-recommends ca-certificates libdeflate0 wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home clfleet
 COPY --from=build /src/bin/ /usr/local/bin/

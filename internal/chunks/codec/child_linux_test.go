@@ -106,6 +106,19 @@ func TestADeadChildLosesNothingAndIsReplaced(t *testing.T) {
 	}
 }
 
+func TestGoInflatesWhereTheLibraryDoesNotLoad(t *testing.T) {
+	c, folder := startChild(t), t.TempDir()
+	if err := os.WriteFile(folder+"/libdeflate.so.0", []byte("not a library"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("LD_LIBRARY_PATH", folder)
+	resetChildren(time.Time{})
+	dst := make([]byte, 3)
+	if _, err := Decode(dst, deflated([]byte("abc")), []Codec{Zlib()}); err != nil || string(dst) != "abc" || c.cmd != nil {
+		t.Errorf("got %q, the error %v and the child %v", dst, err, c.cmd)
+	}
+}
+
 func awaitExit(t *testing.T, pid int) {
 	t.Helper()
 	for {

@@ -108,7 +108,9 @@ def tiff_cases(dtype):
         array, file = values((height, width, samples), dtype), io.BytesIO()
         predictor = compression != "packbits" and dtype != "u8" and pick(True, True, False)
         layout = {"photometric": "minisblack", "rowsperstrip": height} | ({"planarconfig": "contig"} if samples > 1 else {})
-        tifffile.imwrite(file, array if samples > 1 else array[..., 0], compression=compression, predictor=predictor, byteorder=order, **layout)
+        tifffile.imwrite(
+            file, array if samples > 1 else array[..., 0], compression=compression, predictor=predictor, byteorder=order, **layout
+        )
         codecs = [(codec,)]
         if predictor and array.dtype.kind == "f":
             codecs, order = [("FloatPredictor", array.itemsize, samples, width), *codecs], "<"
