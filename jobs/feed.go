@@ -18,6 +18,7 @@ const maxFedBatches = 256
 
 // A feed stores a run's inputs after its root, and starts the jobs that have theirs.
 type feed struct {
+	layout *layout
 	inputs []grouped // by column
 	due    []*group  // those that are to be stored, by their first job
 
@@ -29,7 +30,7 @@ type feed struct {
 // newFeed returns one without batches for a run that gains nothing from it.
 func newFeed(u upload) (*feed, error) {
 	l := u.layout
-	f := &feed{inputs: make([]grouped, len(l.sources))}
+	f := &feed{layout: l, inputs: make([]grouped, len(l.sources))}
 	if l.root.Transient || l.storedInputs() < threshold.FedInputBytes {
 		return f, nil
 	}

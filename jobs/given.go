@@ -46,7 +46,7 @@ func (s *Space) Job(ctx context.Context, job int64) (values Values, _ error) {
 				v.Text = value.String()
 			case v.Origin == "":
 				v.Text = Describe(array)
-			case c.Swept && !c.Origin.PerJob:
+			case c.Swept && !c.Origin.PerJob && c.Origin.Stars == nil:
 				v.Text = fmt.Sprintf("%s[%d]", v.Origin, item)
 			default:
 				v.Text = v.Origin

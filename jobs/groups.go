@@ -63,6 +63,9 @@ func (in grouped) hash() string {
 	return fmt.Sprintf("%s%x", in.way, sha256.Sum256(fmt.Append(nil, sums)))
 }
 
+// wayOf returns the prefix of an input's hash.
+func wayOf(hash string) string { return hash[:strings.IndexByte(hash, ':')+1] }
+
 func isInFile(p Part) bool { return p.Path != "" }
 
 // group decides how the nth column is read. The groups that stay in place need no more.
@@ -70,10 +73,9 @@ func (u upload) group(nth int) (in grouped, err error) {
 	l := u.layout
 	column, parts := &l.root.Columns[nth], l.parts[nth]
 	switch {
-	case column.Len == 1 || len(parts) == 0:
+	case column.Len == 1 && column.Map == nil || len(parts) == 0:
 	case u.like != nil && nth < len(u.like.Columns):
-		hash := u.like.Columns[nth].Hash
-		in.way = hash[:strings.IndexByte(hash, ':')+1]
+		in.way = wayOf(u.like.Columns[nth].Hash)
 	case l.inPlace && slices.ContainsFunc(parts, isInFile):
 		in.way = hashOfFiles
 	case column.Size() > threshold.LeastUploadPartBytes || parts[0].lent != nil:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -29,30 +30,42 @@ func (p Placement) Applies(bytes int64) bool {
 	return p == InPlace || p == InPlaceIfLarge && bytes > threshold.InPlaceRunBytes
 }
 
-// place decides whether a checked run works in place, and if so resolves its paths.
-func (c *Client) place(ctx context.Context, l *layout, o Options) error {
+// place returns a checked layout as it is to be stored: in place with resolved paths, or else to be copied.
+func (c *Client) place(ctx context.Context, l *layout, o Options) (*layout, error) {
 	if o.Transient {
 		c.memories.lend(l)
 	}
+	copied := sync.OnceValues(func() (*layout, error) { return l.mapped(false) })
 	if !o.Placement.Applies(l.size + l.root.OutputBytes) {
-		return nil
+		// The chunks under a thin slice may be far larger than it is.
+		if own, err := copied(); err != nil || !o.Placement.Applies(own.size+l.root.OutputBytes) {
+			return own, err
+		}
 	}
-	resolved, paths, err := l.resolveParts()
+	placed, err := l.mapped(true)
+	if err != nil {
+		return nil, err
+	}
+	resolved, paths, err := placed.resolveParts()
 	var folder string
 	if err == nil && o.Folder != "" {
 		folder, err = disk.RealPath(o.Folder)
 		paths = append(paths, filepath.Join(folder, disk.StateFolder))
 	}
 	if err != nil {
-		return &InvalidError{err}
+		return nil, &InvalidError{err}
 	}
 	if o.Placement == InPlaceIfLarge {
-		if reached, err := c.allReach(ctx, l.root.Queue, paths); err != nil || !reached {
-			return err
+		reached, err := c.allReach(ctx, l.root.Queue, paths)
+		if err != nil {
+			return nil, err
+		}
+		if !reached {
+			return copied()
 		}
 	}
-	l.parts, l.inPlace, l.root.Place.Folder = resolved, true, folder
-	return nil
+	placed.parts, placed.inPlace, placed.root.Place.Folder = resolved, true, folder
+	return placed, nil
 }
 
 // resolveParts returns the parts of each column with resolved paths, and those paths.

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -95,6 +97,8 @@ type layout struct {
 	values  []byte   // the start of the body: the params that are lists
 	sources []Source // by column; nil for a param
 	parts   [][]Part // by column; nil unless its source has any
+	// stacks has, by column, what gives the maps of a mappedSource.
+	stacks  map[int]func() ([]*chunks.Stack, error)
 	inPlace bool
 	size    int64       // of the body
 	table   table.Table // has shapes and params, and no inputs' data
@@ -110,7 +114,7 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	if s.Graph == nil {
 		return nil, &InvalidError{errors.New("the run has no graph")}
 	}
-	l := &layout{root: runstore.Root{
+	l := &layout{stacks: map[int]func() ([]*chunks.Stack, error){}, root: runstore.Root{
 		ID: o.ID, Graph: s.Graph, Base: s.Base,
 		Queue: o.Queue, Priority: string(o.Priority), Timeout: o.Timeout, Profile: o.Profile, Alone: o.Alone, Meta: o.Meta,
 		Transient: o.Transient, ForFiles: o.ForFiles,
@@ -155,6 +159,13 @@ func (l *layout) addAll(s Spec) (err error) {
 			return err
 		}
 	}
+	l.setOffsets()
+	l.table, err = table.Table{Only: s.Only}.With(l.root.Columns, records.Inline(l.values), l.size, 0)
+	return err
+}
+
+// setOffsets puts the inputs one after another in the body.
+func (l *layout) setOffsets() {
 	l.size = int64(len(l.values))
 	for i := range l.root.Columns {
 		if c := &l.root.Columns[i]; c.IsInput() {
@@ -162,8 +173,6 @@ func (l *layout) addAll(s Spec) (err error) {
 			l.size += c.Size()
 		}
 	}
-	l.table, err = table.Table{Only: s.Only}.With(l.root.Columns, records.Inline(l.values), l.size, 0)
-	return err
 }
 
 func (l *layout) add(a Arg, repeat int64, swept bool) error {
@@ -210,6 +219,9 @@ func (l *layout) add(a Arg, repeat int64, swept bool) error {
 	var parts []Part
 	if parted, ok := src.(PartedSource); ok {
 		parts = parted.Parts()
+	}
+	if mapped, ok := src.(mappedSource); ok {
+		l.stacks[len(l.parts)] = sync.OnceValues(mapped.Stacks)
 	}
 	l.parts = append(l.parts, parts)
 	return nil

@@ -56,8 +56,8 @@ func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, fun
 		case errors.Is(err, records.ErrTaken): // another submitter came first
 		case err != nil:
 			return nil, nil, err
-		case l.root.Fed:
-			u := upload{layout: l, store: c.store, key: l.root.Key}
+		case lease.Run.Root.Fed:
+			u := upload{layout: feed.layout, store: c.store, key: lease.Run.Root.Key}
 			return &Run{client: c, stored: lease.Run}, func(ctx context.Context) error { return feed.finish(ctx, u, lease) }, nil
 		default:
 			run, err := c.launch(ctx, lease)
@@ -80,7 +80,7 @@ func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (
 		l.root.Hash = ""
 	}
 	if err == nil && hash != l.root.Hash && !l.root.Transient {
-		_, err = upload{layout: l, store: c.store, like: &earlier.Root}.body(ctx)
+		l, err = c.hashLike(ctx, l, &earlier.Root)
 	}
 	if err != nil {
 		return nil, err
@@ -89,6 +89,16 @@ func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
 	return &Run{client: c, stored: earlier}, earlier.Restart(ctx)
+}
+
+// hashLike returns the layout with the hash that it would have if it were stored in the same way as an earlier root.
+func (c *Client) hashLike(ctx context.Context, l *layout, earlier *runstore.Root) (*layout, error) {
+	l, err := l.mappedLike(earlier.Columns)
+	if err != nil {
+		return nil, err
+	}
+	_, err = upload{layout: l, store: c.store, like: earlier}.body(ctx)
+	return l, err
 }
 
 // sameNames reports whether two roots with the same hash give their jobs the same labels and carried columns.
@@ -100,9 +110,9 @@ func sameNames(a, b *runstore.Root) bool {
 }
 
 // upload stores a run's root. The feed is for one that is then Fed.
-func (c *Client) upload(ctx context.Context, l *layout, o Options, mayFeed bool) (*runstore.Lease, *feed, error) {
+func (c *Client) upload(ctx context.Context, checked *layout, o Options, mayFeed bool) (*runstore.Lease, *feed, error) {
+	l, err := c.place(ctx, checked, o)
 	u, f := upload{layout: l, store: c.store}, &feed{}
-	err := c.place(ctx, l, o)
 	if err == nil && mayFeed {
 		f, err = newFeed(u)
 	}
@@ -122,6 +132,7 @@ func (c *Client) upload(ctx context.Context, l *layout, o Options, mayFeed bool)
 			return u.body(ctx)
 		},
 	})
+	checked.root.Hash = l.root.Hash // so that a repeat need not read the inputs again
 	return lease, f, err
 }
 

@@ -47,14 +47,20 @@ func newLabels(space *jobs.Space) *labels {
 	files := l.first.Origin.Names
 	l.numbered = space.Jobs > int64(len(files))
 	l.stems = make([]string, len(files))
-	for i, file := range files {
-		l.stems[i] = safeLabel(arrayfile.Stem(file))
+	stem := func(i int) string {
+		if own := l.first.Origin.Labels; own != nil {
+			return own[i]
+		}
+		return arrayfile.Stem(files[i])
+	}
+	for i := range files {
+		l.stems[i] = safeLabel(stem(i))
 	}
 	for _, group := range clashes(l.stems) {
 		shared := commonFolder(files, group)
 		for _, i := range group {
 			folders, _ := path.Split(files[i][shared:])
-			l.stems[i] = safeLabel(folders + arrayfile.Stem(files[i]))
+			l.stems[i] = safeLabel(folders + stem(i))
 		}
 	}
 	// Folders do not tell img.png from img.npy.

@@ -28,18 +28,36 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 			path, key = text, ""
 		}
 	}
-	paths, pattern, err := c.expand(path)
-	if err != nil {
+	names, pattern, err := c.expandArrays(path, key)
+	switch {
+	case err != nil:
 		return fmt.Errorf("%s: %w", c.Assignment, err)
-	}
-	if pattern {
+	case pattern && c.Mode == Set:
+		return c.joinFiles(plan, fileName{path, key}, names)
+	case pattern && !c.listed:
 		c.within = key
 	}
-	names := make([]fileName, len(paths))
-	for i, path := range paths {
-		names[i] = fileName{path, key}
+	return sumUp(c.openFiles(plan, names, pattern), func(i int) string { return names[i].path }, nil)
+}
+
+// joinFiles makes one array of the files that a pattern matches.
+func (c *column) joinFiles(plan *graph.Plan, pattern fileName, names []fileName) error {
+	in := c.input(plan)
+	part := in
+	part.Rank--
+	files, faults := openAll(names, func(name fileName) (*arrayfile.File, error) { return arrayfile.Open(name.path, name.key, part) })
+	err := sumUp(faults, func(i int) string { return names[i].path }, nil)
+	if err == nil {
+		c.files = newFileSet(1)
+		c.files.files[0], err = arrayfile.Join(pattern.path, pattern.key, files, in)
 	}
-	return sumUp(c.openFiles(plan, names, pattern), func(i int) string { return paths[i] }, nil)
+	if err == nil {
+		err = c.setShape(plan, 0, c.files.files[0].Shape)
+	}
+	if err != nil {
+		return fmt.Errorf("%w\n  without --each, a pattern's files make one array; for a job per file, use --each '%s'", err, c.Text)
+	}
+	return nil
 }
 
 func (c *column) input(plan *graph.Plan) arrayfile.Input {
@@ -50,17 +68,13 @@ func (c *column) input(plan *graph.Plan) arrayfile.Input {
 	return in
 }
 
-// openFiles checks the files' headers, and returns the fault of each. Unless
-// there is a job for each file, a swept input is one stack of arrays.
-func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) []error {
-	in := c.input(plan)
-	// A table may name one file in many rows.
+// openAll opens files side by side. A table may name one in many rows, which then share it.
+func openAll[T any](names []fileName, open func(fileName) (T, error)) (files []T, faults []error) {
 	first := make(map[fileName]int, len(names))
 	for i, name := range slices.Backward(names) {
 		first[name] = i
 	}
-	set := &fileSet{files: make([]*arrayfile.File, len(names)), shapes: make([][]int, len(names))}
-	faults := make([]error, len(names))
+	files, faults = make([]T, len(names)), make([]error, len(names))
 	var next atomic.Int64
 	var wg sync.WaitGroup
 	for range min(readers(), len(names)) {
@@ -68,7 +82,7 @@ func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) 
 			for i := int(next.Add(1) - 1); i < len(names); i = int(next.Add(1) - 1) {
 				if first[names[i]] == i {
 					faults[i] = panics.Catch(func() (err error) {
-						set.files[i], err = arrayfile.Open(names[i].path, names[i].key, in)
+						files[i], err = open(names[i])
 						return err
 					})
 				}
@@ -76,14 +90,23 @@ func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) 
 		})
 	}
 	wg.Wait()
+	for i, name := range names {
+		files[i], faults[i] = files[first[name]], faults[first[name]]
+	}
+	return files, faults
+}
 
+// openFiles checks the files' headers, and returns the fault of each. Unless
+// there is a job for each file, a swept input is one stack of arrays.
+func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) (faults []error) {
+	in, set := c.input(plan), newFileSet(len(names))
+	set.files, faults = openAll(names, func(name fileName) (*arrayfile.File, error) { return arrayfile.Open(name.path, name.key, in) })
 	// A picture's rows are never jobs: one PNG is a list of one file.
 	set.pattern = jobPerFile || c.Mode != Set && faults[0] == nil && set.files[0].Image()
 	set.stacked = c.Mode != Set && !set.pattern
-	c.files, c.count = set, int64(len(names))
-	for i, name := range names {
-		set.files[i], faults[i] = set.files[first[name]], faults[first[name]]
-		if f := set.files[i]; f != nil && !f.Raw() {
+	c.files = set
+	for i, f := range set.files {
+		if f != nil && !f.Raw() {
 			faults[i] = c.setShape(plan, i, f.Shape)
 		}
 	}
@@ -93,27 +116,37 @@ func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) 
 // setShape compares a file's shape with the input's rank and constant sizes.
 // Sizes that depend on other names are checked with each job's values, later.
 func (c *column) setShape(plan *graph.Plan, i int, whole []int) error {
-	set, shape := c.files, whole
+	set, f := c.files, c.files.files[i]
 	mismatch := func(hint string) error {
-		return fmt.Errorf("%s: it has the shape %s, but %s is %s%s", set.files[i], chunks.FormatShape(whole), c.Name, c.Input.Decl, hint)
+		return fmt.Errorf("%s: it has the shape %s, but %s is %s%s", f, chunks.FormatShape(whole), c.Name, c.Input.Decl, hint)
+	}
+	leading := f.Stars
+	if leading == 0 && set.stacked {
+		leading = 1
 	}
 	switch rank := c.Input.Rank; {
-	case set.stacked && len(whole) != rank+1:
+	case f.Stars > 0 && c.Mode == Set:
+		return fmt.Errorf("%s: a star makes a job for each index, so use --each '%s'", f, c.Text)
+	case f.Stars > 0 && len(whole) != rank+leading:
+		return fmt.Errorf("%s: each job would get the shape %s, but %s is %s", f, chunks.FormatShape(whole[leading:]), c.Name, c.Input.Decl)
+	case set.stacked && len(whole) != rank+leading:
 		return mismatch(", and a swept file needs one more axis in front, which counts the jobs")
-	case set.stacked && whole[0] == 0:
-		return fmt.Errorf("%s: its first axis is empty, so there are no jobs", set.files[i])
-	case set.stacked:
-		c.count, set.rows, shape = int64(whole[0]), int64(whole[0]), whole[1:]
-	case len(whole) == rank+1 && c.Mode == Set && !set.files[i].Image():
+	case slices.Contains(whole[:leading], 0) && f.Stars > 0:
+		return fmt.Errorf("%s: a starred axis is empty, so there are no jobs", f)
+	case slices.Contains(whole[:leading], 0):
+		return fmt.Errorf("%s: its first axis is empty, so there are no jobs", f)
+	case len(whole) == rank+1 && c.Mode == Set && !f.Image():
 		return mismatch("; for a job per row, use --each " + c.Text)
-	case len(whole) != rank:
+	case len(whole) == rank+1 && set.pattern && leading == 0 && f.Key() == "":
+		return mismatch("; for a job per item of its first axis, add [*] to the name")
+	case len(whole) != rank+leading:
 		return mismatch("")
 	}
-	for axis, size := range shape {
+	for axis, size := range whole[leading:] {
 		if want, fixed := plan.FixedDim(c.Name, axis); fixed && size != want {
 			return mismatch("")
 		}
 	}
-	set.shapes[i] = shape
+	set.axes[i], set.shapes[i] = whole[:leading], whole[leading:]
 	return nil
 }

@@ -78,11 +78,8 @@ func (c *column) holdNumbers(h Held) error {
 	if err == nil && len(values) == 0 {
 		err = fmt.Errorf("%s: it is empty, so there are no jobs", c.Name)
 	}
-	if i := slices.IndexFunc(values, arrayfile.NoDouble); i >= 0 && slices.ContainsFunc(values, graph.Value.IsFloat) {
-		err = fmt.Errorf("%s: one float makes all the values floats, and %v would lose digits as one", c.item(i), values[i])
-	}
 	c.setValues(values)
-	return err
+	return cmp.Or(err, checkDigits(values, c.item))
 }
 
 func (h Held) numbers() (values []graph.Value, err error) {
@@ -104,8 +101,8 @@ func (h Held) numbers() (values []graph.Value, err error) {
 }
 
 func (c *column) holdArrays(plan *graph.Plan, arrays []Array, stacked bool) error {
-	c.files = &fileSet{files: make([]*arrayfile.File, len(arrays)), shapes: make([][]int, len(arrays)), stacked: stacked}
-	c.count = int64(len(arrays))
+	c.files = newFileSet(len(arrays))
+	c.files.stacked = stacked
 	name := c.item
 	if stacked || c.Mode == Set {
 		name = func(int) string { return c.Name }
@@ -150,6 +147,7 @@ func holdRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
 	if err := errors.Join(faults...); err != nil {
 		return nil, err
 	}
+	countArrays(r.columns)
 	for _, carried := range r.carried {
 		if first := r.columns[0]; int64(len(carried.Cells)) != first.count {
 			return nil, r.fail(fmt.Errorf("the columns must be equally long, but %s has %d and %s has %d", first.Name, first.count, carried.Name, len(carried.Cells)))

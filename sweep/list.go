@@ -48,6 +48,7 @@ func fillColumns(plan *graph.Plan, table *sheet.Table, path, dir string, columns
 	}
 	for i := range values {
 		params[i].setValues(values[i])
+		faults = append(faults, checkDigits(values[i], func(row int) string { return path + ": " + table.Where(numeric[i], row) }))
 	}
 	return errors.Join(faults...)
 }
@@ -62,6 +63,11 @@ func (c *column) openListed(plan *graph.Plan, cells []string, dir string, where 
 	}
 	faults := c.openFiles(plan, names, true)
 	c.listed = true
+	for row, f := range c.files.files {
+		if faults[row] == nil && f.Stars > 0 {
+			faults[row] = fmt.Errorf("%s: a row or line is one job, so its index cannot have a star", f)
+		}
+	}
 	return sumUp(faults, func(i int) string { return names[i].path }, where)
 }
 

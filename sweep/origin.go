@@ -2,9 +2,17 @@ package sweep
 
 import (
 	"fmt"
+	"path"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/runstore/table"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -18,31 +26,96 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 	if set.files[0].IsHeld() {
 		return o, nil
 	}
+	if set.stacked && set.files[0].Stars > 0 {
+		o.Stars = set.axes[0]
+	}
+	starred := set.pattern && set.files[0].Stars > 0
+	ownNames := !set.pattern || c.listed || starred
+	if ownNames {
+		o.Within = ""
+	}
 	realPaths := disk.RealPaths{}
-	var text []byte
-	for _, f := range set.files {
-		name := filepath.ToSlash(f.String())
-		if set.pattern && !c.listed {
-			name = filepath.ToSlash(f.Path)
+	for i, f := range set.files {
+		name := filepath.ToSlash(f.Path)
+		if ownNames {
+			name = filepath.ToSlash(f.String())
 		}
-		resolve := realPaths.OfRegular
-		if f.IsSymlink() {
-			resolve = disk.RealPath
-		}
-		target, err := resolve(disk.From(base, f.Path))
+		target, err := targetOf(f, base, realPaths)
 		if err != nil {
 			return o, err
 		}
 		if target == filepath.Clean(disk.From(base, name)) {
 			target = ""
 		}
-		text = fmt.Appendln(text[:0], f.Version(), f.Key())
-		for _, other := range f.Others() {
-			text = fmt.Appendln(text, other.Version)
+		version := versionOf(f)
+		if !starred {
+			o.Names, o.Targets, o.Versions = append(o.Names, name), append(o.Targets, target), append(o.Versions, version...)
+			continue
 		}
-		o.Names = append(o.Names, name)
-		o.Targets = append(o.Targets, target)
-		o.Versions = append(o.Versions, jobs.VersionOf(text)...)
+		for index := range chunks.Indexes(set.axes[i]) {
+			o.Names, o.Targets = append(o.Names, table.Unstar(name, index)), append(o.Targets, target)
+			o.Versions = append(o.Versions, jobs.VersionOf(fmt.Append(nil, version, index))...)
+		}
+	}
+	if starred || c.listed && slices.ContainsFunc(set.files, hasIndex) {
+		o.Labels = c.labels()
 	}
 	return o, nil
+}
+
+// targetOf returns the real path of a file. An array of several files has none.
+func targetOf(f *arrayfile.File, base string, known disk.RealPaths) (string, error) {
+	switch {
+	case f.Location() == "":
+		return "", nil
+	case f.IsSymlink():
+		return disk.RealPath(disk.From(base, f.Path))
+	}
+	return known.OfRegular(disk.From(base, f.Path))
+}
+
+// versionOf returns a digest that changes with any file that has some of an array.
+func versionOf(f *arrayfile.File) []byte {
+	text := fmt.Appendln(nil, f.Version(), f.Key())
+	for _, other := range f.Others() {
+		text = fmt.Appendln(text, other.Version)
+	}
+	return jobs.VersionOf(text)
+}
+
+func hasIndex(f *arrayfile.File) bool {
+	_, index := arrayfile.SplitIndex(f.Key())
+	return index != ""
+}
+
+var indexNumbers = regexp.MustCompile(`[-0-9]+`)
+
+// labels returns a short name for each array of a pattern with stars, or of a list with indexes: the
+// stem of its file, then its key where those differ, and then the numbers of its stars or its index.
+func (c *column) labels() (labels []string) {
+	set := c.files
+	first, _ := arrayfile.SplitIndex(set.files[0].Key())
+	keysDiffer := slices.ContainsFunc(set.files, func(f *arrayfile.File) bool {
+		within, _ := arrayfile.SplitIndex(f.Key())
+		return within != first
+	})
+	for i, f := range set.files {
+		within, index := arrayfile.SplitIndex(f.Key())
+		words := []string{arrayfile.Stem(filepath.ToSlash(f.Path))}
+		if keysDiffer && within != "" {
+			words = append(words, path.Base(within))
+		}
+		if f.Stars == 0 {
+			labels = append(labels, strings.Join(append(words, indexNumbers.FindAllString(index, -1)...), "_"))
+			continue
+		}
+		for index := range chunks.Indexes(set.axes[i]) {
+			label := strings.Join(words, "_")
+			for _, n := range index {
+				label += "_" + strconv.Itoa(n)
+			}
+			labels = append(labels, label)
+		}
+	}
+	return labels
 }

@@ -34,10 +34,20 @@ func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*c
 	if err := errors.Join(p.faults...); err != nil {
 		return nil, err
 	}
+	countArrays(p.columns) // which says what raw files go with
 	if err := shapeRawFiles(plan, p.columns); err != nil {
 		return nil, err
 	}
+	countArrays(p.columns)
 	return p.columns, checkRows(p.columns)
+}
+
+func countArrays(columns []*column) {
+	for _, c := range columns {
+		if c.files != nil {
+			c.count = c.files.count()
+		}
+	}
 }
 
 // parser collects the columns of assignments, and their faults.
@@ -113,8 +123,8 @@ func (c *column) parse(plan *graph.Plan, name string) (err error) {
 
 // namesArrays tells array files whose names start with @ from a list.
 func (c *column) namesArrays() bool {
-	path, _ := arrayfile.SplitKey(c.base, c.text)
-	return arrayfile.Known(path) || strings.Contains(c.text, "*")
+	path, key := arrayfile.SplitKey(c.base, c.text)
+	return arrayfile.Known(path) || key != "" || strings.Contains(c.text, "*")
 }
 
 func strayFault(strays []string) string {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
@@ -21,10 +22,7 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 	if !wild && (statErr == nil || !choices.MatchString(path)) {
 		return []string{path}, false, nil
 	}
-	if c.Mode == Set {
-		if statErr != nil {
-			return nil, false, fmt.Errorf("an input that all jobs share is one file; for a job per file, use --each '%s'", c.Text)
-		}
+	if c.Mode == Set && statErr == nil {
 		return []string{path}, false, nil
 	}
 	if wild {
@@ -42,13 +40,65 @@ func (c *column) expand(path string) (paths []string, pattern bool, err error) {
 	case len(paths) == 0:
 		return nil, false, errors.New("the pattern matches no files")
 	}
-	slices.SortFunc(paths, compareNaturally)
-	for i := 1; i < len(paths) && c.notes == nil; i++ {
-		if paths[i] < paths[i-1] {
-			c.notes = []string{fmt.Sprintf("the files of %s are in natural order: %s comes before %s", c.Name, paths[i-1], paths[i])}
+	return c.inNaturalOrder(paths, "files"), true, nil
+}
+
+func (c *column) inNaturalOrder(names []string, what string) []string {
+	slices.SortFunc(names, compareNaturally)
+	for i := 1; i < len(names) && c.notes == nil; i++ {
+		if names[i] < names[i-1] {
+			c.notes = []string{fmt.Sprintf("the %s of %s are in natural order: %s comes before %s", what, c.Name, names[i-1], names[i])}
 		}
 	}
-	return slices.Compact(paths), true, nil
+	return slices.Compact(names)
+}
+
+// expandArrays lists the arrays that a path and a key stand for. Either may be a pattern.
+func (c *column) expandArrays(path, key string) (names []fileName, pattern bool, err error) {
+	paths, pattern, err := c.expand(path)
+	if err != nil {
+		return nil, false, err
+	}
+	within, index := arrayfile.SplitIndex(key)
+	if !strings.ContainsAny(within, "*?") && !choices.MatchString(within) {
+		for _, path := range paths {
+			names = append(names, fileName{path, key})
+		}
+		return names, pattern, nil
+	}
+	c.listed = true
+	for _, path := range paths {
+		keys, err := matchKeys(disk.From(c.base, path), within)
+		if err != nil {
+			return nil, false, inFile(path, err)
+		}
+		if len(paths) == 1 && slices.Contains(keys, within) { // it is called just that
+			c.listed = false
+			return []fileName{{path, key}}, pattern, nil
+		}
+		for _, key := range c.inNaturalOrder(keys, "arrays") {
+			names = append(names, fileName{path, key + index})
+		}
+	}
+	return names, true, nil
+}
+
+// matchKeys returns the keys of a file's arrays that match a pattern. With braces alone, every one must exist.
+func matchKeys(path, pattern string) ([]string, error) {
+	if !strings.ContainsAny(pattern, "*?") {
+		return spellOut(pattern)
+	}
+	keys, err := arrayfile.Keys(path)
+	if err != nil {
+		return nil, err
+	}
+	keys = slices.DeleteFunc(keys, func(key string) bool {
+		return !doublestar.MatchUnvalidated(strings.TrimPrefix(pattern, "/"), strings.TrimPrefix(key, "/"))
+	})
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("none of its arrays matches %s", pattern)
+	}
+	return keys, nil
 }
 
 // choices matches the innermost braces that have a comma.

@@ -68,7 +68,7 @@ func known(columns []*column, of *column, row int64) map[string]graph.Value {
 		if c.value != nil {
 			values[c.Name] = c.value(at)
 		} else if c.files != nil {
-			for axis, size := range c.files.shapes[at] {
+			for axis, size := range c.files.shapes[c.files.fileOf(at)] {
 				// A value that was typed wins, so that the disagreement is blamed on the file.
 				if name := c.Input.Dims[axis]; name != "" && !values[name].Valid() {
 					values[name] = graph.Int(int64(size))

@@ -7,39 +7,76 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // fileSet is the arrays of one input. It is a jobs.PartedSource.
 type fileSet struct {
-	files   []*arrayfile.File
-	shapes  [][]int // of one job's array, by file
+	files  []*arrayfile.File
+	shapes [][]int // of one job's array, by file
+	// axes has the sizes of the first axes of each file, where they count its jobs.
+	axes    [][]int
+	ends    []int64 // the number of arrays up to the end of each file
 	pattern bool
-	stacked bool  // there is one file, whose first axis counts the jobs
-	rows    int64 // the length of that axis
+	stacked bool // there is one file, whose first axes count the jobs
 	// snapshot is the file that a held array was read from, if any.
 	snapshot *jobs.Origin
 }
 
-func (s *fileSet) Len() int64 {
-	if s.stacked {
-		return s.rows
-	}
-	return int64(len(s.files))
+func newFileSet(files int) *fileSet {
+	return &fileSet{files: make([]*arrayfile.File, files), shapes: make([][]int, files), axes: make([][]int, files)}
 }
+
+// count sets the ends, once the files have their shapes.
+func (s *fileSet) count() (total int64) {
+	s.ends = s.ends[:0]
+	for _, axes := range s.axes {
+		items, _ := chunks.Product(axes, 1)
+		total += items
+		s.ends = append(s.ends, total)
+	}
+	return total
+}
+
+// fileOf returns the index of the file that has an array.
+func (s *fileSet) fileOf(item int64) int {
+	i, _ := slices.BinarySearch(s.ends, item+1)
+	return i
+}
+
+func (s *fileSet) Len() int64 { return s.ends[len(s.ends)-1] }
 
 func (*fileSet) Repeatable() {}
 
-func (s *fileSet) Describe(i int64) (graph.Array, string) {
-	if s.stacked {
-		i = 0
-	}
+func (s *fileSet) Describe(item int64) (graph.Array, string) {
+	i := s.fileOf(item)
 	a := s.files[i].Array()
 	a.Shape = s.shapes[i]
 	if s.files[i].IsHeld() {
 		return a, ""
 	}
 	return a, s.files[i].String()
+}
+
+// Stacks returns the maps of the files' chunks, unless there is nothing for workers to decode, or they cannot.
+func (s *fileSet) Stacks() (stacks []*chunks.Stack, _ error) {
+	ranges := true
+	for _, f := range s.files {
+		if !f.Mapped() {
+			return nil, nil
+		}
+		_, isRange := f.Range()
+		ranges = ranges && isRange
+	}
+	for i := 0; i < len(s.files) && !ranges; i++ {
+		stack, err := s.files[i].Stack(slices.Concat(s.axes[i], s.shapes[i]), len(s.axes[i]))
+		if err != nil {
+			return nil, err
+		}
+		stacks = append(stacks, stack)
+	}
+	return stacks, nil
 }
 
 func (s *fileSet) WriteTo(w io.Writer) (int64, error) {

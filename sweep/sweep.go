@@ -62,9 +62,10 @@ type column struct {
 	arg   jobs.Arg
 	notes []string
 
-	value func(row int64) graph.Value // of a param or a dimension, where it may be an integer
-	path  string                      // of the file that lists its values or files
-	files *fileSet                    // of an input
+	value      func(row int64) graph.Value // of a param or a dimension, where it may be an integer
+	path       string                      // of the file that lists its values or files
+	valueFiles []string                    // that each gave it one value
+	files      *fileSet                    // of an input
 	// listed means that each file was named by itself, with its own key. Those of a pattern may all have one, within.
 	listed bool
 	within string
@@ -111,6 +112,9 @@ func assemble(plan *graph.Plan, columns []*column) (s *Sweep, err error) {
 			s.Lists = append(s.Lists, disk.From(c.base, c.path))
 			s.Files = append(s.Files, disk.From(c.base, c.path))
 		}
+		for _, path := range c.valueFiles {
+			s.Files = append(s.Files, disk.From(c.base, path))
+		}
 		if c.files != nil {
 			if err := s.addFiles(c, order); err != nil {
 				return nil, err
@@ -138,6 +142,9 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 	if !c.files.files[0].IsHeld() {
 		for _, f := range c.files.files {
 			s.Files = append(s.Files, f.Location())
+			for _, other := range f.Others() {
+				s.Files = append(s.Files, other.Path)
+			}
 		}
 		s.Spec.Base, err = disk.RealPath(cmp.Or(c.base, "."))
 		if err != nil {
@@ -153,7 +160,9 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.
 func stemNotes(columns []*column) []string {
-	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool { return c.files == nil || !c.files.pattern || c.listed })
+	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool {
+		return c.files == nil || !c.files.pattern || c.listed || c.count != int64(len(c.files.files))
+	})
 	var notes []string
 	for _, c := range patterns {
 		for i, f := range c.files.files {

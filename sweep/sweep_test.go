@@ -148,7 +148,6 @@ func TestFaultsNameTheirCause(t *testing.T) {
 		"p=m.npy":                     {"[2, 3], but p is float[k, 4]"},
 		"x=absent.npy":                {"absent.npy: no such file"},
 		"x=v":                         {"is a folder"},
-		"x=v/*.npy":                   {"use --each 'x=v/*.npy'"},
 		"img=m.bin":                   {"m.bin", "give it as NAME=VALUE"},
 		"--each x=m.bin":              {"every dimension of x must be given"},
 		"--each x=m.bin n=5":          {"12 elements are not a whole number"},

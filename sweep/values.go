@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -15,24 +16,20 @@ import (
 // parseValues reads the value, list, range or file of a param or a dimension.
 func (c *column) parseValues() error {
 	path, key := arrayfile.SplitKey(c.base, c.text)
-	isFile := arrayfile.Known(path)
+	isFile := arrayfile.Known(path) || key != ""
 	isRange := strings.Contains(c.text, "..")
 	var values []graph.Value
 	var err error
 	switch {
+	case isFile:
+		values, err = c.readValues(expandHome(path), key)
 	case c.Mode == Set:
 		var v graph.Value
 		v, err = graph.ParseValue(c.text)
-		if err != nil && (isFile || isRange || strings.Contains(c.text, ",")) {
+		if err != nil && (isRange || strings.Contains(c.text, ",")) {
 			err = fmt.Errorf("%w; for a job per value, use --each %s", err, c.Text)
 		}
 		values = []graph.Value{v}
-	case isFile:
-		c.path = expandHome(path)
-		values, err = arrayfile.ReadValues(c.base, c.path, key, c.Name)
-		if err == nil && len(values) == 0 {
-			err = errors.New("the array is empty, so there are no jobs")
-		}
 	case isRange:
 		return c.parseRange()
 	default:
@@ -40,6 +37,42 @@ func (c *column) parseValues() error {
 	}
 	c.setValues(values)
 	return err
+}
+
+// readValues reads the elements of one array, or the one element of each that a pattern matches.
+func (c *column) readValues(path, key string) ([]graph.Value, error) {
+	names, pattern, err := c.expandArrays(path, key)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.Mode == Set && len(names) > 1:
+		return nil, fmt.Errorf("the pattern matches %d arrays; for a job per array, use --each '%s'", len(names), c.Text)
+	case c.Mode == Set || pattern:
+		for _, name := range names {
+			c.valueFiles = append(c.valueFiles, name.path)
+		}
+		values, faults := openAll(names, func(name fileName) (graph.Value, error) {
+			return arrayfile.ReadValue(c.base, name.path, name.key, c.Name)
+		})
+		if err := sumUp(faults, func(i int) string { return names[i].path }, nil); err != nil {
+			return nil, err
+		}
+		return values, checkDigits(values, func(i int) string { return names[i].path })
+	}
+	c.path = path
+	values, err := arrayfile.ReadValues(c.base, path, key, c.Name)
+	if err == nil && len(values) == 0 {
+		err = errors.New("the array is empty, so there are no jobs")
+	}
+	return values, err
+}
+
+// checkDigits refuses a list with floats, and with an integer that no float equals.
+func checkDigits(values []graph.Value, where func(i int) string) error {
+	if i := slices.IndexFunc(values, arrayfile.NoDouble); i >= 0 && slices.ContainsFunc(values, graph.Value.IsFloat) {
+		return fmt.Errorf("%s: one float makes all the values floats, and %v would lose digits as one", where(i), values[i])
+	}
+	return nil
 }
 
 func (c *column) setValues(values []graph.Value) {
@@ -66,7 +99,7 @@ func parseList(text string) ([]graph.Value, error) {
 			return nil, fmt.Errorf("%w; values are 1,2,5 or 1..1000 or 3.5..4/1000 or a .npy file or @LIST", err)
 		}
 	}
-	return values, nil
+	return values, checkDigits(values, func(i int) string { return items[i] })
 }
 
 // parseRange reads first..last or first..last/points.

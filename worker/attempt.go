@@ -7,6 +7,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -42,6 +43,9 @@ func (b *batch) rule(t trial, result *executor.Result) ruling {
 func (b *batch) ruleOn(err error) ruling {
 	if fault, ok := errors.AsType[*records.FileError](err); ok {
 		return b.ruleOnFile(fault)
+	}
+	if fault, ok := errors.AsType[*chunks.Error](err); ok {
+		return b.ruleOnChunk(fault)
 	}
 	t := trial{jobs: b.jobs.Count(), machineChecked: true}
 	t.blame(err, b.run.Root.Timeout)

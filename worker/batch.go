@@ -110,7 +110,8 @@ func (b *batch) work() error {
 func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 	timeout, count := b.run.Root.Timeout, b.jobs.Count()
 	// The slack spares a batch that was cut by a slightly different estimate.
-	limit := func(job int64) int64 { return bytesFor(job, b.device.worker.batchMemory) * 3 / 2 }
+	band, memory := b.claim.Band(b.ctx), b.device.worker.batchMemory
+	limit := func(job int64) int64 { return max(bytesFor(job, memory)*3/2, bandBytes(band, job, memory)) }
 	fit, bytes, err := b.claim.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), limit)
 	if err != nil {
 		return nil, 0, err
@@ -125,7 +126,10 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 			b.fleet = b.claim.Fleet(b.ctx)
 			size := batchSize(b.cost, sliceOf(float64(count)*b.cost, b.fleet, timeout))
 			size = max(min(size, fit*2/3), 1)
-			children = cut(b.jobs, size, fan(b.fleet, float64(size)*b.cost))
+			if band.Count() > fit {
+				band = records.Range{First: b.jobs.First, Last: b.jobs.First}
+			}
+			children = cutAlong(band, b.jobs, size, fan(b.fleet, float64(size)*b.cost))
 		}
 	case b.claim.Redelivered && count > 1:
 		b.trace.trouble("its worker was lost")

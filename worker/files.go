@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
@@ -53,6 +54,15 @@ func (b *batch) ruleOnFile(fault *records.FileError) ruling {
 	}
 	part := executor.Part{Count: int(b.jobs.Count()), Failure: failure, Static: run && !fault.Spooled}
 	return ruling{verdict: store, failure: failure, result: &executor.Result{Parts: []executor.Part{part}}}
+}
+
+// ruleOnChunk returns the ruling on a batch that has a damaged chunk, or a value that does not fit. Only the jobs that need it fail.
+func (b *batch) ruleOnChunk(fault *chunks.Error) ruling {
+	failure := &jobs.Failure{Code: executor.Invalid, Message: fault.Error()}
+	if !fault.OfAll && b.jobs.Count() > 1 {
+		return ruling{verdict: split, failure: failure}
+	}
+	return b.rule(trial{jobs: b.jobs.Count(), failure: failure}, nil)
 }
 
 const (

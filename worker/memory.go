@@ -27,6 +27,7 @@ type sharedInputs struct {
 type sharedInput struct {
 	hash  string
 	size  int64
+	band  bool // is of use only until its run has moved on
 	users int
 	used  time.Time
 
@@ -35,11 +36,11 @@ type sharedInput struct {
 }
 
 // acquire returns an entry, which must be released even if it could not be filled.
-func (s *sharedInputs) acquire(hash string, size int64) *sharedInput {
+func (s *sharedInputs) acquire(hash string, size int64, band bool) *sharedInput {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := &sharedInput{hash: hash, size: size}
-	if i := slices.IndexFunc(s.entries, func(e *sharedInput) bool { return e.hash == hash && e.size == size }); i >= 0 {
+	e := &sharedInput{hash: hash, size: size, band: band}
+	if i := slices.IndexFunc(s.entries, func(e *sharedInput) bool { return e.hash == hash && e.size == size && e.band == band }); i >= 0 {
 		e = s.entries[i]
 		s.entries = slices.Delete(s.entries, i, i+1)
 	}
@@ -64,13 +65,15 @@ const (
 	sharedInputGrace = 5 * time.Second
 	// sharedInputCount bounds the unused inputs past their grace, since each holds a file descriptor.
 	sharedInputCount = 32
+	// keptBands bounds the unused bands. Batches come almost in order, so they go back and forth between few.
+	keptBands = 4
 )
 
 // trim frees the unused entries that are too old or over the limit.
 func (s *sharedInputs) trim(maxAge time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var kept int64
+	var kept, bands int64
 	for i, e := range slices.Backward(s.entries) {
 		if e.users > 0 {
 			continue
@@ -79,6 +82,10 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 		recent := age < sharedInputGrace
 		fits := kept+e.size <= s.limit || recent && newer < 4
 		few := newer < sharedInputCount || recent && newer < 8*sharedInputCount
+		if e.band {
+			bands++
+			fits, few = kept+e.size <= s.limit, recent && bands <= keptBands
+		}
 		if fits && few && age < maxAge {
 			kept += e.size
 			continue
@@ -100,7 +107,11 @@ type batchMemory struct {
 	mapped []files.Mapping
 }
 
-var _ table.Mapper = (*batchMemory)(nil) // which Load finds only at run time
+// Load finds these only at run time.
+var (
+	_ table.Mapper    = (*batchMemory)(nil)
+	_ table.BandCache = (*batchMemory)(nil)
+)
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
 	if size > m.device {
@@ -128,12 +139,24 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	if size == 0 {
 		return nil, fill(nil)
 	}
-	e := m.inputs.acquire(hash, size)
+	return m.share(m.inputs.acquire(hash, size, false), fill)
+}
+
+// BandBytes implements table.BandCache. The cache has room for the band before too.
+func (m *batchMemory) BandBytes() int64 { return min(m.inputs.limit/2, m.device) }
+
+// Band implements table.BandCache.
+func (m *batchMemory) Band(key string, size int64, fill func([]byte) error) ([]byte, error) {
+	return m.share(m.inputs.acquire(key, size, true), fill)
+}
+
+// share returns the data of an entry that was acquired, which it fills if nobody has.
+func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, error) {
 	m.shared = append(m.shared, e)
 	e.filling.Lock()
 	defer e.filling.Unlock()
 	if e.memory == nil {
-		memory, err := m.alloc(size)
+		memory, err := m.alloc(e.size)
 		if err != nil {
 			return nil, err
 		}

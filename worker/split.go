@@ -29,6 +29,25 @@ func cut(s records.Range, size, fan int64) []records.Range {
 	return slices.Insert(divide(head, fan), int(fan+1)/2, records.Range{First: head.Last + 1, Last: s.Last})
 }
 
+// cutAlong is cut for jobs that come in bands like the one of their first, and keeps those whole, so that
+// no two workers decode the same chunks. The range must have more jobs than a band, too.
+func cutAlong(band, s records.Range, size, fan int64) []records.Range {
+	step := band.Count()
+	pieces := cut(records.Range{Last: (s.Last - band.First) / step}, max(size/step, 1), fan)
+	for i, p := range pieces {
+		pieces[i] = s.Overlap(records.Range{First: band.First + p.First*step, Last: band.First + (p.Last+1)*step - 1})
+	}
+	return pieces
+}
+
+// bandBytes is the size of a band of jobs that have so many bytes, or 0 if it is too large to be one batch.
+func bandBytes(band records.Range, job, memory int64) int64 {
+	if band.Count() > memory/4/job {
+		return 0
+	}
+	return band.Count() * job
+}
+
 // divide makes up to n pieces of equal size.
 func divide(s records.Range, n int64) []records.Range {
 	n = min(n, s.Count())

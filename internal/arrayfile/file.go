@@ -95,11 +95,13 @@ func Open(path, key string, in Input) (*File, error) {
 }
 
 func inspect(path, key string, in Input) (*File, error) {
-	f := &File{Path: path, input: in}
-	err := f.setKey(key)
-	if err == nil {
-		err = f.open()
+	within, text := SplitIndex(key)
+	x, err := parseIndex(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", JoinKey(path, key), err)
 	}
+	f := &File{Path: path, key: within, index: x, input: in}
+	err = f.open()
 	if f.index != nil && f.key != "" && errors.Is(err, errNoArray) { // the brackets may be part of its name
 		if literal := (&File{Path: path, key: key, input: in}); literal.open() == nil {
 			return literal, nil

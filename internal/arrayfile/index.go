@@ -50,23 +50,11 @@ func (x *index) count(kinds ...termKind) (n int) {
 	return n
 }
 
-// setKey parts a key from its index. Brackets that are no index may be part of an array's name.
-func (f *File) setKey(key string) (err error) {
-	rest, text := cutIndex(key)
-	f.key = key
-	if text == "" {
-		return nil
-	}
-	x, err := parseIndex(text)
-	if err == nil {
-		f.key, f.index = rest, x
-	} else if rest != "" && !strings.ContainsAny(text, "*:,") {
-		return nil
-	}
-	return err
-}
-
+// parseIndex returns nil for no text.
 func parseIndex(text string) (*index, error) {
+	if text == "" {
+		return nil, nil //nolint:nilnil // that is all of the array
+	}
 	x := &index{text: text}
 	for word := range strings.SplitSeq(strings.TrimSuffix(strings.TrimSpace(text[1:len(text)-1]), ","), ",") {
 		t, ok := parseTerm(strings.TrimSpace(word))

@@ -46,6 +46,15 @@ func JoinKey(path, key string) string {
 	return path + ":" + key
 }
 
+// SplitIndex parts a key from its index. Brackets that are no index may be part of an array's name, or of a pattern for it.
+func SplitIndex(key string) (within, index string) {
+	within, index = cutIndex(key)
+	if _, err := parseIndex(index); err != nil && within != "" && !strings.ContainsAny(index, "*:,") {
+		return key, ""
+	}
+	return within, index
+}
+
 // cutIndex parts a name from the brackets at its end.
 func cutIndex(name string) (rest, index string) {
 	if i := strings.LastIndexByte(name, '['); i >= 0 && strings.HasSuffix(name, "]") && !strings.Contains(name[i:], "/") {

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -307,7 +308,9 @@ func (m *meddler) Write(p []byte) (int, error) {
 func TestFileThatChangesWhileItIsRead(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a.npy")
 	old := time.Now().Add(-time.Minute)
-	if err := errors.Join(os.WriteFile(path, plain("'<f4'", "(6,)", make([]byte, 24)), 0o600), os.Chtimes(path, old, old)); err != nil {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the last section is read after the first is written
+	content := plain("'<f4'", fmt.Sprintf("(%d,)", threshold.DecodeSectionBytes), make([]byte, 4*threshold.DecodeSectionBytes))
+	if err := errors.Join(os.WriteFile(path, content, 0o600), os.Chtimes(path, old, old)); err != nil {
 		t.Fatal(err)
 	}
 	f, err := Open(path, "", Input{Type: graph.Float32, Rank: 1})

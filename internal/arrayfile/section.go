@@ -19,6 +19,9 @@ func (f *File) Range() (_ chunks.Location, ok bool) {
 	return *f.plain, true
 }
 
+// Mapped reports whether another process can read the array, from its Stack.
+func (f *File) Mapped() bool { return f.held == nil && !f.array.Produced() }
+
 // Stack returns the map of the array. Its shape is Shape, or another with as many elements if it is a Range.
 func (f *File) Stack(shape []int, leading int) (_ *chunks.Stack, err error) {
 	s := &chunks.Stack{Array: f.array, Leading: leading, Input: f.input.Name, Type: f.input.Type, ElementSize: f.Array().ElementSize()}

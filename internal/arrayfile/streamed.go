@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
 	"github.com/clfleet/clfleet/internal/chunks"
 )
 
@@ -76,4 +77,13 @@ func appendSpan(spans []span, offset, size int64) []span {
 		return spans
 	}
 	return append(spans, span{last.start + last.size, offset, size})
+}
+
+func listHDF5(path string) ([]string, error) {
+	hdf5, err := libhdf5.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer hdf5.Close()
+	return hdf5.Datasets()
 }

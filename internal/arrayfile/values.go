@@ -22,19 +22,41 @@ func ReadValues(folder, path, key, param string) ([]graph.Value, error) {
 	return f.values()
 }
 
+// ReadValue reads an array of one element as the value of the named param.
+func ReadValue(folder, path, key, param string) (graph.Value, error) {
+	f, err := inspect(path, key, Input{Name: param, Type: graph.Double, Rank: -1, Folder: folder})
+	if err != nil {
+		return graph.Value{}, err
+	}
+	if f.Array().Len() != 1 {
+		return graph.Value{}, f.fail(fmt.Errorf("it has the shape %s, but the param %s takes one element; for a job per value, use --each with one such array", chunks.FormatShape(f.Shape), param))
+	}
+	values, err := f.numbers()
+	if err != nil {
+		return graph.Value{}, err
+	}
+	return values[0], nil
+}
+
 func (f *File) values() ([]graph.Value, error) {
 	param := f.input.Name
 	switch {
-	case f.Raw() || f.Image() || !f.from.IsNumber():
-		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats in a .npy, .npz or HDF5 file", param))
-	case len(f.Shape) != 1:
+	case len(f.Shape) != max(f.Stars, 1):
 		return nil, f.fail(fmt.Errorf("it has the shape %s, but the values of the param %s must have one dimension", chunks.FormatShape(f.Shape), param))
-	case f.Shape[0] > maxValues:
-		return nil, f.fail(fmt.Errorf("its %d values are past the limit of %d; use a range, or several runs", f.Shape[0], maxValues))
+	case f.Array().Len() > maxValues:
+		return nil, f.fail(fmt.Errorf("its %d values are past the limit of %d; use a range, or several runs", f.Array().Len(), maxValues))
 	}
-	list := valueList{values: make([]graph.Value, 0, f.Shape[0])}
+	return f.numbers()
+}
+
+// numbers returns all elements.
+func (f *File) numbers() ([]graph.Value, error) {
+	if f.Raw() || !f.from.IsNumber() {
+		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats, in a file that says which", f.input.Name))
+	}
+	list := valueList{values: make([]graph.Value, 0, f.Array().Len())}
 	switch f.from.Kind {
-	case 'f':
+	case 'f', 'E':
 		list.value = func(bits uint64) graph.Value { return graph.Float(math.Float64frombits(bits)) }
 	case 'u':
 		f.input.Type, list.value = graph.ULong, graph.Uint

@@ -2,6 +2,7 @@ package chunks
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"slices"
 
@@ -72,8 +73,11 @@ func (p *Part) locate(first, end int) (err error) {
 		if p.Locations[nth], err = p.Grid.Locate(index); err != nil {
 			return err
 		}
-		if at := p.Locations[nth]; at.Size < 0 || at.Size > 2*MaxChunkBytes || at.Offset < 0 {
+		switch at := p.Locations[nth]; {
+		case at.Size < 0 || at.Size > 2*MaxChunkBytes || at.Offset < 0:
 			return fmt.Errorf("damaged: one of its chunks claims %d bytes at %d", at.Size, at.Offset)
+		case at.Size > 0 && at.Offset > at.File.Version.Size-at.Size:
+			return fmt.Errorf("truncated or damaged: a chunk lies past the end of %s", filepath.Base(at.File.Path))
 		}
 	}
 	return nil
@@ -96,12 +100,4 @@ func (a Array) Range() (_ Location, ok bool) {
 // Produced reports whether only this process can read the array.
 func (a Array) Produced() bool {
 	return slices.ContainsFunc(a.Parts, func(p Part) bool { return p.Grid.Produce != nil })
-}
-
-// Encoded reports whether reading the array takes codecs, or transposing.
-func (a Array) Encoded() bool {
-	return slices.ContainsFunc(a.Parts, func(p Part) bool {
-		last := len(p.Axes) - 1
-		return !p.Grid.raw() || last > 0 && p.Axes[last] != NewAxis && p.Axes[last] < slices.Max(p.Axes)
-	})
 }

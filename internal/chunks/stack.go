@@ -71,3 +71,31 @@ func (p *Part) band(axis, index int) (start, end int) {
 	start = to.at(places.Start) / to.Step * to.Step
 	return start, start + places.Count*to.Step
 }
+
+// Encoded reports whether reading the stack takes codecs, or transposing.
+func (s *Stack) Encoded() bool {
+	return slices.ContainsFunc(s.Array.Parts, func(p Part) bool {
+		last := len(p.Axes) - 1
+		return !p.Grid.raw() || last > 0 && p.Axes[last] != NewAxis && p.Axes[last] < slices.Max(p.Axes)
+	})
+}
+
+// EachChunk visits the locations that count items need, from the first on, and perhaps a few that lie between those.
+func (s *Stack) EachChunk(first, count int64, visit func(part int, nth int64)) {
+	for _, box := range boxes(s.Array.Shape, s.Leading, first, count) {
+		for i := range s.Array.Parts {
+			p, ok := s.Array.Parts[i].slice(box)
+			if !ok || p.Locations == nil {
+				continue
+			}
+			under := p.chunks()
+			corner := make([]int, len(under))
+			for index := range Indexes(shapeOf(under)) {
+				for axis, r := range under {
+					corner[axis] = r.at(index[axis]) * p.Grid.Chunk[axis]
+				}
+				visit(i, p.numberOf(corner))
+			}
+		}
+	}
+}

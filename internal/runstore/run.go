@@ -102,7 +102,7 @@ func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run,
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", records.ErrMalformed, err)
 	}
-	r.Table, err = table.Table{Only: root.Only}.With(root.Columns, r.body, body.Size(), 0)
+	r.Table, err = table.Table{Only: root.Only, Owner: string(root.Key)}.With(root.Columns, r.body, body.Size(), 0)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ func (i sharedInput) valid() bool { return records.ValidToken(string(i.Key)) }
 
 // shares reports whether a column of the run is one that Share would take.
 func (r *Run) shares(c table.Column) bool {
-	if !c.IsInput() || c.Len != 1 || c.Size() < threshold.SharedCopyBytes || !records.ValidToken(c.Hash) {
+	if !c.IsInput() || c.Len != 1 || c.Map != nil || c.Size() < threshold.SharedCopyBytes || !records.ValidToken(c.Hash) {
 		return false
 	}
 	file, isFile := r.body.File(c.Offset, c.Size())

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"sync"
 	"sync/atomic"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -38,6 +39,8 @@ type Column struct {
 	Stacks []Stack `msgpack:"s,omitempty"`
 	Stored *Subset `msgpack:"i,omitempty"`
 	Origin Origin  `msgpack:"g,omitempty"`
+	// With a Map, the body has their chunks instead.
+	Map *Map `msgpack:"m,omitempty"`
 
 	// A column that is carried into tables, and gives jobs no value, has only these.
 	Cells Texts `msgpack:"c,omitempty"`
@@ -96,6 +99,9 @@ func (c *Column) Size() (total int64) {
 	if !c.IsInput() && c.From == nil {
 		return c.Len * ValueSize
 	}
+	if c.Map != nil {
+		return c.Map.IndexBytes + c.Map.ChunkBytes
+	}
 	for _, s := range c.Stacks {
 		total += s.Count * s.Like.Size()
 	}
@@ -111,6 +117,11 @@ type reader struct {
 	starts  []int64                 // the first item of each stack
 	offsets []int64                 // and where its data is
 	last    atomic.Pointer[excerpt] // that was read of a list of values
+
+	// These are for a column with a Map.
+	index       *index
+	owner       string
+	faultyBands sync.Map
 }
 
 func newReader(c Column, body records.Body, size, first int64) (*reader, error) {
@@ -119,7 +130,7 @@ func newReader(c Column, body records.Body, size, first int64) (*reader, error) 
 		r.items = c.Stored.Len()
 	}
 	ok := c.Len >= 1 && c.Repeat >= 1 && c.Len <= records.MaxJobs/c.Repeat && c.Offset >= 0 && c.Offset <= size && (c.From == nil) == (c.To == nil)
-	ok = ok && c.Stored.Fits(r.items, c.Len) && c.Origin.fits(c.Len)
+	ok = ok && c.Stored.Fits(r.items, c.Len) && c.Origin.fits(c.Len) && (c.Map == nil || c.Map.fits())
 	items, offset := int64(0), c.Offset
 	for _, s := range c.Stacks {
 		each := s.Like.Size()
@@ -132,6 +143,9 @@ func newReader(c Column, body records.Body, size, first int64) (*reader, error) 
 	}
 	if !ok || c.IsInput() && items != r.items || c.Size() > size-c.Offset {
 		return nil, fmt.Errorf("%w: the values of %q do not fit their record", records.ErrMalformed, c.Name)
+	}
+	if c.Map != nil {
+		r.index = newIndex(&c, body)
 	}
 	return r, nil
 }
@@ -257,13 +271,16 @@ func (c *Column) Generate(dst []graph.Value, item int64) {
 }
 
 // arrays fills dst with the arrays of jobs whose shapes are alike.
-func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range) error {
+func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range, mem Memory) error {
 	if len(dst) == 0 {
 		return nil
 	}
 	s := r.stackAt(jobs.First)
 	each := r.Stacks[s].Like.Size()
 	return gather(r, dst, each, jobs, func(dst []byte, item int64) error {
+		if r.Map != nil {
+			return r.decode(ctx, dst, item, r.distinct(jobs), r.Stacks[s].Like, mem)
+		}
 		return r.body.ReadAt(ctx, dst, r.offsets[s]+(item-r.starts[s])*each)
 	})
 }
@@ -272,6 +289,9 @@ func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range) err
 func (r *reader) needs(start, end int64, jobs records.Range) bool {
 	if !r.IsInput() {
 		return false
+	}
+	if r.Map != nil {
+		return start <= r.Offset+r.Map.IndexBytes && end >= r.Offset+r.Size()
 	}
 	first, last := r.item(jobs.First), r.item(jobs.Last)
 	if r.distinct(jobs) == r.Len || last < first {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -17,7 +19,7 @@ import (
 const valueBytes = int64(unsafe.Sizeof(graph.Value{}))
 
 // shared reports whether a worker should keep the input between batches.
-func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" }
+func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" && r.Map == nil }
 
 // Memory is where a worker wants a batch's inputs.
 type Memory interface {
@@ -71,6 +73,9 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 			}
 			size := r.room(batches[i], some)
 			if err := r.load(ctx, batches[i], some, room[:size:size], mem); err != nil {
+				if fault, ok := errors.AsType[*chunks.Error](err); ok && len(ranges) > 1 {
+					fault.OfAll = false
+				}
 				return nil, err
 			}
 			room = room[padded(size):]
@@ -82,7 +87,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 // together is the most jobs of one batch. Its arrays lie back to back, as views of files do not.
 func (t Table) together(jobs records.Range, mem Memory) int64 {
 	viewable := func(r *reader) bool {
-		if !r.IsInput() || r.distinct(jobs) == 1 {
+		if !r.IsInput() || r.Map != nil || r.distinct(jobs) == 1 {
 			return false
 		}
 		start, end := r.span(r.item(jobs.First))
@@ -116,7 +121,7 @@ func (r *reader) load(ctx context.Context, b graph.Batch, jobs records.Range, ro
 		a.Key = r.Hash
 		a.Data, err = mem.Shared(r.Hash, a.Size(), func(dst []byte) error { return r.verified(ctx, dst, jobs) })
 	case a.Data == nil:
-		a.Data, err = room, r.arrays(ctx, room, jobs)
+		a.Data, err = room, r.arrays(ctx, room, jobs, mem)
 	}
 	b.Inputs[r.Name] = a
 	return err
@@ -136,7 +141,7 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 	mapper, ok := mem.(Mapper)
 	n, item := r.distinct(jobs), r.item(jobs.First)
-	if !ok || !r.IsInput() || r.shared() || n != r.copies(jobs) || item+n > r.items {
+	if !ok || !r.IsInput() || r.Map != nil || r.shared() || n != r.copies(jobs) || item+n > r.items {
 		return
 	}
 	start, end := r.span(item)
@@ -155,7 +160,7 @@ func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 
 // verified reads a shared input and checks its hash, since other runs will get it by that hash alone.
 func (r *reader) verified(ctx context.Context, dst []byte, jobs records.Range) error {
-	if err := r.arrays(ctx, dst, jobs); err != nil {
+	if err := r.arrays(ctx, dst, jobs, nil); err != nil {
 		return err
 	}
 	if sum := sha256.Sum256(dst); hex.EncodeToString(sum[:]) != r.Hash {

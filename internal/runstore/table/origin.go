@@ -3,7 +3,10 @@ package table
 import (
 	"encoding/binary"
 	"fmt"
+	"strconv"
+	"strings"
 
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -17,6 +20,10 @@ type Origin struct {
 	Order int `msgpack:"o,omitempty"`
 	// Within names the array in each file, where the Names do not.
 	Within string `msgpack:"w,omitempty"`
+	// Stars has the sizes of the starred axes of the one name, which count its arrays.
+	Stars []int `msgpack:"s,omitempty"`
+	// Labels has a short name for each of the Names, where their stems would not tell them apart.
+	Labels Texts `msgpack:"l,omitempty"`
 	// Fields is NumPy's description of a record.
 	Fields string `msgpack:"f,omitempty"`
 
@@ -62,7 +69,8 @@ func (o *Origin) fits(items int64) bool {
 	}
 	noneOr := func(length, due int) bool { return length == 0 || length == due }
 	named := len(o.Names) == files || len(o.Names) == 0 && !o.PerJob
-	return named && noneOr(len(o.Targets), len(o.Names)) && noneOr(len(o.Versions), files*DigestSize)
+	starred, _ := chunks.Product(o.Stars, 1)
+	return named && (o.Stars == nil || starred == items) && noneOr(len(o.Labels), len(o.Names)) && noneOr(len(o.Targets), len(o.Names)) && noneOr(len(o.Versions), files*DigestSize)
 }
 
 // Name returns what a person calls the array that is one item of the input, or nothing.
@@ -71,10 +79,23 @@ func (o *Origin) Name(item int64) string {
 		return ""
 	}
 	name := o.Names[item%int64(len(o.Names))]
-	if o.Within != "" {
-		name += ":" + o.Within
+	switch {
+	case o.Stars != nil:
+		return Unstar(name, chunks.Unravel(item, o.Stars))
+	case o.Within == "" || o.Within[0] == '[':
+		return name + o.Within
 	}
-	return name
+	return name + ":" + o.Within
+}
+
+// Unstar returns a name that ends in an index, with numbers in place of the index's stars.
+func Unstar(name string, numbers []int) string {
+	start := strings.LastIndexByte(name, '[') + 1
+	index := name[start:]
+	for _, n := range numbers {
+		index = strings.Replace(index, "*", strconv.Itoa(n), 1)
+	}
+	return name[:start] + index
 }
 
 // IsZero lets a column without an origin be stored without one.

@@ -20,6 +20,8 @@ type Table struct {
 	columns []*reader
 	// Only is the numbers of the jobs that are run.
 	Only *Subset
+	// Owner tells the run from all others, in a BandCache.
+	Owner string
 }
 
 // With returns the table with more columns, which it checks against a body of this size. Their first item goes to job first.
@@ -30,6 +32,7 @@ func (t Table) With(columns []Column, body records.Body, size, first int64) (Tab
 		if err != nil {
 			return Table{}, err
 		}
+		r.owner = t.Owner
 		t.columns = append(t.columns, r)
 	}
 	return t, nil
@@ -47,7 +50,7 @@ func (t Table) Columns() []Column {
 // Changed returns the table with the columns that change keeps, as it leaves their Repeat.
 func (t Table) Changed(change func(*Column) (keep bool)) (changed Table) {
 	for _, r := range t.columns {
-		own := &reader{Column: r.Column, body: r.body, first: r.first, items: r.items, starts: r.starts, offsets: r.offsets}
+		own := &reader{Column: r.Column, body: r.body, first: r.first, items: r.items, starts: r.starts, offsets: r.offsets, index: r.index}
 		if change(&own.Column) {
 			changed.columns = append(changed.columns, own)
 		}

@@ -74,6 +74,11 @@ func (c *Claim) Load(ctx context.Context, mem table.Memory) ([]graph.Batch, erro
 	return c.segment.Table.Load(ctx, c.Jobs, mem)
 }
 
+// Band returns the jobs, also of other batches, whose inputs have the same chunks as the first one's.
+func (c *Claim) Band(ctx context.Context) records.Range {
+	return c.segment.Table.Band(ctx, c.Jobs.First)
+}
+
 // Describe returns the values of up to n of the first jobs, without their inputs' data.
 func (c *Claim) Describe(ctx context.Context, n int64) ([]graph.Batch, error) {
 	return c.segment.Table.Describe(ctx, c.first(n))
