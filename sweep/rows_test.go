@@ -95,10 +95,10 @@ func TestFilesByListBracesAndOddNames(t *testing.T) {
 func TestManyBadFilesAreSummedUp(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for i := range 200 {
-		write(fmt.Sprintf("%03d.jpg", i), "")
+		write(fmt.Sprintf("%03d.bmp", i), "")
 		save(fmt.Sprintf("%03d.npy", i), make([]float32, 4+i))
 	}
-	for line, want := range map[string]string{"--each x=*.jpg": "and the same for 199 more", "--each x=*.npy": "and other faults in 195 more"} {
+	for line, want := range map[string]string{"--each x=*.bmp": "and the same for 199 more", "--each x=*.npy": "and other faults in 195 more"} {
 		_, err := Parse(planOf("x: float[3]"), command(line))
 		if err == nil || !strings.HasSuffix(err.Error(), want) || strings.Count(err.Error(), "\n") > shownFaults {
 			t.Errorf("%s: got %v", line, err)

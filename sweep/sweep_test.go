@@ -75,7 +75,7 @@ func samples(t *testing.T) {
 	save("r/2.bin", make([]float32, 12))
 	save("bad/1.npy", make([]float32, 6), 2, 3)
 	save("bad/2.npy", make([]float32, 3))
-	save("bad/3.jpg", []byte{1})
+	save("bad/3.bmp", []byte{1})
 	save("rgb.png", make([]byte, 18), 2, 3, 3)
 }
 
@@ -158,7 +158,7 @@ func TestFaultsNameTheirCause(t *testing.T) {
 		"--each x=v/[.npy":            {"unclosed"},
 		"--each x=v/b.npy v/a9.npy":   {"the shell expanded", "'NAME=v/*.npy'"},
 		"--each x=v/b.npy x=v/a9.npy": {"given twice", "the shell expanded"},
-		"--each x=bad/* img=v/b.npy":  {"bad/1.npy: ", "bad/3.jpg: ", "v/b.npy: "},
+		"--each x=bad/* img=v/b.npy":  {"bad/1.npy: ", "bad/3.bmp: ", "v/b.npy: "},
 	} {
 		_, err := Parse(plan, command(line))
 		for _, part := range want {

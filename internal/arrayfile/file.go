@@ -77,8 +77,8 @@ var readers = map[string]reader{
 	".npy": readNPY,
 	".npz": readNPZ,
 	".bin": readRaw,
-	".png": readPNG,
-	".tif": readTIFF, ".tiff": readTIFF, ".btf": readTIFF,
+	".png": readPNG, ".jpg": readJPEG, ".jpeg": readJPEG,
+	".tif": readTIFF, ".tiff": readTIFF, ".btf": readTIFF, ".stk": readTIFF,
 }
 
 // Open checks that the file at path can be read for in. The key is what SplitKey gives.
@@ -162,7 +162,7 @@ func (f *File) readHeader() error {
 	case slices.Contains(hdf5Extensions, extension(f.Path)) || isHDF5(file):
 		return readHDF5(f, file)
 	}
-	return errors.New(recipe(f.Path))
+	return unknownFormat(f.Path)
 }
 
 // name is String without the index.

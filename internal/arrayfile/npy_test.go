@@ -265,7 +265,7 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		{"bomb.npz", bomb(), "1.0 TiB, past the limit of 16 GiB"},
 		{"flipped.npz", flipped, "checksum"},
 		{"odd.bin", make([]byte, 7), "7 bytes are not a whole number of 4-byte float elements"},
-		{"photo.JPG", nil, "Image.open(p)"},
+		{"photo.BMP", nil, "with Pillow"},
 		{"photo.png", []byte("\xff\xd8\xff\xe0 a JPEG"), "not a PNG"},
 		{"it's.csv", nil, `it'\''s.csv'`},
 		{"data", nil, "np.save"},

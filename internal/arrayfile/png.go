@@ -2,6 +2,7 @@ package arrayfile
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"image/color"
@@ -10,77 +11,78 @@ import (
 	"os"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/chunks/codec"
 	"github.com/clfleet/clfleet/internal/pngfile"
 )
 
-// channelNames is indexed by the number of channels less one.
-var channelNames = []string{"grey", "grey with alpha", "RGB", "RGBA"}
-
-// picture is a PNG file. It is one compressed stream, and so one section.
-type picture struct {
-	size     int64
-	channels int
-	// divisor undoes the decoder's scaling of 1, 2 and 4-bit greys to 8 bits.
-	divisor byte
+func readPNG(f *File, file *os.File) error {
+	parts, err := readPNGParts(bufio.NewReader(file))
+	if err != nil {
+		return err
+	}
+	if parts["acTL"] != nil {
+		return chunks.Unsupported("it is an animated PNG; save its frames as the pages of a TIFF")
+	}
+	config, err := png.DecodeConfig(bufio.NewReader(io.NewSectionReader(file, 0, f.file.Version.Size)))
+	if err != nil {
+		return fmt.Errorf("truncated or damaged: %w", err)
+	}
+	depth, colourType := parts["IHDR"][8], parts["IHDR"][9]
+	p := picture{Config: config, format: "PNG", channels: pngfile.Channels(colourType), sampleSize: max(1, int(depth)/8)}
+	divisor := byte(1) // undoes the decoder's scaling of 1, 2 and 4-bit greys to 8 bits
+	palette, hasPalette := config.ColorModel.(color.Palette)
+	if hasPalette {
+		p.channels, depth = paletteChannels(palette, f.input), 8
+	} else if depth < 8 && f.input.Type != graph.Unorm8 {
+		divisor = 255 / byte(1<<depth-1)
+		f.note("a %d-bit PNG gives its stored values, 0 to %d", depth, 1<<depth-1)
+	}
+	shape, err := f.fitChannels(&p)
+	if err != nil {
+		return err
+	}
+	if parts["tRNS"] != nil && p.channels != 4 {
+		f.note("a PNG's transparent colour is read as any other")
+	} else if parts["tRNS"] != nil && !hasPalette {
+		f.note("a PNG's transparent colour gets an alpha of 0")
+	}
+	if bits := parts["sBIT"]; len(bits) > 0 && slices.Min(bits) < depth {
+		f.note("a PNG gives its stored values, which were scaled from %d bits to %d", slices.Min(bits), depth)
+	}
+	if parts["pCAL"] != nil {
+		f.note("a PNG gives its stored values, without its calibration")
+	}
+	f.noteEXIF(parts["eXIf"])
+	f.setPicture(p, shape, codec.PNG(p.Height, p.Width, p.channels, divisor))
+	return nil
 }
 
-func oldreadPNG(f *File, file *os.File, size int64) (source, error) {
-	r := bufio.NewReaderSize(file, 1024)
-	start, _ := r.Peek(26) // DecodeConfig reports a short file
-	if len(start) >= len(pngfile.Magic) && string(start[:len(pngfile.Magic)]) != pngfile.Magic {
-		return nil, errors.New("not a PNG, whatever its name says; " + convertWith(imageRecipe, f.Path))
+// readPNGParts returns the start of each part before the pixels that bears on them, by its name.
+func readPNGParts(r *bufio.Reader) (map[string][]byte, error) {
+	if magic, _ := r.Peek(len(pngfile.Magic)); string(magic) != pngfile.Magic[:len(magic)] {
+		return nil, errors.New("not a PNG, whatever its name says; give it the extension of its format")
 	}
-	start = slices.Clone(start)
-	config, err := png.DecodeConfig(r)
-	if err != nil {
-		return nil, fmt.Errorf("truncated or damaged: %w", err)
-	}
-	depth, colourType := int(start[24]), start[25]
-	f.from = chunks.Type{Kind: 'u', Size: max(1, depth/8)}
-	p := &picture{size: size, channels: pngfile.Channels(colourType), divisor: 1}
-	if palette, ok := config.ColorModel.(color.Palette); ok {
-		p.channels = paletteChannels(palette, f.input)
-	} else if depth < 8 && f.input.Type != graph.Unorm8 {
-		p.divisor = 255 / byte(1<<depth-1)
-		f.notes = append(f.notes, fmt.Sprintf("a %d-bit PNG gives its stored values, 0 to %d", depth, 1<<depth-1))
-	}
-
-	f.Shape = []int{config.Height, config.Width}
-	// The decoder keeps four channels of all but plain grey pictures.
-	f.memory = int64(config.Height) * int64(config.Width) * 4 * int64(f.from.Size)
-	if decoded := uint64(f.memory); decoded > maxDecodedBytes {
-		return nil, fmt.Errorf("its %d x %d pixels decode to %s, past the limit of %s; save them with np.save",
-			config.Width, config.Height, humanize.IBytes(decoded), humanize.IBytes(maxDecodedBytes))
-	}
-	switch in := f.input; {
-	case in.Rank == 2 && p.channels == 1:
-	case in.Rank == 2:
-		return nil, fmt.Errorf("it is %s, with the shape %s, but %s has no axis for channels; %s",
-			channelNames[p.channels-1], chunks.FormatShape(append(f.Shape, p.channels)), in.Name, convertWith(modeRecipe("L"), f.Path))
-	case in.Rank != 3: // the caller compares the ranks
-		if p.channels > 1 {
-			f.Shape = append(f.Shape, p.channels)
+	const headSize, checksumSize = 8, 4
+	parts := map[string][]byte{}
+	for skip := len(pngfile.Magic); ; {
+		_, _ = r.Discard(skip) // Peek reports the end
+		head, err := r.Peek(headSize)
+		if err != nil {
+			return nil, errors.New("truncated or damaged: it ends before its pixels")
 		}
-	case in.Last == 4 && p.channels == 3:
-		f.notes = append(f.notes, "an RGB PNG gets an opaque alpha channel")
-		p.channels = 4
-		fallthrough
-	case in.Last == 0 || in.Last == p.channels:
-		f.Shape = append(f.Shape, p.channels)
-	default:
-		err := fmt.Errorf("it is %s, with the shape %s, but %s takes %d channels",
-			channelNames[p.channels-1], chunks.FormatShape(append(f.Shape, p.channels)), in.Name, in.Last)
-		if in.Last <= len(channelNames) {
-			err = fmt.Errorf("%w; %s", err, convertWith(modeRecipe([]string{"L", "LA", "RGB", "RGBA"}[in.Last-1]), f.Path))
+		size, name := int(binary.BigEndian.Uint32(head)), string(head[4:])
+		switch name {
+		case "IDAT":
+			return parts, nil
+		case "IHDR", "acTL", "tRNS", "sBIT", "pCAL", "eXIf":
+			if data, _ := r.Peek(min(headSize+size, r.Size())); parts[name] == nil {
+				parts[name] = slices.Clone(data[headSize:])
+			}
 		}
-		return nil, err
+		skip = headSize + size + checksumSize
 	}
-	f.pageRank = len(f.Shape)
-	return p, nil
 }
 
 // paletteChannels counts a palette's channels. Optimisers store grey pictures
@@ -98,8 +100,4 @@ func paletteChannels(palette color.Palette, in Input) int {
 		return 1
 	}
 	return 3
-}
-
-func (p *picture) read(w io.Writer, file *os.File, _ int) error {
-	return pngfile.Decode(w, bufio.NewReaderSize(file, int(min(p.size, 64<<10))), p.channels, p.divisor)
 }

@@ -47,7 +47,7 @@ func TestPNGGivesStoredValues(t *testing.T) {
 		{name: "grey", content: two(8, 0, []byte{0, 200}), in: grey, want: []byte{0, 200}},
 		{name: "grey with an axis", content: two(8, 0, []byte{0, 200}), in: anyChannels, want: []byte{0, 200}, channels: []int{1}},
 		{name: "grey as floats", content: two(8, 0, []byte{0, 200}), in: Input{Type: graph.Float32, Rank: 2}, want: le[float32](0, 200), notes: 1},
-		{name: "grey with a clear colour", content: two(8, 0, []byte{9, 200}, "tRNS", "\x00\x09"), in: grey, want: []byte{9, 200}},
+		{name: "grey with a clear colour", content: two(8, 0, []byte{9, 200}, "tRNS", "\x00\x09"), in: grey, want: []byte{9, 200}, notes: 1},
 		{name: "1-bit", content: two(1, 0, []byte{0b0100_0000}), in: grey, want: []byte{0, 1}, notes: 1},
 		{name: "1-bit normalised", content: two(1, 0, []byte{0b0100_0000}), in: Input{Type: graph.Unorm8, Rank: 2}, want: []byte{0, 255}},
 		{name: "4-bit", content: two(4, 0, []byte{0x3f}), in: grey, want: []byte{3, 15}, notes: 1},

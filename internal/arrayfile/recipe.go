@@ -3,49 +3,50 @@ package arrayfile
 import (
 	"fmt"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
-// Recipes are Python programs that find the file's name in p. The name is
-// passed as an argument, so no character in it becomes code.
-const (
-	imageRecipe = `from PIL import Image; np.save(p, np.asarray(Image.open(p)))`
-	textRecipe  = `np.save(p, np.loadtxt(p))`
-	fitsRecipe  = `from astropy.io import fits; np.save(p, fits.getdata(p))`
-	fabioRecipe = `import fabio; np.save(p, fabio.open(p).data)`
-	tiffRecipe  = `import tifffile; np.save(p, tifffile.imread(p))`
-	torchRecipe = `import torch; np.save(p, torch.load(p).numpy(force=True))`
-	excelRecipe = `import pandas; np.save(p, pandas.read_excel(p, header=None).to_numpy(float))`
-)
-
+// recipes are Python programs, by the extension that they convert. Each finds the file's
+// name in p, which is passed as an argument so that no character in it becomes code.
 var recipes = map[string]string{
-	".jpg": imageRecipe, ".jpeg": imageRecipe, ".bmp": imageRecipe, ".gif": imageRecipe,
-	".webp": imageRecipe, ".pgm": imageRecipe, ".ppm": imageRecipe,
-	".txt": textRecipe, ".tsv": textRecipe,
-	".csv": `np.save(p, np.loadtxt(p, delimiter=","))`,
-	".xls": excelRecipe, ".xlsx": excelRecipe,
+	".txt":  `np.save(p, np.loadtxt(p))`,
+	".tsv":  `np.save(p, np.loadtxt(p, delimiter="\t"))`,
+	".csv":  `np.save(p, np.loadtxt(p, delimiter=",", encoding="utf-8-sig"))`,
 	".json": `import json; np.save(p, json.load(open(p)))`,
-	".nc":   `import netCDF4; np.save(p, np.asarray(netCDF4.Dataset(p)["VARIABLE"][...]))`,
-	".mat":  `import scipy.io; np.save(p, scipy.io.loadmat(p)["VARIABLE"])`,
-	".wav":  `import scipy.io.wavfile as wav; np.save(p, wav.read(p)[1])`,
-	".fits": fitsRecipe, ".fit": fitsRecipe,
-	".edf": fabioRecipe, ".cbf": fabioRecipe,
-	".dcm":     `import pydicom; np.save(p, pydicom.dcmread(p).pixel_array)`,
-	".nii":     `import nibabel; np.save(p, nibabel.load(p).get_fdata())`,
-	".parquet": `import pandas; np.save(p, pandas.read_parquet(p).to_numpy())`,
-	".pt":      torchRecipe, ".pth": torchRecipe,
 }
 
 func modeRecipe(mode string) string {
 	return `from PIL import Image; np.save(p, np.asarray(Image.open(p).convert("` + mode + `")))`
 }
 
-// recipe says what to do with a file in a format that is not read.
-func recipe(path string) string {
-	const refusal = "only .npy, .npz, .h5, .tif, .png and .bin files are read; "
-	if program, ok := recipes[extension(path)]; ok {
-		return refusal + convertWith(program, path)
+// libraries read the formats in which the user has to choose a frame, a variable or a scale.
+var libraries = map[string]string{
+	".bmp": "Pillow", ".gif": "Pillow", ".webp": "Pillow", ".pgm": "Pillow", ".ppm": "Pillow", ".jp2": "Pillow",
+	".lsm": "tifffile", ".svs": "tifffile", ".ndpi": "tifffile",
+	".mrc": "mrcfile", ".mrcs": "mrcfile", ".map": "mrcfile", ".rec": "mrcfile", ".st": "mrcfile",
+	".xls": "pandas", ".xlsx": "pandas", ".parquet": "pandas",
+	".nc": "netCDF4", ".mat": "scipy.io", ".wav": "scipy.io",
+	".fits": "astropy", ".fit": "astropy", ".edf": "fabio", ".cbf": "fabio",
+	".dcm": "pydicom", ".nii": "nibabel", ".pt": "torch", ".pth": "torch",
+}
+
+// unknownFormat says what to do with a file in a format that is not read.
+func unknownFormat(path string) error {
+	advice := "load it in Python, and write it with np.save"
+	switch ext := extension(path); {
+	case recipes[ext] != "":
+		advice = convertWith(recipes[ext], path)
+	case libraries[ext] != "":
+		advice = loadWith(libraries[ext])
+	case ext == ".raw" || ext == ".dat" || ext == "":
+		advice += "; or name it .bin, if it has only little-endian numbers and no header"
 	}
-	return refusal + "name raw little-endian data .bin, or load the file in Python and write it with np.save"
+	return chunks.Unsupported("only .npy, .npz, HDF5, Zarr, TIFF, PNG, JPEG and .bin files are read; %s", advice)
+}
+
+func loadWith(library string) string {
+	return "load it in Python with " + library + ", and write what you need with np.save"
 }
 
 func convertWith(program, path string) string {

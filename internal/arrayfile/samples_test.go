@@ -118,13 +118,13 @@ func checkSamples(t *testing.T, dir string) {
 			}
 		}
 	}
+}
+
+func checkShapes(t *testing.T, dir string) {
 	f, _, err := readPath(filepath.Join(dir, "range-u2.tif"), Input{Type: graph.Float32, Rank: 3})
 	if _, ok := f.Range(); err != nil || ok {
 		t.Errorf("data that is converted is a range, or has the error %v", err)
 	}
-}
-
-func checkShapes(t *testing.T, dir string) {
 	for _, c := range []struct {
 		name       string
 		rank, last int
@@ -159,8 +159,8 @@ func checkRefusals(t *testing.T, dir string) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]string{
-		"damaged.tif":  "truncated or damaged",
-		"text.tif":     "Not a TIFF",
+		"damaged.tif":  "is damaged",
+		"text.tif":     "not a TIFF",
 		"unlike.tif":   "the first is [6, 7, 1] of 16-bit samples, and page 1 is [6, 8, 1]",
 		"range-f4.tif": "at index [0, 0, 0] does not fit y",
 	} {
@@ -217,12 +217,6 @@ func TestLargeTIFFIsBig(t *testing.T) {
 	wantError(t, Write(io.Discard, "tif", graph.Array{Type: graph.UChar, Shape: []int{0, 4}}, "", nil), "a TIFF cannot hold uchar[0, 4]")
 }
 
-func TestUnpack(t *testing.T) {
-	if got, want := unpack(nil, []byte{0xab, 0xc1, 0x23, 0xff, 0xf0}, 3, 12), le[uint16](0xabc, 0x123, 0xfff); !bytes.Equal(got, want) {
-		t.Errorf("got %x, want %x", got, want)
-	}
-}
-
 // FuzzTIFF checks that whatever is accepted has as many bytes as its shape says.
 func FuzzTIFF(f *testing.F) {
 	dir := samples(f)
@@ -235,7 +229,7 @@ func FuzzTIFF(f *testing.F) {
 			t.Fatal(err)
 		}
 		file, err := Open(path, "", Input{Type: graph.Double, Rank: 3, Last: int(last % 4)})
-		if err != nil || file.Array().Size()+file.memory > 16<<20 {
+		if err != nil || file.Array().Size() > 16<<20 {
 			return
 		}
 		if n, err := file.WriteTo(io.Discard); err == nil && n != file.Array().Size() {

@@ -22,11 +22,7 @@ var errChanged = chunks.ErrChanged
 func readHDF5(f *File, file *os.File) error {
 	return f.adapt(oldreadHDF5(f, file, f.file.Version.Size))
 }
-func readTIFF(f *File, file *os.File) error {
-	return f.adapt(oldreadTIFF(f, file, f.file.Version.Size))
-}
-func readPNG(f *File, file *os.File) error { return f.adapt(oldreadPNG(f, file, f.file.Version.Size)) }
-func isHDF5(*os.File) bool                 { return false }
+func isHDF5(*os.File) bool { return false }
 
 func (f *File) adapt(src source, err error) error {
 	if err != nil {

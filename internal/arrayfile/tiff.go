@@ -1,245 +1,165 @@
 package arrayfile
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/dustin/go-humanize"
-
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/libtiff"
+	"github.com/clfleet/clfleet/internal/arrayfile/internal/tiffdir"
 	"github.com/clfleet/clfleet/internal/chunks"
 )
 
-// stack is the pages of a TIFF, which are all alike.
-type stack struct {
-	libtiff.Pixels
-	size  int64         // of the file
-	tiff  *libtiff.File // only while the header is read
-	pages []libtiff.Page
-	// spans hold the samples in their stored order, where no page needs decoding.
-	spans []span
-	// planes keeps a planar page as [samples, height, width].
-	planes bool
-	// starts has the first band of each section, where the pages need decoding.
-	starts []band
+// maxPages bounds those of a TIFF.
+const maxPages = 1 << 22
+
+// A tiff is the pages of a file, which all have the same pixels.
+type tiff struct {
+	pixels
+	f     *File
+	pages []page
+
+	description string // of the first page
+	stkPlanes   int    // how many planes MetaMorph put behind the first page's tags
+	noData      string // GDAL's value for pixels that have none
+	sparse      bool   // some blocks were never written
 }
 
-func oldreadTIFF(f *File, file *os.File, size int64) (source, error) {
-	tiff, err := libtiff.Open(file, size)
+func readTIFF(f *File, file *os.File) error {
+	t := &tiff{f: f}
+	err := t.listPages(file)
+	if err == nil {
+		err = t.arrange()
+	}
+	t.description = "" // which may be long, and the grids keep t
+	if errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("%w; %s", err, loadWith("tifffile"))
+	}
+	return err
+}
+
+func (t *tiff) listPages(file *os.File) error {
+	tags, err := tiffdir.Open(file, t.f.file.Version.Size)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer tiff.Close()
-	s := &stack{size: size, tiff: tiff}
-	src, err := s.describe(f)
-	s.tiff = nil
-	if _, ok := errors.AsType[libtiff.UnsupportedError](err); ok {
-		err = fmt.Errorf("%w; %s", err, convertWith(tiffRecipe, f.Path))
-	}
-	return src, err
-}
-
-func (s *stack) describe(f *File) (source, error) {
-	description := s.tiff.Description()
-	if err := s.listPages(); err != nil {
-		return nil, err
-	}
-	if err := s.setShape(f, description); err != nil {
-		return nil, err
-	}
-	f.from = chunks.Type{Kind: s.Kind, Size: s.sampleSize()}
-	if s.Palette {
-		f.notes = append(f.notes, "a TIFF with a palette gives its stored values")
-	}
-	plain := s.spans != nil && (!s.Planar || s.planes)
-	if plain && s.tiff.BigEndian() && f.from.Size > 1 {
-		f.from.Swaps = []chunks.Swap{{Size: f.from.Size, Count: 1}}
-		if s.Kind == 'c' {
-			f.from.Swaps = []chunks.Swap{{Size: f.from.Size / 2, Count: 2}}
+	for number := 0; tags.Next(); number++ {
+		if number == maxPages {
+			return fmt.Errorf("it has more than the limit of %d pages", maxPages)
 		}
-	}
-	if plain {
-		return f.storedIn(s.spans), nil
-	}
-	for _, p := range s.pages {
-		band, ok := chunks.Product([]int{p.BlockHeight, p.Width + p.BlockWidth, p.Samples}, s.sampleSize())
-		if !ok || band > 2*maxDecodedBytes {
-			return nil, fmt.Errorf("its strips or rows of tiles decode to more than the limit of %s; save it in smaller strips", humanize.IBytes(maxDecodedBytes))
-		}
-		f.memory = max(f.memory, band)
-	}
-	f.cuts = s.cut()
-	return s, nil
-}
-
-// sampleSize is the bytes of a sample once it is unpacked.
-func (s *stack) sampleSize() int { return (s.Bits + 7) / 8 }
-
-func (s *stack) listPages() error {
-	decodes := false
-	for more := true; more; {
-		if len(s.pages) == 0 || !s.tiff.Preview() {
-			plain, err := s.addPage()
-			if err != nil {
-				return err
-			}
-			decodes = decodes || !plain
-		}
-		var err error
-		more, err = s.tiff.Next()
-		if err != nil {
+		if err := t.addPage(tags, number); err != nil && tags.Err() == nil {
 			return err
 		}
 	}
-	if decodes {
-		s.spans = nil
+	if tags.Err() == nil && t.pages == nil {
+		return errors.New("truncated or damaged: it has no pages")
 	}
-	return nil
+	return tags.Err()
 }
 
-// addPage checks the current page, and reports whether its samples need no decoding.
-func (s *stack) addPage() (plain bool, err error) {
-	p, err := s.tiff.Page()
-	if err != nil {
-		return false, err
+func (t *tiff) addPage(tags *tiffdir.Reader, number int) error {
+	if err := t.noteMeaning(tags); err != nil {
+		return err
 	}
-	if len(s.pages) == 0 {
-		s.Pixels = p.Pixels
-	}
-	whole := slices.Contains([]int{8, 16, 32, 64}, p.Bits) || p.Kind == 'c' && p.Bits == 128
-	_, fits := chunks.Product([]int{p.Height, p.Width, p.Samples}, s.sampleSize())
+	const preview, mask = 1, 4
+	own, role := readPixels(tags), tags.Int(tagSubfileType, 0)
 	switch {
-	case p.Pixels != s.Pixels:
-		return false, libtiff.UnsupportedError(fmt.Sprintf("its pages differ: the first is %s, and page %d is %s", describePixels(s.Pixels), len(s.pages), describePixels(p.Pixels)))
-	case !whole && (p.Kind != 'u' || p.Bits > 16):
-		return false, libtiff.UnsupportedError(fmt.Sprintf("its samples have %d bits", p.Bits))
-	case !fits:
-		return false, fmt.Errorf("a page of %s is too large", describePixels(p.Pixels))
+	case number == 0 && role&preview != 0 && tags.Count(tagSubDirectories) > 0:
+		return chunks.Unsupported("its first page is only a preview of a picture that lies elsewhere in it")
+	case number == 0:
+		t.pixels, t.description = own, tags.Text(tagDescription)
+		t.stkPlanes, t.noData = tags.Count(tagMetaMorphPlanes), tags.Text(tagNoData)
+	case role&mask != 0:
+		t.f.note("a TIFF's mask of transparent pixels is not applied")
+		return nil
+	case role&preview != 0 && own != t.pixels, own.width == 0 && tags.Count(tagStripOffsets) == 0:
+		return nil
+	case own != t.pixels:
+		return chunks.Unsupported("its pages differ: the first is %s, and page %d is %s", t.pixels, number, own)
 	}
-	s.pages = append(s.pages, p)
+	if err := own.check(tags); err != nil {
+		return err
+	}
+	p := page{number: number, directory: tags.Position}
+	if isFromTifffile(t.description) {
+		p.description = tags.Text(tagDescription)
+	}
+	var err error
+	if p.layout, err = t.readLayout(tags); err != nil {
+		return err
+	}
+	if err := t.readBlocks(tags, &p); err != nil {
+		return err
+	}
+	t.pages = append(t.pages, p)
+	return t.noteColours(tags, p.layout)
+}
 
-	offsets, sizes, err := s.tiff.Blocks()
+// arrange gives the File its array, in the shape that the writer meant and the input takes.
+func (t *tiff) arrange() error {
+	shape, err := t.savedShape()
 	if err != nil {
-		return false, err
+		return err
 	}
-	plain = p.Plain && !p.Tiled && whole
-	strips := ceilDiv(p.Height, p.BlockHeight)
-	for i, offset := range offsets {
-		need := sizes[i]
-		if plain {
-			rows := min(p.BlockHeight, p.Height-i%strips*p.BlockHeight)
-			need = uint64(rows * blockRowBytes(p))
-		}
-		if need == 0 || need > sizes[i] || offset == 0 || offset > uint64(s.size) || need > uint64(s.size)-offset {
-			return false, fmt.Errorf("truncated or damaged: part of page %d is not in the file", len(s.pages)-1)
-		}
-		if plain {
-			s.spans = appendSpan(s.spans, int64(offset), int64(need))
-		}
-	}
-	return plain, nil
-}
-
-func describePixels(p libtiff.Pixels) string {
-	return fmt.Sprintf("%s of %d-bit samples", chunks.FormatShape([]int{p.Height, p.Width, p.Samples}), p.Bits)
-}
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-// setShape gives f the axes that count the pages, and then a page's own.
-func (s *stack) setShape(f *File, description string) error {
-	page := []int{s.Height, s.Width}
-	if s.Samples > 1 {
-		page = append(page, s.Samples)
-	}
-	f.Shape = page
-	if len(s.pages) > 1 {
-		f.Shape = append([]int{len(s.pages)}, page...)
-	}
-
-	saved, stored := tifffileShape(description), page
+	in, page := t.f.wanted(), []int{t.height, t.width}
 	// Planes stay apart only in an array that was saved so, and for an input that does not ask for channels.
-	planes := s.Planar && saved != nil && (f.input.Last != s.Samples || s.Width == s.Samples)
-	if planes {
-		stored = []int{s.Samples, s.Height, s.Width}
-	} else if saved == nil {
-		saved = append(imageJAxes(description), page...)
+	apart := t.planar && (in.Rank < 0 || isFromTifffile(t.description) && (in.Last != t.samples || t.width == t.samples))
+	if t.samples > 1 && !apart {
+		page = append(page, t.samples)
 	}
-	pageBytes, _ := chunks.Product(page, s.sampleSize())
-	savedBytes, ok := chunks.Product(saved, s.sampleSize())
-	switch pages := savedBytes / pageBytes; {
-	case !ok || !endsWith(saved, stored) || pages < int64(len(s.pages)):
-		// Pages were added or cropped by a program that kept the text.
-	case pages == int64(len(s.pages)):
-		f.Shape, s.planes = saved, planes
-	case len(s.pages) == 1 && len(s.spans) == 1 && !s.Planar && savedBytes <= s.size-s.spans[0].offset:
-		// ImageJ describes only the first page of a stack past 4 GiB. The rest follow it.
-		f.Shape, s.spans[0].size = saved, savedBytes
-	default:
-		return fmt.Errorf("truncated or damaged: it says that it has %d pages, and has %d", pages, len(s.pages))
+	interleave := t.planar && !apart
+	if interleave {
+		shape = append(axesBefore(shape, t.pageShape()), page...)
 	}
-	if _, ok := chunks.Product(f.Shape, s.sampleSize()); !ok {
-		return fmt.Errorf("the shape %s is too large", chunks.FormatShape(f.Shape))
-	}
-	if leading := len(f.Shape) - len(page); !s.planes && leading >= 0 && slices.Equal(f.Shape[leading:], page) {
-		f.fitPages(page)
-	}
-	return nil
-}
+	shape = t.f.fitPages(shape, page)
 
-// endsWith compares the last axes of a shape, leaving out those of size 1.
-func endsWith(shape, end []int) bool {
-	squeeze := func(axes []int) []int {
-		return slices.DeleteFunc(slices.Clone(axes), func(size int) bool { return size == 1 })
+	// The grids have axes that count the planes, and then a plane's three.
+	counts := axesBefore(shape, page)
+	axes := chunks.Axes(len(counts) + 3)
+	if n := len(counts); interleave {
+		counts, axes = append(counts, t.samples), append(axes[:n], n+1, n+2, n)
 	}
-	shape, end = squeeze(shape), squeeze(end)
-	return slices.Equal(shape[max(0, len(shape)-len(end)):], end)
+	stored, err := t.mapPlanes(counts)
+	if err != nil {
+		return err
+	}
+	axes = slices.DeleteFunc(axes, func(axis int) bool { return stored.Shape[axis] == 1 })
+	for axis, size := range shape {
+		if size == 1 {
+			axes = slices.Insert(axes, axis, chunks.NewAxis)
+		}
+	}
+	t.f.from, t.f.array = stored.Parts[0].Grid.Type, stored.Present(axes)
+	return nil
 }
 
 // fitPages settles what a shape that ends in a page leaves open, by what the input takes.
-func (f *File) fitPages(page []int) {
-	rank, leading := f.input.Rank, len(f.Shape)-len(page)
-	if len(page) == 2 && rank == 3 && f.input.Last == 1 && page[1] != 1 {
-		f.Shape, page = append(f.Shape, 1), append(page, 1)
+func (f *File) fitPages(shape, page []int) []int {
+	in, leading := f.wanted(), len(shape)-len(page)
+	if leading < 0 || !slices.Equal(shape[leading:], page) {
+		return shape
 	}
-	if leading > 1 && rank == len(page) {
-		pages, _ := chunks.Product(f.Shape[:leading], 1)
-		f.Shape = append([]int{int(pages)}, page...)
+	if len(page) == 2 && in.Rank == 3 && in.Last == 1 && page[1] != 1 {
+		shape, page = append(shape, 1), append(page, 1)
 	}
 	f.pageRank = len(page)
+	if leading > 1 && in.Rank == len(page) {
+		pages, _ := chunks.Product(shape[:leading], 1)
+		return append([]int{int(pages)}, page...)
+	}
+	return shape
 }
 
-// tifffileShape reads the shape that tifffile writes into a description.
-func tifffileShape(description string) []int {
-	var saved struct{ Shape []int }
-	if json.Unmarshal([]byte(description), &saved) != nil || len(saved.Shape) == 0 || len(saved.Shape) > chunks.MaxRank || slices.Min(saved.Shape) < 1 {
-		return nil
-	}
-	return saved.Shape
+func withoutOnes(shape []int) []int {
+	return slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 1 })
 }
 
-// imageJAxes reads the axes that count the pages of a stack from ImageJ.
-func imageJAxes(description string) (axes []int) {
-	if !strings.HasPrefix(description, "ImageJ=") {
+// axesBefore returns the sizes other than 1 with which a shape counts pages, or nil if it does not end in a page.
+func axesBefore(shape, page []int) []int {
+	shape, page = withoutOnes(shape), withoutOnes(page)
+	leading := len(shape) - len(page)
+	if leading < 0 || !slices.Equal(shape[leading:], page) {
 		return nil
 	}
-	counts := map[string]int{}
-	for line := range strings.Lines(description) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		counts[key], _ = strconv.Atoi(value) // other keys have other values
-	}
-	for _, axis := range []string{"frames", "slices", "channels"} {
-		if counts[axis] > 1 {
-			axes = append(axes, counts[axis])
-		}
-	}
-	if n, _ := chunks.Product(axes, 1); counts["images"] > 1 && n != int64(counts["images"]) {
-		return []int{counts["images"]}
-	}
-	return axes
+	return shape[:leading]
 }

@@ -2,6 +2,7 @@ package libtiff
 
 import (
 	"io"
+	"regexp"
 	"sync"
 	"unsafe"
 
@@ -23,42 +24,35 @@ var cSources = map[string]sharedlib.Source{
 	"windows": {Files: []string{"msvcrt.dll"}},
 }
 
-// The last argument of GetField and SetField is variadic. Apple's arm64 looks for
+// The last argument of SetField is variadic. Apple's arm64 looks for
 // it on the stack, past the eight registers, so it is passed there as well.
 var c struct {
-	Open          func(name, mode string, client, read, write, seek, closer, size, mapper, unmapper uintptr) uintptr   `symbol:"TIFFClientOpen"`
-	Close         func(tiff uintptr)                                                                                   `symbol:"TIFFClose"`
-	GetField      func(tiff uintptr, tag tag, value unsafe.Pointer, _, _, _, _, _ uintptr, again unsafe.Pointer) int32 `symbol:"TIFFGetFieldDefaulted"`
-	SetField      func(tiff uintptr, tag tag, value, _, _, _, _, _, again uintptr) int32                               `symbol:"TIFFSetField"`
-	IsBigEndian   func(tiff uintptr) int32                                                                             `symbol:"TIFFIsBigEndian"`
-	IsTiled       func(tiff uintptr) int32                                                                             `symbol:"TIFFIsTiled"`
-	IsLast        func(tiff uintptr) int32                                                                             `symbol:"TIFFLastDirectory"`
-	Next          func(tiff uintptr) int32                                                                             `symbol:"TIFFReadDirectory"`
-	Position      func(tiff uintptr) uint64                                                                            `symbol:"TIFFCurrentDirOffset"`
-	MoveTo        func(tiff uintptr, position uint64) int32                                                            `symbol:"TIFFSetSubDirectory"`
-	CountStrips   func(tiff uintptr) uint32                                                                            `symbol:"TIFFNumberOfStrips"`
-	CountTiles    func(tiff uintptr) uint32                                                                            `symbol:"TIFFNumberOfTiles"`
-	ReadStrip     func(tiff uintptr, index uint32, dst *byte, size int) int                                            `symbol:"TIFFReadEncodedStrip"`
-	ReadTile      func(tiff uintptr, index uint32, dst *byte, size int) int                                            `symbol:"TIFFReadEncodedTile"`
-	HasCodec      func(compression uint16) int32                                                                       `symbol:"TIFFIsCODECConfigured"`
-	OnWarning     func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetWarningHandler"`
-	OnError       func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetErrorHandler"`
-	OnClientError func(handler uintptr) uintptr                                                                        `symbol:"TIFFSetErrorHandlerExt"`
+	Open            func(name, mode string, client, read, write, seek, closer, size, mapper, unmapper uintptr) uintptr `symbol:"TIFFClientOpen"`
+	Close           func(tiff uintptr)                                                                                 `symbol:"TIFFClose"`
+	SetField        func(tiff uintptr, tag uint32, value, _, _, _, _, _, again uintptr) int32                          `symbol:"TIFFSetField"`
+	MoveTo          func(tiff uintptr, position uint64) int32                                                          `symbol:"TIFFSetSubDirectory"`
+	ReadStrip       func(tiff uintptr, index uint32, dst *byte, size int) int                                          `symbol:"TIFFReadEncodedStrip"`
+	ReadTile        func(tiff uintptr, index uint32, dst *byte, size int) int                                          `symbol:"TIFFReadEncodedTile"`
+	HasCodec        func(compression uint16) int32                                                                     `symbol:"TIFFIsCODECConfigured"`
+	OnWarning       func(handler uintptr) uintptr                                                                      `symbol:"TIFFSetWarningHandler"`
+	OnError         func(handler uintptr) uintptr                                                                      `symbol:"TIFFSetErrorHandler"`
+	OnClientError   func(handler uintptr) uintptr                                                                      `symbol:"TIFFSetErrorHandlerExt"`
+	OnClientWarning func(handler uintptr) uintptr                                                                      `symbol:"TIFFSetWarningHandlerExt"`
 }
 
 var libc struct {
 	Format func(dst *byte, size int, format, arguments uintptr) int32 `symbol:"vsnprintf _vsnprintf"`
 }
 
-// callbacks let libtiff read through a File.
+// callbacks let libtiff read through an openFile.
 var callbacks struct{ read, seek, size, nothing uintptr }
 
-// files has each open File under the number that libtiff knows it by.
+// files has each openFile under the number that libtiff knows it by.
 var files sync.Map
 
-func fileOf(client uintptr) *File {
+func fileOf(client uintptr) *openFile {
 	value, _ := files.Load(client)
-	f, _ := value.(*File)
+	f, _ := value.(*openFile)
 	return f
 }
 
@@ -73,7 +67,9 @@ var load = sync.OnceValue(func() error {
 	callbacks.nothing = purego.NewCallback(func() uintptr { return 0 })
 	c.OnWarning(0)
 	c.OnError(0)
-	c.OnClientError(purego.NewCallback(keepError))
+	complain := purego.NewCallback(keepComplaint)
+	c.OnClientError(complain)
+	c.OnClientWarning(complain)
 	return nil
 })
 
@@ -92,11 +88,14 @@ func seek(client uintptr, offset int64, whence int32) uintptr {
 
 func size(client uintptr) uintptr { return uintptr(fileOf(client).data.Size()) }
 
-func keepError(client, _, format, arguments uintptr) uintptr {
-	if f := fileOf(client); f != nil {
-		text := make([]byte, 256)
-		libc.Format(&text[0], len(text)-1, format, arguments)
-		f.message = sharedlib.String(&text[0])
+// harmless matches the warnings about a JPEG that is unusual, and sound.
+var harmless = regexp.MustCompile(`strip size exceeds expected|progressive mode|old-style JPEG`)
+
+func keepComplaint(client, _, format, arguments uintptr) uintptr {
+	buffer := make([]byte, 256)
+	libc.Format(&buffer[0], len(buffer)-1, format, arguments)
+	if f, text := fileOf(client), sharedlib.String(&buffer[0]); f != nil && !harmless.MatchString(text) {
+		f.complaint = text
 	}
 	return 0
 }
