@@ -65,9 +65,6 @@ type File struct {
 
 	// plain takes the place of array where a range of a file has just what WriteTo writes.
 	plain *chunks.Location
-
-	cuts   []int64
-	memory int64
 }
 
 // A reader fills in a File from its header. It fits the shape to f.wanted where the format leaves that open.
@@ -123,7 +120,7 @@ func (f *File) open() error {
 	}
 	f.splitComplex()
 	f.Shape = f.array.Shape
-	if at, ok := f.array.Range(); ok && f.unchanged() {
+	if at, ok := f.array.Range(); ok && f.unchanged() && f.array.Parts[0].Grid.Type.Swaps == nil && f.array.Parts[0].Grid.Type.Is(f.input.Type) { // a part may have its own type
 		f.plain, f.array = &at, chunks.Array{}
 		return nil
 	}

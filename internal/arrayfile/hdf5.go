@@ -1,153 +1,249 @@
 package arrayfile
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 
-	"github.com/klauspost/compress/zlib"
-
+	"github.com/clfleet/clfleet/internal/arrayfile/internal/hdf5index"
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/libhdf5"
 	"github.com/clfleet/clfleet/internal/chunks"
-	"github.com/clfleet/clfleet/internal/threshold"
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
-// maxSlabs keeps their list short, whatever size a dataset claims.
-const maxSlabs = 1 << 16
+// maxHops bounds the links and virtual datasets on the way to a dataset, which may form a loop.
+const maxHops = 32
 
-// dataset is an HDF5 dataset that has to be decoded. Each of its slabs is a section.
-type dataset struct {
-	name     string
-	shape    []int
-	itemSize int
-	slabs    []box
+var (
+	errLoop    = fmt.Errorf("it leads through more than %d links or virtual datasets", maxHops)
+	errMissing = errors.New("is missing")
+	errNotHDF5 = errors.New("not HDF5: the file lacks its signature")
+)
+
+func isHDF5(file *os.File) bool {
+	_, ok := hdf5index.FindSuperblock(file)
+	return ok
 }
 
-func oldreadHDF5(f *File, _ *os.File, size int64) (source, error) {
-	hdf5, err := libhdf5.Open(f.Location())
+// An hdf5File is one that the array depends on.
+type hdf5File struct {
+	*chunks.File
+	name  string // for messages
+	super hdf5index.Superblock
+	swmr  bool // the library is to expect a writer, of this file or of its parts
+}
+
+func (h *hdf5File) readSuperblock(file *os.File) error {
+	var ok bool
+	if h.super, ok = hdf5index.FindSuperblock(file); ok {
+		h.Growing, h.swmr = h.super.Growing, h.super.Growing
+		return nil
+	}
+	if h.Version.Size == 0 {
+		return errors.New("the file is empty")
+	}
+	return errNotHDF5
+}
+
+// An hdf5Reader follows links and virtual datasets from a File to the chunks of its array.
+type hdf5Reader struct {
+	*File
+	files    map[string]*hdf5File // by their paths
+	datasets map[hdf5Place]*dataset
+}
+
+type hdf5Place struct {
+	file *hdf5File
+	path string
+}
+
+func readHDF5(f *File, file *os.File) error {
+	home := &hdf5File{File: &f.file, name: f.Path}
+	if err := home.readSuperblock(file); err != nil {
+		return err
+	}
+	r := hdf5Reader{f, map[string]*hdf5File{home.Path: home}, map[hdf5Place]*dataset{}}
+	d, err := r.pickDataset(home)
+	if err != nil {
+		return err
+	}
+	f.from, f.array = d.element, d.array
+	return nil
+}
+
+// listHDF5 returns the paths of all datasets, and of links that lead nowhere.
+func listHDF5(path string) ([]string, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer hdf5.Close()
-	array, err := f.pickDataset(hdf5)
+	defer file.Close()
+	super, ok := hdf5index.FindSuperblock(file)
+	if !ok {
+		return nil, errNotHDF5
+	}
+	library, err := libhdf5.Open(path, super.Growing)
 	if err != nil {
 		return nil, err
 	}
-	f.Shape, f.from = slices.Clone(array.Shape), chunks.Type{Kind: array.Kind, Size: array.ItemSize}
-
-	need, ok := chunks.Product(f.Shape, f.from.Size)
-	if !ok || need > maxSlabs*maxDecodedBytes || f.from.Size > chunks.MaxRecordBytes {
-		return nil, fmt.Errorf("the shape %s of %d-byte items is too large", chunks.FormatShape(f.Shape), f.from.Size)
-	}
-	if need == 0 || array.Stored == need && array.Offset <= size-need {
-		return f.storedIn(appendSpan(nil, array.Offset, need)), nil
-	}
-	// Whole rows of chunks are read, so that each chunk is decoded once.
-	band := need
-	if len(array.Shape) > 0 {
-		band = need / int64(array.Shape[0]) * int64(min(array.Chunk[0], array.Shape[0]))
-	}
-	f.memory = min(need, max(band, max(threshold.DecodeSectionBytes, need/maxSlabs)/band*band), maxDecodedBytes)
-	d := &dataset{array.Name, array.Shape, array.ItemSize, slabs(array.Shape, int(f.memory)/array.ItemSize)}
-	for _, slab := range d.slabs[1:] {
-		f.cuts = append(f.cuts, ravel(slab.corner, d.shape)*int64(d.itemSize))
-	}
-	return d, nil
+	defer library.Close()
+	return library.Datasets()
 }
 
-// pickDataset opens the dataset at f's key. Without a key, it is the one that
+// pickDataset opens the dataset at the key. Without a key, it is the one that
 // has the input's name, or the only one.
-func (f *File) pickDataset(hdf5 *libhdf5.File) (*libhdf5.Dataset, error) {
-	wanted := cmp.Or(f.key, f.input.Name)
-	array, missing := hdf5.Dataset(wanted)
-	if !errors.Is(missing, libhdf5.ErrNoDataset) {
-		return array, missing
+func (r *hdf5Reader) pickDataset(home *hdf5File) (*dataset, error) {
+	wanted := cmp.Or(r.key, r.input.Name)
+	d, err := r.find(home, wanted, 0)
+	if !errors.Is(err, libhdf5.ErrNoDataset) {
+		return d, err
 	}
-	paths, err := hdf5.Datasets()
+	paths, err := listHDF5(home.Path)
 	if err != nil {
 		return nil, err
 	}
 	named := slices.DeleteFunc(slices.Clone(paths), func(p string) bool { return path.Base(p) != wanted })
 	switch {
-	case f.key != "":
-		return nil, fmt.Errorf("%w; %w", missing, f.noSuchArray(wanted, paths))
+	case r.key != "":
 	case len(paths) == 1:
-		return hdf5.Dataset(paths[0])
+		return r.find(home, paths[0], 0)
 	case len(named) == 1:
-		return hdf5.Dataset(named[0])
+		return r.find(home, named[0], 0)
 	case len(named) > 1:
-		return nil, fmt.Errorf("it has %d arrays called %s; choose one, as in %s:%s", len(named), wanted, f.Path, named[0])
+		return nil, fmt.Errorf("it has %d arrays called %s; choose one, as in %s:%s", len(named), wanted, r.Path, named[0])
 	}
-	return nil, f.noSuchArray(wanted, paths)
+	return nil, r.noSuchArray(wanted, paths)
 }
 
-func (d *dataset) read(w io.Writer, file *os.File, nth int) error {
-	hdf5, err := libhdf5.Open(file.Name())
+// find maps the dataset at a path. It closes each file before it opens the next, since they may be thousands.
+func (r *hdf5Reader) find(file *hdf5File, path string, hops int) (*dataset, error) {
+	if d := r.datasets[hdf5Place{file, path}]; d != nil {
+		return d, nil
+	}
+	if hops > maxHops {
+		return nil, errLoop
+	}
+	library, err := libhdf5.Open(file.Path, file.swmr)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer hdf5.Close()
-	array, err := hdf5.Dataset(d.name)
+	stored, link, err := library.Find(path)
+	if err == nil && link == nil {
+		err = r.readAttributes(stored)
+	}
+	library.Close()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if !slices.Equal(array.Shape, d.shape) || array.ItemSize != d.itemSize { // it may lie in another file
-		return errChanged
+	if link != nil {
+		return r.follow(file, link, hops)
 	}
-	slab := d.slabs[nth]
-	size, _ := chunks.Product(slab.extent, d.itemSize)
-	data := make([]byte, size)
-	// The library reads all that inflate cannot, and says what is wrong with a damaged chunk.
-	if !inflate(data, array, slab) {
-		err = array.Read(data, slab.corner, slab.extent)
+	if !file.swmr && slices.ContainsFunc(stored.Mappings, libhdf5.Mapping.Unlimited) { // else the shape leaves out parts that are growing
+		file.swmr = true
+		return r.find(file, path, hops)
+	}
+	d, err := r.mapDataset(file, stored, hops)
+	r.datasets[hdf5Place{file, path}] = d
+	return d, err
+}
+
+func (r *hdf5Reader) follow(file *hdf5File, link *libhdf5.Link, hops int) (d *dataset, err error) {
+	path := strings.TrimSuffix(link.Path+"/"+link.Rest, "/")
+	target := JoinKey(cmp.Or(link.File, file.name), path)
+	if link.File != "" {
+		file, err = r.beside(file, link.File, "HDF5_EXT_PREFIX")
 	}
 	if err == nil {
-		_, err = w.Write(data)
+		d, err = r.find(file, path, hops+1)
 	}
-	return err
+	return d, leadingTo("its link's target", target, err)
 }
 
-// inflate fills dst with a slab of whole chunks that were compressed with gzip, and
-// reports whether it could. The library would decode them on one core for all its callers.
-func inflate(dst []byte, array *libhdf5.Dataset, slab box) bool {
-	size, _ := chunks.Product(array.Chunk, array.ItemSize)
-	if !array.Deflated || size > maxDecodedBytes || slab.corner[0]%array.Chunk[0] != 0 || !slices.Equal(slab.extent[1:], array.Shape[1:]) {
-		return false
+// leadingTo names the dataset that another one needs, if there is an error.
+func leadingTo(relation, name string, err error) error {
+	if err == nil || errors.Is(err, errLoop) {
+		return err
 	}
-	chunk, shuffled := make([]byte, size), make([]byte, size)
-	for corner := range indexes(slab.extent, array.Chunk) {
-		inArray := slices.Clone(corner)
-		inArray[0] += slab.corner[0]
-		z, err := zlib.NewReader(bytes.NewReader(array.StoredChunk(inArray)))
+	if errors.Is(err, libhdf5.ErrNoDataset) { // no other dataset may be taken in its place
+		return fmt.Errorf("%s %s %w from that file", relation, name, errMissing)
+	}
+	if err == errMissing { //nolint:errorlint // it is this file that is missing, and not one that it needs
+		return fmt.Errorf("%s %s %w: there is no such file", relation, name, errMissing)
+	}
+	return fmt.Errorf("%s %s: %w", relation, name, err)
+}
+
+// beside finds a file that another one names, in the folders that libhdf5 tries. A variable may list the first of them.
+func (r *hdf5Reader) beside(home *hdf5File, name, variable string) (*hdf5File, error) {
+	var paths []string
+	if filepath.IsAbs(name) {
+		paths, name = []string{name}, filepath.Base(name)
+	}
+	for _, prefix := range filepath.SplitList(os.Getenv(variable)) {
+		paths = append(paths, disk.From(home.expand(prefix), name))
+	}
+	target, _ := filepath.EvalSymlinks(home.Path)
+	for _, path := range append(paths, folderOf(home.Path)+name, disk.From(r.input.Folder, name), folderOf(target)+name) {
+		if file := r.files[path]; file != nil {
+			return file, nil
+		}
+		other, err := r.dependOn(path)
 		if err != nil {
-			return false
+			continue
 		}
-		if _, err := io.ReadFull(z, chunk); err != nil {
-			return false
+		file := &hdf5File{File: other, name: path}
+		if err := other.Use(file.readSuperblock); err != nil {
+			return nil, err
 		}
-		if _, err := z.Read(make([]byte, 1)); !errors.Is(err, io.EOF) { // which verifies the checksum
-			return false
-		}
-		if array.Shuffled {
-			chunk, shuffled = shuffled, chunk
-			unshuffle(chunk, shuffled, array.ItemSize)
-		}
-		paste(dst, slab.extent, corner, chunk, array.Chunk, array.ItemSize)
+		r.files[path] = file
+		return file, nil
 	}
-	return true
+	return nil, errMissing
 }
 
-// unshuffle puts together items whose first bytes all come first, then their second ones, and so on.
-func unshuffle(dst, src []byte, itemSize int) {
-	items := len(src) / itemSize
-	for nth := range itemSize {
-		for i, b := range src[nth*items:][:items] {
-			dst[i*itemSize+nth] = b
-		}
+// folderOf does not clean the path, since a link may come before two dots.
+func folderOf(path string) string {
+	folder, _ := filepath.Split(path)
+	return folder
+}
+
+// expand puts the file's folder into a prefix, as libhdf5 does.
+func (h *hdf5File) expand(prefix string) string {
+	return strings.Replace(prefix, "${ORIGIN}", cmp.Or(folderOf(h.Path), "./"), 1)
+}
+
+// dependOn adds a regular file to the others.
+func (r *hdf5Reader) dependOn(path string) (*chunks.File, error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return nil, errMissing
 	}
+	file := &chunks.File{Path: path, Version: disk.VersionOf(info)}
+	r.others = append(r.others, file)
+	return file, nil
+}
+
+// readAttributes notes or refuses those that change what the values mean.
+func (r *hdf5Reader) readAttributes(d *libhdf5.Dataset) error {
+	r.noteScaling(func(name string) bool {
+		_, ok := d.Attribute(name)
+		return ok
+	})
+	class, isMATLAB := d.Attribute("MATLAB_class")
+	if !isMATLAB {
+		return nil
+	}
+	if empty, _ := d.Attribute("MATLAB_empty"); empty == "1" { // the dataset has its shape
+		return errors.New("it is an empty MATLAB array")
+	}
+	if _, isObject := d.Attribute("MATLAB_object_decode"); isObject || class == "char" {
+		return fmt.Errorf("it is a MATLAB %s, and an input takes numbers", class)
+	}
+	r.note("a MATLAB array has its axes in reverse order, as in h5py")
+	return nil
 }

@@ -65,6 +65,9 @@ func (r Range) within(other Range) Range {
 	return Span(0, 0)
 }
 
+// Meets reports whether two ranges have an index in common.
+func (r Range) Meets(other Range) bool { return r.within(other).Count > 0 }
+
 // fits reports whether a range that is not empty lies on an axis of a size.
 func (r Range) fits(size int) bool {
 	step := max(r.Step, -r.Step)

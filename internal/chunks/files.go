@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/clfleet/clfleet/internal/disk"
 )
 
 // ErrChanged means that a file no longer has the version that its header was read from.
@@ -48,8 +50,11 @@ func (f *File) Use(read func(*os.File) error) error {
 	return err
 }
 
-// Changed reports whether the file has gone, or has another size or modification time.
+// Changed reports whether the file has gone, or has another size or modification time. One that is Growing may have grown.
 func (f *File) Changed() bool {
 	info, err := os.Stat(f.Path)
+	if err == nil && f.Growing {
+		return info.Size() < f.Version.Size || disk.VersionOf(info).Inode != f.Version.Inode
+	}
 	return err != nil || info.Size() != f.Version.Size || info.ModTime().UnixNano() != f.Version.Modified
 }

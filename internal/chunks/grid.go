@@ -32,6 +32,8 @@ const (
 type File struct {
 	Path    string
 	Version disk.Version
+	// Growing means that a writer is adding to it, and leaves the chunks that were mapped as they are.
+	Growing bool
 }
 
 // A Location is where a chunk's bytes are. One without a size was never written, and has its grid's Fill.

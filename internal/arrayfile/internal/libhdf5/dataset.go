@@ -1,207 +1,184 @@
 package libhdf5
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
+	"math"
+	"runtime"
 	"slices"
-	"strings"
+	"strconv"
+
+	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
 )
 
-// Dataset is an array in an open File.
-type Dataset struct {
-	Name     string // the path that it was opened by
-	Shape    []int
-	Kind     byte // NumPy's: u, i, f, c, or V for a record
-	ItemSize int
-	// Chunk is the shape of the items that are decoded together.
-	Chunk []int
-	// Deflated means that a StoredChunk is a zlib stream of items as Read gives them, which may be Shuffled.
-	Deflated, Shuffled bool
-	// Offset is where the file has Stored bytes of elements, just as Read gives them. Stored is 0 where it does not.
-	Offset, Stored int64
-	// Linked means that other files may hold its data.
-	Linked bool
+const maxRank = 32
 
-	file    *File
-	dataset id
-	space   id
-	as      id // the type that it is read as
+// A Layout is how a dataset is stored.
+type Layout int32
+
+// The layouts.
+const (
+	Compact Layout = iota
+	Contiguous
+	Chunked
+	Virtual
+)
+
+// Unlimited is a size or count without an end.
+const Unlimited = -1
+
+// Dataset is an array in an open File. Its fields outlast that.
+type Dataset struct {
+	Path            string // without links
+	Shape, MaxShape []int
+	Type            Type
+	Fill            []byte // the item that stands for what was never written
+	Layout          Layout
+
+	// Offset is where the file has a Contiguous one. It is 0 if that was never written, or is External.
+	Offset   int64
+	External []Segment
+	// Header is the address of a Chunked one's object header.
+	Header  int64
+	Chunk   []int
+	Filters []Filter
+	// Mappings are the parts of a Virtual one.
+	Mappings []Mapping
+
+	file           *File
+	dataset, space id
+	as             id // the type that it is read as
 }
 
-// The classes of types.
-const (
-	classInteger   = 0
-	classFloat     = 1
-	classString    = 3
-	classCompound  = 6
-	classReference = 7
-	classEnum      = 8
-	classRagged    = 9
-)
+// A Segment is a range of a raw file. The last one's Size may be Unlimited.
+type Segment struct {
+	File         string
+	Offset, Size int64
+}
 
-func (d *Dataset) describe() error {
-	const maxRank, nullSpace = 32, 2
-	const contiguous, chunked, virtual = 1, 2, 3
+// A Filter is a step by which chunks were encoded.
+type Filter struct {
+	ID     int32
+	Name   string
+	Values [8]uint32 // its first parameters
+}
+
+// Installed reports whether the library can undo the filter.
+func (f Filter) Installed() bool {
+	defer enter()()
+	return c.HasFilter(f.ID) > 0
+}
+
+func (d *Dataset) describe() (err error) {
+	const nullSpace, never = 2, 1
 	d.space = d.file.hold(c.SpaceOf(d.dataset))
-	stored := d.file.hold(c.TypeOf(d.dataset))
-	settings := d.file.hold(c.SettingsOf(d.dataset))
-	sizes := make([]int, maxRank)
-	rank := c.Shape(d.space, &sizes[0], nil)
-	if rank < 0 || stored < 0 || settings < 0 || slices.Min(sizes) < 0 {
+	var shape, most [maxRank]int
+	if d.space < 0 {
+		return failure()
+	}
+	rank := c.Shape(d.space, &shape[0], &most[0])
+	stored, settings := d.file.hold(c.TypeOf(d.dataset)), d.file.hold(c.SettingsOf(d.dataset))
+	if rank < 0 || stored < 0 || settings < 0 || slices.Min(shape[:]) < 0 {
 		return errors.New("damaged: the dataset's shape or type cannot be read")
 	}
 	if c.SpaceKind(d.space) == nullSpace {
 		return errors.New("the dataset has no data")
 	}
-	d.Shape, d.Chunk = slices.Clone(sizes[:rank]), slices.Repeat([]int{1}, int(rank))
-	if err := d.chooseType(stored); err != nil {
+	d.Shape, d.MaxShape, d.Layout = shape[:rank], most[:rank], Layout(c.Layout(settings))
+	if d.Type, d.as, err = d.file.chooseType(stored); err != nil {
 		return err
 	}
-	// A link may have led to another file.
-	home := text(func(dst *byte, size int) int { return c.FileName(d.dataset, dst, size) })
-	layout := c.Layout(settings)
-	d.Linked = home != d.file.path || layout == virtual || c.ExternalFiles(settings) > 0
-	switch layout {
-	case contiguous:
-		if offset := c.OffsetOf(d.dataset); offset > 0 && !d.Linked && c.Equal(stored, d.as) > 0 {
-			d.Offset, d.Stored = offset, c.StorageSize(d.dataset)
-		}
-	case chunked:
-		c.Chunk(settings, maxRank, &sizes[0])
-		if rank == 0 || slices.Min(sizes[:rank]) < 1 {
-			return errors.New("damaged: the dataset's chunks have no size")
-		}
-		d.Chunk = sizes[:rank]
-		filters, err := filtersOf(settings)
-		const deflate, shuffle = 1, 2
-		d.Shuffled = slices.Equal(filters, []int32{shuffle, deflate})
-		d.Deflated = (d.Shuffled || slices.Equal(filters, []int32{deflate})) && c.Equal(stored, d.as) > 0
-		return err
-	case virtual:
-		return checkParts(settings, home)
+	d.Fill = make([]byte, d.Type.Size)
+	when := new(int32)
+	if c.FillTime(settings, when); *when != never || d.Layout == Virtual {
+		c.Fill(settings, d.as, &d.Fill[0]) // which leaves zeros if there is none
+	}
+	switch d.Layout {
+	case Contiguous:
+		d.describeContiguous(settings)
+	case Chunked:
+		return d.describeChunks(settings)
+	case Virtual:
+		return d.describeMappings(settings)
+	case Compact:
 	}
 	return nil
 }
 
-// chooseType finds the little-endian type that keeps every stored value, and a record's padding.
-func (d *Dataset) chooseType(stored id) error {
-	const littleEndian, signed, narrowest = 0, 1, 1
-	class := c.Class(stored)
-	pointsElsewhere := c.HasClass(stored, classString) > 0 || c.HasClass(stored, classRagged) > 0 || c.HasClass(stored, classReference) > 0
-	switch {
-	case class == classInteger || class == classEnum:
-		d.Kind, d.as = 'u', d.file.hold(c.Native(stored, narrowest))
-		if c.Sign(d.as) == signed {
-			d.Kind = 'i'
-		}
-	case class == classFloat && c.Size(stored) != 2:
-		d.Kind, d.as = 'f', d.file.hold(c.Native(stored, narrowest))
-	case class == classFloat || class == classCompound && !pointsElsewhere:
-		d.Kind, d.as = d.kindOf(stored), d.file.hold(c.CopyType(stored))
-		if c.SetOrder(d.as, littleEndian) < 0 {
-			return fmt.Errorf("its type cannot be read: %w", failure())
-		}
-	default:
-		return errors.New("the dataset holds text, references or lists, and an input takes numbers")
+func (d *Dataset) describeContiguous(settings id) {
+	for i := range uint32(max(0, c.ExternalFiles(settings))) {
+		var s Segment
+		s.File = text(func(dst *byte, size int) int { return int(c.ExternalFile(settings, i, size, dst, &s.Offset, &s.Size)) })
+		d.External = append(d.External, s)
 	}
-	d.ItemSize = c.Size(d.as)
-	if d.ItemSize < 1 {
-		return errors.New("its type is not one of this machine's")
+	if d.External == nil && c.StorageSize(d.dataset) > 0 {
+		d.Offset = c.OffsetOf(d.dataset)
 	}
-	return nil
 }
 
-// kindOf knows h5py's complex numbers, which are records of two floats, r and i.
-func (d *Dataset) kindOf(t id) byte {
-	if c.Class(t) == classFloat {
-		return 'f'
+func (d *Dataset) describeChunks(settings id) error {
+	const basicFields = 1
+	var chunk [maxRank]int
+	var info [64]int64 // a C long, and then the address in every version
+	rank := len(d.Shape)
+	if int(c.Chunk(settings, maxRank, &chunk[0])) != rank || rank == 0 || slices.Min(chunk[:rank]) < 1 {
+		return errors.New("damaged: the dataset's chunks have no size")
 	}
-	if c.Members(t) != 2 || c.MemberAt(t, "r") != 0 || c.MemberAt(t, "i") != 1 {
-		return 'V'
+	if c.ObjectInfo(d.dataset, &info, basicFields) < 0 {
+		return failure()
 	}
-	re, im := d.file.hold(c.MemberType(t, 0)), d.file.hold(c.MemberType(t, 1))
-	if c.Class(re) == classFloat && c.Equal(re, im) > 0 && 2*c.Size(re) == c.Size(t) {
-		return 'c'
+	d.Chunk, d.Header = chunk[:rank], info[1]
+	if runtime.GOOS == "windows" { // whose long has four bytes
+		d.Header = info[1]<<32 | int64(uint64(info[0])>>32)
 	}
-	return 'V'
-}
-
-// filtersOf lists the filters that a chunk went through, all of which the library must have.
-func filtersOf(settings id) (filters []int32, _ error) {
 	for i := range uint32(max(0, c.Filters(settings))) {
-		var filter int32
-		name := text(func(dst *byte, size int) int {
-			filter = c.Filter(settings, i, new(uint32), new(int), 0, size, dst, 0)
+		var f Filter
+		f.Name = text(func(dst *byte, size int) int {
+			f.ID = c.Filter(settings, i, new(uint32), new(len(f.Values)), &f.Values[0], size, dst, 0)
 			return 0
 		})
-		if c.HasFilter(filter) <= 0 {
-			return nil, fmt.Errorf("libhdf5 has no plugin for its filter %d (%.40s); install one, as with sudo apt-get install hdf5-filter-plugin hdf5-plugin-lzf liblzf1 bitshuffle, or name its folder in HDF5_PLUGIN_PATH", filter, name)
-		}
-		filters = append(filters, filter)
-	}
-	return filters, nil
-}
-
-// checkParts looks for the files of a virtual dataset where the library does,
-// since it gives zeros for a missing one without a word.
-func checkParts(settings id, home string) error {
-	count := new(int)
-	c.VirtualCount(settings, count)
-	for i := range *count {
-		name := text(func(dst *byte, size int) int { return c.VirtualFile(settings, i, dst, size) })
-		if name == "." || strings.Contains(name, "%b") { // the same file, or as many as there are
-			continue
-		}
-		name = strings.ReplaceAll(name, "%%", "%")
-		beside := name
-		if filepath.IsAbs(name) {
-			beside = filepath.Base(name)
-		}
-		if !exists(name) && !exists(filepath.Join(filepath.Dir(home), beside)) {
-			return fmt.Errorf("the dataset is virtual, and its part %s is missing", name)
-		}
+		d.Filters = append(d.Filters, f)
 	}
 	return nil
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+// Attribute reports whether the dataset has one with a name. It gives the value of one number or short text.
+func (d *Dataset) Attribute(name string) (value string, ok bool) {
+	defer enter()()
+	defer d.file.release(len(d.file.held))
+	if c.HasAttribute(d.dataset, name) <= 0 {
+		return "", false
+	}
+	attribute := d.file.hold(c.OpenAttribute(d.dataset, name, 0))
+	t, dst := d.file.hold(c.AttributeType(attribute)), make([]byte, 64)
+	switch {
+	case c.Elements(d.file.hold(c.AttributeSpace(attribute))) != 1:
+	case c.Class(t) == classString && c.IsRagged(t) == 0 && c.Size(t) < len(dst) && c.ReadAttribute(attribute, t, &dst[0]) >= 0:
+		value = sharedlib.String(&dst[0])
+	case c.ReadAttribute(attribute, d.file.double(), &dst[0]) >= 0:
+		value = strconv.FormatFloat(math.Float64frombits(binary.LittleEndian.Uint64(dst)), 'g', 7, 64)
+	}
+	return value, true
 }
 
-// Read fills dst, which must be of just that size, with a box of the array in C order.
-func (d *Dataset) Read(dst []byte, start, count []int) error {
+// Read fills dst, which has the shape of a block, with the block at a corner. That may reach past the dataset's end.
+func (d *Dataset) Read(dst []byte, corner, block []int) error {
 	defer enter()()
 	var memory, selection id // all, for an array without axes
-	if len(count) > 0 {
+	if len(block) > 0 {
 		const replace = 0
-		memory, selection = c.NewSpace(int32(len(count)), &count[0], nil), d.space
-		defer c.Release(memory)
-		if c.SelectBox(selection, replace, &start[0], nil, &count[0], nil) < 0 {
+		origin, count := make([]int, len(block)), make([]int, len(block))
+		for axis, size := range block {
+			count[axis] = min(size, d.Shape[axis]-corner[axis])
+		}
+		memory, selection = d.file.hold(c.NewSpace(int32(len(block)), &block[0], nil)), d.space
+		if c.SelectBox(selection, replace, &corner[0], nil, &count[0], nil) < 0 || c.SelectBox(memory, replace, &origin[0], nil, &count[0], nil) < 0 {
 			return failure()
 		}
 	}
 	clear(dst) // the library may leave what was never written as it finds it
 	if c.Read(d.dataset, d.as, memory, selection, 0, &dst[0]) < 0 {
-		return fmt.Errorf("truncated or damaged: %w", failure())
+		return failure()
 	}
 	return nil
-}
-
-// StoredChunk returns the chunk at a corner as the file has it. It returns nil
-// for one that was never written, cannot be read, or skipped a filter.
-func (d *Dataset) StoredChunk(corner []int) []byte {
-	defer enter()()
-	const most = 1 << 30
-	size, skipped := new(int64), new(uint32)
-	if c.ChunkSize(d.dataset, &corner[0], size) < 0 || *size < 1 || *size > most {
-		return nil
-	}
-	data := make([]byte, *size)
-	if c.ReadChunk(d.dataset, 0, &corner[0], skipped, &data[0]) < 0 || *skipped != 0 {
-		return nil
-	}
-	return data
 }

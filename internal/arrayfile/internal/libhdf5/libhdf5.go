@@ -1,40 +1,49 @@
-// Package libhdf5 reads the datasets of an HDF5 file through the system's
-// libhdf5, which it loads when the first file is opened.
+// Package libhdf5 describes the datasets of an HDF5 file through the system's libhdf5, which
+// it loads when the first file is opened. It also reads those that only the library can decode.
 package libhdf5
 
 import (
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 )
 
 // File is an open HDF5 file.
 type File struct {
-	path string
 	file id
 	held []id // what Close releases, the last first
 }
 
-// Open opens a file for reading. The caller must Close it.
-func Open(path string) (*File, error) {
+// Open opens a file for reading. One that is growing has a writer under SWMR. The caller must Close it.
+func Open(path string, growing bool) (*File, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
 	defer enter()()
-	const readOnly = 0
-	file := c.OpenFile(path, readOnly, 0)
-	if file < 0 {
-		return nil, fmt.Errorf("not HDF5, damaged, or still being written: %w", failure())
+	const swmrReader = 0x40
+	var flags uint32
+	if growing {
+		flags = swmrReader
 	}
-	return &File{path: path, file: file, held: []id{file}}, nil
+	file := c.OpenFile(path, flags, 0)
+	if file < 0 {
+		return nil, failure()
+	}
+	return &File{file: file, held: []id{file}}, nil
 }
 
 // Close closes the file and its datasets.
 func (f *File) Close() {
 	defer enter()()
-	for _, object := range slices.Backward(f.held) {
+	f.release(0)
+}
+
+// release lets go of all but the first objects that are held.
+func (f *File) release(kept int) {
+	for _, object := range slices.Backward(f.held[kept:]) {
 		c.Release(object)
 	}
+	f.held = f.held[:kept]
 }
 
 func (f *File) hold(object id) id {
@@ -44,33 +53,76 @@ func (f *File) hold(object id) id {
 	return object
 }
 
-// Datasets lists the paths of all datasets, in the order of their names.
+// The kinds of objects.
+const kindGroup, kindType, kindDataset = 2, 3, 5
+
+// Datasets lists the paths of all datasets, and of links that lead nowhere, in the order of their names.
 func (f *File) Datasets() ([]string, error) {
 	defer enter()()
 	const byName, upwards = 0, 0
 	visited = nil
 	if c.VisitLinks(f.file, byName, upwards, callbacks.link, 0) < 0 {
-		return nil, fmt.Errorf("damaged: %w", failure())
+		return nil, failure()
 	}
 	var paths []string
+	kept := len(f.held)
 	for _, link := range visited {
-		if dataset := c.OpenDataset(f.file, link, 0); dataset >= 0 {
-			c.Release(dataset)
+		if kind := c.KindOf(f.hold(c.OpenObject(f.file, link, 0))); kind != kindGroup && kind != kindType {
 			paths = append(paths, "/"+link)
 		}
+		f.release(kept)
 	}
 	return paths, nil
 }
 
 // ErrNoDataset means that a path does not lead to a dataset.
-var ErrNoDataset = errors.New("no dataset")
+var ErrNoDataset = errors.New("there is no such dataset")
 
-// Dataset opens the dataset at a path.
-func (f *File) Dataset(path string) (*Dataset, error) {
+// A Link is where a path goes on.
+type Link struct {
+	File string // empty for the same one
+	Path string
+	// Rest is what was left of the path, which follows Path.
+	Rest string
+}
+
+// Find returns the dataset at a path, or else the first link on the way. The caller follows
+// that, since the library says neither which files it passed nor why one failed.
+func (f *File) Find(path string) (*Dataset, *Link, error) {
 	defer enter()()
-	d := &Dataset{Name: path, file: f, dataset: f.hold(c.OpenDataset(f.file, path, 0))}
-	if d.dataset < 0 {
-		return nil, fmt.Errorf("%w: %w", ErrNoDataset, failure())
+	const hard, soft = 0, 1
+	object, walked := f.file, "/"
+	for name, rest := "", path; rest != ""; {
+		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
+			continue
+		}
+		if object != f.file && c.KindOf(object) != kindGroup || c.HasLink(object, name, 0) == 0 {
+			return nil, nil, ErrNoDataset
+		}
+		var info [16]int32
+		if c.LinkInfo(object, name, &info, 0) < 0 {
+			return nil, nil, failure()
+		}
+		if info[0] != hard {
+			value := make([]byte, 2*maxName)
+			c.LinkValue(object, name, &value[0], len(value)-2, 0)
+			if info[0] != soft { // a byte of flags, a file and a path
+				names := strings.SplitN(string(value[1:]), "\x00", 3)
+				return nil, &Link{names[0], names[1], rest}, nil
+			}
+			target, _, _ := strings.Cut(string(value), "\x00")
+			if !strings.HasPrefix(target, "/") {
+				target = walked + target
+			}
+			return nil, &Link{"", target, rest}, nil
+		}
+		if object, walked = f.hold(c.OpenObject(object, name, 0)), walked+name+"/"; object < 0 {
+			return nil, nil, failure()
+		}
 	}
-	return d, d.describe()
+	if c.KindOf(object) != kindDataset {
+		return nil, nil, ErrNoDataset
+	}
+	d := &Dataset{Path: strings.TrimSuffix(walked, "/"), file: f, dataset: object}
+	return d, nil, d.describe()
 }

@@ -3,12 +3,15 @@ package libhdf5
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 
 	"github.com/ebitengine/purego"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // Releases before 1.10, whose ids are narrower, are left out.
@@ -29,49 +32,78 @@ type id int64
 
 var c struct {
 	Start       func() int32                                               `symbol:"H5open"`
+	Version     func(major, minor, release *uint32) int32                  `symbol:"H5get_libversion"`
 	PrintErrors func(stack id, printer, data uintptr) int32                `symbol:"H5Eset_auto2"`
 	WalkErrors  func(stack id, direction int32, visit, data uintptr) int32 `symbol:"H5Ewalk2"`
 	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
-	OpenFile    func(path string, flags uint32, access id) id                 `symbol:"H5Fopen"`
-	FileName    func(object id, dst *byte, size int) int                      `symbol:"H5Fget_name"`
-	VisitLinks  func(group id, index, order int32, visit, data uintptr) int32 `symbol:"H5Lvisit2 H5Lvisit"`
-	OpenDataset func(file id, path string, access id) id                      `symbol:"H5Dopen2"`
+	OpenFile   func(path string, flags uint32, access id) id                     `symbol:"H5Fopen"`
+	OpenObject func(group id, path string, access id) id                         `symbol:"H5Oopen"`
+	KindOf     func(object id) int32                                             `symbol:"H5Iget_type"`
+	ObjectInfo func(object id, dst *[64]int64, fields uint32) int32              `symbol:"H5Oget_info3 H5Oget_info2 H5Oget_info"`
+	VisitLinks func(group id, index, order int32, visit, data uintptr) int32     `symbol:"H5Lvisit2 H5Lvisit"`
+	HasLink    func(group id, name string, access id) int32                      `symbol:"H5Lexists"`
+	LinkInfo   func(group id, name string, dst *[16]int32, access id) int32      `symbol:"H5Lget_info2 H5Lget_info"`
+	LinkValue  func(group id, name string, dst *byte, size int, access id) int32 `symbol:"H5Lget_val"`
 
-	SpaceOf     func(dataset id) id                                                       `symbol:"H5Dget_space"`
-	TypeOf      func(dataset id) id                                                       `symbol:"H5Dget_type"`
-	SettingsOf  func(dataset id) id                                                       `symbol:"H5Dget_create_plist"`
-	OffsetOf    func(dataset id) int64                                                    `symbol:"H5Dget_offset"`
-	StorageSize func(dataset id) int64                                                    `symbol:"H5Dget_storage_size"`
-	Read        func(dataset, as, memory, selection, transfer id, dst *byte) int32        `symbol:"H5Dread"`
-	ChunkSize   func(dataset id, corner *int, size *int64) int32                          `symbol:"H5Dget_chunk_storage_size"`
-	ReadChunk   func(dataset, transfer id, corner *int, skipped *uint32, dst *byte) int32 `symbol:"H5Dread_chunk1 H5Dread_chunk"`
+	HasAttribute   func(object id, name string) int32         `symbol:"H5Aexists"`
+	OpenAttribute  func(object id, name string, access id) id `symbol:"H5Aopen"`
+	AttributeSpace func(attribute id) id                      `symbol:"H5Aget_space"`
+	AttributeType  func(attribute id) id                      `symbol:"H5Aget_type"`
+	ReadAttribute  func(attribute, as id, dst *byte) int32    `symbol:"H5Aread"`
 
-	NewSpace  func(rank int32, shape, most *int) id                                   `symbol:"H5Screate_simple"`
-	SpaceKind func(space id) int32                                                    `symbol:"H5Sget_simple_extent_type"`
-	Shape     func(space id, shape, most *int) int32                                  `symbol:"H5Sget_simple_extent_dims"`
-	SelectBox func(space id, operation int32, start, stride, count, block *int) int32 `symbol:"H5Sselect_hyperslab"`
+	SpaceOf     func(dataset id) id                                                `symbol:"H5Dget_space"`
+	TypeOf      func(dataset id) id                                                `symbol:"H5Dget_type"`
+	SettingsOf  func(dataset id) id                                                `symbol:"H5Dget_create_plist"`
+	OffsetOf    func(dataset id) int64                                             `symbol:"H5Dget_offset"`
+	StorageSize func(dataset id) int64                                             `symbol:"H5Dget_storage_size"`
+	Read        func(dataset, as, memory, selection, transfer id, dst *byte) int32 `symbol:"H5Dread"`
 
-	Class      func(t id) int32               `symbol:"H5Tget_class"`
-	HasClass   func(t id, class int32) int32  `symbol:"H5Tdetect_class"`
-	Size       func(t id) int                 `symbol:"H5Tget_size"`
-	Sign       func(t id) int32               `symbol:"H5Tget_sign"`
-	Equal      func(a, b id) int32            `symbol:"H5Tequal"`
-	Native     func(t id, direction int32) id `symbol:"H5Tget_native_type"`
-	CopyType   func(t id) id                  `symbol:"H5Tcopy"`
-	SetOrder   func(t id, order int32) int32  `symbol:"H5Tset_order"`
-	Members    func(t id) int32               `symbol:"H5Tget_nmembers"`
-	MemberAt   func(t id, name string) int32  `symbol:"H5Tget_member_index"`
-	MemberType func(t id, member uint32) id   `symbol:"H5Tget_member_type"`
+	NewSpace      func(rank int32, shape, most *int) id                                   `symbol:"H5Screate_simple"`
+	SpaceKind     func(space id) int32                                                    `symbol:"H5Sget_simple_extent_type"`
+	Shape         func(space id, shape, most *int) int32                                  `symbol:"H5Sget_simple_extent_dims"`
+	Elements      func(space id) int64                                                    `symbol:"H5Sget_simple_extent_npoints"`
+	SelectBox     func(space id, operation int32, start, stride, count, block *int) int32 `symbol:"H5Sselect_hyperslab"`
+	SelectionKind func(space id) int32                                                    `symbol:"H5Sget_select_type"`
+	Selected      func(space id) int                                                      `symbol:"H5Sget_select_npoints"`
+	Bounds        func(space id, first, last *int) int32                                  `symbol:"H5Sget_select_bounds"`
+	IsRegular     func(space id) int32                                                    `symbol:"H5Sis_regular_hyperslab"`
+	Hyperslab     func(space id, start, stride, count, block *int) int32                  `symbol:"H5Sget_regular_hyperslab"`
 
-	Layout        func(settings id) int32                                                                                           `symbol:"H5Pget_layout"`
-	Chunk         func(settings id, rank int32, shape *int) int32                                                                   `symbol:"H5Pget_chunk"`
-	ExternalFiles func(settings id) int32                                                                                           `symbol:"H5Pget_external_count"`
-	Filters       func(settings id) int32                                                                                           `symbol:"H5Pget_nfilters"`
-	Filter        func(settings id, index uint32, flags *uint32, values *int, _ uintptr, nameSize int, name *byte, _ uintptr) int32 `symbol:"H5Pget_filter2"`
-	HasFilter     func(filter int32) int32                                                                                          `symbol:"H5Zfilter_avail"`
-	VirtualCount  func(settings id, count *int) int32                                                                               `symbol:"H5Pget_virtual_count"`
-	VirtualFile   func(settings id, index int, dst *byte, size int) int                                                             `symbol:"H5Pget_virtual_filename"`
+	Class        func(t id) int32                                                        `symbol:"H5Tget_class"`
+	Size         func(t id) int                                                          `symbol:"H5Tget_size"`
+	Sign         func(t id) int32                                                        `symbol:"H5Tget_sign"`
+	Order        func(t id) int32                                                        `symbol:"H5Tget_order"`
+	Precision    func(t id) int                                                          `symbol:"H5Tget_precision"`
+	FloatFields  func(t id, sign, exponentAt, exponent, mantissaAt, mantissa *int) int32 `symbol:"H5Tget_fields"`
+	Bias         func(t id) int                                                          `symbol:"H5Tget_ebias"`
+	Norm         func(t id) int32                                                        `symbol:"H5Tget_norm"`
+	IsRagged     func(t id) int32                                                        `symbol:"H5Tis_variable_str"`
+	Base         func(t id) id                                                           `symbol:"H5Tget_super"`
+	ArrayShape   func(t id, shape *int) int32                                            `symbol:"H5Tget_array_dims2"`
+	Members      func(t id) int32                                                        `symbol:"H5Tget_nmembers"`
+	MemberAt     func(t id, name string) int32                                           `symbol:"H5Tget_member_index"`
+	MemberName   func(t id, member uint32) *byte                                         `symbol:"H5Tget_member_name"`
+	MemberOffset func(t id, member uint32) int                                           `symbol:"H5Tget_member_offset"`
+	MemberType   func(t id, member uint32) id                                            `symbol:"H5Tget_member_type"`
+	Native       func(t id, direction int32) id                                          `symbol:"H5Tget_native_type"`
+	DecodeType   func(encoded *byte, size int) id                                        `symbol:"H5Tdecode2 H5Tdecode"`
+	Free         func(memory *byte) int32                                                `symbol:"H5free_memory"`
+
+	Layout        func(settings id) int32                                                                                               `symbol:"H5Pget_layout"`
+	Chunk         func(settings id, rank int32, shape *int) int32                                                                       `symbol:"H5Pget_chunk"`
+	FillTime      func(settings id, when *int32) int32                                                                                  `symbol:"H5Pget_fill_time"`
+	Fill          func(settings, as id, dst *byte) int32                                                                                `symbol:"H5Pget_fill_value"`
+	ExternalFiles func(settings id) int32                                                                                               `symbol:"H5Pget_external_count"`
+	ExternalFile  func(settings id, index uint32, nameSize int, name *byte, offset, size *int64) int32                                  `symbol:"H5Pget_external"`
+	Filters       func(settings id) int32                                                                                               `symbol:"H5Pget_nfilters"`
+	Filter        func(settings id, index uint32, flags *uint32, count *int, values *uint32, nameSize int, name *byte, _ uintptr) int32 `symbol:"H5Pget_filter2"`
+	HasFilter     func(filter int32) int32                                                                                              `symbol:"H5Zfilter_avail"`
+	VirtualCount  func(settings id, count *int) int32                                                                                   `symbol:"H5Pget_virtual_count"`
+	VirtualFile   func(settings id, index int, dst *byte, size int) int                                                                 `symbol:"H5Pget_virtual_filename"`
+	VirtualPath   func(settings id, index int, dst *byte, size int) int                                                                 `symbol:"H5Pget_virtual_dsetname"`
+	VirtualFrom   func(settings id, index int) id                                                                                       `symbol:"H5Pget_virtual_srcspace"`
+	VirtualTo     func(settings id, index int) id                                                                                       `symbol:"H5Pget_virtual_vspace"`
 }
 
 // mu guards the library, most builds of which are not safe for threads, and visited.
@@ -90,7 +122,7 @@ type errorRecord struct {
 
 var load = sync.OnceValue(func() error {
 	if err := sharedlib.Load("libhdf5", sources, &c); err != nil {
-		return err
+		return chunks.Unsupported("%v", err)
 	}
 	callbacks.link = purego.NewCallback(func(_ id, name *byte) uintptr {
 		visited = append(visited, sharedlib.String(name))
@@ -118,17 +150,31 @@ func enter() (leave func()) {
 	}
 }
 
-// failure returns the deepest cause of the call that has just failed.
+// failure explains the call that has just failed.
 func failure() error {
 	const fromDeepest = 0
 	visited = nil
 	c.WalkErrors(0, fromDeepest, callbacks.failure, 0)
-	return errors.New(cmp.Or(cmp.Or(visited...), "libhdf5 gives no reason"))
+	cause := cmp.Or(cmp.Or(visited...), "libhdf5 gives no reason")
+	says := func(words string) bool { return strings.Contains(strings.Join(visited, "\n"), words) }
+	switch {
+	case says("unable to lock") || says("file locking disabled"):
+		return fmt.Errorf("it is locked by its writer, or its file system has no locks; wait until it is written, or else set HDF5_USE_FILE_LOCKING=FALSE (%s)", cause)
+	case says("already open for write"):
+		return errors.New("its writer has not closed it, and does not use SWMR: it is still being written, or the writer was stopped")
+	case says("bad version number for") || says("bad superblock version"):
+		var major, minor, release uint32
+		c.Version(&major, &minor, &release)
+		return chunks.Unsupported("libhdf5 %d.%d.%d is too old for it; put a later one in LD_LIBRARY_PATH (%s)", major, minor, release, cause)
+	}
+	return fmt.Errorf("truncated or damaged: %s", cause)
 }
+
+const maxName = 4096
 
 // text returns the string that a call of the library writes.
 func text(write func(dst *byte, size int) int) string {
-	dst := make([]byte, 4096)
+	dst := make([]byte, maxName)
 	write(&dst[0], len(dst)-1)
 	return sharedlib.String(&dst[0])
 }
