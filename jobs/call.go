@@ -18,23 +18,24 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-var (
-	// ErrNeedsRun means that a call cannot be added to an open run. Nothing has come of it, and Program.Submit takes it.
-	ErrNeedsRun = errors.New("the call needs a run of its own")
-	// ErrDetached lets the jobs that a stored run has taken go on, if it is the cause of the end of their call's context.
-	ErrDetached = errors.New("the caller has gone")
-)
+// ErrDetached lets the jobs that a stored run has taken go on, if it is the cause of the end of their call's context.
+var ErrDetached = errors.New("the caller has gone")
 
-// A Call is jobs of a Program, numbered from 0, that have been checked and can be run once.
+// errNeedsRun ends the try of a call to join an open run. Nothing has come of it.
+var errNeedsRun = errors.New("the call needs a run of its own")
+
+// A Call is jobs of a Program, numbered from 0, that can be run once.
 type Call struct {
 	Space *Space
 	// Exclusive gives it an open run to itself, so that it can be stopped at once.
 	Exclusive bool
-	// Taken, if set, is called once its values have been read.
+	// Taken, if set, is called once its values will not be read again, unless it ends first, as a transient sweep does.
 	Taken func()
 
 	program  *Program
+	spec     Spec // with the program's
 	layout   *layout
+	alone    bool  // it needs a run of its own
 	ownBytes int64 // of the values that are not shared, and of the results
 
 	ctx  context.Context
@@ -47,15 +48,15 @@ type Call struct {
 	visited bool
 }
 
-// Call checks the Set and Each of a spec. The error is ErrNeedsRun for files, arrays of
-// several shapes, a Grid, reductions, tables, and options that belong to one run.
+// Call returns the call of the Set, Each and Grid of a spec.
 func (p *Program) Call(own Spec) (*Call, error) {
 	spec := p.With(own)
 	l, err := spec.layOut(p.client.store.Plans.Compile)
 	if err != nil {
 		return nil, err
 	}
-	whole := l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
+	call := &Call{Space: newSpace(l.plan, &l.root, l.table), program: p, spec: spec, layout: l}
+	call.alone = l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
 		spec.ID != "" || spec.Profile || spec.Queue == SanitizeQueue || spec.Folder != ""
 	for nth := len(p.shared.Set); nth < len(l.sources); nth++ {
 		if a, ok := l.sources[nth].(arrays); ok && len(a) == 1 {
@@ -64,38 +65,81 @@ func (p *Program) Call(own Spec) (*Call, error) {
 		c := &l.root.Columns[nth]
 		_, batched := l.sources[nth].(BatchSource)
 		// A long range takes no room in a run of its own.
-		whole = whole || c.IsInput() && !batched || c.From != nil && c.Len > threshold.StreamedRangeJobs
+		call.alone = call.alone || c.IsInput() && !batched || c.From != nil && c.Len > threshold.StreamedRangeJobs
 	}
-	if whole {
-		return nil, &InvalidError{ErrNeedsRun}
+	if call.alone { // its jobs are checked when they are submitted
+		return call, l.checkAxes()
 	}
 	size, err := l.check(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	call := &Call{Space: newSpace(l.plan, &l.root, l.table), program: p, layout: l, ownBytes: size.InputBytes + size.OutputBytes}
+	call.ownBytes = size.InputBytes + size.OutputBytes
 	for _, shared := range l.root.Columns[:len(p.shared.Set)] {
 		call.ownBytes -= shared.Size()
 	}
 	return call, nil
 }
 
+// NeedsRun reports whether the call cannot join an open run. That is so with files, arrays of
+// several shapes, a Grid, reductions, tables, and options that belong to one run.
+func (c *Call) NeedsRun() bool { return c.alone }
+
 func span(first, count int64) records.Range {
 	return records.Range{First: first, Last: first + count - 1}
 }
 
-// Run runs the jobs. It shows each outcome to visit as Run.Outcomes would, from another goroutine, but never two at once.
-func (c *Call) Run(ctx context.Context, visit func(*Outcome) error) (err error) {
+// Run runs the jobs. It shows each outcome to visit as Run.Outcomes would, perhaps from another goroutine, but never two at once.
+func (c *Call) Run(ctx context.Context, visit func(*Outcome) error) error {
+	err := c.try(ctx, visit)
+	if errors.Is(err, errNeedsRun) {
+		again := &Call{Space: c.Space, program: c.program, spec: c.spec, layout: c.layout, alone: true}
+		return again.try(ctx, visit)
+	}
+	return err
+}
+
+func (c *Call) try(ctx context.Context, visit func(*Outcome) error) (err error) {
 	c.ctx, c.stop = context.WithCancelCause(ctx)
 	c.visit = visit
-	var s *stream
 	defer func() {
+		err = cmp.Or(context.Cause(c.ctx), err)
 		c.stop(nil)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.visit = nil
-		c.program.client.streams.release(c, s, err)
 	}()
+	defer panics.Recover(&err)
+	closing := c.program.client.streams.ctx
+	if closing.Err() != nil {
+		return errClosed
+	}
+	defer context.AfterFunc(closing, func() { c.stop(errClosed) })()
+	if c.spec.Transient && !c.Space.Single() { // a lost run needs its values again
+		c.Taken = nil
+	}
+	if c.Taken != nil && c.spec.Transient {
+		if err := c.keepValues(); err != nil {
+			return err
+		}
+	}
+	if c.alone {
+		return c.runAlone()
+	}
+	return c.join()
+}
+
+func (c *Call) taken() {
+	if c.Taken != nil {
+		c.Taken()
+		c.Taken = nil
+	}
+}
+
+// join adds the jobs to an open run, a part at a time, unless they can go straight to a worker.
+func (c *Call) join() (err error) {
+	var s *stream
+	defer func() { c.program.client.streams.release(c, s, cmp.Or(context.Cause(c.ctx), err)) }()
 	defer panics.Recover(&err)
 
 	total := c.Space.Jobs
@@ -114,27 +158,22 @@ func (c *Call) Run(ctx context.Context, visit func(*Outcome) error) (err error) 
 		}
 		b, release, batchErr := c.layout.batchOf(c.ctx, len(c.program.shared.Set), first, min(step, total-first))
 		if batchErr != nil {
-			return cmp.Or(context.Cause(c.ctx), batchErr)
+			return batchErr
+		}
+		if c.runDirect(b) || c.ctx.Err() != nil {
+			release()
+			return nil
 		}
 		if s == nil {
 			s = c.acquire(b)
 		}
-		parts = append(parts, &part{call: c, job: first, count: int64(b.Count), bytes: int64(b.Count) * jobBytes, done: make(chan struct{})})
-		err = s.add(parts[len(parts)-1], b, release)
+		parts = append(parts, &part{call: c, job: first, values: b, bytes: int64(b.Count) * jobBytes, release: release, done: make(chan struct{})})
+		err = s.add(parts[len(parts)-1])
 	}
-	if err == nil && c.ctx.Err() == nil {
-		err = c.await(s, parts)
-	}
-	return cmp.Or(context.Cause(c.ctx), err)
-}
-
-func (c *Call) await(s *stream, parts []*part) error {
-	if c.Taken != nil {
-		c.Taken()
-	}
-	if err := s.flush(c.ctx); err != nil {
+	if err != nil || c.ctx.Err() != nil {
 		return err
 	}
+	c.taken()
 	for _, p := range parts {
 		select {
 		case <-p.done:
@@ -174,9 +213,8 @@ func (c *Call) show(o *Outcome) {
 			c.doom.Store(f)
 		}
 		// The fleet gives up on a run in which all jobs seem to break their executors, but only where it knows them all.
-		fitsInMemory := !c.program.shared.Transient || c.ownBytes <= exclusiveWindow
-		if !ofAll && !c.visited && c.Exclusive && c.Space.Jobs > runstore.Strata && fitsInMemory {
-			c.stop(&InvalidError{ErrNeedsRun})
+		if !ofAll && !c.visited && c.Exclusive && !c.alone && c.Space.Jobs > runstore.Strata {
+			c.stop(errNeedsRun)
 			return
 		}
 	}

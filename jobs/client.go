@@ -77,6 +77,7 @@ type Client struct {
 	transients transients
 	memories   memories
 	streams    *streams
+	workers    ownWorkers
 }
 
 // Connect finds the broker, starting the embedded one if need be, and creates

@@ -62,7 +62,23 @@ const (
 )
 
 // Workers returns the workers that are connected now, by id.
-func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) { return c.rollCall(ctx, nil) }
+func (c *Client) Workers(ctx context.Context) ([]WorkerInfo, error) {
+	return c.rollCall(ctx, func(heard []WorkerInfo) time.Duration { return nextAnswer(heard, nil) })
+}
+
+// knownWorkers is Workers without the wait for stragglers, once those that have records have answered.
+func (c *Client) knownWorkers(ctx context.Context) ([]WorkerInfo, error) {
+	expected, err := c.store.Devices(ctx, 2*runstore.DeviceRenewal)
+	if err != nil {
+		return nil, err
+	}
+	return c.rollCall(ctx, func(heard []WorkerInfo) time.Duration {
+		if len(heard) > 0 && allHeard(expected, heard) {
+			return 0
+		}
+		return nextAnswer(heard, nil)
+	})
+}
 
 // Fleet is Workers, and also returns those that were lost in the last ten minutes.
 func (c *Client) Fleet(ctx context.Context) ([]WorkerInfo, []LostWorker, error) {
@@ -90,7 +106,7 @@ func (c *Client) takeRoll(ctx context.Context) ([]WorkerInfo, []LostWorker, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	workers, err := c.rollCall(ctx, expected)
+	workers, err := c.rollCall(ctx, func(heard []WorkerInfo) time.Duration { return nextAnswer(heard, expected) })
 	if err != nil {
 		return nil, nil, err
 	}
@@ -116,7 +132,24 @@ func absent(devices []runstore.Device, present []WorkerInfo) (lost []LostWorker)
 	return lost
 }
 
-func (c *Client) rollCall(ctx context.Context, expected []runstore.Device) ([]WorkerInfo, error) {
+func allHeard(expected []runstore.Device, heard []WorkerInfo) bool {
+	ids := map[string]bool{"": true}
+	for _, w := range heard {
+		ids[w.ID] = true
+	}
+	return !slices.ContainsFunc(expected, func(d runstore.Device) bool { return !ids[d.Worker] })
+}
+
+// nextAnswer is how long a roll call waits for one more worker.
+func nextAnswer(heard []WorkerInfo, expected []runstore.Device) time.Duration {
+	if len(heard) == 0 || !allHeard(expected, heard) {
+		return rollCallFirst
+	}
+	return rollCallNext
+}
+
+// rollCall ends when no worker answers for as long as patience gives.
+func (c *Client) rollCall(ctx context.Context, patience func(heard []WorkerInfo) time.Duration) ([]WorkerInfo, error) {
 	nc := c.Conn().NATS
 	sub, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
@@ -125,18 +158,13 @@ func (c *Client) rollCall(ctx context.Context, expected []runstore.Device) ([]Wo
 	}
 	workers := []WorkerInfo{}
 	for err == nil {
-		wait := rollCallFirst
-		if len(workers) > 0 && len(expected) == 0 {
-			wait = rollCallNext
-		}
 		var m *nats.Msg
-		m, err = records.NextMsg(ctx, sub, wait)
+		m, err = records.NextMsg(ctx, sub, patience(workers))
 		if err != nil {
 			break
 		}
 		if info, err := records.Unmarshal[WorkerInfo](m.Data); err == nil {
 			workers = append(workers, info)
-			expected = slices.DeleteFunc(expected, func(d runstore.Device) bool { return d.Worker == info.ID || d.Worker == "" })
 		}
 	}
 	if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrNoResponders) {

@@ -79,7 +79,7 @@ func (o Options) check() error {
 	if o.Timeout <= 0 {
 		return &InvalidError{errors.New("the timeout must be positive")}
 	}
-	if o.Placement < Copy || o.Placement > InPlaceIfLarge {
+	if o.Placement < Copy || o.Placement > InPlaceIfReached {
 		return &InvalidError{fmt.Errorf("%d is not a placement", o.Placement)}
 	}
 	if o.Folder != "" && (o.Placement == Copy || o.Transient) {

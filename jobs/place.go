@@ -23,11 +23,13 @@ const (
 	// InPlaceIfLarge is InPlace when inputs and results pass 1 GiB, and every worker of
 	// the queue can reach the files. It is for a program that waits, with worker.Assist.
 	InPlaceIfLarge
+	// InPlaceIfReached is InPlaceIfLarge from 16 MiB on.
+	InPlaceIfReached
 )
 
 // Applies reports whether a run of so many bytes is to work in place, if its workers can.
 func (p Placement) Applies(bytes int64) bool {
-	return p == InPlace || p == InPlaceIfLarge && bytes > threshold.InPlaceRunBytes
+	return p == InPlace || p == InPlaceIfLarge && bytes > threshold.InPlaceRunBytes || p == InPlaceIfReached && bytes > threshold.InPlaceCallBytes
 }
 
 // place returns a checked layout as it is to be stored: in place with resolved paths, or else to be copied.
@@ -55,7 +57,7 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) (*layout, erro
 	if err != nil {
 		return nil, &InvalidError{err}
 	}
-	if o.Placement == InPlaceIfLarge {
+	if o.Placement != InPlace {
 		reached, err := c.allReach(ctx, l.root.Queue, paths)
 		if err != nil {
 			return nil, err
@@ -90,7 +92,7 @@ func (l *layout) resolveParts() (all [][]Part, paths []string, err error) {
 
 // allReach reports whether every worker of a queue has all of some paths among its shares.
 func (c *Client) allReach(ctx context.Context, queue string, paths []string) (bool, error) {
-	workers, err := c.Workers(ctx)
+	workers, err := c.knownWorkers(ctx)
 	workers = slices.DeleteFunc(workers, func(w WorkerInfo) bool {
 		return w.Draining || len(w.Devices) == 0 || !slices.Contains(w.Queues, queue) || w.Assists
 	})

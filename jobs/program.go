@@ -2,21 +2,29 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/internal/runstore"
 )
 
 // A Program is a graph with the values and options that all of its calls share. A call leaves no run
 // behind. It is added to an open run that stays for a moment after its last result, since making
 // a run takes longer than a small call does. A Program is safe for concurrent use.
+//
+// Transient calls outlive their runs: the jobs that are lost with the broker's memory run again,
+// and there may be more of them than fit in memory. Short ones go straight to a worker of the same Client.
 type Program struct {
 	// Attend, if set before the first call, hears of each such run, as worker.Assist must. stop is called at its end.
 	Attend func(context.Context, *Run) (stop func(), err error)
 
 	client *Client
 	shared Spec
+	latest atomic.Pointer[Run] // the transient run that a call joined last, by which a worker knows the program
 }
 
 // Program returns the Program of a spec without Each or Grid. It needs no closing: the client's Close ends its calls.
@@ -36,6 +44,36 @@ func (p *Program) With(own Spec) Spec {
 	return own
 }
 
+// follow shows a run's outcomes to visit, while Attend looks after it.
+func (p *Program) follow(ctx context.Context, run *Run, visit func(*Outcome) error) (err error) {
+	defer panics.Recover(&err)
+	if p.Attend != nil {
+		stop, err := p.Attend(ctx, run)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	for o, err := range run.Outcomes(ctx) {
+		if err == nil {
+			err = visit(o)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// end deletes or seals a run that no call needs any more.
+func (p *Program) end(run *Run, end func(context.Context) error) {
+	ctx, cancel := runstore.Detach(context.Background())
+	defer cancel()
+	if err := panics.Catch(func() error { return end(ctx) }); err != nil && !errors.Is(err, ErrDeleted) {
+		p.client.Conn().Logger().Warn("a run is left in the store", "run", run.ID(), "error", err)
+	}
+}
+
 // A Future is a job whose result is yet to come.
 type Future struct {
 	done   chan struct{}
@@ -44,7 +82,7 @@ type Future struct {
 }
 
 // Future starts one job, and returns once its values have been taken. Futures that are made
-// close together share launches. The job is given up when ctx ends. The graph may have no reductions or tables.
+// close together share launches. The job is given up when ctx ends. It gives no reductions or tables.
 func (p *Program) Future(ctx context.Context, args ...Arg) *Future {
 	f := &Future{done: make(chan struct{})}
 	call, err := p.Call(Spec{Set: args})
@@ -54,10 +92,11 @@ func (p *Program) Future(ctx context.Context, args ...Arg) *Future {
 		return f
 	}
 	taken := make(chan struct{})
-	call.Taken = sync.OnceFunc(func() { close(taken) })
+	take := sync.OnceFunc(func() { close(taken) })
+	call.Taken = take
 	p.client.streams.tasks.Go(func() {
 		defer close(f.done)
-		defer call.Taken()
+		defer take()
 		f.err = call.Run(ctx, func(o *Outcome) error {
 			f.result = Result{Failure: o.Failure, batch: &loaded{Outcome: o}}
 			return f.result.batch.load(ctx)

@@ -84,3 +84,11 @@ func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
 	}
 	return w.stored.Add(ctx, s)
 }
+
+// awaitEnd returns why the sender has ended, once it has.
+func (w *Writer) awaitEnd() error {
+	w.sender.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failed
+}

@@ -19,13 +19,14 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
-// stream is an open run that the jobs of one call after another go through.
+// stream is an open run that the jobs of one call after another go through. A transient one keeps
+// their values until their results have come, and adds them to a new run if it loses its own.
 type stream struct {
 	key    streamKey
+	floats []string
 	ctx    context.Context
 	stop   context.CancelCauseFunc
-	opened chan struct{} // is closed once run is set
-	run    *Writer
+	stored atomic.Bool // its run is not transient
 
 	window   int64
 	inFlight *semaphore.Weighted
@@ -35,27 +36,46 @@ type stream struct {
 	users []*Call
 	idle  *time.Timer
 
-	adding sync.Mutex // is held from the numbering of a part until the run has it
+	// adding is held while there is no run, and from the numbering of some jobs until the run has them. It guards the next four.
+	adding *semaphore.Weighted
+	run    *openRun
 	added  int64
+	ended  bool
+	err    error // that it ended with; nil if its run was cancelled
 
-	mu    sync.Mutex
-	parts []*part // that lack results, in order
-	ended bool
-	err   error // that it ended with; nil if its run was cancelled
+	mu      sync.Mutex
+	waiting []piece // the jobs that have no outcome, in order
+}
+
+// openRun is one run of a stream. Its ctx ends with the first error.
+type openRun struct {
+	*Writer
+	ctx  context.Context
+	fail context.CancelCauseFunc
 }
 
 // part is consecutive jobs of a call.
 type part struct {
-	call         *Call
-	job          int64 // the first, as the call numbers them
-	first        int64 // the same, as the run does
-	count, bytes int64
-	release      func() // nil unless it holds something until its results have come
+	call    *Call
+	job     int64 // the first, as the call numbers them
+	values  graph.Batch
+	bytes   int64
+	release func() // frees the values
 
 	// These belong to the stream until done is closed.
-	left int64
-	err  error
-	done chan struct{}
+	settled int64
+	err     error
+	done    chan struct{}
+}
+
+// piece is count jobs of a part from its nth on, which the run numbers from first on.
+type piece struct {
+	*part
+	nth, first, count int64
+}
+
+func (p piece) cut(first, end int64) piece {
+	return piece{p.part, p.nth + first - p.first, first, end - first}
 }
 
 // A transient stream has so many bytes of values and results in flight: these for an exclusive call,
@@ -66,179 +86,201 @@ const (
 	leastParts      = 3
 )
 
-// add gives a part's jobs to the run, and calls release once their values are no longer needed.
-func (s *stream) add(p *part, b graph.Batch, release func()) error {
-	// Both this call and, in a transient run, the workers read the values where they lie.
-	var readers atomic.Int32
-	readers.Store(1)
-	leave := func() {
-		if readers.Add(-1) == 0 {
-			release()
-		}
-	}
-	defer leave()
-	select {
-	case <-s.opened:
-	case <-p.call.ctx.Done():
-		return context.Cause(p.call.ctx)
-	case <-s.ctx.Done():
-		return context.Cause(s.ctx)
-	}
-	if s.key.program.shared.Transient {
-		weight := min(p.bytes, s.window/leastParts)
+// add gives a part's jobs to the run, and releases it once its values are no longer needed.
+func (s *stream) add(p *part) error {
+	transient := s.key.program.shared.Transient
+	if transient {
+		weight, release := min(p.bytes, s.window/leastParts), p.release
 		if err := s.inFlight.Acquire(p.call.ctx, weight); err != nil {
+			release()
 			return err
 		}
-		readers.Add(1)
 		p.release = func() {
-			leave()
+			release()
 			s.inFlight.Release(weight)
 		}
 	}
-
-	s.adding.Lock()
-	defer s.adding.Unlock()
-	p.first, p.left = s.added, p.count
-	s.added += p.count
-	s.bytes.Add(p.bytes)
-	s.mu.Lock()
-	ended := s.ended
-	if !ended {
-		s.parts = append(s.parts, p)
+	if err := s.adding.Acquire(p.call.ctx, 1); err != nil {
+		p.release()
+		return err
 	}
-	s.mu.Unlock()
-	if ended {
-		p.abandon(s.err)
+	defer s.adding.Release(1)
+	all := piece{part: p, count: int64(p.values.Count)}
+	if s.ended {
+		all.abandon(s.err)
 		return s.err
 	}
-	// A failure stops the stream before another part can take this one's numbers.
-	return s.stopOn(panics.Catch(func() error {
-		_, err := s.run.AddBatch(s.ctx, b)
+	s.bytes.Add(p.bytes)
+	values := p.values
+	if !transient { // the run's copy is enough
+		defer p.release()
+		p.values, p.release = graph.Batch{Count: values.Count}, func() {}
+	}
+	s.put(all, values)
+	return nil
+}
+
+// put numbers a piece, and adds it to the run. A failure ends the run before others can take those numbers.
+func (s *stream) put(p piece, values graph.Batch) {
+	p.first = s.added
+	s.added += p.count
+	s.mu.Lock()
+	s.waiting = append(s.waiting, p)
+	s.mu.Unlock()
+	if !s.stored.Load() {
+		s.key.program.latest.Store(s.run.Run)
+	}
+	s.run.failOn(panics.Catch(func() error {
+		_, err := s.run.AddBatch(s.run.ctx, values)
 		return err
 	}))
 }
 
-// flush waits until the parts that were added are stored.
-func (s *stream) flush(ctx context.Context) error {
-	err := s.run.Flush(ctx)
-	if ctx.Err() != nil {
-		return err
-	}
-	return s.stopOn(err)
-}
-
-// stopOn stops the stream for an error of its run. If that was sealed, the end of its outcomes settles the parts instead.
-func (s *stream) stopOn(err error) error {
-	if err == nil || errors.Is(err, ErrSealed) {
-		return nil
-	}
-	s.stop(err)
-	return context.Cause(s.ctx)
-}
-
-// serve opens the run, hands out its outcomes until the stream is stopped, and deletes it.
-func (s *stream) serve(floats []string) {
-	client, spec := s.key.program.client, s.key.program.shared
-	spec.Placement = Copy
-	if err := panics.Catch(func() (err error) {
-		s.run, err = client.Open(s.ctx, spec, floats...)
-		return err
-	}); err != nil {
-		s.stop(err)
-		client.streams.retire(s)
-		return
-	}
-	close(s.opened)
-	err := panics.Catch(s.follow)
-	client.streams.retire(s)
-
-	s.mu.Lock()
-	left := s.parts
-	s.parts, s.ended, s.err = nil, true, cmp.Or(context.Cause(s.ctx), err)
-	s.mu.Unlock()
-	for _, p := range left {
-		p.abandon(s.err)
-	}
-	end := s.run.Delete
-	if len(left) > 0 && errors.Is(s.err, ErrDetached) && !spec.Transient {
-		end = s.run.Seal
-	}
-	ctx, cancel := runstore.Detach(s.ctx)
-	defer cancel()
-	if err := panics.Catch(func() error { return end(ctx) }); err != nil && !errors.Is(err, ErrDeleted) {
-		client.Conn().Logger().Warn("a run is left in the store", "run", s.run.ID(), "error", err)
+// failOn ends the run for an error. If it was sealed, the end of its outcomes settles the jobs instead.
+func (r *openRun) failOn(err error) {
+	if err != nil && !errors.Is(err, ErrSealed) {
+		r.fail(err)
 	}
 }
 
-// follow ends without an error only where somebody has cancelled the run.
-func (s *stream) follow() error {
-	if attend := s.key.program.Attend; attend != nil {
-		stop, err := attend(s.ctx, s.run.Run)
-		if err != nil {
-			return err
+// someJobs returns count jobs of a batch, from the nth on.
+func someJobs(b graph.Batch, nth, count int64) graph.Batch {
+	some := graph.Batch{Count: int(count), Params: map[string][]graph.Value{}, Inputs: map[string]graph.Array{}}
+	for name, values := range b.Params {
+		if len(values) > 1 {
+			values = values[nth:][:count]
 		}
-		defer stop()
+		some.Params[name] = values
 	}
-	for o, err := range s.run.Outcomes(s.ctx) {
+	for name, a := range b.Inputs {
+		if int64(len(a.Data)) > a.Size() {
+			a.Data = a.Data[nth*a.Size():][:count*a.Size()]
+		}
+		some.Inputs[name] = a
+	}
+	return some
+}
+
+// serve goes through one run after another, until the stream is stopped or a run ends for good. It starts with adding held.
+func (s *stream) serve() {
+	program := s.key.program
+	for {
+		lost := program.client.watchBroker()
+		err := panics.Catch(s.open)
 		if err == nil {
-			err = s.handOut(o)
+			err = s.follow()
 		}
-		if err != nil {
-			return err
+		full := errors.Is(err, ErrFull) || errors.Is(err, runstore.ErrNoMemory)
+		if s.stored.Load() || s.ctx.Err() != nil || !full && !lost(err) {
+			s.end(cmp.Or(context.Cause(s.ctx), err))
+			return
 		}
+		s.stored.Store(full)
+		if s.run != nil {
+			program.end(s.run.Run, s.run.Delete)
+			s.run = nil
+		}
+	}
+}
+
+func (s *stream) open() error {
+	spec := s.key.program.shared
+	spec.Placement, spec.Transient = Copy, !s.stored.Load()
+	writer, err := s.key.program.client.Open(s.ctx, spec, s.floats...)
+	if err != nil {
+		return err
+	}
+	run := &openRun{Writer: writer}
+	run.ctx, run.fail = context.WithCancelCause(s.ctx)
+	s.key.program.client.streams.tasks.Go(func() { run.failOn(writer.awaitEnd()) })
+	s.run, s.added = run, 0
+	again := s.waiting
+	s.waiting = nil
+	for _, p := range again {
+		s.put(p, someJobs(p.values, p.nth, p.count))
 	}
 	return nil
+}
+
+// follow lets calls add to the run while it hands out the outcomes. It ends without an error only where somebody has cancelled the run.
+func (s *stream) follow() error {
+	run := s.run
+	s.adding.Release(1)
+	err := s.key.program.follow(run.ctx, run.Run, s.handOut)
+	err = cmp.Or(context.Cause(run.ctx), err)
+	run.fail(nil)
+	_ = s.adding.Acquire(context.Background(), 1) // fails only with its context
+	return err
+}
+
+// end settles the jobs that are left, and deletes the run.
+func (s *stream) end(err error) {
+	program := s.key.program
+	program.client.streams.retire(s)
+	s.ended, s.err = true, err
+	s.adding.Release(1)
+	for _, p := range s.waiting {
+		p.abandon(err)
+	}
+	switch {
+	case s.run == nil:
+	case len(s.waiting) > 0 && errors.Is(err, ErrDetached) && !program.shared.Transient:
+		program.end(s.run.Run, s.run.Seal)
+	default:
+		program.end(s.run.Run, s.run.Delete)
+	}
 }
 
 // handOut gives each call its share of an outcome, with the numbers that the call has for those jobs.
 func (s *stream) handOut(o *Outcome) error {
 	for first, end := o.First, o.First+o.Count; first < end; {
-		p := s.partOf(first)
-		if p == nil {
-			return fmt.Errorf("run %s has a result for job %d, which nobody added", s.run.ID(), first)
+		p, found := s.take(first, end)
+		if !found {
+			return fmt.Errorf("a run has a result for job %d, which nobody added", first)
 		}
-		count := min(end, p.first+p.count) - first
-		share := &Outcome{First: p.job + first - p.first, Count: count, Failure: o.Failure, Worker: o.Worker, Device: o.Device, Notes: o.Notes}
+		share := &Outcome{First: p.job + p.nth, Count: p.count, Failure: o.Failure, Worker: o.Worker, Device: o.Device, Notes: o.Notes}
 		if first == o.First {
 			share.Printf = o.Printf
 		}
 		for _, out := range o.Outputs {
-			share.Outputs = append(share.Outputs, out.Jobs(first-o.First, count))
+			share.Outputs = append(share.Outputs, out.Jobs(first-o.First, p.count))
 		}
 		p.call.show(share)
-		if p.left -= count; p.left == 0 {
-			s.mu.Lock()
-			s.parts = slices.DeleteFunc(s.parts, func(other *part) bool { return other == p })
-			s.mu.Unlock()
-			p.finish(nil)
-		}
-		first += count
+		p.settle(nil)
+		first += p.count
 	}
 	return nil
 }
 
-func (s *stream) partOf(job int64) *part {
+// take removes the waiting jobs from first on that are in one piece, and before end.
+func (s *stream) take(first, end int64) (_ piece, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := sort.Search(len(s.parts), func(i int) bool { return s.parts[i].first > job })
-	if i == 0 || job >= s.parts[i-1].first+s.parts[i-1].count {
-		return nil
+	i := sort.Search(len(s.waiting), func(i int) bool { return s.waiting[i].first > first }) - 1
+	if i < 0 || first >= s.waiting[i].first+s.waiting[i].count {
+		return piece{}, false
 	}
-	return s.parts[i-1]
+	p := s.waiting[i]
+	end = min(end, p.first+p.count)
+	rest := []piece{p.cut(p.first, first), p.cut(end, p.first+p.count)}
+	s.waiting = slices.Replace(s.waiting, i, i+1, slices.DeleteFunc(rest, func(p piece) bool { return p.count == 0 })...)
+	return p.cut(first, end), true
 }
 
-func (p *part) finish(err error) {
-	p.err = err
-	if p.release != nil {
+// settle counts the piece's jobs, and ends its part with the last.
+func (p piece) settle(err error) {
+	p.settled += p.count
+	if p.settled == int64(p.values.Count) {
+		p.values, p.err = graph.Batch{}, err
 		p.release()
+		close(p.done)
 	}
-	close(p.done)
 }
 
-// abandon settles a part whose stream has ended. A part is stored whole, so one that a cancelled run has left has no outcome at all.
-func (p *part) abandon(err error) {
+// abandon settles jobs whose stream has ended.
+func (p piece) abandon(err error) {
 	if err == nil {
-		p.call.show(&Outcome{First: p.job, Count: p.count, Failure: &Failure{Code: executor.Cancelled, Message: "the run was cancelled"}})
+		p.call.show(&Outcome{First: p.job + p.nth, Count: p.count, Failure: &Failure{Code: executor.Cancelled, Message: "the run was cancelled"}})
 	}
-	p.finish(err)
+	p.settle(err)
 }

@@ -57,15 +57,17 @@ func (ss *streams) acquire(c *Call, key streamKey, floats []string) *stream {
 			return s
 		}
 	}
-	s := &stream{key: key, users: []*Call{c}, opened: make(chan struct{}), window: exclusiveWindow}
+	s := &stream{key: key, floats: floats, users: []*Call{c}, adding: semaphore.NewWeighted(1), window: exclusiveWindow}
 	if !key.exclusive {
 		s.window = max(files.Memory()/memoryShare, exclusiveWindow)
 	}
+	s.adding.TryAcquire(1) // until it has a run
+	s.stored.Store(!key.program.shared.Transient)
 	s.inFlight = semaphore.NewWeighted(s.window)
 	s.ctx, s.stop = context.WithCancelCause(ss.ctx)
 	s.idle = time.AfterFunc(linger, func() { ss.expire(s) })
 	ss.open[key] = append(ss.open[key], s)
-	ss.tasks.Go(func() { s.serve(floats) })
+	ss.tasks.Go(s.serve)
 	return s
 }
 
@@ -75,7 +77,7 @@ func (ss *streams) release(c *Call, s *stream, err error) {
 	if s == nil {
 		return
 	}
-	if err != nil || !s.key.program.shared.Transient && s.bytes.Load() > threshold.StreamBytes {
+	if err != nil || s.stored.Load() && s.bytes.Load() > threshold.StreamBytes {
 		ss.retire(s)
 	}
 	ss.mu.Lock()

@@ -70,18 +70,6 @@ func (r *Report) Named(ctx context.Context, f Failure) (Failure, error) {
 	return f, err
 }
 
-// nameFailures reads the values of the first failure with each message, before their run is deleted.
-func (r *Report) nameFailures(ctx context.Context) (err error) {
-	named := map[[2]string]bool{}
-	for i := 0; i < len(r.Failures) && len(named) < namedFailures && err == nil; i++ {
-		if cause := [2]string{string(r.Failures[i].Code), r.Failures[i].Message}; !named[cause] {
-			named[cause] = true
-			r.Failures[i], err = r.Named(ctx, r.Failures[i])
-		}
-	}
-	return err
-}
-
 func (r *Report) add(o *jobs.Outcome) {
 	if o.Failure == nil {
 		r.Done += o.Count

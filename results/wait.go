@@ -52,7 +52,7 @@ func (wait Wait) attend(ctx context.Context, run *jobs.Run, read func(Wait) (Rep
 	return r, nil
 }
 
-// Attend is for jobs.Program.Attend. It does for the open runs of calls what Collect does while it waits.
+// Attend is for jobs.Program.Attend. It does for the runs of calls what Collect does while it waits.
 func (wait Wait) Attend(ctx context.Context, run *jobs.Run) (stop func(), err error) {
 	wait.fresh = true
 	wait.Announce(run, jobs.Copy)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -196,12 +197,39 @@ func (h heldArray) Parts() (parts []jobs.Part) {
 	like, _ := h.Describe(0)
 	data, ok := h.files[0].InMemory()
 	if !ok || like.Size() < threshold.OwnItemBytes {
-		return h.fileSet.Parts()
+		return h.pulledParts(like.Size())
 	}
 	for item := range slices.Chunk(data, int(like.Size())) {
 		parts = append(parts, jobs.Part{Size: like.Size(), Bytes: item})
 	}
 	return parts
+}
+
+// pulledParts cuts a stack, so that a run of some of its jobs does not read the arrays of all.
+func (h heldArray) pulledParts(itemBytes int64) (parts []jobs.Part) {
+	if !h.stacked {
+		return h.fileSet.Parts()
+	}
+	step := h.RoundUp(max(threshold.PullBytes/max(itemBytes, 1), 1))
+	for first := int64(0); first < h.Len(); first += step {
+		count := min(step, h.Len()-first)
+		parts = append(parts, jobs.Part{Size: count * itemBytes, Data: heldItems{h, first, count}})
+	}
+	return parts
+}
+
+type heldItems struct {
+	of           heldArray
+	first, count int64
+}
+
+func (h heldItems) WriteTo(w io.Writer) (int64, error) {
+	data, release, err := h.of.Batch(h.first, h.count)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	return bytes.NewReader(data).WriteTo(w)
 }
 
 // Snapshot reads the values of a sweep without Each, Grid or Rows. What it returns

@@ -69,6 +69,18 @@ func (a *admission) enter(share float64) *slot {
 	return s
 }
 
+// enterIfIdle is enter for a batch that must not go before any other.
+func (a *admission) enterIfIdle(share float64) (s *slot, idle bool) {
+	s = &slot{admission: a, share: share}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.slots) > 0 {
+		return nil, false
+	}
+	a.slots[s] = true
+	return s, true
+}
+
 // fill gives the slot the whole device.
 func (s *slot) fill() { s.admission.change(func() { s.share = 1 }) }
 

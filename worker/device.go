@@ -34,6 +34,7 @@ type device struct {
 	estimates *lru.Cache[records.Key, *estimate]
 	inHand    atomic.Int64 // batches
 	awaiting  atomic.Int64 // batches that wait for a file
+	directs   sync.RWMutex // is read-locked by each direct batch, and locked for good once the device takes no more
 
 	starting sync.Mutex
 	process  atomic.Pointer[process]
@@ -112,6 +113,7 @@ func (d *device) restart(ctx context.Context) (*process, error) {
 func (d *device) serve(taking, running context.Context) {
 	var batches sync.WaitGroup
 	defer batches.Wait()
+	defer d.directs.Lock()
 	defer d.intake.Retire()
 	var warned time.Time // an outage fails every try alike
 	for d.admission.awaitRoom(taking) == nil {

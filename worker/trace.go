@@ -49,6 +49,9 @@ func (b *batch) profiled() bool {
 }
 
 func (t *batchTrace) record(b *batch, err error) {
+	if b.claim.IsDirect() { // it has no run to keep a trace
+		return
+	}
 	if err != nil {
 		t.trouble("handed back: " + err.Error())
 	}

@@ -106,7 +106,8 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 		return nil, err
 	}
 	store.Owner = local
-	host, _ := os.Hostname() // only a label
+	store.RemoveAbandoned(ctx) // before their jobs can be taken
+	host, _ := os.Hostname()   // only a label
 	w := &Worker{
 		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
@@ -119,6 +120,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 		return nil, errors.Join(err, w.Drain(ctx))
 	}
 	w.noteWork() // idleness counts from here
+	context.AfterFunc(w.taking, c.AddWorker(w.takeDirect))
 	w.loops.Go(w.keepTelling)
 	for _, d := range w.devices {
 		d.log.Info("serving", "name", d.info.Name, "queues", strings.Join(w.queues, ","))

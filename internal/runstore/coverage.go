@@ -20,8 +20,8 @@ func (c Coverage) contains(r records.Range) bool {
 	return i < len(c) && c[i].Contains(r)
 }
 
-// gaps returns the parts of r that are not in the set.
-func (c Coverage) gaps(r records.Range) (gaps []records.Range) {
+// Gaps returns the parts of r that are not in the set.
+func (c Coverage) Gaps(r records.Range) (gaps []records.Range) {
 	for _, have := range c[c.search(r.First):] {
 		if have.First > r.Last {
 			break
@@ -37,7 +37,8 @@ func (c Coverage) gaps(r records.Range) (gaps []records.Range) {
 	return gaps
 }
 
-func (c *Coverage) add(r records.Range) {
+// Add adds some jobs to the set.
+func (c *Coverage) Add(r records.Range) {
 	set := *c
 	from := set.search(r.First - 1)
 	to := from
@@ -55,7 +56,7 @@ func Partitions(whole records.Range, children []records.Range) bool {
 		if !whole.Contains(child) {
 			return false
 		}
-		set.add(child)
+		set.Add(child)
 		jobs += child.Count()
 	}
 	return len(children) > 1 && jobs == whole.Count() && set.contains(whole)

@@ -68,7 +68,7 @@ func TestCoverageIsASet(t *testing.T) {
 			if set.contains(r) != !slices.Contains(model[r.First:r.Last+1], false) {
 				t.Fatalf("%v contains %v: wrong", set, r)
 			}
-			for _, gap := range set.gaps(r) {
+			for _, gap := range set.Gaps(r) {
 				for job := gap.First; job <= gap.Last; job++ {
 					if model[job] || !r.Contains(gap) {
 						t.Fatalf("%v is no gap of %v in %v", gap, r, set)
@@ -79,7 +79,7 @@ func TestCoverageIsASet(t *testing.T) {
 			if slices.Contains(model[r.First:r.Last+1], false) {
 				t.Fatalf("%v has more gaps in %v", r, set)
 			}
-			set.add(r)
+			set.Add(r)
 		}
 	})
 }

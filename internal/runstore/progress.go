@@ -78,7 +78,7 @@ func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Reco
 		return nil, nil
 	}
 	var settled []Settlement
-	for _, gap := range p.Covered.gaps(jobs) {
+	for _, gap := range p.Covered.Gaps(jobs) {
 		s := Settlement{Jobs: gap, stored: jobs, failures: counts.Done < jobs.Count()}
 		if gap != jobs {
 			var err error
@@ -88,7 +88,7 @@ func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Reco
 			}
 		}
 		p.Done, p.Failed, p.Cancelled = p.Done+counts.Done, p.Failed+counts.Failed, p.Cancelled+counts.Cancelled
-		p.Covered.add(gap)
+		p.Covered.Add(gap)
 		settled = append(settled, s)
 	}
 	if settled != nil {

@@ -11,7 +11,7 @@ import (
 // submitters cannot both be given the last of it.
 func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
 	if l.root.Transient { // it claims nothing of the disk
-		if err := checkMemory(size.Inputs + size.Results); err != nil {
+		if err := l.store.checkMemory(size.Inputs + size.Results); err != nil {
 			return room{}, err
 		}
 		return room{}, l.update(ctx, func(*reservation) {})
@@ -58,7 +58,7 @@ const creditStep = 1 << 30
 // uploaded, and with which the run has so many jobs.
 func (l *Lease) Spend(ctx context.Context, jobs int64, size Size) error {
 	if l.root.Transient {
-		return l.Run.leftovers.spend(size)
+		return l.store.checkMemory(l.Run.leftovers.spend(size))
 	}
 	l.results += size.Results
 	l.credit -= size.Inputs + size.Results

@@ -148,8 +148,8 @@ func (r *Run) follow(ctx context.Context, headersOnly bool, p Progress, visit fu
 			if !headersOnly {
 				s.record = record
 			}
-			for _, unseen := range visited.gaps(s.Jobs) {
-				visited.add(unseen)
+			for _, unseen := range visited.Gaps(s.Jobs) {
+				visited.Add(unseen)
 				s.Jobs = unseen
 				if !visit(s) {
 					return nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -33,6 +34,8 @@ type Store struct {
 	Records *records.Streams
 	Plans   *graph.Cache
 	Ages    Ages
+	// MemoryLimit is the most inputs and unread results that a transient run may hold.
+	MemoryLimit int64
 	// Owner lets this process open the files of the runs that its own user submitted
 	// in place. It is for clients: a standing worker opens only what was shared with it.
 	Owner bool
@@ -44,7 +47,7 @@ func Open(ctx context.Context, conn *broker.Conn) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{Conn: conn, Records: streams, Plans: graph.NewCache(64), Ages: defaultAges}, nil
+	return &Store{Conn: conn, Records: streams, Plans: graph.NewCache(64), Ages: defaultAges, MemoryLimit: files.Memory() / 3}, nil
 }
 
 // Detach bounds work that goes on after its caller gave up.

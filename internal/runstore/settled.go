@@ -18,8 +18,8 @@ func (r *Run) Since(ctx context.Context, c *Cursor, visit func(Settlement) (more
 	return r.catchUp(ctx, &c.progress, func(_ *records.Record, settled []Settlement) bool {
 		more := true
 		for _, s := range settled {
-			for _, unseen := range c.visited.gaps(s.Jobs) {
-				c.visited.add(unseen)
+			for _, unseen := range c.visited.Gaps(s.Jobs) {
+				c.visited.Add(unseen)
 				s.Jobs = unseen
 				more = visit(s) && more
 			}

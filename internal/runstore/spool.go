@@ -20,14 +20,14 @@ import (
 // spools reports whether a run of this size gets a folder in the spool.
 func (s *Store) spools(root *Root, size Size) bool {
 	large := root.Open() || size.Inputs+max(size.Results, root.OutputBytes) >= threshold.SpooledBytes
-	return large && s.Records.Spool(root.Key).Dir != ""
+	return large && s.Records.Access.Disk.Dir != ""
 }
 
 // makeFolder makes the folders that a run's bodies go to.
 func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 	s, root := l.store, l.root
 	if root.Transient {
-		return l.occupyMemory(ctx, size)
+		return l.occupyMemory(ctx)
 	}
 	if err := root.Results().Make(); err != nil {
 		return err
@@ -86,7 +86,7 @@ func (r *Run) removeOrphans(ctx context.Context) error {
 // Collect does in this process's spools what others could not reach, or did not live to do:
 // it removes the folders of runs that have gone, and the orphans of those that are complete.
 func (s *Store) Collect(ctx context.Context) error {
-	s.Records.Access.Memory.RemoveUnoccupied()
+	s.RemoveAbandoned(ctx)
 	owners, err := s.Records.Access.Disk.Owners()
 	for key, owner := range owners {
 		// Another store's folders are its own business.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -14,22 +15,30 @@ import (
 // are in memory. Its client frees each result that it has read, and the inputs of
 // those jobs, so a run of any length fits.
 
-// ErrTransient means that a transient run cannot do what was asked.
-var ErrTransient = errors.New("a transient run's results are read once, by one loop of the program that submitted it")
+var (
+	// ErrTransient means that a transient run cannot do what was asked.
+	ErrTransient = errors.New("a transient run's results are read once, by one loop of the program that submitted it")
+	// ErrNoMemory means that the broker can have no transient run.
+	ErrNoMemory = errors.New("a transient run needs a server that allows streams in memory")
+	// ErrLost means that a transient run has gone with the broker's memory.
+	ErrLost = fmt.Errorf("%w: a transient run ends with its broker", ErrDeleted)
+)
 
 // occupyMemory makes a transient run's streams and folder.
-func (l *Lease) occupyMemory(ctx context.Context, size Size) error {
+func (l *Lease) occupyMemory(ctx context.Context) error {
 	streams, key := l.store.Records, l.root.Key
-	if err := streams.OpenMemory(ctx); err != nil {
-		return fmt.Errorf("a transient run needs a server that allows streams in memory: %w", err)
+	if err := streams.OpenMemory(ctx); l.store.Outage(err) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoMemory, err)
 	}
 	if err := records.Put(ctx, streams, records.Draft[bool]{Subject: key.Alive()}); err != nil {
 		return err
 	}
-	if !l.store.spools(l.root, size) {
+	if streams.Access.Memory.Dir == "" {
 		return nil
 	}
-	streams.Access.Memory.RemoveUnoccupied()
+	l.store.RemoveAbandoned(ctx)
 	leave, err := streams.Access.Memory.Occupy(string(key))
 	if err != nil {
 		return nil //nolint:nilerr // without a folder, its bodies go through the broker
@@ -42,20 +51,30 @@ func (l *Lease) occupyMemory(ctx context.Context, size Size) error {
 	return err
 }
 
-// inMemory returns ErrDeleted if the broker has lost the run's streams.
+// RemoveAbandoned deletes the transient runs of this machine's processes that died, so that no later
+// program works on them. What it misses, the fleet deletes once the reservation is stale.
+func (s *Store) RemoveAbandoned(ctx context.Context) {
+	for _, key := range s.Records.Access.Memory.RemoveUnoccupied() {
+		if res, _, err := records.Read[reservation](ctx, s.Records, records.Key(key).Reservation()); err == nil && res.State != tombstone {
+			_ = s.erase(ctx, res.ID, res.Key)
+		}
+	}
+}
+
+// inMemory returns ErrLost if the broker has lost the run's streams.
 func (r *Run) inMemory(ctx context.Context) error {
 	_, err := r.store.Records.Get(ctx, r.Root.Key.Alive())
 	if errors.Is(err, records.ErrMissing) {
-		return fmt.Errorf("%w: a transient run ends with its broker", ErrDeleted)
+		return ErrLost
 	}
 	return err
 }
 
-// checkMemory refuses a run that would hold more than a third of this machine's memory.
-func checkMemory(bytes int64) error {
-	if limit := files.Memory() / 3; bytes > limit {
+// checkMemory refuses a run that would hold more than the MemoryLimit.
+func (s *Store) checkMemory(bytes int64) error {
+	if bytes > s.MemoryLimit {
 		return fmt.Errorf("%w: a transient run would hold %s of inputs and unread results, and may hold %s; add jobs to an open run as results are read, or store the run",
-			records.ErrFull, byteCount(bytes), byteCount(limit))
+			records.ErrFull, byteCount(bytes), byteCount(s.MemoryLimit))
 	}
 	return nil
 }
@@ -81,11 +100,12 @@ type addedSegment struct {
 	bytes int64 // with its results
 }
 
-func (l *leftovers) spend(size Size) error {
+// spend returns the bytes that are held with the next segment.
+func (l *leftovers) spend(size Size) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.spent = size.Inputs + size.Results
-	return checkMemory(l.held + l.spent)
+	return l.held + l.spent
 }
 
 func (l *leftovers) add(s *Segment, seq uint64) {
@@ -96,16 +116,19 @@ func (l *leftovers) add(s *Segment, seq uint64) {
 	l.lastAdd = max(l.lastAdd, seq)
 }
 
-// take removes the first segments whose jobs are covered. No ticket before the sequence is still needed.
+// take removes the segments whose jobs are covered. No ticket before the sequence is still needed.
 func (l *leftovers) take(covered Coverage) (done []addedSegment, needed uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.segments) > 0 && covered.contains(l.segments[0].jobs) {
-		done = append(done, l.segments[0])
-		l.held -= l.segments[0].bytes
-		l.segments[0] = addedSegment{}
-		l.segments = l.segments[1:]
-	}
+	// One slow job must not keep the inputs of all that come after it.
+	l.segments = slices.DeleteFunc(l.segments, func(s addedSegment) bool {
+		if !covered.contains(s.jobs) {
+			return false
+		}
+		done = append(done, s)
+		l.held -= s.bytes
+		return true
+	})
 	if len(l.segments) > 0 {
 		return done, l.segments[0].seq
 	}
@@ -130,7 +153,13 @@ func (r *Run) Consume(ctx context.Context, visit func(Results) bool) error {
 	var readErr error
 	err := r.follow(ctx, false, l.read.clone(), func(s Settlement) bool {
 		results, readErr = r.Read(ctx, s)
-		return readErr == nil && visit(results)
+		whole := results
+		if readErr == nil && !results.Body.HasFiles() { // a restart of the broker must not leave visit with half of them
+			var data []byte
+			data, readErr = results.Body.Slice(ctx, 0, results.Body.Size())
+			whole.Body = records.Inline(data)
+		}
+		return readErr == nil && visit(whole)
 	}, func(p *Progress) error {
 		body := results.Body
 		results = Results{}

@@ -61,11 +61,11 @@ func (r *Run) batchesFor(ctx context.Context, jobs int64, set Coverage, found ti
 	}
 	for _, t := range found.tickets {
 		if !set.contains(t.at.Jobs) {
-			set.add(t.at.Jobs)
+			set.Add(t.at.Jobs)
 			add(t.at.Jobs, found.segmentOf(t.at.Jobs.First))
 		}
 	}
-	for _, gap := range set.gaps(records.Range{Last: jobs - 1}) {
+	for _, gap := range set.Gaps(records.Range{Last: jobs - 1}) {
 		if r.Root.Open() { // the list may be from a replica that lags
 			if _, err := r.segment(ctx, gap.First); err == nil {
 				continue
@@ -112,7 +112,7 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 	safe := state.Progress.Covered
 	for _, t := range found.tickets {
 		if !acked(t.at.Lane, t.seq) {
-			safe.add(t.at.Jobs)
+			safe.Add(t.at.Jobs)
 		}
 	}
 	batches, err := r.batchesFor(ctx, state.Jobs, safe, found)

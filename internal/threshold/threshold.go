@@ -219,7 +219,7 @@ const (
 	TableBlockBytes = 256 << 10
 )
 
-// The Python client.
+// Calls, such as those from Python.
 const (
 	// StreamedRangeJobs is the longest range that a call adds to an open run; a longer one is a run of its own.
 	StreamedRangeJobs = 1 << 20
@@ -227,6 +227,12 @@ const (
 	SharedPullBytes = 128 << 10
 	// StreamPartBytes is about how much values and results are added to an open run at once.
 	StreamPartBytes = 8 << 20
+	// ShortCallBytes is the most values and results of a transient call that goes straight to its client's own worker.
+	ShortCallBytes = 1 << 20
+	// ShortCallMilliseconds is the longest that such a call may be expected to take.
+	ShortCallMilliseconds = 30
+	// InPlaceCallBytes is the size above which a transient call reads its files in place; a smaller one copies them.
+	InPlaceCallBytes = 16 << 20
 	// StreamBytes is the size past which a stored open run takes no more calls.
 	StreamBytes = 256 << 20
 )

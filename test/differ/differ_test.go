@@ -71,9 +71,13 @@ func TestProductAgreesWithReference(t *testing.T) {
 			return
 		}
 	}
-	t.Logf("cases %d to %d on %s: %d differ; the reference had %v", *seedFlag, *seedFlag+cases-1, reference.Name(), failures, endings)
+	t.Logf("cases %d to %d on %s: %d differ; the reference had %v; %d calls were direct",
+		*seedFlag, *seedFlag+cases-1, reference.Name(), failures, endings, product.directCalls)
 	if *seedFlag == 0 && cases >= aims.quickCases() {
 		used.requireAll(t)
+		if product.directCalls == 0 {
+			t.Error("no call went straight to its worker")
+		}
 	}
 }
 

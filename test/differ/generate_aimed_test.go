@@ -110,6 +110,9 @@ func (g *generator) addMain(t *element, elements, count int) {
 	if a.uses(throughPython) {
 		c.spelling = asStack
 	}
+	if a.uses(inFiles) {
+		c.spelling = asPattern
+	}
 	if a.uses(sharedInput) {
 		c.mode, c.values = setMode, c.values[:1]
 	}

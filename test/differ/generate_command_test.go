@@ -62,6 +62,8 @@ func (g *generator) planSweeps() sweeps {
 		s.modes = nil
 	case g.aim.threshold != "":
 		s.modes, s.rows = []mode{eachMode}, g.between(2, 3)
+	case g.route.placement == direct:
+		s.modes = pick(g, [][]mode{nil, {eachMode}, {eachMode}})
 	case g.route.language == python && len(s.modes) == 3:
 		s.modes = s.modes[1:] // Python takes one table
 	}
@@ -171,6 +173,9 @@ func (g *generator) addInput(d *declaration, s sweeps, sizes map[string]int) {
 	c.spelling = pick(g, []spelling{asStack, asStack, asPattern, asPattern, asLines, asFolders})
 	if c.mode == rowsMode {
 		c.spelling = pick(g, []spelling{asPattern, asFolders})
+	}
+	if g.route.placement == direct {
+		c.spelling = asStack
 	}
 	g.fillInput(d, c, sizes)
 	if d.isNumeric() && g.oneIn(4) {

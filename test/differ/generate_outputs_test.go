@@ -44,7 +44,11 @@ func (g *generator) outputOf(d *declaration) {
 	c := &content{region: region{array: d.name}}
 	// Many files take long, so large runs mostly stack their outputs.
 	mayHaveFiles := g.jobCount() < 100
-	switch choice := g.IntN(12); {
+	choice := g.IntN(12)
+	if g.route.placement == direct { // reductions and tables need a run
+		choice = g.between(6, 11)
+	}
+	switch {
 	case choice < 3 && g.isReducible(d):
 		g.reductionOf(d)
 	case choice < 6 && g.fitsTable(d):

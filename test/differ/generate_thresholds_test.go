@@ -56,11 +56,14 @@ const (
 	strays    // every job but one writes out of bounds
 	lateFault // in the last job, or else late in a fill
 	listed    // the swept values are no range
+	inFiles   // one for each job
 	noKernels
 	inPlaceRun
 	copiedRun
 	throughSubmit
 	throughPython
+	transientRun
+	directCall
 )
 
 // rules has every constant of internal/threshold that uncrossed does not.
@@ -160,16 +163,19 @@ var rules = map[string]rule{
 	"StreamedRangeJobs": {runJobs, noKernels | throughPython},
 	"SharedPullBytes":   {arrayBytes, sweptInput | throughPython},
 	"StreamPartBytes":   {runBytes, sweptInput | throughPython},
+	"ShortCallBytes":    {runBytes, directCall},
+	"InPlaceCallBytes":  {runBytes, sweptInput | inFiles | transientRun | throughPython},
 	"StreamBytes":       {runBytes, sweptInput | copiedRun | throughPython},
 }
 
 // uncrossed says why no case aims at a threshold.
 var uncrossed = map[string]string{
-	"ReduceCarryJobs":    "the reference would take hours for so many jobs",
-	"WrapperBuilds":      "the kernels here do not need so many kinds of launch",
-	"CheckpointOutcomes": "workers decide how many outcomes a run has",
-	"InPlaceRunBytes":    "it only picks the default, and every case says how it is placed",
-	"CompareBlockBytes":  "no case is a replay",
+	"ReduceCarryJobs":       "the reference would take hours for so many jobs",
+	"WrapperBuilds":         "the kernels here do not need so many kinds of launch",
+	"CheckpointOutcomes":    "workers decide how many outcomes a run has",
+	"InPlaceRunBytes":       "it only picks the default, and every case says how it is placed",
+	"ShortCallMilliseconds": "the device decides how long a call takes",
+	"CompareBlockBytes":     "no case is a replay",
 }
 
 // thresholds returns the constants of internal/threshold.
@@ -234,6 +240,7 @@ func (a aim) mostSteps() int {
 
 func (a aim) suits(r *route) bool {
 	return (!a.uses(inPlaceRun) || r.placement == inPlace) && (!a.uses(copiedRun) || r.placement == copied) &&
+		(!a.uses(transientRun) || r.placement == transient) && (!a.uses(directCall) || r.placement == direct) &&
 		(!a.uses(throughSubmit) || r.language == shell) && (!a.uses(throughPython) || r.language == python)
 }
 

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/jobs"
 )
 
 // A pythonDriver is testdata/driver.py, which answers each line of JSON with another.
@@ -19,8 +21,8 @@ type pythonDriver struct {
 	replies  *json.Decoder
 }
 
-func (f *fleet) startPython() *pythonDriver {
-	cmd := exec.Command(*pythonFlag, "-B", "testdata/driver.py", filepath.Join(f.commands, "submit"))
+func (f *fleet) startPython(home string) *pythonDriver {
+	cmd := exec.Command(*pythonFlag, "-B", "testdata/driver.py", filepath.Join(f.commands, "submit"), home)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+must(filepath.Abs("../../python/src")))
 	requests, replies := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	return &pythonDriver{start(cmd), requests, json.NewDecoder(replies)}
@@ -53,9 +55,11 @@ type pythonReply struct {
 // pythonMethod picks among the calls that can run a case, by something that shrinking seldom changes.
 func (c *testCase) pythonMethod() string {
 	switch choice := len(c.params) % 3; {
+	case len(c.swept()) == 0 && c.route.placement == direct:
+		return []string{"call", "future", "call"}[choice]
 	case len(c.swept()) == 0:
 		return []string{"call", "future", "submit"}[choice]
-	case len(c.swept()) == len(c.inMode(eachMode)) && (choice > 0 || c.column("main") != nil):
+	case len(c.swept()) == len(c.inMode(eachMode)) && (choice > 0 || c.route.placement == direct || c.column("main") != nil):
 		return "map"
 	default:
 		return "submit"
@@ -86,11 +90,46 @@ func pythonValueOf(a assignment) pythonValue {
 
 func (f *fleet) runPython(ctx context.Context, c *testCase, dir string) results {
 	if f.python == nil {
-		f.python = f.startPython()
+		f.python = f.startPython(f.home)
 	}
-	driver := f.python
-	defer context.AfterFunc(ctx, driver.stop)()
+	return f.python.run(ctx, c, dir, mapped(c.writeFiles(workspace{dir: dir}), pythonValueOf))
+}
+
+// runDirect returns the first result that came without a ticket, or else that of the last try.
+func (f *fleet) runDirect(ctx context.Context, c *testCase, dir string) (got results) {
+	if f.lone == nil {
+		home := f.t.TempDir()
+		check(os.Symlink(filepath.Join(f.home, "kernels"), filepath.Join(home, "kernels")))
+		f.lone, f.loneClient = f.startPython(home), must(jobs.Connect(ctx, jobs.Config{Home: home}))
+	}
+	tickets := func() uint64 {
+		stream, err := f.loneClient.Conn().JS.Stream(ctx, "CLFLEET_TRANSIENT_JOBS")
+		if err != nil {
+			return 0
+		}
+		return stream.CachedInfo().State.LastSeq
+	}
 	values := mapped(c.writeFiles(workspace{dir: dir}), pythonValueOf)
+	for i, v := range values {
+		if own := c.column(v.Name); own != nil && own.isInput() && !own.hasFiles() && strings.HasSuffix(v.Text, ".npy") {
+			values[i].Form = "array"
+		}
+	}
+	for range 3 {
+		before := tickets()
+		if got = f.lone.run(ctx, c, dir, values); got.ending == refused || got.ending == crashed {
+			break
+		}
+		if tickets() == before {
+			f.directCalls++
+			break
+		}
+	}
+	return got
+}
+
+func (driver *pythonDriver) run(ctx context.Context, c *testCase, dir string, values []pythonValue) results {
+	defer context.AfterFunc(ctx, driver.stop)()
 	check(json.NewEncoder(driver.requests).Encode(pythonRequest{dir, c.pythonMethod(), c.route.placement, c.alone, values}))
 	var reply pythonReply
 	if err := driver.replies.Decode(&reply); err != nil {

@@ -37,6 +37,8 @@ const (
 	copied    placement = "copied"
 	inPlace   placement = "in place"
 	transient placement = "transient"
+	// A direct call is transient, and is repeated so that it can go straight to its connection's own worker.
+	direct placement = "direct"
 )
 
 // routes lists those of submit twice, since only they make a whole output folder.
@@ -51,6 +53,7 @@ var routes = []*route{
 	{python, copied, (*fleet).runPython, expectPython},
 	{python, inPlace, (*fleet).runPython, expectPython},
 	{python, transient, (*fleet).runPython, expectPython},
+	{python, direct, (*fleet).runDirect, expectPython},
 }
 
 func (r *route) String() string { return fmt.Sprintf("%s, %s", r.language, r.placement) }
@@ -65,6 +68,10 @@ type fleet struct {
 	worker   *process
 	python   *pythonDriver
 	runs     int
+
+	lone        *pythonDriver // has a broker to itself, and so a worker of its own
+	loneClient  *jobs.Client
+	directCalls int
 }
 
 func newFleet(t *testing.T, commands, home string) *fleet {
@@ -110,6 +117,11 @@ func (f *fleet) stop() {
 	if f.python != nil {
 		f.python.stop()
 		f.python = nil
+	}
+	if f.lone != nil {
+		f.lone.stop()
+		check(f.loneClient.Close())
+		f.lone = nil
 	}
 	f.worker.stop()
 }

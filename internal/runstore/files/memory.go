@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
@@ -52,17 +53,19 @@ func (s Spool) Occupy(key string) (leave func(), err error) {
 
 const lockSuffix = ".lock"
 
-// RemoveUnoccupied removes the folders of processes that died.
-func (s Spool) RemoveUnoccupied() {
+// RemoveUnoccupied removes the folders of processes that died, and returns their keys.
+func (s Spool) RemoveUnoccupied() (keys []string) {
 	entries, _ := os.ReadDir(s.Dir) // without a spool there are none
 	for _, e := range entries {
 		key := strings.TrimSuffix(e.Name(), lockSuffix)
 		lock := flock.New(filepath.Join(s.Dir, key+lockSuffix))
 		if dead, _ := lock.TryLock(); dead && s.Remove(key) == nil {
 			_ = os.Remove(lock.Path())
+			keys = append(keys, key)
 		}
 		_ = lock.Close()
 	}
+	return slices.Compact(keys)
 }
 
 // Fresh pages cost far more than the copy that fills them, so a file whose bytes

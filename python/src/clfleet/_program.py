@@ -112,10 +112,10 @@ class Program:
     ) -> Program:
         """Returns the same program with some options changed.
 
-        `transient` keeps jobs and results in memory, which is quicker, and ends them with the connection.
+        `transient` keeps jobs and results in memory, and ends them with the connection. It is the default of calls, maps and futures.
         `timeout` is in seconds. The others mean what the flags of `submit run` do.
 
-        >>> quick = fit.options(transient=True)
+        >>> urgent = fit.options(priority="high")
         """
         options = self._options.copy()
         if transient is not None:

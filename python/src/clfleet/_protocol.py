@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-PROTOCOL = 2
+PROTOCOL = 3
 CONNECTING = 1  # the id of the request that the start of the child stands for
 
 Array: TypeAlias = "np.ndarray[tuple[int, ...], np.dtype[np.generic]]"

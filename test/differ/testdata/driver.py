@@ -1,4 +1,4 @@
-"""Runs the cases of route_python_test.go: reads one on each line of JSON, and answers with another. Usage: driver.py SUBMIT"""
+"""Runs the cases of route_python_test.go: reads one on each line of JSON, and answers with another. Usage: driver.py SUBMIT HOME"""
 
 import json
 import os
@@ -25,6 +25,9 @@ FORMS = {
     "range": both_ends,
     "array": np.load,
 }
+OPTIONS = {"copied": {"transient": False}, "in place": {"in_place": True, "out": "out"}, "transient": {"transient": True}, "direct": {}}
+
+loaded = {}  # the last case's program, for a repeat
 
 
 def run(fleet, case):
@@ -32,10 +35,11 @@ def run(fleet, case):
     for value in case["values"]:
         values[value["mode"]][value["name"]] = FORMS[value["form"]](value["text"])
     method = case["method"]
-    program = fleet.load("job.yaml", **(values["set"] if method == "map" else {}))
-    program = program.options(alone=case["alone"], transient=case["placement"] == "transient")
-    if case["placement"] == "in place":
-        program = program.options(in_place=True, out="out")
+    if case["dir"] not in loaded:
+        loaded.clear()
+        program = fleet.load("job.yaml", **(values["set"] if method == "map" else {}))
+        loaded[case["dir"]] = program.options(alone=case["alone"], **OPTIONS[case["placement"]])
+    program = loaded[case["dir"]]
 
     if method == "call":
         return program(**values["set"])
@@ -83,7 +87,7 @@ def answer(fleet, case):
 
 
 def main():
-    with clfleet.connect(command=sys.argv[1], progress=False) as fleet:
+    with clfleet.connect(command=sys.argv[1], home=sys.argv[2], progress=False) as fleet:
         for line in sys.stdin:
             print(json.dumps(answer(fleet, json.loads(line))), flush=True)
 

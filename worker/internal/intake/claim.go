@@ -25,6 +25,7 @@ type Claim struct {
 
 	intake     *Intake
 	delivery   *records.Delivery
+	direct     *runstore.Direct // in place of a delivery
 	batch      runstore.Batch
 	decoded    bool // else batch has only its address
 	run        *run
@@ -108,6 +109,9 @@ func (c *Claim) Attempt(ctx context.Context) (int, error) {
 // depend on anything that differs between jobs becomes that of the whole run.
 func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	o, size, everyJob := c.outcomeOf(result)
+	if c.direct != nil {
+		return c.completeDirect(o, size, result)
+	}
 	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
 	var body records.Body
 	return c.end(ctx, func() (err error) {
@@ -192,6 +196,10 @@ func (c *Claim) conclude(ctx context.Context, o runstore.Outcome, body records.B
 // end acks the batch once write has stored what became of it. A result may have
 // taken an hour, so it outwaits a broker that is down or full. After a panic the claim is still held.
 func (c *Claim) end(ctx context.Context, write func() error) error {
+	if c.direct != nil {
+		c.direct.HandBack()
+		return nil
+	}
 	for {
 		err := write()
 		if panics.Is(err) {
@@ -239,6 +247,10 @@ func (c *Claim) ack() {
 
 // Release hands the batch back, at no cost to its jobs. It does nothing to a claim that has ended.
 func (c *Claim) Release(ctx context.Context) {
+	if c.direct != nil {
+		c.direct.HandBack()
+		return
+	}
 	if !c.intake.forget(c) {
 		return
 	}

@@ -13,6 +13,9 @@ import (
 // OutputFile is an executor.Request's Outputs. A transient run's large results
 // go straight into a file that its client maps. For any other it returns nil.
 func (c *Claim) OutputFile(size int64) (file *os.File) {
+	if c.direct != nil {
+		return nil
+	}
 	c.DropOutputFile() // that of an earlier try
 	file, c.outputFile = c.Run.CreateSharedResults(size)
 	return file

@@ -16,7 +16,7 @@ import (
 // eight in each doubling. So any fleet traces at most about 230 batches of a
 // billion jobs, with no agreement between workers.
 func (c *Claim) Sampled(n int64) bool {
-	return c.Run.Root.SpanContext().IsSampled() && hasSampledJob(c.first(n))
+	return c.direct == nil && c.Run.Root.SpanContext().IsSampled() && hasSampledJob(c.first(n))
 }
 
 func hasSampledJob(jobs records.Range) bool {

@@ -1,6 +1,8 @@
 package serve
 
 import (
+	"errors"
+
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/results"
 )
@@ -23,6 +25,9 @@ func (r *request) call() (reply, error) {
 	call, err := p.Call(own.Spec)
 	if err != nil {
 		return reply{}, err
+	}
+	if call.NeedsRun() {
+		return reply{}, invalid(errors.New("each of these calls needs a run of its own"))
 	}
 	return r.summarize(results.CollectCall(r.ctx, call, to, wait))
 }

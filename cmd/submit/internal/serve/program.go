@@ -80,7 +80,7 @@ func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
 	if p == nil {
 		return nil, nil, errors.New("the program has been freed")
 	}
-	options, err := r.order.Options.ofRun(r.order.Op != "submit")
+	options, err := r.order.Options.ofRun(r.order.Op)
 	if err != nil {
 		return nil, nil, invalid(err)
 	}
@@ -120,10 +120,16 @@ func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
 	return variant, s, nil
 }
 
-// ofRun returns the options of a run. Only a caller that waits can be sure that somebody reaches its files.
-func (o options) ofRun(waits bool) (jobs.Options, error) {
+// ofRun returns the options of an order's run. Only a caller that waits can be sure that somebody reaches its files.
+func (o options) ofRun(op string) (jobs.Options, error) {
+	waits := op != "submit"
+	// Nothing is left of a call, so it stays in memory unless it names its run or a folder.
+	transient := waits && op != "update" && o.ID == "" && o.Out == nil
+	if o.Transient != nil {
+		transient = *o.Transient
+	}
 	run := jobs.Options{
-		ID: o.ID, Queue: o.Queue, Priority: jobs.Priority(o.Priority), Profile: o.Profile, Alone: o.Alone, Transient: o.Transient,
+		ID: o.ID, Queue: o.Queue, Priority: jobs.Priority(o.Priority), Profile: o.Profile, Alone: o.Alone, Transient: transient,
 		Timeout: time.Duration(math.Ceil(min(o.Timeout*float64(time.Second), 1<<62))), Folder: string(o.Out),
 	}
 	switch {
@@ -131,6 +137,8 @@ func (o options) ofRun(waits bool) (jobs.Options, error) {
 		run.Placement = jobs.InPlace
 	case o.Out != nil:
 		return run, errors.New("out is where a run in place has its results, so it needs in_place=True; Run.save writes those of any run")
+	case o.InPlace == nil && waits && transient:
+		run.Placement = jobs.InPlaceIfReached
 	case o.InPlace == nil && waits:
 		run.Placement = jobs.InPlaceIfLarge
 	}

@@ -3,7 +3,7 @@ package serve
 import "github.com/clfleet/clfleet/jobs"
 
 // protocol changes with the meaning of any frame. python/src/clfleet/_protocol.py is the other end.
-const protocol = 2
+const protocol = 3
 
 // An order is the head of a frame from Python. One with a new ID starts a request,
 // which ends with the reply "done" or "error". Paths are bytes, since they need not be UTF-8.
@@ -28,7 +28,7 @@ type order struct {
 
 // options are those of Program.options.
 type options struct {
-	Transient bool    `json:"transient"`
+	Transient *bool   `json:"transient"`
 	Queue     string  `json:"queue"`
 	Priority  string  `json:"priority"`
 	Timeout   float64 `json:"timeout"` // in seconds
