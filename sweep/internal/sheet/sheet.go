@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -78,7 +79,11 @@ var ErrNoHeader = errors.New("no header")
 
 // Parse reads a table. Its separator and header are those that give the most wanted names.
 func Parse(text string, wanted func(name string) bool) (*Table, error) {
-	var best header
+	if !utf8.ValidString(text) {
+		row := 1 + slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return !utf8.ValidString(line) })
+		return nil, fmt.Errorf(`row %d is not UTF-8; save the table as "CSV UTF-8" in Excel, or with the character set UTF-8`, row)
+	}
+	best := headerFromR(text, wanted)
 	// A table of one column ties. The semicolon then leaves decimal commas whole.
 	for _, separator := range ";,\t|" {
 		h := findHeader(text, separator, wanted)
@@ -103,6 +108,27 @@ type header struct {
 	names     []string
 	matches   int
 	end       int64 // in the text
+}
+
+// numberedByR matches a quoted header, and the number with which R's write.table starts the first row.
+var numberedByR = regexp.MustCompile(`^(?:"[^"\n]*"[;,\t| ])*"[^"\n]*"\n"\d+"([;,\t| ]).*`)
+
+// headerFromR returns that of a table whose header has no cell for the numbers of its rows, if it is one.
+func headerFromR(text string, wanted func(string) bool) header {
+	match := numberedByR.FindStringSubmatch(text)
+	if match == nil {
+		return header{}
+	}
+	h := findHeader(match[0], rune(match[1][0]), wanted)
+	if h.matches == 0 {
+		return header{}
+	}
+	cells, err := newReader(match[0][h.end:], h.separator).Read()
+	if err != nil || len(cells) != len(h.names)+1 || strings.TrimSpace(cells[len(h.names)]) == "" {
+		return header{}
+	}
+	h.names = slices.Insert(h.names, 0, "")
+	return h
 }
 
 func newReader(text string, separator rune) *csv.Reader {
