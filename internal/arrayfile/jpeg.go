@@ -28,7 +28,7 @@ func readJPEG(f *File, file *os.File) error {
 	case err != nil:
 		return fmt.Errorf("truncated or damaged: %w", err)
 	case config.ColorModel == color.CMYKModel:
-		return chunks.Unsupported("its colours are CMYK; %s", convertWith(modeRecipe("RGB"), f.Path))
+		return chunks.Unsupported("its colours are CMYK; %s", convertWith(modeRecipe("RGB", false), f.Path))
 	case config.Height == 0 || config.Width == 0:
 		return chunks.Unsupported("its header does not give its size")
 	}

@@ -38,7 +38,7 @@ func (f *File) fitChannels(p *picture) ([]int, error) {
 		if channels > len(pillowModes) || p.sampleSize > 1 { // Pillow would keep only 8 bits
 			return err
 		}
-		return fmt.Errorf("%w; %s", err, convertWith(modeRecipe(pillowModes[channels-1]), f.Path))
+		return fmt.Errorf("%w; %s", err, convertWith(modeRecipe(pillowModes[channels-1], in.Rank == 3 && channels == 1), f.Path))
 	}
 	switch {
 	case in.Rank != 3 && p.channels == 1:

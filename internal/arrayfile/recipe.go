@@ -16,8 +16,13 @@ var recipes = map[string]string{
 	".json": `import json; np.save(p, json.load(open(p)))`,
 }
 
-func modeRecipe(mode string) string {
-	return `from PIL import Image; np.save(p, np.asarray(Image.open(p).convert("` + mode + `")))`
+// modeRecipe gives a picture the channels of one of Pillow's modes. A grey one has an axis for them only if it is added.
+func modeRecipe(mode string, addAxis bool) string {
+	array := `np.asarray(Image.open(p).convert("` + mode + `"))`
+	if addAxis {
+		array += "[..., None]"
+	}
+	return "from PIL import Image; np.save(p, " + array + ")"
 }
 
 // libraries read the formats in which the user has to choose a frame, a variable or a scale.

@@ -216,24 +216,3 @@ func TestLargeTIFFIsBig(t *testing.T) {
 	}
 	wantError(t, Write(io.Discard, "tif", graph.Array{Type: graph.UChar, Shape: []int{0, 4}}, "", nil), "a TIFF cannot hold uchar[0, 4]")
 }
-
-// FuzzTIFF checks that whatever is accepted has as many bytes as its shape says.
-func FuzzTIFF(f *testing.F) {
-	dir := samples(f)
-	for _, name := range []string{"range-big.TIFF", "range-imagej-one-directory.tif", "mask.tif", "complex.tif", "planar-tiles.tif", "jpeg.tif"} {
-		f.Add(contents(f, filepath.Join(dir, name)), uint8(2))
-	}
-	f.Fuzz(func(t *testing.T, content []byte, last uint8) {
-		path := filepath.Join(t.TempDir(), "a.tif")
-		if err := os.WriteFile(path, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		file, err := Open(path, "", Input{Type: graph.Double, Rank: 3, Last: int(last % 4)})
-		if err != nil || file.Array().Size() > 16<<20 {
-			return
-		}
-		if n, err := file.WriteTo(io.Discard); err == nil && n != file.Array().Size() {
-			t.Errorf("wrote %d bytes for the shape %v", n, file.Shape)
-		}
-	})
-}

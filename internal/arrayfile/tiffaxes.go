@@ -11,6 +11,8 @@ import (
 	"github.com/clfleet/clfleet/internal/chunks"
 )
 
+var fromScanImage = regexp.MustCompile(`^(frameNumbers|Frame Number|state\.)`)
+
 // savedShape returns the shape that the writer meant, and leaves the pages in its order.
 func (t *tiff) savedShape() ([]int, error) {
 	switch {
@@ -22,6 +24,8 @@ func (t *tiff) savedShape() ([]int, error) {
 		return t.countedBy(t.imageJAxes())
 	case t.stkPlanes > 1:
 		return t.countedBy([]int{t.stkPlanes})
+	case fromScanImage.MatchString(t.description):
+		t.f.note("a TIFF from ScanImage is read as one list of pages, in which its channels and slices take turns")
 	}
 	return t.listShape(), nil
 }

@@ -31,12 +31,33 @@ type omeImage struct {
 
 // An omeRun is planes that are in consecutive pages.
 type omeRun struct {
-	IFD, PlaneCount        *int `xml:",attr"`
-	FirstZ, FirstC, FirstT int  `xml:",attr"`
-	UUID                   struct {
-		Value    string `xml:",chardata"`
-		FileName string `xml:",attr"`
+	IFD, PlaneCount        *int    `xml:",attr"`
+	FirstZ, FirstC, FirstT int     `xml:",attr"`
+	UUID                   omeFile // is empty for this file
+}
+
+type omeFile struct {
+	Value    string `xml:",chardata"`
+	FileName string `xml:",attr"`
+}
+
+// self returns which of the files that are named is this one, although it may have been renamed.
+func (ome omeXML) self(name string) omeFile {
+	var all []omeFile
+	for _, image := range ome.Images {
+		for _, run := range image.TiffData {
+			all = append(all, run.UUID)
+		}
 	}
+	all = slices.Compact(all)
+	nth := slices.IndexFunc(all, func(f omeFile) bool { return ome.UUID != "" && strings.TrimSpace(f.Value) == ome.UUID })
+	if nth < 0 {
+		nth = slices.IndexFunc(all, func(f omeFile) bool { return len(all) == 1 || f.FileName == name })
+	}
+	if nth < 0 {
+		return omeFile{}
+	}
+	return all[nth]
 }
 
 // An axesError says why the axes that count a file's pages are not known.
@@ -48,7 +69,8 @@ func (t *tiff) omeShape() ([]int, error) {
 	if _, ok := errors.AsType[axesError](err); !ok {
 		return shape, err
 	}
-	if in := t.f.wanted(); len(t.pages) > 1 && in.Rank > len(t.pageShape()) && in.Last != t.samples {
+	in := t.f.wanted()
+	if takesPage := in.Rank <= len(t.pageShape()) || in.Rank == 3 && in.Last == 1; len(t.pages) > 1 && !takesPage {
 		return nil, chunks.Unsupported("%v, so it serves only an input that takes one page", err)
 	}
 	t.f.note("an OME-TIFF's pages are read in their stored order: %v", err)
@@ -67,12 +89,7 @@ func (t *tiff) readOME() ([]int, error) {
 	case strings.Contains(t.description, "ModuloAlong"):
 		return nil, axesError{errors.New("it has axes besides Z, C and T")}
 	}
-	// A file that was renamed still has its UUID.
-	hasUUID := ome.UUID != "" && strings.Count(t.description, ome.UUID) > 1
-	isHere := func(r omeRun) bool {
-		id := strings.TrimSpace(r.UUID.Value)
-		return id == "" && r.UUID.FileName == "" || hasUUID && id == ome.UUID || !hasUUID && r.UUID.FileName == filepath.Base(t.f.Path)
-	}
+	self := ome.self(filepath.Base(t.f.Path))
 	unused := map[int]page{}
 	for _, p := range t.pages {
 		unused[p.number] = p
@@ -80,7 +97,7 @@ func (t *tiff) readOME() ([]int, error) {
 	var series [][]int
 	var pages []page
 	for _, image := range ome.Images {
-		axes, own, err := t.omeSeries(image, isHere, unused)
+		axes, own, err := t.omeSeries(image, self, unused)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +113,7 @@ func (t *tiff) readOME() ([]int, error) {
 }
 
 // omeSeries takes the pages that this file has of an image out of those that are unused, and returns the axes that count them.
-func (t *tiff) omeSeries(image omeImage, isHere func(omeRun) bool, unused map[int]page) (axes []int, pages []page, _ error) {
+func (t *tiff) omeSeries(image omeImage, self omeFile, unused map[int]page) (axes []int, pages []page, _ error) {
 	order := strings.TrimPrefix(image.DimensionOrder, "XY")
 	inOrder := func(z, c, t int) (index []int) {
 		for _, letter := range slices.Backward([]byte(order)) {
@@ -114,7 +131,7 @@ func (t *tiff) omeSeries(image omeImage, isHere func(omeRun) bool, unused map[in
 	}
 	planes, elsewhere := map[int64]page{}, ""
 	for _, run := range image.TiffData {
-		if !isHere(run) {
+		if run.UUID != self && run.UUID != (omeFile{}) {
 			elsewhere = cmp.Or(elsewhere, run.UUID.FileName, run.UUID.Value)
 			continue
 		}
@@ -141,7 +158,7 @@ func (t *tiff) omeSeries(image omeImage, isHere func(omeRun) bool, unused map[in
 		pages = append(pages, planes[place])
 	}
 	if elsewhere == "" && int64(len(pages)) < total {
-		return nil, nil, missingPages(total, len(pages))
+		return nil, nil, axesError{fmt.Errorf("it has only %d of the %d pages that its OME-XML lists", len(pages), total)}
 	}
 	if elsewhere == "" {
 		return sizes, pages, nil
