@@ -31,8 +31,6 @@ var (
 	ErrDeleted = runstore.ErrDeleted
 	// ErrSealed means that the run takes no more jobs.
 	ErrSealed = runstore.ErrSealed
-	// ErrUnfed means that a run from Start ended before all of its inputs were stored.
-	ErrUnfed = runstore.ErrUnfed
 	// ErrTransient means that a transient run was read twice at once or from elsewhere, or replayed.
 	ErrTransient = runstore.ErrTransient
 	// ErrChanged means that a file with a run's inputs or results has changed or gone.

@@ -44,15 +44,10 @@ type group struct {
 	parts   []Part
 	size    int64
 	inPlace bool
-	column  int
 
 	// These are set once it is stored.
 	body records.Body
 	sum  uint64
-
-	// These belong to a feed.
-	firstJob, promise int64
-	fulfilled         bool
 }
 
 func (in grouped) hash() string {
@@ -94,7 +89,6 @@ func (u upload) group(nth int) (in grouped, err error) {
 	in.groups = groupParts(parts, column.Size(), in.way == hashOfFiles)
 	var total int64
 	for _, g := range in.groups {
-		g.column = nth
 		total += g.size
 		if g.inPlace {
 			r := g.parts[0].fileRange()
@@ -146,9 +140,9 @@ func (g *group) memory() (most int64) {
 	return most
 }
 
-// storeGroups reads groups side by side, roughly in order, and tells of each
-// that it has stored. Of several faults, it returns that of the first group.
-func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*group) error) error {
+// storeGroups reads the groups of the nth column side by side.
+// Of several faults, it returns that of the first group.
+func (u upload) storeGroups(ctx context.Context, nth int, all []*group) error {
 	cores := runtime.GOMAXPROCS(0)
 	limit := int64(cores) * memoryPerCore
 	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
@@ -165,11 +159,8 @@ func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*grou
 			break
 		}
 		readers.Go(func() error {
-			faults[i] = panics.Catch(func() error { return u.storeGroup(ctx, g) })
+			faults[i] = panics.Catch(func() error { return u.storeGroup(ctx, nth, g) })
 			memory.Release(weight)
-			if faults[i] == nil {
-				faults[i] = stored(g)
-			}
 			failed.CompareAndSwap(false, faults[i] != nil)
 			return nil
 		})
@@ -178,11 +169,11 @@ func (u upload) storeGroups(ctx context.Context, all []*group, stored func(*grou
 	return cmp.Or(panicked, cmp.Or(faults...))
 }
 
-func (u upload) storeGroup(ctx context.Context, g *group) (err error) {
-	column, sum := &u.layout.root.Columns[g.column], xxhash.New()
+func (u upload) storeGroup(ctx context.Context, nth int, g *group) (err error) {
+	column, sum := &u.layout.root.Columns[nth], xxhash.New()
 	items := g.size / max(column.Size()/column.Len, 1)
 	g.body, err = u.put(ctx, g.size, items, func(w io.Writer) error {
-		return u.layout.write(io.MultiWriter(w, sum), g.column, g.size, func(w io.Writer) (int64, error) { return WriteParts(w, g.parts) })
+		return u.layout.write(io.MultiWriter(w, sum), nth, g.size, func(w io.Writer) (int64, error) { return WriteParts(w, g.parts) })
 	})
 	g.sum = sum.Sum64()
 	return err

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/clfleet/clfleet/internal/runstore/table"
 )
@@ -33,7 +32,7 @@ func VersionOf(text []byte) []byte {
 // noteHash gives a whole column its hash, which is also the version of arrays that come from no file.
 func noteHash(c *Column, hash string) {
 	c.Hash = hash
-	if complete := !strings.HasSuffix(hash, ":"); complete && c.Origin.Versions == nil && c.Stored == nil && !c.Origin.PerJob {
+	if c.Origin.Versions == nil && c.Stored == nil && !c.Origin.PerJob {
 		c.Origin.Versions = VersionOf(fmt.Append(nil, hash, c.Stacks))
 	}
 }

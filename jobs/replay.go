@@ -43,9 +43,9 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 	if err := cmp.Or(ValidID(root.ID), ValidQueue(root.Queue)); err != nil {
 		return nil, err
 	}
-	root.Place = runstore.Place{}
+	root.Place, root.Fed = runstore.Place{}, false
 	root.Hash, err = r.stored.Hash(ctx)
-	if errors.Is(err, ErrUnfed) {
+	if errors.Is(err, runstore.ErrUnfed) {
 		return nil, &InvalidError{err}
 	} else if err != nil {
 		return nil, err

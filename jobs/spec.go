@@ -103,7 +103,6 @@ type layout struct {
 	size    int64       // of the body
 	table   table.Table // has shapes and params, and no inputs' data
 
-	partialJobs int64 // that should share a partial result; known once the jobs are checked
 }
 
 func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, error) {
@@ -245,7 +244,6 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 		}
 		if g.Err == nil {
 			output += (float64(l.sureBytes(&g.Group)) + l.root.PartialBytes(l.plan, &g)) * float64(g.Count)
-			l.partialJobs = max(l.partialJobs, l.root.PartialJobs(&g))
 			continue
 		}
 		if len(faults) == listedErrors {

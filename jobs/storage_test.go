@@ -143,7 +143,7 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	l := must(sweep(3).layOut(graph.Compile))
-	lease := mustLease(c.upload(t.Context(), l, Options{}, false))
+	lease := must(c.upload(t.Context(), l, Options{}))
 	lease.Drop()
 	r := &Run{client: c, stored: lease.Run}
 	c.store.Ages.Upload = time.Nanosecond
@@ -219,8 +219,6 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 		}
 	}
 }
-
-func mustLease(lease *runstore.Lease, _ *feed, err error) *runstore.Lease { return must(lease, err) }
 
 func TestPartialResultsNeedRoom(t *testing.T) {
 	cfg := Config(brokertest.Server(t).Config())

@@ -20,61 +20,37 @@ import (
 // run goes on whatever becomes of this process; when it fails, no job starts.
 // A span in ctx becomes the parent of the run's trace.
 func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
-	run, _, err := c.submit(ctx, spec, false)
-	return run, err
-}
-
-// Start is Submit for a program that waits for the run. Where there are many MiB
-// of inputs to decode or copy, it returns before they are stored. The caller must
-// then call finish, once, beside reading results: it stores them, and each job
-// starts as soon as it has its own.
-//
-// The run outlives this process only after finish has returned nil. With ErrUnfed
-// it was cancelled or failed as a whole. After any other error it is gone, as if Submit had failed.
-func (c *Client) Start(ctx context.Context, spec Spec) (run *Run, finish func(context.Context) error, err error) {
-	run, finish, err = c.submit(ctx, spec, true)
-	if finish == nil {
-		finish = func(context.Context) error { return nil }
-	}
-	return run, finish, err
-}
-
-// submit returns no finish for a run that is stored whole.
-func (c *Client) submit(ctx context.Context, spec Spec, mayFeed bool) (*Run, func(context.Context) error, error) {
 	l, err := spec.layOut(c.store.Plans.Compile)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	size, err := l.check(ctx)
 	if err := cmp.Or(err, l.checkAxes()); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	l.root.OutputBytes = size.OutputBytes
-	earlier, err := c.store.RunToRepeat(ctx, l.root.ID)
+	earlier, err := c.store.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		switch lease, feed, err := c.upload(ctx, l, spec.Options, mayFeed); {
-		case errors.Is(err, records.ErrTaken): // another submitter came first
-		case err != nil:
-			return nil, nil, err
-		case lease.Run.Root.Fed:
-			u := upload{layout: feed.layout, store: c.store, key: lease.Run.Root.Key}
-			return &Run{client: c, stored: lease.Run}, func(ctx context.Context) error { return feed.finish(ctx, u, lease) }, nil
-		default:
-			run, err := c.launch(ctx, lease)
-			return run, nil, err
+		switch lease, err := c.upload(ctx, l, spec.Options); {
+		case err == nil:
+			return c.launch(ctx, lease)
+		case !errors.Is(err, records.ErrTaken):
+			return nil, err
 		}
-		earlier, err = c.store.RunToRepeat(ctx, l.root.ID)
+		earlier, err = c.store.Run(ctx, l.root.ID) // another submitter came first
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	run, err := c.repeat(ctx, l, earlier)
-	return run, nil, err
+	return c.repeat(ctx, l, earlier)
 }
 
 // repeat returns the earlier run of an id, if it has the same content.
 func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (*Run, error) {
 	hash, err := earlier.Hash(ctx)
+	if errors.Is(err, runstore.ErrUnfed) {
+		return nil, fmt.Errorf("%w: %w", ErrConflict, err)
+	}
 	if l.root.Meta == nil && earlier.Root.Meta != nil { // up to format 3, submit kept the jobs' names there
 		l.root.Meta = earlier.Root.Meta
 		l.root.Hash = ""
@@ -109,31 +85,25 @@ func sameNames(a, b *runstore.Root) bool {
 	return slices.EqualFunc(a.Columns, b.Columns, same) && slices.EqualFunc(a.Carried, b.Carried, same)
 }
 
-// upload stores a run's root. The feed is for one that is then Fed.
-func (c *Client) upload(ctx context.Context, checked *layout, o Options, mayFeed bool) (*runstore.Lease, *feed, error) {
+// upload stores a run's inputs and root.
+func (c *Client) upload(ctx context.Context, checked *layout, o Options) (*runstore.Lease, error) {
 	l, err := c.place(ctx, checked, o)
-	u, f := upload{layout: l, store: c.store}, &feed{}
-	if err == nil && mayFeed {
-		f, err = newFeed(u)
-	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	u := upload{layout: l, store: c.store}
 	defer l.dropCopies()
 	lease, err := c.create(ctx, runstore.Upload{
-		Root: &l.root, OwnInputs: true, Batches: f.batches,
+		Root: &l.root, OwnInputs: true,
 		Size:     runstore.Size{Inputs: l.storedInputs(), Results: l.root.StoredResults(l.root.OutputBytes)},
 		Rehearse: func() error { return u.rehearse(ctx) },
 		Body: func(ctx context.Context, key records.Key) (records.Body, error) {
 			u.key = key
-			if l.root.Fed {
-				u.feed = f
-			}
 			return u.body(ctx)
 		},
 	})
 	checked.root.Hash = l.root.Hash // so that a repeat need not read the inputs again
-	return lease, f, err
+	return lease, err
 }
 
 // create stores a run under the span that starts its trace.

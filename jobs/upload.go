@@ -22,8 +22,6 @@ type upload struct {
 	key    records.Key
 	// like is the root of an earlier submit, whose inputs were hashed in the ways to use.
 	like *runstore.Root
-	// feed, if set, stores the inputs that are in groups later on.
-	feed *feed
 }
 
 // body returns the root's body.
@@ -50,7 +48,7 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 func (l *layout) hash() error {
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash, content.Place = "", "", false, "", runstore.Place{}
-	content.Fed, content.ForFiles, content.Base, content.Carried = false, false, "", nil
+	content.ForFiles, content.Base, content.Carried = false, "", nil
 	content.Columns = slices.Clone(content.Columns)
 	for i := range content.Columns {
 		content.Columns[i].Origin = Origin{}
@@ -70,9 +68,6 @@ func (u upload) put(ctx context.Context, size, jobs int64, fill records.Fill) (r
 
 // input returns the body and the hash of the nth column.
 func (u upload) input(ctx context.Context, nth int) (records.Body, string, error) {
-	if u.feed != nil && u.feed.inputs[nth].way != "" {
-		return u.feed.promise(u, nth), u.feed.inputs[nth].way, nil
-	}
 	in, err := u.group(nth)
 	if err != nil {
 		return records.Body{}, "", err
@@ -80,7 +75,7 @@ func (u upload) input(ctx context.Context, nth int) (records.Body, string, error
 	if in.way == "" {
 		return u.whole(ctx, nth)
 	}
-	err = u.storeGroups(ctx, in.groups, func(*group) error { return nil })
+	err = u.storeGroups(ctx, nth, in.groups)
 	bodies := make([]records.Body, len(in.groups))
 	for i, g := range in.groups {
 		bodies[i] = g.body

@@ -84,9 +84,9 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 	}
 	l.root.Jobs = 0
 	var lease *runstore.Lease
-	_, err = c.store.RunToRepeat(ctx, l.root.ID)
+	_, err = c.store.Run(ctx, l.root.ID)
 	if errors.Is(err, ErrNotFound) {
-		lease, _, err = c.upload(ctx, l, spec.Options, false)
+		lease, err = c.upload(ctx, l, spec.Options)
 	} else if err == nil {
 		err = records.ErrTaken
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -53,13 +52,14 @@ func (f Folder) Run(ctx context.Context, client *jobs.Client, spec jobs.Spec, wa
 		w.runs, w.layout.Only = []string{"update"}, spec.Only
 		return wait.fill(ctx, w, w.layout.Space, func(func(*jobs.Outcome) error) error { return nil })
 	}
-	run, storeRest, err := client.Start(ctx, spec)
+	run, err := client.Submit(ctx, spec)
 	if err != nil {
 		return Report{}, err
 	}
 	w.run, w.runs = run, append([]string{run.Fingerprint()}, w.runs...)
 	wait.Announce(run, spec.Placement)
-	return collectWhileStoring(ctx, w, storeRest, wait)
+	tell(wait.Stored, run)
+	return Collect(ctx, run, w, wait)
 }
 
 var errTransient = &jobs.InvalidError{Err: errors.New("only a stored run can be written to a folder")}
@@ -120,29 +120,6 @@ func (w *writer) reportKept() (Report, error) {
 	}
 	defer lock(w.Dir)()
 	return r, m.write(w.Dir, l.hiddenFile("manifest")) // so that the files need not be read again
-}
-
-// collectWhileStoring stores the rest of a run's inputs beside the wait for it, which ends if that fails.
-func collectWhileStoring(ctx context.Context, w *writer, storeRest func(context.Context) error, wait Wait) (Report, error) {
-	waiting, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	storing := panics.NewGroup()
-	storing.Go(func() error {
-		err := panics.Catch(func() error { return storeRest(ctx) })
-		switch {
-		case err == nil:
-			tell(wait.Stored, w.run)
-		case !errors.Is(err, jobs.ErrUnfed):
-			fail(err)
-		}
-		return err
-	})
-	r, err := Collect(waiting, w.run, w, wait)
-	// A bad input is the cause of whatever then became of the wait.
-	if fault := storing.Wait(); fault != nil && !errors.Is(fault, jobs.ErrUnfed) && !errors.Is(fault, jobs.ErrDeleted) {
-		return Report{}, fault
-	}
-	return r, err
 }
 
 // Save waits for a stored run and writes its files, as `submit get` does.

@@ -14,7 +14,7 @@ import (
 type Wait struct {
 	// Assist lends devices to a run that is not complete, as worker.Assist does.
 	Assist func(context.Context, *jobs.Run) (stop func(), err error)
-	// Started hears of a new run as soon as it can be cancelled, and Stored once it has all its inputs.
+	// Started hears of a new run, and Stored that the jobs' values have been read.
 	Started, Stored func(*jobs.Run)
 	// Seen is shown each outcome, once.
 	Seen func(*jobs.Outcome)

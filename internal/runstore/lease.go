@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -21,8 +20,6 @@ type Upload struct {
 	Rehearse func() error
 	// OwnInputs says that this process's user gave the paths of the body's files in place.
 	OwnInputs bool
-	// Batches, if there are several, let the run be fed. Body must look at Root.Fed to see whether it is.
-	Batches []records.Range
 }
 
 // A Lease keeps a run's reservation fresh while this process writes the run. A reservation
@@ -81,10 +78,6 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 	if err == nil {
 		err = l.makeFolder(ctx, u.Size)
 	}
-	l.root.Fed = len(u.Batches) > 1 && room.evict == nil
-	if err == nil && l.root.Fed {
-		err = l.beginFeed(ctx, u.Batches)
-	}
 	if err != nil {
 		return err
 	}
@@ -93,8 +86,8 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 		err = l.store.prove(l.root, body, u.OwnInputs)
 	}
 	// Had this process been frozen for long, its upload might be gone by now.
-	if err == nil && !l.root.Fed {
-		err = l.uploaded(ctx)
+	if err == nil {
+		err = l.update(ctx, func(res *reservation) { res.Need = min(res.Need, u.Size.Results) }) // the inputs now have their room
 	}
 	if err == nil {
 		err = l.storeRoot(ctx, body)
@@ -109,11 +102,6 @@ func (l *Lease) create(ctx context.Context, u Upload) error {
 		l.Run.leftovers = &leftovers{}
 	}
 	return l.evict(ctx, &room)
-}
-
-// uploaded gives up the claim on room for inputs, which are now in the store.
-func (l *Lease) uploaded(ctx context.Context) error {
-	return l.update(ctx, func(res *reservation) { res.Need = min(res.Need, l.size.Results) })
 }
 
 // storeRoot makes the run exist, and sets l.Run.
@@ -138,9 +126,7 @@ func (l *Lease) storeRoot(ctx context.Context, body records.Body) error {
 	if err != nil {
 		return err
 	}
-	root := *l.root
-	root.Columns = slices.Clone(root.Columns) // a feed goes on to hash them
-	l.Run, err = l.store.newRun(root, body, record.Time)
+	l.Run, err = l.store.newRun(*l.root, body, record.Time)
 	return err
 }
 
@@ -228,8 +214,8 @@ func (l *Lease) Rollback(ctx context.Context) {
 	l.leave()
 	ctx, cancel := Detach(ctx)
 	defer cancel()
-	_ = l.store.ownAccess(l.root).RemoveResults(l.root.Results())        // it may have no root to say where they are
-	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil && !l.root.Fed { // else workers may still write
+	_ = l.store.ownAccess(l.root).RemoveResults(l.root.Results()) // it may have no root to say where they are
+	if l.store.erase(ctx, l.root.ID, l.root.Key) == nil {
 		_ = l.store.Records.Purge(ctx, l.root.Key.Reservation())
 	}
 }

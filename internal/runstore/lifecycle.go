@@ -134,6 +134,9 @@ func (s *Store) giveUp(ctx context.Context, res *decoded[reservation]) error {
 	return s.purgeAll(ctx, res.head)
 }
 
+// all is the jobs of a closed run.
+func (r *Root) all() records.Range { return records.Range{Last: r.Jobs - 1} }
+
 // standAlone starts a closed run or seals an open one, after which it needs no writer.
 func (r *Run) standAlone(ctx context.Context) error {
 	if r.Root.Open() {

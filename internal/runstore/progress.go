@@ -68,8 +68,7 @@ func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Reco
 		r.grow(n, err == nil)
 		return nil, nil
 	}
-	byFeeder := r.Root.Fed && record.Subject == r.Root.Key.Outcome(r.Root.all())
-	if p.Started.IsZero() && !byFeeder {
+	if p.Started.IsZero() && !r.Root.byFeeder(record) {
 		p.Started = record.Time
 	}
 	defer p.sample(record.Time)

@@ -13,7 +13,7 @@ type Phase int
 
 // The phases.
 const (
-	Uploading Phase = iota // it has a reservation, and lacks its root or some inputs
+	Uploading Phase = iota // it has a reservation, and lacks its root or, if it is fed, some inputs
 	Writing                // it has a root, and its writer has yet to start or seal it
 	Started                // it needs only workers
 	Aborted                // it was cancelled or cannot be run, and has jobs to be given that failure

@@ -45,7 +45,7 @@ type Root struct {
 	OwnTrace    bool   `msgpack:"own_trace,omitempty"`    // the trace has no parent, and goes with the run
 	OutputBytes int64  `msgpack:"output_bytes,omitempty"` // expected
 
-	// Fed means that the run began before all of its inputs were stored. Its Hash is then on Key.Fed.
+	// Fed is only in format 3: see fed.go.
 	Fed bool `msgpack:"fed,omitempty"`
 	// ForFiles asks workers to store pictures as PNG files. It is no part of Hash.
 	ForFiles bool `msgpack:"for_files,omitempty"`

@@ -143,8 +143,6 @@ const (
 	OwnSegmentBytes = 1 << 20
 	// SegmentBytes is the values that fill one message of an open run that has a spool.
 	SegmentBytes = 4 << 20
-	// FedInputBytes is the inputs from which a run starts while they are being stored; less is stored first.
-	FedInputBytes = 16 << 20
 	// LeastUploadPartBytes is the size above which an input is uploaded in parts, and the least of one.
 	LeastUploadPartBytes = 1 << 20
 	// MostUploadPartBytes is the most of such a part.

@@ -128,7 +128,6 @@ var rules = map[string]rule{
 	"ValueListBytes":       {runBytes, listed | noKernels},
 	"OwnSegmentBytes":      {runBytes, sweptInput | throughPython},
 	"SegmentBytes":         {runBytes, sweptInput | throughPython},
-	"FedInputBytes":        {runBytes, sweptInput | copiedRun | throughSubmit},
 	"LeastUploadPartBytes": {runBytes, sweptInput | copiedRun},
 	"MostUploadPartBytes":  {runBytes, sweptInput | copiedRun},
 	"SharedCopyBytes":      {arrayBytes, sharedInput | copiedRun},

@@ -7,6 +7,8 @@ import (
 	"slices"
 )
 
+// This file reads the fed runs of format 3, which nothing writes any more.
+
 // A promise stands for bytes that were not stored yet when its body was. They
 // are the body of a record of their own, and nobody is sent to read them before that.
 type promise struct {
@@ -15,16 +17,6 @@ type promise struct {
 }
 
 func (p promise) subject() string { return p.key.data(fmt.Sprint("promised.", p.nth)) }
-
-// Promise returns a body for size bytes, which the nth Fulfil of a run will store.
-func (s *Streams) Promise(key Key, nth, size int64) Body {
-	return s.body(extent{size: size, promise: &promise{key, nth}})
-}
-
-// Fulfil gives the nth Promise of a run its bytes.
-func (s *Streams) Fulfil(ctx context.Context, key Key, nth int64, b Body) error {
-	return Ensure(ctx, s, Draft[bool]{Subject: promise{key, nth}.subject(), Key: key, Body: b})
-}
 
 func (b Body) readPromised(ctx context.Context, e *extent, p []byte, offset int64) error {
 	kept, known := b.streams.promised.Get(*e.promise)

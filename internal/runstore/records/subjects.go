@@ -183,11 +183,8 @@ func (k Key) Abort() string { return k.state("halt") }
 // Checkpoint is the subject of a run's latest progress.
 func (k Key) Checkpoint() string { return k.state("tally") }
 
-// Fed is the subject of a fed run's hash, which is stored after the last of its inputs.
+// Fed is the subject of the hash of a fed run of format 3, which was stored after the last of its inputs.
 func (k Key) Fed() string { return k.state("fed") }
-
-// Feeder is where a process that feeds a run answers. It is not stored.
-func (k Key) Feeder() string { return "clfleet.feeder." + string(k) }
 
 // Attempts is the subject that counts how often a job was started again.
 func (k Key) Attempts(job int64) string { return k.state("tries." + strconv.FormatInt(job, 10)) }
