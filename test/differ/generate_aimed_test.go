@@ -121,7 +121,13 @@ func (g *generator) addMain(t *element, elements, count int) {
 		c.values[i].flavor = anyBits
 	}
 	if a.uses(converted) {
-		c.stored, c.values[0].flavor = pick(g, filtered(numberTypes, func(own *element) bool { return own != t && own.size == t.size })), smallNumbers
+		c.stored = pick(g, filtered(numberTypes, func(own *element) bool { return own != t && own.size == t.size }))
+		for i := range c.values {
+			c.values[i].flavor = smallNumbers
+		}
+	}
+	if a.uses(chunked) {
+		c.format = zarrFile
 	}
 	if a.uses(fortranOrder) {
 		c.format = fortranFile

@@ -232,6 +232,13 @@ func (g *generator) chooseFormat(d *declaration, c *column) {
 	if d.typ != recordType {
 		formats = append(formats, fortranFile, bigEndianFile)
 	}
+	if hasAxes := d.typ != recordType && len(d.shape) > 0; hasAxes && c.mode == setMode {
+		formats = append(formats, zarrFile, indexedNPY, indexedZarr, joinedFiles)
+	} else if hasAxes && c.spelling == asStack {
+		formats = append(formats, zarrFile, zarrFile, indexedNPY, indexedZarr, indexedZarr)
+	} else if hasAxes {
+		formats = append(formats, zarrFile)
+	}
 	isOneArray := c.mode == setMode || c.spelling != asStack
 	if isOneArray && d.isNumeric() && c.stored == d.typ && len(d.shape) == 1 && d.shape[0].op == nameOp {
 		formats = append(formats, binFile, binFile)

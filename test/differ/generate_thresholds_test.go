@@ -41,6 +41,7 @@ const (
 	sharedInput                      // which all jobs have
 	converted                        // from a file of another type
 	fortranOrder                     //
+	chunked                          // in a compressed file
 	indexedFills                     // on the main array
 	plainFills                       //
 	copies                           //
@@ -143,11 +144,11 @@ var rules = map[string]rule{
 	"FileReadBytes":      {arrayBytes, copiedRun},
 	"DirectIOBytes":      {arrayBytes, sweptInput | inPlaceRun},
 
-	"RawChunkBytes":      {arrayBytes, sharedInput | converted},
+	"RawChunkBytes":      {arrayBytes, sweptInput | converted | inPlaceRun},
 	"DecodeSectionBytes": {arrayBytes, sharedInput | converted},
 	"PullBytes":          {arrayBytes, sweptInput | throughPython},
-	"ChunkReadBytes":     {arrayBytes, sharedInput | fortranOrder},
-	"ChunkGapBytes":      {arrayBytes, sharedInput | fortranOrder},
+	"ChunkReadBytes":     {runBytes, sweptInput | chunked},
+	"ChunkGapBytes":      {arrayBytes, sweptInput | fortranOrder},
 	"PNGStripBytes":      {arrayBytes, picture | throughSubmit},
 	"PNGPairTableBytes":  {arrayBytes, picture | throughSubmit},
 	"OwnItemBytes":       {arrayBytes, sweptInput | throughPython},

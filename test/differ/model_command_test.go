@@ -66,6 +66,11 @@ const (
 	npzFile       fileFormat = ".npz"
 	binFile       fileFormat = ".bin"
 	pngFile       fileFormat = ".png"
+	zarrFile      fileFormat = ".zarr"
+	// These are for one array, or one stack.
+	indexedNPY  fileFormat = ".indexed.npy"
+	indexedZarr fileFormat = ".indexed.zarr"
+	joinedFiles fileFormat = ".joined.zarr" // each has some of its first axis
 )
 
 // A value is a number, a text, or the recipe for an array.
@@ -220,7 +225,19 @@ func (c *column) writeArrays(w workspace, d *declaration) {
 		all = []array{stack(all)}
 	}
 	for nth, a := range all {
-		w.write(c.file(nth), encodeArray(a, c.format))
+		switch c.format {
+		case zarrFile:
+			w.writeZarr(c.file(nth), a, c.values[nth].seed)
+		case indexedZarr:
+			w.writeZarr(c.file(nth), hidden(a, c.mode != setMode), c.values[nth].seed)
+		case indexedNPY:
+			w.write(c.file(nth), encodeArray(hidden(a, c.mode != setMode), npyFile))
+		case joinedFiles:
+			w.writeZarr(c.name+"-9.zarr", a.rows(0, a.shape[0]/2), c.values[nth].seed)
+			w.writeZarr(c.name+"-10.zarr", a.rows(a.shape[0]/2, a.shape[0]), c.values[nth].seed+1)
+		default:
+			w.write(c.file(nth), encodeArray(a, c.format))
+		}
 	}
 }
 
@@ -242,7 +259,13 @@ func (c *column) cells(prefix string) (cells []string) {
 // spell returns what follows the equals sign, and writes any list that this names.
 func (c *column) spell(w workspace) string {
 	cells := c.cells(w.prefix)
-	switch {
+	switch indexed := c.format == indexedNPY || c.format == indexedZarr; {
+	case c.format == joinedFiles:
+		return w.prefix + c.name + "-*.zarr"
+	case indexed && c.mode == setMode:
+		return cells[0] + "[::-2]"
+	case indexed:
+		return cells[0] + "[::-2, *, ...]"
 	case c.mode == setMode, c.isInput() && c.spelling == asStack:
 		return cells[0]
 	case c.spelling == asPattern || c.spelling == asFolders:

@@ -49,7 +49,12 @@ func (j *job) begin() {
 	}
 	for _, d := range c.inputs {
 		col := c.column(d.name)
-		j.arrays[d.name] = j.convert(col.array(d, c.position(col, j.number)), d.typ)
+		stored := col.array(d, c.position(col, j.number))
+		j.arrays[d.name] = zeros(d.typ, stored.shape...)
+		j.try(true, func() {
+			j.unchecked = true // a worker may be the one to convert it
+			j.arrays[d.name] = j.convert(stored, d.typ)
+		})
 	}
 	for _, d := range c.buffers {
 		j.arrays[d.name] = zeros(d.typ, j.sizes(d.shape)...)
