@@ -144,6 +144,11 @@ func (g *generator) giveRanges(arrays []*declaration, columns []*content) {
 		}
 	}
 	bounds := g.part("", shortest)
+	for range 8 * g.IntN(2) { // a range that a job computes seldom comes by chance
+		if !bounds.from.readsArrays() && !bounds.to.readsArrays() {
+			bounds = g.part("", shortest)
+		}
+	}
 	for _, c := range ranged {
 		c.from, c.to = bounds.from, bounds.to
 	}
