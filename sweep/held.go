@@ -110,6 +110,9 @@ func (c *column) holdArrays(plan *graph.Plan, arrays []Array, stacked bool) erro
 	}
 	faults := make([]error, len(arrays))
 	for i, a := range arrays {
+		if len(arrays) > 1 { // the arrays of a list are all read alike
+			a.File = ""
+		}
 		c.files.files[i], faults[i] = arrayfile.Hold(name(i), a, c.input(plan))
 		if faults[i] == nil {
 			faults[i] = c.setShape(plan, i, c.files.files[i].Shape)

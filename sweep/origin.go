@@ -26,6 +26,10 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 	if set.files[0].IsHeld() {
 		return o, nil
 	}
+	if !set.files[0].IsNamed() {
+		o.Versions = versionOf(set.files[0])
+		return o, nil
+	}
 	if set.stacked && set.files[0].Stars > 0 {
 		o.Stars = set.axes[0]
 	}
@@ -79,6 +83,10 @@ func versionOf(f *arrayfile.File) []byte {
 	text := fmt.Appendln(nil, f.Version(), f.Key())
 	for _, other := range f.Others() {
 		text = fmt.Appendln(text, other.Version)
+		// A Zarr chunk's name is its place, and renaming its folder leaves its version.
+		if place, ok := strings.CutPrefix(other.Path, f.Location()); ok && f.Location() != "" {
+			text = append(text, place...)
+		}
 	}
 	return jobs.VersionOf(text)
 }

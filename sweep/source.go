@@ -53,7 +53,7 @@ func (s *fileSet) Describe(item int64) (graph.Array, string) {
 	i := s.fileOf(item)
 	a := s.files[i].Array()
 	a.Shape = s.shapes[i]
-	if s.files[i].IsHeld() {
+	if !s.files[i].IsNamed() {
 		return a, ""
 	}
 	return a, s.files[i].String()

@@ -8,6 +8,7 @@
 package arrayfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -50,7 +51,8 @@ type File struct {
 	index   *index // nil where all of the array is taken
 	file    chunks.File
 	symlink bool
-	held    *Held // nil for a file
+	held    *Held  // nil for a file
+	alias   string // the name of the held array that it stands for, if any
 
 	// A format's reader sets these.
 	from  chunks.Type
@@ -166,7 +168,7 @@ func (f *File) readHeader() error {
 func (f *File) name() string { return JoinKey(f.Path, f.key) }
 
 // String names the array as a user would type it.
-func (f *File) String() string { return JoinKey(f.Path, f.Key()) }
+func (f *File) String() string { return cmp.Or(f.alias, JoinKey(f.Path, f.Key())) }
 
 // Location is the path at which this process finds the file.
 func (f *File) Location() string { return f.file.Path }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
@@ -22,6 +23,9 @@ type Held struct {
 	Read func(first, count int64) (items Items, release func(), err error)
 	// Chunk is how many items of the first axis cost no more to read than one of them, or 0.
 	Chunk int64
+	// File, if set, has the same array: it is a Zarr folder, or an HDF5 file with a dataset at Key. Both are taken
+	// literally. If workers can decode it, an input is read from there as any file is, and Read is never called.
+	File, Key string
 }
 
 // Items are some of a Held array's, in C order.
@@ -41,7 +45,27 @@ func Hold(name string, h Held, in Input) (*File, error) {
 	if err := f.checkType(); err != nil {
 		return nil, f.fail(err)
 	}
-	return f, nil
+	if h.File == "" || readers[extension(h.File)] != nil {
+		return f, nil
+	}
+	return f.preferFile()
+}
+
+// preferFile returns a held array's file in its place, unless workers could not read the same from that.
+func (f *File) preferFile() (*File, error) {
+	file := &File{Path: f.held.File, key: f.held.Key, input: f.input}
+	// HDF5 has booleans as signed bytes.
+	code := func(f *File) string { return strings.Replace(f.from.Code(), "b", "i", 1) }
+	switch err := file.open(); {
+	case errors.Is(err, errors.ErrUnsupported):
+		return f, nil
+	case err != nil:
+		return nil, f.fail(file.fail(err))
+	case file.array.Produced() || !slices.Equal(file.Shape, f.Shape) || code(file) != code(f) || file.Fields() != f.Fields():
+		return f, nil
+	}
+	file.alias = f.Path
+	return file, file.checkType()
 }
 
 // HeldValues is ReadValues for an array that a program holds.
@@ -81,7 +105,10 @@ func inspectHeld(name string, h Held, in Input) (*File, error) {
 	return f, nil
 }
 
-// IsHeld reports whether the array is from Hold. The methods below are for those alone.
+// IsNamed reports whether the array was given by its file's name, and not to Hold.
+func (f *File) IsNamed() bool { return f.held == nil && f.alias == "" }
+
+// IsHeld reports whether the array is read from the program that holds it. The methods below are for those alone.
 func (f *File) IsHeld() bool { return f.held != nil }
 
 // InMemory returns all that WriteTo writes, if that needs no reading and no conversion.

@@ -113,8 +113,11 @@ func (l literal) shape() ([]int, error) {
 	return shape, nil
 }
 
-// quoted writes a string back, in ASCII.
+// quoted writes a string back, in ASCII and with the quotes that Python would choose.
 func (l literal) quoted() string {
+	if !strings.Contains(l.text, "'") {
+		l.kind = '\''
+	}
 	out := []byte{l.kind}
 	for _, r := range l.text {
 		if r < utf8.RuneSelf {

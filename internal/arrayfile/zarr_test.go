@@ -261,7 +261,7 @@ func FuzzZarr(f *testing.F) {
 }
 
 func BenchmarkZarrMap(b *testing.B) {
-	const side = 300
+	const side = 100
 	files := map[string]string{".zarray": zarr2(fmt.Sprintf(`, "shape": [%d, %[1]d], "chunks": [1, 1], "dimension_separator": "/"`, side))}
 	for i := range side * side {
 		files[fmt.Sprintf("%d/%d", i/side, i%side)] = "a"

@@ -49,9 +49,6 @@ func makeTuples(fields []literal) {
 			continue
 		}
 		fields[i].kind = '('
-		if name := &field.items[0]; name.isString() && !strings.ContainsAny(name.text, `'"`) {
-			name.kind = '\''
-		}
 		makeTuples(field.items[1].items)
 		if len(field.items) == 3 && field.items[2].kind == '[' {
 			field.items[2].kind = '('

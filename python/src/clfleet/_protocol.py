@@ -41,6 +41,8 @@ class Input(TypedDict, total=False):
     offset: int
     pull: int
     chunk: int
+    file: str
+    key: str
 
 
 class Value(TypedDict, total=False):

@@ -15,6 +15,7 @@ from ._errors import InvalidError
 from ._memory import Mappings, block_of
 from ._protocol import Array, Input, Order, Path, Reply, descr_of, encode
 from ._protocol import Value as Sent
+from ._stored import place_of
 
 INLINE = 256 << 10
 """The bytes up to which an array goes with its order. The child pulls a larger one."""
@@ -94,7 +95,7 @@ class Values:
                 sent["mode"] = "set"
             if swept and name not in self._inputs and len(array.shape) == 1:
                 array = _read(name, array, slice(None))  # a param's values have one type
-            sent["array"] = self._array(_Parts(name, [array], stacked=False))
+            sent["array"] = self._array(_Parts(name, [array], stacked=False), referable=True)
         self.sent.append(sent)
 
     def _text(self, text: Path) -> str:
@@ -135,16 +136,19 @@ class Values:
         else:
             sent["arrays"] = [self._array(_Parts(name, [array], stacked=False)) for array in arrays]
 
-    def _array(self, parts: _Parts) -> Input:
+    def _array(self, parts: _Parts, referable: bool = False) -> Input:
         first, shape = parts.arrays[0], parts.shape
         if math.prod(shape) * first.dtype.itemsize <= INLINE or not shape:
             whole = parts.read(slice(None))
             self.body.append(whole.tobytes())
             self._size += whole.nbytes
             return {"descr": descr_of(whole.dtype), "shape": shape, "size": whole.nbytes, "offset": self._size - whole.nbytes}
-        dtype = _dtype(parts.name, first)
-        sent: Input = {"descr": descr_of(dtype), "shape": shape, "size": math.prod(shape) * dtype.itemsize}
         lone = not parts.stacked
+        place = place_of(first) if lone and referable else None
+        dtype = first.dtype if place else _dtype(parts.name, first)
+        sent: Input = {"descr": descr_of(dtype), "shape": shape, "size": math.prod(shape) * dtype.itemsize}
+        if place:
+            sent["file"], sent["key"] = self._text(place.file), encode(place.key)
         if lone and isinstance(first, np.ndarray) and first.flags.c_contiguous and (block := block_of(first)) and block.owner is self._owner:
             sent["memory"], sent["offset"] = block.request, first.ctypes.data - block.address
             self._lent.append(first)

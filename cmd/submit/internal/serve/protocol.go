@@ -61,6 +61,10 @@ type array struct {
 	Offset int64 `json:"offset"`
 	Pull   int   `json:"pull"` // counts a request's pulled arrays from 1
 	Chunk  int64 `json:"chunk"`
+
+	// File has the array at Key, so that it may not have to be pulled.
+	File []byte `json:"file"`
+	Key  []byte `json:"key"`
 }
 
 // A reply is the head of a frame to Python. One with no ID is for no request.

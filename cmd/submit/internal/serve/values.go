@@ -58,6 +58,9 @@ func (r *request) array(a array) (sweep.Array, error) {
 	switch {
 	case a.Pull != 0:
 		own.Read = func(first, count int64) (sweep.Items, func(), error) { return r.pull(a, first, count) }
+		if !r.order.Taken { // else the caller may write to the file while workers read it in place
+			own.File, own.Key = string(a.File), string(a.Key)
+		}
 		return own, nil
 	case a.Memory != 0:
 		from = r.memories[a.Memory].bytes()
