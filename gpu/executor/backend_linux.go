@@ -27,7 +27,6 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	if err != nil {
 		return nil, err
 	}
-	e.inChild = true
 	// Pinning takes write access. A device that pins only copies from inputs.
 	e.inputsReadOnly = !acc.Adapter().PinsHost
 	e.runaway = func(f *Failure) { runaway(f.Message) }

@@ -162,7 +162,7 @@ func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, last bool, err er
 
 	begun := time.Now()
 	p.begin(jobs, r.workspace)
-	if err := p.load(r.run.sharedResults()); err != nil {
+	if err := p.load(); err != nil {
 		return read, false, err
 	}
 	// Finishing is quicker than making queues wait for each other.

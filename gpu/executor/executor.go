@@ -104,7 +104,6 @@ type Executor struct {
 	outputs  shm.Pool
 
 	// These are set in a child.
-	inChild        bool
 	printout       *printout.Capture
 	reports        *printout.Capture // Oclgrind's, with Sanitize
 	inputsReadOnly bool

@@ -6,12 +6,10 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// load gives every array its place and its first contents. Results is the block
-// of the outputs if that is shared with another process, and else nil.
-func (p *chunk) load(results []byte) error {
+// load gives every array its place and its first contents.
+func (p *chunk) load() error {
 	infos := p.programGroup.program.plan.Arrays()
 	p.starts = resized(p.starts, len(infos))
 	for array, a := range p.programGroup.arrays {
@@ -30,24 +28,7 @@ func (p *chunk) load(results []byte) error {
 			job += s.count
 		}
 	}
-	return p.workspace.Load(p.starts, p.ends(results), len(p.jobs))
-}
-
-// ends returns where a lone job's large outputs will go, as far as that is known before its steps.
-func (p *chunk) ends(results []byte) (ends []memory.Range) {
-	plan := p.programGroup.program.plan
-	if results == nil || len(p.jobs) > 1 || plan.Swaps() {
-		return nil
-	}
-	for i, out := range plan.Outputs() {
-		end := memory.Range{Array: p.storage(0, out.Array), Count: 1, Size: p.array(0, out.Array).Size(), Data: p.jobRanges[0].output(results, i)}
-		whole := out.Range == nil && p.programGroup.arrays[end.Array].Kind == memory.Slotted && !p.untouched(out.Array)
-		again := slices.ContainsFunc(ends, func(other memory.Range) bool { return other.Array == end.Array })
-		if whole && !again && end.Size >= threshold.RemappedOutputBytes {
-			ends = append(ends, end)
-		}
-	}
-	return ends
+	return p.workspace.Load(p.starts, len(p.jobs))
 }
 
 // source returns an input's data for a range of jobs, or one array if they share it. It is nil for a buffer.

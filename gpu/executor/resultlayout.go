@@ -89,7 +89,7 @@ func (s *resultLayout) place(g *shapeGroup) {
 // take returns the offset of room in the block.
 func (s *resultLayout) take(size int64) int64 {
 	align := int64(16)
-	if size >= threshold.RemappedOutputBytes {
+	if size >= threshold.OwnFileBytes { // so that it can be written around the system's cache
 		align = int64(os.Getpagesize())
 	}
 	offset := (s.bytes + align - 1) / align * align

@@ -241,11 +241,3 @@ func (r *run) fail(jobs ...failedJobs) {
 	defer r.mu.Unlock()
 	r.failed = append(r.failed, jobs...)
 }
-
-// sharedResults is the block of the outputs in a child, and else nil.
-func (r *run) sharedResults() []byte {
-	if !r.executor.inChild {
-		return nil
-	}
-	return r.results
-}

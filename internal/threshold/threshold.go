@@ -97,8 +97,6 @@ const (
 	ScalarReads = 4
 	// CachedInputBytes is the size from which an input stays on the device, or is read in place; a smaller one is copied.
 	CachedInputBytes = 16 << 10
-	// RemappedOutputBytes is the size from which an output's pages are remapped into its slot; a smaller one is copied.
-	RemappedOutputBytes = 1 << 20
 	// MirroredJobBytes is the most, with guards, that a lone job sends across the bus as one block.
 	MirroredJobBytes = 512 << 10
 	// OwnCommandBytes is the size from which a job's array crosses the bus by itself; smaller ones go together.

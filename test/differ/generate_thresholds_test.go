@@ -108,7 +108,6 @@ var rules = map[string]rule{
 	"WholeReadBytes":      {arrayBytes, peeks},
 	"ScalarReads":         {elementReads, 0},
 	"CachedInputBytes":    {arrayBytes, sharedInput},
-	"RemappedOutputBytes": {arrayBytes, 0},
 	"MirroredJobBytes":    {arrayBytes, sweptInput},
 	"OwnCommandBytes":     {arrayBytes, sweptInput},
 	"UngatheredBytes":     {runBytes, sweptInput},

@@ -19,7 +19,6 @@ type hostArena struct {
 	zone      *guardpages.Zone
 	anchor    *opencl.Buffer
 	opened    int        // jobs whose slots can be written
-	remaps    []remap    // of the loaded chunk
 	transfers []transfer // only saves allocations
 }
 
@@ -58,10 +57,7 @@ func (h *host) openSlots(w *Workspace, wanted int) (_ *hostArena, jobs int, err 
 		w.slots[array], w.places[array] = make([]slot, jobs), make([]Place, jobs)
 		for job := range jobs {
 			s := slot{first: first + int64(job)*stride}
-			s.at = s.first
-			if info.Room < threshold.RemappedOutputBytes {
-				s.at += scatter(job*len(l.Arrays)+array) % ((window-info.Room)/widest + 1) * widest
-			}
+			s.at = s.first + scatter(job*len(l.Arrays)+array)%((window-info.Room)/widest+1)*widest
 			s.end = s.first + window
 			w.slots[array][job], w.places[array][job] = s, Place{a.anchor, s.at}
 		}
@@ -134,7 +130,6 @@ func (a *hostArena) read(q *queues.Queue, ranges []Range) error {
 func (a *hostArena) transfersOf(ranges []Range, out bool) []transfer {
 	a.transfers = a.transfers[:0]
 	for _, arrayRange := range ranges {
-		arrayRange = a.notRemapped(arrayRange)
 		f := transfer{arrayRange, a.locate(arrayRange.Data), arrayRange.step(), out}
 		f.arrayRange.Data = nil // an idle workspace must not keep it alive
 		a.transfers = append(a.transfers, f)
@@ -233,7 +228,7 @@ func (a *hostArena) placeOf(s scratchBytes) Place              { return a.locate
 func (a *hostArena) watch(*queues.Queue, int) error            { return nil }
 
 func (a *hostArena) checkResult(q *queues.Queue, jobs int) (*OutOfBounds, error) {
-	if err := cmp.Or(q.Finish(), a.undoRemaps()); err != nil {
+	if err := q.Finish(); err != nil {
 		return nil, err
 	}
 	return a.firstOutOfBounds(jobs), nil

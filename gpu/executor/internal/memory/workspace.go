@@ -98,9 +98,7 @@ func (w *Workspace) Reused() bool { return w.reused }
 func (w *Workspace) OnRunaway(f func(OutOfBounds)) { w.runaway.Store(&f) }
 
 // Load gives the arrays of a chunk's jobs their places and first contents, by commands on the main queue.
-// Ends may have ranges that will be the last to be Read: each a whole array of one job, of at least
-// [threshold.RemappedOutputBytes] bytes, whose Data is shared with another process. That may change before the Read.
-func (w *Workspace) Load(starts []Start, ends []Range, jobs int) error {
+func (w *Workspace) Load(starts []Start, jobs int) error {
 	q := w.queues.Main()
 	// A slot that grows would hide what an earlier job wrote there.
 	if w.unchecked > 0 && w.grows(starts) {
@@ -110,11 +108,6 @@ func (w *Workspace) Load(starts []Start, ends []Range, jobs int) error {
 	}
 	if err := cmp.Or(w.turnIfIdle(), w.arena.prepare(q, jobs)); err != nil {
 		return err
-	}
-	if host, ok := w.arena.(*hostArena); ok {
-		if err := host.remap(q, ends); err != nil {
-			return err
-		}
 	}
 	defer release(w.takeInputs()) // only now, so that an input that both chunks have stays
 	w.unchecked = max(w.unchecked, jobs)

@@ -9,7 +9,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
-// A child's large outputs are written where its parent reads them.
 func TestLargeOutputsStartAsZerosAndOutlastLaterJobs(t *testing.T) {
 	p := start(t, testDevice, Config{})
 	plan := compile(t, graph.New("large").Code(basics).Param("n", "").Param("v", "").Param("at", "0").
