@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
-	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -149,31 +148,19 @@ func (b *batch) countAttempt() error {
 	return err
 }
 
-// loadAndRun lets a CPU device read users' files where they lie. If that leaves a
-// doubt, it runs the batch again on copies, whose reading finds what is wrong.
 func (b *batch) loadAndRun() ruling {
-	r, doubtful := b.runOn(b.device.info.Type == opencl.TypeCPU)
-	if doubtful {
-		r.release()
-		r, _ = b.runOn(false)
-	}
-	return r
-}
-
-func (b *batch) runOn(views bool) (r ruling, doubtful bool) {
-	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory, views: views}
+	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory}
 	defer memory.release()
 	start := time.Now()
 	values, err := b.claim.Load(b.ctx, memory)
 	b.trace.span("fetch inputs", start)
 	if err != nil {
-		return b.ruleOn(err), false
+		return b.ruleOn(err)
 	}
 	req := b.request(values)
 	req.Profile = b.run.Root.Profile || b.profiled()
 	req.Outputs = b.claim.OutputFile
-	r = b.execute(req)
-	return r, memory.doubts(r)
+	return b.execute(req)
 }
 
 // act carries out a ruling, and so ends the claim.

@@ -101,7 +101,6 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 type batchMemory struct {
 	inputs *sharedInputs
 	device int64 // its memory, in bytes
-	views  bool
 	own    []*executor.Memory
 	shared []*sharedInput
 	mapped []files.Mapping
@@ -169,18 +168,8 @@ func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, er
 	return e.memory.Bytes(), nil
 }
 
-// Views implements table.Mapper.
-func (m *batchMemory) Views() bool { return m.views }
-
 // Mapped implements table.Mapper.
 func (m *batchMemory) Mapped(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }
-
-// doubts reports whether a ruling may be due to a user's file that the device read where it lies.
-// One that changes gives mixed data, and one that cannot be read ends the executor.
-func (m *batchMemory) doubts(r ruling) bool {
-	crashed := r.verdict == store && r.failure != nil && r.failure.Code == executor.Crashed
-	return slices.ContainsFunc(m.mapped, func(mapping files.Mapping) bool { return m.views && crashed || !mapping.Unchanged() })
-}
 
 func (m *batchMemory) release() {
 	for _, mapping := range m.mapped {

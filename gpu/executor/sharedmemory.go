@@ -37,16 +37,6 @@ func Map(file *os.File) (*Memory, error) {
 	return &Memory{segment, segment.Bytes()}, nil
 }
 
-// View is Map for some bytes of any file, which a CPU device then reads from the system's
-// cache. They cannot be written. A process that reads them after the file was cut short ends.
-func View(file *os.File, offset, size int64) (*Memory, error) {
-	segment, err := child.Inputs.View(file, offset, size)
-	if err != nil {
-		return nil, err
-	}
-	return &Memory{segment, segment.Bytes()[offset-segment.Window().Offset:]}, nil
-}
-
 // Bytes is valid until Release.
 func (m *Memory) Bytes() []byte { return m.bytes }
 

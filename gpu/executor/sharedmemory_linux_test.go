@@ -31,7 +31,7 @@ func reopen(t *testing.T, path string) *os.File {
 }
 
 func TestInputsMayLieInFiles(t *testing.T) {
-	const n, offset = 5000, 4096 + 128
+	const n = 5000
 	data := graph.ArrayOf(series[float32](n)).Data
 	file := fileOf(t, Margin, data, Margin)
 	mapped, err := Map(file)
@@ -44,21 +44,13 @@ func TestInputsMayLieInFiles(t *testing.T) {
 		t.Fatalf("the same file is mapped anew, or gives %v", err)
 	}
 	defer again.Release()
-	viewed, err := View(fileOf(t, offset, data, 1), offset, int64(len(data)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer viewed.Release()
 
-	in := inputs{"x": {Type: graph.Float32, Shape: []int{n}, Data: again.Bytes()}, "y": {Type: graph.Float32, Shape: []int{n}, Data: viewed.Bytes()}}
+	in := inputs{"x": {Type: graph.Float32, Shape: []int{n}, Data: again.Bytes()}, "y": {Type: graph.Float32, Shape: []int{n}, Data: again.Bytes()}}
 	want := series[float32](n)
 	for i := range want {
 		want[i] *= 3
 	}
 	p := start(t, testDevice, Config{})
-	wantOutput(t, mustRun(t, p, request(saxpyPlan(t), 1, nil, in)), 0, want...)
-	viewed.Release() // which the child unmaps, and nothing else
-	in["y"] = in["x"]
 	wantOutput(t, mustRun(t, p, request(saxpyPlan(t), 1, nil, in)), 0, want...)
 	if _, err := Map(fileOf(t, Margin, nil, Margin)); err == nil {
 		t.Error("a file of only margins is mapped")

@@ -167,8 +167,6 @@ const (
 	ResultFileBytes = 16 << 20
 	// StoredPictureBytes is the largest array that a worker stores as a PNG; a larger one is stored raw.
 	StoredPictureBytes = 64 << 20
-	// MappedInputBytes is the size from which a user's file is mapped; less is read.
-	MappedInputBytes = 1 << 20
 	// ChecksumBytes is how much of a stored file one checksum covers.
 	ChecksumBytes = 256 << 10
 	// FileReadBytes is how much of a stored file one goroutine reads; more is read side by side.

@@ -138,7 +138,6 @@ var rules = map[string]rule{
 	"OwnFileBytes":       {arrayBytes, filePerJob | inPlaceRun | throughSubmit},
 	"ResultFileBytes":    {arrayBytes, 0},
 	"StoredPictureBytes": {arrayBytes, picture | throughSubmit},
-	"MappedInputBytes":   {arrayBytes, sweptInput | inPlaceRun},
 	"ChecksumBytes":      {arrayBytes, copiedRun},
 	"FileReadBytes":      {arrayBytes, copiedRun},
 	"DirectIOBytes":      {arrayBytes, sweptInput | inPlaceRun},

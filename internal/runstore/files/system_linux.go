@@ -53,9 +53,3 @@ func Memory() int64 {
 	_ = unix.Sysinfo(&info) // fails only for a bad pointer
 	return int64(info.Totalram) * int64(info.Unit)
 }
-
-// cached reports whether a byte of a file can be read without a wait. Network file systems do not say.
-func cached(file *os.File, offset int64) bool {
-	n, _ := unix.Preadv2(int(file.Fd()), [][]byte{{0}}, offset, unix.RWF_NOWAIT)
-	return n == 1
-}

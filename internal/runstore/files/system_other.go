@@ -22,5 +22,3 @@ func isPrivate(string) bool { return false }
 
 // Memory is that of a small machine here.
 func Memory() int64 { return 8 << 30 }
-
-func cached(*os.File, int64) bool { return false }

@@ -152,18 +152,6 @@ func (b Body) Locate(offset, n int64) (path string, start int64, ok bool) {
 	return path, at.Offset, ok
 }
 
-// Viewable reports whether n bytes from offset on are in a user's file, and worth a View.
-func (b Body) Viewable(offset, n int64) bool {
-	e, _ := b.within(offset, n)
-	return e != nil && e.isUsers() && e.file.Sums == nil && n >= threshold.MappedInputBytes
-}
-
-// View maps Viewable bytes, if it can.
-func (b Body) View(offset, n int64) (files.Mapping, bool) {
-	_, at := b.within(offset, n)
-	return b.access.View(at)
-}
-
 // within returns the extent of a file that has all of n bytes from offset on, or nil, and their range there.
 func (b Body) within(offset, n int64) (*extent, files.Range) {
 	rest := b.from(offset)

@@ -32,8 +32,6 @@ type Memory interface {
 // A Mapper is a Memory whose user can take inputs where they lie, in memory that is not its own.
 type Mapper interface {
 	Memory
-	// Views reports whether it takes users' files so too.
-	Views() bool
 	// Mapped gives it a mapping to release when the batch is over.
 	Mapped(files.Mapping)
 }
@@ -44,7 +42,7 @@ const inputAlignment = 128
 // Load returns the values of jobs, in mem. Unlike Describe, it uses [graph.Batch.Repeats].
 func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]graph.Batch, error) {
 	padded := func(n int64) int64 { return (n + inputAlignment - 1) &^ (inputAlignment - 1) }
-	ranges := slices.Collect(t.alike(jobs, t.together(t.numbers(jobs), mem)))
+	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
 	// Jobs that follow each other, and are in different batches, may still take the same array.
 	again := func(r *reader, i int) bool {
 		return i > 0 && r.IsInput() && r.distinct(records.Range{First: ranges[i-1].First, Last: ranges[i].Last}) == 1
@@ -82,21 +80,6 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 		}
 	}
 	return batches, nil
-}
-
-// together is the most jobs of one batch. Its arrays lie back to back, as views of files do not.
-func (t Table) together(jobs records.Range, mem Memory) int64 {
-	viewable := func(r *reader) bool {
-		if !r.IsInput() || r.Map != nil || r.distinct(jobs) == 1 {
-			return false
-		}
-		start, end := r.span(r.item(jobs.First))
-		return r.body.Viewable(start, end-start)
-	}
-	if mapper, ok := mem.(Mapper); ok && mapper.Views() && slices.ContainsFunc(t.columns, viewable) {
-		return 1
-	}
-	return records.MaxJobs
 }
 
 // room is the bytes that a batch needs of its own memory for the column.
@@ -145,12 +128,7 @@ func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 		return
 	}
 	start, end := r.span(item)
-	size := n * (end - start)
-	mapInput := r.body.Map
-	if mapper.Views() && r.body.Viewable(start, size) {
-		mapInput = r.body.View
-	}
-	if mapping, ok := mapInput(start, size); ok {
+	if mapping, ok := r.body.Map(start, n*(end-start)); ok {
 		mapper.Mapped(mapping)
 		a := b.Inputs[r.Name]
 		a.Data = mapping.Data

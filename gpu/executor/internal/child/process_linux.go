@@ -198,7 +198,7 @@ func (p *Process[C, R, S]) send(id uint64, plan *graph.Plan, packed *packedReque
 
 func (c *peer[C, R, S]) share(op op, s *shm.Segment) {
 	if s.Watch(c) {
-		c.send(&call[C]{Op: op, ID: s.ID(), Window: s.Window()}, s.File())
+		c.send(&call[C]{Op: op, ID: s.ID()}, s.File())
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
@@ -20,7 +19,6 @@ type call[Config any] struct {
 	Selectors []string // opDiscover, opOpen
 	Config    *Config  // opOpen
 	Run       *runCall
-	Window    shm.Window // opMapInput
 	Level     opencl.ResetLevel
 }
 

@@ -114,11 +114,7 @@ func (s *server[C, R, S]) handle(c *call[C]) error {
 func (s *server[C, R, S]) mapSegment(c *call[C]) (err error) {
 	file := s.link.File()
 	defer file.Close()
-	if c.Window.Size > 0 {
-		s.segments[c.ID], err = shm.MapWindow(file, c.Window)
-	} else {
-		s.segments[c.ID], err = shm.Map(file, c.Op == opMapOutput || s.backend.WritesInputs())
-	}
+	s.segments[c.ID], err = shm.Map(file, c.Op == opMapOutput || s.backend.WritesInputs())
 	return err
 }
 

@@ -26,6 +26,3 @@ func (Mapping) Unmap() {}
 func (*Pool) Adopt(file *os.File) (*Segment, error) {
 	return nil, errors.Join(errors.ErrUnsupported, file.Close())
 }
-
-// View works only on Linux.
-func (p *Pool) View(file *os.File, _, _ int64) (*Segment, error) { return p.Adopt(file) }

@@ -41,16 +41,12 @@ type Segment struct {
 	file    *os.File
 	mapping Mapping
 	adopted fs.FileInfo // set if the file is not the pool's own
-	window  Window      // set if the segment is a View
 
 	// Guarded by pool.mu.
 	users     int // of an adopted one
 	idleSince time.Time
 	watchers  map[Watcher]struct{}
 }
-
-// A Window is the part of a file that a View has. It starts on a page.
-type Window struct{ Offset, Size int64 }
 
 // Watcher is told just before a segment that it uses ceases to exist.
 type Watcher interface{ Freed(*Segment) }
@@ -60,9 +56,6 @@ func (s *Segment) ID() uint64 { return s.id }
 
 // File is what a child passes to Map.
 func (s *Segment) File() *os.File { return s.file }
-
-// Window is zero unless the segment is a View, whose File a child passes to MapWindow instead.
-func (s *Segment) Window() Window { return s.window }
 
 // Bytes is the whole segment, which may be longer than was asked for.
 func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
@@ -80,12 +73,6 @@ func (s *Segment) Watch(w Watcher) bool {
 func (s *Segment) Release() {
 	p := s.pool
 	p.mu.Lock()
-	if s.window.Size > 0 {
-		p.remove(s)
-		p.mu.Unlock()
-		s.free()
-		return
-	}
 	s.users = max(s.users-1, 0)
 	if s.users == 0 {
 		s.idleSince = time.Now()

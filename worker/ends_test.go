@@ -1,43 +1,12 @@
 package worker
 
 import (
-	"context"
 	"os"
-	"strings"
-	"sync"
 	"testing"
 
-	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobs"
 )
-
-// Cutting a file short ends the executor, so this needs a CPU device, as reading in place does.
-func TestAFileThatChangesUnderAKernelFailsItsJobAlone(t *testing.T) {
-	for name, change := range map[string]func(*testing.T, string){
-		"written to": damage,
-		"cut short":  func(t *testing.T, path string) { check(t, os.Truncate(path, 100)) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFleet(t)
-			spec, dir := frames(t, 6, jobs.InPlace)
-			const victim = 4
-			var once sync.Once
-			cfg := meddling(func(_ context.Context, _ Executor, req executor.Request) error {
-				if last := req.First + int64(len(req.Batches)) - 1; req.Plan.Graph().Name == increment.Name && req.First <= victim && victim <= last {
-					once.Do(func() { change(t, framePath(dir, victim)) })
-				}
-				return nil
-			})
-			cfg.Share, cfg.Device = []string{dir}, []string{"cpu"}
-			f.worker(cfg)
-			failures := f.incremented(f.submit(spec))
-			if got := failures[victim]; len(failures) != 1 || got == nil || got.Code != executor.InputChanged || !strings.Contains(got.Message, framePath(dir, victim)) {
-				t.Errorf("the failures are %v", failures)
-			}
-		})
-	}
-}
 
 func TestFilesInPlaceServeSeveralJobsAndReadsPastTheirEnds(t *testing.T) {
 	f := newFleet(t)
