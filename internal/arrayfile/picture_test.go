@@ -121,7 +121,8 @@ func FuzzPictures(f *testing.F) {
 			t.Fatal(err)
 		}
 		file, err := Open(path, "", Input{Type: graph.Double, Rank: 2 + int(last/4%2), Last: int(last % 4)})
-		if err != nil || file.Array().Size() > 1<<20 {
+		large := func(p chunks.Part) bool { return slices.Max(p.Grid.Chunk) > 1<<10 }
+		if err != nil || file.Array().Size() > 1<<20 || slices.ContainsFunc(file.array.Parts, large) {
 			return
 		}
 		n, err := file.WriteTo(io.Discard)

@@ -44,7 +44,7 @@ func readPNG(f *File, file *os.File) error {
 		return err
 	}
 	if parts["tRNS"] != nil && p.channels != 4 {
-		f.note("a PNG's transparent colour is read as any other")
+		f.note("a PNG's transparent colour is read as an ordinary one")
 	} else if parts["tRNS"] != nil && !hasPalette {
 		f.note("a PNG's transparent colour gets an alpha of 0")
 	}

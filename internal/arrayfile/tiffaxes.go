@@ -25,7 +25,7 @@ func (t *tiff) savedShape() ([]int, error) {
 	case t.stkPlanes > 1:
 		return t.countedBy([]int{t.stkPlanes})
 	case fromScanImage.MatchString(t.description):
-		t.f.note("a TIFF from ScanImage is read as one list of pages, in which its channels and slices take turns")
+		t.f.note("the channels and slices of a TIFF from ScanImage are read as one list of pages")
 	}
 	return t.listShape(), nil
 }
@@ -99,7 +99,7 @@ func (t *tiff) tifffileShape() (_ []int, err error) {
 		count, _ := chunks.Product(axes, 1)
 		switch {
 		case !sound || axes == nil || count == 0: // pages were added or cropped by a program that kept the text
-			t.pages = append(pages, rest...)
+			t.pages = slices.Concat(pages, rest)
 			return t.listShape(), nil
 		case count > 1 && (saved.Truncated || len(t.pages) == 1):
 			if pages, err = t.appendFollowers(pages, rest[0], count); err != nil {

@@ -278,7 +278,7 @@ func (t *tiff) leaveToLibtiff(g *chunks.Grid, l layout, find func(plane []int, t
 	known, err := libtiff.HasCodec(uint16(l.compression))
 	switch size, _ := chunks.Product(g.Chunk, g.Type.Size); {
 	case err != nil:
-		return fmt.Errorf("its compression is number %d, so %w", l.compression, err)
+		return chunks.Unsupported("its compression is number %d, so %v", l.compression, err)
 	case !known:
 		return chunks.Unsupported("this libtiff cannot decode its compression, number %d", l.compression)
 	case size > chunks.MaxChunkBytes:

@@ -73,7 +73,7 @@ func (t *tiff) omeShape() ([]int, error) {
 	if takesPage := in.Rank <= len(t.pageShape()) || in.Rank == 3 && in.Last == 1; len(t.pages) > 1 && !takesPage {
 		return nil, chunks.Unsupported("%v, so it serves only an input that takes one page", err)
 	}
-	t.f.note("an OME-TIFF's pages are read in their stored order: %v", err)
+	t.f.note("%v, so an OME-TIFF's pages are read in their stored order", err)
 	return t.listShape(), nil
 }
 

@@ -137,7 +137,7 @@ func (t *tiff) noteMeaning(tags *tiffdir.Reader) error {
 		t.f.note("a TIFF gives its stored values, without GDAL's %s of %s", match[1], match[2])
 	}
 	if value := tags.Text(tagNoData); value != "" {
-		t.f.note("a TIFF's value for no data, %.32q, is read as any other", value)
+		t.f.note("a TIFF's value for no data, %.32q, is read as an ordinary number", value)
 	}
 	return nil
 }
@@ -164,6 +164,6 @@ func (t *tiff) noteColours(tags *tiffdir.Reader, l layout) error {
 
 func (f *File) noteOrientation(tags *tiffdir.Reader) {
 	if orientation := tags.Int(tagOrientation, 1); orientation > 1 && orientation <= 8 {
-		f.note("a picture's orientation, number %d, is not applied: a viewer would turn or mirror it", orientation)
+		f.note("a picture's orientation, number %d, which would turn or mirror it, is not applied", orientation)
 	}
 }
