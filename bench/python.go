@@ -3,15 +3,32 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 )
 
-// pythonSuite measures the Python client beside the peers. peers/ours.py has its side.
-func (b *bench) pythonSuite(ctx context.Context) error {
+// usePython has the peers' environment find our commands.
+func (b *bench) usePython() error {
 	if b.peers == "" {
 		return errors.New("the Python client runs in the peers' environment")
 	}
-	if err := os.Setenv("PATH", b.bin+string(os.PathListSeparator)+os.Getenv("PATH")); err != nil {
+	return os.Setenv("PATH", b.bin+string(os.PathListSeparator)+os.Getenv("PATH"))
+}
+
+// hostsSuite measures clfleet beside a hand-written PyOpenCL host. hosts/hosts.py has both sides, and prints the table.
+func (b *bench) hostsSuite(ctx context.Context) error {
+	if err := b.usePython(); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, b.peers, "hosts", "--rows="+b.only, fmt.Sprint("--frames=", b.frames), fmt.Sprint("--repeats=", b.repeats))
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
+// pythonSuite measures the Python client beside the peers. peers/ours.py has its side.
+func (b *bench) pythonSuite(ctx context.Context) error {
+	if err := b.usePython(); err != nil {
 		return err
 	}
 	rate := func(m measurement) float64 { return m.Jobs + m.MiB }

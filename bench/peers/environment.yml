@@ -12,3 +12,6 @@ dependencies:
   - redis-py
   - redis-server
   - tifffile
+  - h5py
+  - hdf5plugin
+  - libdeflate
