@@ -44,7 +44,10 @@ class Comparison:
     def __init__(self, options: argparse.Namespace, cleanup: ExitStack) -> None:
         self.options, self.cleanup = options, cleanup
         # The stores must be on a disk: in a temporary folder a sync may cost nothing.
-        self.scratch = Path(cleanup.enter_context(TemporaryDirectory(prefix="hosts", dir=cache_folder())))
+        self.scratch = Path(cleanup.enter_context(TemporaryDirectory(prefix="hosts", dir=cache_folder()))) / "live"
+        self.scratch.mkdir()
+        # A broker outlasts its last client, and would write into a folder that is being removed.
+        cleanup.callback(self.scratch.rename, self.scratch.with_name("done"))
         self.inputs = Path(cleanup.enter_context(TemporaryDirectory(prefix="inputs", dir=options.folder or self.scratch))).resolve()
         self.scan = Scan(options.frames, (options.height, options.width), options.bits)
         self.host = Host(self.scan)
@@ -61,14 +64,14 @@ class Comparison:
         self.cleanup.enter_context(commands.worker(os.sched_getaffinity(0)))
         return commands
 
-    def best(self, work: Callable[[], Result]) -> tuple[float, Result]:
-        """The seconds of the fastest run, and the last one's result."""
+    def best(self, work: Callable[[], Result], least_runs: int = 1) -> tuple[float, Result]:
+        """The seconds of the fastest run, and the last one's result. clfleet needs two runs, as its first compiles."""
         took: list[float] = []
         while True:
             start = time.perf_counter()
             result = work()
             took.append(time.perf_counter() - start)
-            if len(took) > self.options.repeats or sum(took) > self.options.seconds:
+            if len(took) > self.options.repeats or (len(took) >= least_runs and sum(took) > self.options.seconds):
                 print("seconds:", *(f"{each:.3f}" for each in took), file=sys.stderr)
                 return min(took), result
             del result
@@ -76,14 +79,14 @@ class Comparison:
     def through_python(self, row: Row) -> tuple[float, np.ndarray]:
         program = self.fleet.load(row.job, **row.shared)
         maps = [str(row.maps)] if isinstance(row.maps, Path) else row.maps
-        seconds, results = self.best(lambda: [program.map(**{row.input: value}) for value in maps])
+        seconds, results = self.best(lambda: [program.map(**{row.input: value}) for value in maps], least_runs=2)
         outputs = [np.asarray(output) for result in results for output in result.values()]
         return seconds, outputs[0] if len(outputs) == 1 else np.stack(outputs)
 
     def through_submit(self, row: Row, commands: Commands) -> tuple[float, np.ndarray]:
         files = row.maps
         assert isinstance(files, Path)
-        seconds, out = self.best(lambda: commands.run(row.job, row.input, files))
+        seconds, out = self.best(lambda: commands.run(row.job, row.input, files), least_runs=2)
         return seconds, output_in(out)
 
     def race(self, row: Row) -> None:
