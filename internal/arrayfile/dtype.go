@@ -139,5 +139,7 @@ func (f *File) splitComplex() {
 	f.array, f.from = f.array.SplitComplex(), f.from.Component()
 }
 
-// unchanged reports whether the stored elements are the input's own.
-func (f *File) unchanged() bool { return f.from.Swaps == nil && f.from.Is(f.input.Type) }
+// unchanged reports whether stored elements are the input's own.
+func (f *File) unchanged(stored chunks.Type) bool {
+	return stored.Swaps == nil && stored.Is(f.input.Type)
+}

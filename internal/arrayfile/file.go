@@ -122,7 +122,7 @@ func (f *File) open() error {
 	}
 	f.splitComplex()
 	f.Shape = f.array.Shape
-	if at, ok := f.array.Range(); ok && f.unchanged() && f.array.Parts[0].Grid.Type.Swaps == nil && f.array.Parts[0].Grid.Type.Is(f.input.Type) { // a part may have its own type
+	if at, ok := f.array.Range(); ok && f.unchanged(f.array.Parts[0].Grid.Type) && !f.growing() {
 		f.plain, f.array = &at, chunks.Array{}
 		return nil
 	}
@@ -229,7 +229,7 @@ func (f *File) note(format string, args ...any) {
 
 // noteScaling names the attributes by which other readers would change the values.
 func (f *File) noteScaling(has func(attribute string) bool) {
-	for _, name := range []string{"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"} {
+	for _, name := range []string{"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "scaling_factor"} {
 		if has(name) {
 			f.note("the attribute %s is not applied: kernels get the stored values", name)
 		}

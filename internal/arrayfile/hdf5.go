@@ -137,15 +137,16 @@ func (r *hdf5Reader) find(file *hdf5File, path string, hops int) (*dataset, erro
 		err = r.readAttributes(stored)
 	}
 	library.Close()
+	// The library opens the parts of an unlimited dataset to find its shape. It refuses or leaves out those that have a writer.
+	if !file.swmr && (errors.Is(err, libhdf5.ErrOpen) || stored != nil && slices.ContainsFunc(stored.Mappings, libhdf5.Mapping.Unlimited)) {
+		file.swmr = true
+		return r.find(file, path, hops)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if link != nil {
 		return r.follow(file, link, hops)
-	}
-	if !file.swmr && slices.ContainsFunc(stored.Mappings, libhdf5.Mapping.Unlimited) { // else the shape leaves out parts that are growing
-		file.swmr = true
-		return r.find(file, path, hops)
 	}
 	d, err := r.mapDataset(file, stored, hops)
 	r.datasets[hdf5Place{file, path}] = d
@@ -230,20 +231,16 @@ func (r *hdf5Reader) dependOn(path string) (*chunks.File, error) {
 
 // readAttributes notes or refuses those that change what the values mean.
 func (r *hdf5Reader) readAttributes(d *libhdf5.Dataset) error {
-	r.noteScaling(func(name string) bool {
-		_, ok := d.Attribute(name)
-		return ok
-	})
-	class, isMATLAB := d.Attribute("MATLAB_class")
-	if !isMATLAB {
+	r.noteScaling(d.Has)
+	if !d.Has("MATLAB_class") {
 		return nil
 	}
-	if empty, _ := d.Attribute("MATLAB_empty"); empty == "1" { // the dataset has its shape
+	if d.Has("MATLAB_empty") { // the dataset has its shape
 		return errors.New("it is an empty MATLAB array")
 	}
-	if _, isObject := d.Attribute("MATLAB_object_decode"); isObject || class == "char" {
+	if class := d.Text("MATLAB_class"); class == "char" || d.Has("MATLAB_object_decode") {
 		return fmt.Errorf("it is a MATLAB %s, and an input takes numbers", class)
 	}
-	r.note("a MATLAB array has its axes in reverse order, as in h5py")
+	r.note("as in h5py, a MATLAB array has its axes in reverse order")
 	return nil
 }

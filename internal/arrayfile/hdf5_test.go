@@ -235,7 +235,7 @@ while True:
 			}
 			step() // which writes the last chunk again
 			var got bytes.Buffer
-			if _, err := f.WriteTo(&got); err != nil || !bytes.Equal(got.Bytes(), want) || len(f.Notes()) != 1 {
+			if _, err := f.WriteTo(&got); err != nil || !bytes.Equal(got.Bytes(), want) || len(f.Notes()) != 1 || f.Mapped() {
 				t.Errorf("%s: got %v with the notes %q and %v, want %d frames", name, f.Shape, f.Notes(), err, frames)
 			}
 			frames += 3

@@ -40,7 +40,7 @@ func (r *hdf5Reader) mapDataset(file *hdf5File, stored *libhdf5.Dataset, hops in
 		return nil, fmt.Errorf("the shape %s is too large", chunks.FormatShape(d.Shape))
 	}
 	if file.Growing {
-		r.note("it is still being written, and is read as far as it has come")
+		r.note("it has a writer, and what has come so far is read")
 	}
 	var err error
 	switch {

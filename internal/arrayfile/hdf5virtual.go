@@ -44,7 +44,7 @@ func (r *hdf5Reader) mapVirtual(d *dataset, hops int) error {
 	fill := d.Fill[:d.element.Size]
 	isGap := func(p chunks.Part) bool { return p.Under }
 	isOtherGap := func(p chunks.Part) bool {
-		return p.Under && !(reflect.DeepEqual(p.Grid.Type, d.element) && slices.Equal(p.Grid.Fill, fill))
+		return p.Under && (!reflect.DeepEqual(p.Grid.Type, d.element) || !slices.Equal(p.Grid.Fill, fill))
 	}
 	if v.tangled || overlap(v.boxes) || gaps > 0 && slices.ContainsFunc(d.array.Parts, isOtherGap) {
 		return d.produce()
@@ -96,7 +96,7 @@ func (r *hdf5Reader) addMapping(v *virtual, m libhdf5.Mapping, hops int) error {
 
 	all, size, nth := to[axis], max(m.To.Axes[axis].Size, 1), 0
 	if all.count/size > maxVirtualParts {
-		return fmt.Errorf("the virtual dataset has more than the limit of %d parts", maxVirtualParts)
+		return chunks.Unsupported("the virtual dataset has more than the limit of %d parts", maxVirtualParts)
 	}
 	for ; nth*size < all.count; nth++ {
 		to[axis] = stripes{all.at(nth * size), 1, 1, size}

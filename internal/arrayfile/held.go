@@ -113,7 +113,7 @@ func (f *File) IsHeld() bool { return f.held != nil }
 
 // InMemory returns all that WriteTo writes, if that needs no reading and no conversion.
 func (f *File) InMemory() (data []byte, ok bool) {
-	return f.held.Data, f.held.Read == nil && f.unchanged()
+	return f.held.Data, f.held.Read == nil && f.unchanged(f.from)
 }
 
 // Items is the length of the first axis.
@@ -140,7 +140,7 @@ func (f *File) WholeChunks(items int64) int64 {
 func (f *File) ReadItems(first, count int64) (data []byte, release func(), err error) {
 	elements := f.itemElements()
 	f, data, release, err = f.readHeld(first, count)
-	if err != nil || f.unchanged() {
+	if err != nil || f.unchanged(f.from) {
 		return data, release, err
 	}
 	defer release()

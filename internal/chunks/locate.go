@@ -76,7 +76,7 @@ func (p *Part) locate(first, end int) (err error) {
 		switch at := p.Locations[nth]; {
 		case at.Size < 0 || at.Size > 2*MaxChunkBytes || at.Offset < 0:
 			return fmt.Errorf("damaged: one of its chunks claims %d bytes at %d", at.Size, at.Offset)
-		case at.Size > 0 && at.Offset > at.File.Version.Size-at.Size:
+		case at.Size > 0 && at.Offset > at.File.Version.Size-at.Size && !at.File.Growing:
 			return fmt.Errorf("truncated or damaged: a chunk lies past the end of %s", filepath.Base(at.File.Path))
 		}
 	}

@@ -60,7 +60,9 @@ def random_boxes(name, **more):
         for size in array.shape:
             start, stop = sorted(random.sample(range(size + 1), 2))
             step = random.choice([1, 1, 2, 3])
-            term, word = random.choice([(start, str(start)), (slice(None, None, -step), f"::{-step}")] + 2 * [(slice(start, stop, step), f"{start}:{stop}:{step}")])
+            term, word = random.choice(
+                [(start, str(start)), (slice(None, None, -step), f"::{-step}")] + 2 * [(slice(start, stop, step), f"{start}:{stop}:{step}")]
+            )
             box.append(term)
             words.append(word)
         gives(f"{name}:/x[{', '.join(words)}]", array[tuple(box)], **more)
@@ -126,7 +128,7 @@ def random_virtual(name, shape, dtype, depth=0):
         counts = [count * size for _, count, _, size in axes]
         counts = random.choice([counts, counts, [1, *counts], [math.prod(counts[:2]), *counts[2:]], counts[::-1]])
         part_shape, taken = random.choice([random_hyperslab(counts), (counts, None)])
-        part, part_type = f"{name}-{i}.h5", random.choice([dtype, dtype, ">u1"]) if np.dtype(dtype).kind != "c" else dtype
+        part, part_type = f"{name}-{i}.h5", random.choice([dtype, dtype, ">u1"]) if dtype[1] != "c" and dtype[1:] != "i1" else dtype
         if depth == 0 and random.random() < 0.2:
             random_virtual(part, part_shape, dtype, 1)
         else:
@@ -240,8 +242,10 @@ def types():
         file["packed"].attrs.update(scale_factor=0.01, add_offset=28.0)
         file["matlab"].attrs["MATLAB_class"], file["char"].attrs["MATLAB_class"] = np.bytes_("single"), np.bytes_("char")
         file["nothing"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_empty=np.uint8(1))
-    for key in ("scalar", "records", "empty", "triples", "chunked"):
+        file.create_group("sparse").attrs["MATLAB_sparse"] = 3
+    for key in ("scalar", "empty", "triples", "chunked"):
         like_h5py("types.hdf", key)
+    gives("types.hdf:/records", records)
     gives("types.hdf:/mask", (A > 99).astype("i1"))
     gives("types.hdf:/matlab", waves, note="axes in reverse order")
     gives("types.hdf:/pairs", A[..., :2], note="pairs of real and imaginary")
@@ -249,6 +253,7 @@ def types():
     fails("types.hdf:/title", "holds text", unsupported=True)
     fails("types.hdf:/fixed", "holds text", unsupported=True)
     fails("types.hdf:/long", "at most 64 bits", unsupported=True)
+    fails("types.hdf:/sparse", "a sparse MATLAB array")
     fails("types.hdf:/null", "has no data")
     fails("types.hdf:/char", "a MATLAB char")
     fails("types.hdf:/nothing", "an empty MATLAB array")
@@ -314,7 +319,12 @@ def collections():
 
     def turns(name, *parts):
         taken = endless(frames(0, 1, 1, h5s.UNLIMITED))
-        virtual(name, endless(), "u2", [(endless(frames(2 * i, h5s.UNLIMITED, 2 * len(parts), 2)), part, "x", taken) for i, part in enumerate(parts)])
+        virtual(
+            name,
+            endless(),
+            "u2",
+            [(endless(frames(2 * i, h5s.UNLIMITED, 2 * len(parts), 2)), part, "x", taken) for i, part in enumerate(parts)],
+        )
 
     write("five.h5", x=A[:5])
     turns("turns.h5", "first.h5", "five.h5"), like_h5py("turns.h5")

@@ -120,7 +120,7 @@ func (x *Index) layoutMessage() cursor {
 		first, typeSize, flagsSize, signatureSize = sizeAt+sizeSize, 1, 1+2*int(bit(flags, tracksOrder)), 4
 	}
 	parts := []cursor{x.read(first, size)}
-	for i := 0; i < min(len(parts), maxParts); i++ {
+	for i := 0; i < len(parts) && i < maxParts; i++ {
 		for c := parts[i]; len(c) >= typeSize+2+flagsSize; {
 			kind, size := c.number(typeSize), c.number(2)
 			c.take(flagsSize)

@@ -1,14 +1,9 @@
 package libhdf5
 
 import (
-	"encoding/binary"
 	"errors"
-	"math"
 	"runtime"
 	"slices"
-	"strconv"
-
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
 )
 
 const maxRank = 32
@@ -142,23 +137,23 @@ func (d *Dataset) describeChunks(settings id) error {
 	return nil
 }
 
-// Attribute reports whether the dataset has one with a name. It gives the value of one number or short text.
-func (d *Dataset) Attribute(name string) (value string, ok bool) {
+// Has reports whether the dataset has an attribute.
+func (d *Dataset) Has(attribute string) bool {
 	defer enter()()
-	defer d.file.release(len(d.file.held))
-	if c.HasAttribute(d.dataset, name) <= 0 {
-		return "", false
-	}
+	return c.HasAttribute(d.dataset, attribute) > 0
+}
+
+// Text returns the value of an attribute, if that is one short string of a fixed length.
+func (d *Dataset) Text(name string) string {
+	defer enter()()
 	attribute := d.file.hold(c.OpenAttribute(d.dataset, name, 0))
-	t, dst := d.file.hold(c.AttributeType(attribute)), make([]byte, 64)
-	switch {
-	case c.Elements(d.file.hold(c.AttributeSpace(attribute))) != 1:
-	case c.Class(t) == classString && c.IsRagged(t) == 0 && c.Size(t) < len(dst) && c.ReadAttribute(attribute, t, &dst[0]) >= 0:
-		value = sharedlib.String(&dst[0])
-	case c.ReadAttribute(attribute, d.file.double(), &dst[0]) >= 0:
-		value = strconv.FormatFloat(math.Float64frombits(binary.LittleEndian.Uint64(dst)), 'g', 7, 64)
-	}
-	return value, true
+	t, space := d.file.hold(c.AttributeType(attribute)), d.file.hold(c.AttributeSpace(attribute))
+	return text(func(dst *byte, size int) int {
+		if c.Elements(space) != 1 || c.Class(t) != classString || c.IsRagged(t) != 0 || c.Size(t) > size {
+			return 0
+		}
+		return int(c.ReadAttribute(attribute, t, dst))
+	})
 }
 
 // Read fills dst, which has the shape of a block, with the block at a corner. That may reach past the dataset's end.

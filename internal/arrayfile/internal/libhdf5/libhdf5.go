@@ -92,7 +92,8 @@ func (f *File) Find(path string) (*Dataset, *Link, error) {
 	defer enter()()
 	const hard, soft = 0, 1
 	object, walked := f.file, "/"
-	for name, rest := "", path; rest != ""; {
+	for rest := path; rest != ""; {
+		var name string
 		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
 			continue
 		}
@@ -119,6 +120,9 @@ func (f *File) Find(path string) (*Dataset, *Link, error) {
 		if object, walked = f.hold(c.OpenObject(object, name, 0)), walked+name+"/"; object < 0 {
 			return nil, nil, failure()
 		}
+	}
+	if c.HasAttribute(object, "MATLAB_sparse") > 0 { // a group, whose datasets are not its values
+		return nil, nil, errors.New("it is a sparse MATLAB array; save it in full")
 	}
 	if c.KindOf(object) != kindDataset {
 		return nil, nil, ErrNoDataset

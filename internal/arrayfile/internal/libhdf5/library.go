@@ -150,6 +150,9 @@ func enter() (leave func()) {
 	}
 }
 
+// ErrOpen means that a file is marked as being written.
+var ErrOpen = errors.New("its writer has not closed it, and does not use SWMR: it is still being written, or the writer was stopped")
+
 // failure explains the call that has just failed.
 func failure() error {
 	const fromDeepest = 0
@@ -161,7 +164,7 @@ func failure() error {
 	case says("unable to lock") || says("file locking disabled"):
 		return fmt.Errorf("it is locked by its writer, or its file system has no locks; wait until it is written, or else set HDF5_USE_FILE_LOCKING=FALSE (%s)", cause)
 	case says("already open for write"):
-		return errors.New("its writer has not closed it, and does not use SWMR: it is still being written, or the writer was stopped")
+		return ErrOpen
 	case says("bad version number for") || says("bad superblock version"):
 		var major, minor, release uint32
 		c.Version(&major, &minor, &release)

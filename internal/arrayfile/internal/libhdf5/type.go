@@ -2,7 +2,6 @@ package libhdf5
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
@@ -49,7 +48,7 @@ var (
 func (f *File) chooseType(stored id) (t Type, as id, err error) {
 	const narrowest = 1
 	if size := c.Size(stored); size < 1 || size > chunks.MaxRecordBytes {
-		return t, 0, fmt.Errorf("its items of %d bytes are past the limit of %d MiB", size, chunks.MaxRecordBytes>>20)
+		return t, 0, chunks.Unsupported("its items of %d bytes are past the limit of %d MiB", size, chunks.MaxRecordBytes>>20)
 	}
 	t, err = f.typeOf(stored)
 	if t.Kind == 'S' {
