@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -148,8 +150,10 @@ func (b *batch) countAttempt() error {
 	return err
 }
 
+// loadAndRun lets a GPU decode chunks. If it refuses the batch then, that runs again with the host's codec, whose word counts.
 func (b *batch) loadAndRun() ruling {
 	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory}
+	memory.unpacks = b.device.info.Type == opencl.TypeGPU && !b.estimate.hostDecodes.Load()
 	defer memory.release()
 	start := time.Now()
 	values, err := b.claim.Load(b.ctx, memory)
@@ -160,7 +164,13 @@ func (b *batch) loadAndRun() ruling {
 	req := b.request(values)
 	req.Profile = b.run.Root.Profile || b.profiled()
 	req.Outputs = b.claim.OutputFile
-	return b.execute(req)
+	r := b.execute(req)
+	if r.verdict != refuse || !slices.ContainsFunc(values, graph.Batch.HasPacked) {
+		return r
+	}
+	r.release()
+	b.estimate.hostDecodes.Store(true)
+	return b.loadAndRun()
 }
 
 // act carries out a ruling, and so ends the claim.

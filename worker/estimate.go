@@ -20,8 +20,9 @@ const slice = 250 * time.Millisecond
 
 // estimate is what a device has learned of one run.
 type estimate struct {
-	hopeless atomic.Bool // jobs have broken executors, and none has succeeded
-	refused  atomic.Bool // some jobs were beyond this class of device
+	hopeless    atomic.Bool // jobs have broken executors, and none has succeeded
+	refused     atomic.Bool // some jobs were beyond this class of device
+	hostDecodes atomic.Bool // it has refused packed inputs, and would likely refuse more
 
 	wary     atomic.Bool                       // an executor was lost, so each program is first built on its own
 	programs *lru.Cache[string, *jobs.Failure] // those that have been, with what they did to the compiler

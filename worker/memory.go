@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -99,17 +100,19 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 
 // batchMemory is the inputs of one batch, in memory that executors can read.
 type batchMemory struct {
-	inputs *sharedInputs
-	device int64 // its memory, in bytes
-	own    []*executor.Memory
-	shared []*sharedInput
-	mapped []files.Mapping
+	inputs  *sharedInputs
+	device  int64 // its memory, in bytes
+	unpacks bool
+	own     []*executor.Memory
+	shared  []*sharedInput
+	mapped  []files.Mapping
 }
 
 // Load finds these only at run time.
 var (
 	_ table.Mapper    = (*batchMemory)(nil)
 	_ table.BandCache = (*batchMemory)(nil)
+	_ table.Unpacker  = (*batchMemory)(nil)
 )
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
@@ -167,6 +170,9 @@ func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, er
 	}
 	return e.memory.Bytes(), nil
 }
+
+// Unpacks implements table.Unpacker. Each chunk crosses the bus by itself, which a small array is not worth.
+func (m *batchMemory) Unpacks(size int64) bool { return m.unpacks && size >= threshold.OwnCommandBytes }
 
 // Mapped implements table.Mapper.
 func (m *batchMemory) Mapped(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }

@@ -66,7 +66,7 @@ func (r *chunkRunner) try(jobs sizeGroup) error {
 		err = r.execute(jobs)
 	}
 	lacksMemory, lacksScratchSlots := errors.Is(err, opencl.ErrOutOfMemory), errors.Is(err, errNoScratchSlots)
-	if !lacksMemory && !lacksScratchSlots && !errors.Is(err, memory.ErrImage) {
+	if !lacksMemory && !lacksScratchSlots && !errors.Is(err, memory.ErrImage) && !errors.Is(err, memory.ErrPacked) {
 		return err
 	}
 	// The workspace is in no state to be checked, so the jobs before these run again.
@@ -97,7 +97,7 @@ func (r *chunkRunner) try(jobs sizeGroup) error {
 }
 
 func (r *chunkRunner) beyondDevice(job sizeGroup, err error) *Failure {
-	if errors.Is(err, memory.ErrImage) {
+	if !errors.Is(err, opencl.ErrOutOfMemory) {
 		return failureOf(beyondDevice(err))
 	}
 	return outOfMemory(fmt.Sprintf("the job needs %s, and the device could not give that of its %s: %v",

@@ -14,7 +14,7 @@ func (p *chunk) load() error {
 	p.starts = resized(p.starts, len(infos))
 	for array, a := range p.programGroup.arrays {
 		start := &p.starts[array]
-		*start = memory.Start{Ranges: start.Ranges[:0], Zero: p.programGroup.schedule.Arrays[array].Zero, Name: p.programGroup.names[array]}
+		*start = memory.Start{Ranges: start.Ranges[:0], Type: infos[array].Type, Zero: p.programGroup.schedule.Arrays[array].Zero, Name: p.programGroup.names[array]}
 		if a.Kind == memory.Unused {
 			continue
 		}
@@ -49,9 +49,10 @@ func (p *chunk) source(s jobRange, array int) []byte {
 	}
 }
 
-// untouched reports whether an array is an input that no step can change.
+// untouched reports whether an array is an input that the host has as it is, and that no step can change.
 func (p *chunk) untouched(array int) bool {
-	return p.programGroup.program.plan.Arrays()[array].Input && !p.programGroup.schedule.Arrays[array].Written
+	f := p.programGroup
+	return f.program.plan.Arrays()[array].Input && !f.schedule.Arrays[array].Written && f.arrays[array].Packed == 0
 }
 
 var channelTypes = map[graph.Type]opencl.ChannelType{

@@ -120,6 +120,9 @@ func (s *sorter) placeInput(f *programGroup, g *shapeGroup, in graph.InputInfo) 
 	if *kind == memory.Unused {
 		return nil
 	}
+	if given.Packed != 0 {
+		return s.placePacked(f, in, given.Packed)
+	}
 	worthApart := (given.Key != "" || batch.Count > 1 || s.req.CheckOnly) && (size >= threshold.SharedInputBytes || in.Image != 0)
 	shared := one && size > 0 && (worthApart || s.everywhere(in.Name))
 	switch {
@@ -137,6 +140,19 @@ func (s *sorter) placeInput(f *programGroup, g *shapeGroup, in graph.InputInfo) 
 		*kind = memory.Shared
 	default:
 		*kind = memory.ReadOnly
+	}
+	return nil
+}
+
+// placePacked gives each job an array of its own to decode an input into.
+func (s *sorter) placePacked(f *programGroup, in graph.InputInfo, packed graph.Type) error {
+	if in.Image != 0 || !packed.UnpacksTo(in.Type) {
+		return beyondDevice(memory.ErrPacked)
+	}
+	a := &f.arrays[in.Array]
+	a.Packed = packed
+	if !f.schedule.Arrays[in.Array].Written && memory.UnpacksInPlace(s.memoryBackend) {
+		a.Kind = memory.ReadOnly
 	}
 	return nil
 }

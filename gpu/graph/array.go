@@ -17,6 +17,9 @@ type Array struct {
 	// Key is an optional hash of the content. A device may keep an array that
 	// has one between batches.
 	Key string `msgpack:"k,omitempty"`
+	// Packed, if set for an input of an executor's request, has the device decode it. The bytes of each array
+	// then start with a chunk of HDF5's bitshuffle-LZ4 filter, with elements of this type: see [PlaceChunk].
+	Packed Type `msgpack:"p,omitempty"`
 }
 
 // ElementSize returns the bytes of one element or record.

@@ -142,13 +142,16 @@ func (p *Part) eachChunk(dst []byte, shape []int, s *Stack, visit func(corner []
 
 // Run fills all that was asked for. Of several faults, it returns that of the first chunk.
 func (r *Reading) Run(ctx context.Context) error {
-	if err := r.runTasks(ctx, r.under); err != nil {
+	if err := r.runTasks(ctx, r.under, (*task).run); err != nil {
 		return err
 	}
-	return r.runTasks(ctx, r.over)
+	return r.runTasks(ctx, r.over, (*task).run)
 }
 
-func (r *Reading) runTasks(ctx context.Context, tasks []*task) (err error) {
+// An action is what is done with the chunk of a task, whose bytes it can read.
+type action func(t *task, read func(dst []byte, offset int64) error) error
+
+func (r *Reading) runTasks(ctx context.Context, tasks []*task, do action) (err error) {
 	largest := int64(1)
 	for _, t := range tasks {
 		if t.part.Locations != nil || t.part.Table != 0 {
@@ -163,7 +166,7 @@ func (r *Reading) runTasks(ctx context.Context, tasks []*task) (err error) {
 	var next atomic.Int64
 	work := func() {
 		for i := next.Add(1) - 1; i < int64(len(groups)); i = next.Add(1) - 1 {
-			faults[i] = cmp.Or(context.Cause(ctx), panics.Catch(func() error { return r.runGroup(ctx, groups[i]) }))
+			faults[i] = cmp.Or(context.Cause(ctx), panics.Catch(func() error { return r.runGroup(ctx, groups[i], do) }))
 			if faults[i] != nil {
 				next.Store(int64(len(groups)))
 			}
@@ -195,7 +198,7 @@ func groupTasks(tasks []*task) (groups [][]*task) {
 	return groups
 }
 
-func (r *Reading) runGroup(ctx context.Context, group []*task) error {
+func (r *Reading) runGroup(ctx context.Context, group []*task, do action) error {
 	first, last := group[0].at, group[len(group)-1].at
 	read := func(dst []byte, offset int64) error { return r.Store.ReadAt(ctx, dst, first.File, offset) }
 	if len(group) > 1 {
@@ -209,7 +212,7 @@ func (r *Reading) runGroup(ctx context.Context, group []*task) error {
 		}
 	}
 	for _, t := range group {
-		if err := t.run(read); err != nil {
+		if err := do(t, read); err != nil {
 			if fault, ok := errors.AsType[*Error](err); ok {
 				fault.OfAll = fault.OfAll && r.boxes == 1
 			}

@@ -99,7 +99,7 @@ const (
 	CachedInputBytes = 16 << 10
 	// MirroredJobBytes is the most, with guards, that a lone job sends across the bus as one block.
 	MirroredJobBytes = 512 << 10
-	// OwnCommandBytes is the size from which a job's array crosses the bus by itself; smaller ones go together.
+	// OwnCommandBytes is the size from which a job's array crosses the bus by itself, perhaps packed; smaller ones go together.
 	OwnCommandBytes = 256 << 10
 	// UngatheredBytes is the size from which consecutive jobs' arrays are sent as they lie; less is gathered first.
 	UngatheredBytes = 32 << 10

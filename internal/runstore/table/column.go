@@ -270,19 +270,21 @@ func (c *Column) Generate(dst []graph.Value, item int64) {
 	}
 }
 
-// arrays fills dst with the arrays of jobs whose shapes are alike.
-func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range, mem Memory) error {
+// arrays fills dst with the arrays of jobs whose shapes are alike. It returns their [graph.Array.Packed].
+func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range, mem Memory) (packed graph.Type, err error) {
 	if len(dst) == 0 {
-		return nil
+		return 0, nil
 	}
 	s := r.stackAt(jobs.First)
 	each := r.Stacks[s].Like.Size()
-	return gather(r, dst, each, jobs, func(dst []byte, item int64) error {
+	err = gather(r, dst, each, jobs, func(dst []byte, item int64) (err error) {
 		if r.Map != nil {
-			return r.decode(ctx, dst, item, r.distinct(jobs), r.Stacks[s].Like, mem)
+			packed, err = r.decode(ctx, dst, item, jobs, r.Stacks[s].Like, mem)
+			return err
 		}
 		return r.body.ReadAt(ctx, dst, r.offsets[s]+(item-r.starts[s])*each)
 	})
+	return packed, err
 }
 
 // needs reports whether each of some jobs has bytes of the body from start to end among its inputs.

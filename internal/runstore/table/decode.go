@@ -20,6 +20,12 @@ type BandCache interface {
 	Band(key string, size int64, fill func([]byte) error) ([]byte, error)
 }
 
+// An Unpacker is a Memory whose user may take inputs that are [graph.Array.Packed].
+type Unpacker interface {
+	// Unpacks reports whether it wants arrays of a size so.
+	Unpacks(size int64) bool
+}
+
 // A decoding fills a batch's memory with items of a column that has a Map.
 type decoding struct {
 	*reader
@@ -29,8 +35,10 @@ type decoding struct {
 	direct  int64 // the items of the reading
 }
 
-// decode fills dst with the items from one on, as the body counts them. The jobs take so many in all.
-func (r *reader) decode(ctx context.Context, dst []byte, nth, all int64, like graph.Array, mem Memory) error {
+// decode fills dst with the items from one on, as the body counts them.
+// If it fills dst for all the jobs, it may leave the items packed, and returns their type then.
+func (r *reader) decode(ctx context.Context, dst []byte, nth int64, jobs records.Range, like graph.Array, mem Memory) (graph.Type, error) {
+	all := r.distinct(jobs)
 	d := &decoding{reader: r, like: like, reading: chunks.Reading{Store: r.index}}
 	d.cache, _ = mem.(BandCache)
 	each := like.Size()
@@ -38,18 +46,23 @@ func (r *reader) decode(ctx context.Context, dst []byte, nth, all int64, like gr
 		for item := items.First; item <= items.Last; {
 			s, start, err := r.index.stackOf(ctx, item, like)
 			if err != nil {
-				return err
+				return 0, err
 			}
 			count := min(items.Last+1, start+s.Items()) - item
 			d.add(ctx, dst[:count*each], s, start, item-start)
 			dst, item = dst[count*each:], item+count
 		}
 	}
+	if device, ok := mem.(Unpacker); ok && d.direct == jobs.Count() && device.Unpacks(each) {
+		if packed := d.reading.Pack(ctx); packed != 0 {
+			return packed, nil
+		}
+	}
 	err := d.reading.Run(ctx)
 	if fault, ok := errors.AsType[*chunks.Error](err); ok {
 		fault.OfAll = fault.OfAll && d.direct == all
 	}
-	return err
+	return 0, err
 }
 
 // add fills dst with items of a stack, from the first on. Those at either end may share their chunks with other batches.

@@ -104,7 +104,8 @@ func (r *reader) load(ctx context.Context, b graph.Batch, jobs records.Range, ro
 		a.Key = r.Hash
 		a.Data, err = mem.Shared(r.Hash, a.Size(), func(dst []byte) error { return r.verified(ctx, dst, jobs) })
 	case a.Data == nil:
-		a.Data, err = room, r.arrays(ctx, room, jobs, mem)
+		a.Data = room
+		a.Packed, err = r.arrays(ctx, room, jobs, mem)
 	}
 	b.Inputs[r.Name] = a
 	return err
@@ -138,7 +139,7 @@ func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 
 // verified reads a shared input and checks its hash, since other runs will get it by that hash alone.
 func (r *reader) verified(ctx context.Context, dst []byte, jobs records.Range) error {
-	if err := r.arrays(ctx, dst, jobs, nil); err != nil {
+	if _, err := r.arrays(ctx, dst, jobs, nil); err != nil {
 		return err
 	}
 	if sum := sha256.Sum256(dst); hex.EncodeToString(sum[:]) != r.Hash {

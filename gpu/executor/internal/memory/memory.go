@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
@@ -35,6 +36,8 @@ type Array struct {
 	Kind     Kind
 	Room     int64 // the most bytes that a job has of it
 	Constant bool  // a kernel takes it as a constant pointer
+	// Packed is the type in the chunks of an input that the device decodes.
+	Packed graph.Type
 }
 
 // Demand describes jobs that could go to the device together.

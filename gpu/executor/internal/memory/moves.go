@@ -45,6 +45,7 @@ type helpers struct {
 type helperKernels struct {
 	program                    *opencl.Program
 	move, transfer, check, sum *queues.Kernel
+	unpack                     *queues.Kernel
 }
 
 // helpers returns the kernels, and builds them if it has to.
@@ -59,7 +60,7 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 		if h.kernels.Load() != nil {
 			return nil
 		}
-		program, err := acc.Build(w.queues.Context(), opencl.Source{Code: helperSource})
+		program, err := acc.Build(w.queues.Context(), opencl.Source{Code: helperSource + unpackSource})
 		if err != nil {
 			return fmt.Errorf("building the executor's own kernels: %w", err)
 		}
@@ -67,11 +68,12 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 		transfer, errTransfer := program.Kernel("transfer")
 		check, errCheck := program.Kernel("check")
 		sum, errSum := program.Kernel("sum")
-		if err := cmp.Or(errMove, errTransfer, errCheck, errSum); err != nil {
+		unpack, errUnpack := program.Kernel("unpack")
+		if err := cmp.Or(errMove, errTransfer, errCheck, errSum, errUnpack); err != nil {
 			program.Release()
 			return err
 		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, sum)})
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, sum), queues.NewKernel(acc, unpack)})
 		return nil
 	})
 	return h.kernels.Load(), err

@@ -75,14 +75,10 @@ func (w *Workspace) launchTransfer(q *queues.Queue, what queues.Command, k *queu
 	if err != nil {
 		return err
 	}
-	var out int32
-	if f.out {
-		out = 1
-	}
 	what.Bytes = f.arrayRange.Size * int64(f.arrayRange.Count)
 	return w.launchRows(q, what, k, Place{offsets, 8 * int64(f.arrayRange.Job)}, f.arrayRange.Count,
 		w.places[f.arrayRange.Array][0].Buffer.Arg(), opencl.Scalar(f.arrayRange.Offset), opencl.Scalar(int32(f.arrayRange.Size)),
-		f.other.Buffer.Arg(), opencl.Scalar(f.other.At), opencl.Scalar(f.step), opencl.Scalar(out))
+		f.other.Buffer.Arg(), opencl.Scalar(f.other.At), opencl.Scalar(f.step), flag(f.out))
 }
 
 // offsetsOf returns the table of an array's places, which must be the same for every chunk.

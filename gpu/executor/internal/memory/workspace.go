@@ -17,6 +17,7 @@ import (
 type Start struct {
 	// Ranges cover the whole array of every job, in order. Only an input's have Data.
 	Ranges []Range
+	Type   graph.Type
 	// Zero is set for a buffer that has to be zeroed.
 	Zero bool
 	// Images describes an image, by job.
@@ -43,6 +44,7 @@ type Workspace struct {
 	places       [][]Place        // the same; those of a ReadOnly input may change with each chunk
 	scratchSlots [][]Place        // by array and work-item, if jobs take turns in the slots
 	offsets      []*opencl.Buffer // by array: the At of each place, for the kernel that moves ranges
+	chunks       []*opencl.Buffer // by array: those of a Packed input, before they are decoded
 	views        map[Place]*opencl.Buffer
 	images       [][]*opencl.Image // by array and job
 	scratch      scratch
@@ -66,13 +68,14 @@ type Workspace struct {
 	ranges    []Range
 	rows      []row
 	args      []opencl.Arg
+	unpacking unpacking
 }
 
 func newWorkspace(s *Store, m Backend, l Layout, set *queues.Set) (_ *Workspace, err error) {
 	arrays := len(l.Arrays)
 	w := &Workspace{
 		store: s, backend: m, layout: l, asked: l, queues: set, views: map[Place]*opencl.Buffer{},
-		offsets: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
+		offsets: make([]*opencl.Buffer, arrays), chunks: make([]*opencl.Buffer, arrays), slots: make([][]slot, arrays),
 		images: make([][]*opencl.Image, arrays), places: make([][]Place, arrays),
 	}
 	w.arena, err = m.open(w)
@@ -127,9 +130,17 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 		if err != nil {
 			return err
 		}
-		w.ranges = append(w.ranges, ranges...)
+		if a.Packed == 0 {
+			w.ranges = append(w.ranges, ranges...)
+		}
 	}
-	return w.arena.load(q, w.transfers, w.ranges)
+	err := w.arena.load(q, w.transfers, w.ranges)
+	for array, a := range w.layout.Arrays {
+		if a.Packed != 0 && err == nil {
+			err = w.unpack(q, array, &starts[array])
+		}
+	}
+	return err
 }
 
 func (w *Workspace) grows(starts []Start) bool {
@@ -335,6 +346,7 @@ func (w *Workspace) free() {
 		}
 	}
 	release(w.offsets)
+	release(w.chunks)
 	w.scratch.free()
 	w.arena.free()
 }
