@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import sys
 import time
 import traceback
@@ -14,7 +15,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import TypeVar
 
 import numpy as np
@@ -44,10 +45,10 @@ class Comparison:
     def __init__(self, options: argparse.Namespace, cleanup: ExitStack) -> None:
         self.options, self.cleanup = options, cleanup
         # The stores must be on a disk: in a temporary folder a sync may cost nothing.
-        self.scratch = Path(cleanup.enter_context(TemporaryDirectory(prefix="hosts", dir=cache_folder()))) / "live"
-        self.scratch.mkdir()
-        # A broker outlasts its last client, and would write into a folder that is being removed.
-        cleanup.callback(self.scratch.rename, self.scratch.with_name("done"))
+        self.scratch = Path(mkdtemp(prefix="hosts", dir=cache_folder()))
+        # A broker outlasts its last client, and may put a file back while the folder is being removed.
+        for _ in range(3):
+            cleanup.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.inputs = Path(cleanup.enter_context(TemporaryDirectory(prefix="inputs", dir=options.folder or self.scratch))).resolve()
         self.scan = Scan(options.frames, (options.height, options.width), options.bits)
         self.host = Host(self.scan)
