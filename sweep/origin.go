@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -27,7 +28,7 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		return o, nil
 	}
 	if !set.files[0].IsNamed() {
-		o.Versions = versionOf(set.files[0])
+		o.Versions = versionOf(set.files[0], c.base)
 		return o, nil
 	}
 	if set.stacked && set.files[0].Stars > 0 {
@@ -51,7 +52,7 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		if target == filepath.Clean(disk.From(base, name)) {
 			target = ""
 		}
-		version := versionOf(f)
+		version := versionOf(f, c.base)
 		if !starred {
 			o.Names, o.Targets, o.Versions = append(o.Names, name), append(o.Targets, target), append(o.Versions, version...)
 			continue
@@ -79,12 +80,12 @@ func targetOf(f *arrayfile.File, base string, known disk.RealPaths) (string, err
 }
 
 // versionOf returns a digest that changes with any file that has some of an array.
-func versionOf(f *arrayfile.File) []byte {
+func versionOf(f *arrayfile.File, base string) []byte {
 	text := fmt.Appendln(nil, f.Version(), f.Key())
 	for _, other := range f.Others() {
 		text = fmt.Appendln(text, other.Version)
 		// A Zarr chunk's name is its place, and renaming its folder leaves its version.
-		if place, ok := strings.CutPrefix(other.Path, f.Location()); ok && f.Location() != "" {
+		if place, ok := strings.CutPrefix(other.Path, cmp.Or(f.Location(), base)); ok {
 			text = append(text, place...)
 		}
 	}
@@ -118,11 +119,11 @@ func (c *column) labels() (labels []string) {
 			continue
 		}
 		for index := range chunks.Indexes(set.axes[i]) {
-			label := strings.Join(words, "_")
+			own := slices.Clip(words)
 			for _, n := range index {
-				label += "_" + strconv.Itoa(n)
+				own = append(own, strconv.Itoa(n))
 			}
-			labels = append(labels, label)
+			labels = append(labels, strings.Join(own, "_"))
 		}
 	}
 	return labels

@@ -59,7 +59,7 @@ func parseIndex(text string) (*index, error) {
 	for word := range strings.SplitSeq(strings.TrimSuffix(strings.TrimSpace(text[1:len(text)-1]), ","), ",") {
 		t, ok := parseTerm(strings.TrimSpace(word))
 		if !ok {
-			return nil, fmt.Errorf("%q is not an index; write a number, a slice such as 10:20 or ::2, a star, or ...", strings.TrimSpace(word)) //nolint:staticcheck,revive // the dots are an index
+			return nil, fmt.Errorf("%q is not an index; write a number, a slice such as 10:20 or ::2, an ellipsis or a star", strings.TrimSpace(word))
 		}
 		if t.step != nil && *t.step == 0 {
 			return nil, errors.New("a slice's step cannot be 0")
