@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -30,14 +31,17 @@ func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
 			return nil, err
 		}
 	}
-	return reducer.Reductions()
+	return reducer.reductions(ctx)
 }
 
-// A Reducer makes a run's reductions of its outcomes, as they come.
+// A Reducer makes a run's reductions of its outcomes, as they come. It reads
+// large ones only when it is asked for a result, so their run must still be stored then.
 type Reducer struct {
-	plan *graph.Plan
-	// Partial is the exact result so far.
-	Partial *reduce.Partial
+	plan   *graph.Plan
+	merged *reduce.Partial
+	// stored has those that were left where they are, by name. Others have taken in those that are replaced.
+	stored   map[string]*reduced
+	replaced map[string]bool
 }
 
 // NewReducer returns a Reducer of no jobs.
@@ -48,7 +52,7 @@ func (s *Space) NewReducer() (*Reducer, error) { return newReducer(s.Plan, s.Axe
 
 func newReducer(plan *graph.Plan, axes reduce.Axes) (*Reducer, error) {
 	partial, err := reduce.New(plan, axes)
-	return &Reducer{plan, partial}, err
+	return &Reducer{plan, partial, map[string]*reduced{}, map[string]bool{}}, err
 }
 
 // reduced is the end of a batch's body, where its reductions are.
@@ -56,6 +60,9 @@ type reduced struct {
 	body  records.Body
 	size  int64
 	whole bool
+
+	name     string // if they lie apart
+	replaces []string
 }
 
 // Add takes each outcome once, in any order, and failures too: a batch's
@@ -66,26 +73,55 @@ func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
 		return nil
 	}
 	if !r.whole {
-		return errors.New("the store was restored from a copy while the run went on, so two batches have reduced some of the same jobs; replay it")
+		return runstore.ErrReducedTwice
 	}
-	data, err := r.body.Slice(ctx, r.body.Size()-r.size, r.size)
-	if err == nil {
-		err = d.Partial.Merge(data)
+	for _, name := range r.replaces {
+		d.replaced[name] = true
 	}
-	if err != nil {
+	if r.name != "" {
+		d.stored[r.name] = r
+		return nil
+	}
+	if err := d.merged.Merge(r.body.Tail(ctx, r.size)); err != nil {
 		return fmt.Errorf("the reductions from job %d on: %w", o.First, err)
 	}
 	return nil
 }
 
+// Partial returns the exact result so far, which reads from the store for as long as it is used.
+func (d *Reducer) Partial(ctx context.Context) (*reduce.Partial, error) {
+	for name := range d.replaced {
+		if d.stored[name] == nil {
+			return nil, runstore.ErrReducedTwice
+		}
+	}
+	all := d.merged.Empty()
+	all.Absorb(d.merged)
+	for name, r := range d.stored {
+		if d.replaced[name] {
+			continue
+		}
+		if err := all.Attach(r.body.Tail(ctx, r.size)); err != nil {
+			return nil, fmt.Errorf("reading the reductions: %w", err)
+		}
+	}
+	return all, nil
+}
+
 // Reductions returns those of the outcomes so far, in the order of the plan's.
 // One that cannot be made, such as a sum that overflows, has no Data and is named in the error.
-func (d *Reducer) Reductions() ([]Reduction, error) {
+func (d *Reducer) Reductions() ([]Reduction, error) { return d.reductions(context.Background()) }
+
+func (d *Reducer) reductions(ctx context.Context) ([]Reduction, error) {
+	partial, err := d.Partial(ctx)
+	if err != nil {
+		return nil, err
+	}
 	all := make([]Reduction, len(d.plan.Reductions()))
 	var faults []error
 	for i := range all {
 		var err error
-		all[i], err = d.Partial.Result(i)
+		all[i], err = partial.Result(i)
 		if err != nil {
 			all[i].Data, faults = nil, append(faults, err)
 		}

@@ -1,12 +1,15 @@
 package results
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/disk"
 )
@@ -29,18 +32,19 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 			return err
 		}
 	}
-	if err := w.tables.Commit(ctx, r); err != nil {
+	if err := w.tables.finish(r, w.inTable); err != nil {
 		return err
 	}
 	for i, info := range w.layout.Plan.Reductions() {
-		result := w.tables.Reductions[i]
-		if info.Format == "" || result.Data == nil {
+		if info.Format == "" {
 			continue
 		}
-		if err := w.draft.create(file{Name: name(info.Name + "." + info.Format)}, func(out io.Writer) error {
-			return arrayfile.Write(out, info.Format, result.Array, "", bytes.NewReader(result.Data))
-		}); err != nil {
+		err := w.writeReduction(i, name(info.Name+"."+info.Format), info.Format)
+		if err != nil && !reduce.Impossible(err) {
 			return err
+		}
+		if err != nil && !w.inTable(i) { // which has reported it
+			r.Unreduced = errors.Join(r.Unreduced, err)
 		}
 	}
 	for _, info := range w.layout.Plan.Tables() {
@@ -58,6 +62,21 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 	sum, err := sumOf(w.rowFile.Name())
 	w.draft.add(file{Name: w.layout.hiddenFile("rows"), Kind: rowsFile}, sum)
 	return err
+}
+
+func (w *writer) inTable(reduction int) bool {
+	return slices.ContainsFunc(w.layout.Plan.Tables(), func(t graph.TableInfo) bool {
+		return t.Over != "" && slices.ContainsFunc(t.Columns, func(c graph.TableColumn) bool { return c.Index == reduction })
+	})
+}
+
+// writeReduction rounds one as it is written, so that it is never all in memory.
+func (w *writer) writeReduction(reduction int, name, format string) error {
+	result, write, err := w.tables.partial.Stream(reduction)
+	if write == nil {
+		return err
+	}
+	return w.draft.create(file{Name: name}, func(out io.Writer) error { return arrayfile.WriteFrom(out, format, result.Array, "", write) })
 }
 
 // rename changes the name of a file of the draft, if there is one.

@@ -120,24 +120,36 @@ func (w *writer) keepRows(from, to stack, runs [][3]int64) error {
 
 // keepReductions adds the jobs that are kept to the reductions of those that ran.
 func (w *writer) keepReductions() error {
-	kept, err := w.layout.NewReducer()
+	kept := w.tables.partial.Empty()
+	for _, p := range w.reuse.partials {
+		if err := w.keepPartial(kept, p); err != nil {
+			return fmt.Errorf("%s: %w", p.Name, err)
+		}
+	}
+	if err := w.savePartial(keptPartial, kept); err != nil {
+		return err
+	}
+	for i, f := range w.earlierPartials {
+		if info, err := f.Stat(); err != nil || !w.reuse.partials[i].is(info) {
+			return changedMeanwhile(f.Name())
+		}
+	}
+	w.tables.partial.Absorb(kept)
+	return nil
+}
+
+func (w *writer) keepPartial(kept *reduce.Partial, p earlierPartial) error {
+	earlier, err := reduce.New(w.layout.Plan, w.reuse.Axes)
 	if err != nil {
 		return err
 	}
-	for _, p := range w.reuse.partials {
-		earlier, err := reduce.New(w.layout.Plan, w.reuse.Axes)
-		if err != nil {
-			return err
-		}
-		if err := w.readEarlier(p.file, func(f *os.File) error {
-			data, err := io.ReadAll(f)
-			return errors.Join(err, earlier.Merge(data))
-		}); err != nil {
-			return fmt.Errorf("%s: %w", p.Name, err)
-		}
-		kept.Partial.AbsorbRenumbered(earlier, p.numbers)
+	f, err := os.Open(filepath.Join(w.Dir, p.Name))
+	if err != nil {
+		return err
 	}
-	err = w.savePartial(keptPartial, kept)
-	w.tables.reducer.Partial.Absorb(kept.Partial)
-	return err
+	w.earlierPartials = append(w.earlierPartials, f)
+	if err := earlier.Attach(io.NewSectionReader(f, 0, p.Version.Size)); err != nil {
+		return err
+	}
+	return kept.AbsorbRenumbered(earlier, p.numbers)
 }

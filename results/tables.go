@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -23,6 +24,7 @@ type Tables struct {
 
 	space   *jobs.Space
 	reducer *jobs.Reducer
+	partial *reduce.Partial // of all jobs, once they are in
 	rows    *rows
 }
 
@@ -45,8 +47,28 @@ func (t *Tables) Put(ctx context.Context, o *jobs.Outcome) error {
 func (*Tables) Has(int64) bool { return false }
 
 // Commit implements Sink.
-func (t *Tables) Commit(_ context.Context, r *Report) error {
-	t.Reductions, r.Unreduced = t.reducer.Reductions()
+func (t *Tables) Commit(ctx context.Context, r *Report) (err error) {
+	if t.partial, err = t.reducer.Partial(ctx); err != nil {
+		return err
+	}
+	return t.finish(r, func(int) bool { return true })
+}
+
+// finish makes the reductions, and gives Data to those that are wanted in memory.
+func (t *Tables) finish(r *Report, inMemory func(reduction int) bool) error {
+	t.Reductions = make([]jobs.Reduction, len(t.space.Plan.Reductions()))
+	for i := range t.Reductions {
+		var err error
+		if inMemory(i) {
+			t.Reductions[i], err = t.partial.Result(i)
+		}
+		if err != nil && !reduce.Impossible(err) {
+			return err
+		}
+		if err != nil {
+			t.Reductions[i].Data, r.Unreduced = nil, errors.Join(r.Unreduced, err)
+		}
+	}
 	return t.rows.finish()
 }
 

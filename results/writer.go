@@ -3,12 +3,12 @@ package results
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
@@ -39,13 +39,14 @@ type attempt struct {
 	cancel context.CancelFunc
 	tasks  panics.Group
 
-	tables   Tables
-	rowFile  *os.File // nil without tables of jobs
-	stacks   []stack  // by output; nil until a job has succeeded
-	settled  int64    // jobs that have succeeded or failed
-	indexing bool
-	withheld bool    // the folder keeps its earlier files, and the draft is set aside
-	stays    []*file // the folder's files that are right as they are
+	tables          Tables
+	rowFile         *os.File   // nil without tables of jobs
+	earlierPartials []*os.File // that an update reads as it rounds
+	stacks          []stack    // by output; nil until a job has succeeded
+	settled         int64      // jobs that have succeeded or failed
+	indexing        bool
+	withheld        bool    // the folder keeps its earlier files, and the draft is set aside
+	stays           []*file // the folder's files that are right as they are
 
 	inPlace bool        // the run's own results are hidden in the folder
 	moves   []jobs.Move // of those, into the files that are being written
@@ -217,7 +218,12 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		return nil
 	}
 	m := &manifest{Axes: w.layout.Axes(), Done: r.succeeded()}
-	if err := w.savePartial(ownPartial, w.tables.reducer); err != nil {
+	own, err := w.tables.reducer.Partial(ctx)
+	if err != nil {
+		return err
+	}
+	w.tables.partial = own
+	if err := w.savePartial(ownPartial, own); err != nil {
 		return err
 	}
 	if err := errors.Join(w.keep(m), w.tasks.Wait()); err != nil {
@@ -253,15 +259,12 @@ func (w *writer) protectEarlier(r *Report) error {
 }
 
 // savePartial keeps the exact reductions of some jobs, for an update to add to.
-func (w *writer) savePartial(kind fileKind, of *jobs.Reducer) error {
+func (w *writer) savePartial(kind fileKind, of *reduce.Partial) error {
 	if w.layout.Plan.Reductions() == nil || w.layout.Jobs > MaxUpdated {
 		return nil
 	}
 	name := map[fileKind]string{keptPartial: "kept", ownPartial: "reduced"}[kind]
-	return w.draft.create(file{Name: w.layout.hiddenFile(name), Kind: kind}, func(out io.Writer) error {
-		_, err := out.Write(of.Partial.Bytes())
-		return err
-	})
+	return w.draft.create(file{Name: w.layout.hiddenFile(name), Kind: kind}, of.Store)
 }
 
 // close drops whatever was not committed.
@@ -271,6 +274,9 @@ func (w *writer) close() error {
 	}
 	w.cancel()
 	_ = w.tasks.Wait() // Put or Commit has reported it
+	for _, f := range w.earlierPartials {
+		_ = f.Close() // it was only read
+	}
 	if w.rowFile != nil {
 		_ = w.rowFile.Close() // all that counts has been synced
 	}

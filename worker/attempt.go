@@ -56,14 +56,19 @@ func (b *batch) request(values []graph.Batch) executor.Request {
 	root := &b.run.Root
 	req := executor.Request{Plan: b.run.Plan, Batches: values, Owner: string(root.Key), Alone: root.Alone}
 	if len(req.Plan.Reductions()) > 0 {
-		req.Axes = root.Axes()
-		nth := b.jobs.First
-		for _, some := range values {
-			req.Firsts = append(req.Firsts, root.Only.Nth(nth))
-			nth += int64(some.Count)
-		}
+		req.Axes, req.Firsts = root.Axes(), b.windowOf(b.jobs.First, values).Firsts
 	}
 	return req
+}
+
+// windowOf numbers the values of the jobs from one on.
+func (b *batch) windowOf(first int64, values []graph.Batch) executor.Window {
+	w := executor.Window{Batches: values}
+	for _, some := range values {
+		w.Firsts = append(w.Firsts, b.run.Root.Only.Nth(first))
+		first += int64(some.Count)
+	}
+	return w
 }
 
 // execute runs a request until there is nothing more to learn by running it again.
@@ -83,7 +88,7 @@ func (b *batch) execute(req executor.Request) ruling {
 
 func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling {
 	defer b.slot.stop()
-	t := trial{programChecked: programChecked}
+	t := trial{programChecked: programChecked, jobs: req.Jobs}
 	for _, values := range req.Batches {
 		t.jobs += int64(values.Count)
 	}
@@ -128,7 +133,10 @@ func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Res
 	defer stop(nil)
 	late, timeout := overdue(t.jobs, b.cost), b.run.Root.Timeout
 	limits := limits{running: timeout, compiling: b.device.worker.compileLimit, tick: tickFor(timeout)}
-	if t.jobs > 1 {
+	if req.Windows != nil { // a stream that is slower than was thought ends by itself
+		late += b.longest
+	}
+	if t.jobs > 1 && !b.probes {
 		limits.running = min(timeout, late)
 	}
 	clock := newStopwatch(limits, func() { _, _ = p.executor.Status(ctx) }, stop)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -41,8 +41,12 @@ type batch struct {
 	slot     *slot
 	estimate *estimate
 	cost     float64
-	bytes    int64 // of its values and results
-	fleet    int   // its size, as last seen
+	fit      intake.Fit
+	fleet    int // its size, as last seen
+	// These are for a stream: the most time that it takes, and the job from which its windows are counted.
+	longest   time.Duration
+	bandStart int64
+	probes    bool // it runs its first job alone, since the cost is unknown
 	// ctx ends when the batch should stop running, and storing when the worker gives up on its outcome too.
 	ctx, storing context.Context
 	trace        batchTrace
@@ -82,14 +86,13 @@ func (b *batch) work() error {
 	if b.estimate.missingFile.Load() != nil { // cutting it would only make more batches that wait
 		return b.awaitFile()
 	}
-	children, bytes, err := b.plan()
-	b.bytes = bytes
+	children, err := b.plan()
 	if children != nil {
 		return b.split(children)
 	}
 	// Results that the broker has not taken hold their memory, and so hold up intake.
 	w := b.device.worker
-	weight := min(max(bytes, w.batchMemory/64), w.batchMemory)
+	weight := min(max(b.fit.Bytes, w.batchMemory/64), w.batchMemory)
 	if err == nil {
 		err = w.memory.Acquire(b.ctx, weight)
 	}
@@ -107,16 +110,14 @@ func (b *batch) work() error {
 	return b.act(r)
 }
 
-// plan returns the children of a batch that should not run as it is, or else its bytes.
-func (b *batch) plan() (children []records.Range, bytes int64, err error) {
+// plan returns the children of a batch that should not run as it is.
+func (b *batch) plan() (children []records.Range, err error) {
 	timeout, count := b.run.Root.Timeout, b.jobs.Count()
-	// The slack spares a batch that was cut by a slightly different estimate.
-	band, memory := b.claim.Band(b.ctx), b.device.worker.batchMemory
-	limit := func(job int64) int64 { return max(bytesFor(job, memory)*3/2, bandBytes(band, job, memory)) }
-	fit, bytes, err := b.claim.Fit(b.ctx, batchSize(b.cost, 2*longestSlice(b.fleet, timeout)), limit)
-	if err != nil {
-		return nil, 0, err
+	band, partial := b.claim.Band(b.ctx), b.claim.PartialBytes(b.ctx)
+	if err := b.measure(band, partial); err != nil {
+		return nil, err
 	}
+	fit := b.fit.Jobs
 	b.trace.sampled = b.claim.Sampled(fit)
 	switch {
 	case fit < count:
@@ -125,7 +126,8 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 		}
 		if children == nil {
 			b.fleet = b.claim.Fleet(b.ctx)
-			size := batchSize(b.cost, sliceOf(float64(count)*b.cost, b.fleet, timeout))
+			work := float64(count) * b.cost
+			size := batchSize(b.cost, max(sliceOf(work, b.fleet, timeout), reducingSlice(partial, work/float64(b.fleet), timeout)))
 			size = max(min(size, fit*2/3), 1)
 			if band.Count() > fit {
 				band = records.Range{First: b.jobs.First, Last: b.jobs.First}
@@ -139,7 +141,37 @@ func (b *batch) plan() (children []records.Range, bytes int64, err error) {
 		b.trace.trouble("its worker was lost")
 		err = b.countAttempt()
 	}
-	return children, bytes, err
+	return children, err
+}
+
+// measure finds how many of the batch's jobs fit in its time and memory. One job's reductions have so many bytes.
+func (b *batch) measure(band records.Range, partial int64) (err error) {
+	timeout, memory := b.run.Root.Timeout, b.device.worker.batchMemory
+	// The slack spares a batch that was cut by a slightly different estimate.
+	b.longest = 2 * max(longestSlice(b.fleet, timeout), reducingSlice(partial, math.Inf(1), timeout))
+	most := batchSize(b.cost, b.longest)
+	if b.run.Plan.Reductions() == nil {
+		limit := func(job int64) int64 { return max(bytesFor(job, memory)*3/2, bandBytes(band, job, memory)) }
+		b.fit, err = b.claim.Fit(b.ctx, most, limit)
+		return err
+	}
+	// A job that ran alone to be measured would cost a whole partial result.
+	if b.cost == 0 && partial >= threshold.ProbedPartialBytes && b.claim.Hint().Fleet == 0 && !b.claim.Redelivered {
+		b.fleet = b.claim.Fleet(b.ctx)
+		b.probes = b.fleet == 1 && b.jobs.Count() > 1 && !b.estimate.wary.Load()
+	}
+	if b.probes {
+		most = threshold.CheckedJobs
+	}
+	b.fit, err = b.claim.FitWindows(b.ctx, most, memory)
+	b.bandStart = b.jobs.First
+	if step := band.Count(); b.fit.Window < b.fit.Jobs && step <= 2*b.fit.Window {
+		b.bandStart, b.fit.Window = band.First, max(b.fit.Window/step, 1)*step
+	}
+	if b.estimate.wary.Load() { // its programs have to be checked before any job runs
+		b.fit.Jobs = min(b.fit.Jobs, b.fit.Window)
+	}
+	return err
 }
 
 func (b *batch) countAttempt() error {
@@ -152,25 +184,33 @@ func (b *batch) countAttempt() error {
 
 // loadAndRun lets a GPU decode chunks. If it refuses the batch then, that runs again with the host's codec, whose word counts.
 func (b *batch) loadAndRun() ruling {
-	memory := &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory}
-	memory.unpacks = b.device.info.Type == opencl.TypeGPU && !b.estimate.hostDecodes.Load()
-	defer memory.release()
-	start := time.Now()
-	values, err := b.claim.Load(b.ctx, memory)
-	b.trace.span("fetch inputs", start)
-	if err != nil {
-		return b.ruleOn(err)
+	run := b.runWhole
+	if b.jobs.Count() > b.fit.Window || b.probes {
+		run = b.runStream
 	}
-	req := b.request(values)
-	req.Profile = b.run.Root.Profile || b.profiled()
-	req.Outputs = b.claim.OutputFile
-	r := b.execute(req)
-	if r.verdict != refuse || !slices.ContainsFunc(values, graph.Batch.HasPacked) {
+	r, packed := run()
+	if r.verdict != refuse || !packed {
 		return r
 	}
 	r.release()
 	b.estimate.hostDecodes.Store(true)
 	return b.loadAndRun()
+}
+
+// runWhole also reports whether any input was packed.
+func (b *batch) runWhole() (r ruling, packed bool) {
+	memory := b.newMemory()
+	defer memory.release()
+	start := time.Now()
+	values, err := b.claim.Load(b.ctx, b.jobs, memory)
+	b.trace.span("fetch inputs", start)
+	if err != nil {
+		return b.ruleOn(err), false
+	}
+	req := b.request(values)
+	req.Profile = b.run.Root.Profile || b.profiled()
+	req.Outputs = b.claim.OutputFile
+	return b.execute(req), slices.ContainsFunc(values, graph.Batch.HasPacked)
 }
 
 // act carries out a ruling, and so ends the claim.
@@ -199,6 +239,9 @@ func (b *batch) act(r ruling) error {
 // suspects cuts a batch that has a bad job in it. A panic may come before a run has been cut
 // at all, and then a few jobs from all over it show soonest whether every job is bad.
 func (b *batch) suspects(f *jobs.Failure) []records.Range {
+	if b.probes {
+		return cut(b.jobs, 1, 1)
+	}
 	if runJobs, sealed := b.run.Jobs(); sealed && f.Code == executor.Internal {
 		if children := spread(b.jobs, runJobs); children != nil {
 			return children
@@ -233,17 +276,24 @@ func (b *batch) handBack(err error) error {
 }
 
 func (b *batch) complete(r ruling) error {
-	count := b.jobs.Count()
+	count := int64(r.result.Jobs())
 	succeeded := slices.ContainsFunc(r.result.Parts, func(p executor.Part) bool { return p.Failure == nil })
 	charged := r.failure != nil && r.failure.Scope == executor.ScopeJob && !succeeded
 	if !charged {
 		b.estimate.observe(count, r.result.Busy, b.claim.Backlog >= 16*count, b.device.worker.maxWidth)
 	}
+	if count < b.jobs.Count() {
+		cost, _ := b.estimate.current(b.cost)
+		if ours, err := b.claim.Shorten(b.storing, count, runstore.Hint{Cost: cost, Fleet: b.fleet}); !ours {
+			return err
+		}
+		b.jobs = b.claim.Jobs
+	}
 	// A failure may abort the run, and the next batch should not be cut up meanwhile.
 	if succeeded {
 		b.estimate.hopeless.Store(false)
 		// More results on their way would not get there sooner, and each would need fresh pages.
-		weight := min(b.bytes, storingBatch)
+		weight := min(b.fit.Bytes, storingBatch)
 		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
 			defer storing.Release(weight)
 		}

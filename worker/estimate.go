@@ -84,6 +84,15 @@ func sliceOf(work float64, fleet int, timeout time.Duration) time.Duration {
 	return time.Duration(seconds * float64(time.Second))
 }
 
+// reducingSlice is how long a batch should take whose reductions have so many bytes, if each device has
+// so many seconds of work left. Storing them then costs a twentieth of the work, unless devices would stand idle.
+func reducingSlice(bytes int64, work float64, timeout time.Duration) time.Duration {
+	const bytesPerSecond, mostSeconds = 500e6, 8
+	storing := float64(bytes) / bytesPerSecond
+	seconds := min(max(work, storing), 20*storing, mostSeconds, timeout.Seconds()/8)
+	return time.Duration(seconds * float64(time.Second))
+}
+
 // batchSize is how many jobs fill a time. A job of unknown cost runs alone.
 func batchSize(cost float64, d time.Duration) int64 {
 	if cost == 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -114,6 +115,11 @@ var (
 	_ table.BandCache = (*batchMemory)(nil)
 	_ table.Unpacker  = (*batchMemory)(nil)
 )
+
+func (b *batch) newMemory() *batchMemory {
+	unpacks := b.device.info.Type == opencl.TypeGPU && !b.estimate.hostDecodes.Load()
+	return &batchMemory{inputs: &b.device.worker.inputs, device: b.device.info.GlobalMemory, unpacks: unpacks}
+}
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
 	if size > m.device {

@@ -1,13 +1,21 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -102,6 +110,89 @@ func TestARunThatCannotBeReducedIsRefused(t *testing.T) {
 		_, err := f.Submit(f.Context(), spec)
 		if _, invalid := errors.AsType[*jobs.InvalidError](err); !invalid || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, without %q", err, want)
+		}
+	}
+}
+
+// slowed makes each window of a request take longer than any batch may.
+func slowed(pause time.Duration, windows *atomic.Int64) Config {
+	return wrapped(func(e Executor) Executor { return slowWindows{e, pause, windows} })
+}
+
+type slowWindows struct {
+	Executor
+	pause   time.Duration
+	windows *atomic.Int64
+}
+
+func (s slowWindows) Run(ctx context.Context, req executor.Request) (*executor.Result, error) {
+	if windows := req.Windows; windows != nil {
+		req.Windows = func(yield func(executor.Window) bool) {
+			for w := range windows {
+				s.windows.Add(1)
+				if !yield(w) {
+					return
+				}
+				sleep(ctx, s.pause)
+			}
+		}
+	}
+	result, err := s.Executor.Run(ctx, req)
+	if err == nil && s.pause > 0 {
+		result.Busy = time.Hour
+	}
+	return result, err
+}
+
+// ramps returns jobs with a large reduction, in which job a adds a + i to element i.
+func ramps(count, elements int64) jobs.Spec {
+	g := must(graph.New("ramps").Code("kernel void ramp(global uint *y, uint a) { y[get_global_id(0)] = a + get_global_id(0); }").
+		Param("a", "").Param("n", "").Buffer("y", "uint[n]").Steps(graph.Kernel("ramp(y, a)", "n")).Output("total = sum(y)").Build())
+	return jobs.Spec{Graph: g, Set: []jobs.Arg{jobs.Param("n", graph.Int(elements))}, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(count-1))}}
+}
+
+func (f fleet) sumsRamps(run *jobs.Run, count int64) {
+	f.Helper()
+	got := f.reductions(run)[0]
+	for i, total := range must(graph.Elements[uint64](got.Array)) {
+		if int64(total) != count*int64(i)+count*(count-1)/2 || got.Jobs != count {
+			f.Fatalf("element %d of %d jobs is %d", i, got.Jobs, total)
+		}
+	}
+}
+
+func TestABatchStreamsThroughLessMemoryThanItsJobsHave(t *testing.T) {
+	f := newFleet(t)
+	var windows atomic.Int64
+	cfg := slowed(0, &windows)
+	cfg.BatchMemory = 8 << 20
+	f.worker(cfg)
+	f.sumsRamps(f.submit(ramps(40, 1<<18)), 40)
+	if windows.Load() == 0 {
+		t.Error("no batch had windows")
+	}
+}
+
+// Each job is a batch here, and the first may be one that ends early. Their reductions together would fill the store.
+func TestWhatIsStoredOfReductionsDoesNotGrowWithTheBatches(t *testing.T) {
+	const count = 80
+	for _, elements := range []int64{threshold.OwnPartialBytes * 4, 1 << 18} {
+		f := newFleet(t, func(o *server.Options) { o.JetStreamMaxStore = 40 << 20 })
+		f.worker(slowed(time.Second, new(atomic.Int64)))
+		run := f.submit(ramps(count, elements))
+		f.sumsRamps(run, count)
+		f.sumsRamps(must(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})), count)
+
+		// A store that went back may lack an outcome whose jobs another has taken in.
+		reducer, batches := must(run.NewReducer()), 0
+		for o, err := range run.Outcomes(f.Context()) {
+			check(t, err)
+			if batches++; batches > 1 {
+				check(t, reducer.Add(f.Context(), o))
+			}
+		}
+		if _, err := reducer.Reductions(); batches != count || !errors.Is(err, runstore.ErrReducedTwice) {
+			t.Errorf("%d batches, less one, give %v", batches, err)
 		}
 	}
 }

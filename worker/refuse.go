@@ -74,6 +74,8 @@ func (b *batch) refuse(r ruling) error {
 		b.log().Info("leaving jobs to other kinds of device", "code", r.failure.Code, "error", r.failure.Message)
 	}
 	switch {
+	case int64(r.result.Jobs()) < b.jobs.Count(): // its stream ended early
+		return b.split(divide(b.jobs, 2))
 	case elsewhere && allRefused(r.result):
 		return b.pass(r.result)
 	case elsewhere:

@@ -18,7 +18,7 @@ func init() { child.Catch(openBackend) }
 // A backend is the executor of a Process, in its child.
 type backend struct{ executor *Executor }
 
-func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.Backend[Result, Status], error) {
+func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.Backend[windowReply, Status], error) {
 	acc, err := opencl.Open(device, opencl.Options{CacheDir: filepath.Join(cfg.CacheDir, "programs"), MemoryLimit: cfg.memoryOf(device.Info)})
 	if err != nil {
 		return nil, err
@@ -39,11 +39,11 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	return backend{e}, err
 }
 
-// Run returns a result with the failed Parts only.
-func (b backend) Run(ctx context.Context, r child.Request, outputs []byte, blocks [][]byte) (*Result, error) {
+func (b backend) Run(ctx context.Context, r child.Request, outputs []byte, blocks [][]byte) (*windowReply, error) {
 	req := &Request{
 		Plan: r.Plan, Batches: r.Batches, Started: r.Started, Paused: r.Paused,
 		Alone: r.Flags.Alone, Profile: r.Flags.Profile, CheckOnly: r.Flags.CheckOnly, Explain: r.Flags.Explain, Owner: r.Flags.Owner,
+		totals: r.Flags.Totals,
 	}
 	s, err := layOutResults(req, b.executor.limit)
 	if err != nil {

@@ -28,12 +28,11 @@ type chunkRunner struct {
 	workspace *memory.Workspace // or nil
 	unchecked sizeGroup         // the jobs that have had it since its last check
 	failed    []failedJobs      // of those
-	sums      pendingSums       // of those
 }
 
 func newChunkRunner(r *run, lease streams.Lease) *chunkRunner {
 	set := queues.New(r.ctx, r.queues, lease)
-	return &chunkRunner{run: r, queues: set, sums: pendingSums{}, chunk: newChunk(r, set)}
+	return &chunkRunner{run: r, queues: set, chunk: newChunk(r, set)}
 }
 
 // work returns an error that ends the request, and leaves the device idle whatever happens.
@@ -73,7 +72,7 @@ func (r *chunkRunner) try(jobs sizeGroup) error {
 	if err := r.queues.Finish(); err != nil {
 		return err
 	}
-	// These may have joined them, and must not be summed twice.
+	// These may have joined them, and must not run twice.
 	if unchecked := r.takeUnchecked(); before > 0 {
 		r.run.putBack(unchecked.cut(before))
 	}
@@ -82,6 +81,8 @@ func (r *chunkRunner) try(jobs sizeGroup) error {
 	switch {
 	case lacksScratchSlots:
 		jobs.demand.Serial = false
+	case jobs.exclusive && lacksMemory && r.run.executor.totals.GiveWay():
+		return fmt.Errorf("%w: reductions have the memory that a job needs", streams.ErrTimeout)
 	case jobs.count == 1 && (jobs.exclusive || !lacksMemory):
 		r.run.fail(failedJobs{jobRange: jobs.jobRanges[0], failure: r.beyondDevice(jobs, err)})
 		return nil
@@ -187,7 +188,7 @@ func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, last bool, err er
 			return read, false, err
 		}
 	}
-	if err := p.unload(r.run.results, r.sums); err != nil {
+	if err := p.unload(r.run.results, r.run.staged); err != nil {
 		return read, false, err
 	}
 	r.unchecked.jobRanges = append(r.unchecked.jobRanges, jobs.jobRanges...)
@@ -219,7 +220,6 @@ func (r *chunkRunner) await(check bool) error {
 func (r *chunkRunner) takeUnchecked() sizeGroup {
 	jobs := r.unchecked
 	r.unchecked, r.failed = jobs.with(nil), nil
-	clear(r.sums)
 	return jobs
 }
 
@@ -233,7 +233,7 @@ func (r *chunkRunner) check() error {
 		return err
 	}
 	if write == nil {
-		r.run.settle(r.failed, r.sums)
+		r.run.fail(r.failed...)
 		r.takeUnchecked()
 		return nil
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
@@ -95,6 +96,7 @@ type Executor struct {
 	driver *drivertest.Driver
 	store  *memory.Store
 	limit  int64 // of the store
+	totals *totals.Store
 
 	gate     *semaphore.Weighted // a request holds 1, Reset and Close everything
 	closed   bool                // guarded by gate
@@ -131,6 +133,7 @@ func New(acc *opencl.Accelerator, cfg Config) (*Executor, error) {
 		programs: refcache.New[programKey](refcache.Limits{Entries: keptPrograms}, (*program).free),
 	}
 	e.store = memory.NewStore(acc, e.limit)
+	e.totals = totals.NewStore(acc, e.limit/4)
 	e.outputs.Private = true
 	e.stats.Profile.Objectives = slices.Clone(cfg.Objectives)
 	return e, nil
@@ -175,17 +178,12 @@ func (e *Executor) width() int {
 // When ctx ends, Run stops between launches and returns context.Cause once the
 // device is free. Only a Process can stop a kernel that has begun.
 func (e *Executor) Run(ctx context.Context, req Request) (*Result, error) {
-	s, err := layOutResults(&req, e.limit)
-	if err != nil {
-		return nil, err
-	}
-	outputs, err := req.outputsIn(&e.outputs, s.bytes)
-	if err != nil {
-		return nil, err
-	}
-	e.store.Watch(outputs)
-	result, err := e.run(ctx, &req, &s, outputs.Bytes(), nil)
-	return s.complete(result, outputs, err)
+	return runner{e.limit, &e.outputs, e.runWindow}.run(ctx, req)
+}
+
+func (e *Executor) runWindow(ctx context.Context, req *Request, s *resultLayout, block *shm.Segment) (*windowReply, error) {
+	e.store.Watch(block)
+	return e.run(ctx, req, s, block.Bytes(), nil)
 }
 
 // enter takes weight of the gate.
@@ -221,6 +219,7 @@ func (e *Executor) Reset(ctx context.Context, level opencl.ResetLevel) (report o
 		err = reset()
 		return report, err
 	}
+	e.totals.Clear()
 	e.store.Clear()
 	err = e.pool.Recreate(ctx, reset)
 	return report, err
@@ -235,6 +234,7 @@ func (e *Executor) Close() error {
 	defer e.gate.Release(everything)
 	e.closed = true
 	e.dropPrograms()
+	e.totals.Clear()
 	e.store.Clear()
 	return e.pool.Close()
 }

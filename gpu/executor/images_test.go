@@ -32,7 +32,7 @@ func TestAnImageThatTheDeviceCannotMakeFailsOnlyItsJob(t *testing.T) {
 		}, nil)
 		result := mustRun(t, e, req)
 		last := wantFailure(t, &Result{Parts: result.Parts[len(result.Parts)-1:]}, Invalid, "cannot make an image")
-		if jobs := reductionOf[uint64](t, req, result, 0)[0]; last.First != good || last.Failure.Scope != ScopeDevice || jobs != good {
+		if jobs := reductionOf[uint64](t, result, 0)[0]; last.First != good || last.Failure.Scope != ScopeDevice || jobs != good {
 			t.Errorf("got %s, and a sum of %d jobs", summary(result), jobs)
 		}
 	})

@@ -21,7 +21,7 @@ func (p *chunk) load() error {
 		job := 0
 		for _, s := range p.jobRanges {
 			shape := &s.group.checked.Arrays[array]
-			start.Ranges = append(start.Ranges, memory.Range{Array: array, Job: job, Count: s.count, Size: shape.Size(), Data: p.source(s, array)})
+			start.Ranges = append(start.Ranges, memory.Range{Array: array, Job: job, Count: s.count, Size: shape.Size(), Data: p.request.source(s, array)})
 			if a.Kind == memory.Image || a.Kind == memory.SharedImage {
 				start.Images = append(start.Images, slices.Repeat([]opencl.ImageDesc{imageDesc(&infos[array], shape.Shape)}, s.count)...)
 			}
@@ -32,13 +32,13 @@ func (p *chunk) load() error {
 }
 
 // source returns an input's data for a range of jobs, or one array if they share it. It is nil for a buffer.
-func (p *chunk) source(s jobRange, array int) []byte {
-	info := &p.programGroup.program.plan.Arrays()[array]
+func (r *Request) source(s jobRange, array int) []byte {
+	info := &r.Plan.Arrays()[array]
 	if !info.Input {
 		return nil
 	}
 	g := &s.group.checked
-	data, size := p.request.Batches[s.group.batch].Inputs[info.Name].Data, g.Arrays[array].Size()
+	data, size := r.Batches[s.group.batch].Inputs[info.Name].Data, g.Arrays[array].Size()
 	switch {
 	case size == 0:
 		return []byte{}

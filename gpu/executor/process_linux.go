@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/child"
+	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
 )
@@ -14,7 +15,7 @@ import (
 // crash or never end. The child is this same program, caught before main. The
 // parent loads no driver. Its methods are safe for concurrent use.
 type Process struct {
-	child  *child.Process[Config, Result, Status]
+	child  *child.Process[Config, windowReply, Status]
 	memory int64 // that jobs may use on the device
 }
 
@@ -37,7 +38,7 @@ func (c Config) Discover(ctx context.Context, selectors ...string) ([]opencl.Inf
 	if err != nil {
 		return nil, err
 	}
-	return child.Discover[Config, Result, Status](ctx, confinement, selectors)
+	return child.Discover[Config, windowReply, Status](ctx, confinement, selectors)
 }
 
 // Start opens the best device that a selector picks, in a new child. An empty
@@ -51,7 +52,7 @@ func Start(ctx context.Context, selector string, cfg Config) (*Process, error) {
 	if selector != "" {
 		selectors = []string{selector}
 	}
-	c, err := child.Start[Config, Result, Status](ctx, confinement, selectors, cfg)
+	c, err := child.Start[Config, windowReply, Status](ctx, confinement, selectors, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -91,20 +92,16 @@ func (p *Process) Run(ctx context.Context, req Request) (*Result, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	s, err := layOutResults(&req, p.memory)
-	if err != nil {
-		return nil, err
-	}
-	outputs, err := req.outputsIn(&child.Outputs, s.bytes)
-	if err != nil {
-		return nil, err
-	}
-	result, err := p.child.Run(ctx, &child.Request{
+	return runner{p.memory, &child.Outputs, p.runWindow}.run(ctx, req)
+}
+
+func (p *Process) runWindow(ctx context.Context, req *Request, _ *resultLayout, outputs *shm.Segment) (*windowReply, error) {
+	reply, err := p.child.Run(ctx, &child.Request{
 		Plan: req.Plan, Batches: req.Batches, Started: req.Started, Paused: req.Paused,
-		Flags: child.Flags{Alone: req.Alone, Profile: req.Profile, CheckOnly: req.CheckOnly, Explain: req.Explain, Owner: req.Owner},
+		Flags: child.Flags{Alone: req.Alone, Profile: req.Profile, CheckOnly: req.CheckOnly, Explain: req.Explain, Owner: req.Owner, Totals: req.totals},
 	}, outputs)
 	if runaway, ok := errors.AsType[*child.Runaway](err); ok {
 		err = fmt.Errorf("%w: %w", ErrCrashed, &Failure{Code: OutOfBounds, Message: runaway.Message})
 	}
-	return s.complete(result, outputs, err)
+	return reply, err
 }

@@ -2,10 +2,12 @@ package executor
 
 import (
 	"fmt"
+	"iter"
 	"os"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/reduce"
@@ -22,6 +24,11 @@ type Request struct {
 	First  int64
 	Firsts []int64
 	Axes   reduce.Axes
+
+	// Windows, if set, takes the place of Batches and Firsts, so that inputs can stream through
+	// bounded memory. Each is done with when the next is asked for. Jobs is about how many all have.
+	Windows iter.Seq[Window]
+	Jobs    int64
 
 	// Alone gives each job launches and arrays of its own.
 	Alone bool
@@ -47,6 +54,14 @@ type Request struct {
 	// Outputs, if set, may give a file for so many bytes of outputs, as Map takes
 	// it. The result's arrays are then in that file, if Result.OffsetInFile says so.
 	Outputs func(size int64) *os.File
+
+	totals totals.Call
+}
+
+// A Window is the next jobs of a Request.
+type Window struct {
+	Batches []graph.Batch
+	Firsts  []int64
 }
 
 // outputsIn returns the memory for a request's outputs.
@@ -70,9 +85,8 @@ func (r *Request) outputsIn(pool *shm.Pool, size int64) (*shm.Segment, error) {
 type Result struct {
 	// Parts are in job order and cover every job once.
 	Parts []Part
-	// Reduced is the plan's reductions of the jobs that have succeeded, if there
-	// are any of both. [reduce.Partial.Merge] takes it.
-	Reduced []byte
+	// Reduced is the plan's reductions of the jobs that have succeeded, if there are any of both.
+	Reduced *reduce.Partial `msgpack:"-"`
 	// Printf is the start of what kernels printed. Only a Process captures it.
 	Printf string
 	// Notes tell of choices and of loops that ran out.
@@ -92,7 +106,7 @@ type Result struct {
 	// Spans are the phases of the request and, with Profile, the commands on
 	// the device. After the first few, one span sums up all of a name.
 	Spans []Span
-	// Profile and Timing are set with Request.Profile.
+	// Profile and Timing are set with Request.Profile. Timing is of the first window.
 	Profile *opencl.Profile
 	Timing  *Timing
 
@@ -102,7 +116,15 @@ type Result struct {
 	// Sharing is set with Explain. It has each kernel that runs.
 	Sharing []Sharing
 
-	memory *shm.Segment
+	memory []*shm.Segment
+}
+
+// Jobs counts those that the Parts cover.
+func (r *Result) Jobs() (jobs int) {
+	for i := range r.Parts {
+		jobs += r.Parts[i].Count
+	}
+	return jobs
 }
 
 // Sharing says whether jobs share the launches of a kernel.
@@ -114,20 +136,20 @@ type Sharing struct {
 
 // OffsetInFile returns where an output's data starts in the file of Request.Outputs, if it is there.
 func (r *Result) OffsetInFile(data []byte) (int64, bool) {
-	if r.memory == nil || !r.memory.Adopted() {
+	if len(r.memory) != 1 || !r.memory[0].Adopted() {
 		return 0, false
 	}
-	offset, ok := shm.Offset(r.memory.Bytes(), data)
+	offset, ok := shm.Offset(r.memory[0].Bytes(), data)
 	return Margin + int64(offset), ok
 }
 
 // Release frees the memory of the outputs, which must not be used afterwards.
 // A second call does nothing.
 func (r *Result) Release() {
-	if r.memory != nil {
-		r.memory.Release()
+	for _, block := range r.memory {
+		block.Release()
 	}
-	r.memory, r.Parts = nil, nil
+	r.memory, r.Parts, r.Reduced = nil, nil, nil
 }
 
 // A Part is consecutive jobs with one failure, or with outputs of the same shapes.

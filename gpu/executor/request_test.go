@@ -59,9 +59,9 @@ func TestAnAccountThatMakesNoSenseIsRefused(t *testing.T) {
 		{2, []Part{{First: 1, Count: 0, Failure: failure}}, false},
 		{2, []Part{{First: 1, Count: 1}}, false},
 	} {
-		a := assembler{req: &req, block: make([]byte, layout.bytes)}
-		layout.groups[0].whole().lengths(a.block, 0)[0] = c.length
-		if err := a.assemble(layout.groups, &Result{Parts: c.failed}); (err == nil) != c.sense {
+		block := make([]byte, layout.bytes)
+		layout.groups[0].whole().lengths(block, 0)[0] = c.length
+		if err := layout.assemble(&windowReply{Result: &Result{Parts: c.failed}}, block, nil); (err == nil) != c.sense {
 			t.Errorf("%+v gives %v", c, err)
 		}
 	}

@@ -18,6 +18,8 @@ type resultLayout struct {
 	groups []shapeGroup
 	jobs   int
 	bytes  int64 // of the block
+	// These are of all jobs.
+	outputBytes, reducedBytes int64
 }
 
 // A shapeGroup is consecutive jobs whose arrays have the same shapes.
@@ -40,11 +42,13 @@ type jobRange struct {
 
 func (g *shapeGroup) whole() jobRange { return jobRange{g, 0, g.checked.Count} }
 
+var errNoPlan = errors.New("the request has no plan")
+
 // layOutResults gives no room to a job whose arrays pass the device's memory.
 func layOutResults(req *Request, deviceMemory int64) (resultLayout, error) {
 	s := resultLayout{req: req}
 	if req.Plan == nil {
-		return s, errors.New("the request has no plan")
+		return s, errNoPlan
 	}
 	for i, batch := range req.Batches {
 		if batch.Count < 0 {
@@ -68,6 +72,8 @@ func layOutResults(req *Request, deviceMemory int64) (resultLayout, error) {
 // place puts the outputs of small groups close together, so that they can cross the bus in one copy.
 func (s *resultLayout) place(g *shapeGroup) {
 	count := int64(g.checked.Count)
+	s.outputBytes += count * g.checked.OutputBytes
+	s.reducedBytes += count * g.checked.ReducedBytes
 	g.outputs = make([]int64, len(g.checked.Outputs))
 	for i, out := range s.req.Plan.Outputs() {
 		g.outputs[i] = s.take(count * g.checked.Outputs[i].Size())
@@ -77,10 +83,9 @@ func (s *resultLayout) place(g *shapeGroup) {
 		}
 	}
 	for _, r := range s.req.Plan.Reduced() {
-		a := &g.checked.Arrays[r.Array]
-		size := count * a.Size()
-		if r.Summed(&g.checked) {
-			size = 8 * a.Len()
+		size := count * g.checked.Arrays[r.Array].Size()
+		if s.req.isGiven(g, r.Array) {
+			size = 0
 		}
 		g.reduced = append(g.reduced, s.take(size))
 	}
@@ -114,14 +119,14 @@ func (s jobRange) lengths(block []byte, output int) []int64 {
 	return longs(s.slice(block, s.group.lengths[output], 8))
 }
 
-// reduced returns one of Plan.Reduced, which is not summed, of the jobs.
+// reduced returns one of Plan.Reduced of the jobs.
 func (s jobRange) reduced(block []byte, index, array int) []byte {
 	return s.slice(block, s.group.reduced[index], s.group.checked.Arrays[array].Size())
 }
 
-// sums returns one of Plan.Reduced, summed over those of the group's jobs that have succeeded.
-func (g *shapeGroup) sums(block []byte, index, array int) []int64 {
-	return longs(block[g.reduced[index]:][:8*g.checked.Arrays[array].Len()])
+// number returns the run's for the first of the jobs, given that for the first of each batch.
+func (s jobRange) number(firsts []int64) int64 {
+	return firsts[s.group.batch] + int64(s.group.checked.First+s.first)
 }
 
 func longs(aligned []byte) []int64 {

@@ -9,7 +9,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -28,16 +27,12 @@ kernel void gather(global const int *from, constant int *table, global int *to) 
 kernel void wide(global int4 *x) { x[0] = 1; }
 `
 
-func reductionOf[T graph.Element](t tester, req Request, result *Result, reduction int) []T {
+func reductionOf[T graph.Element](t tester, result *Result, reduction int) []T {
 	t.Helper()
-	partial, err := reduce.New(req.Plan, req.Axes)
-	if err == nil && result.Reduced != nil {
-		err = partial.Merge(result.Reduced)
+	if result.Reduced == nil {
+		return nil
 	}
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	r, err := partial.Result(reduction)
+	r, err := result.Reduced.Result(reduction)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
@@ -77,8 +72,8 @@ func TestReductionsHoldEachJobThatSucceededOnce(t *testing.T) {
 				}
 				return
 			}
-			got := slices.Concat(reductionOf[int64](t, req, result, 0), reductionOf[int64](t, req, result, 1), reductionOf[int64](t, req, result, 3))
-			if want := slices.Concat(hist, []int64{-sum, best}); !slices.Equal(got, want) || reductionOf[float64](t, req, result, 2)[0] != float64(sum)/2 {
+			got := slices.Concat(reductionOf[int64](t, result, 0), reductionOf[int64](t, result, 1), reductionOf[int64](t, result, 3))
+			if want := slices.Concat(hist, []int64{-sum, best}); !slices.Equal(got, want) || reductionOf[float64](t, result, 2)[0] != float64(sum)/2 {
 				t.Fatalf("%s give %v, not %v", summary(result), got, want)
 			}
 		})
@@ -116,7 +111,7 @@ func TestARangeKeepsWhatEachJobHasCounted(t *testing.T) {
 					t.Fatalf("%d pairs have the shape %v", n, part.Outputs[1].Shape)
 				}
 			}
-			if got := reductionOf[int64](t, req, result, 0); total > 0 && got[0] != total {
+			if got := reductionOf[int64](t, result, 0); total > 0 && got[0] != total {
 				t.Fatalf("the sum is %v, not %d", got, total)
 			}
 		})
@@ -154,7 +149,7 @@ func TestEveryIntegerTypeIsSummedWithItsSign(t *testing.T) {
 		plan := compile(t, graph.New("types").Buffer("x", element+"[2]").Steps(graph.Fill(fmt.Sprint("x[1] = ", extreme))).Output("level = mean(x)"))
 		onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
 			req := request(plan, jobs, nil, nil)
-			if got := reductionOf[float64](t, req, mustRun(t, e, req), 0); !slices.Equal(got, []float64{0, float64(extreme)}) {
+			if got := reductionOf[float64](t, mustRun(t, e, req), 0); !slices.Equal(got, []float64{0, float64(extreme)}) {
 				t.Errorf("the mean of %ss is %v", element, got)
 			}
 		})
@@ -162,18 +157,18 @@ func TestEveryIntegerTypeIsSummedWithItsSign(t *testing.T) {
 }
 
 func TestSumsOnBothSidesOfEveryThreshold(t *testing.T) {
-	const block, onDevice = threshold.ReduceBlockElements, threshold.DeviceSumBytes / 4
+	const block, onDevice = threshold.ReduceBlockElements, threshold.DeviceReduceBytes / 4
 	plan := compile(t, graph.New("histogram").Code("kernel void count(global uint *x, int v) { x[get_global_id(0)] = get_global_id(0) + v; }").
 		Param("n", "").Param("v", "").Buffer("x", "uint[n]").Steps(graph.Kernel("count(x, v)", "n")).Output("total = sum(x)"))
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
-		for _, size := range [][2]int{{block, 10}, {block + 1, 10}, {1024, 2*threshold.SumGroupJobs + 1}, {onDevice, 3}, {onDevice + 1, 3}} {
+		for _, size := range [][2]int{{block, 10}, {block + 1, 10}, {1024, 129}, {onDevice/2 - 1, 2}, {onDevice / 2, 2}, {threshold.ReducePageElements + 1, 3}} {
 			n, jobs := size[0], size[1]
 			req := request(plan, jobs, params{"n": ints(n), "v": ints(series[int](jobs)...)}, nil)
 			want := series[uint64](n)
 			for i := range want {
 				want[i] = uint64(jobs*i + jobs*(jobs-1)/2)
 			}
-			if !slices.Equal(reductionOf[uint64](t, req, mustRun(t, e, req), 0), want) {
+			if !slices.Equal(reductionOf[uint64](t, mustRun(t, e, req), 0), want) {
 				t.Errorf("the sum of %d arrays of %d is wrong", jobs, n)
 			}
 		}

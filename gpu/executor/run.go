@@ -10,6 +10,8 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
+	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
+	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
@@ -28,6 +30,8 @@ type run struct {
 	queues        queues.Config
 	memoryBackend memory.Backend // set once a program has compiled
 	programs      map[string]*refcache.Ref[*program]
+	staged        []*totals.Total // as in Plan.Reduced; nil where the host reduces
+	taken         []int           // the indexes of those that have taken the jobs
 
 	ctx    context.Context
 	abort  context.CancelCauseFunc
@@ -39,9 +43,13 @@ type run struct {
 	failed  []failedJobs
 }
 
-// run returns a result with the failed Parts only. Blocks lists the shared memory
+// run runs one window. Blocks lists the shared memory
 // that holds the request's inputs.
-func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outputs []byte, blocks [][]byte) (*Result, error) {
+func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outputs []byte, blocks [][]byte) (*windowReply, error) {
+	if req.totals.Drop {
+		e.totals.Drop(req.totals.Request)
+		return &windowReply{}, nil
+	}
 	if err := e.enter(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -53,7 +61,12 @@ func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outpu
 	if err := r.prepare(s); err != nil {
 		return nil, r.explain(err)
 	}
+	var schedule *graph.Schedule // if any job has run
 	switch {
+	case req.totals.Fetch != nil:
+		if err := r.fetch(req.totals.Fetch); err != nil {
+			return nil, r.explain(err)
+		}
 	case req.CheckOnly:
 		if err := r.check(); err != nil {
 			return nil, r.explain(err)
@@ -62,15 +75,21 @@ func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outpu
 	case len(r.todo) == 0:
 		r.recorder.clock.start()
 	default:
-		schedule := r.todo[0].programGroup.schedule
+		schedule = r.todo[0].programGroup.schedule
 		r.memoryBackend.Share(append(blocks, outputs)...)
+		r.stage(s)
 		if err := r.drive(); err != nil {
+			return nil, r.explain(err)
+		}
+	}
+	r.recorder.result.Parts = failedParts(req.Plan, r.failed)
+	if schedule != nil {
+		if err := r.addStaged(s, r.recorder.result.Parts); err != nil {
 			return nil, r.explain(err)
 		}
 		r.recorder.report(e, s.jobs, schedule)
 	}
-	r.recorder.result.Parts = failedParts(req.Plan, r.failed)
-	return &r.recorder.result, nil
+	return &windowReply{&r.recorder.result, r.held()}, nil
 }
 
 func (e *Executor) newRun(ctx context.Context, req *Request, outputs []byte) *run {
@@ -86,6 +105,11 @@ func (e *Executor) newRun(ctx context.Context, req *Request, outputs []byte) *ru
 
 func (r *run) close() {
 	r.abort(nil)
+	for _, t := range r.staged {
+		if t != nil {
+			t.Unstage()
+		}
+	}
 	r.executor.store.Forget(r.number)
 	for _, ref := range r.programs {
 		ref.Release()
@@ -123,7 +147,6 @@ func (r *run) prepare(s *resultLayout) error {
 			r.fail(failedJobs{jobRange: g.whole(), failure: new(*p.failure), static: true})
 			continue
 		}
-		g.clearSums(r.results, r.req.Plan)
 		sorter.memoryBackend = r.memoryBackend
 		if err = p.checkArrays(g.checked.Arrays); err == nil {
 			err = sorter.add(g, p)
@@ -226,14 +249,6 @@ func (r *run) putBack(l sizeGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.todo = append(r.todo, l)
-}
-
-// settle makes what some jobs have done count.
-func (r *run) settle(failed []failedJobs, sums pendingSums) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.failed = append(r.failed, failed...)
-	sums.addTo(r.results)
 }
 
 func (r *run) fail(jobs ...failedJobs) {

@@ -18,7 +18,6 @@ func (r *chunkRunner) executeWatched(job sizeGroup) error {
 	err = cmp.Or(err, r.queues.Finish())
 	if report := strings.TrimSpace(reports.End()); report != "" && err == nil {
 		r.failed = []failedJobs{{jobRange: job.jobRanges[0], failure: reportedFailure(report)}}
-		clear(r.sums)
 	}
 	if err != nil {
 		return err

@@ -30,7 +30,7 @@ func TestOclgrindsReportsFailTheirJobs(t *testing.T) {
 	}
 	wantFailure(t, &Result{Parts: result.Parts[1:2]}, OutOfBounds, "code1.cl:2:9: Oclgrind: Invalid read of size 4 at byte 12 of a global array, in work-item (0,0,0)")
 	wantFailure(t, &Result{Parts: result.Parts[3:]}, Invalid, "code1.cl:5:37: ", "data race at byte 4", ", and at code1.cl:5:37")
-	if got := reductionOf[int64](t, req, result, 0); got[0] != 13 || got[1] != 2 {
+	if got := reductionOf[int64](t, result, 0); got[0] != 13 || got[1] != 2 {
 		t.Errorf("the sums are %v", got)
 	}
 }

@@ -94,7 +94,7 @@ func (p *chunk) excerpt(job, storage int, from, size int64) ([]byte, error) {
 		return data, nil
 	}
 	if p.untouched(storage) {
-		return p.source(p.rangeOf(job), storage)[from:][:size], nil
+		return p.request.source(p.rangeOf(job), storage)[from:][:size], nil
 	}
 	arrayRange := memory.Range{Array: storage, Job: job, Count: 1, Offset: from, Size: size}
 	if whole := p.array(job, storage).Size(); whole <= threshold.WholeReadBytes || len(k.own[job]) >= threshold.ScalarReads {

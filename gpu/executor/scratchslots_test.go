@@ -66,7 +66,7 @@ func TestTinyJobsThatTakeTurnsGetWhatTheyWouldAlone(t *testing.T) {
 				wantOutput(t, result, 0, a...)
 				wantOutput(t, result, 1, odd...)
 				wantOutput(t, result, 2, wide...)
-				if got := reductionOf[int64](t, req, result, 0); !slices.Equal(got, total) {
+				if got := reductionOf[int64](t, result, 0); !slices.Equal(got, total) {
 					t.Fatalf("the sum is %v, want %v", got, total)
 				}
 				if most := int64(3 * (len(v)/4096 + 1)); prefix == "" && inHost(t, e) && result.Launches > most {

@@ -5,12 +5,13 @@ import (
 	"iter"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
 
-// unload enqueues the copies of the outputs, and of what reductions need, to the block of results.
-func (p *chunk) unload(results []byte, sums pendingSums) error {
+// unload enqueues the copies of the outputs, and of what reductions need, to the block of results or to their totals.
+func (p *chunk) unload(results []byte, staged []*totals.Total) error {
 	p.ranges, p.pixels = p.ranges[:0], nil
 	plan := p.programGroup.program.plan
 	for i, out := range plan.Outputs() {
@@ -26,13 +27,17 @@ func (p *chunk) unload(results []byte, sums pendingSums) error {
 			job += s.count
 		}
 	}
-	for index, r := range plan.Reduced() { // after the ranges, at which jobs may fail
+	for index, r := range plan.Reduced() {
+		if staged[index] != nil {
+			if err := p.unloadStaged(r.Array, staged[index]); err != nil {
+				return err
+			}
+			continue
+		}
 		job := 0
 		for _, s := range p.jobRanges {
-			if !r.Summed(&s.group.checked) {
+			if !p.request.isGiven(s.group, r.Array) {
 				p.unloadWhole(s, job, r.Array, s.reduced(results, index, r.Array))
-			} else if err := p.sum(job, s.count, r.Array, sums.of(s.group, index, r.Array)); err != nil {
-				return err
 			}
 			job += s.count
 		}
@@ -46,7 +51,7 @@ func (p *chunk) unloadWhole(s jobRange, job, array int, data []byte) {
 	switch {
 	case size == 0:
 	case p.untouched(array):
-		memory.Repeat(data, copy(data, p.source(s, array)))
+		memory.Repeat(data, copy(data, p.request.source(s, array)))
 	case p.isImage(array):
 		for j := range s.count {
 			p.pixels = append(p.pixels, memory.Pixels{Image: p.image(job+j, array), Data: data[j*size:][:size]})
@@ -88,66 +93,13 @@ func (p *chunk) unloadRange(results []byte, output int, n *graph.Node) error {
 		switch {
 		case len(data) == 0:
 		case p.untouched(array):
-			copy(data, p.source(s, array)[first*itemSize:])
+			copy(data, p.request.source(s, array)[first*itemSize:])
 		default:
 			p.ranges = append(p.ranges, memory.Range{Array: p.storage(job, array), Job: job, Count: 1, Offset: first * itemSize, Size: int64(len(data)), Data: data})
 		}
 		return nil
 	})
 	return err
-}
-
-// sum has the device add up an array of those of some jobs that have not failed.
-func (p *chunk) sum(first, count, array int, sums []int64) error {
-	t := p.array(first, array).Type
-	for jobs := p.alive(p.all[first : first+count]); len(jobs) > 0; {
-		together := 1
-		for together < len(jobs) && jobs[together] == jobs[0]+together {
-			together++
-		}
-		for arrayRange := range p.rangesOf(array, jobs[:together]) {
-			if err := p.workspace.Sum(p.queues.Main(), arrayRange, t, sums); err != nil {
-				return err
-			}
-		}
-		jobs = jobs[together:]
-	}
-	return nil
-}
-
-// pendingSums are those of jobs whose results do not count yet.
-type pendingSums map[sumKey][]int64
-
-type sumKey struct {
-	group        *shapeGroup
-	index, array int // in Plan.Reduced and Plan.Arrays
-}
-
-func (p pendingSums) of(g *shapeGroup, index, array int) []int64 {
-	key := sumKey{g, index, array}
-	if p[key] == nil {
-		p[key] = make([]int64, g.checked.Arrays[array].Len())
-	}
-	return p[key]
-}
-
-// addTo adds the sums to those in the block of results.
-func (p pendingSums) addTo(results []byte) {
-	for key, sums := range p {
-		totals := key.group.sums(results, key.index, key.array)
-		for i, sum := range sums {
-			totals[i] += sum
-		}
-	}
-}
-
-// clearSums readies a group's part of the block of results.
-func (g *shapeGroup) clearSums(results []byte, plan *graph.Plan) {
-	for index := range g.reduced {
-		if r := plan.Reduced()[index]; r.Summed(&g.checked) {
-			clear(g.sums(results, index, r.Array))
-		}
-	}
 }
 
 func (p *chunk) image(job, array int) *opencl.Image {

@@ -21,7 +21,7 @@ type Group struct {
 	Arrays      []Array // the type and shape of each of Plan.Arrays, without Data
 	Outputs     []Array // the same for Plan.Outputs
 	OutputBytes int64   // of one job, if its ranges keep everything
-	// ReducedBytes is what one job brings to the host for reductions.
+	// ReducedBytes is what one job gives to reductions.
 	ReducedBytes int64
 	DeviceBytes  int64 // of one job's arrays, before any are dropped or reused
 	Items        int   // work-items in the largest launch of the first job, as far as that is known
@@ -291,8 +291,6 @@ func (s *sweep) describe(g *Group) {
 		g.OutputBytes += g.Outputs[i].Size()
 	}
 	for _, r := range s.env.plan.reduced {
-		if !r.Summed(g) {
-			g.ReducedBytes += g.Arrays[r.Array].Size()
-		}
+		g.ReducedBytes += g.Arrays[r.Array].Size()
 	}
 }

@@ -1,10 +1,6 @@
 package graph
 
-import (
-	"slices"
-
-	"github.com/clfleet/clfleet/internal/threshold"
-)
+import "slices"
 
 // OutputInfo describes an array that each job returns.
 type OutputInfo struct {
@@ -88,33 +84,30 @@ func (p *Plan) Reductions() []ReductionInfo { return p.reductions }
 // Tables lists the tables as they were declared.
 func (p *Plan) Tables() []TableInfo { return p.tables }
 
-// A Reduced is an array that reductions are made of.
+// A Reduced is an array that reductions are made of, across one name or all jobs.
 type Reduced struct {
-	Array      int   // index in Plan.Arrays
+	Array      int // index in Plan.Arrays
+	Over       string
 	Reductions []int // indexes in Plan.Reductions
-	summable   bool
 }
 
-// Summed reports whether a device should add up the arrays of a group's jobs,
-// and return only their sums, as longs.
-func (r Reduced) Summed(g *Group) bool {
-	return r.summable && g.Arrays[r.Array].Size() <= threshold.DeviceSumBytes
-}
-
-// Reduced lists each array that reductions are made of, once.
+// Reduced lists each of those once.
 func (p *Plan) Reduced() []Reduced { return p.reduced }
 
 func (p *Plan) listReduced() {
-	indexOf := map[int]int{}
+	type key struct {
+		array int
+		over  string
+	}
+	indexOf := map[key]int{}
 	for i, r := range p.reductions {
-		if _, known := indexOf[r.Array]; !known {
-			a := p.arrays[r.Array]
-			indexOf[r.Array] = len(p.reduced)
-			p.reduced = append(p.reduced, Reduced{Array: r.Array, summable: !a.Input && a.Image == 0 && !r.Of.IsFloat() && r.Of.Size() <= 4})
+		index, known := indexOf[key{r.Array, r.Over}]
+		if !known {
+			index = len(p.reduced)
+			indexOf[key{r.Array, r.Over}] = index
+			p.reduced = append(p.reduced, Reduced{Array: r.Array, Over: r.Over})
 		}
-		reduced := &p.reduced[indexOf[r.Array]]
-		reduced.Reductions = append(reduced.Reductions, i)
-		reduced.summable = reduced.summable && r.Over == "" && (r.Op == Sum || r.Op == Mean)
+		p.reduced[index].Reductions = append(p.reduced[index].Reductions, i)
 	}
 }
 

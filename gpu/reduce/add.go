@@ -14,36 +14,65 @@ type (
 	float interface{ float32 | float64 }
 )
 
-func seeksExtreme(op graph.Op) bool { return op == graph.Min || op == graph.Max || seeksJob(op) }
-func seeksJob(op graph.Op) bool     { return op == graph.Argmin || op == graph.Argmax }
-func seeksLeast(op graph.Op) bool   { return op == graph.Min || op == graph.Argmin }
-func needsSquares(op graph.Op) bool { return op == graph.Var || op == graph.Std }
+// A portion is the same elements of consecutive jobs, which go to the same elements of one block.
+type portion struct {
+	editor         *editor
+	first          int64 // of the total's elements
+	element, width int   // in the block
+	job, jobs      int64
+	from           int64 // the first element's place among those that are being added
+	step           int64 // from there to the next job's
+}
 
-// adderFor returns the function that adds portions of an array's elements.
-func adderFor(op graph.Op, a graph.Array) func(portion) {
+func (p *portion) block(kind Kind) *block { return p.editor.block(kind, p.first) }
+
+// An adder adds a portion of an array's elements.
+type adder func(*portion)
+
+// add cuts the elements of consecutive jobs, which start at an offset, into portions.
+func (t *total) add(add adder, first, count, offset, step int64) error {
+	short := &editor{total: t}
+	for job, jobs := range t.axis.Runs(first, count) {
+		start := t.axis.Row(job) * t.rowLength
+		edit := func(e *editor, element, elements int64) {
+			for at, n := range cutAt(blockElements, element, elements) {
+				e.portion = portion{e, at, int(at % blockElements), int(n), job, jobs, offset + (job-first)*step + at - start, step}
+				add(&e.portion)
+			}
+		}
+		if t.rowLength <= pageElements {
+			edit(short, start, t.rowLength)
+		} else if err := t.editPages(start, t.rowLength, edit); err != nil {
+			return err
+		}
+	}
+	return short.close()
+}
+
+func adderFor(kinds []Kind, a graph.Array) adder {
 	switch a.Type.Stored() {
 	case graph.Char:
-		return integerAdder[int8](op, a)
+		return integerAdder[int8](kinds, a)
 	case graph.UChar:
-		return integerAdder[uint8](op, a)
+		return integerAdder[uint8](kinds, a)
 	case graph.Short:
-		return integerAdder[int16](op, a)
+		return integerAdder[int16](kinds, a)
 	case graph.UShort:
-		return integerAdder[uint16](op, a)
+		return integerAdder[uint16](kinds, a)
 	case graph.Int32:
-		return integerAdder[int32](op, a)
+		return integerAdder[int32](kinds, a)
 	case graph.UInt32:
-		return integerAdder[uint32](op, a)
+		return integerAdder[uint32](kinds, a)
 	case graph.Long:
-		return integerAdder[int64](op, a)
+		return integerAdder[int64](kinds, a)
 	case graph.ULong:
-		return integerAdder[uint64](op, a)
+		return integerAdder[uint64](kinds, a)
 	case graph.Half:
-		return floatAdder[float32](op, widen(a))
+		return floatAdder[float32](kinds, widen(a))
 	case graph.Float32:
-		return floatAdder[float32](op, a)
+		return floatAdder[float32](kinds, a)
 	default:
-		return floatAdder[float64](op, a)
+		return floatAdder[float64](kinds, a)
 	}
 }
 
@@ -66,49 +95,56 @@ func valuesOf[T graph.Element](a graph.Array) []T {
 
 // ofJob returns the elements that the nth job of a portion has in it.
 func ofJob[T graph.Element](p *portion, values []T, nth int64) []T {
-	return values[p.from+nth*p.total.rowLength:][:p.width]
+	return values[p.from+nth*p.step:][:p.width]
 }
 
-func integerAdder[T integer](op graph.Op, a graph.Array) func(portion) {
+func integerAdder[T integer](kinds []Kind, a graph.Array) adder {
 	values, size := valuesOf[T](a), a.Type.Size()
-	if seeksExtreme(op) {
-		var signBit uint64
-		if a.Type.IsSigned() {
-			signBit = 1 << 63
-		}
-		flip := signBit ^ flipFor(op)
-		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return uint64(v) ^ flip }) }
+	var signBit uint64
+	if a.Type.IsSigned() {
+		signBit = 1 << 63
 	}
-	return func(p portion) {
-		if size <= 4 {
-			addSmall(p, values)
-		} else {
-			addLarge(p, values)
-		}
-		switch {
-		case !needsSquares(op):
-		case size <= 2:
-			addSmallSquares(p, values)
-		default:
-			addLargeSquares(p, values)
+	return func(p *portion) {
+		for _, kind := range kinds {
+			switch flip := signBit ^ kind.Flip(); {
+			case kind.IsExtreme():
+				addExtremes(p, kind, values, func(v T) uint64 { return uint64(v) ^ flip })
+			case kind == Sums && size <= 4:
+				addSmall(p, values)
+			case kind == Sums:
+				addLarge(p, values)
+			case size <= 2:
+				addSmallSquares(p, values)
+			default:
+				addLargeSquares(p, values)
+			}
 		}
 	}
 }
 
 // addSmall adds integers that fit in one digit.
-func addSmall[T integer](p portion, values []T) {
-	to := p.block(sums).digit(0)[p.element:][:p.width]
-	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job)[:len(to)] {
+func addSmall[T integer](p *portion, values []T) {
+	to := p.block(Sums).digit(0)[p.element:][:p.width]
+	array := func(job int64) []T { return ofJob(p, values, job)[:len(to)] }
+	var job int64
+	// Four at once take half the time, as most of that goes to storing the sums.
+	for ; job+4 <= p.jobs; job += 4 {
+		first, second, third, fourth := array(job), array(job+1), array(job+2), array(job+3)
+		for i := range to {
+			to[i] += int64(first[i]) + int64(second[i]) + int64(third[i]) + int64(fourth[i])
+		}
+	}
+	for ; job < p.jobs; job++ {
+		for i, v := range array(job) {
 			to[i] += int64(v)
 		}
 	}
 }
 
-func addSmallSquares[T integer](p portion, values []T) {
-	to := p.block(squares).digit(0)[p.element:][:p.width]
+func addSmallSquares[T integer](p *portion, values []T) {
+	to := p.block(Squares).digit(0)[p.element:][:p.width]
 	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job)[:len(to)] {
+		for i, v := range ofJob(p, values, job)[:len(to)] {
 			to[i] += int64(v) * int64(v)
 		}
 	}
@@ -121,20 +157,20 @@ func signAndMagnitude[T integer](v T) (int64, uint64) {
 	return 1, uint64(v)
 }
 
-func addLarge[T integer](p portion, values []T) {
-	t := p.block(sums)
+func addLarge[T integer](p *portion, values []T) {
+	t := p.block(Sums)
 	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job) {
+		for i, v := range ofJob(p, values, job) {
 			sign, magnitude := signAndMagnitude(v)
 			t.add(p.element+i, sign, magnitude, 0)
 		}
 	}
 }
 
-func addLargeSquares[T integer](p portion, values []T) {
-	t := p.block(squares)
+func addLargeSquares[T integer](p *portion, values []T) {
+	t := p.block(Squares)
 	for job := range p.jobs {
-		for i, v := range ofJob(&p, values, job) {
+		for i, v := range ofJob(p, values, job) {
 			_, magnitude := signAndMagnitude(v)
 			t.addSquare(p.element+i, magnitude, 0)
 		}
@@ -152,13 +188,6 @@ func (t *block) addSquare(element int, magnitude uint64, exponent int) {
 
 // The extreme that is sought has the greatest key, and of equal keys the lowest
 // job has the greatest job word. An element starts below all of them, at zero.
-
-func flipFor(op graph.Op) uint64 {
-	if seeksLeast(op) {
-		return math.MaxUint64
-	}
-	return 0
-}
 
 // floatKey puts NaN above all. Unless zeros tie, the negative one is the lesser.
 func floatKey(v float64, flip uint64, zerosTie bool) uint64 {
@@ -181,10 +210,10 @@ func floatOf(key, flip uint64) float64 {
 	return math.Float64frombits(key ^ (^uint64(int64(key)>>63) | 1<<63))
 }
 
-func addExtremes[T graph.Element](p portion, values []T, keyOf func(T) uint64) {
-	t := p.block(extremes)
+func addExtremes[T graph.Element](p *portion, kind Kind, values []T, keyOf func(T) uint64) {
+	t := p.block(kind)
 	t.cover(0, 1)
-	withJobs := seeksJob(p.total.info.Op)
+	withJobs := kind.SeeksJob()
 	if withJobs {
 		t.cover(0, 2)
 	}
@@ -193,7 +222,7 @@ func addExtremes[T graph.Element](p portion, values []T, keyOf func(T) uint64) {
 		if withJobs {
 			word = ^uint64(p.job + job)
 		}
-		for i, v := range ofJob(&p, values, job) {
+		for i, v := range ofJob(p, values, job) {
 			t.keep(p.element+i, keyOf(v), word)
 		}
 	}

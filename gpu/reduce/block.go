@@ -8,7 +8,7 @@ import (
 // A block has a number of several digits for each of some elements, and keeps them
 // digit by digit. It holds only those from the lowest to the highest in use: the others are all zero.
 //
-// In a sum, digit d is worth 2^(32p). A digit may be
+// In a sum, digit d is worth 2^(32d). A digit may be
 // negative, and may pass 32 bits, so that adding needs no carries.
 type block struct {
 	elements       int
@@ -27,8 +27,11 @@ func (t *block) cover(from, to int) {
 	if to-from == t.digits {
 		return
 	}
-	values := make([]int64, (to-from)*t.elements)
-	copy(values[(t.lowest-from)*t.elements:], t.values)
+	size, old, shift := (to-from)*t.elements, len(t.values), (t.lowest-from)*t.elements
+	values := slices.Grow(t.values, size-old)[:size]
+	copy(values[shift:], values[:old])
+	clear(values[:shift])
+	clear(values[shift+old:])
 	t.lowest, t.digits, t.values = from, to-from, values
 }
 
@@ -38,9 +41,9 @@ func (t *block) digit(d int) []int64 {
 	return t.values[(d-t.lowest)*t.elements:][:t.elements]
 }
 
-// at returns one digit of one element. The block may be nil.
+// at returns one digit of one element.
 func (t *block) at(d, element int) int64 {
-	if t == nil || d < t.lowest || d >= t.lowest+t.digits {
+	if d < t.lowest || d >= t.lowest+t.digits {
 		return 0
 	}
 	return t.values[(d-t.lowest)*t.elements+element]
@@ -59,29 +62,38 @@ func (t *block) add(element int, sign int64, magnitude uint64, exponent int) {
 	t.values[at+2*t.elements] += sign * int64(high)
 }
 
-func (t *block) addBlock(other *block) {
-	if other.digits == 0 {
+// asDigits is valid until the block grows.
+func (t *block) asDigits(kind Kind) Digits {
+	d := Digits{Kind: kind, Lowest: t.lowest}
+	for i := range t.digits {
+		d.Values = append(d.Values, t.digit(t.lowest+i))
+	}
+	return d
+}
+
+// addDigits adds count of their elements, from one on, to those from another on.
+func (t *block) addDigits(to int, d Digits, from, count int) {
+	if len(d.Values) == 0 {
 		return
 	}
-	t.cover(other.lowest, other.lowest+other.digits)
-	to := t.values[(other.lowest-t.lowest)*t.elements:][:len(other.values)]
-	for i, v := range other.values {
-		to[i] += v
+	if d.Kind.IsExtreme() {
+		t.cover(0, d.Lowest+len(d.Values))
+		for i := range count {
+			t.keep(to+i, d.word(0, from+i), d.word(1, from+i))
+		}
+		return
+	}
+	t.cover(d.Lowest, d.Lowest+len(d.Values))
+	for digit, values := range d.Values {
+		sums := t.digit(d.Lowest + digit)[to:][:count]
+		for i, v := range values[from:][:count] {
+			sums[i] += v
+		}
 	}
 }
 
-// keepExtremes gives each element the greater of two keys and, of equal ones, the greater job word.
-func (t *block) keepExtremes(other *block) {
-	if other.digits == 0 {
-		return
-	}
-	t.cover(0, other.lowest+other.digits)
-	for element := range t.elements {
-		t.keep(element, uint64(other.at(0, element)), uint64(other.at(1, element)))
-	}
-}
-
-// keep needs the block to start at digit 0.
+// keep gives an element the greater of two keys and, of equal ones, the greater job word.
+// The block must start at digit 0.
 func (t *block) keep(element int, key, job uint64) {
 	old := uint64(t.values[element])
 	if key < old || key == old && job <= uint64(t.at(1, element)) {
@@ -93,37 +105,21 @@ func (t *block) keep(element int, key, job uint64) {
 	}
 }
 
-// carry leaves every digit within 32 bits.
+// carry leaves every digit within 33 bits.
 func (t *block) carry() {
-	t.cover(t.lowest, t.lowest+t.digits+1)
+	if t.digits > 0 && widthOf(t.digit(t.lowest+t.digits-1)) > 3 {
+		t.cover(t.lowest, t.lowest+t.digits+1)
+	}
 	for at := range len(t.values) - t.elements {
 		low := int64(int32(t.values[at]))
 		t.values[at+t.elements] += (t.values[at] - low) >> digitBits
 		t.values[at] = low
 	}
-	t.trim()
 }
 
-// trim drops the digits at either end that are all zero.
-func (t *block) trim() {
-	inUse := func(v int64) bool { return v != 0 }
-	for t.digits > 0 && !slices.ContainsFunc(t.values[len(t.values)-t.elements:], inUse) {
-		t.digits--
-		t.values = t.values[:len(t.values)-t.elements]
-	}
-	for t.digits > 0 && !slices.ContainsFunc(t.values[:t.elements], inUse) {
-		t.lowest++
-		t.digits--
-		t.values = t.values[t.elements:]
-	}
-}
-
-// exact sets z so that an element's sum is z × 2^exponent. The block may be nil.
+// exact sets z so that an element's sum is z × 2^exponent.
 func (t *block) exact(z, scratch *big.Int, element int) (exponent int) {
 	z.SetInt64(0)
-	if t == nil {
-		return 0
-	}
 	for d := t.digits - 1; d >= 0; d-- {
 		z.Lsh(z, digitBits).Add(z, scratch.SetInt64(t.values[d*t.elements+element]))
 	}

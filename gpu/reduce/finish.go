@@ -1,137 +1,169 @@
 package reduce
 
 import (
-	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"math/big"
 	"math/bits"
-	"runtime"
-	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // ErrOverflow matches the error of a sum that its integer type cannot hold.
 var ErrOverflow = errors.New("does not fit")
 
-// finish writes every element's result, on all cores. Of several errors it returns the first element's.
-func (t *total) finish(data []byte, rowJobs []int64) error {
-	elements, perBlock := t.blockLayout(sums)
-	blocks := (elements + perBlock - 1) / perBlock
-	parts := min(int64(runtime.GOMAXPROCS(0)), blocks)
-	errs := make([]error, parts)
-	var group sync.WaitGroup
-	for i := range parts {
-		group.Go(func() {
-			defer panics.Recover(&errs[i])
-			r := rounder{total: t}
-			for index := i * blocks / parts; index < (i+1)*blocks/parts && errs[i] == nil; index++ {
-				errs[i] = r.finishBlock(data, rowJobs, index, index*perBlock)
-			}
-		})
+// round writes the results of one page's elements.
+func (t *total) round(info graph.ReductionInfo, rowJobs []int64, index int64, data []byte) error {
+	needed := kindsFor(info)
+	r := rounder{info: info, result: info.Type(), kind: needed[0]}
+	for kind := range r.blocks {
+		r.blocks[kind] = &block{}
 	}
-	group.Wait()
-	return cmp.Or(errs...)
+	var pages [kinds]*page
+	for _, kind := range needed {
+		p, err := t.read(pageKey{kind, index})
+		if err != nil {
+			return fmt.Errorf("%s: %w", info.Name, err)
+		}
+		defer p.release()
+		pages[kind] = p
+	}
+	start, size := index*pageElements, int64(r.result.Size())
+	for inRow, count := range cutAt(t.rowLength, start, min(pageElements, t.elements(Sums)-start)) {
+		for first, n := range cutAt(blockElements, inRow, count) {
+			for _, kind := range needed {
+				r.blocks[kind] = pages[kind].blockOf(first)
+			}
+			if err := r.put(data[(first-start)*size:][:n*size], first, rowJobs[inRow/t.rowLength]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // A rounder turns elements into numbers.
 type rounder struct {
-	total  *total
-	blocks [accumulatorKinds]*block // those in hand
+	info   graph.ReductionInfo
+	result graph.Type
+	kind   Kind          // Sums, or that of its extremes
+	blocks [kinds]*block // those in hand
 
 	// These only save allocations.
 	sum, square, scratch        big.Int
 	dividend, divisor, quotient big.Float
 }
 
-func (r *rounder) finishBlock(data []byte, rowJobs []int64, index, first int64) error {
-	t := r.total
-	for kind := range r.blocks {
-		r.blocks[kind] = t.accumulators[kind][index]
+// put fills data with the results of elements, from one on, that share a block and a row.
+func (r *rounder) put(data []byte, first, jobs int64) error {
+	start, size := int(first%blockElements), r.result.Size()
+	if r.kind == Sums && r.result.IsFloat() && jobs > 0 {
+		r.putMoments(data, start, jobs)
+		return nil
 	}
-	result := t.info.Type()
-	size := int64(result.Size())
-	for element := range t.width(sums, index) {
-		at := first + int64(element)
-		v, fits := r.value(element, rowJobs[at/t.rowLength])
-		if !fits || result.Put(data[at*size:], v) != nil {
-			return fmt.Errorf("%s: element %d %w in a %s", t.info.Name, at, ErrOverflow, result)
+	for i := range len(data) / size {
+		if v, fits := r.value(start+i, jobs); !fits || r.result.Put(data[i*size:], v) != nil {
+			return fmt.Errorf("%s: element %d %w in a %s", r.info.Name, first+int64(i), ErrOverflow, r.result)
 		}
 	}
 	return nil
 }
 
 func (r *rounder) value(element int, jobs int64) (v graph.Value, fits bool) {
-	info := &r.total.info
 	switch {
-	case seeksJob(info.Op):
-		return graph.Int(^r.blocks[extremes].at(1, element)), true
-	case jobs <= 0 && info.Type().IsFloat() && info.Op != graph.Sum:
+	case r.kind.SeeksJob():
+		return graph.Int(^r.blocks[r.kind].at(1, element)), true
+	case jobs <= 0 && r.result.IsFloat() && r.info.Op != graph.Sum:
 		return graph.Float(math.NaN()), true
 	case jobs <= 0:
 		return graph.Int(0), true
-	case seeksExtreme(info.Op):
+	case r.kind.IsExtreme():
 		return r.extreme(element), true
-	case !info.Type().IsFloat():
-		exponent := r.blocks[sums].exact(&r.sum, &r.scratch, element)
-		r.sum.Lsh(&r.sum, uint(max(exponent, 0)))
-		if info.Of.IsSigned() {
-			return graph.Int(r.sum.Int64()), r.sum.IsInt64()
-		}
-		return graph.Uint(r.sum.Uint64()), r.sum.IsUint64()
-	default:
-		return graph.Float(r.moment(element, jobs)), true
 	}
+	exponent := r.blocks[Sums].exact(&r.sum, &r.scratch, element)
+	r.sum.Lsh(&r.sum, uint(max(exponent, 0)))
+	if r.info.Of.IsSigned() {
+		return graph.Int(r.sum.Int64()), r.sum.IsInt64()
+	}
+	return graph.Uint(r.sum.Uint64()), r.sum.IsUint64()
 }
 
 func (r *rounder) extreme(element int) graph.Value {
-	info := &r.total.info
-	key, flip := uint64(r.blocks[extremes].at(0, element)), flipFor(info.Op)
+	key, flip := uint64(r.blocks[r.kind].at(0, element)), r.kind.Flip()
 	switch {
-	case info.Of.IsFloat():
+	case r.info.Of.IsFloat():
 		return graph.Float(floatOf(key, flip))
-	case info.Of.IsSigned():
+	case r.info.Of.IsSigned():
 		return graph.Int(int64(key ^ flip ^ 1<<63))
 	default:
 		return graph.Uint(key ^ flip)
 	}
 }
 
-// moment returns a sum, mean, variance or deviation.
-func (r *rounder) moment(element int, jobs int64) float64 {
-	op, odd := r.total.info.Op, r.blocks[nonFinites]
-	above, below := odd.at(positiveInfinities, element) != 0, odd.at(negativeInfinities, element) != 0
+// putMoments is put for a sum, mean, variance or deviation that is a double.
+func (r *rounder) putMoments(data []byte, start int, jobs int64) {
+	root := r.info.Op == graph.Std
+	spread := root || r.info.Op == graph.Var
+	if r.info.Op == graph.Sum {
+		jobs = 1
+	}
+	sums, n := r.blocks[Sums], float64(jobs)
+	if !spread && r.blocks[NonFinites].digits == 0 && sums.lowest == 0 && sums.digits == 1 && jobs < 1<<53 {
+		if whole := sums.values[start:][:len(data)/8]; widthOf(whole) <= 6 { // they are doubles as they are
+			for i, sum := range whole {
+				binary.LittleEndian.PutUint64(data[8*i:], math.Float64bits(float64(sum)/n))
+			}
+			return
+		}
+	}
+	for i := range len(data) / 8 {
+		binary.LittleEndian.PutUint64(data[8*i:], math.Float64bits(r.moment(start+i, jobs, spread, root)))
+	}
+}
+
+func (r *rounder) moment(element int, jobs int64, spread, root bool) float64 {
+	if odd := r.blocks[NonFinites]; odd.digits > 0 {
+		above, below := odd.at(positiveInfinities, element) != 0, odd.at(negativeInfinities, element) != 0
+		switch {
+		case odd.at(nans, element) != 0, above && below, (above || below) && spread:
+			return math.NaN()
+		case above:
+			return math.Inf(1)
+		case below:
+			return math.Inf(-1)
+		}
+	}
+	var v float64
+	var sure bool
+	if spread {
+		v, sure = quickVariance(r.blocks[Sums], r.blocks[Squares], element, float64(jobs), root)
+	} else {
+		v, sure = quickMean(r.blocks[Sums], element, float64(jobs))
+	}
 	switch {
-	case odd.at(nans, element) != 0, above && below, (above || below) && needsSquares(op):
-		return math.NaN()
-	case above:
-		return math.Inf(1)
-	case below:
-		return math.Inf(-1)
-	case op == graph.Sum:
-		return r.mean(element, 1)
-	case op == graph.Mean:
+	case sure && jobs < 1<<53:
+		return v
+	case !spread:
 		return r.mean(element, jobs)
-	case op == graph.Var:
-		return r.divide(r.variance(element, jobs))
-	default:
+	case root:
 		return r.root(r.variance(element, jobs))
+	default:
+		return r.divide(r.variance(element, jobs))
 	}
 }
 
 func (r *rounder) mean(element int, jobs int64) float64 {
-	exponent := r.blocks[sums].exact(&r.sum, &r.scratch, element)
+	exponent := r.blocks[Sums].exact(&r.sum, &r.scratch, element)
 	return r.divide(&r.sum, exponent, r.scratch.SetInt64(jobs))
 }
 
 // variance returns (n Σx² - (Σx)²) / n² exactly, as x × 2^exponent / y. The exponent is even.
 func (r *rounder) variance(element int, jobs int64) (x *big.Int, exponent int, y *big.Int) {
 	sum, square, n := &r.sum, &r.square, &r.scratch
-	sumExponent := 2 * r.blocks[sums].exact(sum, n, element)
-	squareExponent := r.blocks[squares].exact(square, n, element)
+	sumExponent := 2 * r.blocks[Sums].exact(sum, n, element)
+	squareExponent := r.blocks[Squares].exact(square, n, element)
 	exponent = min(sumExponent, squareExponent)
 	sum.Lsh(n.Mul(sum, sum), uint(sumExponent-exponent))
 	square.Lsh(square, uint(squareExponent-exponent))

@@ -3,99 +3,133 @@ package reduce
 import (
 	"math"
 	"math/bits"
+	"slices"
+	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// The digits of nonFinites.
+// The digits of NonFinites.
 const (
 	nans = iota
 	positiveInfinities
 	negativeInfinities
 )
 
-func floatAdder[T float](op graph.Op, a graph.Array) func(portion) {
-	values := valuesOf[T](a)
-	if seeksExtreme(op) {
-		flip, ties := flipFor(op), seeksJob(op)
-		return func(p portion) { addExtremes(p, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) }) }
-	}
-	pairs := make([]pair, 2*min(a.Len(), threshold.ReduceBlockElements))
-	return func(p portion) { addFloats(p, values, pairs, needsSquares(op)) }
-}
-
-// A pair is two doubles whose sum is exact. Most series of values fit in one, and
-// adding to it is several times as quick as adding to digits.
-type pair struct{ high, low float64 }
-
-// add reports whether the pair could take v without rounding. If not, it is as it was.
-func (p *pair) add(v float64) bool {
-	high, lost := twoSum(p.high, v)
-	if lost == 0 {
-		p.high = high
-		return true
-	}
-	low, lost := twoSum(p.low, lost)
-	if lost != 0 { // also if it is NaN, as after an overflow
-		return false
-	}
-	p.high, p.low = high, low
-	return true
-}
-
-// twoSum returns a + b, and what rounding has taken from that.
-func twoSum(a, b float64) (sum, lost float64) {
-	sum = a + b
-	ofB := sum - a
-	return sum, (a - (sum - ofB)) + (b - ofB)
-}
-
-// addFloats keeps the sums of each element in pairs, for as long as it can.
-func addFloats[T float](p portion, values []T, pairs []pair, withSquares bool) {
-	sum := p.block(sums)
-	var square *block
-	if withSquares {
-		square = p.block(squares)
-	}
-	_, squaresFit := any(values).([]float32) // in a double
-	sumPairs, squarePairs := pairs[:p.width], pairs[p.width:][:p.width]
-	for job := range p.jobs {
-		for i, given := range ofJob(&p, values, job) {
-			v := float64(given)
-			if finite := math.Abs(v) <= math.MaxFloat64; !finite {
-				p.block(nonFinites).digit(nonFiniteDigit(v))[p.element+i]++
-				continue
-			}
-			if !sumPairs[i].add(v) {
-				sum.addFloat(p.element+i, v)
-			}
-			if withSquares && v != 0 && (!squaresFit || !squarePairs[i].add(v*v)) {
-				_, magnitude, exponent := decompose(v)
-				square.addSquare(p.element+i, magnitude, exponent)
+func floatAdder[T float](kinds []Kind, a graph.Array) adder {
+	values, withSquares := valuesOf[T](a), slices.Contains(kinds, Squares)
+	singles, _ := any(values).([]float32)
+	return func(p *portion) {
+		for _, kind := range kinds {
+			switch flip, ties := kind.Flip(), kind.SeeksJob(); {
+			case kind.IsExtreme():
+				addExtremes(p, kind, values, func(v T) uint64 { return floatKey(float64(v), flip, ties) })
+			case kind != Sums:
+			case singles != nil:
+				for first, jobs := range cutAt(threshold.ReduceScaledJobs, 0, p.jobs) {
+					addSingles(p, singles, first, jobs, withSquares)
+				}
+			default:
+				for job := range p.jobs {
+					for i, v := range ofJob(p, values, job) {
+						p.addFloat(i, float64(v), withSquares)
+					}
+				}
 			}
 		}
 	}
-	sum.takePairs(p.element, sumPairs)
+}
+
+// addFloat adds any value to one of the portion's elements.
+func (p *portion) addFloat(i int, v float64, withSquares bool) {
+	if finite := math.Abs(v) <= math.MaxFloat64; !finite {
+		p.block(NonFinites).digit(nonFiniteDigit(v))[p.element+i]++
+		return
+	}
+	if v == 0 {
+		return
+	}
+	sign, magnitude, exponent := decompose(v)
+	p.block(Sums).add(p.element+i, sign, magnitude, exponent)
 	if withSquares {
-		square.takePairs(p.element, squarePairs)
+		p.block(Squares).addSquare(p.element+i, magnitude, exponent)
 	}
 }
 
-// takePairs adds pairs to the elements from one on, and empties them.
-func (t *block) takePairs(element int, pairs []pair) {
-	for i, p := range pairs {
-		t.addFloat(element+i, p.high)
-		t.addFloat(element+i, p.low)
-	}
-	clear(pairs)
+// scaledBits is the size of a whole number of which [threshold.ReduceScaledJobs] add up in a word, and their squares in two.
+const scaledBits = 54
+
+// A scaledSum is that of some whole numbers, and of their squares.
+type scaledSum struct {
+	sum       int64
+	low, high uint64
 }
 
-func (t *block) addFloat(element int, v float64) {
-	if v != 0 {
-		sign, magnitude, exponent := decompose(v)
-		t.add(element, sign, magnitude, exponent)
+var spareSums = sync.Pool{New: func() any { return new([blockElements]scaledSum) }}
+
+// addSingles scales some jobs' values by one power of two. Nearly all then are whole
+// numbers, which add up many times as quickly as digits do.
+func addSingles(p *portion, values []float32, first, jobs int64, withSquares bool) {
+	room := spareSums.Get().(*[blockElements]scaledSum)
+	defer spareSums.Put(room)
+	sums := room[:p.width]
+	clear(sums)
+	var largest uint32 // exponent, of the first job that has any
+	for job := first; job < first+jobs && largest == 0; job++ {
+		for _, v := range ofJob(p, values, job) {
+			largest = max(largest, (math.Float32bits(v)>>23+1)&0xff) // that of NaN becomes 0
+		}
+		largest &^= 1 // and so does that of 0
 	}
+	const bias, spare = 127, 8
+	exponent := int(largest) - bias + spare - scaledBits
+	scale := math.Ldexp(1, -exponent)
+	for job := first; job < first+jobs; job++ {
+		array := ofJob(p, values, job)
+		for i := 0; i < len(array); i++ {
+			if i += addScaled(sums[i:], array[i:], scale); i < len(array) {
+				p.addFloat(i, float64(array[i]), withSquares)
+			}
+		}
+	}
+	to := p.block(Sums)
+	for i, s := range sums {
+		if sign, magnitude := signAndMagnitude(s.sum); magnitude != 0 {
+			to.add(p.element+i, sign, magnitude, exponent)
+		}
+	}
+	if !withSquares {
+		return
+	}
+	to = p.block(Squares)
+	for i, s := range sums {
+		if s.low != 0 {
+			to.add(p.element+i, 1, s.low, 2*exponent)
+		}
+		if s.high != 0 {
+			to.add(p.element+i, 1, s.high, 2*exponent+64)
+		}
+	}
+}
+
+// addScaled stops at the first value that does not become a whole number of scaledBits, and returns how many it has added.
+func addScaled(sums []scaledSum, values []float32, scale float64) int {
+	sums = sums[:len(values)]
+	for i, v := range values {
+		scaled := float64(v) * scale
+		whole := int64(scaled)
+		magnitude := uint64(whole ^ whole>>63 - whole>>63)
+		if float64(whole) != scaled || magnitude >= 1<<scaledBits {
+			return i
+		}
+		s := &sums[i]
+		high, low := bits.Mul64(magnitude, magnitude)
+		low, carry := bits.Add64(s.low, low, 0)
+		high, _ = bits.Add64(s.high, high, carry)
+		s.sum, s.low, s.high = s.sum+whole, low, high
+	}
+	return len(values)
 }
 
 func nonFiniteDigit(v float64) int {

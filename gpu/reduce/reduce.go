@@ -4,13 +4,19 @@
 // Nothing is rounded until the end. Sums of values and of their squares are kept
 // as fixed-point numbers with as many digits as they need, and extremes are
 // compared by a total order. So a [Partial] of some jobs can be merged with any other.
+//
+// A large Partial is packed, and is added to, merged and rounded a page at a time, on all cores.
 package reduce
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/inorder"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -40,15 +46,15 @@ func (a Axis) FirstJob(row int64) int64 {
 	return row/a.Repeat*a.Repeat*a.Len + row%a.Repeat
 }
 
-// Together returns how many jobs, from one on and up to most, add to the same row.
-func (a Axis) Together(job, most int64) int64 {
+// Runs cuts consecutive jobs wherever their row changes. It yields the first job and the length of each part.
+func (a Axis) Runs(first, count int64) iter.Seq2[int64, int64] {
 	switch {
 	case a.Len == 0:
-		return most
+		return cutAt(maxJobs, first, count)
 	case a.Repeat == 1:
-		return min(most, a.Len-job%a.Len)
+		return cutAt(a.Len, first, count)
 	default:
-		return 1
+		return cutAt(1, first, count)
 	}
 }
 
@@ -57,73 +63,98 @@ type Axes map[string]Axis
 
 // A Partial is the reductions of some jobs. It is for one goroutine.
 type Partial struct {
-	totals []total // by reduction
+	plan   *graph.Plan
+	totals []*total // as in Plan.Reduced
 }
 
 // New returns the Partial of no jobs.
 func New(plan *graph.Plan, axes Axes) (*Partial, error) {
-	p := &Partial{}
 	for _, info := range plan.Reductions() {
-		axis := axes[info.Over]
-		if info.Over != "" && min(axis.Len, axis.Repeat, axis.Rows) < 1 {
+		if axis := axes[info.Over]; info.Over != "" && min(axis.Len, axis.Repeat, axis.Rows) < 1 {
 			return nil, info.Pos.Errorf("%s reduces over %s, so the run must sweep %[2]s as a grid", info.Name, info.Over)
 		}
-		p.totals = append(p.totals, total{info: info, axis: axis})
+	}
+	p := &Partial{plan: plan}
+	for i, r := range plan.Reduced() {
+		p.totals = append(p.totals, newTotal(KindsOf(plan, i), axes[r.Over]))
 	}
 	return p, nil
 }
 
 // Empty returns another Partial of the same reductions, of no jobs.
 func (p *Partial) Empty() *Partial {
-	empty := &Partial{totals: make([]total, len(p.totals))}
-	for i := range p.totals {
-		empty.totals[i] = total{info: p.totals[i].info, axis: p.totals[i].axis}
+	empty := &Partial{plan: p.plan}
+	for _, t := range p.totals {
+		empty.totals = append(empty.totals, newTotal(t.kinds, t.axis))
 	}
 	return empty
 }
 
-// Add adds consecutive jobs to one reduction. The array has one job's shape, and the Data of all.
-func (p *Partial) Add(reduction int, first, count int64, a graph.Array) {
-	t := &p.totals[reduction]
+func (p *Partial) totalOf(reduction int) int {
+	return slices.IndexFunc(p.plan.Reduced(), func(r graph.Reduced) bool { return slices.Contains(r.Reductions, reduction) })
+}
+
+// Add adds consecutive jobs to one of Plan.Reduced. The array has one job's shape, and the Data of all, or once for all.
+func (p *Partial) Add(reduced int, first, count int64, a graph.Array) error {
+	t := p.totals[reduced]
 	if !t.admit(a.Shape) {
-		return
+		return nil
 	}
-	add := adderFor(t.info.Op, a)
-	for done := int64(0); done < count; {
-		job := first + done
-		jobs := t.axis.Together(job, min(count-done, threshold.ReduceCarryJobs))
-		t.addToRow(add, portion{total: t, job: job, jobs: jobs, from: done * t.rowLength})
-		t.count(job, jobs)
-		done += jobs
+	add, step := adderFor(t.kinds, a), t.rowLength
+	if int64(len(a.Data)) == a.Size() {
+		step = 0
 	}
+	for job, jobs := range cutAt(threshold.ReduceCarryJobs, first, count) {
+		if err := t.add(add, job, jobs, (job-first)*step, step); err != nil {
+			return err
+		}
+		if err := t.count(job, jobs); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// AddSums is Add for jobs whose arrays a device has summed. See [graph.Reduced.Summed].
-func (p *Partial) AddSums(reduction int, first, count int64, shape []int, summed []int64) {
-	t := &p.totals[reduction]
-	if !t.admit(shape) {
-		return
+// Count is Add for jobs whose arrays a device has added up. What it has made of them comes through AddDigits.
+func (p *Partial) Count(reduced int, first, count int64, shape []int) error {
+	if t := p.totals[reduced]; t.admit(shape) {
+		return t.count(first, count)
 	}
-	add := func(part portion) { addSmall(part, summed) }
-	t.addToRow(add, portion{total: t, job: first, jobs: 1})
-	t.count(first, count)
+	return nil
 }
 
-// Absorb adds the jobs of another Partial, which must not be used afterwards.
+// Digits are one Kind of what is kept of consecutive elements. In a sum, digit d is worth 2^(32d).
+type Digits struct {
+	Kind   Kind
+	Lowest int
+	Values [][]int64 // by digit and element
+}
+
+func (d *Digits) word(digit, element int) uint64 {
+	if digit < d.Lowest || digit >= d.Lowest+len(d.Values) {
+		return 0
+	}
+	return uint64(d.Values[digit-d.Lowest][element])
+}
+
+// AddDigits adds to the elements from one on, which are counted through all rows.
+// All digits together may hold up to [threshold.ReduceCarryJobs] jobs.
+func (p *Partial) AddDigits(reduced int, first int64, d Digits) error {
+	t := p.totals[reduced]
+	if t.mixed || len(d.Values) == 0 {
+		return nil
+	}
+	count := int64(len(d.Values[0]))
+	if first < 0 || count > t.elements(d.Kind)-first || d.Lowest < -maxDigit || d.Lowest+len(d.Values) > maxDigit {
+		return ErrMalformed
+	}
+	return t.editPages(first, count, func(e *editor, at, n int64) { e.addDigits(at, d, at-first, n) })
+}
+
+// Absorb adds the jobs of another Partial. The two then share memory, so neither may be given to Add or AddDigits.
 func (p *Partial) Absorb(other *Partial) {
-	for i := range p.totals {
-		t, from := &p.totals[i], &other.totals[i]
-		t.mixed = t.mixed || from.mixed
-		if from.jobs == 0 || !t.admit(from.shape) {
-			continue
-		}
-		for kind, accumulator := range from.accumulators {
-			for index, block := range accumulator {
-				t.mergeBlock(accumulatorKind(kind), index, block)
-			}
-		}
-		t.jobs += from.jobs
-		t.noteUncarried(from.uncarried)
+	for i, t := range p.totals {
+		t.absorb(other.totals[i])
 	}
 }
 
@@ -138,23 +169,66 @@ type Result struct {
 	Axis    Axis
 }
 
+var errMixed = fmt.Errorf("the jobs' arrays differ in shape, or the result has more than %d elements", MaxElements)
+
+// Impossible reports whether an error says that the jobs have no such reduction, and not that reading has failed.
+func Impossible(err error) bool { return errors.Is(err, errMixed) || errors.Is(err, ErrOverflow) }
+
 // Result rounds one reduction of the jobs so far. It fails if their arrays differ
 // in shape, or an integer sum does not fit in 64 bits.
 func (p *Partial) Result(reduction int) (Result, error) {
-	t := &p.totals[reduction]
-	r := Result{Name: t.info.Name, Array: graph.Array{Type: t.info.Type()}, Jobs: t.jobs, Axis: t.axis}
+	r, round, err := p.describe(reduction)
+	if round == nil {
+		return r, err
+	}
+	r.Data = make([]byte, r.Size())
+	pageBytes := pageElements * r.Type.Size()
+	return r, inParallel((len(r.Data)+pageBytes-1)/pageBytes, func(i int) error { return round(int64(i), r.Data[i*pageBytes:]) })
+}
+
+// Stream is Result without the Data, which write makes a few pages at a time. That is nil if there is none.
+func (p *Partial) Stream(reduction int) (r Result, write func(io.Writer) error, err error) {
+	r, round, err := p.describe(reduction)
+	if round == nil {
+		return r, nil, err
+	}
+	return r, func(w io.Writer) error {
+		parts, pageBytes := inorder.New(w, cores()), int64(pageElements*r.Type.Size())
+		for first, size := range cutAt(pageBytes, 0, r.Size()) {
+			parts.Go(func(w io.Writer) error {
+				buffer := spareBytes.Get().(*[]byte)
+				defer spareBytes.Put(buffer)
+				*buffer = slices.Grow((*buffer)[:0], int(size))[:size]
+				if err := round(first/pageBytes, *buffer); err != nil {
+					return err
+				}
+				_, err := w.Write(*buffer)
+				return err
+			})
+		}
+		return parts.Wait()
+	}, nil
+}
+
+// describe returns a Result without its Data and, if it has any, the function that makes each page of that.
+func (p *Partial) describe(reduction int) (r Result, round func(page int64, data []byte) error, err error) {
+	info, t := p.plan.Reductions()[reduction], p.totals[p.totalOf(reduction)]
+	r = Result{Name: info.Name, Array: graph.Array{Type: info.Type()}, Jobs: t.jobs, Axis: t.axis}
 	if t.mixed {
-		return r, fmt.Errorf("%s: the jobs' arrays differ in shape, or the result has more than %d elements", r.Name, MaxElements)
+		return r, nil, fmt.Errorf("%s: %w", r.Name, errMixed)
 	}
 	if t.jobs == 0 {
-		return r, nil
+		return r, nil, nil
+	}
+	t.packOpen()
+	rowJobs, err := t.rowJobs()
+	if err != nil {
+		return r, nil, err
 	}
 	r.Shape = slices.Clone(t.shape)
-	rowJobs := t.rowJobs()
-	if t.info.Over != "" {
+	if info.Over != "" {
 		r.Shape = slices.Insert(r.Shape, 0, len(rowJobs))
 		r.RowJobs = rowJobs
 	}
-	r.Data = make([]byte, r.Size())
-	return r, t.finish(r.Data, rowJobs)
+	return r, func(page int64, data []byte) error { return t.round(info, rowJobs, page, data) }, nil
 }

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/big"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +45,34 @@ func partialOf(t rapid.TB, of graph.Type, axis Axis, ops ...graph.Op) *Partial {
 		t.Fatal(err)
 	}
 	return p
+}
+
+func stored(t rapid.TB, p *Partial) []byte {
+	var data bytes.Buffer
+	if err := p.Store(&data); err != nil {
+		t.Fatal(err)
+	}
+	if parts, err := p.Packed(); err != nil || !bytes.Equal(slices.Concat(parts...), data.Bytes()) {
+		t.Fatalf("what is packed is not what is stored: %v", err)
+	}
+	return data.Bytes()
+}
+
+func reader(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+}
+
+func add(p *Partial, first, count int64, a graph.Array) {
+	if err := p.Add(0, first, count, a); err != nil {
+		panic(err)
+	}
+}
+
+// addSums is what a device does.
+func addSums(p *Partial, first, count int64, sums ...int64) {
+	if err := errors.Join(p.Count(0, first, count, []int{len(sums)}), p.AddDigits(0, 0, Digits{Kind: Sums, Values: [][]int64{sums}})); err != nil {
+		panic(err)
+	}
 }
 
 func exactly(v graph.Value, of graph.Type) *big.Rat {
@@ -84,7 +114,7 @@ func expected(op graph.Op, values []*big.Rat, jobs []int64) *big.Rat {
 
 // rootOf has so many bits to spare that rounding twice does no harm.
 func rootOf(x *big.Rat) float64 {
-	wide := new(big.Float).SetPrec(10_000).SetRat(x)
+	wide := new(big.Float).SetPrec(1000).SetRat(x)
 	root, _ := wide.Sqrt(wide).Float64()
 	return root
 }
@@ -104,7 +134,15 @@ func drawSample(t *rapid.T) sample {
 		s.axis.Rows = s.axis.Repeat * rapid.Int64Range(1, 2).Draw(t, "outer")
 		s.jobs *= s.axis.Rows
 	}
-	s.elements = rapid.SampledFrom([]int64{1, 1, 3, blockSize/2 + 1, blockSize, blockSize + 1, 2*blockSize + 3}).Draw(t, "elements")
+	s.elements = rapid.SampledFrom([]int64{1, 1, 3, blockSize/2 + 1, blockSize, blockSize + 1, 2*blockSize + 3, pageElements/5 + 1, pageElements + 1}).Draw(t, "elements")
+	if s.elements > 4*blockSize { // these are slow
+		s.axis.Len, s.axis.Repeat, s.axis.Rows = min(s.axis.Len, 2), min(s.axis.Repeat, 1), min(s.axis.Rows, 2)
+		s.jobs = 4
+		if s.axis.Len > 0 {
+			s.jobs = s.axis.Len * s.axis.Rows
+		}
+		s.of = min(s.of, graph.Float32)
+	}
 	size := s.of.Size()
 	pool := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), size, size), 1, 23).Draw(t, "values")
 	for i := range s.jobs * s.elements {
@@ -115,7 +153,7 @@ func drawSample(t *rapid.T) sample {
 
 func (s sample) add(p *Partial, first, count int64) {
 	size := s.elements * int64(s.of.Size())
-	p.Add(0, first, count, graph.Array{Type: s.of, Shape: []int{int(s.elements)}, Data: s.data[first*size:][:count*size]})
+	add(p, first, count, graph.Array{Type: s.of, Shape: []int{int(s.elements)}, Data: s.data[first*size:][:count*size]})
 }
 
 func TestBitsDoNotDependOnSplitsOrOrder(t *testing.T) {
@@ -123,20 +161,24 @@ func TestBitsDoNotDependOnSplitsOrOrder(t *testing.T) {
 		s := drawSample(t)
 		whole := partialOf(t, s.of, s.axis, rapid.SampledFrom(ops).Draw(t, "op"))
 		s.add(whole, 0, s.jobs)
-		var stored [][]byte
+		var parts [][]byte
 		for first := int64(0); first < s.jobs; {
 			count := rapid.Int64Range(1, s.jobs-first).Draw(t, "count")
 			part := whole.Empty()
 			s.add(part, first, count)
-			if rapid.Bool().Draw(t, "carry") {
-				part.totals[0].noteUncarried(threshold.ReduceCarryJobs)
+			if rapid.Bool().Draw(t, "pack") {
+				part.totals[0].packOpen()
 			}
-			stored = append(stored, part.Bytes())
+			parts = append(parts, stored(t, part))
 			first += count
 		}
 		merged := whole.Empty()
-		for _, data := range rapid.Permutation(stored).Draw(t, "order") {
-			if err := merged.Merge(data); err != nil {
+		for _, data := range rapid.Permutation(parts).Draw(t, "order") {
+			merge := merged.Merge
+			if rapid.Bool().Draw(t, "attach") {
+				merge = merged.Attach
+			}
+			if err := merge(reader(data)); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -204,9 +246,9 @@ func TestOddValuesFareAsInNumPy(t *testing.T) {
 		{[]float64{1e9 + 1, 1e9 - 1}, "2e+09 9.99999999e+08 1.000000001e+09 1e+09 1 1 1 0"},
 	} {
 		p := partialOf(t, graph.Double, Axis{}, ops...)
+		add(p, 0, int64(len(c.values)), graph.ArrayOf(c.values, 1))
 		var got []string
 		for i := range ops {
-			p.Add(i, 0, int64(len(c.values)), graph.ArrayOf(c.values, 1))
 			r, err := p.Result(i)
 			if err != nil {
 				t.Fatal(err)
@@ -221,26 +263,26 @@ func TestOddValuesFareAsInNumPy(t *testing.T) {
 
 func TestAnIntegerSumFailsOnlyIfItEndsBeyond64Bits(t *testing.T) {
 	p := partialOf(t, graph.Long, Axis{}, graph.Sum)
-	p.Add(0, 0, 2, graph.ArrayOf([]int64{math.MaxInt64, 1}, 1))
+	add(p, 0, 2, graph.ArrayOf([]int64{math.MaxInt64, 1}, 1))
 	if _, err := p.Result(0); err == nil {
 		t.Error("2^63 fits in a long")
 	}
-	p.Add(0, 2, 1, graph.ArrayOf([]int64{-1}, 1))
+	add(p, 2, 1, graph.ArrayOf([]int64{-1}, 1))
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Bits != math.MaxInt64 {
 		t.Errorf("got %v, %v", r, err)
 	}
 }
 
 func TestSumsFromADeviceReachEveryElement(t *testing.T) {
-	for _, elements := range []int{0, 1, blockSize - 1, blockSize, blockSize + 1, 2 * blockSize, 2*blockSize + 24} {
+	for _, elements := range []int{0, 1, blockSize - 1, blockSize, blockSize + 1, 2 * blockSize, pageElements + 24} {
 		p := partialOf(t, graph.Int32, Axis{}, graph.Sum, graph.Mean)
 		first, second := make([]int64, elements), make([]int64, elements)
 		for i := range first {
 			first[i], second[i] = int64(10*i), int64(8-2*i)
 		}
+		addSums(p, 0, 3, first...)
+		addSums(p, 3, 5, second...)
 		for reduction, divisor := range []float64{1, 8} {
-			p.AddSums(reduction, 0, 3, []int{elements}, first)
-			p.AddSums(reduction, 3, 5, []int{elements}, second)
 			r, err := p.Result(reduction)
 			if err != nil || r.Len() != int64(elements) || r.Jobs != 8 {
 				t.Fatalf("%d elements give %v of %d jobs, %v", elements, r.Shape, r.Jobs, err)
@@ -258,7 +300,7 @@ func TestSumsFromADeviceReachEveryElement(t *testing.T) {
 func TestASubnormalMeanIsRoundedOnce(t *testing.T) {
 	const unit, below = math.SmallestNonzeroFloat64, 1<<51 + 1
 	p := partialOf(t, graph.Double, Axis{}, graph.Mean)
-	p.Add(0, 0, 3, graph.ArrayOf([]float64{below * unit, below * unit, (below + 1) * unit}, 1))
+	add(p, 0, 3, graph.ArrayOf([]float64{below * unit, below * unit, (below + 1) * unit}, 1))
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != below*unit {
 		t.Errorf("got %x, %v", r.Data, err)
 	}
@@ -279,7 +321,7 @@ func TestSquaresOfTheLargestIntegersDoNotOverflow(t *testing.T) {
 			t.Fatal(err)
 		}
 		p := partialOf(t, of, Axis{}, graph.Var)
-		p.Add(0, 0, 8, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat(pair, 4)})
+		add(p, 0, 8, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat(pair, 4)})
 		if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 0.25 {
 			t.Errorf("for %s, got %v, %v", of, r, err)
 		}
@@ -302,7 +344,7 @@ func TestDigitsOutlastBillionsOfJobs(t *testing.T) {
 	p := partialOf(t, graph.UInt32, Axis{}, graph.Mean)
 	const jobs = 1 << 20
 	for i := range int64(1 << 16) {
-		p.AddSums(0, i*jobs, jobs, []int{1}, []int64{jobs * math.MaxUint32})
+		addSums(p, i*jobs, jobs, jobs*math.MaxUint32)
 	}
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != math.MaxUint32 {
 		t.Errorf("got %v, %v", r, err)
@@ -311,10 +353,10 @@ func TestDigitsOutlastBillionsOfJobs(t *testing.T) {
 
 func TestShapesThatDifferAreAnError(t *testing.T) {
 	p := partialOf(t, graph.Float32, Axis{}, graph.Sum)
-	p.Add(0, 0, 1, graph.ArrayOf([]float32{1, 2}))
-	p.Add(0, 1, 1, graph.ArrayOf([]float32{1}))
+	add(p, 0, 1, graph.ArrayOf([]float32{1, 2}))
+	add(p, 1, 1, graph.ArrayOf([]float32{1}))
 	merged := p.Empty()
-	if err := merged.Merge(p.Bytes()); err != nil {
+	if err := merged.Merge(reader(stored(t, p))); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "differ in shape") {
@@ -325,9 +367,9 @@ func TestShapesThatDifferAreAnError(t *testing.T) {
 func TestARowWithNoJobsIsAsDocumented(t *testing.T) {
 	for of, want := range map[graph.Type]string{graph.Float32: "0 NaN NaN NaN NaN NaN -1 -1", graph.UChar: "0 0 0 NaN NaN NaN -1 -1"} {
 		p := partialOf(t, of, Axis{Len: 1, Repeat: 1, Rows: 2}, ops...)
+		add(p, 1, 1, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat([]byte{1}, of.Size())})
 		var got []string
 		for i := range ops {
-			p.Add(i, 1, 1, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat([]byte{1}, of.Size())})
 			r, err := p.Result(i)
 			if err != nil {
 				t.Fatal(err)
@@ -345,8 +387,8 @@ func TestAMaximumOfZerosMerges(t *testing.T) {
 	p := partialOf(t, graph.UChar, Axis{}, graph.Max)
 	for job, v := range []uint8{0, 3, 0} {
 		part := p.Empty()
-		part.Add(0, int64(job), 1, graph.ArrayOf([]uint8{v}))
-		if err := p.Merge(part.Bytes()); err != nil {
+		add(part, int64(job), 1, graph.ArrayOf([]uint8{v}))
+		if err := p.Merge(reader(stored(t, part))); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -357,14 +399,14 @@ func TestAMaximumOfZerosMerges(t *testing.T) {
 
 func TestADamagedPartialIsRefused(t *testing.T) {
 	p := partialOf(t, graph.Float32, Axis{}, graph.Var)
-	p.Add(0, 0, 2, graph.ArrayOf([]float32{1, 2}, 1))
-	stored := p.Bytes()
-	damaged := [][]byte{append(slices.Clone(stored), 0)}
-	for length := range stored {
-		damaged = append(damaged, stored[:length])
+	add(p, 0, 2, graph.ArrayOf([]float32{1, 2}, 1))
+	before := stored(t, p)
+	damaged := [][]byte{append(slices.Clone(before), 0)}
+	for length := range before {
+		damaged = append(damaged, before[:length])
 	}
 	for _, data := range damaged {
-		if err := p.Merge(data); !errors.Is(err, ErrMalformed) || !bytes.Equal(p.Bytes(), stored) {
+		if err := p.Merge(reader(data)); !errors.Is(err, ErrMalformed) || !bytes.Equal(stored(t, p), before) {
 			t.Errorf("%v gives %v, or leaves a trace", data, err)
 		}
 	}
@@ -372,9 +414,9 @@ func TestADamagedPartialIsRefused(t *testing.T) {
 
 func TestAResultOfTooManyElementsIsAnError(t *testing.T) {
 	p := partialOf(t, graph.Int32, Axis{Len: 1, Repeat: 1, Rows: MaxElements/2 + 1}, graph.Sum)
-	p.AddSums(0, 0, 1, []int{2}, []int64{1, 2})
+	addSums(p, 0, 1, 1, 2)
 	merged := p.Empty()
-	if err := merged.Merge(p.Bytes()); err != nil {
+	if err := merged.Merge(reader(stored(t, p))); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "more than") {
@@ -396,30 +438,85 @@ func TestAReductionOverANameNeedsItsGrid(t *testing.T) {
 	}
 }
 
-func TestTheStoredFormatStaysReadable(t *testing.T) {
+func TestFormat3StaysReadable(t *testing.T) {
 	p := partialOf(t, graph.UChar, Axis{}, graph.Mean)
-	stored := []byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0}
-	if err := p.Merge(stored); err != nil {
+	before := []byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0}
+	if err := p.Merge(reader(before)); err != nil {
 		t.Fatal(err)
 	}
-	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 || !bytes.Equal(p.Bytes(), stored) {
-		t.Errorf("got %v, %v, stored as %v", r, err, p.Bytes())
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 {
+		t.Errorf("got %v, %v", r, err)
 	}
+}
+
+func TestTheStoredFormatStaysReadable(t *testing.T) {
+	p := partialOf(t, graph.UChar, Axis{}, graph.Mean)
+	data := []byte{4, 0, 0, 2, 1, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 1, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 2, 2, 4, 0, 0, 26, 2, 0, 26, 11, 0, 0, 0}
+	if err := p.Merge(reader(data)); err != nil {
+		t.Fatal(err)
+	}
+	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 || !bytes.Equal(stored(t, p), data) {
+		t.Errorf("got %v, %v, stored as %v", r, err, stored(t, p))
+	}
+}
+
+// Values that are alike, as measurements are, take the quick ways of adding and rounding. They cancel, and come near ties.
+func TestLikeValuesAreRoundedExactly(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const elements = 40
+		of := rapid.SampledFrom([]graph.Type{graph.Float32, graph.Double, graph.Int32, graph.Long}).Draw(t, "type")
+		jobs := rapid.SampledFrom([]int64{1, 2, 3, 8, 25, threshold.ReduceScaledJobs + 1}).Draw(t, "jobs")
+		level, noise := math.Ldexp(1, rapid.IntRange(-20, 27).Draw(t, "level")), math.Ldexp(1, rapid.IntRange(-25, 2).Draw(t, "noise"))
+		if of == graph.Long {
+			level *= 1 << 22
+		}
+		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		s := sample{of: of, jobs: jobs, elements: elements, data: make([]byte, int(jobs)*elements*of.Size())}
+		values := make([][]*big.Rat, elements)
+		for i := range int(jobs) * elements {
+			v := graph.Float(level * (1 + noise*(2*random.Float64()-1)))
+			if !of.IsFloat() {
+				v = graph.Int(int64(v.Float()))
+			}
+			if err := of.Put(s.data[i*of.Size():], v); err != nil {
+				t.Fatal(err)
+			}
+			values[i%elements] = append(values[i%elements], exactly(of.Get(s.data[i*of.Size():]), of))
+		}
+		moments := []graph.Op{graph.Mean, graph.Var, graph.Std}
+		p := partialOf(t, of, Axis{}, moments...)
+		s.add(p, 0, jobs)
+		for i, op := range moments {
+			r, err := p.Result(i)
+			for element := 0; element < elements && err == nil; element++ {
+				exact := expected(op, values[element], make([]int64, jobs))
+				want, _ := exact.Float64()
+				if op == graph.Std {
+					want = rootOf(exact)
+				}
+				if got := r.Type.Get(r.Data[8*element:]).Float(); got != want {
+					t.Fatalf("%s of %v is %v, not %v", op, values[element], got, want)
+				}
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
 }
 
 func FuzzMerge(f *testing.F) {
 	seed := partialOf(f, graph.Float32, Axis{Len: 2, Repeat: 1, Rows: 2}, ops...)
-	for i := range ops {
-		seed.Add(i, 0, 3, graph.ArrayOf([]float32{1, -2e30, float32(math.Inf(1)), 4, 5e-30, 6}, 2))
-	}
-	stored := seed.Bytes()
-	f.Add(stored)
+	add(seed, 0, 3, graph.ArrayOf([]float32{1, -2e30, float32(math.Inf(1)), 4, 5e-30, 6}, 2))
+	before := stored(f, seed)
+	f.Add(before)
+	f.Add([]byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p := seed.Empty()
-		if err := p.Merge(stored); err != nil {
+		if err := p.Merge(reader(before)); err != nil {
 			t.Fatal(err)
 		}
-		if p.Merge(data) != nil && !bytes.Equal(p.Bytes(), stored) {
+		if p.Merge(reader(data)) != nil && !bytes.Equal(stored(t, p), before) {
 			t.Error("what was refused has left a trace")
 		}
 		for i := range ops {

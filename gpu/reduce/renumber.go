@@ -6,7 +6,7 @@ import "github.com/clfleet/clfleet/gpu/graph"
 // they have other numbers. numbers has the new number of each, and -1 for a job that it lacks.
 func CanRenumber(plan *graph.Plan, from, to Axes, numbers []int64) bool {
 	for _, info := range plan.Reductions() {
-		if _, ok := moveRows(from[info.Over], to[info.Over], numbers, seeksJob(info.Op)); !ok {
+		if _, ok := moveRows(from[info.Over], to[info.Over], numbers, kindsFor(info)[0].SeeksJob()); !ok {
 			return false
 		}
 	}
@@ -33,50 +33,49 @@ func moveRows(from, to Axis, numbers []int64, ordered bool) (rows map[int64]int6
 }
 
 // AbsorbRenumbered is Absorb for a Partial that CanRenumber.
-func (p *Partial) AbsorbRenumbered(other *Partial, numbers []int64) {
-	moved := p.Empty()
-	for i := range moved.totals {
-		to, from := &moved.totals[i], &other.totals[i]
-		to.mixed, to.jobs, to.uncarried = from.mixed, from.jobs, from.uncarried
-		if from.jobs == 0 || !to.admit(from.shape) {
-			continue
-		}
-		rows, _ := moveRows(from.axis, to.axis, numbers, false)
-		for oldRow, row := range rows {
-			for kind := range accumulatorKinds {
-				to.copyRow(kind, row, from, oldRow, numbers)
+func (p *Partial) AbsorbRenumbered(other *Partial, numbers []int64) error {
+	for i, from := range other.totals {
+		to := newTotal(from.kinds, p.totals[i].axis)
+		to.mixed, to.jobs = from.mixed, from.jobs
+		if from.jobs > 0 && to.admit(from.shape) {
+			if err := to.copyRows(from, numbers); err != nil {
+				return err
 			}
 		}
+		p.totals[i].absorb(to)
 	}
-	p.Absorb(moved)
+	return nil
 }
 
-func (t *total) copyRow(kind accumulatorKind, row int64, from *total, oldRow int64, numbers []int64) {
-	length := t.rowLength
-	if kind == counts {
-		length = 1
-	}
-	_, perBlock := t.blockLayout(kind)
-	for done := int64(0); done < length; {
-		old, at := oldRow*length+done, row*length+done
-		n := min(length-done, perBlock-old%perBlock, perBlock-at%perBlock)
-		done += n
-		source := from.accumulators[kind][old/perBlock]
-		if source == nil {
+func (t *total) copyRows(from *total, numbers []int64) error {
+	rows, _ := moveRows(from.axis, t.axis, numbers, false)
+	from.packOpen()
+	e := editor{total: t}
+	for _, key := range from.keys() {
+		if from.rows() == 1 && t.rows() == 1 && !key.kind.SeeksJob() { // it can stay where it is
+			t.pieces[key] = from.pieces[key]
 			continue
 		}
-		target := t.block(kind, at/perBlock)
-		if kind == extremes {
-			target.cover(0, 1)
+		p, err := from.read(key)
+		if err != nil {
+			return err
 		}
-		for d := source.lowest; d < source.lowest+source.digits; d++ {
-			digits := target.digit(d)[at%perBlock:][:n]
-			copy(digits, source.digit(d)[old%perBlock:])
-			if kind == extremes && d == 1 {
-				renumberJobs(digits, numbers)
+		length := t.elements(key.kind) / t.rows()
+		for i := range p {
+			b, start := &p[i], key.index*pageElements+int64(i)*blockElements
+			if key.kind.SeeksJob() && b.digits > 0 {
+				renumberJobs(b.digit(1), numbers)
+			}
+			digits := b.asDigits(key.kind)
+			for old, n := range cutAt(length, start, int64(b.elements)) {
+				if row, kept := rows[old/length]; kept {
+					e.addDigits(row*length+old%length, digits, old-start, n)
+				}
 			}
 		}
+		p.release()
 	}
+	return e.close()
 }
 
 // renumberJobs changes the jobs that have extremes, which are kept as their complements.

@@ -28,14 +28,12 @@ func TestARenumberedPartialEqualsOneMadeAnew(t *testing.T) {
 		}
 		from, to := axisOf(int64(len(oldOuter)), int64(len(oldInner))), axisOf(outer, inner)
 		length := rapid.SampledFrom([]int{1, 3, blockSize/2 + 1, blockSize, blockSize + 7}).Draw(t, "length")
-		add := func(p *Partial, number, job int64) {
+		addJob := func(p *Partial, number, job int64) {
 			data := make([]float64, length)
 			for i := range data {
 				data[i] = float64((int(job)*7+i)%3) * 1e-3 // with many ties
 			}
-			for reduction := range ops {
-				p.Add(reduction, number, 1, graph.ArrayOf(data))
-			}
+			add(p, number, 1, graph.ArrayOf(data))
 		}
 		earlier, merged, whole := partialOf(t, graph.Double, from, ops...), partialOf(t, graph.Double, to, ops...), partialOf(t, graph.Double, to, ops...)
 		var numbers []int64
@@ -45,22 +43,24 @@ func TestARenumberedPartialEqualsOneMadeAnew(t *testing.T) {
 				job := int64(-1)
 				if rapid.IntRange(0, 4).Draw(t, "failed") > 0 {
 					job = i*inner + j
-					add(earlier, int64(len(numbers)), job)
+					addJob(earlier, int64(len(numbers)), job)
 				}
 				numbers, kept[job] = append(numbers, job), true
 			}
 		}
 		for job := range outer * inner {
-			add(whole, job, job)
+			addJob(whole, job, job)
 			if !kept[job] {
-				add(merged, job, job)
+				addJob(merged, job, job)
 			}
 		}
-		stored := earlier.Empty()
-		if _, ok := moveRows(from, to, numbers, true); !ok || stored.Merge(earlier.Bytes()) != nil {
+		read := earlier.Empty()
+		if _, ok := moveRows(from, to, numbers, true); !ok || read.Attach(reader(stored(t, earlier))) != nil {
 			t.Fatal("the earlier jobs are refused")
 		}
-		merged.AbsorbRenumbered(stored, numbers)
+		if err := merged.AbsorbRenumbered(read, numbers); err != nil {
+			t.Fatal(err)
+		}
 		for i, op := range ops {
 			got, _ := merged.Result(i)
 			if want, _ := whole.Result(i); !bytes.Equal(got.Data, want.Data) || got.Jobs != want.Jobs {

@@ -10,17 +10,26 @@ func (a Axis) RowsOf(jobs int64) int64 {
 	return min(jobs, a.Rows, max(a.Repeat, jobs/a.Len+1))
 }
 
-// RowBytes returns about how much a stored Partial has for one row of a reduction of such arrays.
-func RowBytes(op graph.Op, a graph.Array) int64 {
-	size := int64(a.Type.Size()) + 1
-	if a.Type.IsFloat() {
-		size += 7 // unlike exponents spread a sum over more digits, and an extreme is a key of 64 bits
+// StoredBytes returns about how much a stored Partial has of so many consecutive jobs of a group.
+func StoredBytes(plan *graph.Plan, axes Axes, g *graph.Group, jobs int64) (bytes int64) {
+	for i, r := range plan.Reduced() {
+		a := &g.Arrays[r.Array]
+		size := int64(a.Type.Size())
+		var each int64
+		for _, kind := range KindsOf(plan, i) {
+			switch power := int64(kind.Power()); {
+			case kind.IsExtreme() && (a.Type.IsFloat() || a.Type.IsSigned()): // their keys fill a word
+				each += wordBytes + 1
+			case kind.IsExtreme():
+				each += size + 2
+			case kind == NonFinites:
+			case a.Type.IsFloat(): // unlike exponents spread a sum over more digits
+				each += power * (size + 6)
+			default:
+				each += power*size + 1
+			}
+		}
+		bytes += min(axes[r.Over].RowsOf(jobs), MaxElements/max(a.Len(), 1)+1) * each * a.Len()
 	}
-	switch {
-	case seeksJob(op):
-		size += 3
-	case needsSquares(op):
-		size *= 3
-	}
-	return size * a.Len()
+	return bytes
 }

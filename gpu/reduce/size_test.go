@@ -7,7 +7,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
-func TestRowBytesIsNearWhatIsStored(t *testing.T) {
+func TestStoredBytesIsNearWhatIsStored(t *testing.T) {
 	const elements = 2000
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, array := range map[string]func() graph.Array{
@@ -23,9 +23,9 @@ func TestRowBytesIsNearWhatIsStored(t *testing.T) {
 			plan, _ := graph.Compile(g)
 			p, _ := New(plan, nil)
 			for job := range int64(16) {
-				p.Add(0, job, 1, array())
+				add(p, job, 1, array())
 			}
-			if guess, stored := RowBytes(plan.Reductions()[0].Op, array()), int64(len(p.Bytes())); 2*guess < stored || guess > 2*stored {
+			if guess, stored := StoredBytes(plan, nil, &graph.Group{Arrays: []graph.Array{array()}}, 16), int64(len(stored(t, p))); 2*guess < stored || guess > 2*stored {
 				t.Errorf("%s of %s: %d bytes were expected, and %d are stored", op, name, guess, stored)
 			}
 		}

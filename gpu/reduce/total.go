@@ -1,40 +1,107 @@
 package reduce
 
 import (
+	"math"
 	"slices"
+	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// A total is one reduction of some jobs. The elements of all its rows, in order,
-// are kept in blocks, made when a job first reaches them.
+// A Kind is one of the things that are kept of each element. The numbers are a stored format.
+type Kind int
+
+// The kinds. The last four have a key as digit 0, and those that seek a job have that as digit 1.
+const (
+	counts     Kind = iota // jobs; it has an element for each row
+	Sums                   // digits
+	Squares                // digits
+	NonFinites             // how many values were NaN, +Inf and -Inf, in a digit each
+	Least
+	Greatest
+	FirstLeast
+	FirstGreatest
+	kinds
+)
+
+// IsExtreme reports whether the greatest key is kept, and not a sum.
+func (k Kind) IsExtreme() bool { return k >= Least }
+
+// SeeksJob reports whether the job that has that key is kept too.
+func (k Kind) SeeksJob() bool { return k >= FirstLeast }
+
+// Flip is the bits of a key that are inverted, so that the extreme that is sought has the greatest.
+func (k Kind) Flip() uint64 {
+	if k == Least || k == FirstLeast {
+		return math.MaxUint64
+	}
+	return 0
+}
+
+// Power is that to which values are raised before they are summed, or 0.
+func (k Kind) Power() int { return map[Kind]int{Sums: 1, Squares: 2}[k] }
+
+// kindsFor lists what a reduction is made of.
+func kindsFor(r graph.ReductionInfo) []Kind {
+	needed := []Kind{Sums}
+	switch r.Op {
+	case graph.Min:
+		return []Kind{Least}
+	case graph.Max:
+		return []Kind{Greatest}
+	case graph.Argmin:
+		return []Kind{FirstLeast}
+	case graph.Argmax:
+		return []Kind{FirstGreatest}
+	case graph.Var, graph.Std:
+		needed = append(needed, Squares)
+	case graph.Sum, graph.Mean:
+	}
+	if r.Of.IsFloat() {
+		needed = append(needed, NonFinites)
+	}
+	return needed
+}
+
+// KindsOf lists what is kept of one of a plan's Reduced. Its reductions share that.
+func KindsOf(plan *graph.Plan, reduced int) (all []Kind) {
+	for _, i := range plan.Reduced()[reduced].Reductions {
+		all = append(all, kindsFor(plan.Reductions()[i])...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// A total is what is kept of one array of some jobs. The elements of all its rows, in order, are cut into pages.
 type total struct {
-	info graph.ReductionInfo
-	axis Axis
+	kinds []Kind
+	axis  Axis
 
 	shape     []int // of one job's array; nil until there is one
 	rowLength int64
 	mixed     bool // a job's array did not fit in
+	jobs      int64
+	uncarried int64 // jobs since the open pages were last packed
 
-	accumulators [accumulatorKinds]map[int64]*block // by the block's index
-	jobs         int64
-	uncarried    int64 // jobs whose carries the digits still hold
+	// A page's value is that of the open one and of all its pieces together.
+	mu     sync.Mutex // guards these two, while several pages are worked on
+	open   map[pageKey]*page
+	pieces map[pageKey][]piece
 }
 
-// An accumulatorKind is one of the things that a total knows of each element. The numbers are a stored format.
-type accumulatorKind int
-
-const (
-	counts     accumulatorKind = iota // jobs; it has an element for each row
-	sums                              // digits
-	squares                           // digits
-	nonFinites                        // how many values were each of these, in a digit each
-	extremes                          // a key as digit 0 and, for argmin and argmax, a job as digit 1
-	accumulatorKinds
-)
+func newTotal(kinds []Kind, axis Axis) *total {
+	return &total{kinds: kinds, axis: axis, open: map[pageKey]*page{}, pieces: map[pageKey][]piece{}}
+}
 
 func (t *total) rows() int64 { return max(t.axis.Rows, 1) }
+
+func (t *total) elements(kind Kind) int64 {
+	if kind == counts {
+		return t.rows()
+	}
+	return t.rows() * t.rowLength
+}
 
 // admit reports whether arrays of a shape can be added.
 func (t *total) admit(shape []int) bool {
@@ -47,97 +114,49 @@ func (t *total) admit(shape []int) bool {
 	return !t.mixed
 }
 
-// blockLayout returns how many elements an accumulator has, and how many are in a full block. A
-// short row is never cut.
-func (t *total) blockLayout(kind accumulatorKind) (elements, perBlock int64) {
-	switch {
-	case kind == counts:
-		return t.rows(), threshold.ReduceBlockElements
-	case t.rowLength > threshold.ReduceBlockElements:
-		return t.rows() * t.rowLength, threshold.ReduceBlockElements
-	default:
-		return t.rows() * t.rowLength, threshold.ReduceBlockElements - threshold.ReduceBlockElements%max(t.rowLength, 1)
+// count notes consecutive jobs, and packs the pages before their digits could overflow.
+func (t *total) count(first, jobs int64) error {
+	e := editor{total: t}
+	for job, together := range t.axis.Runs(first, jobs) {
+		row := t.axis.Row(job)
+		e.block(counts, row).digit(0)[row%blockElements] += together
 	}
-}
-
-// width returns how many elements a block has, which is not positive if there is no such block.
-func (t *total) width(kind accumulatorKind, index int64) int {
-	elements, perBlock := t.blockLayout(kind)
-	return int(min(perBlock, elements-index*perBlock))
-}
-
-func (t *total) block(kind accumulatorKind, index int64) *block {
-	found := t.accumulators[kind][index]
-	if found == nil {
-		found = &block{elements: t.width(kind, index)}
-		t.mergeBlock(kind, index, found)
+	if err := e.close(); err != nil {
+		return err
 	}
-	return found
-}
-
-// mergeBlock adds a block, and may keep it.
-func (t *total) mergeBlock(kind accumulatorKind, index int64, from *block) {
-	switch to := t.accumulators[kind][index]; {
-	case t.accumulators[kind] == nil:
-		t.accumulators[kind] = map[int64]*block{index: from}
-	case to == nil:
-		t.accumulators[kind][index] = from
-	case kind == extremes:
-		to.keepExtremes(from)
-	default:
-		to.addBlock(from)
-	}
-}
-
-// A portion is the same elements of consecutive jobs, which go to the same elements of one block.
-type portion struct {
-	total          *total
-	index          int64 // of the block
-	element, width int
-	job, jobs      int64
-	from           int64 // the first element's place among those that are being added
-}
-
-func (p portion) block(kind accumulatorKind) *block { return p.total.block(kind, p.index) }
-
-// addToRow cuts the elements of jobs that share a row into portions, and adds each.
-func (t *total) addToRow(add func(portion), p portion) {
-	_, perBlock := t.blockLayout(sums)
-	element := t.axis.Row(p.job) * t.rowLength
-	for end := element + t.rowLength; element < end; {
-		p.index, p.element = element/perBlock, int(element%perBlock)
-		p.width = int(min(end-element, perBlock-int64(p.element)))
-		add(p)
-		element += int64(p.width)
-		p.from += int64(p.width)
-	}
-}
-
-func (t *total) count(job, jobs int64) {
-	row := t.axis.Row(job)
-	t.block(counts, row/threshold.ReduceBlockElements).digit(0)[row%threshold.ReduceBlockElements] += jobs
 	t.jobs += jobs
-	t.noteUncarried(jobs)
+	t.uncarried += jobs
+	if t.uncarried >= threshold.ReduceCarryJobs {
+		t.packOpen()
+	}
+	return nil
 }
 
-// noteUncarried counts more jobs that the digits have taken, and carries before they could overflow.
-func (t *total) noteUncarried(jobs int64) {
-	t.uncarried += jobs
-	if t.uncarried < threshold.ReduceCarryJobs {
+// rowJobs returns how many jobs each row has. No page may be open.
+func (t *total) rowJobs() ([]int64, error) {
+	jobs := make([]int64, t.rows())
+	for first := int64(0); first < t.rows(); first += pageElements {
+		p, err := t.read(pageKey{counts, first / pageElements})
+		if err != nil {
+			return nil, err
+		}
+		for row := first; row < min(first+pageElements, t.rows()); row++ {
+			jobs[row] = p.blockOf(row).at(0, int(row%blockElements))
+		}
+		p.release()
+	}
+	return jobs, nil
+}
+
+// absorb adds the jobs of another total, which is not added to afterwards.
+func (t *total) absorb(from *total) {
+	t.mixed = t.mixed || from.mixed
+	if from.jobs == 0 || !t.admit(from.shape) {
 		return
 	}
-	for _, kind := range []accumulatorKind{sums, squares} {
-		for _, block := range t.accumulators[kind] {
-			block.carry()
-		}
+	from.packOpen()
+	for key, pieces := range from.pieces {
+		t.pieces[key] = append(t.pieces[key], pieces...)
 	}
-	t.uncarried = 1
-}
-
-func (t *total) rowJobs() []int64 {
-	jobs := make([]int64, t.rows())
-	for index, block := range t.accumulators[counts] {
-		copy(jobs[index*threshold.ReduceBlockElements:], block.digit(0))
-	}
-	return jobs
+	t.jobs += from.jobs
 }

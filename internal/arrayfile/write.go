@@ -12,10 +12,14 @@ import (
 // Write streams one array, whose elements come from data, to w in a format:
 // npy, tif, png or bin. See Header for fields.
 func Write(w io.Writer, format string, a graph.Array, fields string, data io.Reader) error {
-	elements := func(w io.Writer) error {
+	return WriteFrom(w, format, a, fields, func(w io.Writer) error {
 		_, err := io.CopyN(w, data, a.Size())
 		return err
-	}
+	})
+}
+
+// WriteFrom is Write for elements that a function writes.
+func WriteFrom(w io.Writer, format string, a graph.Array, fields string, elements func(io.Writer) error) error {
 	prefix, raw, err := Prefix(format, a, fields)
 	switch {
 	case err != nil:

@@ -37,24 +37,46 @@ func Failed(jobs records.Range, f *Fault) Outcome {
 // Conclude stores a batch's outcome unless it has one, and then publishes the
 // children of whichever outcome stands.
 func (s *Store) Conclude(ctx context.Context, b Batch, o Outcome, body records.Body) error {
+	_, err := s.TryConclude(ctx, b, o, body)
+	return err
+}
+
+// TryConclude is Conclude, and reports whether the outcome that stands has this body.
+func (s *Store) TryConclude(ctx context.Context, b Batch, o Outcome, body records.Body) (stands bool, err error) {
 	subject := b.Lane.Key.Outcome(b.Jobs)
-	err := records.Create(ctx, s.Records, records.Draft[Outcome]{Subject: subject, Key: b.Lane.Key, Header: o.header(), Head: o, Body: body})
+	err = records.Create(ctx, s.Records, records.Draft[Outcome]{Subject: subject, Key: b.Lane.Key, Header: o.header(), Head: o, Body: body})
 	switch {
 	case err == nil:
-		return s.publishChildren(ctx, b, o)
+		return true, s.publishChildren(ctx, b, o)
 	case !errors.Is(err, records.ErrTaken):
-		return err
+		return false, err
 	}
 	first, err := s.Records.Await(ctx, subject)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if !first.Holds(body) {
+	if stands = first.Holds(body); !stands {
 		if err := body.Discard(ctx); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return s.resume(ctx, b, first)
+	return stands, s.resume(ctx, b, first)
+}
+
+// Shorten splits a batch in two, unless it has an outcome, and reports whether it has. Only the
+// second part gets a ticket: the caller concludes the first, under the ticket that it holds.
+func (s *Store) Shorten(ctx context.Context, b Batch, first records.Range, hint Hint) (bool, error) {
+	rest := records.Range{First: first.Last + 1, Last: b.Jobs.Last}
+	split := Outcome{Children: []records.Range{first, rest}, Hint: hint}
+	err := records.Create(ctx, s.Records, records.Draft[Outcome]{Subject: b.Lane.Key.Outcome(b.Jobs), Key: b.Lane.Key, Head: split})
+	if errors.Is(err, records.ErrTaken) {
+		return false, s.Conclude(ctx, b, split, records.Body{})
+	}
+	if err != nil {
+		return false, err
+	}
+	split.Children = split.Children[1:]
+	return true, s.publishChildren(ctx, b, split)
 }
 
 // Concluded reports whether a batch has an outcome, and then finishes the work of whoever stored it.

@@ -72,6 +72,10 @@ func (r *Run) CopySegments(ctx context.Context, to *Run) error {
 // the batches that have no outcome.
 func (r *Run) copyResults(ctx context.Context, to *Root) error {
 	streams, key := r.store.Records, to.Key
+	replaced, err := r.replacedPartials(ctx)
+	if err != nil {
+		return err
+	}
 	put := func(jobs records.Range, o Outcome, body records.Body) error {
 		return records.Ensure(ctx, streams, records.Draft[Outcome]{Subject: key.Outcome(jobs), Key: key, Header: o.header(), Head: o, Body: body})
 	}
@@ -90,6 +94,9 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 		children := o.Children
 		first, offset := jobs.First, int64(0)
 		reduced := o.Reduced // they go with the first part that succeeded
+		if replaced[o.Partial] {
+			reduced = 0
+		}
 		for _, p := range o.Parts {
 			child := records.Range{First: first, Last: first + p.Count - 1}
 			children, first = append(children, child), child.Last+1

@@ -1,43 +1,55 @@
 package runstore
 
 import (
+	"context"
+	"errors"
+
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
-	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// ReducedBatchBytes is how large a batch may be if its jobs have so many bytes, some of which
-// are reduced. It stores partial results that are larger than one job's arrays.
-func ReducedBatchBytes(job int64) int64 {
-	const most = 384 << 20
-	return min(threshold.ReducedBatchJobs*job, most)
-}
+// ErrReducedTwice means that a run's reductions have some jobs twice.
+var ErrReducedTwice = errors.New("the store was restored from a copy while the run went on, so two batches have reduced some of the same jobs; replay it")
 
-// PartialJobs estimates how many jobs of a group share a batch's stored reductions, or is 0 without any.
-// It is for batches that are cut by their bytes. Those of slow jobs are shorter, and store more.
-func (r *Root) PartialJobs(g *table.Group) int64 {
+// PartialBytes estimates one job's share of a run's stored reductions. A device merges those of
+// its batches as they pile up, so there is room for a few of them, however many batches there are.
+func (r *Root) PartialBytes(plan *graph.Plan, g *table.Group) float64 {
+	const copies, openJobs = 4, 256
 	if g.ReducedBytes == 0 {
 		return 0
 	}
-	each := g.ValueBytes + g.OutputBytes + g.ReducedBytes
-	jobs := max(max(ReducedBatchBytes(each), threshold.BatchBytes)/each*2/3, 1) // a split leaves slack
+	jobs := r.Jobs
 	if r.Open() {
-		return jobs
+		jobs = openJobs
 	}
-	return min(jobs, r.Jobs)
+	return float64(min(copies, jobs)) * float64(reduce.StoredBytes(plan, r.Axes(), &g.Group, jobs)) / float64(jobs)
 }
 
-// PartialBytes estimates one job's share of those reductions.
-func (r *Root) PartialBytes(plan *graph.Plan, g *table.Group) (bytes float64) {
-	jobs := r.PartialJobs(g)
-	if jobs == 0 {
-		return 0
+// replacedPartials returns the names of the reductions that later outcomes have taken in.
+func (r *Run) replacedPartials(ctx context.Context) (map[string]bool, error) {
+	replaced, named := map[string]bool{}, map[string]bool{}
+	if r.Plan.Reductions() == nil {
+		return replaced, nil
 	}
-	axes := r.Axes()
-	for _, info := range plan.Reductions() {
-		rows := axes[info.Over].RowsOf(jobs)
-		bytes += float64(rows) * float64(reduce.RowBytes(info.Op, g.Arrays[info.Array])) / float64(jobs)
+	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Key.Outcomes()}) {
+		if err != nil {
+			return nil, err
+		}
+		if record.Header.Get(headerCounts) == "" {
+			continue
+		}
+		o, _, err := records.Decode[Outcome](ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		named[o.Partial] = true
+		for _, name := range o.Replaces {
+			if replaced[name] = true; !named[name] {
+				return nil, ErrReducedTwice
+			}
+		}
 	}
-	return bytes
+	return replaced, nil
 }

@@ -17,6 +17,8 @@ import (
 const (
 	// headerCounts is "done failed cancelled". A split has none.
 	headerCounts = "Clfleet-Counts"
+	// headerFreed is Outcome.Freed.
+	headerFreed = "Clfleet-Freed"
 	// headerCharged marks one job that broke its executor.
 	headerCharged = "Clfleet-Charged"
 )
@@ -32,6 +34,9 @@ func (o *Outcome) header() nats.Header {
 		if part.Failure != nil && part.Failure.charged() {
 			header.Set(headerCharged, "1")
 		}
+	}
+	if o.Freed > 0 {
+		header.Set(headerFreed, strconv.FormatInt(o.Freed, 10))
 	}
 	header.Set(headerCounts, fmt.Sprint(p.Done, p.Failed, p.Cancelled))
 	return header
@@ -91,7 +96,8 @@ func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Reco
 		settled = append(settled, s)
 	}
 	if settled != nil {
-		p.Bytes, p.Updated = p.Bytes+record.BodySize(), record.Time
+		freed, _ := strconv.ParseUint(record.Header.Get(headerFreed), 10, 55) // none, without the header
+		p.Bytes, p.Updated = max(p.Bytes+record.BodySize()-int64(freed), 0), record.Time
 	}
 	return settled, nil
 }

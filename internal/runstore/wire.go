@@ -122,6 +122,11 @@ type Outcome struct {
 	Hint     Hint            `msgpack:"hint,omitempty"` // for the tickets of Children
 	Parts    []Part          `msgpack:"parts,omitempty"`
 	Reduced  int64           `msgpack:"reduced,omitempty"` // bytes
+	// Partial names reductions that lie apart. They are deleted once a later outcome Replaces them with
+	// its own, which then have their jobs too. Freed is the bytes that go so.
+	Partial  string          `msgpack:"partial,omitempty"`
+	Replaces []string        `msgpack:"replaces,omitempty"`
+	Freed    int64           `msgpack:"freed,omitempty"`
 	Worker   string          `msgpack:"worker,omitempty"`
 	Device   string          `msgpack:"device,omitempty"`
 	Printf   string          `msgpack:"printf,omitempty"`

@@ -13,18 +13,30 @@ const (
 	ReuseCandidateArrays = 32
 	// ScheduleQueues is how many independent branches get a queue each by default; further ones share.
 	ScheduleQueues = 16
-	// DeviceSumBytes is the largest integer array that the device sums; the host sums a larger one.
-	DeviceSumBytes = 256 << 10
 )
 
 // Reductions.
 const (
 	// ReduceBlockElements is how many elements of a reduction are accumulated together; more take several blocks.
-	ReduceBlockElements = 500
+	ReduceBlockElements = 512
+	// ReducePageElements is how many one core works on at once; longer rows are shared between cores, and kept packed.
+	ReducePageElements = 64 << 10
+	// ReduceScaledJobs is how many jobs' floats are summed as whole numbers, before those go into digits.
+	ReduceScaledJobs = 256
 	// ReduceCarryJobs is how many jobs, each adding under 2^33 to a digit, are added before digits are carried.
 	ReduceCarryJobs = 1 << 28
-	// SumGroupJobs is the fewest jobs for each work-group of a sum on the device; twice as many get a second.
-	SumGroupJobs = 64
+	// DeviceReduceBytes is the arrays, of jobs that run together, from which a GPU reduces them; the host reduces less.
+	DeviceReduceBytes = 64 << 10
+	// ReduceLaunchItems is how many work-items a GPU's reduction aims at; the jobs of a smaller one are cut into several sums.
+	ReduceLaunchItems = 64 << 10
+	// FetchDigitsBytes is how much of a GPU's digits crosses the bus at once.
+	FetchDigitsBytes = 64 << 20
+	// WindowBytes is the most values, results and reduced arrays that a worker runs at once; more follow in the same batch.
+	WindowBytes = 128 << 20
+	// OwnPartialBytes is the size above which a batch's reductions are stored apart, and later merged into the next one's.
+	OwnPartialBytes = 16 << 10
+	// ProbedPartialBytes is the size of reductions from which a lone worker measures its first job within a longer batch.
+	ProbedPartialBytes = 1 << 20
 )
 
 // The executor: which jobs go to the device together.
@@ -125,7 +137,7 @@ const (
 	SampledJobs = 1024
 	// BatchBytes is the most values and results in a batch of small jobs; more are split.
 	BatchBytes = 8 << 20
-	// ReducedBatchJobs is how many large jobs with reductions may share a batch beyond that size.
+	// ReducedBatchJobs is how many jobs with reductions and large outputs may share a batch beyond that size.
 	ReducedBatchJobs = 24
 )
 

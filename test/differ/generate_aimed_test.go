@@ -53,8 +53,8 @@ func (g *generator) mainType() *element {
 	switch a := g.aim; {
 	case a.uses(picture):
 		return pick(g, []*element{ucharType, ushortType})
-	case a.uses(summed) && a.counts == runJobs:
-		return pick(g, integerTypes[:6])
+	case a.uses(moments):
+		return floatType
 	case a.uses(summed):
 		return pick(g, []*element{intType, uintType})
 	case a.uses(strays | lateFault):
@@ -240,9 +240,8 @@ func (g *generator) aimedOutputs() {
 	switch {
 	case a.uses(summed):
 		c.reduction = "sum"
-		if a.counts == runJobs && g.oneIn(2) {
-			c.reduction = "mean"
-		}
+	case a.uses(moments):
+		c.reduction = pick(g, []string{"mean", "var", "std"})
 	case a.uses(anyReduction):
 		c.reduction = pick(g, reductions)
 		g.addOutput("npy", &content{region: c.region, reduction: pick(g, reductions), over: g.over()})

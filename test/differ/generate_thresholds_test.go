@@ -46,7 +46,8 @@ const (
 	plainFills                       //
 	copies                           //
 	peeks                            // of its elements
-	summed                           // by sum or mean alone, which a device may do
+	summed                           // as integers
+	moments                          // of floats
 	anyReduction
 	tabled
 	filePerJob
@@ -72,10 +73,16 @@ var rules = map[string]rule{
 	"CheckedSteps":         {arrayElements, lateFault},
 	"ReuseCandidateArrays": {branches, 0},
 	"ScheduleQueues":       {branches, 0},
-	"DeviceSumBytes":       {arrayBytes, summed},
 
 	"ReduceBlockElements": {arrayElements, anyReduction},
-	"SumGroupJobs":        {runJobs, summed},
+	"ReducePageElements":  {arrayElements, anyReduction},
+	"ReduceScaledJobs":    {runJobs, moments},
+	"DeviceReduceBytes":   {runBytes, anyReduction},
+	"ReduceLaunchItems":   {arrayElements, moments},
+	"FetchDigitsBytes":    {arrayBytes, summed},
+	"WindowBytes":         {runBytes, summed | sweptInput},
+	"OwnPartialBytes":     {arrayBytes, summed},
+	"ProbedPartialBytes":  {arrayBytes, summed},
 
 	"CheckChunkJobs":   {runJobs, unevenJobs},
 	"SharedInputBytes": {arrayBytes, sharedInput},

@@ -21,6 +21,8 @@ type Block struct {
 	Gap int64
 	// Picture, if set, is the shape of an array that is to become a PNG file.
 	Picture *pngfile.Shape
+	// Apart keeps a last block out of the record and of other blocks' files, so that [Body.From] can be discarded.
+	Apart bool
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
 	Write func(w io.Writer, offset, n int64) error
 }
@@ -30,6 +32,7 @@ type piece struct {
 	layout  files.Layout
 	fills   []Fill
 	picture *pngfile.Shape
+	apart   bool
 }
 
 func (p piece) fill(w io.Writer) error {
@@ -47,7 +50,7 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	joinable := false
 	add := func(b Block, offset, n int64, layout files.Layout, alone bool) {
 		if alone || !joinable {
-			pieces = append(pieces, piece{layout: layout})
+			pieces = append(pieces, piece{layout: layout, apart: b.Apart})
 		}
 		last := &pieces[len(pieces)-1]
 		last.layout.Size += n
@@ -70,7 +73,7 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 				add(b, offset, min(threshold.ResultFileBytes, size-offset), files.Layout{}, true)
 			}
 		default:
-			add(b, 0, size, files.Layout{}, inPlace && size >= threshold.SpooledBytes)
+			add(b, 0, size, files.Layout{}, b.Apart || inPlace && size >= threshold.SpooledBytes)
 		}
 	}
 	return pieces
@@ -103,6 +106,9 @@ func (s *Streams) uploadPiece(ctx context.Context, key Key, access *files.Access
 		if err == nil {
 			return body, nil
 		}
+	}
+	if p.apart {
+		return s.writeBlob(ctx, key, p.layout.Size, maxChunk, p.fill)
 	}
 	return s.send(ctx, key, p.layout.Size, s.InlineLimit(), maxChunk, p.fill)
 }

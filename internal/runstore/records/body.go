@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"slices"
 	"sort"
@@ -160,6 +161,26 @@ func (b Body) within(offset, n int64) (*extent, files.Range) {
 	}
 	e := &rest[0]
 	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Version: e.file.Version}
+}
+
+// From returns the extents that end after an offset, to be discarded.
+func (b Body) From(offset int64) Body {
+	b.extents = b.from(offset)
+	return b
+}
+
+// Tail returns a reader of the body's last n bytes.
+func (b Body) Tail(ctx context.Context, n int64) *io.SectionReader {
+	return io.NewSectionReader(readerAt(func(p []byte, offset int64) error { return b.ReadAt(ctx, p, offset) }), b.Size()-n, n)
+}
+
+type readerAt func(p []byte, offset int64) error
+
+func (read readerAt) ReadAt(p []byte, offset int64) (int, error) {
+	if err := read(p, offset); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 // from returns the extents that end after an offset.

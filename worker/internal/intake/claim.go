@@ -43,36 +43,41 @@ func (c *Claim) first(n int64) records.Range {
 	return c.Jobs.Overlap(records.Range{Last: c.Jobs.First + n - 1})
 }
 
-// Fit returns how many of the batch's first jobs, at least one and at most
-// maxJobs, have values and results that fit in the limit for the first job's bytes, and their size.
-func (c *Claim) Fit(ctx context.Context, maxJobs int64, limit func(job int64) int64) (jobs, bytes int64, err error) {
+// A Fit is how many of a batch's first jobs can go together.
+type Fit struct {
+	Jobs  int64
+	Bytes int64 // that they take in memory
+	// Window is how many are on their way through the device at once. Only jobs with reductions have more to follow.
+	Window int64
+}
+
+// Fit takes at least one job and at most maxJobs, whose values and results fit in the limit for the first job's bytes.
+func (c *Claim) Fit(ctx context.Context, maxJobs int64, limit func(job int64) int64) (fit Fit, err error) {
 	var maxBytes int64
 	for g, err := range c.segment.Table.Groups(ctx, c.Run.Plan, c.first(maxJobs)) {
 		if err != nil {
-			return 0, 0, err
+			return Fit{}, err
 		}
 		each := max(g.ValueBytes+g.OutputBytes+g.ReducedBytes, 1)
-		if g.ReducedBytes > 0 {
-			maxBytes = max(maxBytes, runstore.ReducedBatchBytes(each))
-		}
 		if g.Err != nil {
 			each += int64(len(g.Err.Error()) / g.Count)
 		}
-		if jobs == 0 {
-			maxBytes = max(maxBytes, limit(each), each)
+		if fit.Jobs == 0 {
+			maxBytes = max(limit(each), each)
 		}
-		fit := min(int64(g.Count), (maxBytes-bytes)/each)
-		jobs, bytes = jobs+fit, bytes+fit*each
-		if fit < int64(g.Count) || bytes >= maxBytes {
+		more := min(int64(g.Count), (maxBytes-fit.Bytes)/each)
+		fit.Jobs, fit.Bytes = fit.Jobs+more, fit.Bytes+more*each
+		if more < int64(g.Count) || fit.Bytes >= maxBytes {
 			break
 		}
 	}
-	return jobs, bytes, nil
+	fit.Window = fit.Jobs
+	return fit, nil
 }
 
-// Load returns the values of the batch's jobs.
-func (c *Claim) Load(ctx context.Context, mem table.Memory) ([]graph.Batch, error) {
-	return c.segment.Table.Load(ctx, c.Jobs, mem)
+// Load returns the values of some of the batch's jobs.
+func (c *Claim) Load(ctx context.Context, jobs records.Range, mem table.Memory) ([]graph.Batch, error) {
+	return c.segment.Table.Load(ctx, jobs, mem)
 }
 
 // Band returns the jobs, also of other batches, whose inputs have the same chunks as the first one's.
@@ -112,6 +117,11 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	if c.direct != nil {
 		return c.completeDirect(o, size, result)
 	}
+	partial, err := c.partialOf(ctx, result, &o)
+	if err != nil {
+		c.Release(ctx)
+		return err
+	}
 	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
 	var body records.Body
 	return c.end(ctx, func() (err error) {
@@ -119,19 +129,37 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 			// The abort settles this batch too, and spares other workers the compile.
 			err = c.Run.Abort(ctx, everyJob)
 		}
-		if err == nil && body.Size() != size {
-			body, err = c.upload(ctx, result)
+		if err == nil && body.Size() != size+o.Reduced {
+			body, err = c.upload(ctx, result, partial)
 		}
 		if err != nil {
 			return err
 		}
-		return c.conclude(ctx, o, body)
+		stands, err := c.intake.store.TryConclude(ctx, c.batch, c.signed(o), body)
+		if stands && err == nil && o.Partial != "" {
+			c.pileUp(ctx, storedPartial{o.Partial, body, o.Reduced}, partial.replaced)
+		}
+		return err
 	})
 }
 
+// Shorten leaves the claim with its first jobs, and queues the rest. If it reports false, the claim has ended.
+func (c *Claim) Shorten(ctx context.Context, jobs int64, hint runstore.Hint) (bool, error) {
+	first := c.first(jobs)
+	ours, err := c.intake.store.Shorten(ctx, c.batch, first, hint)
+	if ours && err == nil {
+		c.Jobs, c.batch.Jobs = first, first
+		return true, nil
+	}
+	if err == nil {
+		c.ack()
+	}
+	c.Release(ctx)
+	return false, err
+}
+
 func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int64, everyJob *runstore.Fault) {
-	size = int64(len(result.Reduced))
-	o = runstore.Outcome{Reduced: size, Printf: result.Printf, Notes: result.Notes}
+	o = runstore.Outcome{Printf: result.Printf, Notes: result.Notes}
 	if c.Run.Root.Profile {
 		o.Profile = result.Profile
 	}
@@ -189,8 +217,12 @@ func (c *Claim) Split(ctx context.Context, children []records.Range, hint runsto
 }
 
 func (c *Claim) conclude(ctx context.Context, o runstore.Outcome, body records.Body) error {
+	return c.intake.store.Conclude(ctx, c.batch, c.signed(o), body)
+}
+
+func (c *Claim) signed(o runstore.Outcome) runstore.Outcome {
 	o.Worker, o.Device = c.intake.device.Worker, c.intake.device.Label
-	return c.intake.store.Conclude(ctx, c.batch, o, body)
+	return o
 }
 
 // end acks the batch once write has stored what became of it. A result may have

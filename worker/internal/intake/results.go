@@ -30,7 +30,7 @@ func (c *Claim) DropOutputFile() {
 }
 
 // upload returns the body of an outcome.
-func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Body, error) {
+func (c *Claim) upload(ctx context.Context, result *executor.Result, partial packedPartial) (records.Body, error) {
 	if body, ok := c.referToOutputFile(result); ok {
 		return body, nil
 	}
@@ -41,7 +41,7 @@ func (c *Claim) upload(ctx context.Context, result *executor.Result) (records.Bo
 		}
 	}
 	if result.Reduced != nil {
-		blocks = append(blocks, records.Block{Count: int64(len(result.Reduced)), Each: 1, Write: writerOf(result.Reduced)})
+		blocks = append(blocks, partial.block)
 	}
 	return c.intake.store.Records.UploadResults(ctx, c.batch.Lane.Key, c.Run.Access, c.Run.Root.Results(), blocks)
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
+	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
@@ -40,6 +41,7 @@ type Confinement struct {
 type Flags struct {
 	Alone, Profile, CheckOnly, Explain bool
 	Owner                              string
+	Totals                             totals.Call `msgpack:",omitempty"`
 }
 
 // A Request is jobs for a child.

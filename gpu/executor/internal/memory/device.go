@@ -31,6 +31,12 @@ type device struct{ store *Store }
 // Device returns the backend for the device's own memory, which any device can use.
 func (s *Store) Device() Backend { return &device{s} }
 
+// IsDevice reports whether a backend is one of those.
+func IsDevice(b Backend) bool {
+	_, is := b.(*device)
+	return is
+}
+
 func (d *device) ReadsInPlace(_ []byte, size int64) bool { return size > 0 }
 
 func (d *device) Share(blocks ...[]byte) { d.store.pins.add(blocks...) }

@@ -62,29 +62,3 @@ kernel void check(global const uchar *table, long table_at, uint rows, uint shif
 	for (int i = end + lane; i < r.size; i += lanes) changed.x |= guard[i] ^ (uchar)pattern_at(r.from, r.to + i);
 	if (changed.x | changed.y) atomic_min((global uint *)(results + result_at), (uint)number);
 }
-
-// A CPU's compiler uses vector instructions only for a loop whose step it knows.
-#define ADD_AS(type) \
-	if (lanes == 1) for (int i = 0; i < length; i++) sums[i] += ((global const type *)array)[i]; \
-	else for (int i = lane; i < length; i += lanes) sums[i] += ((global const type *)array)[i]
-
-// Each work-group sums the arrays of some jobs. The table has the offset of each
-// job's. The size of an element is negative if it is signed.
-kernel void sum(global const long *table, uint first, uint jobs, global const uchar *restrict slots, int length, int size,
-                global uchar *restrict all_sums, long sums_at) {
-	int lane = get_local_id(0), lanes = get_local_size(0);
-	global long *sums = (global long *)(all_sums + sums_at) + get_group_id(0) * length;
-	for (int i = lane; i < length; i += lanes) sums[i] = 0;
-	uint each = (jobs + get_num_groups(0) - 1) / get_num_groups(0), end = min(jobs, (uint)(get_group_id(0) + 1) * each);
-	for (uint job = get_group_id(0) * each; job < end; job++) {
-		global const uchar *array = slots + table[first + job];
-		switch (size) {
-		case 4: ADD_AS(uint); break;
-		case -4: ADD_AS(int); break;
-		case 2: ADD_AS(ushort); break;
-		case -2: ADD_AS(short); break;
-		case 1: ADD_AS(uchar); break;
-		default: ADD_AS(char);
-		}
-	}
-}

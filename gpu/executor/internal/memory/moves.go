@@ -36,16 +36,15 @@ type row struct {
 //go:embed helpers.cl
 var helperSource string
 
-// helpers are the kernels that do many small moves in one launch, check guards and sum arrays.
+// helpers are the kernels that do many small moves in one launch, and check guards.
 type helpers struct {
 	kernels atomic.Pointer[helperKernels] // nil until they are needed
 	mu      sync.Mutex                    // is held to build them
 }
 
 type helperKernels struct {
-	program                    *opencl.Program
-	move, transfer, check, sum *queues.Kernel
-	unpack                     *queues.Kernel
+	program                       *opencl.Program
+	move, transfer, check, unpack *queues.Kernel
 }
 
 // helpers returns the kernels, and builds them if it has to.
@@ -67,13 +66,12 @@ func (w *Workspace) helpers() (*helperKernels, error) {
 		move, errMove := program.Kernel("move")
 		transfer, errTransfer := program.Kernel("transfer")
 		check, errCheck := program.Kernel("check")
-		sum, errSum := program.Kernel("sum")
 		unpack, errUnpack := program.Kernel("unpack")
-		if err := cmp.Or(errMove, errTransfer, errCheck, errSum, errUnpack); err != nil {
+		if err := cmp.Or(errMove, errTransfer, errCheck, errUnpack); err != nil {
 			program.Release()
 			return err
 		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, sum), queues.NewKernel(acc, unpack)})
+		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, unpack)})
 		return nil
 	})
 	return h.kernels.Load(), err
