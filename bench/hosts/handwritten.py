@@ -161,7 +161,7 @@ class Host:
         clear(adding, on_device)
 
         def add(lane: Lane, item: Item) -> None:
-            cl.enqueue_copy(lane.queue, lane.frame, load(lane, item))
+            cl.enqueue_copy(lane.queue, lane.frame, load(lane, item), is_blocking=False).wait()
             lane.kernels[kernel](adding, lane.launch, None, lane.frame, on_device).wait()
 
         self.spread(add, items)
