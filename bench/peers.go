@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/worker"
 )
 
 // The peers, and plain PyOpenCL in one process, which has no queue at all.
@@ -237,7 +238,35 @@ func (b *bench) latencyRows(ctx context.Context) (rows []comparison, err error) 
 		}
 		rows = append(rows, comparison{name, "ms", true, ours, transient, pick(all, func(m measurement) float64 { return m.Latency })})
 	}
-	return append(rows, bare), nil
+	direct := comparison{name: "latency, own worker", unit: "ms", lower: true, peers: rows[1].peers}
+	err = b.withClient(ctx, func(client *jobs.Client) (err error) {
+		direct.transient, err = b.directLatency(ctx, client, tiny())
+		return err
+	})
+	return append(rows, direct, bare), err
+}
+
+// directLatency times a transient future whose client has a worker of its own.
+func (b *bench) directLatency(ctx context.Context, client *jobs.Client, w workload) (float64, error) {
+	g, err := w.graph.Build()
+	if err != nil {
+		return 0, err
+	}
+	own, err := worker.Start(ctx, client, worker.Config{})
+	if err != nil {
+		return 0, err
+	}
+	program, d := client.Program(jobs.Spec{Graph: g, Options: jobs.Options{Transient: true}}), driver{workload: w}
+	call := func() error {
+		d.added++
+		result, err := program.Future(ctx, w.inputs(d.added, nil)...).Wait(ctx)
+		if err != nil {
+			return err
+		}
+		return d.check(d.added, 1, result.Output("out").Data)
+	}
+	ms, err := b.warmMedian("latency, own worker", func(duration time.Duration) (float64, error) { return latency(duration, call) })
+	return ms, errors.Join(err, own.Drain(ctx))
 }
 
 func (b *bench) coldRows(ctx context.Context) ([]comparison, error) {

@@ -38,12 +38,12 @@ func (b *bench) pythonSuite(ctx context.Context) error {
 		name, ours, theirs, unit string
 		field                    func(measurement) float64
 	}{
-		{"tiny, a stored future a job", "tiny", "tiny", "jobs/s", rate},
-		{"tiny-chunked, a transient map", "tiny-chunked", "tiny-chunked", "jobs/s", rate},
-		{"chain, a transient map", "chain", "chain", "jobs/s", rate},
-		{"bulk, transient futures", "bulk", "bulk", "MiB/s", rate},
+		{"tiny, a future a job", "tiny", "tiny", "jobs/s", rate},
+		{"tiny-chunked, a map", "tiny-chunked", "tiny-chunked", "jobs/s", rate},
+		{"chain, a map", "chain", "chain", "jobs/s", rate},
+		{"bulk, futures", "bulk", "bulk", "MiB/s", rate},
 		{"bulk, from fleet.empty", "bulk-empty", "bulk", "MiB/s", rate},
-		{"one transient call", "latency", "latency", "ms", func(m measurement) float64 { return m.Latency }},
+		{"one call", "latency", "latency", "ms", func(m measurement) float64 { return m.Latency }},
 		{"from the import to a first result", "cold", "cold", "s", func(m measurement) float64 { return m.First }},
 	} {
 		if !b.wants(w.theirs) {
@@ -51,7 +51,7 @@ func (b *bench) pythonSuite(ctx context.Context) error {
 		}
 		ours, err := b.peer(ctx, "clfleet", w.ours)
 		if err == nil && theirs[w.theirs] == nil {
-			theirs[w.theirs], err = b.others(ctx, w.theirs, w.theirs == "latency")
+			theirs[w.theirs], err = b.others(ctx, w.theirs, false)
 		}
 		if err != nil {
 			return err

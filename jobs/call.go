@@ -51,7 +51,7 @@ type Call struct {
 // Call returns the call of the Set, Each and Grid of a spec.
 func (p *Program) Call(own Spec) (*Call, error) {
 	spec := p.With(own)
-	l, err := spec.layOut(p.client.store.Plans.Compile)
+	l, err := spec.layOut(func(*graph.Graph) (*graph.Plan, error) { return p.plan() })
 	if err != nil {
 		return nil, err
 	}

@@ -24,11 +24,15 @@ type Program struct {
 
 	client *Client
 	shared Spec
+	plan   func() (*graph.Plan, error)
 	latest atomic.Pointer[Run] // the transient run that a call joined last, by which a worker knows the program
 }
 
 // Program returns the Program of a spec without Each or Grid. It needs no closing: the client's Close ends its calls.
-func (c *Client) Program(shared Spec) *Program { return &Program{client: c, shared: shared} }
+func (c *Client) Program(shared Spec) *Program {
+	plan := sync.OnceValues(func() (*graph.Plan, error) { return c.store.Plans.Compile(shared.Graph) })
+	return &Program{client: c, shared: shared, plan: plan}
+}
 
 // Options are those of all its calls.
 func (p *Program) Options() Options { return p.shared.Options }

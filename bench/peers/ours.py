@@ -54,7 +54,7 @@ def verify(result: np.ndarray, expected: np.ndarray) -> None:
 
 def measure_of(fleet: clfleet.Fleet, name: str) -> Measure:
     work = workloads.make(name.removesuffix("-empty"))
-    program = fleet.load(job_of(work.op)).options(transient=name != "tiny")
+    program = fleet.load(job_of(work.op))
     inputs, out = work.task(0)
     pools = tuple(window.base for window in inputs)
     if name == "bulk-empty":

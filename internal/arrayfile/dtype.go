@@ -71,14 +71,14 @@ func parseScalar(text string) (d chunks.Type, descr string, err error) {
 	if strings.HasPrefix(code, "O") {
 		return d, "", errors.New("it holds Python objects; save numbers of one type and shape, as in np.save(path, np.array(x, dtype=np.float32))")
 	}
-	unknown := fmt.Errorf("unknown element type %.20q", text)
+	unknown := func() error { return fmt.Errorf("unknown element type %.20q", text) }
 	if len(code) < 2 || !strings.ContainsAny(code[:1], "biufcVSUMm") {
-		return d, "", unknown
+		return d, "", unknown()
 	}
 	digits, unit, _ := strings.Cut(code[1:], "[") // M8[ns]
 	size, err := strconv.ParseUint(digits, 10, 22)
 	if err != nil || strings.Trim(unit, "0123456789YMWDhmsunpfa]") != "" {
-		return d, "", unknown
+		return d, "", unknown()
 	}
 	d = chunks.Type{Kind: code[0], Size: int(size)}
 	width := d.Size
@@ -91,7 +91,7 @@ func parseScalar(text string) (d chunks.Type, descr string, err error) {
 		width /= 2
 	}
 	if width == 0 || d.Size%width != 0 {
-		return d, "", unknown
+		return d, "", unknown()
 	}
 	if width == 1 {
 		return d, "'|" + code + "'", nil

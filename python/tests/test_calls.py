@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clfleet
-from conftest import JOBS, runs, submit, until
+from conftest import JOBS, identity, runs, submit, until
 
 
 def test_failed_jobs_leave_the_others(faulty):
@@ -170,6 +170,45 @@ def test_calls_leave_no_run_and_results_outlive_the_connection(own_home):
     for call in scale, scale.future, kept.status:
         with pytest.raises(clfleet.ClosedError, match="closed"):
             call()
+
+
+@pytest.mark.parametrize(("options", "stored"), [({}, False), ({"transient": False}, True), ({"id": "named"}, True)])
+def test_a_call_is_stored_only_if_it_asks(own_home, tmp_path, options, stored):
+    with clfleet.connect() as fleet:
+        future = fleet.load(JOBS / "scale.yaml").options(queue="later", **options).future(x=[1])
+        (run,) = until(runs)
+        assert ("only a stored run" not in submit("get", run["run"], "--now", "--out", tmp_path / "out").stderr) == stored
+        future.cancel()
+
+
+def test_a_map_reads_large_files_in_place(fleet, tmp_path):
+    for i in range(3):
+        np.save(tmp_path / f"{i}.npy", np.full(2 << 20, i, "f4"))
+    count = fleet.load({"inputs": {"x": "float[n]"}, "outputs": ["first = x[0:1]"]})
+
+    class Late:
+        """Changes a file after the files have been looked at, and before any job runs."""
+
+        shape, dtype = (3, 1 << 17), np.dtype("f4")
+
+        def __getitem__(self, items):
+            if items.stop > 1:
+                np.save(tmp_path / "2.npy", np.zeros(2 << 20, "f4"))
+            return np.zeros(self.shape, "f4")[items]
+
+    assert_array_equal(count.map(x=tmp_path / "*.npy")["first"], [[0], [1], [2]])
+    with pytest.raises(clfleet.JobsFailed) as caught:
+        fleet.load({"inputs": {"x": "float[n]", "late": "float[m]"}, "outputs": ["first = x[0:1]"]}).map(x=tmp_path / "*.npy", late=Late())
+    assert [(f.job, f.code) for f in caught.value.failures] == [(2, "input_changed")]
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 700_001), (5, 2, 300_000), (1, 2, 1 << 20)])
+def test_large_arrays_are_copied_on_several_threads(shape, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    x = np.random.default_rng(1).random(shape[::-1], "f4").T
+    with clfleet.connect() as fleet:
+        same = fleet.load(identity(f"float[{', '.join(map(str, shape[1:]))}]"))
+        assert_array_equal(same.map(x=x)["x"], x)
 
 
 def test_a_call_says_why_it_waits_and_can_be_cancelled_from_outside(fleet, capsys):

@@ -4,11 +4,14 @@ import os
 import pty
 import signal
 import struct
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import clfleet
 from conftest import JOBS, python, runs, until
@@ -20,6 +23,16 @@ def alive(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
+
+
+def broker_pid():
+    """Finds the embedded broker of this test's own home."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            words = (process / "cmdline").read_bytes().split(b"\0")
+            if words[0] == b"clfleet-broker" and os.environ["CLFLEET_HOME"].encode() + b"/" in b"/ ".join(words):
+                return int(process.name)
+    raise AssertionError("there is no broker")
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_cancels_the_call(monkeypatch):
@@ -79,6 +92,56 @@ def test_the_child_goes_with_python_and_stored_runs_go_on():
         program.kill()
         until(lambda: not alive(child))
     assert sorted((run["jobs"], run["state"], run.get("open")) for run in runs()) == [(1, "queued", None), (3, "queued", None)]
+
+
+def test_the_calls_of_a_killed_program_do_not_resume_in_the_next():
+    code = """
+        import sys
+        total = fleet.load({"params": {"a": 0}, "buffers": {"y": "int[1]"}, "steps": [{"fill": "y = a"}], "outputs": ["t = sum(y)"]})
+        futures = [program.options(queue="later").future(a=5) for program in (faulty, total)]
+        print(fleet._connection._child.pid)
+        sys.stdin.read()
+    """
+    with subprocess.Popen(["worker", "--queue=other", "--log-level=error"]) as keeps_the_broker:
+        try:
+            with python(code, stdin=-1) as program:
+                child = int(program.stdout.readline())
+                until(lambda: sum(run["jobs"] for run in runs()) == 2)
+                os.kill(child, signal.SIGKILL)  # so that nobody deletes them
+                program.kill()
+            until(lambda: not alive(child))
+            with clfleet.connect() as fleet:
+                assert fleet.load(JOBS / "faulty.yaml")(a=1)["y"] == 1
+            assert runs() == []
+        finally:
+            keeps_the_broker.terminate()
+
+
+@pytest.mark.parametrize("outputs", [["y"], ["y", "total = sum(y)"]])
+def test_a_map_outlives_its_broker(outputs):
+    class Rows:
+        """Kills the broker when it is first asked for some of its later rows."""
+
+        shape, dtype, killed = (48, 1 << 18), np.dtype("f4"), False
+
+        def __getitem__(self, items):
+            if items.stop > 40 and not self.killed:
+                self.killed = True
+                os.kill(broker_pid(), signal.SIGKILL)
+            return np.repeat(np.arange(48, dtype="f4")[items, None], 1 << 18, 1)
+
+    with clfleet.connect() as fleet:
+        job = {"inputs": {"y": "float[n]"}, "outputs": outputs}
+        rows, future = Rows(), fleet.load(job).options(queue="later").future(y=np.ones(1 << 18, "f4"))
+        results = fleet.load(job).map(y=rows)
+        assert rows.killed
+        assert_array_equal(results["y"], rows[0:48])
+        assert len(outputs) == 1 or set(results["total"]) == {sum(range(48))}
+        with subprocess.Popen(["worker", "--queue=later", "--log-level=error"]) as worker:
+            try:
+                assert future.result()["y"].sum() == 1 << 18
+            finally:
+                worker.terminate()
 
 
 def test_a_child_that_dies_ends_every_wait():

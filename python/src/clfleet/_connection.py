@@ -1,6 +1,7 @@
 """The threads that speak with the child.
 
-Only those threads touch the socket. Ctrl-C goes to the main thread, and so can never cut a frame in two.
+Ctrl-C goes to the main thread, and must never cut a frame in two. So that thread reads none, and writes only
+those that a buffer takes whole. What Ctrl-C leaves there goes before the next frame.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from io import BufferedIOBase, BufferedReader, FileIO
+from io import BufferedIOBase, BufferedReader, BufferedWriter, FileIO
 from itertools import count
 from queue import SimpleQueue
 from typing import Protocol
@@ -30,6 +31,7 @@ from ._protocol import CONNECTING, PROTOCOL, Array, Order, Reply
 
 _PREFIX = struct.Struct("<QQ")  # the lengths of a frame's head and body
 _BUFFER = 1 << 20
+_SMALL_FRAME = 64 << 10
 _HELLO_SECONDS = 30
 _EXIT_SECONDS = 20
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -57,9 +59,11 @@ class Connection:
         self._receivers = {CONNECTING: connecting}
         self._ending = ""  # why no more requests are taken
         self._sending: SimpleQueue[Task | None] = SimpleQueue()
+        self._unsent: list[None] = []  # counts its unfinished tasks, without a lock
         self._delivering: SimpleQueue[Task | None] = SimpleQueue()
 
         self._socket, self._child = child.socket, child.process
+        self._out = BufferedWriter(FileIO(os.dup(self._socket.fileno()), "w"), _SMALL_FRAME)
         _connections().add(self)
         duties = self._read, partial(self._work, self._sending), partial(self._work, self._delivering)
         self._threads = [threading.Thread(target=duty, name="clfleet", daemon=True) for duty in duties]
@@ -81,20 +85,40 @@ class Connection:
 
     def send(self, order: Order, body: Sequence[bytes] = ()) -> None:
         """Sends a frame soon. It takes no lock, so a finalizer may call it."""
-        self._sending.put(partial(self.write, order, body))
+        self.send_with(partial(self.write, order, body))
+
+    def send_now(self, order: Order, body: Sequence[bytes] = ()) -> None:
+        """Is send, but writes a small frame itself if none is ahead of it, which spares a wake-up."""
+        frame = _frame(order, body)
+        if len(frame) < _SMALL_FRAME and not self._unsent:
+            self._write(frame)
+        else:
+            self.send_with(partial(self._write, frame))
 
     def send_with(self, task: Task) -> None:
         """Runs a task in the sending thread, where it may call write."""
-        self._sending.put(task)
+        self._unsent.append(None)
+        self._sending.put(partial(self._send, task))
+
+    def _send(self, task: Task) -> None:
+        try:
+            task()
+        finally:
+            self._unsent.pop()
 
     def deliver(self, task: Task) -> None:
         """Runs a task in a thread that may wait for the user's code."""
         self._delivering.put(task)
 
     def write(self, order: Order, body: Sequence[bytes] = ()) -> None:
-        head = _encode(order).encode()
-        with suppress(OSError):  # the reading thread finds that the child has gone
-            self._socket.sendall(b"".join((_PREFIX.pack(len(head), sum(map(len, body))), head, *body)))
+        self._write(_frame(order, body))
+
+    def _write(self, frame: bytes) -> None:
+        try:
+            self._out.write(frame)
+            self._out.flush()
+        except (ConnectionError, ValueError):
+            return  # the reading thread finds that the child has gone, or has closed the file
 
     def kill(self) -> None:
         self._child.kill()
@@ -182,7 +206,7 @@ class Connection:
         try:
             for output, array in zip(reply["arrays"], arrays):
                 if "memory" in output:
-                    array[...] = self.mappings.array(output["memory"], array.shape, array.dtype)
+                    self.mappings.copy(array, self.mappings.array(output["memory"], array.shape, array.dtype))
         except OSError as error:
             self.send({"op": "stop", "id": reply["id"]})
             return {"op": "error", "id": reply["id"], "exit": 1, "text": f"a result cannot be read: {error}"}
@@ -207,13 +231,21 @@ class Connection:
         self._sending.put(None)
         self._threads[1].join()
         self._delivering.put(None)
+        with suppress(OSError):
+            self._out.close()
         self._socket.close()
 
     def _leave(self) -> None:
         """In a forked process, lets go of the socket, so that the child still ends with the parent."""
         self.forked = True
         self._ending = "the connection belongs to the process that this one was forked from; call clfleet.connect() here"
+        self._out.raw.close()  # without what is in its buffer
         self._socket.close()
+
+
+def _frame(order: Order, body: Sequence[bytes]) -> bytes:
+    head = _encode(order).encode()
+    return b"".join((_PREFIX.pack(len(head), sum(map(len, body))), head, *body))
 
 
 def _read_into(stream: BufferedIOBase, array: Array) -> int:

@@ -8,7 +8,9 @@ import os
 import threading
 import weakref
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +20,8 @@ _MAPPED_BYTES = 1 << 30
 _MAPPED_FILES = 100  # each holds a descriptor
 _SPARE_SIZES = range(32 << 20, (256 << 20) + 1)  # malloc keeps smaller ones itself
 _SPARES = 4
+_COPY_BYTES = 2 << 20  # the least that is worth a thread
+_COPY_THREADS = 8
 
 
 class Block(mmap.mmap):
@@ -49,6 +53,9 @@ class Mappings:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._files: dict[tuple[int, int], mmap.mmap] = {}  # by inode and size; the last used last
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = min(cores // 2, _COPY_THREADS)  # values and results are copied at the same time
+        self._copiers = ThreadPoolExecutor(2 * _COPY_THREADS, "clfleet")
 
     def array(self, memory: Mapped, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
         with self._lock, open(memory["path"], "r+b", 0) as file:
@@ -58,6 +65,25 @@ class Mappings:
             while len(self._files) > _MAPPED_FILES or sum(size for _, size in self._files) > max(_MAPPED_BYTES, info.st_size):
                 del self._files[next(iter(self._files))]
         return np.ndarray(shape, dtype, mapping, memory["offset"])
+
+    def copy(self, to: Array, source: Array) -> None:
+        """Copies an array to one of its shape and type. One core alone cannot keep up with a GPU."""
+        threads = min(self._threads, to.nbytes // _COPY_BYTES)
+        axis = next((axis for axis, size in enumerate(to.shape) if size >= threads), None)
+        if threads < 2 or axis is None:
+            to[...] = source
+            return
+        ends = [to.shape[axis] * nth // threads for nth in range(threads + 1)]
+        own, *others = [(slice(None),) * axis + (slice(*piece),) for piece in pairwise(ends)]
+        copies = []
+        for piece in others:
+            try:
+                copies.append(self._copiers.submit(to.__setitem__, piece, source[piece]))
+            except RuntimeError:  # Python is exiting, and starts no more
+                to[piece] = source[piece]
+        to[own] = source[own]
+        for copy in copies:
+            copy.result()
 
     def clear(self) -> None:
         with self._lock:

@@ -43,7 +43,7 @@ class Request:
     def wait(self, connection: Connection, order: Order, values: Values | None = None) -> Reply:
         """Sends the order, and returns its last reply."""
         request = order["id"] = connection.register(self)
-        return self.await_end(connection, request, partial(connection.send, order, values.body if values else ()), values)
+        return self.await_end(connection, request, partial(connection.send_now, order, values.body if values else ()), values)
 
     def results(self, connection: Connection, order: Order, values: Values | None = None) -> Results:
         return self.collector.finish(self.wait(connection, order, values))
@@ -72,7 +72,7 @@ class Request:
                     case "error":
                         raise error_of(reply)
                     case "pull" if values:
-                        connection.send({"op": "answer", "id": request}, values.answer(reply, connection.mappings))
+                        connection.send_now({"op": "answer", "id": request}, values.answer(reply, connection.mappings))
                     case "pause":
                         connection.send({"op": "answer", "id": request})
                     case "progress":

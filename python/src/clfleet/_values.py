@@ -174,7 +174,7 @@ class Values:
         except FileNotFoundError:
             return []  # the request has ended, and its next reply says why
         for i, array in enumerate(read):
-            copy[i] = array
+            mappings.copy(copy[i, ...], array)
         return []
 
 
