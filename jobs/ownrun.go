@@ -23,7 +23,7 @@ func (c *Call) runAlone() error {
 		spec.Only = c.unsettled(settled, most)
 		count := spec.Only.Len()
 		if count == 0 || c.ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // whoever ended the call has given the reason
 		}
 		if failure := c.doom.Load(); failure != nil {
 			for jobs := range c.unsettled(settled, MaxJobs).All() {

@@ -102,7 +102,6 @@ type layout struct {
 	inPlace bool
 	size    int64       // of the body
 	table   table.Table // has shapes and params, and no inputs' data
-
 }
 
 func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, error) {

@@ -70,7 +70,7 @@ func (c caller) call(p *jobs.Program, own jobs.Spec) (lines []string, direct boo
 			for _, out := range o.Outputs {
 				data := make([]byte, out.Size())
 				check(c.T, out.Jobs(nth, 1).ReadInto(c.Context(), data))
-				line += fmt.Sprintln(out.Name, out.Type, out.Shape, data)
+				line += fmt.Sprintf("%s %v %v %x\n", out.Name, out.Type, out.Shape, data)
 			}
 			lines = append(lines, line)
 		}
