@@ -55,6 +55,8 @@ type hdf5Reader struct {
 	*File
 	files    map[string]*hdf5File // by their paths
 	datasets map[hdf5Place]*dataset
+	// misled is set once a name is met by which the library would find another file, or none.
+	misled error
 }
 
 type hdf5Place struct {
@@ -67,7 +69,7 @@ func readHDF5(f *File, file *os.File) error {
 	if err := home.readSuperblock(file); err != nil {
 		return err
 	}
-	r := hdf5Reader{f, map[string]*hdf5File{home.Path: home}, map[hdf5Place]*dataset{}}
+	r := hdf5Reader{File: f, files: map[string]*hdf5File{home.Path: home}, datasets: map[hdf5Place]*dataset{}}
 	d, err := r.pickDataset(home)
 	if err != nil {
 		return err
@@ -189,7 +191,11 @@ func (r *hdf5Reader) beside(home *hdf5File, name, variable string) (*hdf5File, e
 		paths = append(paths, disk.From(home.expand(prefix), name))
 	}
 	target, _ := filepath.EvalSymlinks(home.Path)
-	for _, path := range append(paths, folderOf(home.Path)+name, disk.From(r.input.Folder, name), folderOf(target)+name) {
+	paths = append(paths, folderOf(home.Path)+name, disk.From(r.input.Folder, name), folderOf(target)+name)
+	for i, path := range paths {
+		if inWorkingFolder := i == len(paths)-2; inWorkingFolder {
+			r.misled = cmp.Or(r.misled, r.checkFolder(name))
+		}
 		if file := r.files[path]; file != nil {
 			return file, nil
 		}
@@ -205,6 +211,17 @@ func (r *hdf5Reader) beside(home *hdf5File, name, variable string) (*hdf5File, e
 		return file, nil
 	}
 	return nil, errMissing
+}
+
+// checkFolder returns an error if a name means another file to the library, which starts
+// from this process's folder, than in the input's. They differ once a Python program has moved.
+func (r *hdf5Reader) checkFolder(name string) error {
+	found, errFound := os.Stat(name)
+	meant, errMeant := os.Stat(disk.From(r.input.Folder, name))
+	if eitherExists := errFound == nil || errMeant == nil; eitherExists && !os.SameFile(found, meant) {
+		return chunks.Unsupported("libhdf5 would look for %s in the folder where the connection was made; connect again from this one", name)
+	}
+	return nil
 }
 
 // folderOf does not clean the path, since a link may come before two dots.

@@ -84,7 +84,7 @@ func (d *dataset) mapChunks() error {
 		g.Codecs = append(g.Codecs, codecOf(filter))
 	}
 	unknown := func(c codec.Codec) bool { return c.Name == "" }
-	if !ok || size > chunks.MaxChunkBytes || d.Type.Converted || !d.hasPlainFill() || slices.ContainsFunc(g.Codecs, unknown) {
+	if !ok || size > chunks.MaxChunkBytes || d.Cached || d.Type.Converted || !d.hasPlainFill() || slices.ContainsFunc(g.Codecs, unknown) {
 		return d.produce()
 	}
 	index, err := hdf5index.New(d.file.File, d.file.super, hdf5index.Dataset{
@@ -176,9 +176,13 @@ func (r *hdf5Reader) checkSegments(d *dataset, size int64) error {
 		if size -= s.Size; s.Size == 0 {
 			continue
 		}
-		file, err := r.dependOn(disk.From(d.file.expand(os.Getenv("HDF5_EXTFILE_PREFIX")), s.File))
+		name := disk.From(d.file.expand(os.Getenv("HDF5_EXTFILE_PREFIX")), s.File)
+		file, err := r.dependOn(disk.From(r.input.Folder, name))
 		if err != nil || file.Version.Size < s.Offset+s.Size {
 			return fmt.Errorf("its data is in %s, which is missing or too short", s.File)
+		}
+		if err := r.checkFolder(name); err != nil {
+			return err
 		}
 	}
 	return nil

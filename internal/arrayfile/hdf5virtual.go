@@ -46,7 +46,12 @@ func (r *hdf5Reader) mapVirtual(d *dataset, hops int) error {
 	isOtherGap := func(p chunks.Part) bool {
 		return p.Under && (!reflect.DeepEqual(p.Grid.Type, d.element) || !slices.Equal(p.Grid.Fill, fill))
 	}
-	if v.tangled || overlap(v.boxes) || gaps > 0 && slices.ContainsFunc(d.array.Parts, isOtherGap) {
+	byLibrary := v.tangled || overlap(v.boxes) || gaps > 0 && slices.ContainsFunc(d.array.Parts, isOtherGap)
+	// The library also finds the shape of an unlimited one, from the parts that it can open.
+	if r.misled != nil && (byLibrary || slices.ContainsFunc(d.Mappings, libhdf5.Mapping.Unlimited)) {
+		return r.misled
+	}
+	if byLibrary {
 		return d.produce()
 	}
 	if gaps > 0 { // its background serves for those of its parts too

@@ -162,15 +162,17 @@ def indexes():
             x[i] = want[i] = 1 + i % 999
     gives("far.h5:/x", want)
 
-    def low_level(name, prepare, version=1, sizes=None):
+    def low_level(name, prepare, version=1, sizes=None, cached=False):
         creation, access, settings = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS), h5p.create(h5p.DATASET_CREATE)
         creation.set_sizes(*sizes or (8, 8))
         access.set_libver_bounds([h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V110][version], h5py.h5f.LIBVER_V110)
+        if cached:
+            assert ctypes.CDLL(h5p.__file__).H5Pset_mdc_image_config(ctypes.c_int64(access.id), (ctypes.c_int * 3)(1, 1, -1)) == 0
         settings.set_chunk((5, 4, 7))
         prepare(settings)
         with h5py.File(h5py.h5f.create(name.encode(), fcpl=creation, fapl=access)) as file:
             h5py.Dataset(h5d.create(file.id, b"x", h5t.STD_U16LE, space(A.shape), settings))[:10] = A[:10]
-        like_h5py(name)
+        like_h5py(name, produced=cached)
 
     def bare_edges(settings):
         settings.set_deflate(1)
@@ -183,6 +185,7 @@ def indexes():
     low_level("implicit.h5", lambda settings: settings.set_alloc_time(h5d.ALLOC_TIME_EARLY))
     low_level("edges.h5", bare_edges)
     low_level("never.h5", never_filled)
+    low_level("cached.h5", bare_edges, cached=True)
     for version in (0, 1):
         low_level(f"narrow{version}.h5", lambda settings: settings.set_deflate(1), version, (4, 4))
     with h5py.File("masked.h5", "w") as file:
@@ -205,11 +208,13 @@ def left_to_the_library():
         file.create_dataset("compact", data=A.astype(">u2"), dcpl=compact)
         for key, name, offset in [("outside", "raw.dat", 10), ("short", "raw.dat", 12), ("gone", "gone.dat", 0)]:
             file.create_dataset(key, A.shape, "u2", external=[(os.path.abspath(name), offset, A.nbytes)])
+        file.create_dataset("relative", A.shape, "u2", external=[("raw.dat", 10, A.nbytes)])
         file.create_dataset("plugin", (4,), "i4", compression=399, allow_unknown_filter=True)
     for key in ("scaled", "szip", "compact"):
         like_h5py("library.h5", key, produced=True)
     gives("library.h5:/scaled[1:, 250:, ::3]", large[1:, 250:, ::3], produced=True)
     gives("library.h5:/outside", A, produced=True, others=["raw.dat"])
+    fails("library.h5:/relative", "would look for raw.dat", unsupported=True)  # the test's process is in another folder
     fails("library.h5:/short", "raw.dat, which is missing or too short")
     fails("library.h5:/gone", "gone.dat, which is missing or too short")
     fails("library.h5:/plugin", "no plugin for its filter 399", unsupported=True)
@@ -330,6 +335,11 @@ def collections():
     turns("turns.h5", "first.h5", "five.h5"), like_h5py("turns.h5")
     turns("turns-aborted.h5", "first.h5", "short.h5"), fails("turns-aborted.h5", "short.h5:/x is too short")
     turns("turns-absent.h5", "absent.h5"), fails("turns-absent.h5", "absent.h5:x is missing")
+    # Their parts are in the input's folder, which is neither theirs nor that of the test's process.
+    halves("elsewhere/mapped.h5", "second.h5"), gives("elsewhere/mapped.h5", A)
+    halves("elsewhere/clipped.h5", "second.h5", dtype="u1"), turns("elsewhere/turns.h5", "first.h5", "five.h5")
+    for name in ("clipped", "turns"):
+        fails(f"elsewhere/{name}.h5", "would look for first.h5", unsupported=True)
     turns("follows.h5", "growing.h5")
     for series, numbers in [("all", (0, 1, 2)), ("gap", (0, 2))]:
         for i in numbers:

@@ -37,6 +37,8 @@ type Dataset struct {
 	Header  int64
 	Chunk   []int
 	Filters []Filter
+	// Cached means that the file has an image of its metadata cache, which outdates what lies at any such address.
+	Cached bool
 	// Mappings are the parts of a Virtual one.
 	Mappings []Mapping
 
@@ -122,7 +124,9 @@ func (d *Dataset) describeChunks(settings id) error {
 	if c.ObjectInfo(d.dataset, &info, basicFields) < 0 {
 		return failure()
 	}
-	d.Chunk, d.Header = chunk[:rank], info[1]
+	imageSize := new(int64)
+	c.CacheImage(d.file.file, new(int64), imageSize)
+	d.Chunk, d.Header, d.Cached = chunk[:rank], info[1], *imageSize > 0
 	if runtime.GOOS == "windows" { // whose long has four bytes
 		d.Header = info[1]<<32 | int64(uint64(info[0])>>32)
 	}

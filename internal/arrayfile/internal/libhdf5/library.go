@@ -38,6 +38,7 @@ var c struct {
 	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
 	OpenFile   func(path string, flags uint32, access id) id                     `symbol:"H5Fopen"`
+	CacheImage func(file id, address, size *int64) int32                         `symbol:"H5Fget_mdc_image_info"`
 	OpenObject func(group id, path string, access id) id                         `symbol:"H5Oopen"`
 	KindOf     func(object id) int32                                             `symbol:"H5Iget_type"`
 	ObjectInfo func(object id, dst *[64]int64, fields uint32) int32              `symbol:"H5Oget_info3 H5Oget_info2 H5Oget_info"`
