@@ -117,6 +117,13 @@ func TestEverySpellingOfAnArrayReadsAlike(t *testing.T) {
 	}
 }
 
+func TestTheLastOfANameInAnArchiveCounts(t *testing.T) {
+	archive := npz(zip.Store, "x", string(plain("'|u1'", "(1,)", []byte{1})), "x", string(plain("'|u1'", "(1,)", []byte{2})))
+	if _, got, err := read(t, "twice.npz", archive, Input{Name: "x", Type: graph.UChar, Rank: 1}); err != nil || !bytes.Equal(got, []byte{2}) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestConversions(t *testing.T) {
 	inf := math.Inf(1)
 	for _, c := range []struct {

@@ -117,8 +117,10 @@ func (f *File) pick(members []*zip.File) (*zip.File, error) {
 		}
 		key = f.input.Name
 	}
-	if i := slices.Index(keys, key); i >= 0 {
-		return members[i], nil
+	for i, own := range slices.Backward(keys) { // as in NumPy, one that was appended replaces its namesake
+		if own == key {
+			return members[i], nil
+		}
 	}
 	return nil, f.noSuchArray(key, keys)
 }

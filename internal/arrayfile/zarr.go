@@ -127,6 +127,20 @@ func (z *zarrArray) locate(stored []int) (chunks.Location, error) {
 	return chunks.Location{File: file, Size: file.Version.Size}, nil
 }
 
+// hasNestedChunks reports whether an array's folder has numbered folders. Early writers made
+// them without saying so in the metadata. All but a few entries are chunks, so the first ones tell.
+func hasNestedChunks(folder string) bool {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	entries, _ := dir.ReadDir(32) // it may be empty
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return entry.IsDir() && strings.Trim(entry.Name(), "0123456789") == ""
+	})
+}
+
 // path is that of the chunk or shard with an index.
 func (z *zarrArray) path(index []int) string {
 	name := append(make([]byte, 0, 64), z.prefix...)

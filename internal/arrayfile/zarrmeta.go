@@ -187,6 +187,9 @@ func damagedZarr(field string) error {
 
 func (n *zarrNode) describe2(z *zarrArray) (err error) {
 	z.grid.Chunk, z.separator = n.Chunks, cmp.Or(n.Separator, ".")
+	if n.Separator == "" && hasNestedChunks(n.folder) {
+		z.separator = "/"
+	}
 	if n.Order == "F" {
 		slices.Reverse(z.axes)
 	} else if n.Order != "C" {

@@ -1,6 +1,7 @@
 """Writes random Zarr arrays, and prints boxes of them with the bytes that NumPy gives."""
 
 import json
+import pathlib
 import random
 import sys
 import warnings
@@ -96,6 +97,9 @@ for number in range(count):
     written = tuple(slice(pick([0, 0, size // 2]), None) for size in shape)
     array[written] = values(dtype, array[written].shape)
     stored[written] = array[written]
+    if version == 2 and number % 2:  # as early writers had it
+        metadata = pathlib.Path(name, ".zarray")
+        metadata.write_text(json.dumps({k: v for k, v in json.loads(metadata.read_text()).items() if k != "dimension_separator"}))
     for index in ["[...]", *(f"[{', '.join(map(term, shape))}]" for _ in range(3 if shape else 0))]:
         box = array[eval("np.s_" + index)]
         box = np.asarray(box).astype(dtype.newbyteorder("<"))
