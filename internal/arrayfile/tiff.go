@@ -103,7 +103,8 @@ func (t *tiff) arrange() error {
 	}
 	in, page := t.f.wanted(), []int{t.height, t.width}
 	// Planes stay apart only in an array that was saved so, and for an input that does not ask for channels.
-	apart := t.planar && (in.Rank < 0 || isFromTifffile(t.description) && (in.Last != t.samples || t.width == t.samples))
+	savedSo := isFromTifffile(t.description) && !earlyShape.MatchString(t.description)
+	apart := t.planar && (in.Rank < 0 || savedSo && (in.Last != t.samples || t.width == t.samples))
 	if t.samples > 1 && !apart {
 		page = append(page, t.samples)
 	}

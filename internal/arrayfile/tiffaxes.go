@@ -21,7 +21,7 @@ func (t *tiff) savedShape() ([]int, error) {
 	case strings.HasSuffix(strings.TrimSpace(t.description), "OME>"):
 		return t.omeShape()
 	case strings.HasPrefix(t.description, "ImageJ="), strings.HasPrefix(t.description, "SCIFIO="):
-		return t.countedBy(t.imageJAxes())
+		return t.imageJShape()
 	case t.stkPlanes > 1:
 		return t.countedBy([]int{t.stkPlanes})
 	case fromScanImage.MatchString(t.description):
@@ -32,6 +32,28 @@ func (t *tiff) savedShape() ([]int, error) {
 
 // listShape is that of the pages, one after another.
 func (t *tiff) listShape() []int { return append(withoutOnes([]int{len(t.pages)}), t.pageShape()...) }
+
+// imageJShape is that of a stack, or of a page that a program cut out of one, and whose text it kept.
+func (t *tiff) imageJShape() ([]int, error) {
+	axes := t.imageJAxes()
+	if len(axes) > 0 && len(t.pages) == 1 && t.roomFor(t.pages[0]) == 1 {
+		t.f.note("a TIFF has ImageJ's description of a stack, but only one page")
+		return t.listShape(), nil
+	}
+	return t.countedBy(axes)
+}
+
+// roomFor returns how many pages may lie side by side from one on. Its own tags end them.
+func (t *tiff) roomFor(p page) int64 {
+	if !t.inOnePiece([]page{p}) || t.planar {
+		return 1
+	}
+	end := t.f.file.Version.Size
+	if p.directory > p.offsets[0] {
+		end = p.directory
+	}
+	return (end - p.offsets[0]) / (int64(t.height) * t.rowBytes(p.layout))
+}
 
 // countedBy returns the shape in which axes of these sizes count the pages.
 func (t *tiff) countedBy(axes []int) (_ []int, err error) {
@@ -58,10 +80,8 @@ func (t *tiff) appendFollowers(pages []page, p page, count int64) ([]page, error
 	switch {
 	case t.stkPlanes > 1 && !t.inOnePiece([]page{p}):
 		return nil, chunks.Unsupported("it is a MetaMorph stack whose planes are compressed or in pieces")
-	case !t.inOnePiece([]page{p}) || t.planar:
-		return nil, missingPages(count, 1)
-	case count > (t.f.file.Version.Size-p.offsets[0])/size:
-		return nil, missingPages(count, int((t.f.file.Version.Size-p.offsets[0])/size))
+	case count > t.roomFor(p):
+		return nil, missingPages(count, int(t.roomFor(p)))
 	case count > int64(maxPages-len(pages)):
 		return nil, fmt.Errorf("it has more than the limit of %d pages", maxPages)
 	}
@@ -81,8 +101,11 @@ func (t *tiff) stackedShape(series [][]int) []int {
 	return append(withoutOnes([]int{len(series)}), series[0]...)
 }
 
+// earlyShape is how tifffile wrote a shape before it took to JSON.
+var earlyShape = regexp.MustCompile(`^shape=\(([\d, ]*\d),?\)$`)
+
 func isFromTifffile(description string) bool {
-	return strings.HasPrefix(description, "{") && strings.Contains(description, `"shape":`)
+	return earlyShape.MatchString(description) || strings.HasPrefix(description, "{") && strings.Contains(description, `"shape":`)
 }
 
 // tifffileShape reads the shapes that tifffile writes, one on the first page of each array that was appended.
@@ -94,7 +117,8 @@ func (t *tiff) tifffileShape() (_ []int, err error) {
 			Shape     []int
 			Truncated bool
 		}
-		sound := json.Unmarshal([]byte(rest[0].description), &saved) == nil && len(saved.Shape) < chunks.MaxRank
+		text := earlyShape.ReplaceAllString(rest[0].description, `{"shape": [$1]}`)
+		sound := json.Unmarshal([]byte(text), &saved) == nil && len(saved.Shape) < chunks.MaxRank
 		axes := axesBefore(saved.Shape, t.pageShape())
 		count, _ := chunks.Product(axes, 1)
 		switch {

@@ -63,6 +63,11 @@ func (t *tiff) readLayout(tags *tiffdir.Reader) (layout, error) {
 	if size, _ := chunks.Product([]int{l.blockHeight, l.blockWidth, t.samples}, t.sampleSize()); size == 0 {
 		return l, fmt.Errorf("truncated or damaged: its tiles have %d x %d pixels", l.blockWidth, l.blockHeight)
 	}
+	// A page's only strip may be padded to its stated rows, unless they are so many that they just mean all.
+	const mostPadding = 64 << 10
+	if rows := tags.Int(tagRowsPerStrip, 0); !l.tiled && l.compression != uncompressed && rows <= 2*t.height+mostPadding/int(t.rowBytes(l)) {
+		l.blockHeight = max(l.blockHeight, rows)
+	}
 	if l.compression == compressionJPEG || l.compression == compressionWebP { // converters leave the tag behind
 		l.predictor = noPredictor
 	}

@@ -104,6 +104,12 @@ def write_storage():
     reads(by_hand("packbits.tif", b"".join(b"\x0d" + row.tobytes() for row in differences), {259: (3, 1, 32773), 317: (3, 1, 2)}), A[0])
     reads(by_hand("predicted.tif", differences.tobytes(), {317: (3, 1, 2)}), A[0])
     reads(by_hand("no-sizes.tif", A[0].tobytes(), {279: None}), A[0])
+    encoders = {5: imagecodecs.lzw_encode, 8: imagecodecs.zlib_encode, 32773: imagecodecs.packbits_encode, 50000: imagecodecs.zstd_encode}
+    for number, encode in encoders.items():
+        strip = encode(A[:2].tobytes()[: 8 * 14])
+        reads(by_hand(f"padded-{number}.tif", strip, {259: (3, 1, number), 278: (3, 1, 8)}), A[0])
+        refused(by_hand(f"overlong-{number}.tif", strip, {259: (3, 1, number)}), "more bytes than it should", 2, sound=False)
+    reads(by_hand("trailing.tif", imagecodecs.zlib_encode(A[0].tobytes()) + b"rest", {259: (3, 1, 8), 278: (4, 1, 2**32 - 1)}), A[0])
     refused(by_hand("predictor-x2.tif", A[0].tobytes(), {317: (3, 1, 34892)}), "its predictor, number 34892")
     refused(by_hand("float24.tif", A.tobytes(), {258: (3, 1, 24), 339: (3, 1, 3)}), "its samples have 24 bits")
     refused(by_hand("unlike-samples.tif", A.tobytes(), {258: (3, 2, 16 << 16 | 8), 277: (3, 1, 2)}), "differ in type")
@@ -156,6 +162,11 @@ def write_series():
         for page in A:
             file.write(page, metadata=None, subfiletype=1)
     reads("all-previews.tif", A)
+    reads(write("early.tif", A, metadata=None, description="shape=(3,4,6,7)"), STACKS, 3)
+    text = b"ImageJ=1.54\nimages=2\nslices=2\n"
+    reads(by_hand("cut-out.tif", A[0].tobytes(), {270: (2, len(text), 8 + A[0].nbytes)}, text), A[0], note="only one page")
+    text = b'{"shape": [2, 6, 7]}'
+    refused(by_hand("cut-short.tif", A[0].tobytes(), {270: (2, len(text), 8 + A[0].nbytes)}, text), "2 pages, and has 1", sound=False)
     reads(write("order.tif", A, metadata=None, description="ImageJ=1.54\nimages=12\nslices=4\nframes=3\norder=ctz\n"), A.reshape(4, 3, 6, 7))
 
 

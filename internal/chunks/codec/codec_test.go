@@ -51,7 +51,7 @@ func TestATruncatedChunkNeverPasses(t *testing.T) {
 
 func TestTrailingBytesAreAnError(t *testing.T) {
 	for i, s := range samples(t) {
-		if slices.Contains([]string{"lzw", "reverse-bits", "png", "jpeg"}, s.outermost()) { // their readers stop at an end mark
+		if slices.Contains([]string{"zlib", "lzw", "reverse-bits", "png", "jpeg"}, s.outermost()) { // their readers stop at an end mark
 			continue
 		}
 		if _, err := decodeWithin(t, len(s.Want), 0, slices.Concat(s.Stored, []byte{1, 2, 3}), s.Codecs); err == nil {

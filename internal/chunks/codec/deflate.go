@@ -43,23 +43,14 @@ func inflateZlib(dst, src []byte) (int, error) {
 		return 0, reword(err)
 	}
 	defer zlibReaders.Put(r)
-	n, err := readAll(dst, r)
-	if err != nil {
-		return 0, err
-	}
-	if !zlibWrapper.mayEndWith(src[len(src)-in.Len():]) {
-		return 0, errTrailing
-	}
-	return n, nil
+	return readAll(dst, r)
 }
 
-// mayEndWith reports whether these bytes may follow a stream.
+// mayEndWith reports whether these bytes may follow a stream. libtiff and libhdf5 stop at zlib's
+// checksum, so writers get away with a length that is too great. After gzip's, another stream may start.
 func (w wrapper) mayEndWith(rest []byte) bool {
-	return len(rest) == 0 || w == zlibWrapper && isPadding(rest)
+	return len(rest) == 0 || w == zlibWrapper
 }
-
-// isPadding reports whether all bytes are zero. Some writers of TIFF round a strip's length up.
-func isPadding(rest []byte) bool { return len(bytes.TrimLeft(rest, "\x00")) == 0 }
 
 func inflateGzip(dst, src []byte) (int, error) {
 	r, ok := gzipReaders.Get().(*gzip.Reader)

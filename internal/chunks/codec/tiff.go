@@ -31,6 +31,9 @@ func decodeLZW(dst, src []byte) (int, error) {
 	return n, err
 }
 
+// isPadding reports whether all bytes are zero. Some writers round a strip's length up.
+func isPadding(rest []byte) bool { return len(bytes.TrimLeft(rest, "\x00")) == 0 }
+
 func decodePackBits(dst, src []byte) (int, error) {
 	n := 0
 	for len(src) > 0 {

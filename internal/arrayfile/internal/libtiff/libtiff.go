@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"sync/atomic"
+
+	"github.com/clfleet/clfleet/internal/chunks"
 )
 
 // HasCodec reports whether the library can decode a compression.
@@ -65,5 +67,8 @@ func Decode(dst []byte, file *io.SectionReader, b Block) error {
 }
 
 func (f *openFile) failure() error {
+	if strings.Contains(f.complaint, "JPEG data precision") {
+		return chunks.Unsupported("this libtiff cannot decode it (%s); load it in Python with tifffile", f.complaint)
+	}
 	return fmt.Errorf("truncated or damaged: %s", cmp.Or(strings.TrimPrefix(f.complaint, ": "), "libtiff cannot read it"))
 }
