@@ -116,8 +116,11 @@ func (g *generator) real(depth int) *expr {
 	case 4:
 		return op(pick(g, []string{"sqrt", "log", "log2"}), positive())
 	case 5:
-		return op("exp", op("min", next(), whole(4)))
+		return op(pick(g, []string{"exp", "sin", "cos", "tan"}), op("min", next(), whole(4)))
 	case 6:
+		if g.between(0, 1) == 0 {
+			return op("atan2", next(), next())
+		}
 		return op("pow", positive(), literal(float(float64(g.between(-4, 4))/2)))
 	case 7:
 		return op("where", g.condition(depth-1), next(), g.exactInteger())

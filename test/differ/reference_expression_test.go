@@ -98,7 +98,7 @@ func (s *scope) isFloat(e *expr) bool {
 	case "+", "-", "*", "/", "min", "max", "abs":
 		return slices.ContainsFunc(e.args, s.isFloat)
 	default:
-		return slices.Contains([]string{"float", "sqrt", "pow", "exp", "log", "log2"}, e.op)
+		return slices.Contains([]string{"float", "sqrt", "pow", "exp", "log", "log2", "sin", "cos", "tan", "atan2"}, e.op)
 	}
 }
 
@@ -160,7 +160,7 @@ func truncated(x float64) number {
 
 var floatFunctions = map[string]func(float64) float64{
 	"-": func(x float64) float64 { return -x }, "float": func(x float64) float64 { return x },
-	"abs": math.Abs, "sqrt": math.Sqrt, "exp": math.Exp, "log": math.Log, "log2": math.Log2,
+	"abs": math.Abs, "sqrt": math.Sqrt,
 }
 
 func applyUnary(o string, v number) number {
@@ -186,13 +186,17 @@ func applyUnary(o string, v number) number {
 	case o == "ceil":
 		return truncated(math.Ceil(v.float))
 	}
-	result := floatFunctions[o](v.real())
+	function, known := floatFunctions[o]
+	if !known {
+		function = func(x float64) float64 { return elementary(o, x) }
+	}
+	result := function(v.real())
 	require(finite(result) || !finite(v.real()), "a result is not a finite number")
 	return float(result)
 }
 
 func applyBinary(o string, a, b number) number {
-	if !a.isFloat() && !b.isFloat() && o != "pow" {
+	if !a.isFloat() && !b.isFloat() && o != "pow" && o != "atan2" {
 		return applyIntegers(o, a, b)
 	}
 	x, y := a.real(), b.real()
@@ -214,7 +218,9 @@ func applyBinary(o string, a, b number) number {
 	case "max":
 		result = max(x, y)
 	case "pow":
-		result = math.Pow(x, y)
+		result = power(x, y)
+	case "atan2":
+		result = angleOf(x, y)
 	default:
 		require(false, "a float is given to an operator of integers")
 	}

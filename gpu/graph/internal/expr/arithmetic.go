@@ -11,6 +11,7 @@ import (
 var (
 	errDivision     = errors.New("division by zero")
 	errFloatRange   = errors.New("the result is not a finite number")
+	errAngle        = errors.New("an angle must be from -1e15 to 1e15 radians")
 	errNeedsInteger = errors.New("%, shifts, bit operations, ceildiv and roundup take integers; convert with int()")
 )
 
@@ -50,11 +51,13 @@ func unary(o op, a Value) (Value, error) {
 	case opSqrt:
 		return finite(math.Sqrt(x), x, 0)
 	case opExp:
-		return finite(math.Exp(x), x, 0)
+		return finite(exp(x), x, 0)
 	case opLog:
-		return finite(math.Log(x), x, 0)
+		return finite(log(x), x, 0)
 	case opLog2:
-		return finite(math.Log2(x), x, 0)
+		return finite(log2(x), x, 0)
+	case opSin, opCos, opTan:
+		return trigonometric(o, x)
 	default:
 		return Value{}, errNeedsInteger
 	}
@@ -79,7 +82,7 @@ func finite(result, x, y float64) (Value, error) {
 func isFinite(x float64) bool { return math.Abs(x) <= math.MaxFloat64 }
 
 func binary(o op, a, b Value) (Value, error) {
-	if a.IsFloat() || b.IsFloat() || o == opPow {
+	if a.IsFloat() || b.IsFloat() || o == opPow || o == opAtan2 {
 		return floats(o, a, b)
 	}
 	if o >= opLess && o <= opNotEqual {
@@ -115,7 +118,9 @@ func floats(o op, a, b Value) (Value, error) {
 	case opMax:
 		return Float(max(x, y)), nil
 	case opPow:
-		return finite(math.Pow(x, y), x, y)
+		return finite(pow(x, y), x, y)
+	case opAtan2:
+		return Float(atan2(x, y)), nil
 	default:
 		return compare(o, x, y), nil
 	}

@@ -117,7 +117,7 @@ func (f *Frame) IsFloat(n *Node) bool {
 		return f.IsFloat(n.a)
 	case opAdd, opSub, opMul, opDiv, opMin, opMax:
 		return f.IsFloat(n.a) || f.IsFloat(n.b)
-	case opFloat, opSqrt, opExp, opLog, opLog2, opPow:
+	case opFloat, opSqrt, opExp, opLog, opLog2, opSin, opCos, opTan, opPow, opAtan2:
 		return true
 	default:
 		return false

@@ -51,6 +51,7 @@ var values = map[string]string{
 	"ceildiv(a, 2)": "4", "ceildiv(-7, 2)": "-3", "roundup(757, 8)": "760", "roundup(0, 8)": "0",
 	"floor(-0.5)": "-1", "ceil(2.1)": "3", "int(-2.9)": "-2", "float(a)": "7.0", "abs(-a)": "7",
 	"min(a, 3, 5)": "3", "max(a, b)": "7.0", "sqrt(16)": "4.0", "pow(2, 10)": "1024.0", "log2(8)": "3.0", "log(exp(0))": "0.0",
+	"sin(1)": "0.8414709848078965", "cos(1e15)": "-0.5131937377869703", "tan(-0.0)": "-0.0", "atan2(1, -1)": "2.356194490192345",
 	"where(a, 1, 1 / 0)": "1", "where(1, 1, b) / 2": "0.5", "0 && 1 / 0": "0", "2 || 1 / 0": "1",
 }
 
@@ -60,6 +61,7 @@ var faults = map[string]string{
 	"1 / 0": "by zero", "1.0 / 0": "by zero", "1 % 0": "by zero", "roundup(1, 0)": "by zero",
 	"18446744073709551615 + 1": "outside", "-9223372036854775809": "outside", "2 << 63": "outside", "int(1e30)": "outside",
 	"18446744073709551616": "greatest ulong", "1e999": "too large", "1e308 * 10": "finite", "sqrt(-1)": "finite",
+	"sin(1e16)": "angle", "atan2(1 / 2, 1)": "remainder", "exp(710)": "finite",
 	"1 << -1": "shift", "b % 2": "integers", "09": "octal", "1_0": "not a number", "1f": "not a number",
 	"a ** 2": "pow(a, b)", "a ? 1 : 2": "where(", "sqr(2)": `"sqrt"`, "min(1)": "takes 2", "(1": `")"`, "": "the end", "1 − 2": `\u2212`,
 	strings.Repeat("-", 999) + "1": "levels deep", strings.Repeat("1+", 999) + "1": "levels deep",

@@ -28,6 +28,9 @@ const (
 	opExp
 	opLog
 	opLog2
+	opSin
+	opCos
+	opTan
 
 	// Two operands.
 	opAdd
@@ -37,6 +40,7 @@ const (
 	opMin
 	opMax
 	opPow
+	opAtan2
 	opLess
 	opLessEqual
 	opGreater
@@ -94,6 +98,7 @@ var functions = map[string]struct {
 	"min": {opMin, 2}, "max": {opMax, 2}, "abs": {opAbs, 1}, "ceildiv": {opCeilDiv, 2}, "roundup": {opRoundUp, 2},
 	"floor": {opFloor, 1}, "ceil": {opCeil, 1}, "sqrt": {opSqrt, 1}, "pow": {opPow, 2}, "exp": {opExp, 1},
 	"log": {opLog, 1}, "log2": {opLog2, 1}, "int": {opInt, 1}, "float": {opFloat, 1}, "where": {opWhere, 3},
+	"sin": {opSin, 1}, "cos": {opCos, 1}, "tan": {opTan, 1}, "atan2": {opAtan2, 2},
 }
 
 // Expr reads one expression. After a fault the result must not be evaluated.
