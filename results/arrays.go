@@ -58,7 +58,7 @@ func (w *writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 		return fmt.Errorf("%s: %w", w.layout.fileOf(o, first).Name, err)
 	}
 	for nth := int64(0); nth < count && w.ctx.Err() == nil; nth++ {
-		f, data := w.layout.fileOf(o, first+nth), arrays.Jobs(nth, 1)
+		f, data := shaped(w.layout.fileOf(o, first+nth), arrays.Array), arrays.Jobs(nth, 1)
 		if png, encoded := data.PNG(); encoded && !raw {
 			data = png
 		} else if !raw {
@@ -82,7 +82,7 @@ func (w *writer) writeSmall(o output, first, count int64, arrays jobs.Output) er
 	data := make([]byte, count*size)
 	err := arrays.ReadInto(w.ctx, data)
 	for nth := int64(0); nth < count && err == nil; nth++ {
-		err = w.encode(o, w.layout.fileOf(o, first+nth), arrays, bytes.NewReader(data[nth*size:][:size]))
+		err = w.encode(o, shaped(w.layout.fileOf(o, first+nth), arrays.Array), arrays, bytes.NewReader(data[nth*size:][:size]))
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
@@ -36,10 +37,8 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 		return err
 	}
 	for i, info := range w.layout.Plan.Reductions() {
-		if info.Format == "" {
-			continue
-		}
-		err := w.writeReduction(i, name(info.Name+"."+info.Format), info.Format)
+		own, format := w.layout.reductionFile(info)
+		err := w.writeReduction(i, name(own), format)
 		if err != nil && !reduce.Impossible(err) {
 			return err
 		}
@@ -59,7 +58,7 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 	if w.rowFile == nil {
 		return nil
 	}
-	sum, err := sumOf(w.rowFile.Name())
+	sum, err := catalog.SumOf(w.rowFile.Name())
 	w.draft.add(file{Name: w.layout.hiddenFile("rows"), Kind: rowsFile}, sum)
 	return err
 }
@@ -76,7 +75,7 @@ func (w *writer) writeReduction(reduction int, name, format string) error {
 	if write == nil {
 		return err
 	}
-	return w.draft.create(file{Name: name}, func(out io.Writer) error { return arrayfile.WriteFrom(out, format, result.Array, "", write) })
+	return w.draft.create(shaped(file{Name: name}, result.Array), func(out io.Writer) error { return arrayfile.WriteFrom(out, format, result.Array, "", write) })
 }
 
 // rename changes the name of a file of the draft, if there is one.

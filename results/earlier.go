@@ -78,7 +78,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 				_, failed = succeeded()[f.Awaits[0]]
 			}
 		}
-		obsolete := superseded || renamed[f] || f.hidden() || occupies && (o.author == thisRun || f.Name == failedFile)
+		obsolete := superseded || renamed[f] || f.Hidden() || occupies && (o.author == thisRun || f.Name == failedFile)
 		switch {
 		case obsolete:
 		case failed:
@@ -167,7 +167,7 @@ func (w *writer) remove(all []*file) error {
 	folders := map[string]bool{}
 	for _, f := range all {
 		path := filepath.Join(w.Dir, f.Name)
-		if w.checkSame(f) != nil || !f.hidden() && w.isInput(path) {
+		if w.checkSame(f) != nil || !f.Hidden() && w.isInput(path) {
 			continue
 		}
 		if err := os.Remove(path); err != nil {

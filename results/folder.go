@@ -88,7 +88,7 @@ func (w *writer) plan(ctx context.Context, client *jobs.Client, spec *jobs.Spec)
 			return false, err
 		}
 		m := w.present
-		if !m.incomplete && !m.Unreduced && m.Done.Len() == space.Jobs && reflect.DeepEqual(&m.Keys, w.keys) {
+		if m.Catalog != nil && !m.incomplete && !m.Unreduced && m.Done.Len() == space.Jobs && reflect.DeepEqual(&m.Keys, w.keys) {
 			return true, nil
 		}
 		if err := w.findKept(ctx, &jobs.Subset{}); err != nil {

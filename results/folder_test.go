@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
@@ -142,7 +143,7 @@ func TestLayouts(t *testing.T) {
 			must(to.write(c.space, c.failed...))
 			wantFiles(t, to.Dir, c.want)
 			for _, f := range must(readManifest(to.Dir, newLayout(c.space).hiddenFile("manifest"))).Files {
-				if must(sumOf(filepath.Join(to.Dir, f.Name))) != f.Sum {
+				if must(catalog.SumOf(filepath.Join(to.Dir, f.Name))) != f.Sum {
 					t.Errorf("%s has another sum than its manifest says", f.Name)
 				}
 			}

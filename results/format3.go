@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -117,7 +118,7 @@ func (w *writer) upgrade(ctx context.Context) error {
 	}
 	add(file{Name: filepath.Join(disk.StateFolder, "tables-"+l.firstOutput()), Kind: rowsFile}, memo.Stamp)
 	if err := inParallel(len(m.Files), func(i int) (err error) {
-		m.Files[i].Sum, err = sumOf(filepath.Join(w.Dir, m.Files[i].Name))
+		m.Files[i].Sum, err = catalog.SumOf(filepath.Join(w.Dir, m.Files[i].Name))
 		return cmp.Or(err, ctx.Err())
 	}); err != nil {
 		return err

@@ -65,7 +65,7 @@ func (w *writer) readEarlier(earlier *file, read func(*os.File) error) error {
 	}
 	defer f.Close()
 	err = read(f)
-	if info, statErr := f.Stat(); statErr != nil || !earlier.is(info) {
+	if info, statErr := f.Stat(); statErr != nil || !earlier.Is(info) {
 		return changedMeanwhile(f.Name())
 	}
 	return err
@@ -77,7 +77,8 @@ func changedMeanwhile(path string) error {
 
 // keepFile leaves a job's file where it is, or gives it the job's new name. A draft that is set aside touches none that a user sees.
 func (w *writer) keepFile(earlier *file, f file) {
-	if earlier.Name == f.Name || w.withheld && !earlier.hidden() {
+	f.Shape = earlier.Shape
+	if earlier.Name == f.Name || w.withheld && !earlier.Hidden() {
 		f.Name, f.Version, f.Sum, f.Stamp = earlier.Name, earlier.Version, earlier.Sum, earlier.Stamp
 		w.stays = append(w.stays, &f)
 		return
@@ -92,7 +93,7 @@ func (w *writer) keepFile(earlier *file, f file) {
 			}
 			f.Version, f.Stamp = earlier.Version, earlier.Stamp
 			w.draft.add(f, earlier.Sum)
-			if info, err := os.Lstat(w.draft.path(f.Name)); err != nil || !earlier.is(info) {
+			if info, err := os.Lstat(w.draft.path(f.Name)); err != nil || !earlier.Is(info) {
 				return changedMeanwhile(from.Name())
 			}
 			return nil
@@ -130,7 +131,7 @@ func (w *writer) keepReductions() error {
 		return err
 	}
 	for i, f := range w.earlierPartials {
-		if info, err := f.Stat(); err != nil || !w.reuse.partials[i].is(info) {
+		if info, err := f.Stat(); err != nil || !w.reuse.partials[i].Is(info) {
 			return changedMeanwhile(f.Name())
 		}
 	}

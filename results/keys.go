@@ -18,8 +18,6 @@ import (
 // MaxUpdated is the most jobs that a command with Update may have.
 const MaxUpdated = 10_000_000
 
-type digest [table.DigestSize]byte
-
 func digestOf(data []byte) digest {
 	sum := sha256.Sum256(data)
 	return digest(sum[:])
@@ -74,7 +72,7 @@ func keysOf(ctx context.Context, space *jobs.Space, dir string) (*keys, error) {
 		texts = append(texts, c.Name)
 	}
 	for _, c := range slices.Concat(sweptFiles(space), space.Carried) {
-		texts = slices.Concat(texts, []string{c.Name, c.Origin.Within}, c.Origin.Names, c.Cells)
+		texts = slices.Concat(texts, []string{c.Name, c.Origin.Within}, c.Origin.Names, c.Origin.Labels, c.Cells)
 	}
 	text, err := texts.MarshalBinary()
 	k.Texts = digestOf(text)
@@ -90,6 +88,9 @@ func (c *keyColumn) setValues(values []graph.Value) {
 
 // digestFiles returns the digests of where an input's files were named, and of where they truly are with their versions.
 func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
+	if c.Origin.OfResults {
+		return digestResults(c)
+	}
 	if base == "" { // up to format 3, a run has only the names as they were typed
 		base, _ = disk.RealPath(".")
 	}
@@ -122,6 +123,18 @@ func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
 		paths, files = append(paths, named[:]...), append(files, found[:]...)
 	}
 	return paths, files
+}
+
+// digestResults is digestFiles for the results of another folder's jobs, which stay the same wherever an update puts them.
+func digestResults(c jobs.Column) (labels, versions []byte) {
+	if !c.Origin.PerJob {
+		return make([]byte, table.DigestSize), c.Origin.Versions
+	}
+	for _, label := range c.Origin.Labels {
+		named := digestOf([]byte(label))
+		labels = append(labels, named[:]...)
+	}
+	return labels, c.Origin.Versions
 }
 
 // key returns a job's key, but for the Program.

@@ -1,27 +1,18 @@
 package results
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"hash/crc32"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
-	"github.com/clfleet/clfleet/internal/runstore/files"
-	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // A manifest says which jobs' results a folder has, and in which files. Every fetch writes one.
-// It is a stored format: its number, a checksum of the rest, and then this struct as msgpack.
+// It is a stored format, of which package catalog reads a part.
 type manifest struct {
 	Keys keys
 	Axes reduce.Axes
@@ -31,6 +22,7 @@ type manifest struct {
 	Files      []*file
 	// Unreduced means that some reduction could not be made.
 	Unreduced bool
+	Catalog   *catalog.Catalog
 
 	incomplete bool // some of its jobs' files are not intact
 	stale      bool // some files have other versions than are stored
@@ -38,59 +30,34 @@ type manifest struct {
 	edited map[string]int64
 }
 
-// A file is one that a fetch has written.
-type file struct {
-	_msgpack struct{} `msgpack:",as_array"` //nolint:unused // the encoder reads the tag
-
-	Name   string // from the output folder
-	Kind   fileKind
-	Output string // of a jobFile, stackFile or leftover, as in y.npy
-	Job    int64  // of a jobFile
-	// Awaits has the names of the jobs whose earlier results are in a leftover or outdated file. It goes when all have newer ones.
-	Awaits []digest
-
-	// A file is intact while it has its Version or, as in a copy of the folder, the same Sum.
-	Version disk.Version
-	Sum     files.Sum
-	// Stamp is the modification time that it was given, by which the ledger knows its run.
-	Stamp int64
-}
-
-// fileKind numbers are a stored format.
-type fileKind uint8
-
-const (
-	otherFile fileKind = iota // such as a table, or jobs.csv
-	jobFile
-	stackFile
-	rowsFile     // hidden: the arrays that go into tables
-	keptPartial  // hidden: the exact reductions of the jobs that were kept
-	ownPartial   // hidden: those of the jobs that were run
-	leftoverFile // of a job that is no longer asked for
-	outdatedFile // an earlier result of a job that has since failed
+// What a manifest says of files is read by later commands too, so package catalog has it.
+type (
+	file     = catalog.File
+	fileKind = catalog.Kind
+	digest   = catalog.Digest
+	rowIndex = catalog.RowIndex
+	block    = catalog.Block
 )
 
-func (f *file) hidden() bool {
-	return strings.HasPrefix(f.Name, disk.StateFolder+string(filepath.Separator))
-}
-
-const manifestHead = 8
+const (
+	jobFile      = catalog.JobFile
+	stackFile    = catalog.StackFile
+	rowsFile     = catalog.RowsFile
+	keptPartial  = catalog.KeptPartial
+	ownPartial   = catalog.OwnPartial
+	leftoverFile = catalog.LeftoverFile
+	outdatedFile = catalog.OutdatedFile
+)
 
 // readManifest returns the manifest at a path from dir, with those of its files that are intact. Without a sound one, it is empty.
 func readManifest(dir, name string) (*manifest, error) {
 	m := &manifest{}
-	data, err := os.ReadFile(filepath.Join(dir, name))
-	if err != nil || len(data) < manifestHead {
-		return m, nil //nolint:nilerr // jobs then run again, if the folder can be written to
-	}
-	format, sum := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint32(data[4:])
+	err := catalog.ReadManifest(filepath.Join(dir, name), m)
 	switch {
-	case sum != crc32.ChecksumIEEE(data[manifestHead:]):
-		return m, nil
-	case format > records.Format:
-		return nil, refuse("a newer clfleet wrote %s, in format %d; upgrade this one", dir, format)
-	case msgpack.Unmarshal(data[manifestHead:], m) != nil:
-		return &manifest{}, nil //nolint:nilerr // likewise
+	case errors.Is(err, catalog.ErrNewer):
+		return nil, refuse("%s: %v", dir, err)
+	case err != nil:
+		return &manifest{}, nil //nolint:nilerr // jobs then run again, if the folder can be written to
 	}
 	return m, m.dropChanged(dir)
 }
@@ -99,7 +66,7 @@ func readManifest(dir, name string) (*manifest, error) {
 func (m *manifest) dropChanged(dir string) error {
 	now := make([]*disk.Version, len(m.Files))
 	err := inParallel(len(m.Files), func(i int) error {
-		now[i] = m.Files[i].intactIn(dir)
+		now[i] = m.Files[i].IntactIn(dir)
 		return nil
 	})
 	all := m.Files
@@ -116,48 +83,9 @@ func (m *manifest) dropChanged(dir string) error {
 	return err
 }
 
-// intactIn returns the version of a file that is intact, or nil.
-func (f *file) intactIn(dir string) *disk.Version {
-	path := filepath.Join(dir, f.Name)
-	info, err := os.Lstat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() != f.Version.Size || !filepath.IsLocal(f.Name) {
-		return nil
-	}
-	now := disk.VersionOf(info)
-	if now != f.Version {
-		if sum, err := sumOf(path); err != nil || sum != f.Sum {
-			return nil
-		}
-	}
-	return &now
-}
-
-func sumOf(path string) (sum files.Sum, _ error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return sum, err
-	}
-	defer f.Close()
-	buffer := files.NewBuffer()
-	defer buffer.Release()
-	_, err = io.CopyBuffer(&sum, struct{ io.Reader }{f}, buffer.Bytes) // a file's own WriteTo would make a buffer
-	return sum, err
-}
-
 // write replaces the manifest at a path from dir. It is not synced: after a crash, an older one or none only makes jobs run again.
 func (m *manifest) write(dir, name string) error {
-	data, err := msgpack.Marshal(m)
-	if err != nil {
-		return err
-	}
-	head := binary.LittleEndian.AppendUint32(nil, records.Format)
-	head = binary.LittleEndian.AppendUint32(head, crc32.ChecksumIEEE(data))
-	path := filepath.Join(dir, name)
-	temporary := fmt.Sprint(path, ".", os.Getpid())
-	if err := os.WriteFile(temporary, append(head, data...), 0o666); err != nil {
-		return errors.Join(err, os.Remove(temporary))
-	}
-	return os.Rename(temporary, path)
+	return catalog.WriteManifest(filepath.Join(dir, name), m)
 }
 
 // find returns the first file of a kind, and of an output if it has one, or nil.

@@ -106,7 +106,7 @@ func (w *writer) setAside(m *manifest) error {
 func (w *writer) record(m *manifest, name string) error {
 	if err := inParallel(len(m.Files), func(i int) error {
 		f := m.Files[i]
-		if info, err := os.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && (f.is(info) || info.ModTime().UnixNano() == f.Stamp) {
+		if info, err := os.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && (f.Is(info) || info.ModTime().UnixNano() == f.Stamp) {
 			f.Version = disk.VersionOf(info)
 		}
 		return nil
@@ -118,7 +118,7 @@ func (w *writer) record(m *manifest, name string) error {
 
 func (w *writer) checkSame(f *file) error {
 	path := filepath.Join(w.Dir, f.Name)
-	if info, err := os.Lstat(path); err != nil || !f.is(info) {
+	if info, err := os.Lstat(path); err != nil || !f.Is(info) {
 		return changedMeanwhile(path)
 	}
 	return nil
@@ -133,10 +133,10 @@ func (w *writer) leaveEqualFiles(occupants []occupant) error {
 	// A file that is linked to a new name must give up its old one, or an edit of either would change both.
 	there, linked := map[string]*file{}, map[disk.Version]bool{}
 	for _, f := range w.draft.files {
-		linked[unlinked(f.Version)] = true
+		linked[f.Version.Unlinked()] = true
 	}
 	for _, o := range occupants {
-		if o.author != unknownAuthor && !linked[unlinked(o.Version)] {
+		if o.author != unknownAuthor && !linked[o.Version.Unlinked()] {
 			there[o.Name] = o.file
 		}
 	}
@@ -151,6 +151,9 @@ func (w *writer) leaveEqualFiles(occupants []occupant) error {
 			return nil
 		}
 		f.Version, f.Stamp = old.Version, old.Stamp
+		if old.Rows != nil {
+			f.Rows = old.Rows
+		}
 		return os.Remove(w.draft.path(f.Name))
 	}); err != nil {
 		return err

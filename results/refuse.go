@@ -121,7 +121,7 @@ func (w *writer) occupants() (all []occupant, _ error) {
 			return refuse("%s is an input of this run, and an output would overwrite it", path)
 		}
 		f := tracked[name]
-		if f == nil || !f.is(info) {
+		if f == nil || !f.Is(info) {
 			f = &file{Name: name, Version: disk.VersionOf(info), Stamp: info.ModTime().UnixNano()}
 		}
 		author := authors[f.Stamp]
@@ -172,11 +172,6 @@ func (f Folder) mayReplace(a author) bool {
 	return f.Overwrite || a >= anEarlierRun || f.Update && a == anotherRun
 }
 
-// is reports whether a file is still the one that it was. It may have gained a link.
-func (f *file) is(info fs.FileInfo) bool {
-	return unlinked(disk.VersionOf(info)) == unlinked(f.Version)
-}
-
 // inputTest returns a test for whether a path is one of a run's inputs, by any
 // name or link. The inputs are only looked at if it is called.
 func inputTest(space *jobs.Space, others []string) func(path string) bool {
@@ -190,7 +185,7 @@ func inputTest(space *jobs.Space, others []string) func(path string) bool {
 		byVersion := map[disk.Version][]string{}
 		for _, path := range paths {
 			if info, err := os.Stat(path); err == nil {
-				v := unlinked(disk.VersionOf(info))
+				v := disk.VersionOf(info).Unlinked()
 				byVersion[v] = append(byVersion[v], path)
 			}
 		}
@@ -198,15 +193,9 @@ func inputTest(space *jobs.Space, others []string) func(path string) bool {
 	})
 	return func(path string) bool {
 		info, err := os.Stat(path)
-		return err == nil && slices.ContainsFunc(inputs()[unlinked(disk.VersionOf(info))], func(input string) bool {
+		return err == nil && slices.ContainsFunc(inputs()[disk.VersionOf(info).Unlinked()], func(input string) bool {
 			other, err := os.Stat(input)
 			return err == nil && os.SameFile(info, other)
 		})
 	}
-}
-
-// unlinked returns what a new link leaves alone of a file's version.
-func unlinked(v disk.Version) disk.Version {
-	v.Changed = 0
-	return v
 }

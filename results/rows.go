@@ -15,18 +15,6 @@ import (
 	"github.com/clfleet/clfleet/jobs"
 )
 
-// rowIndex says where a file has the arrays that go into tables. It is part of the manifest.
-type rowIndex struct {
-	Blocks []block
-	Likes  [][]graph.Array // one job's types and shapes, for each array
-}
-
-// block is consecutive jobs: all their arrays of one output, then those of the next.
-type block struct {
-	First, Count, Offset int64
-	Like                 int
-}
-
 func jobBytes(like []graph.Array) (size int64) {
 	for _, a := range like {
 		size += a.Size()

@@ -241,6 +241,9 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		return err
 	}
 	m.Keys, m.Rows, m.Unreduced = *w.keys, w.tables.rows.rowIndex, r.Unreduced != nil
+	if err := w.describe(ctx, m, r); err != nil {
+		return err
+	}
 	if w.withheld {
 		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command goes on from here")
 		return w.setAside(m)

@@ -23,6 +23,9 @@ type fileName struct{ path, key string }
 func (c *column) parseFiles(plan *graph.Plan) error {
 	text := expandHome(c.text)
 	path, key := arrayfile.SplitKey(c.base, text)
+	if c.Mode != Set && c.namesOutput(fileName{path, key}) {
+		return c.parseChain(plan, fileName{path, key})
+	}
 	if key != "" && c.Mode != Set && arrayfile.Known(key) {
 		if matches, _ := glob(c.base, text); len(matches) > 0 { // the colon is part of their names
 			path, key = text, ""
@@ -69,8 +72,8 @@ func (c *column) input(plan *graph.Plan) arrayfile.Input {
 }
 
 // openAll opens files side by side. A table may name one in many rows, which then share it.
-func openAll[T any](names []fileName, open func(fileName) (T, error)) (files []T, faults []error) {
-	first := make(map[fileName]int, len(names))
+func openAll[N comparable, T any](names []N, open func(N) (T, error)) (files []T, faults []error) {
+	first := make(map[N]int, len(names))
 	for i, name := range slices.Backward(names) {
 		first[name] = i
 	}
@@ -100,7 +103,7 @@ func openAll[T any](names []fileName, open func(fileName) (T, error)) (files []T
 // there is a job for each file, a swept input is one stack of arrays.
 func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) (faults []error) {
 	in, set := c.input(plan), newFileSet(len(names))
-	set.files, faults = openAll(names, func(name fileName) (*arrayfile.File, error) { return arrayfile.Open(name.path, name.key, in) })
+	set.files, faults = openAll(names, func(name fileName) (*arrayfile.File, error) { return c.open(name, in) })
 	// A picture's rows are never jobs: one PNG is a list of one file.
 	set.pattern = jobPerFile || c.Mode != Set && faults[0] == nil && set.files[0].Image()
 	set.stacked = c.Mode != Set && !set.pattern

@@ -23,6 +23,9 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 	if set.snapshot != nil {
 		return *set.snapshot, nil
 	}
+	if c.chain != nil {
+		return c.chain.origin(set, base)
+	}
 	o := jobs.Origin{Fields: set.fields(), PerJob: set.pattern, Within: c.within}
 	if set.files[0].IsHeld() {
 		return o, nil

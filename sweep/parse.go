@@ -28,6 +28,7 @@ func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*c
 	if len(strays) > 0 {
 		p.faults = append(p.faults, errors.New(strayFault(strays)))
 	}
+	p.addChainedParams()
 	for _, r := range p.tables {
 		p.faults = append(p.faults, r.checkSpelling(plan, p.given))
 	}

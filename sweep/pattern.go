@@ -55,6 +55,9 @@ func (c *column) inNaturalOrder(names []string, what string) []string {
 
 // expandArrays lists the arrays that a path and a key stand for. Either may be a pattern.
 func (c *column) expandArrays(path, key string) (names []fileName, pattern bool, err error) {
+	if name := (fileName{path, key}); c.namesOutput(name) {
+		return []fileName{name}, false, nil
+	}
 	paths, pattern, err := c.expand(path)
 	if err != nil {
 		return nil, false, err

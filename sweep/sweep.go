@@ -45,7 +45,7 @@ type Sweep struct {
 	Spec  jobs.Spec
 	Jobs  int64
 	Swept []string // the names given by Each or Grid
-	Lists []string // the tables and lists of values that were read
+	Lists []string // the tables, lists of values and earlier results that were read
 	Files []string // every file that is read
 	Notes []string // what the user should know, a line each
 
@@ -71,6 +71,9 @@ type column struct {
 	within string
 	// rows is set for the first column of a table.
 	rows *rows
+	// chain is set where the items are the results of an output folder's jobs.
+	chain   *chain
+	folders folders
 }
 
 // Parse reads assignments, in the order typed, for a plan. Its error has a line
@@ -115,6 +118,7 @@ func assemble(plan *graph.Plan, columns []*column) (s *Sweep, err error) {
 		for _, path := range c.valueFiles {
 			s.Files = append(s.Files, disk.From(c.base, path))
 		}
+		s.Lists = append(s.Lists, c.folders.read...)
 		if c.files != nil {
 			if err := s.addFiles(c, order); err != nil {
 				return nil, err
@@ -132,6 +136,7 @@ func assemble(plan *graph.Plan, columns []*column) (s *Sweep, err error) {
 			}
 		}
 	}
+	s.carryChains(columns)
 	s.Notes = append(s.Notes, stemNotes(columns)...)
 	s.Jobs, err = s.Spec.Jobs()
 	return s, err
@@ -161,7 +166,7 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.
 func stemNotes(columns []*column) []string {
 	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool {
-		return c.files == nil || !c.files.pattern || c.listed || c.count != int64(len(c.files.files))
+		return c.files == nil || !c.files.pattern || c.listed || c.chain != nil || c.count != int64(len(c.files.files))
 	})
 	var notes []string
 	for _, c := range patterns {

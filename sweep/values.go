@@ -21,6 +21,8 @@ func (c *column) parseValues() error {
 	var values []graph.Value
 	var err error
 	switch {
+	case c.namesOutput(fileName{expandHome(path), key}):
+		values, err = c.readResults(fileName{expandHome(path), key})
 	case isFile:
 		values, err = c.readValues(expandHome(path), key)
 	case c.Mode == Set:

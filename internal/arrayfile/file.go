@@ -120,6 +120,11 @@ func (f *File) open() error {
 	if err := f.applyIndex(); err != nil {
 		return err
 	}
+	return f.locate()
+}
+
+// locate finds the chunks of the array, which has its last shape.
+func (f *File) locate() error {
 	f.splitComplex()
 	f.Shape = f.array.Shape
 	if at, ok := f.array.Range(); ok && f.unchanged(f.array.Parts[0].Grid.Type) && !f.growing() {

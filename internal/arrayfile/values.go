@@ -31,7 +31,7 @@ func ReadValue(folder, path, key, param string) (graph.Value, error) {
 	if f.Array().Len() != 1 {
 		return graph.Value{}, f.fail(fmt.Errorf("it has the shape %s, but the param %s takes one element; for a job per value, use --each with one such array", chunks.FormatShape(f.Shape), param))
 	}
-	values, err := f.numbers()
+	values, err := f.Numbers()
 	if err != nil {
 		return graph.Value{}, err
 	}
@@ -46,11 +46,11 @@ func (f *File) values() ([]graph.Value, error) {
 	case f.Array().Len() > maxValues:
 		return nil, f.fail(fmt.Errorf("its %d values are past the limit of %d; use a range, or several runs", f.Array().Len(), maxValues))
 	}
-	return f.numbers()
+	return f.Numbers()
 }
 
-// numbers returns all elements.
-func (f *File) numbers() ([]graph.Value, error) {
+// Numbers returns all elements, as the values of a param.
+func (f *File) Numbers() ([]graph.Value, error) {
 	if f.Raw() || !f.from.IsNumber() {
 		return nil, f.fail(fmt.Errorf("the values of the param %s must be integers or floats, in a file that says which", f.input.Name))
 	}

@@ -19,3 +19,9 @@ func VersionOf(info fs.FileInfo) Version {
 	v.Changed, v.Inode = changeOf(info)
 	return v
 }
+
+// Unlinked returns what a new link to a file leaves alone of its version.
+func (v Version) Unlinked() Version {
+	v.Changed = 0
+	return v
+}

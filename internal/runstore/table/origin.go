@@ -31,6 +31,8 @@ type Origin struct {
 	Targets Texts `msgpack:"t,omitempty"`
 	// Versions has a digest for each file, or for all arrays, that changes whenever their data may have.
 	Versions []byte `msgpack:"v,omitempty"`
+	// OfResults marks the results of an output folder's jobs. Each has a version, which alone tells it from all others.
+	OfResults bool `msgpack:"r,omitempty"`
 }
 
 // DigestSize is the bytes of each of Origin.Versions.
@@ -67,10 +69,14 @@ func (o *Origin) fits(items int64) bool {
 	if o.PerJob {
 		files = int(items)
 	}
+	versions := files
+	if o.OfResults {
+		versions = int(items)
+	}
 	noneOr := func(length, due int) bool { return length == 0 || length == due }
 	named := len(o.Names) == files || len(o.Names) == 0 && !o.PerJob
 	starred, _ := chunks.Product(o.Stars, 1)
-	return named && (o.Stars == nil || starred == items) && noneOr(len(o.Labels), len(o.Names)) && noneOr(len(o.Targets), len(o.Names)) && noneOr(len(o.Versions), files*DigestSize)
+	return named && (o.Stars == nil || starred == items) && noneOr(len(o.Labels), len(o.Names)) && noneOr(len(o.Targets), len(o.Names)) && noneOr(len(o.Versions), versions*DigestSize)
 }
 
 // Name returns what a person calls the array that is one item of the input, or nothing.
