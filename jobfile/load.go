@@ -47,7 +47,7 @@ func Parse(name string, text []byte, dir string) (*graph.Graph, error) {
 }
 
 var (
-	topKeys   = []string{"name", "source", "code", "include", "options", "needs", "params", "require", "inputs", "buffers", "steps", "outputs"}
+	topKeys   = []string{"name", "source", "code", "include", "options", "needs", "params", "require", "inputs", "buffers", "tiles", "steps", "outputs"}
 	stepKinds = []graph.StepKind{graph.StepKernel, graph.StepFill, graph.StepCopy, graph.StepSwap, graph.StepLet, graph.StepFor}
 	// stepKeys holds the keys that go with a kind of step, besides its own and id.
 	stepKeys = map[graph.StepKind][]string{graph.StepKernel: {"global", "local", "offset"}, graph.StepFor: {"steps", "until"}}
@@ -69,6 +69,7 @@ func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 		Require: d.list(top["require"]),
 		Inputs:  d.declarations(top["inputs"], "inputs"),
 		Buffers: d.declarations(top["buffers"], "buffers"),
+		Tiles:   d.declarations(top["tiles"], "tiles"),
 		Steps:   d.steps(top["steps"], 0),
 		Outputs: d.outputs(top["outputs"]),
 	}

@@ -56,7 +56,7 @@ func (p *Program) Call(own Spec) (*Call, error) {
 		return nil, err
 	}
 	call := &Call{Space: newSpace(l.plan, &l.root, l.table), program: p, spec: spec, layout: l}
-	call.alone = l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
+	call.alone = l.root.Tiles != nil || l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
 		spec.ID != "" || spec.Profile || spec.Queue == SanitizeQueue || spec.Folder != ""
 	for nth := len(p.shared.Set); nth < len(l.sources); nth++ {
 		if a, ok := l.sources[nth].(arrays); ok && len(a) == 1 {

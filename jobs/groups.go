@@ -68,7 +68,7 @@ func (u upload) group(nth int) (in grouped, err error) {
 	l := u.layout
 	column, parts := &l.root.Columns[nth], l.parts[nth]
 	switch {
-	case column.Len == 1 && column.Map == nil || len(parts) == 0:
+	case column.Len == 1 && column.Map == nil && column.Cut == nil || len(parts) == 0:
 	case u.like != nil && nth < len(u.like.Columns):
 		in.way = wayOf(u.like.Columns[nth].Hash)
 	case l.inPlace && slices.ContainsFunc(parts, isInFile):

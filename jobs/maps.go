@@ -19,7 +19,7 @@ type mappedSource interface {
 func (l *layout) mapped(inPlace bool) (*layout, error) {
 	return l.withMaps(func(nth int, stacks []*chunks.Stack) (*table.MapWriter, error) {
 		column := &l.root.Columns[nth]
-		if column.Len == 1 && l.root.Numbered() != 1 {
+		if column.Len == 1 && l.root.Numbered() != 1 && column.Cut == nil {
 			return nil, nil
 		}
 		w := &table.MapWriter{Items: column.Stored, InPlace: inPlace}

@@ -50,6 +50,9 @@ type Options struct {
 	Profile  bool          // time every step on the device
 	Alone    bool          // give each job launches and arrays of its own
 	Meta     []byte        // the caller's own, stored with the run
+	// Tile has the size of a tile, without its halo, along some of the dimensions that the graph lets be cut.
+	// The others stay whole. Without any, the sizes follow from the arrays' shapes and chunks.
+	Tile map[string]int
 
 	// Transient keeps the run's jobs and results in memory. Jobs still run again when
 	// a worker dies, but the run ends with its Client or the broker. Each result can

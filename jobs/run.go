@@ -56,6 +56,12 @@ func (r *Run) Options() Options {
 		ID: root.ID, Queue: root.Queue, Priority: Priority(root.Priority), Timeout: root.Timeout,
 		Profile: root.Profile, Alone: root.Alone, Meta: root.Meta, Transient: root.Transient, ForFiles: root.ForFiles,
 	}
+	if tiles := root.Tiles; tiles != nil {
+		o.Tile = map[string]int{}
+		for nth, dim := range tiles.Dims {
+			o.Tile[dim] = tiles.Size[nth]
+		}
+	}
 	if r.InPlace() {
 		o.Placement, o.Folder = InPlace, r.stored.Access.Results.Folder
 	}

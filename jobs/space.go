@@ -30,13 +30,15 @@ type Space struct {
 	Columns, Carried []Column
 	// Base is the real path of the folder where files were named.
 	Base string
+	// Tiles is set where the jobs are tiles. A number that it does not have is no job's.
+	Tiles *Tiling
 
 	table table.Table
 	open  *runstore.Run // is set where values lie in the segments of an open run
 }
 
 func newSpace(plan *graph.Plan, root *runstore.Root, t table.Table) *Space {
-	return &Space{Plan: plan, Jobs: root.Numbered(), Only: root.Only, Columns: t.Columns(), Carried: root.Carried, Base: root.Base, table: t}
+	return &Space{Plan: plan, Jobs: root.Numbered(), Only: root.Only, Columns: t.Columns(), Carried: root.Carried, Base: root.Base, Tiles: root.Tiles, table: t}
 }
 
 // Space returns the jobs of a spec, without the checks of each one's values. Its errors are *InvalidError.
@@ -86,6 +88,8 @@ func (s *Space) checkRuns(job int64) error {
 	switch {
 	case job < 0 || job >= s.Jobs:
 		return &InvalidError{fmt.Errorf("the run has no job %d: its jobs are 0 to %d", job, s.Jobs-1)}
+	case !s.Tiles.Has(job):
+		return &InvalidError{fmt.Errorf("the run has no job %d: its smaller arrays have fewer tiles, and leave numbers out", job)}
 	case !s.Only.Has(job):
 		return &InvalidError{fmt.Errorf("the run is an update, which left out job %d", job)}
 	}
@@ -150,7 +154,7 @@ func (s *Space) Without(name string) *Space {
 	carried := slices.DeleteFunc(slices.Clone(s.Carried), func(c Column) bool {
 		return axis.Len > 1 && c.Len == axis.Len && c.Repeat == axis.Repeat
 	})
-	rest := newSpace(s.Plan, &runstore.Root{Jobs: axis.Rows, Carried: carried, Base: s.Base}, s.table.Changed(narrow))
+	rest := newSpace(s.Plan, &runstore.Root{Jobs: axis.Rows, Carried: carried, Base: s.Base, Tiles: s.Tiles}, s.table.Changed(narrow))
 	for i := range rest.Carried {
 		narrow(&rest.Carried[i])
 	}

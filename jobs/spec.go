@@ -152,13 +152,14 @@ func (l *layout) addAll(s Spec) (err error) {
 			}
 		}
 	}
-	if s.Only != nil {
-		if err := l.keepOnly(s.Only); err != nil {
-			return err
-		}
+	if err := l.cutIntoTiles(s.Tile); err != nil {
+		return err
+	}
+	if err := l.choose(s.Only); err != nil {
+		return err
 	}
 	l.setOffsets()
-	l.table, err = table.Table{Only: s.Only}.With(l.root.Columns, records.Inline(l.values), l.size, 0)
+	l.table, err = table.Table{Only: l.root.Only, Tiles: l.root.Tiles}.With(l.root.Columns, records.Inline(l.values), l.size, 0)
 	return err
 }
 
@@ -268,8 +269,9 @@ func (l *layout) check(ctx context.Context) (Summary, error) {
 // sureBytes is the size of a job's outputs, without the ranges, which may keep nothing.
 func (l *layout) sureBytes(g *graph.Group) (size int64) {
 	for i, out := range l.plan.Outputs() {
-		if out.Range == nil {
-			size += g.Outputs[i].Size()
+		if a := g.Outputs[i]; out.Range == nil {
+			_, a.Shape = l.plan.Inner(g, i)
+			size += a.Size()
 		}
 	}
 	return size
@@ -290,6 +292,9 @@ func (l *layout) origins(job int64) string {
 }
 
 func (l *layout) blame(job int64, files string, err error) error {
+	if tiles := l.root.Tiles; tiles != nil {
+		files = strings.TrimPrefix(files+", tile "+tiles.Name(job), ", ")
+	}
 	switch {
 	case l.root.Numbered() > 1 && files != "":
 		return fmt.Errorf("%w (job %d: %s)", err, job, files)

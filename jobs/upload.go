@@ -91,7 +91,7 @@ func (u upload) whole(ctx context.Context, nth int) (body records.Body, hash str
 	write := func(w ...io.Writer) error { return l.write(io.MultiWriter(w...), nth, size, src.WriteTo) }
 	_, repeatable := src.(RepeatableSource)
 	switch {
-	case u.key == "" || column.Len > 1 || column.Map != nil:
+	case u.key == "" || column.Len > 1 || column.Map != nil || column.Cut != nil:
 	case len(parts) == 1 && parts[0].stays(l.inPlace):
 		err = write(sum)
 		return u.store.Records.Refer(parts[0].fileRange()), hex.EncodeToString(sum.Sum(nil)), err

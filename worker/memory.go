@@ -10,6 +10,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -20,7 +21,9 @@ import (
 // sharedInputs keeps the inputs that all jobs of a run share, by their hash, so
 // that each crosses the network once for all devices of a worker.
 type sharedInputs struct {
-	limit int64 // on the bytes of those that no batch is using
+	limit int64 // on the bytes of those that no batch is using, and on those of chunks
+	// chunks are not among the entries, since executors do not read them, and there are thousands.
+	chunks chunkCaches
 
 	mu      sync.Mutex
 	entries []*sharedInput // least recently used first
@@ -73,6 +76,7 @@ const (
 
 // trim frees the unused entries that are too old or over the limit.
 func (s *sharedInputs) trim(maxAge time.Duration) {
+	s.chunks.trim(min(maxAge, sharedInputGrace))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var kept, bands int64
@@ -107,13 +111,15 @@ type batchMemory struct {
 	own     []*executor.Memory
 	shared  []*sharedInput
 	mapped  []files.Mapping
+	chunks  *chunkCache
 }
 
 // Load finds these only at run time.
 var (
-	_ table.Mapper    = (*batchMemory)(nil)
-	_ table.BandCache = (*batchMemory)(nil)
-	_ table.Unpacker  = (*batchMemory)(nil)
+	_ table.Mapper     = (*batchMemory)(nil)
+	_ table.BandCache  = (*batchMemory)(nil)
+	_ table.ChunkCache = (*batchMemory)(nil)
+	_ table.Unpacker   = (*batchMemory)(nil)
 )
 
 func (b *batch) newMemory() *batchMemory {
@@ -158,6 +164,14 @@ func (m *batchMemory) Band(key string, size int64, fill func([]byte) error) ([]b
 	return m.share(m.inputs.acquire(key, size, true), fill)
 }
 
+// Chunks implements table.ChunkCache.
+func (m *batchMemory) Chunks(run string, size int64) *chunks.Cache {
+	if m.chunks == nil {
+		m.chunks = m.inputs.chunks.acquire(run, size, m.inputs.limit)
+	}
+	return m.chunks.Cache
+}
+
 // share returns the data of an entry that was acquired, which it fills if nobody has.
 func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, error) {
 	m.shared = append(m.shared, e)
@@ -189,6 +203,9 @@ func (m *batchMemory) release() {
 	}
 	for _, memory := range m.own {
 		memory.Release()
+	}
+	if m.chunks != nil {
+		m.inputs.chunks.release(m.chunks)
 	}
 	if len(m.shared) > 0 {
 		m.inputs.release(m.shared)

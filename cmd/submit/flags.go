@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,6 +25,27 @@ func (f sweepFlag) String() string { return "" }
 func (f sweepFlag) Type() string   { return "stringArray" }
 func (f sweepFlag) Set(text string) error {
 	*f.list = append(*f.list, sweep.Assignment{Mode: f.mode, Text: text})
+	return nil
+}
+
+// tileFlag collects the sizes of --tile.
+type tileFlag map[string]int
+
+func (f tileFlag) String() string { return "" }
+func (f tileFlag) Type() string   { return "stringArray" }
+func (f tileFlag) Set(text string) error {
+	for pair := range strings.SplitSeq(text, ",") {
+		dim, number, _ := strings.Cut(pair, "=")
+		dim = strings.TrimSpace(dim)
+		size, err := strconv.Atoi(strings.TrimSpace(number))
+		if err != nil {
+			return errors.New("takes dimensions with whole numbers, as in d=64,h=512")
+		}
+		if _, twice := f[dim]; twice {
+			return fmt.Errorf("%s is given twice", dim)
+		}
+		f[dim] = size
+	}
 	return nil
 }
 

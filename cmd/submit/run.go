@@ -18,7 +18,10 @@ import (
 )
 
 // jobArgs is the part of a command line that says which jobs to run.
-type jobArgs struct{ swept []sweep.Assignment }
+type jobArgs struct {
+	swept []sweep.Assignment
+	tile  tileFlag
+}
 
 func (j *jobArgs) bind(cmd *cobra.Command) {
 	cmd.Args, cmd.ValidArgsFunction = needs("a job file", 1, -1), completeJobFile
@@ -26,6 +29,8 @@ func (j *jobArgs) bind(cmd *cobra.Command) {
 	cmd.Flags().Var(sweepFlag{sweep.Each, &j.swept}, "each", "a job per value of `NAME=VALUES`; several go together row by row")
 	cmd.Flags().Var(sweepFlag{sweep.Rows, &j.swept}, "rows", "a job per row of `FILE.csv`, whose columns are named after params and inputs")
 	cmd.Flags().Var(sweepFlag{sweep.Grid, &j.swept}, "grid", "every job once for each value of `NAME=VALUES`")
+	j.tile = tileFlag{}
+	cmd.Flags().Var(j.tile, "tile", "a tile's size without its halo, as `DIM=SIZE,...`; other dimensions stay whole (default: by shapes and chunks)")
 }
 
 // load reads the job file, and joins the other arguments to the flags.
@@ -135,6 +140,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		return usage(err)
 	}
 	f.place()
+	f.Tile = f.tile
 	s.Spec.Options = f.Options
 	for _, note := range s.Notes {
 		a.note(note)

@@ -83,6 +83,10 @@ func (s *resultLayout) appendParts(parts []Part, block []byte, all jobRange) ([]
 			if outputs[i].Range != nil && !shorten(&p.Outputs[i], some.count, some.lengths(block, i)[0]) {
 				return nil, senseless(p.First)
 			}
+			if outputs[i].Cut != nil {
+				start, shape := s.req.Plan.Inner(&some.group.checked, i)
+				crop(&p.Outputs[i], some.count, start, shape)
+			}
 		}
 		parts = append(parts, p)
 		all.first, all.count = all.first+some.count, all.count-some.count

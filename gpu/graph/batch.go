@@ -71,6 +71,9 @@ func (e *Env) bindScalars(b Batch, job int) error {
 			return err
 		}
 	}
+	if err := e.bindTile(); err != nil {
+		return err
+	}
 	for slot := range p.graph.Params {
 		switch s := &p.scalars[slot]; {
 		case e.given.has(slot):
@@ -88,6 +91,9 @@ func (e *Env) bindScalars(b Batch, job int) error {
 // unknownName returns the error for a name in b that the plan does not take.
 func (p *Plan) unknownName(b Batch) error {
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(b.Params)), slices.Sorted(maps.Keys(b.Inputs))) {
+		if slices.ContainsFunc(p.scalars, func(s scalar) bool { return s.Name == name && !expr.IsName(name) }) { // it is from SetTile
+			continue
+		}
 		info, err := p.Lookup(name)
 		_, isValue := b.Params[name]
 		_, isArray := b.Inputs[name]

@@ -68,6 +68,11 @@ func (b *Builder) Buffer(name, arrayType string) *Builder {
 	return b.declare(&b.graph.Buffers, name, arrayType)
 }
 
+// Tiles lets a run cut its arrays along a dimension. The halo is how far the steps read along it, such as "radius" or "0".
+func (b *Builder) Tiles(dimension, halo string) *Builder {
+	return b.declare(&b.graph.Tiles, dimension, halo)
+}
+
 func (b *Builder) declare(list *[]Decl, name, value string) *Builder {
 	*list = append(*list, Decl{Text{Text: name}, Text{Text: value}})
 	return b

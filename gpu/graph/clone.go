@@ -10,6 +10,7 @@ func (g *Graph) clone() *Graph {
 	c.Params = slices.Clone(g.Params)
 	c.Inputs = slices.Clone(g.Inputs)
 	c.Buffers = slices.Clone(g.Buffers)
+	c.Tiles = slices.Clone(g.Tiles)
 	c.Require = slices.Clone(g.Require)
 	c.Outputs = slices.Clone(g.Outputs)
 	c.Needs = slices.Clone(g.Needs)

@@ -22,7 +22,7 @@ func Compile(g *Graph) (*Plan, error) {
 		scope: map[string]*symbol{},
 		ids:   map[string]*Node{},
 	}
-	for _, pass := range []func(){c.sources, c.needs, c.names, c.defaults, c.arrays, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
+	for _, pass := range []func(){c.sources, c.needs, c.names, c.tileNames, c.defaults, c.arrays, c.tiles, c.conditions, c.options, c.steps, c.outputs, c.transfers} {
 		pass()
 		if c.err != nil {
 			return nil, c.err
@@ -144,7 +144,9 @@ func (c *compiler) defaults() {
 		symbol.pending = false
 	}
 	for _, s := range p.scalars {
-		p.names[s.Name] = s.NameInfo
+		if expr.IsName(s.Name) { // no job gives origin(d) and the like
+			p.names[s.Name] = s.NameInfo
+		}
 	}
 }
 

@@ -25,6 +25,7 @@ type Graph struct {
 	Require []Text   `msgpack:"r,omitempty"`
 	Inputs  []Decl   `msgpack:"i,omitempty"`
 	Buffers []Decl   `msgpack:"b,omitempty"`
+	Tiles   []Decl   `msgpack:"d,omitempty"` // the dimensions that may be cut, with their halos
 	Steps   []Step   `msgpack:"t"`
 	Outputs []Text   `msgpack:"o"`
 	Needs   []string `msgpack:"e,omitempty"` // device types and extensions

@@ -29,7 +29,11 @@ func (g *Graph) Hash() string {
 	d.texts(g.Require...)
 	d.texts(g.Outputs...)
 	d.steps(g.Steps)
-	d.strings(g.Needs...) // last, so their number need not be written
+	d.strings(g.Needs...) // without their number, as in graphs that have none
+	for _, decl := range g.Tiles {
+		d.ints(-1) // which no text's length is
+		d.texts(decl.Name, decl.Value)
+	}
 	return d.sum()
 }
 

@@ -41,7 +41,7 @@ func (g *Graph) withinLimits() error {
 	size.addTexts(g.Options)
 	size.addTexts(g.Require...)
 	size.addTexts(g.Outputs...)
-	for _, decls := range [][]Decl{g.Params, g.Inputs, g.Buffers} {
+	for _, decls := range [][]Decl{g.Params, g.Inputs, g.Buffers, g.Tiles} {
 		for _, d := range decls {
 			size.addTexts(d.Name, d.Value)
 		}

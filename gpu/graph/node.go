@@ -102,6 +102,8 @@ type ArrayInfo struct {
 	Rank  int
 	Image int  // 2 or 3 for an image, else 0. An axis beyond those counts channels.
 	Input bool // else a buffer, all zero at the start of each job
+	// Cut has its axis for each of Plan.Cuts, or NoAxis. It is nil unless some axis is just such a dimension.
+	Cut []int
 }
 
 // InputInfo describes an array that the user gives.

@@ -10,6 +10,9 @@ type OutputInfo struct {
 	Format    string   // "npy", "png", "tif" or "bin"; empty if only a table wants it
 	DependsOn []string // the params, dimensions and inputs that its shape depends on
 
+	// Cut is nil, unless the output is put together from tiles. It then has the axis for each of Plan.Cuts.
+	Cut []int
+
 	// Range is nil for a whole array. Otherwise only a range of the first axis is
 	// returned, which [Env.Kept] gives after the last step.
 	Range *Node

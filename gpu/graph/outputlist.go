@@ -163,8 +163,10 @@ func (l *outputList) add(name, format string, w wanted) declared {
 	}
 	d := declared{holds: w, index: len(p.outputs)}
 	stored, rank := a.Type.Stored(), a.Rank
+	cut := l.checkTiled(name, format, w)
 	if w.op == "" {
 		l.addOutput(name, format, w)
+		p.outputs[d.index].Cut = cut
 	} else {
 		r := ReductionInfo{Name: name, Op: w.op, Array: w.array, Of: stored, Over: w.over, Format: format, Pos: w.pos}
 		d.index, stored = len(p.reductions), r.Type()
@@ -218,6 +220,8 @@ func (l *outputList) table(t Text) {
 			switch {
 			case l.c.plan.arrays[w.array].Type == Record:
 				r.Failf(start, "%s holds records, and a table needs numbers", column.Name)
+			case w.op == "" && l.c.plan.outputs[column.Index].Cut != nil:
+				r.Failf(start, "%s is put together from tiles, and a table has values of each tile", column.Name)
 			case w.op != "" && w.over == "":
 				r.Failf(start, "%s is one array for the whole run, so it has no rows; make it an output of its own", column.Name)
 			case w.over != table.Over:

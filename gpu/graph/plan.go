@@ -29,6 +29,9 @@ type Plan struct {
 	options []optionPart
 	require []*Expr
 
+	cuts   []CutInfo
+	ofTile scalarSet // what differs between the tiles of a job
+
 	outputs    []OutputInfo
 	reductions []ReductionInfo
 	reduced    []Reduced

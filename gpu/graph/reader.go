@@ -132,6 +132,7 @@ func (r *reader) Scalar(name string) (*expr.Node, error) {
 		return nil, err
 	}
 	r.used.add(s.uses)
+	r.c.plan.noteHalo(s.index)
 	return expr.Variable(s.index), nil
 }
 
@@ -161,6 +162,8 @@ func (c *compiler) lookup(name string, array bool) (*symbol, error) {
 		return nil, errors.New("null can only be a whole argument of a kernel")
 	case s == nil && name == "None":
 		return nil, errors.New("there is no None; write null for a pointer argument, or leave local out")
+	case s == nil && !expr.IsName(name) && name != "":
+		return nil, fmt.Errorf("%.200s needs its dimension to be listed under tiles", name)
 	case s == nil:
 		var names []string
 		for known, other := range c.scope {

@@ -63,7 +63,7 @@ func Axes(rank int) []int {
 
 // Slice returns a box of the array, which must lie within it.
 func (a Array) Slice(box []Range) Array {
-	sliced := Array{Shape: shapeOf(box)}
+	sliced := Array{Shape: ShapeOf(box)}
 	for i := range a.Parts {
 		if p, ok := a.Parts[i].slice(box); ok {
 			sliced.Parts = append(sliced.Parts, p)
@@ -198,5 +198,5 @@ func (p *Part) fits(shape []int) bool {
 			return false
 		}
 	}
-	return elements(shapeOf(p.From)) == elements(shapeOf(p.To)) && (p.Listed == nil || slices.Equal(p.Listed, p.chunks()))
+	return elements(ShapeOf(p.From)) == elements(ShapeOf(p.To)) && (p.Listed == nil || slices.Equal(p.Listed, p.chunks()))
 }

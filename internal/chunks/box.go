@@ -81,7 +81,11 @@ func gcd(a, b int) int {
 	return a
 }
 
-func shapeOf(box []Range) []int {
+// Fits reports whether a box that is not empty lies within a shape.
+func Fits(box []Range, shape []int) bool { return slices.EqualFunc(box, shape, Range.fits) }
+
+// ShapeOf returns the shape of a box.
+func ShapeOf(box []Range) []int {
 	shape := make([]int, len(box))
 	for axis, r := range box {
 		shape[axis] = r.Count

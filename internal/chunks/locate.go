@@ -33,7 +33,7 @@ func (a Array) Located() (Array, error) {
 			continue
 		}
 		p.Listed = p.chunks()
-		count := elements(shapeOf(p.Listed))
+		count := elements(ShapeOf(p.Listed))
 		if total += count; total > MaxChunks {
 			return a, Unsupported("it has more than the limit of %d chunks; take a slice of it, or save it in larger ones", MaxChunks)
 		}
@@ -60,7 +60,7 @@ func (p *Part) locateAll() error {
 }
 
 func (p *Part) locate(first, end int) (err error) {
-	shape := shapeOf(p.Listed)
+	shape := ShapeOf(p.Listed)
 	for nth := first; nth < end; nth++ {
 		index, needed := Unravel(int64(nth), shape), true
 		for axis, size := range p.Grid.Chunk {

@@ -36,6 +36,8 @@ func (e *Error) Unwrap() error { return e.Err }
 // A Reading is items to be read. It decodes each chunk under them once, on all cores.
 type Reading struct {
 	Store Store
+	// Cache, if set, keeps the chunks of a stored map for other Readings.
+	Cache *Cache
 
 	under, over []*task
 	boxes       int
@@ -49,6 +51,7 @@ type task struct {
 	corner []int
 	nth    int64 // among the part's locations
 	pastes []paste
+	cache  *Cache
 	ofAll  bool // every item of its last box needs it
 
 	at Location
@@ -56,14 +59,19 @@ type task struct {
 
 // Add asks for count items of a stack, from the first on. dst must be just as large as they are.
 func (r *Reading) Add(dst []byte, s *Stack, first, count int64) {
+	r.addBoxes(dst, s, boxes(s.Array.Shape, s.Leading, first, count))
+}
+
+// addBoxes asks for boxes of a stack's array, one after another.
+func (r *Reading) addBoxes(dst []byte, s *Stack, all [][]Range) {
 	type key struct {
 		part int
 		nth  int64
 	}
 	tasks := map[key]*task{}
-	for _, box := range boxes(s.Array.Shape, s.Leading, first, count) {
+	for _, box := range all {
 		r.boxes++
-		shape := shapeOf(box)
+		shape := ShapeOf(box)
 		uncovered, under := elements(shape), len(r.under)
 		for i := range s.Array.Parts {
 			whole := &s.Array.Parts[i]
@@ -74,14 +82,14 @@ func (r *Reading) Add(dst []byte, s *Stack, first, count int64) {
 			list := &r.under
 			if !part.Under {
 				list = &r.over
-				uncovered -= elements(shapeOf(part.To))
+				uncovered -= elements(ShapeOf(part.To))
 			}
 			copier := copier{part.Grid.Type.CastTo(s.Type), int64(part.Grid.Type.Size), int64(s.ElementSize)}
 			part.eachChunk(dst, shape, s, func(corner []int, p paste, ofAll bool) {
 				at := key{i, whole.numberOf(corner)}
 				t := tasks[at]
 				if t == nil || part.Under {
-					t = &task{stack: s, part: whole, copier: copier, corner: slices.Clone(corner), nth: at.nth}
+					t = &task{stack: s, part: whole, copier: copier, corner: slices.Clone(corner), nth: at.nth, cache: r.Cache}
 					tasks[at], *list = t, append(*list, t)
 				}
 				t.pastes, t.ofAll = append(t.pastes, p), ofAll
@@ -204,11 +212,14 @@ func (r *Reading) runGroup(ctx context.Context, group []*task, do action) error 
 	if len(group) > 1 {
 		stored := Borrow(last.Offset + last.Size - first.Offset)
 		defer stored.Release()
-		if read(stored.Bytes, first.Offset) == nil { // else each is read alone, to find whose fault it is
-			read = func(dst []byte, offset int64) error {
-				copy(dst, stored.Bytes[offset-first.Offset:])
-				return nil
+		readAlone := read
+		readAll := sync.OnceValue(func() error { return readAlone(stored.Bytes, first.Offset) }) // a Cache may have them all
+		read = func(dst []byte, offset int64) error {
+			if readAll() != nil { // each is read alone, to find whose fault it is
+				return readAlone(dst, offset)
 			}
+			copy(dst, stored.Bytes[offset-first.Offset:])
+			return nil
 		}
 	}
 	for _, t := range group {
@@ -225,6 +236,10 @@ func (r *Reading) runGroup(ctx context.Context, group []*task, do action) error 
 // run decodes the chunk straight into its place where nothing else has to be done.
 func (t *task) run(read func(dst []byte, offset int64) error) error {
 	g := t.part.Grid
+	if t.cache != nil && !g.raw() && t.at.Size > 0 {
+		decode := func(dst []byte) error { return t.load(dst, 0, read) }
+		return t.cache.use(chunkKey{t.stack.Input, t.part.Table, t.nth}, g.chunkBytes(), decode, func(chunk []byte) error { return t.paste(chunk, 0) })
+	}
 	size := int64(g.Type.Size)
 	first, end := int64(0), g.chunkBytes()/size
 	if g.raw() && t.at.Size > 0 {
@@ -242,8 +257,14 @@ func (t *task) run(read func(dst []byte, offset int64) error) error {
 	if err := t.load(chunk.Bytes, first*size, read); err != nil {
 		return err
 	}
+	return t.paste(chunk.Bytes, first)
+}
+
+// paste copies all that is taken from the chunk, of which elements has those from the first on.
+func (t *task) paste(elements []byte, first int64) error {
+	g := t.part.Grid
 	for _, p := range t.pastes {
-		if misfit := t.copier.copy(p, chunk.Bytes, first); misfit != nil {
+		if misfit := t.copier.copy(p, elements, first); misfit != nil {
 			return &Error{Err: fmt.Errorf("%s: %w", g.Name, misfit.In(t.place(Unravel(int64(misfit.Index), g.Chunk)), t.stack.Input, t.stack.Type))}
 		}
 	}

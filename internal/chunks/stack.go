@@ -90,7 +90,7 @@ func (s *Stack) EachChunk(first, count int64, visit func(part int, nth int64)) {
 			}
 			under := p.chunks()
 			corner := make([]int, len(under))
-			for index := range Indexes(shapeOf(under)) {
+			for index := range Indexes(ShapeOf(under)) {
 				for axis, r := range under {
 					corner[axis] = r.at(index[axis]) * p.Grid.Chunk[axis]
 				}

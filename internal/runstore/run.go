@@ -102,7 +102,7 @@ func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run,
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", records.ErrMalformed, err)
 	}
-	r.Table, err = table.Table{Only: root.Only, Owner: string(root.Key)}.With(root.Columns, r.body, body.Size(), 0)
+	r.Table, err = table.Table{Only: root.Only, Owner: string(root.Key), Tiles: root.Tiles}.With(root.Columns, r.body, body.Size(), 0)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,8 @@ func (r *Root) valid() bool {
 	named := CheckID(r.ID) == nil && records.ValidToken(string(r.Key)) && records.ValidToken(r.Queue)
 	numbered := r.Only.Fits(r.Jobs, r.CommandJobs) && (r.Only != nil || r.CommandJobs == 0) && r.CommandJobs <= records.MaxJobs
 	carried := !slices.ContainsFunc(r.Carried, func(c table.Column) bool { return !c.IsCarried() })
-	return named && numbered && carried && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
+	tiled := r.Tiles == nil || r.Tiles.Check() == nil && r.Graph != nil && len(r.Tiles.Dims) == len(r.Graph.Tiles) && r.Numbered()%r.Tiles.PerJob == 0
+	return named && numbered && carried && tiled && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
 }
 
 // Open reports whether the run's jobs come in segments. That stays so after its seal.

@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/tiling"
 )
 
 // These are the heads of all stored records. They are a stored format: a
@@ -28,6 +29,8 @@ type Root struct {
 	// An update runs Only some of its CommandJobs. Columns have the values of all, and Jobs counts the former.
 	Only        *table.Subset `msgpack:"only,omitempty"`
 	CommandJobs int64         `msgpack:"command_jobs,omitempty"`
+	// With Tiles, the jobs are those. Only also leaves out the numbers that no tile has.
+	Tiles *tiling.Tiling `msgpack:"tiles,omitempty"`
 
 	Queue    string        `msgpack:"queue"`
 	Priority string        `msgpack:"priority"`

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
+	"github.com/clfleet/clfleet/internal/tiling"
 )
 
 const (
@@ -41,6 +42,8 @@ type Column struct {
 	Origin Origin  `msgpack:"g,omitempty"`
 	// With a Map, the body has their chunks instead.
 	Map *Map `msgpack:"m,omitempty"`
+	// Cut is graph.ArrayInfo.Cut, where jobs take tiles of the arrays.
+	Cut []int `msgpack:"t,omitempty"`
 
 	// A column that is carried into tables, and gives jobs no value, has only these.
 	Cells Texts `msgpack:"c,omitempty"`
@@ -117,6 +120,8 @@ type reader struct {
 	starts  []int64                 // the first item of each stack
 	offsets []int64                 // and where its data is
 	last    atomic.Pointer[excerpt] // that was read of a list of values
+
+	tiles *tiling.Tiling
 
 	// These are for a column with a Map.
 	index       *index
@@ -275,6 +280,9 @@ func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range, mem
 	if len(dst) == 0 {
 		return 0, nil
 	}
+	if r.Cut != nil {
+		return 0, r.readTile(ctx, dst, jobs.First, mem)
+	}
 	s := r.stackAt(jobs.First)
 	each := r.Stacks[s].Like.Size()
 	err = gather(r, dst, each, jobs, func(dst []byte, item int64) (err error) {
@@ -299,8 +307,11 @@ func (r *reader) needs(start, end int64, jobs records.Range) bool {
 	if r.distinct(jobs) == r.Len || last < first {
 		first, last = 0, r.items-1
 	}
-	_, firstEnd := r.span(first)
-	lastStart, _ := r.span(last)
+	firstStart, firstEnd := r.span(first)
+	lastStart, lastEnd := r.span(last)
+	if r.Cut != nil { // a tile needs only some of its array
+		return start <= firstStart && end >= lastEnd
+	}
 	return start < firstEnd && lastStart < end
 }
 

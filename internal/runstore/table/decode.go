@@ -128,7 +128,7 @@ func (d *decoding) cached(ctx context.Context, s *chunks.Stack, start int64, ban
 func (t Table) Band(ctx context.Context, job int64) records.Range {
 	widest, number := records.Range{First: job, Last: job}, t.Only.Nth(job)
 	for _, r := range t.columns {
-		if r.Map == nil || r.Len == 1 {
+		if r.Map == nil || r.Len == 1 || r.Cut != nil {
 			continue
 		}
 		item := r.Item(number)

@@ -19,7 +19,7 @@ import (
 const valueBytes = int64(unsafe.Sizeof(graph.Value{}))
 
 // shared reports whether a worker should keep the input between batches.
-func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" && r.Map == nil }
+func (r *reader) shared() bool { return r.Len == 1 && r.Hash != "" && r.Map == nil && r.Cut == nil }
 
 // Memory is where a worker wants a batch's inputs.
 type Memory interface {
@@ -45,7 +45,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	ranges := slices.Collect(t.alike(jobs, records.MaxJobs))
 	// Jobs that follow each other, and are in different batches, may still take the same array.
 	again := func(r *reader, i int) bool {
-		return i > 0 && r.IsInput() && r.distinct(records.Range{First: ranges[i-1].First, Last: ranges[i].Last}) == 1
+		return i > 0 && r.IsInput() && r.Cut == nil && r.distinct(records.Range{First: ranges[i-1].First, Last: ranges[i].Last}) == 1
 	}
 	batches := make([]graph.Batch, len(ranges))
 	var total int64
@@ -78,6 +78,7 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 			}
 			room = room[padded(size):]
 		}
+		t.setTile(batches[i], some.First)
 	}
 	return batches, nil
 }
@@ -125,7 +126,7 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
 	mapper, ok := mem.(Mapper)
 	n, item := r.distinct(jobs), r.item(jobs.First)
-	if !ok || !r.IsInput() || r.Map != nil || r.shared() || n != r.copies(jobs) || item+n > r.items {
+	if !ok || !r.IsInput() || r.Map != nil || r.Cut != nil || r.shared() || n != r.copies(jobs) || item+n > r.items {
 		return
 	}
 	start, end := r.span(item)

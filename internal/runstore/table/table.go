@@ -10,6 +10,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
+	"github.com/clfleet/clfleet/internal/tiling"
 )
 
 // Table gives the values of any range of jobs, reading only what that range needs.
@@ -22,6 +23,8 @@ type Table struct {
 	Only *Subset
 	// Owner tells the run from all others, in a BandCache.
 	Owner string
+	// Tiles, if set, makes each job a tile, and so a batch of its own.
+	Tiles *tiling.Tiling
 }
 
 // With returns the table with more columns, which it checks against a body of this size. Their first item goes to job first.
@@ -32,7 +35,10 @@ func (t Table) With(columns []Column, body records.Body, size, first int64) (Tab
 		if err != nil {
 			return Table{}, err
 		}
-		r.owner = t.Owner
+		if !c.cutFits(t.Tiles) {
+			return Table{}, fmt.Errorf("%w: %q does not fit the tiles", records.ErrMalformed, c.Name)
+		}
+		r.owner, r.tiles = t.Owner, t.Tiles
 		t.columns = append(t.columns, r)
 	}
 	return t, nil
@@ -76,6 +82,9 @@ func (t Table) numbers(jobs records.Range) records.Range {
 
 // Varies reports whether jobs may differ in the value of one of these params, or the shape of one of these inputs.
 func (t Table) Varies(names []string) bool {
+	if t.Tiles != nil && t.Tiles.PerJob > 1 && len(names) > 0 {
+		return true
+	}
 	return slices.ContainsFunc(t.columns, func(r *reader) bool {
 		return slices.Contains(names, r.Name) && (len(r.Stacks) > 1 || !r.IsInput() && r.Len > 1)
 	})
@@ -101,6 +110,9 @@ func (t Table) Values(ctx context.Context, param string, jobs records.Range) ([]
 
 // alike yields the numbers of some jobs, cut at gaps, wherever an input's shape changes, and after every most jobs.
 func (t Table) alike(jobs records.Range, most int64) iter.Seq[records.Range] {
+	if t.Tiles != nil {
+		most = 1
+	}
 	return func(yield func(records.Range) bool) {
 		for rest := range t.Only.Ranges(jobs) {
 			for rest.Count() > 0 {
@@ -126,6 +138,9 @@ func (t Table) shapes(jobs records.Range) graph.Batch {
 			b.Inputs[r.Name] = graph.Array{Type: like.Type, ItemSize: like.ItemSize, Shape: like.Shape}
 		}
 	}
+	if t.Tiles != nil {
+		t.cutShapes(b, jobs.First)
+	}
 	return b
 }
 
@@ -144,6 +159,7 @@ func (t Table) batch(ctx context.Context, jobs records.Range, unread []string) (
 			return b, err
 		}
 	}
+	t.setTile(b, jobs.First)
 	return b, nil
 }
 

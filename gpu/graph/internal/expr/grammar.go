@@ -151,6 +151,10 @@ func (p *Parser) operand() *Node {
 	case p.Accept("["):
 		return p.element(at, name)
 	}
+	return p.scalar(at, name)
+}
+
+func (p *Parser) scalar(at int, name string) *Node {
 	n, err := p.scope.Scalar(name)
 	if err != nil {
 		p.Failf(at, "%v", err)
@@ -173,7 +177,18 @@ func (p *Parser) element(at int, name string) *Node {
 	return n
 }
 
+// TileFunctions take a dimension, and say where a tile lies along it.
+var TileFunctions = []string{"origin", "whole", "before", "after"}
+
+// TileName is the name by which a Scope knows one of those.
+func TileName(function, dimension string) string { return function + "(" + dimension + ")" }
+
 func (p *Parser) call(at int, name string) *Node {
+	if slices.Contains(TileFunctions, name) {
+		dimension := p.Name("a dimension that is cut")
+		p.Expect(")")
+		return p.scalar(at, TileName(name, dimension))
+	}
 	f, ok := functions[name]
 	if !ok {
 		p.Failf(at, "unknown function %q%s", name, Suggest(name, slices.Collect(maps.Keys(functions))))

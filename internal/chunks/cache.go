@@ -1,0 +1,107 @@
+package chunks
+
+import (
+	"container/list"
+	"sync"
+)
+
+// A Cache keeps the decoded chunks of one run that were used last, so that the tiles
+// around a chunk decode it once. It is safe for concurrent use.
+type Cache struct {
+	mu      sync.Mutex
+	limit   int64
+	entries map[chunkKey]*cached
+	idle    list.List // of the entries without users, least recently used first
+	bytes   int64
+}
+
+// A chunkKey tells a chunk by where its run has its location.
+type chunkKey struct {
+	input      string
+	table, nth int64
+}
+
+type cached struct {
+	key   chunkKey
+	size  int64
+	users int
+	place *list.Element // in Cache.idle
+
+	filling sync.Mutex
+	data    []byte
+	filled  bool
+}
+
+// NewCache returns a Cache that has no room yet.
+func NewCache() *Cache { return &Cache{entries: map[chunkKey]*cached{}} }
+
+// SetLimit gives it room for so many bytes. Chunks that are being read may pass that.
+func (c *Cache) SetLimit(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = bytes
+	c.evict()
+}
+
+// use shows a chunk to visit, and decodes it first unless another caller has.
+func (c *Cache) use(key chunkKey, size int64, decode, visit func([]byte) error) error {
+	e := c.acquire(key, size)
+	defer c.release(e)
+	if err := e.fill(decode); err != nil {
+		return err
+	}
+	return visit(e.data)
+}
+
+func (e *cached) fill(decode func([]byte) error) error {
+	e.filling.Lock()
+	defer e.filling.Unlock()
+	if e.filled {
+		return nil
+	}
+	if e.data == nil {
+		e.data = make([]byte, e.size)
+	}
+	err := decode(e.data)
+	e.filled = err == nil
+	return err
+}
+
+// acquire gives a new entry the memory of one that it pushes out, which leaves no garbage.
+func (c *Cache) acquire(key chunkKey, size int64) *cached {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[key]; e != nil {
+		if e.users == 0 {
+			c.idle.Remove(e.place)
+		}
+		e.users++
+		return e
+	}
+	e := &cached{key: key, size: size, users: 1}
+	c.entries[key] = e
+	c.bytes += size
+	if spare := c.evict(); int64(len(spare)) == size {
+		e.data = spare
+	}
+	return e
+}
+
+// evict drops idle entries until the rest fit, and returns the memory of the last.
+func (c *Cache) evict() (spare []byte) {
+	for c.bytes > c.limit && c.idle.Len() > 0 {
+		old := c.idle.Remove(c.idle.Front()).(*cached)
+		delete(c.entries, old.key)
+		c.bytes, spare = c.bytes-old.size, old.data
+	}
+	return spare
+}
+
+func (c *Cache) release(e *cached) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e.users--
+	if e.users == 0 {
+		e.place = c.idle.PushBack(e)
+	}
+}

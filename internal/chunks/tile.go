@@ -1,0 +1,62 @@
+package chunks
+
+import "slices"
+
+// AddTile asks for a box of one item of a stack. dst must be just as large as it is.
+func (r *Reading) AddTile(dst []byte, s *Stack, item int64, box []Range) {
+	ofItem := boxes(s.Array.Shape, s.Leading, item, 1)[0]
+	r.addBoxes(dst, s, [][]Range{slices.Concat(ofItem[:s.Leading], box)})
+}
+
+// A Chunking says how the items of a stack lie in its chunks, by their axes.
+type Chunking struct {
+	Chunk []int
+	// Shifted tells the axes whose first index is not the first of a chunk.
+	Shifted []bool
+	// Bytes is the size of a decoded chunk, or 0 if any part of one can be read by itself.
+	Bytes int64
+}
+
+// Chunking returns that of the stack's first part that has chunks.
+func (s *Stack) Chunking() Chunking {
+	shape := s.Array.Shape[s.Leading:]
+	nth := slices.IndexFunc(s.Array.Parts, func(p Part) bool { return !p.Under })
+	if nth < 0 {
+		return RawChunking(shape, s.ElementSize)
+	}
+	p := &s.Array.Parts[nth]
+	c := Chunking{Chunk: slices.Repeat([]int{1}, len(shape)), Shifted: make([]bool, len(shape))}
+	for axis, own := range p.Axes[s.Leading:] {
+		if own == NewAxis {
+			continue
+		}
+		from, size := p.From[own], p.Grid.Chunk[own]
+		c.Chunk[axis] = max(min(size/max(from.Step, -from.Step), from.Count), 1)
+		c.Shifted[axis] = from.Step != 1 || from.Start%size != 0
+	}
+	if !p.Grid.raw() {
+		c.Bytes = p.Grid.chunkBytes()
+	}
+	return c
+}
+
+// RawChunking is that of elements that lie side by side, in C order.
+func RawChunking(shape []int, elementSize int) Chunking {
+	return Chunking{Chunk: Slab(shape, elementSize), Shifted: make([]bool, len(shape))}
+}
+
+// Paste copies an array of a shape into a whole one, from an index on. Both are in C order.
+func Paste(whole []byte, wholeShape, start []int, part []byte, shape []int, elementSize int) {
+	if slices.Contains(shape, 0) {
+		return
+	}
+	last := len(shape) - 1
+	row, at := shape[last]*elementSize, slices.Clone(start)
+	for index := range Indexes(shape[:last]) {
+		for axis, i := range index {
+			at[axis] = start[axis] + i
+		}
+		copy(whole[Ravel(at, wholeShape)*int64(elementSize):], part[:row])
+		part = part[row:]
+	}
+}
