@@ -51,7 +51,7 @@ func Write(path string, a graph.Array) error {
 	}
 	// A file is replaced only once the array is known to fit its format.
 	var file bytes.Buffer
-	if err := arrayfile.Write(&file, format, a, "", bytes.NewReader(a.Data)); err != nil {
+	if err := (arrayfile.Output{Format: format}).Write(&file, a, bytes.NewReader(a.Data)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return os.WriteFile(path, file.Bytes(), 0o666)

@@ -32,7 +32,7 @@ func TestFromPyOpenCL(t *testing.T) {
 		}
 		a := graph.ArrayOf(points, n, 2)
 		var file bytes.Buffer
-		must(0, arrayfile.Write(&file, "npy", a, "", bytes.NewReader(a.Data)))
+		must(0, arrayfile.Output{Format: "npy"}.Write(&file, a, bytes.NewReader(a.Data)))
 		sh.write("data/"+name+".npy", file.String())
 		sets[name] = points
 	}

@@ -1,8 +1,12 @@
 package jobs
 
 import (
+	"slices"
+
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // A Move says that an output's bytes are in a file of the run's Options.Folder.
@@ -14,9 +18,23 @@ type Move struct {
 
 // PNG returns the bytes of one job's output as a PNG file, if it is stored as one. See Options.ForFiles.
 func (o Output) PNG() (Output, bool) {
-	file, ok := o.body.PNG(o.offset, o.size)
+	file, as := o.encoded()
+	_, ok := as.(records.Picture)
+	return file, ok
+}
+
+// Chunk is PNG for a chunk of a Zarr array, whose first axes of size 1 the output may lack.
+func (o Output) Chunk(wanted chunks.Corner) (Output, bool) {
+	file, as := o.encoded()
+	stored, ok := as.(records.ZarrChunk)
+	ones := slices.Repeat([]int{1}, max(len(wanted.Chunk)-len(stored.Chunk), 0))
+	return file, ok && slices.Equal(slices.Concat(ones, stored.Chunk), wanted.Chunk) && slices.Equal(slices.Concat(ones, stored.Shape), wanted.Shape)
+}
+
+func (o Output) encoded() (Output, records.Encoding) {
+	file, as := o.body.Encoded(o.offset, o.size)
 	like := graph.Array{Type: graph.UChar, Shape: []int{int(file.Size())}}
-	return Output{Name: o.Name, Array: like, body: file, reach: o.reach, size: file.Size()}, ok
+	return Output{Name: o.Name, Array: like, body: file, reach: o.reach, size: file.Size()}, as
 }
 
 // Loose reports whether the output is just one hidden file in the run's Options.Folder, which Moved can free.

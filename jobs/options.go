@@ -62,8 +62,8 @@ type Options struct {
 	Placement Placement
 	// Folder is where a run in place has its large results. Without one they go to the store.
 	Folder string
-	// ForFiles says that results are to become files. Workers then store a large .png
-	// output as that file, which Output.PNG gives. Its pixels take longer to read.
+	// ForFiles says that results are to become files. Workers then store a large .png or .zarr
+	// output compressed, as Output.PNG and Output.Chunk give it. Its elements take longer to read.
 	ForFiles bool
 }
 

@@ -123,6 +123,30 @@ func (s *Space) Items(ctx context.Context, c Column) ([]graph.Value, error) {
 	return once.Values(ctx, c.Name, records.Range{Last: c.Len - 1})
 }
 
+// ShapesDiffer reports whether the nth output has several shapes, among the jobs that are known to run and pass their checks.
+func (s *Space) ShapesDiffer(ctx context.Context, nth int) (bool, error) {
+	if s.Open() || !s.table.Varies(s.Plan.Outputs()[nth].DependsOn) {
+		return false, nil
+	}
+	running := s.Jobs
+	if s.table.Only != nil {
+		running = s.table.Only.Len()
+	}
+	var first *graph.Array
+	for g, err := range s.table.Groups(ctx, s.Plan, records.Range{Last: running - 1}) {
+		switch {
+		case err != nil:
+			return false, err
+		case g.Err != nil:
+		case first == nil:
+			first = &g.Outputs[nth]
+		case !slices.Equal(first.Shape, g.Outputs[nth].Shape):
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
 // Fields returns NumPy's description of the items of an input of records, or nothing.
 func (s *Space) Fields(input string) string {
 	for _, c := range s.Columns {

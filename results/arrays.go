@@ -6,19 +6,25 @@ import (
 	"io"
 	"os"
 
+	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // putRows starts the tasks that write consecutive jobs' rows of a stack.
 func (w *writer) putRows(s stack, first, count int64, rows jobs.Output) {
+	if catalog.IsZarr(s.Name) {
+		w.putZarrRows(s, first, count, rows)
+		return
+	}
 	size, step := rows.Size(), count
 	if w.inPlace && size >= threshold.OwnFileBytes {
 		step = 1
 	}
 	for nth := int64(0); nth < count; nth += step {
-		some, offset := rows.Jobs(nth, step), s.offset+(first+nth)*size
+		some, offset := rows.Jobs(nth, step), s.Offset+(first+nth)*size
 		w.noteMove(some, s.Name, offset)
 		w.copyInto(s.file, offset, some, step*size)
 	}
@@ -44,7 +50,7 @@ func (w *writer) noteMove(data jobs.Output, name string, offset int64) {
 // putFiles starts the tasks that write a file for each of consecutive jobs.
 func (w *writer) putFiles(o output, first, count int64, arrays jobs.Output) error {
 	size := arrays.Size()
-	if size <= threshold.WriteTaskBytes/2 {
+	if size < threshold.WriteTaskBytes/2 {
 		step := min(threshold.WriteTaskBytes/max(size, 1), threshold.WriteTaskFiles)
 		for nth := int64(0); nth < count && w.ctx.Err() == nil; nth += step {
 			w.tasks.Go(func() error {
@@ -53,7 +59,10 @@ func (w *writer) putFiles(o output, first, count int64, arrays jobs.Output) erro
 		}
 		return nil
 	}
-	header, raw, err := arrayfile.Prefix(o.Format, arrays.Array, w.layout.Fields(o.Name))
+	if o.Format == "zarr" {
+		return w.putZarrs(o, first, count, arrays)
+	}
+	header, raw, err := w.layout.formatOf(o).Prefix(arrays.Array)
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.layout.fileOf(o, first).Name, err)
 	}
@@ -88,9 +97,18 @@ func (w *writer) writeSmall(o output, first, count int64, arrays jobs.Output) er
 }
 
 func (w *writer) encode(o output, f file, like jobs.Output, data io.Reader) error {
-	return w.draft.create(f, func(out io.Writer) error {
-		return arrayfile.Write(out, o.Format, like.Array, w.layout.Fields(o.Name), data)
+	return w.writeArray(f, w.layout.formatOf(o), like.Array, func(out io.Writer) error {
+		_, err := io.CopyN(out, data, like.Size())
+		return err
 	})
+}
+
+// writeArray writes a whole file, in any format, of the elements that a function writes.
+func (w *writer) writeArray(f file, as arrayfile.Output, a graph.Array, elements func(io.Writer) error) error {
+	if as.Format == "zarr" {
+		return w.writeZarr(f, a, elements)
+	}
+	return w.draft.create(f, func(out io.Writer) error { return as.WriteFrom(out, a, elements) })
 }
 
 // putLarge makes a worker's own file the output where it can, and else starts a copy.

@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -29,7 +31,10 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 		tell(w.note, "the jobs' params are not written, since more than "+Count(maxUnrun, "job")+" did not run")
 	}
 	for _, s := range w.stacks {
-		if err := w.rename(s.file, name); err != nil {
+		if s.draftArray == nil {
+			continue
+		}
+		if err := errors.Join(w.finishSum(s.draftArray), w.rename(s.file, name(s.Name))); err != nil {
 			return err
 		}
 	}
@@ -38,7 +43,7 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 	}
 	for i, info := range w.layout.Plan.Reductions() {
 		own, format := w.layout.reductionFile(info)
-		err := w.writeReduction(i, name(own), format)
+		err := w.writeReduction(i, name(own), arrayfile.Output{Format: format, Name: info.Name})
 		if err != nil && !reduce.Impossible(err) {
 			return err
 		}
@@ -63,6 +68,23 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 	return err
 }
 
+// markFailures starts the tasks that put NaN in place of the jobs that failed. A stack
+// of whole jobs in a .npy keeps its zeros, and so does a job that never ran, of which there may be billions.
+func (w *writer) markFailures(r *Report) {
+	for _, f := range r.Failures {
+		if f.Code == executor.Cancelled || f.Code == Unfinished {
+			continue
+		}
+		for i, s := range w.stacks {
+			if s.draftArray != nil && w.layout.outputs[i].prefersStack() {
+				rows := s.rowShape()
+				rows[0] = int(f.Last - f.Job + 1)
+				w.markFailed(s.draftArray, s.startOf(f.Job), rows)
+			}
+		}
+	}
+}
+
 func (w *writer) inTable(reduction int) bool {
 	return slices.ContainsFunc(w.layout.Plan.Tables(), func(t graph.TableInfo) bool {
 		return t.Over != "" && slices.ContainsFunc(t.Columns, func(c graph.TableColumn) bool { return c.Index == reduction })
@@ -70,27 +92,32 @@ func (w *writer) inTable(reduction int) bool {
 }
 
 // writeReduction rounds one as it is written, so that it is never all in memory.
-func (w *writer) writeReduction(reduction int, name, format string) error {
+func (w *writer) writeReduction(reduction int, name string, as arrayfile.Output) error {
 	result, write, err := w.tables.partial.Stream(reduction)
 	if write == nil {
 		return err
 	}
-	return w.draft.create(shaped(file{Name: name}, result.Array), func(out io.Writer) error { return arrayfile.WriteFrom(out, format, result.Array, "", write) })
+	return w.writeArray(shaped(file{Name: name}, result.Array), as, result.Array, write)
 }
 
-// rename changes the name of a file of the draft, if there is one.
-func (w *writer) rename(f *file, change func(string) string) error {
-	if f == nil {
+// rename changes the name of a file of the draft.
+func (w *writer) rename(f *file, name string) error {
+	before := f.Name
+	if name == before {
 		return nil
 	}
-	before := f.Name
-	f.Name = change(before)
-	for i := range w.moves {
-		if w.moves[i].Name == before {
-			w.moves[i].Name = f.Name
+	if _, err := os.Lstat(w.draft.path(name)); err == nil {
+		return &os.PathError{Op: "write", Path: name, Err: os.ErrExist}
+	}
+	f.Name = name
+	for i, m := range w.moves {
+		if m.Name == before {
+			w.moves[i].Name = name
+		} else if chunk, ok := strings.CutPrefix(m.Name, before+string(filepath.Separator)); ok {
+			w.moves[i].Name = filepath.Join(name, chunk)
 		}
 	}
-	return os.Rename(w.draft.path(before), w.draft.path(f.Name))
+	return os.Rename(w.draft.path(before), w.draft.path(name))
 }
 
 // writeTable also notes where the table's paths start from, so that --rows can take it.

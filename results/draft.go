@@ -15,6 +15,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -158,23 +159,36 @@ func (d *draft) adopt(f file, header []byte, rest files.Sum) error {
 // sync gives the new files their modification time, and flushes all. One sync of the file system
 // is far quicker for many, but for a few it would wait on what other programs are writing.
 func (d *draft) sync() error {
-	if err := inParallel(len(d.files), func(i int) error {
-		f := d.files[i]
-		if f.Stamp != 0 { // it is an earlier file, under another name
-			return nil
+	var all, fresh, folders []string
+	for _, f := range d.files {
+		parts, err := catalog.PartsOf(d.path(f.Name))
+		if err != nil {
+			return err
 		}
-		f.Stamp = d.stamp.UnixNano()
-		return os.Chtimes(d.path(f.Name), d.stamp, d.stamp)
-	}); err != nil {
+		for i, part := range parts {
+			parts[i] = filepath.Join(f.Name, part)
+		}
+		all = append(all, parts...)
+		if f.Stamp == 0 { // else it is an earlier file, under another name
+			f.Stamp, fresh = d.stamp.UnixNano(), append(fresh, parts...)
+		}
+		if catalog.IsZarr(f.Name) {
+			folders = append(folders, d.path(f.Name))
+		}
+	}
+	if err := inParallel(len(fresh), func(i int) error { return os.Chtimes(d.path(fresh[i]), d.stamp, d.stamp) }); err != nil {
 		return err
 	}
 	const few = 16
-	if len(d.files) > few {
+	if len(all) > few {
 		if err := files.SyncAll(d.dir); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 	}
-	return inParallel(len(d.files), func(i int) error { return d.open(d.files[i].Name, 0, (*os.File).Sync) })
+	if err := inParallel(len(all), func(i int) error { return d.open(all[i], 0, (*os.File).Sync) }); err != nil {
+		return err
+	}
+	return inParallel(len(folders), func(i int) error { return files.SyncFolder(folders[i]) })
 }
 
 func (d *draft) close() error { return errors.Join(os.RemoveAll(d.dir), d.inUse.Close()) }

@@ -170,7 +170,7 @@ func (w *writer) remove(all []*file) error {
 		if w.checkSame(f) != nil || !f.Hidden() && w.isInput(path) {
 			continue
 		}
-		if err := os.Remove(path); err != nil {
+		if err := w.draft.discard(path); err != nil {
 			return err
 		}
 		folders[filepath.Dir(f.Name)] = true

@@ -80,7 +80,7 @@ func (w *writer) plan(ctx context.Context, client *jobs.Client, spec *jobs.Spec)
 	if w.Update && space.Jobs > MaxUpdated {
 		return false, refuse("the run is too large for --update: its %d jobs are past the limit of %d", space.Jobs, MaxUpdated)
 	}
-	if err := w.survey(space); err != nil {
+	if err := w.survey(ctx, space); err != nil {
 		return false, err
 	}
 	if keeps {

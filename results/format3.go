@@ -123,6 +123,17 @@ func (w *writer) upgrade(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	m.Stacks = map[string]arrayLayout{}
+	for _, o := range l.outputs {
+		earlier := m.find(stackFile, o.file)
+		if earlier == nil {
+			continue
+		}
+		if f, err := arrayfile.Open(filepath.Join(w.Dir, earlier.Name), "", arrayfile.Input{Type: o.Type}); err == nil {
+			at, _ := f.Range()
+			m.Stacks[o.file] = arrayLayout{Array: f.Array(), Offset: at.Offset}
+		}
+	}
 	w.present = m
 	defer lock(w.Dir)()
 	return m.write(w.Dir, w.layout.hiddenFile("manifest"))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -20,7 +21,9 @@ func (w *writer) keep(m *manifest) (err error) {
 	}
 	rows := make([]graph.Array, len(r.stacks))
 	for i, s := range r.stacks {
-		rows[i] = s.row
+		if s.draftArray != nil {
+			rows[i] = s.row()
+		}
 	}
 	if err := w.fitStacks(rows); err != nil {
 		return err
@@ -42,7 +45,7 @@ func (w *writer) keep(m *manifest) (err error) {
 		}
 	}
 	for i, s := range r.stacks {
-		if s.file != nil {
+		if s.draftArray != nil {
 			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], runs) })
 		}
 	}
@@ -84,6 +87,9 @@ func (w *writer) keepFile(earlier *file, f file) {
 		return
 	}
 	w.tasks.Go(func() error {
+		if catalog.IsZarr(f.Name) {
+			return w.keepZarr(earlier, f)
+		}
 		return w.readEarlier(earlier, func(from *os.File) error {
 			if os.Link(from.Name(), w.draft.path(f.Name)) != nil { // some file systems have no links
 				return w.draft.create(f, func(out io.Writer) error {
@@ -102,13 +108,16 @@ func (w *writer) keepFile(earlier *file, f file) {
 }
 
 func (w *writer) keepRows(from, to stack, runs [][3]int64) error {
-	size := from.row.Size()
+	if catalog.IsZarr(to.Name) {
+		return w.keepChunks(from, to, runs)
+	}
+	size := from.row().Size()
 	buffer := files.NewBuffer()
 	defer buffer.Release()
 	return w.readEarlier(from.file, func(earlier *os.File) error {
 		for _, run := range runs {
-			rows := io.NewSectionReader(earlier, from.offset+run[0]*size, run[2]*size)
-			if err := w.draft.fill(to.file, to.offset+run[1]*size, rows.Size(), func(out io.Writer) error {
+			rows := io.NewSectionReader(earlier, from.Offset+run[0]*size, run[2]*size)
+			if err := w.draft.fill(to.file, to.Offset+run[1]*size, rows.Size(), func(out io.Writer) error {
 				_, err := io.CopyBuffer(out, rows, buffer.Bytes)
 				return errors.Join(err, w.ctx.Err())
 			}); err != nil {

@@ -1,12 +1,14 @@
 package results
 
 import (
+	"context"
 	"iter"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -31,6 +33,9 @@ type output struct {
 
 // hasOwnFiles reports whether each job's array is a file.
 func (o output) hasOwnFiles() bool { return o.arrangement == single || o.arrangement == perJob }
+
+// prefersStack reports whether the output is a stack wherever the jobs' shapes agree.
+func (o output) prefersStack() bool { return o.Format == "zarr" || o.Format == "h5" }
 
 // partial returns the name that a file of all jobs has without some of them.
 func partial(name string) string {
@@ -69,6 +74,7 @@ func newLayout(space *jobs.Space) *layout {
 			o.arrangement = inTables
 		case space.Single():
 			o.arrangement = single
+		case o.prefersStack() && !info.Measured:
 		case l.labels.stems != nil || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
 			o.arrangement = perJob
 		}
@@ -77,12 +83,35 @@ func newLayout(space *jobs.Space) *layout {
 	return l
 }
 
+// unstackRagged gives each job a file of the outputs that prefer a stack, and whose shapes differ.
+func (l *layout) unstackRagged(ctx context.Context) error {
+	for i, o := range l.outputs {
+		if o.arrangement != stacked || !o.prefersStack() {
+			continue
+		}
+		ragged, err := l.ShapesDiffer(ctx, i)
+		if err != nil {
+			return err
+		}
+		if ragged {
+			l.outputs[i].arrangement = perJob
+		}
+	}
+	return nil
+}
+
+func (l *layout) formatOf(o output) arrayfile.Output {
+	return arrayfile.Output{Format: o.Format, Name: o.Name, Fields: l.Fields(o.Name)}
+}
+
 func (l *layout) has(a arrangement) bool {
 	return slices.ContainsFunc(l.outputs, func(o output) bool { return o.arrangement == a })
 }
 
 // listsJobs reports whether the run has a jobs.csv.
-func (l *layout) listsJobs() bool { return l.has(perJob) || l.has(stacked) && len(l.Carried) > 0 }
+func (l *layout) listsJobs() bool {
+	return l.has(perJob) || l.has(stacked) && (len(l.Carried) > 0 || l.labels.stems != nil)
+}
 
 // combined lists the outputs that are one file for all jobs: stacks, reductions and tables.
 func (l *layout) combined() (names []string) {

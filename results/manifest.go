@@ -20,6 +20,8 @@ type manifest struct {
 	Done, Kept jobs.Subset
 	Rows       rowIndex
 	Files      []*file
+	// Stacks says where each stackFile has its rows, by its Output.
+	Stacks map[string]arrayLayout
 	// Unreduced means that some reduction could not be made.
 	Unreduced bool
 	Catalog   *catalog.Catalog

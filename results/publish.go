@@ -12,6 +12,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
@@ -106,8 +107,8 @@ func (w *writer) setAside(m *manifest) error {
 func (w *writer) record(m *manifest, name string) error {
 	if err := inParallel(len(m.Files), func(i int) error {
 		f := m.Files[i]
-		if info, err := os.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && (f.Is(info) || info.ModTime().UnixNano() == f.Stamp) {
-			f.Version = disk.VersionOf(info)
+		if info, err := catalog.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && (f.Is(info) || info.ModTime().UnixNano() == f.Stamp) {
+			f.Version = catalog.VersionOf(info)
 		}
 		return nil
 	}); err != nil {
@@ -118,7 +119,7 @@ func (w *writer) record(m *manifest, name string) error {
 
 func (w *writer) checkSame(f *file) error {
 	path := filepath.Join(w.Dir, f.Name)
-	if info, err := os.Lstat(path); err != nil || !f.Is(info) {
+	if info, err := catalog.Lstat(path); err != nil || !f.Is(info) {
 		return changedMeanwhile(path)
 	}
 	return nil
@@ -147,14 +148,14 @@ func (w *writer) leaveEqualFiles(occupants []occupant) error {
 		if old == nil || old.Version.Size != f.Sum.Bytes || old.Sum.Bytes > 0 && old.Sum != f.Sum {
 			return nil
 		}
-		if equal[i] = sameBytes(w.draft.path(f.Name), filepath.Join(w.Dir, f.Name)); !equal[i] {
+		if equal[i] = sameParts(w.draft.path(f.Name), filepath.Join(w.Dir, f.Name)); !equal[i] {
 			return nil
 		}
 		f.Version, f.Stamp = old.Version, old.Stamp
 		if old.Rows != nil {
 			f.Rows = old.Rows
 		}
-		return os.Remove(w.draft.path(f.Name))
+		return os.RemoveAll(w.draft.path(f.Name))
 	}); err != nil {
 		return err
 	}
@@ -197,7 +198,7 @@ func (w *writer) moveIn() error {
 		name, folder := f.Name, filepath.Dir(f.Name)
 		whole, looked := moved[folder]
 		if !looked {
-			_, err := os.Lstat(filepath.Join(w.Dir, folder))
+			_, err := catalog.Lstat(filepath.Join(w.Dir, folder))
 			if moved[folder] = errors.Is(err, fs.ErrNotExist); moved[folder] {
 				name = folder
 			}
@@ -205,7 +206,7 @@ func (w *writer) moveIn() error {
 		if whole {
 			continue
 		}
-		if err := os.Rename(w.draft.path(name), filepath.Join(w.Dir, name)); err != nil {
+		if err := w.draft.replace(name, filepath.Join(w.Dir, name)); err != nil {
 			return err
 		}
 	}

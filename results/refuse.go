@@ -13,6 +13,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -74,7 +76,7 @@ func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error 
 	var row float64
 	for g := range l.Plan.Groups(sample) {
 		for i, o := range l.outputs {
-			if g.Err == nil && o.arrangement == stacked {
+			if g.Err == nil && o.arrangement == stacked && o.Format != "zarr" {
 				row += float64(g.Outputs[i].Size())
 			}
 		}
@@ -109,7 +111,7 @@ func (w *writer) occupants() (all []occupant, _ error) {
 	var others []string
 	look := func(name string, job int64) error {
 		path := filepath.Join(w.Dir, name)
-		info, err := os.Lstat(path)
+		info, err := catalog.Lstat(path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			return nil
@@ -117,12 +119,14 @@ func (w *writer) occupants() (all []occupant, _ error) {
 			return refuse("%v", err)
 		case info.IsDir():
 			return refuse("%s is a folder, where the run writes a file", path)
+		case catalog.IsZarr(name) && !arrayfile.IsZarrArray(path):
+			return refuse("%s is not a Zarr array, and the run writes one there; move it away", path)
 		case w.isInput(path):
 			return refuse("%s is an input of this run, and an output would overwrite it", path)
 		}
 		f := tracked[name]
 		if f == nil || !f.Is(info) {
-			f = &file{Name: name, Version: disk.VersionOf(info), Stamp: info.ModTime().UnixNano()}
+			f = &file{Name: name, Version: catalog.VersionOf(info), Stamp: info.ModTime().UnixNano()}
 		}
 		author := authors[f.Stamp]
 		if w.present.edited[name] == f.Stamp {

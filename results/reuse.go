@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/reduce"
-	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -49,7 +48,7 @@ func (w *writer) findKept(ctx context.Context, running *jobs.Subset) error {
 // match gives each job that is not running an earlier one with its key, whose results are all there. None is given twice.
 func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 	r := &reuse{manifest: m, from: slices.Repeat([]int64{-1}, int(w.layout.Jobs))}
-	if !r.findFiles(w.Dir, w.layout) {
+	if !r.findFiles(w.layout) {
 		return nil
 	}
 	// The earlier jobs that have one key make a list, from the lowest on.
@@ -78,7 +77,7 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 }
 
 // findFiles reports whether the folder has the files that are made of all jobs, as the layout has them.
-func (r *reuse) findFiles(dir string, l *layout) bool {
+func (r *reuse) findFiles(l *layout) bool {
 	r.files, r.stacks = map[string][]*file{}, make([]stack, len(l.outputs))
 	for i, o := range l.outputs {
 		if o.hasOwnFiles() {
@@ -88,17 +87,11 @@ func (r *reuse) findFiles(dir string, l *layout) bool {
 			continue
 		}
 		earlier := r.find(stackFile, o.file)
-		if earlier == nil {
+		rows, known := r.Stacks[o.file]
+		if earlier == nil || !known {
 			return false
 		}
-		f, err := arrayfile.Open(filepath.Join(dir, earlier.Name), "", arrayfile.Input{Type: o.Type})
-		if err != nil {
-			return false
-		}
-		row := f.Array()
-		row.Shape = row.Shape[1:]
-		at, _ := f.Range()
-		r.stacks[i] = stack{earlier, row, at.Offset}
+		r.stacks[i] = stack{&draftArray{file: earlier, arrayLayout: rows}}
 	}
 	for _, f := range r.Files {
 		if byJob := r.files[f.Output]; f.Kind == jobFile && byJob != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -48,7 +49,7 @@ buffers: {y: "int[2]", s: "int[1]"}
 steps:
   - {kernel: "k(x, y, gain, seed)", global: 2}
   - fill: s[0] = y[1] %% 3 + 0 / (x[0] + 1) # which fails for -1
-outputs: [y, y.bin, "t.csv = s, y[0:s[0] %% 2 + 1]", %s]
+outputs: [y, y.bin, y.zarr, y.h5, "part.zarr = y[0:s[0] %% 2 + 1]", "t.csv = s, y[0:s[0] %% 2 + 1]", %s]
 `
 
 var sources = []string{"x[i] * gain + seed", "x[i] * gain + seed * i", "x[i] * gian"}
@@ -137,7 +138,7 @@ func (p *project) change() {
 		p.notes[name] += "x"
 	case 11:
 		if files := slices.Sorted(maps.Keys(contents(p.path("out")))); len(files) > 0 {
-			must(0, os.Remove(p.path("out/"+files[p.IntN(len(files))])))
+			must(0, os.RemoveAll(p.path("out/"+wholeFile(files[p.IntN(len(files))]))))
 			p.aside = true // the test no longer knows just which jobs must run
 			clear(p.results)
 		}
@@ -187,6 +188,14 @@ func (p *project) keyOf(space *jobs.Space, job int64) (key, name string) {
 	return fmt.Sprint(p.source, p.gain, values[1].Text, edit), values.String()
 }
 
+// wholeFile returns the Zarr array that a file is in, or else the file.
+func wholeFile(name string) string {
+	if catalog.IsZarr(filepath.Dir(name)) {
+		return filepath.Dir(name)
+	}
+	return name
+}
+
 func (p *project) update() {
 	line, out := p.command(), p.path("out")
 	before, touched := contents(out), versions(out)
@@ -214,9 +223,13 @@ func (p *project) update() {
 		}
 		names[version.Inode] = name
 	}
+	changed := map[string]bool{}
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after)) {
+		changed[wholeFile(name)] = changed[wholeFile(name)] || after[name] != before[name]
+	}
 	for name, version := range now {
 		renamed := cmp.Or(names[touched[name].Inode], name) != name
-		if after[name] == before[name] && version != touched[name] && !renamed && !strings.HasPrefix(name, "outdated") {
+		if !changed[wholeFile(name)] && version != touched[name] && !renamed && !strings.HasPrefix(name, "outdated") {
 			p.Errorf("%s has the same bytes, and was touched", name)
 		}
 	}
@@ -296,7 +309,7 @@ func (p *project) checkAgainstWhole(line string, r *Report, after map[string]str
 	want := contents(whole)
 	for name, content := range after {
 		_, due := want[name]
-		left := strings.Contains(name, "/") && !strings.HasPrefix(name, "outdated/")
+		left := strings.Contains(wholeFile(name), "/") && !strings.HasPrefix(name, "outdated/")
 		if !due && (left || strings.HasPrefix(name, "outdated/")) {
 			want[name] = content // checkJobs has looked at these
 		}

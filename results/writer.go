@@ -9,7 +9,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
-	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -52,16 +51,12 @@ type attempt struct {
 	moves   []jobs.Move // of those, into the files that are being written
 }
 
-// stack is a file with a row for each job.
-type stack struct {
-	*file
-	row    graph.Array
-	offset int64
-}
-
 // survey looks at what the folder has, for the jobs of a space.
-func (w *writer) survey(space *jobs.Space) (err error) {
+func (w *writer) survey(ctx context.Context, space *jobs.Space) (err error) {
 	w.layout, w.isInput = newLayout(space), inputTest(space, w.Inputs)
+	if err := w.layout.unstackRagged(ctx); err != nil {
+		return err
+	}
 	w.present, err = readManifest(w.Dir, w.layout.hiddenFile("manifest"))
 	return err
 }
@@ -115,7 +110,7 @@ func (w *writer) Begin(ctx context.Context, space *jobs.Space) (err error) {
 
 // prepare is for a run that was stored before its folder was looked at.
 func (w *writer) prepare(ctx context.Context, space *jobs.Space) error {
-	if err := w.survey(space); err != nil {
+	if err := w.survey(ctx, space); err != nil {
 		return err
 	}
 	if space.Only != nil {
@@ -177,7 +172,7 @@ func (w *writer) putArrays(o *jobs.Outcome) error {
 
 // fitStacks begins the stacks with the first success, so that a billion jobs that all fail leave one
 // short file. An output whose rows then differ gets a file for each job, and the writer must begin again.
-func (w *writer) fitStacks(rows []graph.Array) (err error) {
+func (w *writer) fitStacks(rows []graph.Array) (again error) {
 	begun := w.stacks != nil
 	if !begun {
 		w.stacks = make([]stack, len(rows))
@@ -188,19 +183,20 @@ func (w *writer) fitStacks(rows []graph.Array) (err error) {
 		case !begun:
 			whole := row
 			whole.Shape = append([]int{int(w.layout.Jobs)}, row.Shape...)
-			header := arrayfile.Header(whole, w.layout.Fields(o.Name))
-			s.row, s.offset = row, int64(len(header))
-			if s.file, err = w.draft.begin(file{Name: o.file, Kind: stackFile, Output: o.file}, header, whole.Size()); err != nil {
+			f := file{Name: o.file, Kind: stackFile, Output: o.file}
+			t, err := w.beginArray(f, w.layout.formatOf(*o), whole, append([]int{1}, row.Shape...))
+			if err != nil {
 				return err
 			}
-		case slices.Equal(s.row.Shape, row.Shape) && s.row.Size() == row.Size():
+			s.draftArray = t
+		case slices.Equal(s.row().Shape, row.Shape) && s.row().Size() == row.Size():
 		case w.reuse.count() > 0:
 			return refuse("the rows of %s now differ in shape, so it cannot be updated", o.file)
 		default:
-			o.arrangement, err = perJob, errAgain
+			o.arrangement, again = perJob, errAgain
 		}
 	}
-	return err
+	return again
 }
 
 // Commit moves the files into place. When it returns they are on disk.
@@ -226,7 +222,9 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if err := w.savePartial(ownPartial, own); err != nil {
 		return err
 	}
-	if err := errors.Join(w.keep(m), w.tasks.Wait()); err != nil {
+	err = w.keep(m)
+	w.markFailures(r)
+	if err := errors.Join(err, w.tasks.Wait()); err != nil {
 		return err
 	}
 	if err := w.writeCombined(ctx, r); err != nil {
@@ -243,6 +241,12 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	m.Keys, m.Rows, m.Unreduced = *w.keys, w.tables.rows.rowIndex, r.Unreduced != nil
 	if err := w.describe(ctx, m, r); err != nil {
 		return err
+	}
+	m.Stacks = map[string]arrayLayout{}
+	for _, s := range w.stacks {
+		if s.draftArray != nil {
+			m.Stacks[s.Output] = s.arrayLayout
+		}
 	}
 	if w.withheld {
 		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command goes on from here")

@@ -55,7 +55,7 @@ func save[T graph.Element](name string, data []T, shape ...int) {
 	a := graph.ArrayOf(data, shape...)
 	var file bytes.Buffer
 	err := errors.Join(
-		arrayfile.Write(&file, strings.ToLower(filepath.Ext(name)[1:]), a, "", bytes.NewReader(a.Data)),
+		arrayfile.Output{Format: strings.ToLower(filepath.Ext(name)[1:])}.Write(&file, a, bytes.NewReader(a.Data)),
 		os.MkdirAll(filepath.Dir(name), 0o700),
 		os.WriteFile(name, file.Bytes(), 0o600))
 	if err != nil {

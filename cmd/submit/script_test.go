@@ -86,7 +86,7 @@ func encodeArray(ts *testscript.TestScript, args []string) []byte {
 		ts.Check(a.Type.Put(data[i*a.Type.Size():], v))
 	}
 	var file bytes.Buffer
-	ts.Check(arrayfile.Write(&file, strings.ToLower(filepath.Ext(args[0])[1:]), a, "", bytes.NewReader(data)))
+	ts.Check(arrayfile.Output{Format: strings.ToLower(filepath.Ext(args[0])[1:])}.Write(&file, a, bytes.NewReader(data)))
 	return file.Bytes()
 }
 

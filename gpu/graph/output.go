@@ -7,7 +7,7 @@ type OutputInfo struct {
 	Name      string
 	Array     int // index in Plan.Arrays; after the last step, Env.Storage says where it is
 	Type      Type
-	Format    string   // "npy", "png", "tif" or "bin"; empty if only a table wants it
+	Format    string   // "npy", "png", "tif", "bin", "zarr" or "h5"; empty if only a table wants it
 	DependsOn []string // the params, dimensions and inputs that its shape depends on
 
 	// Cut is nil, unless the output is put together from tiles. It then has the axis for each of Plan.Cuts.

@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	outputFormats = []string{"npy", "png", "tif", "bin", "csv"}
+	outputFormats = []string{"npy", "png", "tif", "bin", "zarr", "h5", "csv"}
 	opNames       = []string{"sum", "min", "max", "mean", "var", "std", "argmin", "argmax"}
 )
 
@@ -176,7 +176,7 @@ func (l *outputList) add(name, format string, w wanted) declared {
 	switch {
 	case l.c.tokens > 2*maxTokens:
 		l.c.failf(w.pos, "there are too many outputs")
-	case a.Type == Record && (w.op != "" || format == "tif"):
+	case a.Type == Record && (w.op != "" || format == "tif" || format == "zarr" || format == "h5"):
 		l.c.failf(w.pos, "%s holds records, and this output needs numbers", a.Name)
 	case format == "png" && stored != UChar && stored != UShort:
 		l.c.failf(w.pos, "a PNG holds uchar or ushort, and %s holds %s; write it as .npy, or scale it into such a buffer", name, stored)

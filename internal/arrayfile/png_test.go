@@ -96,7 +96,7 @@ func TestPicturesOfManyStripsReadBack(t *testing.T) {
 		data := make([]byte, a.Size())
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data[rapid.IntRange(0, len(data)).Draw(rt, "flat"):])
 		var file bytes.Buffer
-		if err := Write(&file, "png", a, "", bytes.NewReader(data)); err != nil {
+		if err := (Output{Format: "png"}).Write(&file, a, bytes.NewReader(data)); err != nil {
 			rt.Fatal(err)
 		}
 		if _, got, err := read(t, "a.png", file.Bytes(), Input{Type: a.Type, Rank: 3}); err != nil || !bytes.Equal(got, data) {
@@ -114,7 +114,7 @@ func TestWrittenFilesReadBack(t *testing.T) {
 		data := rapid.SliceOfN(rapid.OneOf(rapid.Byte(), rapid.Just[byte](255)), int(a.Size()), int(a.Size())).Draw(rt, "data")
 		format := rapid.SampledFrom([]string{"png", "png", "npy", "bin"}).Draw(rt, "format")
 		var file bytes.Buffer
-		if err := Write(&file, format, a, "", bytes.NewReader(data)); err != nil {
+		if err := (Output{Format: format}).Write(&file, a, bytes.NewReader(data)); err != nil {
 			rt.Fatal(err)
 		}
 		f, got, err := read(t, "a."+format, file.Bytes(), Input{Type: a.Type, Rank: len(a.Shape)})

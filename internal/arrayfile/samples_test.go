@@ -214,5 +214,5 @@ func TestLargeTIFFIsBig(t *testing.T) {
 			t.Errorf("%d pages of 1 MiB start with %.3q, %v", pages, header, err)
 		}
 	}
-	wantError(t, Write(io.Discard, "tif", graph.Array{Type: graph.UChar, Shape: []int{0, 4}}, "", nil), "a TIFF cannot hold uchar[0, 4]")
+	wantError(t, Output{Format: "tif"}.Write(io.Discard, graph.Array{Type: graph.UChar, Shape: []int{0, 4}}, nil), "a TIFF cannot hold uchar[0, 4]")
 }

@@ -9,18 +9,24 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// Write streams one array, whose elements come from data, to w in a format:
-// npy, tif, png or bin. See Header for fields.
-func Write(w io.Writer, format string, a graph.Array, fields string, data io.Reader) error {
-	return WriteFrom(w, format, a, fields, func(w io.Writer) error {
+// An Output says how an array becomes one file.
+type Output struct {
+	Format string // npy, h5, tif, png or bin
+	Name   string // of an HDF5 file's dataset
+	Fields string // see Header
+}
+
+// Write streams one array, whose elements come from data, to w.
+func (o Output) Write(w io.Writer, a graph.Array, data io.Reader) error {
+	return o.WriteFrom(w, a, func(w io.Writer) error {
 		_, err := io.CopyN(w, data, a.Size())
 		return err
 	})
 }
 
 // WriteFrom is Write for elements that a function writes.
-func WriteFrom(w io.Writer, format string, a graph.Array, fields string, elements func(io.Writer) error) error {
-	prefix, raw, err := Prefix(format, a, fields)
+func (o Output) WriteFrom(w io.Writer, a graph.Array, elements func(io.Writer) error) error {
+	prefix, raw, err := o.Prefix(a)
 	switch {
 	case err != nil:
 		return err
@@ -38,14 +44,16 @@ func WriteFrom(w io.Writer, format string, a graph.Array, fields string, element
 }
 
 // Prefix returns what comes before the elements, in a format that has them as they are.
-func Prefix(format string, a graph.Array, fields string) (prefix []byte, raw bool, err error) {
-	switch format {
+func (o Output) Prefix(a graph.Array) (prefix []byte, raw bool, err error) {
+	switch o.Format {
 	case "png":
 		return nil, false, nil
 	case "tif":
 		prefix, err = tiffPrefix(a)
 	case "npy":
-		prefix = Header(a, fields)
+		prefix = Header(a, o.Fields)
+	case "h5":
+		prefix = hdf5Prefix(a, o.Name)
 	}
 	return prefix, true, err
 }

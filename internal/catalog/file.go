@@ -78,17 +78,17 @@ func (f *File) Hidden() bool {
 
 // Is reports whether a file is still the one that it was. It may have gained a link.
 func (f *File) Is(info fs.FileInfo) bool {
-	return disk.VersionOf(info).Unlinked() == f.Version.Unlinked()
+	return VersionOf(info).Unlinked() == f.Version.Unlinked()
 }
 
 // IntactIn returns the version of a file that is intact, or nil.
 func (f *File) IntactIn(dir string) *disk.Version {
 	path := filepath.Join(dir, f.Name)
-	info, err := os.Lstat(path)
+	info, err := Lstat(path)
 	if err != nil || !info.Mode().IsRegular() || info.Size() != f.Version.Size || !filepath.IsLocal(f.Name) {
 		return nil
 	}
-	now := disk.VersionOf(info)
+	now := VersionOf(info)
 	if now != f.Version {
 		if sum, err := SumOf(path); err != nil || sum != f.Sum {
 			return nil
@@ -97,8 +97,7 @@ func (f *File) IntactIn(dir string) *disk.Version {
 	return &now
 }
 
-// SumOf reads a file.
-func SumOf(path string) (sum files.Sum, _ error) {
+func sumOfPart(path string) (sum files.Sum, _ error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return sum, err

@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -41,14 +42,19 @@ func (r *Root) StoredResults(bytes int64) int64 {
 func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Writer, offset, n int64) error) records.Block {
 	block := records.Block{Count: jobs, Each: like.Size(), Write: write}
 	if outputs := r.Plan.Outputs(); nth < len(outputs) {
+		encodes := r.Root.ForFiles && !r.Root.Transient
 		switch outputs[nth].Format {
-		case "npy", "tif":
+		case "npy", "tif", "h5":
 			block.Raw, block.Gap = true, disk.Page
 		case "bin":
 			block.Raw = true
 		case "png":
-			if shape, err := pngfile.ShapeOf(like); err == nil && r.Root.ForFiles && !r.Root.Transient {
-				block.Picture = &shape
+			if shape, err := pngfile.ShapeOf(like); err == nil && encodes && block.Each >= threshold.OwnFileBytes {
+				block.Encoding = records.Picture(shape)
+			}
+		case "zarr":
+			if encodes && block.Each >= threshold.SpooledBytes {
+				block.Encoding = records.ZarrChunk{Corner: chunks.Corner{Shape: like.Shape, Chunk: like.Shape, ElementSize: like.ElementSize()}}
 			}
 		}
 	}

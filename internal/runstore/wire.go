@@ -50,7 +50,7 @@ type Root struct {
 
 	// Fed is only in format 3: see fed.go.
 	Fed bool `msgpack:"fed,omitempty"`
-	// ForFiles asks workers to store pictures as PNG files. It is no part of Hash.
+	// ForFiles asks workers to store outputs as PNG files and Zarr chunks. It is no part of Hash.
 	ForFiles bool `msgpack:"for_files,omitempty"`
 
 	Transient bool  `msgpack:"transient,omitempty"` // as its key says too

@@ -177,8 +177,8 @@ const (
 	OwnFileBytes = 1 << 20
 	// ResultFileBytes is the size of the files that a batch's output of over twice as much is cut into.
 	ResultFileBytes = 16 << 20
-	// StoredPictureBytes is the largest array that a worker stores as a PNG; a larger one is stored raw.
-	StoredPictureBytes = 64 << 20
+	// StoredEncodedBytes is the largest array that a worker stores as a PNG or a Zarr chunk; a larger one is stored raw, and becomes several chunks.
+	StoredEncodedBytes = 64 << 20
 	// ChecksumBytes is how much of a stored file one checksum covers.
 	ChecksumBytes = 256 << 10
 	// FileReadBytes is how much of a stored file one goroutine reads; more is read side by side.
@@ -211,7 +211,7 @@ const (
 
 // Output folders.
 const (
-	// WriteTaskBytes is how much of small files one task writes; a file of over half of it has a task to itself.
+	// WriteTaskBytes is how much of small files one task writes; a file of half of it or more has a task to itself.
 	WriteTaskBytes = 512 << 10
 	// WriteTaskFiles is the most small files that one task writes.
 	WriteTaskFiles = 64

@@ -144,7 +144,7 @@ var rules = map[string]rule{
 	"MessageBytes":       {runBytes, sweptInput},
 	"OwnFileBytes":       {arrayBytes, filePerJob | inPlaceRun | throughSubmit},
 	"ResultFileBytes":    {arrayBytes, 0},
-	"StoredPictureBytes": {arrayBytes, picture | throughSubmit},
+	"StoredEncodedBytes": {arrayBytes, picture | throughSubmit},
 	"ChecksumBytes":      {arrayBytes, copiedRun},
 	"FileReadBytes":      {arrayBytes, copiedRun},
 	"DirectIOBytes":      {arrayBytes, sweptInput | inPlaceRun},

@@ -1,4 +1,4 @@
-// Package codec undoes the compression, filters and checksums of stored chunks.
+// Package codec undoes the compression, filters and checksums of stored chunks, and compresses those of outputs.
 //
 // Neither a chunk's bytes nor its list of codecs is trusted: whatever they hold,
 // time and memory are bounded by the sizes of the buffers that the caller gives.

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/internal/panics"
-	"github.com/clfleet/clfleet/internal/pngfile"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -19,8 +18,8 @@ type Block struct {
 	// Raw says that an output file has an array as it is, after a Gap for its header.
 	Raw bool
 	Gap int64
-	// Picture, if set, is the shape of an array that is to become a PNG file.
-	Picture *pngfile.Shape
+	// Encoding, if set, is that of the file which each array is to become.
+	Encoding Encoding
 	// Apart keeps a last block out of the record and of other blocks' files, so that [Body.From] can be discarded.
 	Apart bool
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
@@ -29,10 +28,10 @@ type Block struct {
 
 // A piece is consecutive results that are stored together.
 type piece struct {
-	layout  files.Layout
-	fills   []Fill
-	picture *pngfile.Shape
-	apart   bool
+	layout   files.Layout
+	fills    []Fill
+	encoding Encoding
+	apart    bool
 }
 
 func (p piece) fill(w io.Writer) error {
@@ -59,10 +58,10 @@ func piecesOf(blocks []Block, inPlace bool) (pieces []piece) {
 	}
 	for _, b := range blocks {
 		switch size := b.Count * b.Each; {
-		case b.Picture != nil && b.Each >= threshold.OwnFileBytes && b.Each <= threshold.StoredPictureBytes:
+		case b.Encoding != nil && b.Encoding.fits(b.Each):
 			for i := range b.Count {
 				add(b, i*b.Each, b.Each, files.Layout{Final: inPlace}, true)
-				pieces[len(pieces)-1].picture = b.Picture
+				pieces[len(pieces)-1].encoding = b.Encoding
 			}
 		case inPlace && b.Raw && b.Each >= threshold.OwnFileBytes:
 			for i := range b.Count {
@@ -98,8 +97,8 @@ func (s *Streams) uploadPiece(ctx context.Context, key Key, access *files.Access
 		file, err := access.Create(path, p.layout)
 		switch {
 		case err != nil:
-		case p.picture != nil:
-			body, err = s.fillPicture(file, *p.picture, p.layout.Size, p.fill)
+		case p.encoding != nil:
+			body, err = s.fillEncoded(file, p.encoding, p.layout.Size, p.fill)
 		default:
 			body, err = s.fillFile(file, p.layout.Size, p.fill)
 		}

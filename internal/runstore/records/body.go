@@ -30,7 +30,7 @@ type extent struct {
 	blob        *blob
 	file        *files.Range
 	promise     *promise
-	picture     *picture
+	encoded     *encodedArray
 }
 
 func (s *Streams) body(e extent) Body {
@@ -217,8 +217,8 @@ func (b Body) Discard(ctx context.Context) (err error) {
 		switch {
 		case e.blob != nil:
 			err = errors.Join(err, b.streams.Purge(ctx, e.blob.subject("*")))
-		case e.picture != nil:
-			_ = b.access.Remove(e.picture.file.Path) // else it is removed as an orphan
+		case e.encoded != nil:
+			_ = b.access.Remove(e.encoded.file.Path) // else it is removed as an orphan
 		case e.file != nil && (e.file.Sums != nil || !e.isUsers()) && !files.IsShared(e.file.Path):
 			_ = b.access.Remove(e.file.Path) // else it is removed as an orphan
 		}

@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
-	"github.com/clfleet/clfleet/internal/pngfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -104,7 +104,8 @@ func FuzzExtents(f *testing.F) {
 		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Version: files.Version{Size: 8, Modified: 1}}},
 		{size: 5, file: &files.Range{Path: "/a/c", Sums: []byte("sums")}},
 		{size: 7, promise: &promise{"key", 3}},
-		{size: 24, picture: &picture{pngfile.Shape{Height: 2, Width: 2, Channels: 3, SampleSize: 2}, files.Range{Path: "/a/d", Size: 70}}},
+		{size: 24, encoded: &encodedArray{Picture{Height: 2, Width: 2, Channels: 3, SampleSize: 2}, files.Range{Path: "/a/d", Size: 70}}},
+		{size: 12, encoded: &encodedArray{ZarrChunk{chunks.Corner{Shape: []int{2, 3}, Chunk: []int{2, 4}, ElementSize: 2}}, files.Range{Path: "/a/e", Size: 9}}},
 	}))
 	f.Fuzz(func(t *testing.T, list []byte) {
 		extents, err := parseExtents(list)

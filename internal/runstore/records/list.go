@@ -4,8 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/clfleet/clfleet/internal/pngfile"
+	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // In a list, each extent is its kind, its size and then its own fields, as
@@ -17,8 +18,10 @@ const (
 	fileKind
 	promiseKind
 	pictureKind
+	zarrChunkKind
 
 	maxBody    = 1 << 55
+	maxAxes    = 32
 	maxPath    = 4096
 	maxExtents = 16 << 20
 )
@@ -49,10 +52,18 @@ func appendExtents(b []byte, extents []extent) []byte {
 		case e.file != nil:
 			numbers(fileKind, e.size)
 			file(e.file)
-		case e.picture != nil:
-			s := e.picture.shape
-			numbers(pictureKind, e.size, int64(s.Height), int64(s.Width), int64(s.Channels), int64(s.SampleSize), e.picture.file.Size)
-			file(&e.picture.file)
+		case e.encoded != nil:
+			switch as := e.encoded.Encoding.(type) {
+			case Picture:
+				numbers(pictureKind, e.size, int64(as.Height), int64(as.Width), int64(as.Channels), int64(as.SampleSize))
+			case ZarrChunk:
+				numbers(zarrChunkKind, e.size, int64(as.ElementSize), int64(len(as.Shape)))
+				for axis, size := range as.Shape {
+					numbers(int64(size), int64(as.Chunk[axis]))
+				}
+			}
+			numbers(e.encoded.file.Size)
+			file(&e.encoded.file)
 		case e.promise != nil:
 			numbers(promiseKind, e.size, e.promise.nth)
 			text(string(e.promise.key))
@@ -104,9 +115,14 @@ func (p *listParser) extent() extent {
 	case fileKind:
 		e.file = p.file(e.size)
 	case pictureKind:
-		shape := pngfile.Shape{Height: int(p.number()), Width: int(p.number()), Channels: int(p.number()), SampleSize: int(p.number())}
-		e.picture = &picture{shape, *p.file(p.number())}
-		p.require(e.picture.fits(e.size))
+		as := Picture{Height: int(p.number()), Width: int(p.number()), Channels: int(p.number()), SampleSize: int(p.number())}
+		e.encoded = p.encoded(as, e.size)
+	case zarrChunkKind:
+		as := ZarrChunk{chunks.Corner{ElementSize: int(p.number())}}
+		for axes := p.number(); axes > 0 && p.require(axes <= maxAxes); axes-- {
+			as.Shape, as.Chunk = append(as.Shape, int(p.number())), append(as.Chunk, int(p.number()))
+		}
+		e.encoded = p.encoded(as, e.size)
 	case promiseKind:
 		e.promise = &promise{nth: p.number()}
 		e.promise.key = Key(p.text())
@@ -115,6 +131,12 @@ func (p *listParser) extent() extent {
 		p.bad = true
 	}
 	return e
+}
+
+func (p *listParser) encoded(as Encoding, size int64) *encodedArray {
+	file := p.file(p.number())
+	p.require(as.fits(size) && file.Size > 0 && file.Size <= 4*threshold.StoredEncodedBytes)
+	return &encodedArray{as, *file}
 }
 
 func (p *listParser) file(size int64) *files.Range {

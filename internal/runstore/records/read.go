@@ -33,7 +33,7 @@ func (b Body) reads(p []byte, offset int64) (all [][]read) {
 		within, step := offset-e.start, int64(readSize)
 		if e.blob != nil {
 			step = e.blob.chunk
-		} else if e.promise != nil || e.picture != nil {
+		} else if e.promise != nil || e.encoded != nil {
 			step = e.size
 		}
 		n := min(int64(len(p)), e.size-within, step-within%step)
@@ -82,8 +82,8 @@ func (b Body) readAll(ctx context.Context, reads []read) error {
 			err = b.streams.readChunk(ctx, e, r.to, r.offset)
 		case e.promise != nil:
 			err = b.readPromised(ctx, e, r.to, r.offset)
-		case e.picture != nil:
-			err = b.readPicture(ctx, e, r.to, r.offset)
+		case e.encoded != nil:
+			err = b.readEncoded(ctx, e, r.to, r.offset)
 		default:
 			copy(r.to, e.inline[r.offset:])
 		}

@@ -46,7 +46,7 @@ type Streams struct {
 	// chunks spares neighbouring batches from each fetching a chunk that they share.
 	chunks   *lru.Cache[string, []byte]
 	promised *lru.Cache[promise, Body]
-	pictures *lru.Cache[*picture, []byte] // decoded, and not yet read to their end
+	decoded  *lru.Cache[*encodedArray, []byte] // those that are not yet read to their end
 	// By folder: who last served its files, and when nobody had one unchanged.
 	servers  *lru.Cache[string, string]
 	verdicts *lru.Cache[string, time.Time]
@@ -62,7 +62,7 @@ func Open(ctx context.Context, conn *broker.Conn) (*Streams, error) {
 	s := &Streams{conn: conn, Access: &files.Access{Disk: files.OnDisk(conn.Spool), Memory: files.InMemory()}, handles: map[string]jetstream.Stream{}}
 	s.chunks, _ = lru.New[string, []byte](16) // fails only for a size below 1
 	s.promised, _ = lru.New[promise, Body](32)
-	s.pictures, _ = lru.New[*picture, []byte](4)
+	s.decoded, _ = lru.New[*encodedArray, []byte](4)
 	s.servers, _ = lru.New[string, string](256)
 	s.verdicts, _ = lru.New[string, time.Time](256)
 	if err := s.ensure(ctx, onDisk); err != nil {

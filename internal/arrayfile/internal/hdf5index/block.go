@@ -86,7 +86,7 @@ func (x *Index) block(signature string, address int64, size int) cursor {
 		start = len(signature) + 2
 	}
 	c := x.readChecked(address, int64(start+size+4), func(c cursor) bool {
-		return c.startsWith(signature) && int64(checksum(c.take(start+size))) == c.number(4)
+		return c.startsWith(signature) && int64(Checksum(c.take(start+size))) == c.number(4)
 	})
 	return c.from(start).take(size)
 }
@@ -120,8 +120,8 @@ func (x *Index) readChecked(address, size int64, sound func(cursor) bool) cursor
 	return data
 }
 
-// checksum is Bob Jenkins's lookup3.
-func checksum(data []byte) uint32 {
+// Checksum is Bob Jenkins's lookup3.
+func Checksum(data []byte) uint32 {
 	seed := 0xdeadbeef + uint32(len(data))
 	state := [3]uint32{seed, seed, seed}
 	for len(data) > 0 {

@@ -1,0 +1,159 @@
+package results
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"os"
+
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
+	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/threshold"
+	"github.com/clfleet/clfleet/jobs"
+)
+
+// A draftArray is a file of the draft that holds one array, and is written in pieces.
+type draftArray struct {
+	*file
+	arrayLayout
+	unsummed bool // the file's Sum lacks some pieces
+}
+
+// An arrayLayout says where a file has its elements. It is part of the manifest.
+type arrayLayout struct {
+	Array  graph.Array
+	Offset int64 // of the elements, where they lie in C order
+	Chunk  []int // of a Zarr array
+}
+
+func (l arrayLayout) zarr() arrayfile.Zarr { return arrayfile.Zarr{Array: l.Array, Chunk: l.Chunk} }
+
+// beginArray is for an array whose pieces have the shape of a tile, or less at its edges.
+func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []int) (*draftArray, error) {
+	if as.Format == "zarr" {
+		z := arrayfile.NewZarr(a, tile)
+		begun, err := w.draft.beginFolder(f)
+		if err != nil {
+			return nil, err
+		}
+		return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Chunk: z.Chunk}}, w.draft.createIn(begun, arrayfile.ZarrMetadataFile, func(out io.Writer) error {
+			_, err := out.Write(z.Metadata())
+			return err
+		})
+	}
+	header, _, err := as.Prefix(a)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.Name, err)
+	}
+	begun, err := w.draft.begin(f, header, a.Size())
+	return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Offset: int64(len(header))}}, err
+}
+
+// A stack is an array with a row for each job. It has none for an output that is not stacked.
+type stack struct{ *draftArray }
+
+func (s stack) row() graph.Array {
+	row := s.Array
+	row.Shape = row.Shape[1:]
+	return row
+}
+
+// rowShape is that of a row's box in the stack.
+func (s stack) rowShape() []int { return append([]int{1}, s.Array.Shape[1:]...) }
+
+// startOf returns the first index of a row's box.
+func (s stack) startOf(row int64) []int {
+	start := make([]int, len(s.Array.Shape))
+	start[0] = int(row)
+	return start
+}
+
+// putBox starts the tasks that write a box of an array.
+func (w *writer) putBox(t *draftArray, start, shape []int, data jobs.Output) {
+	if catalog.IsZarr(t.Name) {
+		w.putChunks(t, start, shape, data)
+		return
+	}
+	for offset, size := range t.runs(start, shape) {
+		if size < data.Size() {
+			break
+		}
+		w.noteMove(data, t.Name, t.Offset+offset)
+		w.copyInto(t.file, t.Offset+offset, data, size)
+		return
+	}
+	w.scatter(t, start, shape, func() io.ReadCloser { return data.Open(w.ctx) })
+}
+
+// runs yields the stretches of bytes that a box has among the elements.
+func (l arrayLayout) runs(start, shape []int) iter.Seq2[int64, int64] {
+	box := make([]chunks.Range, len(shape))
+	for axis := range box {
+		box[axis] = chunks.Span(start[axis], shape[axis])
+	}
+	return chunks.Runs(box, l.Array.Shape, l.Array.ElementSize())
+}
+
+// scatter starts a task that writes a box, one stretch of bytes at a time.
+func (w *writer) scatter(t *draftArray, start, shape []int, open func() io.ReadCloser) {
+	t.unsummed = true
+	w.tasks.Go(func() error {
+		elements, buffer := open(), files.NewBuffer()
+		defer elements.Close()
+		defer buffer.Release()
+		return w.draft.open(t.Name, 0, func(out *os.File) error {
+			for offset, size := range t.runs(start, shape) {
+				if _, err := io.CopyBuffer(io.NewOffsetWriter(out, t.Offset+offset), io.LimitReader(elements, size), buffer.Bytes); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// markFailed starts a task that fills a box of floats with NaN, which a Zarr array has there anyway.
+func (w *writer) markFailed(t *draftArray, start, shape []int) {
+	if catalog.IsZarr(t.Name) || !t.Array.Type.Stored().IsFloat() {
+		return
+	}
+	w.scatter(t, start, shape, func() io.ReadCloser { return io.NopCloser(nans{}) })
+}
+
+// nans reads as bytes with all bits set, which are NaN in floats of any width.
+type nans struct{}
+
+func (nans) Read(p []byte) (int, error) {
+	for i := range p {
+		p[i] = 0xff
+	}
+	return len(p), nil
+}
+
+// finishSum reads a file whose pieces were too small to be summed as they were written.
+func (w *writer) finishSum(t *draftArray) error {
+	if !t.unsummed {
+		return nil
+	}
+	f, err := os.Open(w.draft.path(t.Name))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	const section = threshold.WriteSectionBytes
+	sums := make([]files.Sum, (t.Sum.Bytes+section-1)/section)
+	err = inParallel(len(sums), func(i int) error {
+		buffer := files.NewBuffer()
+		defer buffer.Release()
+		_, err := io.CopyBuffer(&sums[i], io.NewSectionReader(f, int64(i)*section, section), buffer.Bytes)
+		return err
+	})
+	t.Sum = files.Sum{}
+	for _, sum := range sums {
+		t.Sum = t.Sum.Then(sum)
+	}
+	return err
+}
