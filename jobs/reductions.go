@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,9 +130,10 @@ func (d *Reducer) reductions(ctx context.Context) ([]Reduction, error) {
 	return all, errors.Join(faults...)
 }
 
-// checkAxes checks that the run sweeps what its reductions run over.
+// checkAxes checks that the run sweeps what its reductions run over or are grouped by.
 func (l *layout) checkAxes() error {
-	if _, err := reduce.New(l.plan, l.root.Axes()); err != nil {
+	_, err := reduce.New(l.plan, l.root.Axes())
+	if err := cmp.Or(l.ungrouped, err); err != nil {
 		return &InvalidError{err}
 	}
 	return nil
@@ -144,7 +146,7 @@ func (l *layout) checkReduced(first, g *graph.Group) error {
 		if !slices.Equal(got.Shape, want.Shape) {
 			return r.Pos.Errorf("%s needs %s to have one shape in all jobs, and it has both %v and %v", r.Name, name, want.Shape, got.Shape)
 		}
-		if g == first && max(got.Len(), 1) > reduce.MaxElements/max(l.root.Axes()[r.Over].Rows, 1) {
+		if g == first && max(got.Len(), 1) > reduce.MaxElements/max(l.root.Axes()[r.Key()].Rows, 1) {
 			return r.Pos.Errorf("%s would have more than %d elements", r.Name, reduce.MaxElements)
 		}
 	}

@@ -33,12 +33,13 @@ type Space struct {
 	// Tiles is set where the jobs are tiles. A number that it does not have is no job's.
 	Tiles *Tiling
 
-	table table.Table
-	open  *runstore.Run // is set where values lie in the segments of an open run
+	table  table.Table
+	groups []runstore.Groups
+	open   *runstore.Run // is set where values lie in the segments of an open run
 }
 
 func newSpace(plan *graph.Plan, root *runstore.Root, t table.Table) *Space {
-	return &Space{Plan: plan, Jobs: root.Numbered(), Only: root.Only, Columns: t.Columns(), Carried: root.Carried, Base: root.Base, Tiles: root.Tiles, table: t}
+	return &Space{Plan: plan, Jobs: root.Numbered(), Only: root.Only, Columns: t.Columns(), Carried: root.Carried, Base: root.Base, Tiles: root.Tiles, table: t, groups: root.Groups}
 }
 
 // Space returns the jobs of a spec, without the checks of each one's values. Its errors are *InvalidError.
@@ -157,17 +158,17 @@ func (s *Space) Fields(input string) string {
 	return ""
 }
 
-// Axes returns the names that a reduction can run over.
+// Axes returns the rows of the plan's groups, and of each name that a reduction can run over.
 func (s *Space) Axes() reduce.Axes {
 	if s.Open() {
-		return nil
+		return runstore.AxesOf(nil, s.groups, s.Jobs)
 	}
-	return runstore.AxesOf(s.Columns, s.Jobs)
+	return runstore.AxesOf(s.Columns, s.groups, s.Jobs)
 }
 
 // Without returns the jobs of the same command without one of its Axes. They are the rows of a reduction over it.
 func (s *Space) Without(name string) *Space {
-	axis := s.Axes()[name]
+	axis := s.Columns[slices.IndexFunc(s.Columns, func(c Column) bool { return c.Name == name })]
 	narrow := func(c *Column) bool {
 		if c.Repeat >= axis.Repeat*axis.Len {
 			c.Repeat /= axis.Len
@@ -178,7 +179,7 @@ func (s *Space) Without(name string) *Space {
 	carried := slices.DeleteFunc(slices.Clone(s.Carried), func(c Column) bool {
 		return axis.Len > 1 && c.Len == axis.Len && c.Repeat == axis.Repeat
 	})
-	rest := newSpace(s.Plan, &runstore.Root{Jobs: axis.Rows, Carried: carried, Base: s.Base, Tiles: s.Tiles}, s.table.Changed(narrow))
+	rest := newSpace(s.Plan, &runstore.Root{Jobs: s.Jobs / axis.Len, Carried: carried, Base: s.Base, Tiles: s.Tiles}, s.table.Changed(narrow))
 	for i := range rest.Carried {
 		narrow(&rest.Carried[i])
 	}

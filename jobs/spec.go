@@ -102,6 +102,8 @@ type layout struct {
 	inPlace bool
 	size    int64       // of the body
 	table   table.Table // has shapes and params, and no inputs' data
+	// ungrouped says why the root lacks Groups. That does not keep its jobs from being checked.
+	ungrouped error
 }
 
 func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, error) {
@@ -125,6 +127,7 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	if err != nil {
 		return nil, &InvalidError{err}
 	}
+	l.ungrouped = l.group()
 	return l, nil
 }
 

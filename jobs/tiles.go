@@ -161,7 +161,7 @@ func cutArray(info graph.ArrayInfo, like graph.Array, chunking chunks.Chunking) 
 	return a
 }
 
-// checkTileValues refuses reductions and tables that would count a halo twice, or that have no rows.
+// checkTileValues refuses reductions and tables that would count a halo twice.
 func (l *layout) checkTileValues(tiles *Tiling) error {
 	if !l.plan.TileValues() {
 		return nil
@@ -172,11 +172,6 @@ func (l *layout) checkTileValues(tiles *Tiling) error {
 		counted := func(e tiling.Extent) bool { return e.Halo[nth] > 0 && (!anyKnown || e.Whole[nth] > tiles.Size[nth]) }
 		if !cut.HaloKnown && slices.ContainsFunc(tiles.Extents, counted) {
 			return cut.Pos.Errorf("reductions and tables would count the halo of %s twice; leave it out in the steps, with before(%[1]s) and after(%[1]s)", cut.Dim)
-		}
-	}
-	for _, r := range l.plan.Reductions() {
-		if r.Over != "" && len(tiles.Extents) > 1 {
-			return r.Pos.Errorf("%s has a row for each tile, and the jobs differ in their shapes or halos; group them with by, in place of over", r.Name)
 		}
 	}
 	return nil

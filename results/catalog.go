@@ -52,13 +52,13 @@ func (l *layout) catalogOutputs() (all []catalog.Output) {
 	for _, r := range l.Plan.Reductions() {
 		o := catalog.Output{Name: r.Name, Type: r.Type(), Rank: l.Plan.Arrays()[r.Array].Rank}
 		o.File, _ = l.reductionFile(r)
-		if r.Over != "" {
+		if r.HasRows() {
 			o.Rank++
 		}
 		all = append(all, o)
 	}
 	for _, t := range l.Plan.Tables() {
-		for i := 0; t.Over == "" && i < len(t.Columns); i++ {
+		for i := 0; !t.HasRows() && i < len(t.Columns); i++ {
 			c := t.Columns[i]
 			o := of(l.outputs[c.Index])
 			o.Name, o.Form, o.File = c.Name, catalog.TableColumn, t.Name+".csv"

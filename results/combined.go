@@ -87,7 +87,7 @@ func (w *writer) markFailures(r *Report) {
 
 func (w *writer) inTable(reduction int) bool {
 	return slices.ContainsFunc(w.layout.Plan.Tables(), func(t graph.TableInfo) bool {
-		return t.Over != "" && slices.ContainsFunc(t.Columns, func(c graph.TableColumn) bool { return c.Index == reduction })
+		return t.HasRows() && slices.ContainsFunc(t.Columns, func(c graph.TableColumn) bool { return c.Index == reduction })
 	})
 }
 

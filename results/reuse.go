@@ -18,7 +18,7 @@ type reuse struct {
 	partials []earlierPartial
 }
 
-// earlierPartial is the exact reductions of some earlier jobs, all of which are kept.
+// earlierPartial is the exact reductions of some earlier jobs, of which whole rows are kept.
 type earlierPartial struct {
 	*file
 	numbers []int64 // for each earlier job, its number now, or -1 if it is not among them
@@ -111,23 +111,22 @@ func (r *reuse) has(old int64) bool {
 	return r.Done.Has(old)
 }
 
-// findPartial keeps the jobs of a partial result together or not at all, since none can be taken out of it.
+// findPartial keeps the jobs of each row of a partial result together or not at all.
 // now has the number of each earlier job that is matched.
 func (r *reuse) findPartial(l *layout, kind fileKind, now []int64) {
 	p := earlierPartial{r.find(kind, ""), slices.Repeat([]int64{-1}, len(now))}
-	whole := p.file != nil
+	had, axes := make([]bool, len(now)), l.Axes()
 	for old := range int64(len(now)) {
 		if r.Done.Has(old) && r.Kept.Has(old) == (kind == keptPartial) {
-			p.numbers[old] = now[old]
-			whole = whole && now[old] >= 0
+			p.numbers[old], had[old] = now[old], true
 		}
 	}
-	if whole && reduce.CanRenumber(l.Plan, r.Axes, l.Axes(), p.numbers) {
+	kept := p.file != nil && keepWholeRows(l.Plan, r.Axes, axes, had, p.numbers) && reduce.CanRenumber(l.Plan, r.Axes, axes, p.numbers)
+	if kept {
 		r.partials = append(r.partials, p)
-		return
 	}
-	for _, job := range p.numbers {
-		if job >= 0 {
+	for old, job := range now {
+		if had[old] && job >= 0 && (!kept || p.numbers[old] < 0) {
 			r.from[job] = -1
 		}
 	}

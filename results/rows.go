@@ -47,7 +47,7 @@ func newRows(file rowFile, outputs []int) *rows {
 func tabled(plan *graph.Plan) (outputs []int) {
 	for _, t := range plan.Tables() {
 		for _, c := range t.Columns {
-			if t.Over == "" && !slices.Contains(outputs, c.Index) {
+			if !t.HasRows() && !slices.Contains(outputs, c.Index) {
 				outputs = append(outputs, c.Index)
 			}
 		}

@@ -18,6 +18,8 @@ type tableBuilder struct {
 	results []resultColumn
 	rows    *rows
 	ranges  []int // which of the rows' arrays are ranges, and give a row for each item
+	// firstJobs is set where the rows are groups. Each has the given cells of its first job.
+	firstJobs []int64
 }
 
 // cellKind says how the cells of a column are written.
@@ -61,32 +63,60 @@ type row struct {
 // newTable returns one that has no results yet. It has labels if files are swept, or else if they are given.
 func newTable(space *jobs.Space, r *rows, labels *labels) *tableBuilder {
 	t := &tableBuilder{space: space, rows: r}
-	add := func(name string, kind cellKind, of func(job int64) cell) {
-		t.given = append(t.given, givenColumn{name, kind, of})
-	}
-	add("job", number, func(job int64) cell { return cell{value: graph.Int(job)} })
+	t.given = []givenColumn{{"job", number, func(job int64) cell { return cell{value: graph.Int(job)} }}}
 	files := sweptFiles(space)
 	if labels == nil && files != nil {
 		labels = newLabels(space)
 	}
 	if labels != nil {
-		add("label", label, func(job int64) cell { return cell{text: labels.of(job)} })
+		t.given = append(t.given, givenColumn{"label", label, func(job int64) cell { return cell{text: labels.of(job)} }})
 	}
 	for _, c := range files {
-		add(c.Name, fileName, func(job int64) cell { return cell{text: c.Origin.Name(c.Item(job))} })
+		t.given = append(t.given, columnsOf(c)...)
 	}
 	for _, p := range sweptParams(space) {
-		add(p.Name, number, nil)
+		t.given = append(t.given, givenColumn{name: p.Name, kind: number})
 	}
 	for _, c := range space.Carried {
-		add(asText(c.Name), carried, func(job int64) cell { return cell{text: c.Cells[c.Item(job)]} })
+		t.given = append(t.given, columnsOf(c)...)
 	}
 	return t
 }
 
+// columnsOf returns what a table says of one name.
+func columnsOf(c jobs.Column) []givenColumn {
+	switch {
+	case c.IsCarried():
+		return []givenColumn{{asText(c.Name), carried, func(job int64) cell { return cell{text: c.Cells[c.Item(job)]} }}}
+	case !c.IsInput():
+		return []givenColumn{{name: c.Name, kind: number}}
+	case c.Origin.PerJob || !c.Swept:
+		return []givenColumn{{c.Name, fileName, func(job int64) cell { return cell{text: c.Origin.Name(c.Item(job))} }}}
+	}
+	return indexColumns(c)
+}
+
+// indexColumns says where in its stack each job's array is, with a column for each starred axis.
+func indexColumns(c jobs.Column) (columns []givenColumn) {
+	sizes := c.Origin.Stars
+	if sizes == nil {
+		sizes = []int{int(c.Len)}
+	}
+	stride := c.Len
+	for axis, size := range sizes {
+		stride /= int64(size)
+		name, step := c.Name+"_index", stride
+		if len(sizes) > 1 {
+			name += "_" + strconv.Itoa(axis)
+		}
+		columns = append(columns, givenColumn{name, number, func(job int64) cell { return cell{value: graph.Int(c.Item(job) / step % int64(size))} }})
+	}
+	return columns
+}
+
 // table returns a table of the job file, or nil if nothing of it could be made.
 func (t *Tables) table(info graph.TableInfo) (*tableBuilder, error) {
-	if info.Over != "" {
+	if info.HasRows() {
 		return t.reducedTable(info)
 	}
 	if t.rows.Likes == nil {
@@ -118,7 +148,10 @@ func (t *Tables) reducedTable(info graph.TableInfo) (*tableBuilder, error) {
 	for row, count := range t.Reductions[info.Columns[0].Index].RowJobs {
 		some.Add(int64(row), min(count, 1))
 	}
-	own := newTable(t.space.Without(info.Over), newRows(&memoryFile{}, nil), nil)
+	own, err := t.describeRows(info.Grouping)
+	if err != nil {
+		return nil, err
+	}
 	for r := range some.All() {
 		if err := own.rows.add(r.First, r.Count(), like, func(dst []byte, i int, nth int64) error {
 			copy(dst, t.Reductions[info.Columns[i].Index].Data[(r.First+nth)*like[i].Size():])
@@ -131,6 +164,22 @@ func (t *Tables) reducedTable(info graph.TableInfo) (*tableBuilder, error) {
 		own.addResults(c.Name, i)
 	}
 	return own, own.rows.finish()
+}
+
+// describeRows returns a table whose jobs are the rows of a reduction.
+func (t *Tables) describeRows(g graph.Grouping) (*tableBuilder, error) {
+	if g.By == nil {
+		return newTable(t.space.Sweep().Without(g.Over), newRows(&memoryFile{}, nil), nil), nil
+	}
+	own := &tableBuilder{space: t.space, rows: newRows(&memoryFile{}, nil), firstJobs: t.space.Axes()[g.Key()].FirstJobs()}
+	for _, name := range g.By {
+		c, err := t.space.Grouped(name)
+		if err != nil {
+			return nil, err
+		}
+		own.given = append(own.given, columnsOf(c)...)
+	}
+	return own, nil
 }
 
 // addResults adds a column for each element that one of the arrays has in its widest job.
@@ -165,6 +214,9 @@ func widthOf(a graph.Array, ranged bool) int {
 // output the name of an input or a carried column. Those that the user chose come first.
 func (t *tableBuilder) names() (names []string) {
 	ours := 1
+	if t.firstJobs != nil { // groups have no column of job numbers
+		ours = 0
+	}
 	for _, c := range t.given {
 		names = append(names, c.name)
 		if c.kind == label {
@@ -202,14 +254,14 @@ func (t *tableBuilder) eachRow(ctx context.Context, blocks []block, visit func(*
 			if c.cell != nil {
 				continue
 			}
-			if params[i], err = t.space.Values(ctx, c.name, b.First, b.Count); err != nil {
+			if params[i], err = t.values(ctx, c.name, b); err != nil {
 				return err
 			}
 		}
 		for nth := range int(b.Count) {
 			for i, c := range t.given {
 				if c.cell != nil {
-					r.given[i] = c.cell(b.First + int64(nth))
+					r.given[i] = c.cell(t.jobOf(b.First + int64(nth)))
 				} else {
 					r.given[i] = cell{value: params[i][nth]}
 				}
@@ -224,6 +276,28 @@ func (t *tableBuilder) eachRow(ctx context.Context, blocks []block, visit func(*
 		}
 		return ctx.Err()
 	})
+}
+
+func (t *tableBuilder) jobOf(row int64) int64 {
+	if t.firstJobs == nil {
+		return row
+	}
+	return t.firstJobs[row]
+}
+
+// values returns a param's for each job or group of a block.
+func (t *tableBuilder) values(ctx context.Context, param string, b block) (all []graph.Value, _ error) {
+	if t.firstJobs == nil {
+		return t.space.Values(ctx, param, b.First, b.Count)
+	}
+	for _, job := range t.firstJobs[b.First:][:b.Count] {
+		one, err := t.space.Values(ctx, param, job, 1)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, one...)
+	}
+	return all, nil
 }
 
 // takeResults gives a row the elements of the nth job's arrays or, of ranges, those of the nth item of them all.

@@ -75,7 +75,7 @@ func TestRowsTakeTheValuesOfTheirFirstJob(t *testing.T) {
 		over := rapid.SampledFrom([]string{"x", "a", "k"}).Draw(r, "over")
 		rest := space.Without(over)
 		for row := range rest.Jobs {
-			want := must(space.Job(t.Context(), space.Axes()[over].FirstJob(row)))
+			want := must(space.Job(t.Context(), space.Axes()[over].FirstJobs()[row]))
 			want = slices.DeleteFunc(want, func(v jobs.Given) bool { return v.Name == over })
 			if got := must(rest.Job(t.Context(), row)); got.String() != want.String() {
 				r.Fatalf("row %d has %v, want %v", row, got, want)

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,7 +33,7 @@ func saveJob(ctx context.Context, run *jobs.Run, space *jobs.Space, job int64, v
 	for name, text := range texts {
 		files[name] = []byte(text)
 	}
-	words := []string{"submit", "run", jobFile}
+	var names, cells, words []string
 	for _, v := range values {
 		text := v.Text
 		if array, isInput := inputs[v.Name]; isInput {
@@ -42,8 +43,20 @@ func saveJob(ctx context.Context, run *jobs.Run, space *jobs.Space, job int64, v
 		if slices.ContainsFunc(run.Plan().Reductions(), func(r graph.ReductionInfo) bool { return r.Over == v.Name }) {
 			words = append(words, "--grid")
 		}
-		words = append(words, v.Name+"="+text)
+		names, cells, words = append(names, v.Name), append(cells, text), append(words, v.Name+"="+text)
 	}
+	// Only a table can give the carried cells that groups may need.
+	if space.Carried != nil && slices.ContainsFunc(run.Plan().Reductions(), func(r graph.ReductionInfo) bool { return r.By != nil }) {
+		for _, c := range space.Carried {
+			names, cells = append(names, c.Name), append(cells, c.Cells[c.Item(job)])
+		}
+		var table bytes.Buffer
+		if err := csv.NewWriter(&table).WriteAll([][]string{names, cells}); err != nil {
+			return "", err
+		}
+		files["job.csv"], words = table.Bytes(), []string{"--rows", "job.csv"}
+	}
+	words = append([]string{"submit", "run", jobFile}, words...)
 	if timeout := run.Options().Timeout; timeout != jobs.DefaultTimeout {
 		words = append(words, "--timeout", timeout.String())
 	}

@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -46,6 +47,14 @@ func (d *reducer) callFor(s *resultLayout) totals.Call {
 	for _, b := range s.req.Batches[len(call.Firsts):] {
 		call.Firsts = append(call.Firsts, next)
 		next += int64(b.Count)
+	}
+	first, last := int64(math.MaxInt64), int64(0)
+	for i, b := range s.req.Batches {
+		first, last = min(first, call.Firsts[i]), max(last, call.Firsts[i]+int64(b.Count)-1)
+	}
+	call.Axes = reduce.Axes{}
+	for _, r := range d.plan.Reduced() {
+		call.Axes[r.Key()] = d.call.Axes[r.Key()].Between(min(first, last), last)
 	}
 	d.mayHold = d.mayHold || s.reducedBytes >= threshold.DeviceReduceBytes
 	return call

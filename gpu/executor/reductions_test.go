@@ -56,9 +56,19 @@ func checkReductions(t *rapid.T, e anyExecutor) {
 	jobs, windows := max(jobs, 2), rapid.IntRange(1, 3).Draw(t, "windows")
 	first := rapid.Int64Range(0, 5).Draw(t, "first")
 	all := first + int64(jobs*windows)
-	axis := rapid.SampledFrom([]reduce.Axis{{}, {Len: all/3 + 1, Repeat: 2, Rows: 4}, {Len: all/2 + 1, Repeat: 1, Rows: 2}}).Draw(t, "axis")
+	groups := make([]uint32, all)
+	for job := range groups {
+		groups[job] = uint32(job * job / 3 % 3)
+	}
+	copy(groups, []uint32{0, 1, 2})
+	axis := rapid.SampledFrom([]reduce.Axis{
+		{},
+		reduce.NewAxis(reduce.Distinct(2, 2*(all/3+1)), reduce.Distinct(2, 1)),
+		reduce.NewAxis(reduce.Distinct(2, all/2+1)),
+		reduce.NewAxis(reduce.Listed(groups, 1)),
+	}).Draw(t, "axis")
 	steps, over := length > 1 && rapid.Bool().Draw(t, "steps"), ""
-	if axis.Len > 0 {
+	if axis.Rows > 0 {
 		over = " over divisor"
 	}
 	plan, axes := reducing(t, of, over, steps), reduce.Axes{"divisor": axis}

@@ -19,7 +19,7 @@ type Request struct {
 	Plan    *graph.Plan
 	Batches []graph.Batch
 
-	// First is the run's number for job 0, and Axes are its grids. Only reductions need them.
+	// First is the run's number for job 0, and Axes give its jobs their rows. Only reductions need them.
 	// Firsts, if set, has the number of each batch's first job instead, for a run that leaves some out.
 	First  int64
 	Firsts []int64

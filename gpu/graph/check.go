@@ -86,7 +86,7 @@ func (c *checker) picture(name string, array int, format string) error {
 func (c *checker) tables() error {
 	p := c.env.plan
 	for _, table := range p.tables {
-		if table.Over != "" {
+		if table.HasRows() {
 			continue
 		}
 		var first *Node

@@ -26,9 +26,9 @@ type ReductionInfo struct {
 	Op     Op
 	Array  int    // index in Plan.Arrays
 	Of     Type   // that array's
-	Over   string // the one swept name that it reduces across; empty for all jobs
 	Format string // as in OutputInfo
 	Pos    Pos
+	Grouping
 }
 
 // Op is a way to reduce.
@@ -64,17 +64,17 @@ func (r ReductionInfo) Type() Type {
 }
 
 // TableInfo describes a table of the whole run. Its columns are all outputs, or
-// all reductions with the same Over. The ranges among them are equally long in each job.
+// all reductions with the same Grouping. The ranges among them are equally long in each job.
 type TableInfo struct {
-	Name    string
-	Over    string // empty if the columns are outputs
-	Columns []TableColumn
+	Name     string
+	Grouping // zero if the columns are outputs
+	Columns  []TableColumn
 }
 
 // A TableColumn is one array of a table.
 type TableColumn struct {
 	Name  string
-	Index int // in Plan.Outputs or, in a table with Over, in Plan.Reductions
+	Index int // in Plan.Outputs or, in a table of reductions, in Plan.Reductions
 }
 
 // Outputs lists the arrays that each job returns: as they were declared, and then
@@ -87,10 +87,10 @@ func (p *Plan) Reductions() []ReductionInfo { return p.reductions }
 // Tables lists the tables as they were declared.
 func (p *Plan) Tables() []TableInfo { return p.tables }
 
-// A Reduced is an array that reductions are made of, across one name or all jobs.
+// A Reduced is an array that reductions are made of, with one Grouping.
 type Reduced struct {
-	Array      int // index in Plan.Arrays
-	Over       string
+	Array int // index in Plan.Arrays
+	Grouping
 	Reductions []int // indexes in Plan.Reductions
 }
 
@@ -99,16 +99,16 @@ func (p *Plan) Reduced() []Reduced { return p.reduced }
 
 func (p *Plan) listReduced() {
 	type key struct {
-		array int
-		over  string
+		array    int
+		grouping string
 	}
 	indexOf := map[key]int{}
 	for i, r := range p.reductions {
-		index, known := indexOf[key{r.Array, r.Over}]
+		index, known := indexOf[key{r.Array, r.Key()}]
 		if !known {
 			index = len(p.reduced)
-			indexOf[key{r.Array, r.Over}] = index
-			p.reduced = append(p.reduced, Reduced{Array: r.Array, Over: r.Over})
+			indexOf[key{r.Array, r.Key()}] = index
+			p.reduced = append(p.reduced, Reduced{Array: r.Array, Grouping: r.Grouping})
 		}
 		p.reduced[index].Reductions = append(p.reduced[index].Reductions, i)
 	}

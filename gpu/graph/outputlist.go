@@ -21,11 +21,11 @@ type wanted struct {
 	array int
 	rows  *Node // of a range
 	op    Op
-	over  string
+	Grouping
 }
 
 func (w wanted) same(other wanted) bool {
-	return w.array == other.array && w.op == other.op && w.over == other.over && w.bounds() == other.bounds()
+	return w.array == other.array && w.op == other.op && w.Key() == other.Key() && w.bounds() == other.bounds()
 }
 
 // bounds returns a range as text, or "" for a whole array.
@@ -64,7 +64,7 @@ func (c *compiler) outputs() {
 			continue
 		}
 		var w wanted
-		c.read(what, func(r *reader) { w = r.wanted() })
+		c.read(what, func(r *reader) { w = r.wanted(func(string) bool { return false }) })
 		if c.err != nil {
 			return
 		}
@@ -106,12 +106,12 @@ func (l *outputList) claimFile(t Text, name, format string) {
 	l.files[name+"."+format] = true
 }
 
-// wanted reads x, x[a:b], op(x) or op(x) over name.
-func (r *reader) wanted() wanted {
+// wanted reads x, x[a:b], or op(x) with its grouping.
+func (r *reader) wanted(isColumn func(name string) bool) wanted {
 	start := r.Offset()
 	w := wanted{pos: r.pos(start), label: r.Token()}
 	if r.Peek() == "(" {
-		r.reduction(&w)
+		r.reduction(&w, isColumn)
 		return w
 	}
 	r.c.node = &Node{Kind: StepRead, Pos: w.pos}
@@ -131,7 +131,7 @@ func (r *reader) wanted() wanted {
 	return w
 }
 
-func (r *reader) reduction(w *wanted) {
+func (r *reader) reduction(w *wanted, isColumn func(name string) bool) {
 	start := r.Offset()
 	name := r.Next()
 	if !slices.Contains(opNames, name) {
@@ -144,14 +144,7 @@ func (r *reader) reduction(w *wanted) {
 		r.Failf(r.Offset(), "a reduction takes a whole array")
 	}
 	r.Expect(")")
-	if !r.Accept("over") {
-		return
-	}
-	start = r.Offset()
-	w.over = r.Name("the name of a param")
-	if _, err := r.c.plan.Lookup(w.over); err != nil {
-		r.Failf(start, "%v", err)
-	}
+	w.Grouping = r.grouping(isColumn)
 }
 
 // add declares an output that is not a table.
@@ -168,7 +161,7 @@ func (l *outputList) add(name, format string, w wanted) declared {
 		l.addOutput(name, format, w)
 		p.outputs[d.index].Cut = cut
 	} else {
-		r := ReductionInfo{Name: name, Op: w.op, Array: w.array, Of: stored, Over: w.over, Format: format, Pos: w.pos}
+		r := ReductionInfo{Name: name, Op: w.op, Array: w.array, Of: stored, Grouping: w.Grouping, Format: format, Pos: w.pos}
 		d.index, stored = len(p.reductions), r.Type()
 		p.reductions = append(p.reductions, r)
 		l.c.tokens++
@@ -182,7 +175,7 @@ func (l *outputList) add(name, format string, w wanted) declared {
 		l.c.failf(w.pos, "a PNG holds uchar or ushort, and %s holds %s; write it as .npy, or scale it into such a buffer", name, stored)
 	case format == "png" && rank != 2 && rank != 3:
 		l.c.failf(w.pos, "a PNG has the shape [h, w] or [h, w, channels], and %s has %d dimension(s)", name, rank)
-	case format == "png" && w.over != "", (format == "png" || format == "tif") && w.rows != nil:
+	case format == "png" && w.HasRows(), (format == "png" || format == "tif") && w.rows != nil:
 		l.c.failf(w.pos, "%s is not one whole picture; write it as .npy", name)
 	}
 	l.byName[name] = d
@@ -214,7 +207,7 @@ func (l *outputList) table(t Text) {
 				return
 			}
 			if table.Columns == nil {
-				table.Over = w.over
+				table.Grouping = w.Grouping
 			}
 			bounds = cmp.Or(bounds, w.bounds())
 			switch {
@@ -222,10 +215,10 @@ func (l *outputList) table(t Text) {
 				r.Failf(start, "%s holds records, and a table needs numbers", column.Name)
 			case w.op == "" && l.c.plan.outputs[column.Index].Cut != nil:
 				r.Failf(start, "%s is put together from tiles, and a table has values of each tile", column.Name)
-			case w.op != "" && w.over == "":
+			case w.op != "" && !w.HasRows():
 				r.Failf(start, "%s is one array for the whole run, so it has no rows; make it an output of its own", column.Name)
-			case w.over != table.Over:
-				r.Failf(start, "%s has other rows than %s: reduce all columns over the same name, or none", column.Name, table.Columns[0].Name)
+			case w.Key() != table.Key():
+				r.Failf(start, "%s has other rows than %s: give all columns the same over or by, or reduce none", column.Name, table.Columns[0].Name)
 			case w.rows != nil && w.bounds() != bounds:
 				r.Failf(start, "the ranges of a table give its rows, so all need the same bounds: [%s]", bounds)
 			case slices.ContainsFunc(table.Columns, func(c TableColumn) bool { return c.Name == column.Name }):
@@ -244,7 +237,7 @@ func (l *outputList) column(r *reader, table string) (TableColumn, wanted) {
 	if d, ok := l.byName[r.Token()]; ok && (r.Peek() == "," || r.Peek() == "") && l.hasFile(d) {
 		return TableColumn{r.Next(), d.index}, d.holds
 	}
-	w := r.wanted()
+	w := r.wanted(func(name string) bool { return l.byName[name].holds.HasRows() })
 	if r.Err != nil {
 		return TableColumn{}, w
 	}

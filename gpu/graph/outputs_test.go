@@ -35,7 +35,7 @@ func TestOutputsAreArraysRangesReductionsAndTables(t *testing.T) {
 	if strings.Join(got, "; ") != want {
 		t.Errorf("got %s", strings.Join(got, "; "))
 	}
-	if got, want := fmt.Sprint(plan.Tables()), "[{both  [{x 0} {y 2} {count 3}]} {levels seed [{level 2} {std_x 3}]} {count  [{count 3}]}]"; got != want {
+	if got, want := fmt.Sprint(plan.Tables()), "[{both { []} [{x 0} {y 2} {count 3}]} {levels {seed []} [{level 2} {std_x 3}]} {count { []} [{count 3}]}]"; got != want {
 		t.Errorf("the tables are %s", got)
 	}
 }
@@ -81,7 +81,7 @@ func FuzzOutputs(f *testing.F) {
 		}
 		for _, table := range plan.Tables() {
 			for _, c := range table.Columns {
-				if table.Over == "" && c.Index >= len(plan.Outputs()) || table.Over != "" && c.Index >= len(plan.Reductions()) {
+				if !table.HasRows() && c.Index >= len(plan.Outputs()) || table.HasRows() && c.Index >= len(plan.Reductions()) {
 					t.Errorf("the column %s is of nothing", c.Name)
 				}
 			}

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -23,44 +22,6 @@ import (
 // MaxElements is the most elements that the result of a reduction can have.
 const MaxElements = 1 << 30
 
-// An Axis is the swept name that a reduction runs over. The zero Axis stands for all jobs.
-type Axis struct {
-	Len    int64 // how many values it has
-	Repeat int64 // how many consecutive jobs have the same
-	Rows   int64 // the run's jobs, divided by Len
-}
-
-// Row returns the row of the result that a job adds to.
-func (a Axis) Row(job int64) int64 {
-	if a.Len == 0 {
-		return 0
-	}
-	return job/(a.Repeat*a.Len)*a.Repeat + job%a.Repeat
-}
-
-// FirstJob returns the lowest job that adds to a row.
-func (a Axis) FirstJob(row int64) int64 {
-	if a.Len == 0 {
-		return 0
-	}
-	return row/a.Repeat*a.Repeat*a.Len + row%a.Repeat
-}
-
-// Runs cuts consecutive jobs wherever their row changes. It yields the first job and the length of each part.
-func (a Axis) Runs(first, count int64) iter.Seq2[int64, int64] {
-	switch {
-	case a.Len == 0:
-		return cutAt(maxJobs, first, count)
-	case a.Repeat == 1:
-		return cutAt(a.Len, first, count)
-	default:
-		return cutAt(1, first, count)
-	}
-}
-
-// Axes has the Axis of each name that a plan's reductions run over.
-type Axes map[string]Axis
-
 // A Partial is the reductions of some jobs. It is for one goroutine.
 type Partial struct {
 	plan   *graph.Plan
@@ -70,13 +31,17 @@ type Partial struct {
 // New returns the Partial of no jobs.
 func New(plan *graph.Plan, axes Axes) (*Partial, error) {
 	for _, info := range plan.Reductions() {
-		if axis := axes[info.Over]; info.Over != "" && min(axis.Len, axis.Repeat, axis.Rows) < 1 {
+		switch {
+		case !info.HasRows() || axes[info.Key()].Rows > 0:
+		case info.By != nil:
+			return nil, info.Pos.Errorf("%s is grouped %s, so the run must sweep those", info.Name, info.Key())
+		default:
 			return nil, info.Pos.Errorf("%s reduces over %s, so the run must sweep %[2]s as a grid", info.Name, info.Over)
 		}
 	}
 	p := &Partial{plan: plan}
 	for i, r := range plan.Reduced() {
-		p.totals = append(p.totals, newTotal(KindsOf(plan, i), axes[r.Over]))
+		p.totals = append(p.totals, newTotal(KindsOf(plan, i), axes[r.Key()]))
 	}
 	return p, nil
 }
@@ -163,7 +128,7 @@ type Result struct {
 	Name string
 	// Array has no Data if no job has succeeded.
 	graph.Array
-	// Jobs counts those that it holds, and RowJobs those in each row of a reduction over a name.
+	// Jobs counts those that it holds, and RowJobs those in each row of one that has rows.
 	Jobs    int64
 	RowJobs []int64
 	Axis    Axis
@@ -226,7 +191,7 @@ func (p *Partial) describe(reduction int) (r Result, round func(page int64, data
 		return r, nil, err
 	}
 	r.Shape = slices.Clone(t.shape)
-	if info.Over != "" {
+	if info.HasRows() {
 		r.Shape = slices.Insert(r.Shape, 0, len(rowJobs))
 		r.RowJobs = rowJobs
 	}

@@ -31,7 +31,7 @@ func partialOf(t rapid.TB, of graph.Type, axis Axis, ops ...graph.Op) *Partial {
 	}
 	for _, op := range ops {
 		text := fmt.Sprintf("%s = %[1]s(x)", op)
-		if axis.Len > 0 {
+		if axis.Rows > 0 {
 			text += " over n"
 		}
 		g.Outputs = append(g.Outputs, graph.Text{Text: text})
@@ -129,19 +129,14 @@ type sample struct {
 func drawSample(t *rapid.T) sample {
 	s := sample{of: graph.Type(rapid.IntRange(int(graph.Char), int(graph.Double)).Draw(t, "type"))}
 	s.jobs = rapid.Int64Range(1, 12).Draw(t, "jobs")
-	if rapid.Bool().Draw(t, "over") {
-		s.axis = Axis{Len: s.jobs, Repeat: rapid.Int64Range(1, 3).Draw(t, "repeat")}
-		s.axis.Rows = s.axis.Repeat * rapid.Int64Range(1, 2).Draw(t, "outer")
-		s.jobs *= s.axis.Rows
-	}
+	repeat, outer := rapid.Int64Range(1, 3).Draw(t, "repeat"), rapid.Int64Range(1, 2).Draw(t, "outer")
 	s.elements = rapid.SampledFrom([]int64{1, 1, 3, blockSize/2 + 1, blockSize, blockSize + 1, 2*blockSize + 3, pageElements/5 + 1, pageElements + 1}).Draw(t, "elements")
 	if s.elements > 4*blockSize { // these are slow
-		s.axis.Len, s.axis.Repeat, s.axis.Rows = min(s.axis.Len, 2), min(s.axis.Repeat, 1), min(s.axis.Rows, 2)
-		s.jobs = 4
-		if s.axis.Len > 0 {
-			s.jobs = s.axis.Len * s.axis.Rows
-		}
-		s.of = min(s.of, graph.Float32)
+		s.jobs, repeat, s.of = 4/outer, 1, min(s.of, graph.Float32)
+	}
+	if rapid.Bool().Draw(t, "over") {
+		s.axis = overAxis(s.jobs, repeat, repeat*outer)
+		s.jobs *= s.axis.Rows
 	}
 	size := s.of.Size()
 	pool := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), size, size), 1, 23).Draw(t, "values")
@@ -214,7 +209,7 @@ func TestResultsAreTheExactOnesRounded(t *testing.T) {
 		if slices.Contains(values, nil) {
 			return // so have NaN and infinity
 		}
-		if first := s.axis.FirstJob(element / s.elements); first != jobs[0] {
+		if first := s.axis.FirstJobs()[element/s.elements]; first != jobs[0] {
 			t.Fatalf("the row starts at job %d, not %d", jobs[0], first)
 		}
 		got, want := r.Type.Get(r.Data[element*int64(r.Type.Size()):]), expected(op, values, jobs)
@@ -366,7 +361,7 @@ func TestShapesThatDifferAreAnError(t *testing.T) {
 
 func TestARowWithNoJobsIsAsDocumented(t *testing.T) {
 	for of, want := range map[graph.Type]string{graph.Float32: "0 NaN NaN NaN NaN NaN -1 -1", graph.UChar: "0 0 0 NaN NaN NaN -1 -1"} {
-		p := partialOf(t, of, Axis{Len: 1, Repeat: 1, Rows: 2}, ops...)
+		p := partialOf(t, of, overAxis(1, 1, 2), ops...)
 		add(p, 1, 1, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat([]byte{1}, of.Size())})
 		var got []string
 		for i := range ops {
@@ -413,7 +408,7 @@ func TestADamagedPartialIsRefused(t *testing.T) {
 }
 
 func TestAResultOfTooManyElementsIsAnError(t *testing.T) {
-	p := partialOf(t, graph.Int32, Axis{Len: 1, Repeat: 1, Rows: MaxElements/2 + 1}, graph.Sum)
+	p := partialOf(t, graph.Int32, overAxis(1, 1, MaxElements/2+1), graph.Sum)
 	addSums(p, 0, 1, 1, 2)
 	merged := p.Empty()
 	if err := merged.Merge(reader(stored(t, p))); err != nil {
@@ -506,7 +501,7 @@ func TestLikeValuesAreRoundedExactly(t *testing.T) {
 }
 
 func FuzzMerge(f *testing.F) {
-	seed := partialOf(f, graph.Float32, Axis{Len: 2, Repeat: 1, Rows: 2}, ops...)
+	seed := partialOf(f, graph.Float32, overAxis(2, 1, 2), ops...)
 	add(seed, 0, 3, graph.ArrayOf([]float32{1, -2e30, float32(math.Inf(1)), 4, 5e-30, 6}, 2))
 	before := stored(f, seed)
 	f.Add(before)

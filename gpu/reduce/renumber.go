@@ -6,7 +6,7 @@ import "github.com/clfleet/clfleet/gpu/graph"
 // they have other numbers. numbers has the new number of each, and -1 for a job that it lacks.
 func CanRenumber(plan *graph.Plan, from, to Axes, numbers []int64) bool {
 	for _, info := range plan.Reductions() {
-		if _, ok := moveRows(from[info.Over], to[info.Over], numbers, kindsFor(info)[0].SeeksJob()); !ok {
+		if _, ok := moveRows(from[info.Key()], to[info.Key()], numbers, kindsFor(info)[0].SeeksJob()); !ok {
 			return false
 		}
 	}
@@ -32,12 +32,18 @@ func moveRows(from, to Axis, numbers []int64, ordered bool) (rows map[int64]int6
 	return rows, true
 }
 
-// AbsorbRenumbered is Absorb for a Partial that CanRenumber.
+// AbsorbRenumbered is Absorb for a Partial that CanRenumber. The numbers may leave out whole rows.
 func (p *Partial) AbsorbRenumbered(other *Partial, numbers []int64) error {
+	var jobs int64
+	for _, job := range numbers {
+		if job >= 0 {
+			jobs++
+		}
+	}
 	for i, from := range other.totals {
 		to := newTotal(from.kinds, p.totals[i].axis)
-		to.mixed, to.jobs = from.mixed, from.jobs
-		if from.jobs > 0 && to.admit(from.shape) {
+		to.mixed, to.jobs = from.mixed, min(from.jobs, jobs)
+		if to.jobs > 0 && to.admit(from.shape) {
 			if err := to.copyRows(from, numbers); err != nil {
 				return err
 			}

@@ -24,7 +24,7 @@ func TestARenumberedPartialEqualsOneMadeAnew(t *testing.T) {
 		oldOuter, oldInner := some(outer, "kept outer"), some(inner, "kept inner")
 		over := rapid.IntRange(0, 2).Draw(t, "over")
 		axisOf := func(outer, inner int64) Axis {
-			return []Axis{{}, {Len: outer, Repeat: inner, Rows: inner}, {Len: inner, Repeat: 1, Rows: outer}}[over]
+			return []Axis{{}, overAxis(outer, inner, inner), overAxis(inner, 1, outer)}[over]
 		}
 		from, to := axisOf(int64(len(oldOuter)), int64(len(oldInner))), axisOf(outer, inner)
 		length := rapid.SampledFrom([]int{1, 3, blockSize/2 + 1, blockSize, blockSize + 7}).Draw(t, "length")
@@ -71,7 +71,7 @@ func TestARenumberedPartialEqualsOneMadeAnew(t *testing.T) {
 }
 
 func TestJobsThatLoseTheirRowOrTheirOrderAreNotRenumbered(t *testing.T) {
-	pairs := Axis{Len: 2, Repeat: 1, Rows: 2}
+	pairs := overAxis(2, 1, 2)
 	for _, c := range []struct {
 		numbers     []int64
 		ordered, ok bool

@@ -2,14 +2,6 @@ package reduce
 
 import "github.com/clfleet/clfleet/gpu/graph"
 
-// RowsOf returns about how many rows so many consecutive jobs add to.
-func (a Axis) RowsOf(jobs int64) int64 {
-	if a.Len == 0 {
-		return 1
-	}
-	return min(jobs, a.Rows, max(a.Repeat, jobs/a.Len+1))
-}
-
 // StoredBytes returns about how much a stored Partial has of so many consecutive jobs of a group.
 func StoredBytes(plan *graph.Plan, axes Axes, g *graph.Group, jobs int64) (bytes int64) {
 	for i, r := range plan.Reduced() {
@@ -29,7 +21,7 @@ func StoredBytes(plan *graph.Plan, axes Axes, g *graph.Group, jobs int64) (bytes
 				each += power*size + 1
 			}
 		}
-		bytes += min(axes[r.Over].RowsOf(jobs), MaxElements/max(a.Len(), 1)+1) * each * a.Len()
+		bytes += min(axes[r.Key()].RowsOf(jobs), MaxElements/max(a.Len(), 1)+1) * each * a.Len()
 	}
 	return bytes
 }

@@ -42,7 +42,7 @@ func filled[T graph.Element](n int, value func() T) graph.Array {
 
 func TestRowsOfIsNearTheRowsThatJobsReach(t *testing.T) {
 	const all = 24
-	for _, axis := range []Axis{{}, {Len: 4, Repeat: 1, Rows: 6}, {Len: 4, Repeat: 6, Rows: 6}, {Len: 4, Repeat: 2, Rows: 6}} {
+	for _, axis := range []Axis{{}, overAxis(4, 1, 6), overAxis(4, 6, 6), overAxis(4, 2, 6)} {
 		rows := map[int64]bool{}
 		for job := range int64(all) {
 			rows[axis.Row(job)] = true

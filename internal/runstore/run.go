@@ -115,7 +115,8 @@ func (r *Root) valid() bool {
 	numbered := r.Only.Fits(r.Jobs, r.CommandJobs) && (r.Only != nil || r.CommandJobs == 0) && r.CommandJobs <= records.MaxJobs
 	carried := !slices.ContainsFunc(r.Carried, func(c table.Column) bool { return !c.IsCarried() })
 	tiled := r.Tiles == nil || r.Tiles.Check() == nil && r.Graph != nil && len(r.Tiles.Dims) == len(r.Graph.Tiles) && r.Numbered()%r.Tiles.PerJob == 0
-	return named && numbered && carried && tiled && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
+	grouped := !slices.ContainsFunc(r.Groups, func(g Groups) bool { return !g.Axis.Valid(r.Numbered()) })
+	return named && numbered && carried && grouped && tiled && r.Transient == r.Key.Transient() && r.Graph != nil && r.Jobs >= 0 && r.Jobs <= records.MaxJobs && r.Timeout > 0 && slices.Contains(Priorities, r.Priority)
 }
 
 // Open reports whether the run's jobs come in segments. That stays so after its seal.

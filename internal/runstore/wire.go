@@ -25,6 +25,7 @@ type Root struct {
 	Jobs    int64          `msgpack:"jobs"` // 0 for an open run, whose jobs come in segments
 	Columns []table.Column `msgpack:"columns"`
 	Carried []table.Column `msgpack:"carried,omitempty"`
+	Groups  []Groups       `msgpack:"groups,omitempty"`
 	Base    string         `msgpack:"base,omitempty"` // the real path of the folder where files were named
 	// An update runs Only some of its CommandJobs. Columns have the values of all, and Jobs counts the former.
 	Only        *table.Subset `msgpack:"only,omitempty"`
@@ -57,6 +58,12 @@ type Root struct {
 	Place     Place `msgpack:"place,omitempty"`
 }
 
+// Groups is the rows of the reductions whose graph.Grouping has By, and this Key.
+type Groups struct {
+	Key  string      `msgpack:"key"`
+	Axis reduce.Axis `msgpack:"axis"`
+}
+
 // Place is what a run in place has beyond the ranges of files in its body.
 type Place struct {
 	Folder string `msgpack:"folder,omitempty"` // the output folder, where workers write results
@@ -76,18 +83,26 @@ func (r *Root) Lane() records.Lane {
 // Numbered is how many jobs the run's command has.
 func (r *Root) Numbered() int64 { return cmp.Or(r.CommandJobs, r.Jobs) }
 
-// Axes has what a reduction needs to know of each name that the run sweeps by itself.
-func (r *Root) Axes() reduce.Axes { return AxesOf(r.Columns, r.Numbered()) }
+// Axes has the rows of its Groups, and of a reduction over each name that the run sweeps by itself.
+func (r *Root) Axes() reduce.Axes { return AxesOf(r.Columns, r.Groups, r.Numbered()) }
 
-// AxesOf is Root.Axes for the columns of so many jobs.
-func AxesOf(columns []table.Column, jobs int64) reduce.Axes {
+// AxesOf is Root.Axes for the columns and groups of so many jobs.
+func AxesOf(columns []table.Column, groups []Groups, jobs int64) reduce.Axes {
 	axes := reduce.Axes{}
-	for _, c := range columns {
+	for _, g := range groups {
+		axes[g.Key] = g.Axis
+	}
+	swept := slices.DeleteFunc(slices.Clone(columns), func(c table.Column) bool { return !c.Swept || c.Len < 1 })
+	tiles := jobs // so many in a row have the same values
+	for _, c := range swept {
+		tiles = min(tiles, c.Repeat)
+	}
+	for _, c := range swept {
 		alongside := func(other table.Column) bool {
-			return other.Swept && other.Name != c.Name && other.Repeat == c.Repeat && other.Len == c.Len && c.Len > 1
+			return other.Name != c.Name && other.Repeat == c.Repeat && other.Len == c.Len && c.Len > 1
 		}
-		if c.Swept && c.Len > 0 && !slices.ContainsFunc(columns, alongside) {
-			axes[c.Name] = reduce.Axis{Len: c.Len, Repeat: c.Repeat, Rows: jobs / c.Len}
+		if period := c.Repeat * c.Len; tiles > 0 && !slices.ContainsFunc(swept, alongside) {
+			axes[c.Name] = reduce.NewAxis(reduce.Distinct(jobs/period, period), reduce.Distinct(c.Repeat/tiles, tiles))
 		}
 	}
 	return axes

@@ -92,6 +92,9 @@ func (u usage) addContent(o *output, c *content) {
 	switch {
 	case c.alias != "":
 		u.note(kind, "by name")
+	case c.by != nil:
+		u.note(kind, "groups")
+		u.note("by", c.reduction)
 	case c.over != "":
 		u.note(kind, "reduction")
 		u.note("over", c.reduction)
@@ -139,6 +142,9 @@ func (u usage) requireAll(t *testing.T) {
 	want.note("format", "npy", "bin", "tif", "png", "csv")
 	want.note("reduction", reductions...)
 	want.note("over", reductions...)
+	want.note("by", reductions...)
+	want.note("output", "groups")
+	want.note("column", "groups")
 	want.note("output", "array", "range", "open range", "computed range", "reduction")
 	want.note("column", "array", "range", "open range", "computed range", "reduction", "by name")
 	for _, thing := range slices.Sorted(maps.Keys(want)) {

@@ -244,7 +244,7 @@ func (g *generator) aimedOutputs() {
 		c.reduction = pick(g, []string{"mean", "var", "std"})
 	case a.uses(anyReduction):
 		c.reduction = pick(g, reductions)
-		g.addOutput("npy", &content{region: c.region, reduction: pick(g, reductions), over: g.over()})
+		g.addOutput("npy", &content{region: c.region, reduction: pick(g, reductions), grouping: g.grouping()})
 	}
 	switch {
 	case a.uses(tabled):

@@ -85,6 +85,24 @@ func (g *generator) fitsTable(d *declaration) bool {
 	return d.typ != recordType && g.affords(d, 10_000)
 }
 
+// grouping returns names to group by, a name to reduce over, or nothing.
+func (g *generator) grouping() grouping {
+	columns := filtered(g.columns, func(c *column) bool { return c.mode != setMode || c.isParam() && g.oneIn(8) })
+	if len(columns) == 0 || g.oneIn(2) {
+		return grouping{over: g.over()}
+	}
+	names := mapped(columns, func(c *column) string { return c.name })
+	if g.slips() {
+		names = append(names, "nowhere")
+	}
+	g.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+	by := names[:g.between(1, min(3, len(names)))]
+	if g.column("sample") != nil && !slices.Contains(by, "sample") && g.oneIn(2) {
+		by[0] = "sample"
+	}
+	return grouping{by: by}
+}
+
 // over returns a name to reduce over, or nothing.
 func (g *generator) over() string {
 	names := []string{""}
@@ -100,11 +118,11 @@ func (g *generator) over() string {
 }
 
 func (g *generator) reductionOf(d *declaration) {
-	over := g.over()
+	rows := g.grouping()
 	for range g.between(1, 3) {
-		c := &content{region: region{array: d.name}, reduction: pick(g, reductions), over: over}
+		c := &content{region: region{array: d.name}, reduction: pick(g, reductions), grouping: rows}
 		format := "npy"
-		if over == "" && g.oneIn(3) {
+		if !rows.hasRows() && g.oneIn(3) {
 			format = pick(g, g.formatsFor(d, reducedType(c.reduction, d.typ)))
 		}
 		g.addOutput(format, c)
@@ -119,11 +137,11 @@ func (g *generator) tableOf(first *declaration) {
 		}
 	}
 	columns := mapped(arrays, func(d *declaration) *content { return &content{region: region{array: d.name}} })
-	switch over := g.over(); {
-	case over != "" && g.isReducible(first):
+	switch rows := g.grouping(); {
+	case rows.hasRows() && g.isReducible(first):
 		columns = filtered(columns, func(c *content) bool { return c.array == first.name || g.isReducible(g.declaration(c.array)) })
 		for _, c := range columns {
-			c.reduction, c.over = pick(g, reductions), over
+			c.reduction, c.grouping = pick(g, reductions), rows
 		}
 	case first.isPlain() && g.oneIn(2):
 		g.giveRanges(arrays, columns)

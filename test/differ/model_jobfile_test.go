@@ -113,8 +113,8 @@ func (o *output) isTable() bool { return o.format == "csv" }
 type content struct {
 	region
 	reduction string
-	over      string
-	alias     string // in a table, the name of the output that has the same content
+	grouping
+	alias string // in a table, the name of the output that has the same content
 }
 
 // column is the content's name in a table.
@@ -274,6 +274,14 @@ func (a argument) String() string {
 	}
 }
 
+// A grouping gives a reduction rows, unless it is the zero one.
+type grouping struct {
+	over string
+	by   []string
+}
+
+func (g grouping) hasRows() bool { return g.over != "" || g.by != nil }
+
 func (o *output) String() string {
 	file, what := strings.TrimSuffix(o.name+"."+o.format, ".npy"), commas(o.contents)
 	if what == o.name {
@@ -286,6 +294,8 @@ func (c *content) String() string {
 	switch {
 	case c.alias != "":
 		return c.alias
+	case c.by != nil:
+		return fmt.Sprintf("%s(%s) by %s", c.reduction, c.array, strings.Join(c.by, ", "))
 	case c.over != "":
 		return fmt.Sprintf("%s(%s) over %s", c.reduction, c.array, c.over)
 	case c.reduction != "":

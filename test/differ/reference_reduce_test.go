@@ -1,6 +1,7 @@
 package differ
 
 import (
+	"fmt"
 	"math"
 	"math/big"
 	"slices"
@@ -18,7 +19,7 @@ type reduced struct {
 func (a *answer) reduce(c *content) (r reduced) {
 	arrays := a.arraysOf(c)
 	like := arrays[a.succeeded()[0]]
-	r.rowJobs = a.rowJobs(c.over)
+	r.rowJobs = a.rowJobs(c.grouping)
 	rows := make([]array, len(r.rowJobs))
 	r.overflows = nil != catch[*fault](func() {
 		for row, jobs := range r.rowJobs {
@@ -31,7 +32,7 @@ func (a *answer) reduce(c *content) (r reduced) {
 	})
 	switch {
 	case r.overflows:
-	case c.over == "":
+	case !c.hasRows():
 		r.array = rows[0]
 	default:
 		r.array = stack(rows)
@@ -39,12 +40,47 @@ func (a *answer) reduce(c *content) (r reduced) {
 	return r
 }
 
-// rowJobs sorts the jobs that succeeded by the job that they would be without a sweep.
-func (a *answer) rowJobs(over string) [][]int {
-	if over == "" {
+// groups returns the cells of each combination of some names, as they first appear, and its jobs that succeeded.
+func (a *answer) groups(by []string) (cells table, jobs [][]int) {
+	rowOf := map[string]int{}
+	for job, result := range a.jobs {
+		var header []string
+		var own []cell
+		for _, name := range by {
+			names, more := a.describeName(a.column(name), job)
+			header, own = append(header, names...), append(own, more...)
+		}
+		key := fmt.Sprintf("%q", mapped(own, cell.key))
+		if _, known := rowOf[key]; !known {
+			rowOf[key], cells, jobs = len(jobs), table{header, append(cells.rows, own)}, append(jobs, nil)
+		}
+		if result.failure == "" {
+			jobs[rowOf[key]] = append(jobs[rowOf[key]], job)
+		}
+	}
+	return cells, jobs
+}
+
+func (c cell) key() string {
+	switch {
+	case c.typ == nil:
+		return c.text
+	case !c.number.isTrue():
+		return "0"
+	}
+	return c.number.String()
+}
+
+// rowJobs sorts the jobs that succeeded by their group, or by the job that they would be without a sweep.
+func (a *answer) rowJobs(g grouping) [][]int {
+	if !g.hasRows() {
 		return [][]int{a.succeeded()}
 	}
-	rest := a.without(over)
+	if g.by != nil {
+		_, jobs := a.groups(g.by)
+		return jobs
+	}
+	rest := a.without(g.over)
 	rows, axes := make([][]int, rest.jobCount()), rest.axes()
 	for _, job := range a.succeeded() {
 		row := 0

@@ -81,6 +81,9 @@ func (a *answer) checkCommand() {
 		if col := a.column(c.over); col != nil && col.mode != setMode && col.mode != gridMode && len(col.values) == 1 && len(a.axes()[0]) > 1 {
 			panic(undecided("a lone value that goes with others may count as swept by itself"))
 		}
+		for _, name := range c.by {
+			refuseUnless(a.column(name) != nil, "a reduction is by a name that has no values")
+		}
 		isAxis := func(axis []*column) bool {
 			giving := filtered(axis, (*column).givesValues)
 			return len(giving) == 1 && giving[0].name == c.over

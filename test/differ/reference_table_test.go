@@ -57,29 +57,38 @@ func (c *command) describeJobs() table {
 		filtered(swept, (*column).isParam),
 		filtered(swept, func(col *column) bool { return col.spelling == asCarried }),
 	)
-	t := table{header: slices.Concat([]string{"job", "label"}, mapped(columns, func(col *column) string { return col.name }))}
+	var t table
 	for job := range c.jobCount() {
+		t.header = []string{"job", "label"}
 		row := []cell{numberCell(integer(job)), {text: c.label(job)}}
 		for _, col := range columns {
-			switch nth := c.position(col, job); {
-			case col.isInput():
-				row = append(row, cell{text: col.file(nth)})
-			case col.isParam():
-				row = append(row, numberCell(col.given(nth)))
-			default:
-				row = append(row, cell{text: col.values[nth].text})
-			}
+			names, cells := c.describeName(col, job)
+			t.header, row = append(t.header, names...), append(row, cells...)
 		}
 		t.rows = append(t.rows, row)
 	}
 	return t
 }
 
+// describeName returns the header and the cells that say what a job has for one name.
+func (c *command) describeName(col *column, job int) ([]string, []cell) {
+	switch nth := c.position(col, job); {
+	case col.hasFiles():
+		return []string{col.name}, []cell{{text: col.file(nth)}}
+	case col.isInput():
+		return []string{col.name + "_index"}, []cell{numberCell(integer(nth))}
+	case col.isParam():
+		return []string{col.name}, []cell{numberCell(col.given(nth))}
+	default:
+		return []string{col.name}, []cell{{text: col.values[nth].text}}
+	}
+}
+
 // table makes an output's table. It reports false if a sum in it overflows.
 func (a *answer) table(o *output) (table, bool) {
-	over := o.contents[0].over
-	if over == "" {
-		return a.tabulate(o.contents, mapped(o.contents, a.arraysOf)), true
+	g := o.contents[0].grouping
+	if !g.hasRows() {
+		return tabulate(a.givenColumns(), o.contents, mapped(o.contents, a.arraysOf)), true
 	}
 	var columns [][]array
 	for _, c := range o.contents {
@@ -95,17 +104,25 @@ func (a *answer) table(o *output) (table, bool) {
 		}
 		columns = append(columns, rows)
 	}
-	return a.without(over).tabulate(o.contents, columns), true
+	if g.by != nil {
+		given, _ := a.groups(g.by)
+		return tabulate(given, o.contents, columns), true
+	}
+	return tabulate(a.without(g.over).givenColumns(), o.contents, columns), true
 }
 
-// tabulate takes, for each content, an array for each job of a command. It leaves out jobs that have the zero array.
-func (c *command) tabulate(contents []*content, columns [][]array) table {
+// givenColumns is describeJobs, with labels only where files are swept.
+func (c *command) givenColumns() table {
 	given := c.describeJobs()
 	if len(c.withFiles()) == 0 {
 		given.header = slices.Delete(given.header, 1, 2)
 		given.rows = mapped(given.rows, func(row []cell) []cell { return slices.Delete(row, 1, 2) })
 	}
+	return given
+}
 
+// tabulate takes, for each content, an array for each given row. It leaves out rows that have the zero array.
+func tabulate(given table, contents []*content, columns [][]array) table {
 	t := table{header: given.header}
 	widths := make([]int, len(contents))
 	for i, own := range contents {

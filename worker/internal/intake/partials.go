@@ -14,7 +14,7 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// mostPartialBytes bounds reductions that grow with their jobs, as those over a name do.
+// mostPartialBytes bounds reductions that grow with their jobs, as those with rows do.
 const mostPartialBytes = 256 << 20
 
 // PartialBytes estimates the stored reductions of the batch's first job.
@@ -107,7 +107,7 @@ func (c *Claim) takeFromPile(own, taken int64) (storedPartial, bool) {
 		return storedPartial{}, false
 	}
 	newest := pile[len(pile)-1]
-	grows := slices.ContainsFunc(c.Run.Plan.Reduced(), func(r graph.Reduced) bool { return r.Over != "" })
+	grows := slices.ContainsFunc(c.Run.Plan.Reduced(), graph.Reduced.HasRows)
 	if grows && (newest.size > 2*own || taken+newest.size > 4*mostPartialBytes) {
 		return storedPartial{}, false
 	}

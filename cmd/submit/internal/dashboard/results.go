@@ -144,6 +144,9 @@ func (r *reader) made() made {
 			f.Text = err.Error()
 		}
 		f.Name, f.Of = r.run.Plan().Reductions()[i].Name, results.Count(reduction.Jobs, "job")
+		if info := r.run.Plan().Reductions()[i]; info.By != nil {
+			f.Of += " in " + results.Count(reduction.Axis.Rows, "group") + ", " + info.Key()
+		}
 		m.Reductions = append(m.Reductions, f)
 	}
 

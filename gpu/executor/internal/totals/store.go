@@ -22,7 +22,7 @@ type Call struct {
 	Request uint64 // which names them; 0 for none
 	Jobs    int64  // about how many all windows have
 	Firsts  []int64
-	Axes    reduce.Axes
+	Axes    reduce.Axes // of the window's jobs only
 
 	// A call with one of these has no jobs.
 	Fetch *Fetch

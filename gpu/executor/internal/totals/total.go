@@ -53,20 +53,21 @@ type Run struct {
 // Stage returns the total with room for a window's arrays of one of Plan.Reduced, or nil if the host is to reduce them.
 func (s *Store) Stage(call *Call, plan *graph.Plan, reduced int, like graph.Array, jobs int64) *Total {
 	t := s.Find(call.Request, reduced)
+	axis := call.Axes[plan.Reduced()[reduced].Key()]
 	if t == nil {
-		axis := call.Axes[plan.Reduced()[reduced].Over]
 		rows := min(axis.RowsOf(call.Jobs)+1, max(axis.Rows, 1)) // the jobs may start within a row
 		// A slot costs more to fetch than a job's array.
 		if jobs*like.Size() < threshold.DeviceReduceBytes || rows > min(call.Jobs/2, mostSlots, reduce.MaxElements/like.Len()) {
 			return nil
 		}
-		t = &Total{store: s, like: like, kinds: reduce.KindsOf(plan, reduced), axis: axis, slots: map[[2]int64]int64{}, digits: map[digit]*opencl.Buffer{}}
+		t = &Total{store: s, like: like, kinds: reduce.KindsOf(plan, reduced), slots: map[[2]int64]int64{}, digits: map[digit]*opencl.Buffer{}}
 		t.perRow = max(min(threshold.ReduceLaunchItems/like.Len(), call.Jobs/leastShare, mostSlots)/rows, 1)
 		t.capacity = rows * t.perRow
 		s.mu.Lock()
 		s.totals[key{call.Request, reduced}] = t
 		s.mu.Unlock()
 	}
+	t.axis = axis
 	if !slices.Equal(like.Shape, t.like.Shape) || t.jobs+jobs > threshold.ReduceCarryJobs {
 		return nil
 	}
