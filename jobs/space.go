@@ -129,12 +129,12 @@ func (s *Space) ShapesDiffer(ctx context.Context, nth int) (bool, error) {
 	if s.Open() || !s.table.Varies(s.Plan.Outputs()[nth].DependsOn) {
 		return false, nil
 	}
-	running := s.Jobs
-	if s.table.Only != nil {
-		running = s.table.Only.Len()
+	values, running := s.table, s.Jobs
+	if s.Only != nil {
+		values.Only, running = s.Only, s.Only.Len()
 	}
 	var first *graph.Array
-	for g, err := range s.table.Groups(ctx, s.Plan, records.Range{Last: running - 1}) {
+	for g, err := range values.Groups(ctx, s.Plan, records.Range{Last: running - 1}) {
 		switch {
 		case err != nil:
 			return false, err

@@ -18,7 +18,7 @@ func (w *writer) describe(ctx context.Context, m *manifest, r *Report) (err erro
 	l := w.layout
 	m.Catalog = &catalog.Catalog{
 		Written: w.draft.stamp.UnixNano(), Outputs: l.catalogOutputs(),
-		Jobs: l.Jobs, Failed: r.Failed, Unfinished: r.Cancelled + r.Unfinished, Described: l.Jobs <= MaxUpdated,
+		Jobs: l.sweep.Jobs, Failed: r.Failed, Unfinished: r.Cancelled + r.Unfinished, Described: l.Jobs <= MaxUpdated,
 	}
 	for _, f := range w.draft.files {
 		if f.Kind == stackFile {
@@ -28,10 +28,10 @@ func (w *writer) describe(ctx context.Context, m *manifest, r *Report) (err erro
 	if !m.Catalog.Described {
 		return nil
 	}
-	for job := int64(0); l.labels.stems != nil && job < l.Jobs; job++ {
+	for job := int64(0); l.labels.stems != nil && job < l.sweep.Jobs; job++ {
 		m.Catalog.Labels = append(m.Catalog.Labels, l.labels.of(job))
 	}
-	m.Catalog.Columns, err = l.catalogColumns(ctx)
+	m.Catalog.Columns, err = catalogColumns(ctx, l.sweep)
 	return err
 }
 
@@ -41,7 +41,7 @@ func (l *layout) catalogOutputs() (all []catalog.Output) {
 	of := func(o output) catalog.Output {
 		return catalog.Output{
 			Name: o.Name, Form: forms[o.arrangement], Type: o.Type, Rank: l.Plan.Arrays()[o.Array].Rank,
-			Fields: l.Fields(o.Name), File: o.file, OfJobs: !l.Single(),
+			Fields: l.Fields(o.Name), File: o.file, OfJobs: !l.sweep.Single(),
 		}
 	}
 	for _, o := range l.outputs {
@@ -77,7 +77,7 @@ func (l *layout) reductionFile(r graph.ReductionInfo) (name, format string) {
 	return l.hiddenFile(r.Name + ".npy"), "npy"
 }
 
-func (l *layout) catalogColumns(ctx context.Context) (all []catalog.Column, err error) {
+func catalogColumns(ctx context.Context, l *jobs.Space) (all []catalog.Column, err error) {
 	for _, c := range l.Columns {
 		if !c.Swept || c.IsInput() {
 			continue
@@ -121,9 +121,9 @@ func (w *writer) traceRows(stack *file) (all []catalog.Rows) {
 		earlier = w.reuse.find(stackFile, stack.Output).Rows
 	}
 	if earlier == nil {
-		return []catalog.Rows{{Count: w.layout.Jobs, Stack: own}}
+		return []catalog.Rows{{Count: w.layout.sweep.Jobs, Stack: own}}
 	}
-	for job, old := range w.reuse.from {
+	for job, old := range w.reuse.sweep {
 		row := catalog.Rows{First: int64(job), Count: 1, Stack: own, From: int64(job)}
 		if old >= 0 {
 			was := earlier[sort.Search(len(earlier), func(i int) bool { return earlier[i].First+earlier[i].Count > old })]

@@ -38,6 +38,9 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 			return err
 		}
 	}
+	if err := w.finishTiled(r); err != nil {
+		return err
+	}
 	if err := w.tables.finish(r, w.inTable); err != nil {
 		return err
 	}
@@ -73,6 +76,10 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 func (w *writer) markFailures(r *Report) {
 	for _, f := range r.Failures {
 		if f.Code == executor.Cancelled || f.Code == Unfinished {
+			continue
+		}
+		if w.layout.Tiles != nil {
+			w.markFailedTiles(f)
 			continue
 		}
 		for i, s := range w.stacks {

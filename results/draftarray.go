@@ -26,21 +26,21 @@ type draftArray struct {
 type arrayLayout struct {
 	Array  graph.Array
 	Offset int64 // of the elements, where they lie in C order
-	Chunk  []int // of a Zarr array
+	Tile   []int // the shape of its pieces, but at its edges
 }
 
-func (l arrayLayout) zarr() arrayfile.Zarr { return arrayfile.Zarr{Array: l.Array, Chunk: l.Chunk} }
+func (l arrayLayout) zarr() arrayfile.Zarr { return arrayfile.NewZarr(l.Array, l.Tile) }
 
 // beginArray is for an array whose pieces have the shape of a tile, or less at its edges.
 func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []int) (*draftArray, error) {
 	if as.Format == "zarr" {
-		z := arrayfile.NewZarr(a, tile)
 		begun, err := w.draft.beginFolder(f)
 		if err != nil {
 			return nil, err
 		}
-		return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Chunk: z.Chunk}}, w.draft.createIn(begun, arrayfile.ZarrMetadataFile, func(out io.Writer) error {
-			_, err := out.Write(z.Metadata())
+		t := &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Tile: tile}}
+		return t, w.draft.createIn(begun, arrayfile.ZarrMetadataFile, func(out io.Writer) error {
+			_, err := out.Write(t.zarr().Metadata())
 			return err
 		})
 	}
@@ -49,7 +49,7 @@ func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []i
 		return nil, fmt.Errorf("%s: %w", f.Name, err)
 	}
 	begun, err := w.draft.begin(f, header, a.Size())
-	return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Offset: int64(len(header))}}, err
+	return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Offset: int64(len(header)), Tile: tile}}, err
 }
 
 // A stack is an array with a row for each job. It has none for an output that is not stacked.

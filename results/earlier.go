@@ -52,7 +52,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 	renamed, authors := map[*file]bool{}, readLedger(w.Dir, w.runs)
 	for o := range w.layout.jobFiles() {
 		written[o.file] = true
-		for job := int64(0); w.reuse != nil && job < w.layout.Jobs; job++ {
+		for job := int64(0); w.reuse != nil && job < w.layout.sweep.Jobs; job++ {
 			renamed[w.reuse.fileOf(o, job)] = true
 		}
 	}
@@ -63,7 +63,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 		}
 		o, occupies := occupantOf[f.Name]
 		if f.Kind == jobFile && w.present.Keys.Program != "" && !renamed[f] {
-			f.Awaits = []digest{w.present.Keys.name(f.Job)}
+			f.Awaits = []digest{w.present.Keys.name(f.Job * w.present.TilesPerJob)}
 		}
 		if f.Kind != outdatedFile { // whatever stays has nothing of the manifest's jobs
 			f.Kind = leftoverFile
@@ -88,7 +88,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 			e.staying = append(e.staying, f)
 			continue
 		case o.job >= 0 && state[f.Name] == absent:
-			f.Awaits = m.Keys.names(o.job, o.job)
+			f.Awaits = m.Keys.names(o.job*m.TilesPerJob, o.job*m.TilesPerJob)
 			e.outdated = append(e.outdated, f)
 			continue
 		case o.job < 0 && r.Failures != nil && (m.Keys.Program == "" || lost() != nil):

@@ -123,7 +123,7 @@ func (w *writer) upgrade(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	m.Stacks = map[string]arrayLayout{}
+	m.Stacks, m.TilesPerJob = map[string]arrayLayout{}, 1
 	for _, o := range l.outputs {
 		earlier := m.find(stackFile, o.file)
 		if earlier == nil {
@@ -131,7 +131,7 @@ func (w *writer) upgrade(ctx context.Context) error {
 		}
 		if f, err := arrayfile.Open(filepath.Join(w.Dir, earlier.Name), "", arrayfile.Input{Type: o.Type}); err == nil {
 			at, _ := f.Range()
-			m.Stacks[o.file] = arrayLayout{Array: f.Array(), Offset: at.Offset}
+			m.Stacks[o.file] = arrayLayout{Array: f.Array(), Offset: at.Offset, Tile: f.Shape}
 		}
 	}
 	w.present = m
@@ -223,7 +223,7 @@ func versionAt(path string) disk.Version {
 // are. Each becomes a leftover that the same job of the draft's jobs.csv replaces, whatever its label is now.
 func (w *writer) adoptListed() {
 	l, list := w.layout, w.layout.indexFile("jobs", "csv")
-	if w.keys.Program == "" || slices.ContainsFunc(w.present.Files, func(f *file) bool { return f.Kind == jobFile || f.Name == list }) {
+	if w.keys.Program == "" || l.Tiles != nil || slices.ContainsFunc(w.present.Files, func(f *file) bool { return f.Kind == jobFile || f.Name == list }) {
 		return
 	}
 	labels, given := l.readJobs(filepath.Join(w.Dir, list))

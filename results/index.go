@@ -51,7 +51,7 @@ func (w *writer) writeParam(name string, p graph.NameInfo) (err error) {
 }
 
 func (w *writer) writeValues(out io.Writer, param string, t graph.Type) error {
-	l := w.layout
+	l := w.layout.sweep
 	data := arrayfile.Header(graph.Array{Type: t, Shape: []int{int(l.Jobs)}}, "")
 	for first := int64(0); first < l.Jobs; first += threshold.ValueReadJobs {
 		values, err := l.Values(w.ctx, param, first, min(threshold.ValueReadJobs, l.Jobs-first))
@@ -72,8 +72,8 @@ func (w *writer) writeValues(out io.Writer, param string, t graph.Type) error {
 
 func (w *writer) listJobs(name string) error {
 	all := newRows(&memoryFile{}, nil)
-	if err := all.add(0, w.layout.Jobs, nil, nil); err != nil {
+	if err := all.add(0, w.layout.sweep.Jobs, nil, nil); err != nil {
 		return err
 	}
-	return w.writeTable(w.ctx, name, newTable(w.layout.Space, all, w.layout.labels))
+	return w.writeTable(w.ctx, name, newTable(w.layout.sweep, all, w.layout.labels))
 }

@@ -25,28 +25,24 @@ func (w *writer) keep(m *manifest) (err error) {
 			rows[i] = s.row()
 		}
 	}
-	if err := w.fitStacks(rows); err != nil {
+	if err := w.fitStacks(rows, func(i int) []int { return r.stacks[i].Tile[1:] }); err != nil {
 		return err
 	}
 	w.startIndex()
-	var runs [][3]int64 // the first earlier job, the first now, and how many follow on in both
-	for job, old := range r.from {
-		if old < 0 {
-			continue
-		}
-		m.Kept.Add(int64(job), 1)
-		if job > 0 && old > 0 && r.from[job-1] == old-1 {
-			runs[len(runs)-1][2]++
-		} else {
-			runs = append(runs, [3]int64{old, int64(job), 1})
-		}
-		for o := range w.layout.jobFiles() {
-			w.keepFile(r.fileOf(o, int64(job)), w.layout.fileOf(o, int64(job)))
+	runs := runsOf(r.from)
+	for _, run := range runs {
+		m.Kept.Add(run[1], run[2])
+	}
+	for o := range w.layout.jobFiles() {
+		for job := range w.layout.sweep.Jobs {
+			if earlier := r.fileOf(o, job); earlier != nil {
+				w.keepFile(earlier, w.layout.fileOf(o, job))
+			}
 		}
 	}
 	for i, s := range r.stacks {
 		if s.draftArray != nil {
-			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], runs) })
+			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], runsOf(r.sweep)) })
 		}
 	}
 	if w.rowFile != nil {
@@ -58,6 +54,20 @@ func (w *writer) keep(m *manifest) (err error) {
 		})
 	}
 	return errors.Join(err, w.keepReductions())
+}
+
+// runsOf lists the jobs that are kept: the first earlier job, the first now, and how many follow on in both.
+func runsOf(from []int64) (runs [][3]int64) {
+	for job, old := range from {
+		switch {
+		case old < 0:
+		case job > 0 && old > 0 && from[job-1] == old-1:
+			runs[len(runs)-1][2]++
+		default:
+			runs = append(runs, [3]int64{old, int64(job), 1})
+		}
+	}
+	return runs
 }
 
 // readEarlier calls read with one of the folder's files, which must be as its manifest has it throughout.

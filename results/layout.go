@@ -46,6 +46,8 @@ func partial(name string) string {
 // layout is the files of one run.
 type layout struct {
 	*jobs.Space
+	// sweep has the jobs that files and rows of stacks are for. It is the Space, unless that is of tiles.
+	sweep   *jobs.Space
 	outputs []output
 	params  []graph.NameInfo // swept
 	labels  *labels
@@ -63,7 +65,8 @@ func sweptParams(space *jobs.Space) (params []graph.NameInfo) {
 }
 
 func newLayout(space *jobs.Space) *layout {
-	l := &layout{Space: space, params: sweptParams(space), labels: newLabels(space)}
+	sweep := space.Sweep()
+	l := &layout{Space: space, sweep: sweep, params: sweptParams(sweep), labels: newLabels(sweep)}
 	for _, info := range space.Plan.Outputs() {
 		o := output{info, stacked, info.Name + "." + info.Format}
 		// A swept input without a file for each job is a stack of arrays of one shape,
@@ -72,7 +75,7 @@ func newLayout(space *jobs.Space) *layout {
 		switch {
 		case info.Format == "":
 			o.arrangement = inTables
-		case space.Single():
+		case sweep.Single():
 			o.arrangement = single
 		case o.prefersStack() && !info.Measured:
 		case l.labels.stems != nil || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
@@ -89,7 +92,7 @@ func (l *layout) unstackRagged(ctx context.Context) error {
 		if o.arrangement != stacked || !o.prefersStack() {
 			continue
 		}
-		ragged, err := l.ShapesDiffer(ctx, i)
+		ragged, err := l.sweep.ShapesDiffer(ctx, i)
 		if err != nil {
 			return err
 		}
@@ -196,17 +199,20 @@ func (l *layout) fileOf(o output, job int64) file {
 func (l *layout) summary(files []*file) (names []string) {
 	has := map[string]bool{}
 	for _, f := range files {
-		if f.Kind == jobFile {
+		if f.Kind == jobFile && filepath.Dir(f.Name) != "." {
 			has[f.Output] = true
-		} else {
+		} else if f.Kind != leftoverFile {
 			has[f.Name] = true
 		}
 	}
 	for o := range l.jobFiles() {
-		if has[o.file] && o.arrangement == perJob {
+		switch {
+		case has[o.file] && o.arrangement == perJob:
 			names = append(names, filepath.Join(o.Name, "*."+o.Format))
-		} else if has[o.file] {
+		case has[o.file]:
 			names = append(names, o.file)
+		case has[partial(o.file)]:
+			names = append(names, partial(o.file))
 		}
 	}
 	for _, name := range l.combined() {

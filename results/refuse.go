@@ -62,7 +62,10 @@ func (f Folder) CheckRoom(client *jobs.Client, spec jobs.Spec) error {
 }
 
 func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error {
-	if !l.has(stacked) {
+	copied := func(o output) bool {
+		return o.Format != "zarr" && (o.arrangement == stacked || o.arrangement == single && l.Tiles != nil)
+	}
+	if !slices.ContainsFunc(l.outputs, copied) {
 		return nil
 	}
 	running := l.Jobs
@@ -76,9 +79,14 @@ func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error 
 	var row float64
 	for g := range l.Plan.Groups(sample) {
 		for i, o := range l.outputs {
-			if g.Err == nil && o.arrangement == stacked && o.Format != "zarr" {
-				row += float64(g.Outputs[i].Size())
+			if g.Err != nil || !copied(o) {
+				continue
 			}
+			whole := g.Outputs[i]
+			if l.Tiles != nil {
+				whole.Shape = l.Tiles.Tile(0).Place(o.Cut, whole.Shape).Whole
+			}
+			row += float64(whole.Size()) / float64(l.tilesPerJob())
 		}
 	}
 	stacks, rows := row*float64(l.Jobs), row*float64(running)
@@ -91,8 +99,12 @@ func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error 
 		return nil
 	}
 	size := func(bytes float64) string { return humanize.IBytes(uint64(min(max(bytes, 0), 1<<62))) }
-	return refuse("%s has room for %s, and the run needs %s there to write stacks of %s; an output such as y.bin has a file for each job instead, which a run in place writes once",
-		f.Dir, size(float64(here.Room())), size(need), size(stacks))
+	instead := "y.bin has a file for each job"
+	if l.Tiles != nil {
+		instead = "y.zarr has a file for each tile"
+	}
+	return refuse("%s has room for %s, and the run needs %s there to write stacks of %s; an output such as %s instead, which a run in place writes once",
+		f.Dir, size(float64(here.Room())), size(need), size(stacks), instead)
 }
 
 // An occupant is a file that the folder has under one of the run's names.
@@ -152,8 +164,13 @@ func (w *writer) occupants() (all []occupant, _ error) {
 				return nil, refuse("%s is a file or a link, where the run writes a folder", path)
 			}
 		}
-		for job := range w.layout.Jobs {
+		for job := range w.layout.sweep.Jobs {
 			name := w.layout.fileOf(o, job).Name
+			if w.layout.Tiles != nil {
+				if err := look(partial(name), job); err != nil {
+					return nil, err
+				}
+			}
 			if kept := w.reuse.fileOf(o, job); kept != nil && kept.Name == name {
 				continue
 			}

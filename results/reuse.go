@@ -13,6 +13,7 @@ import (
 type reuse struct {
 	*manifest
 	from     []int64            // for each job, the earlier one whose results it keeps, or -1
+	sweep    []int64            // the same for the jobs of the sweep, whose tiles are kept together
 	files    map[string][]*file // of earlier jobs, by output
 	stacks   []stack            // by output
 	partials []earlierPartial
@@ -73,6 +74,13 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 		r.findPartial(w.layout, keptPartial, now)
 		r.findPartial(w.layout, ownPartial, now)
 	}
+	r.sweep = make([]int64, w.layout.sweep.Jobs)
+	for job := range r.sweep {
+		r.sweep[job] = r.from[int64(job)*w.layout.tilesPerJob()]
+		if r.sweep[job] >= 0 {
+			r.sweep[job] /= r.TilesPerJob
+		}
+	}
 	return r
 }
 
@@ -104,7 +112,7 @@ func (r *reuse) findFiles(l *layout) bool {
 // has reports whether all of an earlier job's results are there.
 func (r *reuse) has(old int64) bool {
 	for _, byJob := range r.files {
-		if byJob[old] == nil {
+		if byJob[old/r.TilesPerJob] == nil {
 			return false
 		}
 	}
@@ -145,12 +153,12 @@ func (r *reuse) count() (kept int64) {
 	return kept
 }
 
-// fileOf returns the earlier file of a job that is kept, or nil.
+// fileOf returns the earlier file of a job of the sweep that is kept, or nil.
 func (r *reuse) fileOf(o output, job int64) *file {
-	if r == nil || r.from[job] < 0 {
+	if r == nil || r.sweep[job] < 0 {
 		return nil
 	}
-	return r.files[o.file][r.from[job]]
+	return r.files[o.file][r.sweep[job]]
 }
 
 // missing returns the jobs that have to run.

@@ -43,6 +43,7 @@ type attempt struct {
 	earlierPartials []*os.File // that an update reads as it rounds
 	stacks          []stack    // by output; nil until a job has succeeded
 	settled         int64      // jobs that have succeeded or failed
+	tiled           map[tiledFile]*draftArray
 	indexing        bool
 	withheld        bool    // the folder keeps its earlier files, and the draft is set aside
 	stays           []*file // the folder's files that are right as they are
@@ -86,8 +87,9 @@ func (w *writer) Begin(ctx context.Context, space *jobs.Space) (err error) {
 			return err
 		}
 	}
-	w.layout.Space = space
+	w.layout.Space, w.layout.sweep = space, space.Sweep()
 	w.attempt = attempt{inPlace: w.run != nil && sameFolder(w.Dir, w.run.Options().Folder), settled: w.reuse.count()}
+	w.tiled = map[tiledFile]*draftArray{}
 	w.draft, err = newDraft(w.Dir, w.layout.folders())
 	if err != nil {
 		return err
@@ -150,11 +152,14 @@ func (w *writer) Put(ctx context.Context, o *jobs.Outcome) error {
 }
 
 func (w *writer) putArrays(o *jobs.Outcome) error {
+	if w.layout.Tiles != nil {
+		return w.putTiles(o)
+	}
 	rows := make([]graph.Array, len(o.Outputs))
 	for i, arrays := range o.Outputs {
 		rows[i] = arrays.Array
 	}
-	if err := w.fitStacks(rows); err != nil {
+	if err := w.fitStacks(rows, func(i int) []int { return rows[i].Shape }); err != nil {
 		return err
 	}
 	for i, own := range w.layout.outputs {
@@ -172,7 +177,7 @@ func (w *writer) putArrays(o *jobs.Outcome) error {
 
 // fitStacks begins the stacks with the first success, so that a billion jobs that all fail leave one
 // short file. An output whose rows then differ gets a file for each job, and the writer must begin again.
-func (w *writer) fitStacks(rows []graph.Array) (again error) {
+func (w *writer) fitStacks(rows []graph.Array, tileShape func(output int) []int) (again error) {
 	begun := w.stacks != nil
 	if !begun {
 		w.stacks = make([]stack, len(rows))
@@ -182,9 +187,9 @@ func (w *writer) fitStacks(rows []graph.Array) (again error) {
 		case o.arrangement != stacked:
 		case !begun:
 			whole := row
-			whole.Shape = append([]int{int(w.layout.Jobs)}, row.Shape...)
+			whole.Shape = append([]int{int(w.layout.sweep.Jobs)}, row.Shape...)
 			f := file{Name: o.file, Kind: stackFile, Output: o.file}
-			t, err := w.beginArray(f, w.layout.formatOf(*o), whole, append([]int{1}, row.Shape...))
+			t, err := w.beginArray(f, w.layout.formatOf(*o), whole, append([]int{1}, tileShape(i)...))
 			if err != nil {
 				return err
 			}
@@ -242,7 +247,7 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if err := w.describe(ctx, m, r); err != nil {
 		return err
 	}
-	m.Stacks = map[string]arrayLayout{}
+	m.Stacks, m.TilesPerJob = map[string]arrayLayout{}, w.layout.tilesPerJob()
 	for _, s := range w.stacks {
 		if s.draftArray != nil {
 			m.Stacks[s.Output] = s.arrayLayout

@@ -106,7 +106,7 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 			var blocks []records.Block
 			for i, a := range p.Outputs {
 				start := offset
-				blocks = append(blocks, r.Block(i, a, p.Count, func(w io.Writer, from, n int64) error {
+				blocks = append(blocks, r.Block(i, a, child, func(w io.Writer, from, n int64) error {
 					return body.Through(r.Access).Copy(ctx, w, start+from, n)
 				}))
 				offset += a.Size() * p.Count

@@ -38,9 +38,9 @@ func (r *Root) StoredResults(bytes int64) int64 {
 	return bytes
 }
 
-// Block describes the nth output of so many jobs, for records.Streams.UploadResults.
-func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Writer, offset, n int64) error) records.Block {
-	block := records.Block{Count: jobs, Each: like.Size(), Write: write}
+// Block describes the nth output of some jobs, for records.Streams.UploadResults.
+func (r *Run) Block(nth int, like graph.Array, jobs records.Range, write func(w io.Writer, offset, n int64) error) records.Block {
+	block := records.Block{Count: jobs.Count(), Each: like.Size(), Write: write}
 	if outputs := r.Plan.Outputs(); nth < len(outputs) {
 		encodes := r.Root.ForFiles && !r.Root.Transient
 		switch outputs[nth].Format {
@@ -54,7 +54,11 @@ func (r *Run) Block(nth int, like graph.Array, jobs int64, write func(w io.Write
 			}
 		case "zarr":
 			if encodes && block.Each >= threshold.SpooledBytes {
-				block.Encoding = records.ZarrChunk{Corner: chunks.Corner{Shape: like.Shape, Chunk: like.Shape, ElementSize: like.ElementSize()}}
+				chunk := chunks.Corner{Shape: like.Shape, Chunk: like.Shape, ElementSize: like.ElementSize()}
+				if tiles := r.Root.Tiles; tiles != nil {
+					chunk.Chunk = tiles.Tile(r.Root.Only.Nth(jobs.First)).Place(outputs[nth].Cut, like.Shape).Chunk
+				}
+				block.Encoding = records.ZarrChunk{Corner: chunk}
 			}
 		}
 	}

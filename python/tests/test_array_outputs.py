@@ -1,13 +1,16 @@
 """Outputs that are one array, as other programs read them."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from numpy.testing import assert_array_equal
 
 import clfleet
-from conftest import identity
+from conftest import identity, submit
 
 TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "long": "i8", "ulong": "u8"}
 TYPES |= {"half": "f2", "float": "f4", "double": "f8"}
@@ -22,6 +25,8 @@ def lab(tmp_path, monkeypatch):
 def read(path, name="x"):
     if str(path).endswith(".zarr"):
         return zarr.open_array(path, mode="r")[...]
+    if not str(path).endswith(".h5"):
+        return np.load(path) if str(path).endswith(".npy") else tifffile.imread(path)
     with h5py.File(path) as file:
         assert list(file) == [name]
         return file[name][...]
@@ -85,3 +90,82 @@ def test_a_failed_job_is_not_a_number(fleet, lab):
 def test_records_are_refused(fleet):
     with pytest.raises(clfleet.InvalidError, match="needs numbers"):
         fleet.load(identity("record[n]", outputs=["x.zarr"]))
+
+
+FORMATS = ".zarr", ".h5", ".npy", ".tif"
+
+
+@pytest.fixture
+def tiled(lab):
+    """Runs a job that copies its volume, and fails in a tile that starts with 1000."""
+    steps = [{"let": "ok = int(1 / (int(x[0]) - 1000))"}, {"copy": "y = x"}, {"fill": "y[0] = x[0] + 0 * ok"}]
+    job = {"inputs": {"x": "float[d, h, w]"}, "buffers": {"y": "float[d, h, w]"}, "tiles": {"d": 0, "h": 1, "w": 2}, "steps": steps}
+    (lab / "job.yaml").write_text(json.dumps({**job, "outputs": ["y" + extension for extension in FORMATS]}))
+
+    def run(*arguments, exits=0):
+        done = submit("run", "job.yaml", "--out=out", *arguments)
+        assert done.returncode == exits, done.stderr
+        return done.stdout
+
+    return run
+
+
+def assert_all(stem, want, formats=FORMATS):
+    for extension in formats:
+        assert_array_equal(read(stem + extension, "y"), want, strict=True)
+
+
+def versions(folder):
+    return {path: (path.stat().st_ino, path.stat().st_ctime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("placement", ["--copy", "--in-place"])
+@pytest.mark.parametrize(
+    ("shape", "tile", "chunks"),
+    [((5, 7, 9), "d=2,h=3,w=4", (2, 3, 4)), ((5, 7, 9), "d=2", (2, 7, 9)), ((70, 150, 200), "d=64,h=100,w=128", (64, 100, 128))],
+)
+def test_tiles_become_one_array(tiled, lab, placement, shape, tile, chunks):
+    x = noise(shape)
+    np.save("x.npy", x)
+    tiled("x=x.npy", "--tile", tile, placement, "--id", run := f"tiles-{lab.name}")
+    assert_all("out/y", x)
+    assert zarr.open_array("out/y.zarr").chunks == chunks
+
+    before = versions(lab / "out")
+    tiled("x=x.npy", "--tile", tile, "--update")
+    assert versions(lab / "out") == before
+    assert submit("get", run, "--out=later").returncode == 0
+    assert_all("later/y", x)
+
+
+def test_a_failed_tile_leaves_no_array_that_looks_complete(tiled, lab):
+    x = noise((4, 6, 8))
+    np.save("x.npy", x)
+    tiled("x=x.npy", "--tile=d=2,h=3")
+    broken, holed = x.copy(), x.copy()
+    broken[2, 0, 0], holed[2:, :3] = 1000, np.nan
+    np.save("x.npy", broken)
+    assert "y.partial.zarr" in tiled("x=x.npy", "--tile=d=2,h=3", "--update", exits=1)
+    assert_all("out/y.partial", holed)
+    assert_all("out/outdated/y", x)
+    assert not any((lab / f"out/y{extension}").exists() for extension in FORMATS)
+
+    np.save("x.npy", x + 1)
+    tiled("x=x.npy", "--tile=d=2,h=3", "--update")
+    assert_all("out/y", x + 1)
+    assert sorted(path.name for path in lab.glob("out/[!.]*")) == sorted("y" + extension for extension in FORMATS)
+
+
+@pytest.mark.parametrize("depths", [(5, 5, 5), (5, 3, 8)])
+def test_each_job_of_a_sweep_has_its_tiles_put_together(tiled, lab, depths):
+    volumes = {name: noise((depth, 6, 8)) + depth + i for i, (name, depth) in enumerate(zip("bca", depths, strict=True))}
+    for name, volume in volumes.items():
+        np.save(name, volume)
+        if name != "b":
+            tiled("--each=x=*.npy", "--tile=d=2,h=4", "--update")
+    stacked = FORMATS[:2] if len(set(depths)) == 1 else ()
+    if stacked:
+        assert_all("out/y", np.stack([volumes[name] for name in "abc"]), stacked)
+    for name, volume in volumes.items():
+        assert_all(f"out/y/{name}", volume, FORMATS[len(stacked) :])
+    assert [line.split(",")[1] for line in (lab / "out/jobs.csv").read_text().split()] == ["label", *"abc"]

@@ -35,9 +35,11 @@ func (c *Claim) upload(ctx context.Context, result *executor.Result, partial pac
 		return body, nil
 	}
 	var blocks []records.Block
+	jobs := records.Range{Last: c.Jobs.First - 1}
 	for _, p := range result.Parts {
+		jobs = records.Range{First: jobs.Last + 1, Last: jobs.Last + int64(p.Count)}
 		for i, a := range p.Outputs {
-			blocks = append(blocks, c.Run.Block(i, a, int64(p.Count), writerOf(a.Data)))
+			blocks = append(blocks, c.Run.Block(i, a, jobs, writerOf(a.Data)))
 		}
 	}
 	if result.Reduced != nil {
