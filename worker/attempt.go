@@ -92,7 +92,11 @@ func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling
 	for _, values := range req.Batches {
 		t.jobs += int64(values.Count)
 	}
-	for last := store; ; {
+	last := store
+	if b.suspect {
+		last = runAlone
+	}
+	for {
 		result, p := b.try(req, last, &t)
 		if b.ctx.Err() != nil && result == nil {
 			return ruling{verdict: handBack}
@@ -105,6 +109,7 @@ func (b *batch) tryUntilJudged(req executor.Request, programChecked bool) ruling
 		if t.failure != nil && t.event != reported {
 			b.trace.trouble(t.failure.Message)
 			b.noteTrouble(req, t, r.verdict)
+			b.suspect = b.suspect || r.verdict == split
 		}
 		if r.verdict != runAlone && r.verdict != runAloneAfresh {
 			return r

@@ -42,7 +42,8 @@ type batch struct {
 	estimate *estimate
 	cost     float64
 	fit      intake.Fit
-	fleet    int // its size, as last seen
+	fleet    int  // its size, as last seen
+	suspect  bool // see runstore.Hint
 	// These are for a stream: the most time that it takes, and the job from which its windows are counted.
 	longest   time.Duration
 	bandStart int64
@@ -284,7 +285,7 @@ func (b *batch) complete(r ruling) error {
 	}
 	if count < b.jobs.Count() {
 		cost, _ := b.estimate.current(b.cost)
-		if ours, err := b.claim.Shorten(b.storing, count, runstore.Hint{Cost: cost, Fleet: b.fleet}); !ours {
+		if ours, err := b.claim.Shorten(b.storing, count, b.hint(cost)); !ours {
 			return err
 		}
 		b.jobs = b.claim.Jobs
@@ -327,7 +328,11 @@ func (b *batch) askIfHopeless() error {
 func (b *batch) split(children []records.Range) error {
 	b.trace.children = len(children)
 	defer b.trace.span("split", time.Now())
-	return b.claim.Split(b.storing, children, runstore.Hint{Cost: b.cost, Fleet: b.fleet})
+	return b.claim.Split(b.storing, children, b.hint(b.cost))
+}
+
+func (b *batch) hint(cost float64) runstore.Hint {
+	return runstore.Hint{Cost: cost, Fleet: b.fleet, Suspect: b.suspect}
 }
 
 // settled tells logs, metrics and the trace of jobs whose outcome is stored.

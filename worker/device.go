@@ -151,8 +151,11 @@ func (d *device) take(taking, running context.Context) (*batch, error) {
 	b := &batch{claim: claim, run: claim.Run, jobs: claim.Jobs, device: d, ctx: ctx, storing: running}
 	b.estimate = d.estimateOf(claim.Run.Root.Key)
 	cost, width := b.estimate.current(claim.Hint().Cost)
-	b.cost, b.fleet = cost, claim.Hint().Fleet
+	b.cost, b.fleet, b.suspect = cost, claim.Hint().Fleet, claim.Hint().Suspect
 	b.slot = d.admission.enter(share(b.jobs.Count(), b.cost, width))
+	if b.suspect {
+		b.slot.fill()
+	}
 	d.inHand.Add(1)
 	return b, nil
 }

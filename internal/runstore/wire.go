@@ -131,6 +131,8 @@ type Refusal struct {
 type Hint struct {
 	Cost  float64 `msgpack:"cost"`  // seconds a job
 	Fleet int     `msgpack:"fleet"` // the batches that workers held or asked for
+	// Suspect says that some job beside its own has broken a batch. It runs alone, so that no other is split for its fault.
+	Suspect bool `msgpack:"suspect,omitempty"`
 }
 
 // Outcome is what became of a ticket: Children or Parts, never both. Its body
