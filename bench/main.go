@@ -2,7 +2,7 @@
 //
 //	bench [-bin DIR] [-only NAME,...] SUITE...
 //
-// The suites are peers, python, hosts, gpu, scale, wide, shapes, decoding and huge; docs/performance.md describes each.
+// The suites are peers, python, hosts, volumes, gpu, scale, wide, shapes, decoding and huge; docs/performance.md describes each.
 // Every result is checked, and a wrong one ends the benchmark.
 package main
 
@@ -80,12 +80,12 @@ func run(ctx context.Context) (err error) {
 	}
 
 	suites := map[string]func(context.Context) error{
-		"peers": b.peersSuite, "python": b.pythonSuite, "hosts": b.hostsSuite, "gpu": b.gpuSuite, "scale": b.scaleSuite, "wide": b.wideSuite, "shapes": b.shapesSuite, "decoding": b.decodingSuite, "huge": b.hugeSuite,
+		"peers": b.peersSuite, "python": b.pythonSuite, "hosts": b.hostsSuite, "volumes": b.volumesSuite, "gpu": b.gpuSuite, "scale": b.scaleSuite, "wide": b.wideSuite, "shapes": b.shapesSuite, "decoding": b.decodingSuite, "huge": b.hugeSuite,
 		// These two are the other process of a measurement.
 		"cold-client": coldClient, "bare-worker": bareWorker,
 	}
 	if flag.NArg() == 0 {
-		return errors.New("name a suite: peers, python, hosts, gpu, scale, wide, shapes, decoding or huge")
+		return errors.New("name a suite: peers, python, hosts, volumes, gpu, scale, wide, shapes, decoding or huge")
 	}
 	for _, name := range flag.Args() {
 		if suites[name] == nil {

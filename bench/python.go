@@ -26,6 +26,16 @@ func (b *bench) hostsSuite(ctx context.Context) error {
 	return cmd.Run()
 }
 
+// volumesSuite measures a stencil from Zarr to Zarr beside Dask. hosts/volumes.py runs both commands, and prints the table.
+func (b *bench) volumesSuite(ctx context.Context) error {
+	if err := b.usePython(); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, b.peers, "volumes", fmt.Sprint("--runs=", b.repeats+1))
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
 // pythonSuite measures the Python client beside the peers. peers/ours.py has its side.
 func (b *bench) pythonSuite(ctx context.Context) error {
 	if err := b.usePython(); err != nil {

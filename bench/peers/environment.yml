@@ -15,3 +15,4 @@ dependencies:
   - h5py
   - hdf5plugin
   - libdeflate
+  - zarr
