@@ -59,7 +59,11 @@ func newLabels(space *jobs.Space) *labels {
 	for _, group := range clashes(l.stems) {
 		shared := commonFolder(files, group)
 		for _, i := range group {
-			folders, _ := path.Split(files[i][shared:])
+			file := files[i][shared:]
+			if l.first.Origin.Labels != nil { // which have the groups of a dataset's path
+				file, _, _ = strings.Cut(file, ":/")
+			}
+			folders, _ := path.Split(file)
 			l.stems[i] = safeLabel(folders + stem(i))
 		}
 	}

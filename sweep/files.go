@@ -40,7 +40,13 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 	case pattern && !c.listed:
 		c.within = key
 	}
-	return sumUp(c.openFiles(plan, names, pattern), func(i int) string { return names[i].path }, nil)
+	if err := sumUp(c.openFiles(plan, names, pattern), func(i int) string { return names[i].path }, nil); err != nil {
+		return err
+	}
+	if c.files.dropEmpty(); len(c.files.files) == 0 {
+		return fmt.Errorf("%s: a starred axis is empty in all that match, so there are no jobs", c.Assignment)
+	}
+	return nil
 }
 
 // joinFiles makes one array of the files that a pattern matches.
@@ -125,7 +131,7 @@ func (c *column) setShape(plan *graph.Plan, i int, whole []int) error {
 	}
 	leading := f.Stars
 	if leading == 0 && set.stacked {
-		leading = 1
+		leading = f.Leading()
 	}
 	switch rank := c.Input.Rank; {
 	case f.Stars > 0 && c.Mode == Set:
@@ -134,6 +140,9 @@ func (c *column) setShape(plan *graph.Plan, i int, whole []int) error {
 		return fmt.Errorf("%s: each job would get the shape %s, but %s is %s", f, chunks.FormatShape(whole[leading:]), c.Name, c.Input.Decl)
 	case set.stacked && len(whole) != rank+leading:
 		return mismatch(", and a swept file needs one more axis in front, which counts the jobs")
+	case slices.Contains(whole[:leading], 0) && set.pattern: // other files may have jobs
+		set.axes[i] = whole[:leading]
+		return nil
 	case slices.Contains(whole[:leading], 0) && f.Stars > 0:
 		return fmt.Errorf("%s: a starred axis is empty, so there are no jobs", f)
 	case slices.Contains(whole[:leading], 0):

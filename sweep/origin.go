@@ -1,9 +1,7 @@
 package sweep
 
 import (
-	"cmp"
 	"fmt"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -31,7 +29,7 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		return o, nil
 	}
 	if !set.files[0].IsNamed() {
-		o.Versions = versionOf(set.files[0], c.base)
+		o.Versions = versionOf(set.files[0])
 		return o, nil
 	}
 	if set.stacked && set.files[0].Stars > 0 {
@@ -55,7 +53,7 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		if target == filepath.Clean(disk.From(base, name)) {
 			target = ""
 		}
-		version := versionOf(f, c.base)
+		version := versionOf(f)
 		if !starred {
 			o.Names, o.Targets, o.Versions = append(o.Names, name), append(o.Targets, target), append(o.Versions, version...)
 			continue
@@ -65,7 +63,7 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 			o.Versions = append(o.Versions, jobs.VersionOf(fmt.Append(nil, version, index))...)
 		}
 	}
-	if starred || c.listed && slices.ContainsFunc(set.files, hasIndex) {
+	if starred || c.matched || c.listed && slices.ContainsFunc(set.files, hasIndex) {
 		o.Labels = c.labels()
 	}
 	return o, nil
@@ -83,13 +81,16 @@ func targetOf(f *arrayfile.File, base string, known disk.RealPaths) (string, err
 }
 
 // versionOf returns a digest that changes with any file that has some of an array.
-func versionOf(f *arrayfile.File, base string) []byte {
-	text := fmt.Appendln(nil, f.Version(), f.Key())
-	for _, other := range f.Others() {
-		text = fmt.Appendln(text, other.Version)
-		// A Zarr chunk's name is its place, and renaming its folder leaves its version.
-		if place, ok := strings.CutPrefix(other.Path, cmp.Or(f.Location(), base)); ok {
-			text = append(text, place...)
+func versionOf(array *arrayfile.File) []byte {
+	var text []byte
+	for _, f := range array.Members() {
+		text = fmt.Appendln(text, f.Version(), f.Key())
+		for _, other := range f.Others() {
+			text = fmt.Appendln(text, other.Version)
+			// A Zarr chunk's name is its place, and renaming its folder leaves its version.
+			if place, ok := strings.CutPrefix(other.Path, f.Location()); ok {
+				text = append(text, place...)
+			}
 		}
 	}
 	return jobs.VersionOf(text)
@@ -102,21 +103,19 @@ func hasIndex(f *arrayfile.File) bool {
 
 var indexNumbers = regexp.MustCompile(`[-0-9]+`)
 
-// labels returns a short name for each array of a pattern with stars, or of a list with indexes: the
-// stem of its file, then its key where those differ, and then the numbers of its stars or its index.
+// labels returns a short name for each array of a pattern with stars or of keys, or of a list with indexes: the stem
+// of its file, then its key without the groups that all share, and then the numbers of its stars or its index.
 func (c *column) labels() (labels []string) {
 	set := c.files
-	first, _ := arrayfile.SplitIndex(set.files[0].Key())
-	keysDiffer := slices.ContainsFunc(set.files, func(f *arrayfile.File) bool {
-		within, _ := arrayfile.SplitIndex(f.Key())
-		return within != first
-	})
+	keys := make([][]string, len(set.files))
 	for i, f := range set.files {
-		within, index := arrayfile.SplitIndex(f.Key())
-		words := []string{arrayfile.Stem(filepath.ToSlash(f.Path))}
-		if keysDiffer && within != "" {
-			words = append(words, path.Base(within))
-		}
+		within, _ := arrayfile.SplitIndex(f.Key())
+		keys[i] = strings.FieldsFunc(within, func(r rune) bool { return r == '/' })
+	}
+	shared := commonPrefix(keys)
+	for i, f := range set.files {
+		_, index := arrayfile.SplitIndex(f.Key())
+		words := append([]string{arrayfile.Stem(filepath.ToSlash(f.Path))}, keys[i][shared:]...)
 		if f.Stars == 0 {
 			labels = append(labels, strings.Join(append(words, indexNumbers.FindAllString(index, -1)...), "_"))
 			continue
@@ -130,4 +129,15 @@ func (c *column) labels() (labels []string) {
 		}
 	}
 	return labels
+}
+
+// commonPrefix returns how many names all paths start with.
+func commonPrefix(paths [][]string) int {
+	n := len(paths[0])
+	for _, names := range paths {
+		for n > len(names) || !slices.Equal(names[:n], paths[0][:n]) {
+			n--
+		}
+	}
+	return n
 }

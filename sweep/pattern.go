@@ -62,22 +62,21 @@ func (c *column) expandArrays(path, key string) (names []fileName, pattern bool,
 	if err != nil {
 		return nil, false, err
 	}
-	within, index := arrayfile.SplitIndex(key)
-	if !strings.ContainsAny(within, "*?") && !choices.MatchString(within) {
+	within, index, isPattern := c.splitPattern(paths, key)
+	if !isPattern {
 		for _, path := range paths {
 			names = append(names, fileName{path, key})
 		}
 		return names, pattern, nil
 	}
-	c.listed = true
+	c.listed, c.matched = true, true
 	for _, path := range paths {
-		keys, err := matchKeys(disk.From(c.base, path), within)
+		keys, err := c.matchKeys(path, within)
+		if err == nil && keys == nil {
+			err = fmt.Errorf("none of its arrays matches %s", within)
+		}
 		if err != nil {
 			return nil, false, inFile(path, err)
-		}
-		if len(paths) == 1 && slices.Contains(keys, within) { // it is called just that
-			c.listed = false
-			return []fileName{{path, key}}, pattern, nil
 		}
 		for _, key := range c.inNaturalOrder(keys, "arrays") {
 			names = append(names, fileName{path, key + index})
@@ -86,20 +85,41 @@ func (c *column) expandArrays(path, key string) (names []fileName, pattern bool,
 	return names, true, nil
 }
 
+// splitPattern parts a key that is a pattern from its index. The first file settles what the key leaves open: whether it is
+// an array's very name, and whether brackets at its end are an index. A fault of that file is told once it is opened.
+func (c *column) splitPattern(paths []string, key string) (within, index string, isPattern bool) {
+	within, index = arrayfile.SplitIndex(key)
+	matches := func(pattern string) bool {
+		keys, _ := arrayfile.Match(c.base, paths[0], pattern)
+		return len(keys) > 0
+	}
+	exists := func(name string) bool { return matches(special.ReplaceAllString(name, `\$0`)) }
+	switch {
+	case strings.ContainsAny(within, "*?") || choices.MatchString(within):
+		return within, index, len(paths) > 1 || !exists(within)
+	case within == "" || !strings.Contains(key, "[") || exists(within) || exists(key):
+		return within, index, false
+	case matches(within):
+		return within, index, true
+	}
+	return key, "", !strings.ContainsAny(index, "*:,") && matches(key)
+}
+
+// special matches the characters that mean something in a pattern.
+var special = regexp.MustCompile(`[*?[\]{}\\]`)
+
 // matchKeys returns the keys of a file's arrays that match a pattern. With braces alone, every one must exist.
-func matchKeys(path, pattern string) ([]string, error) {
-	if !strings.ContainsAny(pattern, "*?") {
-		return spellOut(pattern)
+func (c *column) matchKeys(path, pattern string) (keys []string, _ error) {
+	patterns, err := spellOut(pattern)
+	if err != nil || !strings.ContainsAny(pattern, "*?[") {
+		return patterns, err
 	}
-	keys, err := arrayfile.Keys(path)
-	if err != nil {
-		return nil, err
-	}
-	keys = slices.DeleteFunc(keys, func(key string) bool {
-		return !doublestar.MatchUnvalidated(strings.TrimPrefix(pattern, "/"), strings.TrimPrefix(key, "/"))
-	})
-	if len(keys) == 0 {
-		return nil, fmt.Errorf("none of its arrays matches %s", pattern)
+	for _, pattern := range patterns {
+		some, err := arrayfile.Match(c.base, path, pattern)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, some...)
 	}
 	return keys, nil
 }

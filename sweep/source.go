@@ -28,6 +28,18 @@ func newFileSet(files int) *fileSet {
 	return &fileSet{files: make([]*arrayfile.File, files), shapes: make([][]int, files), axes: make([][]int, files)}
 }
 
+// dropEmpty leaves out the files that have no jobs.
+func (s *fileSet) dropEmpty() {
+	kept := 0
+	for i, axes := range s.axes {
+		if !slices.Contains(axes, 0) {
+			s.files[kept], s.shapes[kept], s.axes[kept] = s.files[i], s.shapes[i], axes
+			kept++
+		}
+	}
+	s.files, s.shapes, s.axes = s.files[:kept], s.shapes[:kept], s.axes[:kept]
+}
+
 // count sets the ends, once the files have their shapes.
 func (s *fileSet) count() (total int64) {
 	s.ends = s.ends[:0]

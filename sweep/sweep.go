@@ -68,7 +68,9 @@ type column struct {
 	files      *fileSet                    // of an input
 	// listed means that each file was named by itself, with its own key. Those of a pattern may all have one, within.
 	listed bool
-	within string
+	// matched means that those keys came from a pattern.
+	matched bool
+	within  string
 	// rows is set for the first column of a table.
 	rows *rows
 	// chain is set where the items are the results of an output folder's jobs.

@@ -54,6 +54,10 @@ type File struct {
 	held    *Held  // nil for a file
 	alias   string // the name of the held array that it stands for, if any
 
+	// Join sets these: its files, and the number of elements up to the end of each.
+	members []*File
+	ends    []int64
+
 	// A format's reader sets these.
 	from  chunks.Type
 	array chunks.Array
@@ -62,6 +66,8 @@ type File struct {
 	others []*chunks.File
 	// pageRank is how many axes a page has, if the file is one of pictures.
 	pageRank int
+	// pageAxes is how many axes an index leaves before whole pages, where the input takes one page.
+	pageAxes int
 	// stream, if set, shows the stored elements in C order, where they can only be read from the start.
 	stream func(read func(io.Reader) error) error
 
@@ -224,6 +230,9 @@ func (f *File) Raw() bool { return f.held == nil && extension(f.Path) == ".bin" 
 func (f *File) Image() bool {
 	return f.pageRank > 0 && f.Stars == 0 && len(f.Shape) <= max(f.pageRank, f.input.Rank)
 }
+
+// Leading is how many first axes count the jobs, where the file is swept without stars.
+func (f *File) Leading() int { return max(f.pageAxes, 1) }
 
 // note adds to the Notes.
 func (f *File) note(format string, args ...any) {

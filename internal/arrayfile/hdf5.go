@@ -22,6 +22,7 @@ const maxHops = 32
 var (
 	errLoop    = fmt.Errorf("it leads through more than %d links or virtual datasets", maxHops)
 	errMissing = errors.New("is missing")
+	errShort   = errors.New("is too short")
 	errNotHDF5 = errors.New("not HDF5: the file lacks its signature")
 )
 
@@ -64,37 +65,23 @@ type hdf5Place struct {
 	path string
 }
 
+func newHDF5Reader(f *File, file *os.File) (r *hdf5Reader, home *hdf5File, _ error) {
+	home = &hdf5File{File: &f.file, name: f.Path}
+	r = &hdf5Reader{File: f, files: map[string]*hdf5File{home.Path: home}, datasets: map[hdf5Place]*dataset{}}
+	return r, home, home.readSuperblock(file)
+}
+
 func readHDF5(f *File, file *os.File) error {
-	home := &hdf5File{File: &f.file, name: f.Path}
-	if err := home.readSuperblock(file); err != nil {
+	r, home, err := newHDF5Reader(f, file)
+	if err != nil {
 		return err
 	}
-	r := hdf5Reader{File: f, files: map[string]*hdf5File{home.Path: home}, datasets: map[hdf5Place]*dataset{}}
 	d, err := r.pickDataset(home)
 	if err != nil {
 		return err
 	}
 	f.from, f.array = d.element, d.array
 	return nil
-}
-
-// listHDF5 returns the paths of all datasets, and of links that lead nowhere.
-func listHDF5(path string) ([]string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	super, ok := hdf5index.FindSuperblock(file)
-	if !ok {
-		return nil, errNotHDF5
-	}
-	library, err := libhdf5.Open(path, super.Growing)
-	if err != nil {
-		return nil, err
-	}
-	defer library.Close()
-	return library.Datasets()
 }
 
 // pickDataset opens the dataset at the key. Without a key, it is the one that
@@ -105,7 +92,7 @@ func (r *hdf5Reader) pickDataset(home *hdf5File) (*dataset, error) {
 	if !errors.Is(err, libhdf5.ErrNoDataset) {
 		return d, err
 	}
-	paths, err := listHDF5(home.Path)
+	paths, err := r.list(home)
 	if err != nil {
 		return nil, err
 	}
@@ -148,23 +135,29 @@ func (r *hdf5Reader) find(file *hdf5File, path string, hops int) (*dataset, erro
 		return nil, err
 	}
 	if link != nil {
-		return r.follow(file, link, hops)
+		var d *dataset
+		err := r.follow(file, link, func(file *hdf5File, path string) (err error) {
+			d, err = r.find(file, path, hops+1)
+			return err
+		})
+		return d, err
 	}
 	d, err := r.mapDataset(file, stored, hops)
 	r.datasets[hdf5Place{file, path}] = d
 	return d, err
 }
 
-func (r *hdf5Reader) follow(file *hdf5File, link *libhdf5.Link, hops int) (d *dataset, err error) {
+// follow gives visit the target of a link, and names that in any error.
+func (r *hdf5Reader) follow(file *hdf5File, link *libhdf5.Link, visit func(*hdf5File, string) error) (err error) {
 	path := strings.TrimSuffix(link.Path+"/"+link.Rest, "/")
 	target := JoinKey(cmp.Or(link.File, file.name), path)
 	if link.File != "" {
 		file, err = r.beside(file, link.File, "HDF5_EXT_PREFIX")
 	}
 	if err == nil {
-		d, err = r.find(file, path, hops+1)
+		err = visit(file, path)
 	}
-	return d, leadingTo("its link's target", target, err)
+	return leadingTo("its link's target", target, err)
 }
 
 // leadingTo names the dataset that another one needs, if there is an error.

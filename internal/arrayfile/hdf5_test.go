@@ -140,7 +140,7 @@ func TestHDF5(t *testing.T) {
 	in := Input{Name: "x", Type: graph.UShort, Folder: dir}
 
 	t.Run("lists broken links", func(t *testing.T) {
-		paths, err := listHDF5(filepath.Join(dir, "broken.h5"))
+		paths, err := Match(dir, "broken.h5", "*")
 		if err != nil || !slices.Equal(paths, []string{"/dark", "/loop", "/soft", "/x"}) {
 			t.Errorf("got %q, %v", paths, err)
 		}

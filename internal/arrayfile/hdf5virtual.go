@@ -149,7 +149,7 @@ func (v *virtual) take(source *dataset, m libhdf5.Mapping, to selection) error {
 	}
 	needed := cmp.Or(m.To.Irregular, to.size())
 	if !from.within(source.Shape) || cmp.Or(m.From.Irregular, from.size()) != needed {
-		return fmt.Errorf("its part %s is too short, or does not fit: it has the shape %s, and is to give %d values", source.name, chunks.FormatShape(source.Shape), needed)
+		return fmt.Errorf("its part %s %w, or does not fit: it has the shape %s, and is to give %d values", source.name, errShort, chunks.FormatShape(source.Shape), needed)
 	}
 	v.sources = append(v.sources, source)
 	if m.From.Irregular > 0 || m.To.Irregular > 0 || !slices.Equal(source.inner, v.inner) || !widens(source.element, v.element) {

@@ -24,7 +24,8 @@ type Held struct {
 	// Chunk is how many items of the first axis cost no more to read than one of them, or 0.
 	Chunk int64
 	// File, if set, has the same array: it is a Zarr folder, or an HDF5 file with a dataset at Key. Both are taken
-	// literally. If workers can decode it, an input is read from there as any file is, and Read is never called.
+	// literally. If workers can decode it, and a dataset lies in that one file, an input is read from there
+	// as any file is, and Read is never called.
 	File, Key string
 }
 
@@ -56,8 +57,14 @@ func (f *File) preferFile() (*File, error) {
 	file := &File{Path: f.held.File, key: f.held.Key, input: f.input}
 	// HDF5 has booleans as signed bytes.
 	code := func(f *File) string { return strings.Replace(f.from.Code(), "b", "i", 1) }
+	inHDF5 := f.held.Key != ""
 	switch err := file.open(); {
 	case errors.Is(err, errors.ErrUnsupported):
+		return f, nil
+	case errors.Is(err, errMissing), errors.Is(err, errShort): // the holder would give the fill value
+		return nil, f.fail(file.fail(err))
+	case inHDF5 && (err != nil || file.others != nil):
+		// The holder vouches for one file. It may have a virtual dataset's parts open, with changes or from before they were replaced.
 		return f, nil
 	case err != nil:
 		return nil, f.fail(file.fail(err))

@@ -124,6 +124,12 @@ func (f *File) applyIndex() error {
 		return err
 	}
 	f.array, f.Stars = f.array.Slice(box).Rearrange(append(starred, kept...)), len(starred)
+	before := len(kept) - f.pageRank
+	if before < 0 || !slices.Equal(kept[before:], chunks.Axes(rank)[rank-f.pageRank:]) {
+		f.pageRank = min(f.pageRank, f.input.Rank) // what is left is an array as any other
+	} else if f.pageRank > 0 && f.pageRank == f.input.Rank {
+		f.pageAxes = before
+	}
 	return nil
 }
 

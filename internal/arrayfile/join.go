@@ -10,7 +10,8 @@ import (
 // Join returns files as one array for an input, which a pattern and a key name. They were opened for an input
 // with one axis less, and are stacked along a new first axis, or joined along their first if they have it already.
 func Join(pattern, key string, files []*File, in Input) (*File, error) {
-	joined := &File{Path: pattern, key: key, input: in, from: files[0].from}
+	joined := &File{Path: pattern, key: key, input: in, from: files[0].from, members: files}
+	var elements int64
 	arrays := make([]chunks.Array, len(files))
 	for i, f := range files {
 		s, err := f.Stack(f.Shape, 0)
@@ -33,6 +34,8 @@ func Join(pattern, key string, files []*File, in Input) (*File, error) {
 		case f.Fields() != joined.Fields() || f.Array().ItemSize != files[0].Array().ItemSize:
 			return nil, fmt.Errorf("%s: its records are not like those of %s", f, files[0])
 		}
+		elements += f.Array().Len()
+		joined.ends = append(joined.ends, elements)
 		joined.others = append(append(joined.others, &f.file), f.others...)
 		for _, note := range f.notes {
 			joined.note("%s", note)
@@ -49,10 +52,20 @@ func Join(pattern, key string, files []*File, in Input) (*File, error) {
 	return joined, nil
 }
 
-// Keys returns the keys of all arrays in a .npz or HDF5 file.
-func Keys(path string) ([]string, error) {
-	if extension(path) == ".npz" {
-		return listNPZ(path)
+// Members returns the files that Join made the array of, or else f alone.
+func (f *File) Members() []*File {
+	if f.members == nil {
+		return []*File{f}
 	}
-	return listHDF5(path)
+	return f.members
+}
+
+// membersUnder returns the Members that have count elements of the array, from the first on.
+func (f *File) membersUnder(first, count int64) []*File {
+	if f.members == nil {
+		return []*File{f}
+	}
+	from, _ := slices.BinarySearch(f.ends, first+1)
+	to, _ := slices.BinarySearch(f.ends, first+count)
+	return f.members[from : to+1]
 }

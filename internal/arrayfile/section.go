@@ -83,10 +83,11 @@ func (s Section) WriteTo(w io.Writer) (int64, error) {
 	if err := reading.Run(context.Background()); err != nil {
 		return 0, err
 	}
-	// A library may have read them.
-	for _, file := range append(slices.Clip(s.file.others), &s.file.file) {
-		if s.stack.Array.Produced() && file.Changed() {
-			return 0, s.file.fail(chunks.ErrChanged)
+	if s.stack.Array.Produced() { // a library may have read them
+		for _, f := range s.file.membersUnder(s.first, s.count) {
+			if f.file.Changed() || slices.ContainsFunc(f.others, (*chunks.File).Changed) {
+				return 0, f.fail(chunks.ErrChanged)
+			}
 		}
 	}
 	n, err := w.Write(data.Bytes)

@@ -104,7 +104,7 @@ func (t *tiff) arrange() error {
 	in, page := t.f.wanted(), []int{t.height, t.width}
 	// Planes stay apart only in an array that was saved so, and for an input that does not ask for channels.
 	savedSo := isFromTifffile(t.description) && !earlyShape.MatchString(t.description)
-	apart := t.planar && (in.Rank < 0 || savedSo && (in.Last != t.samples || t.width == t.samples))
+	apart := t.planar && (in.Rank < 0 || t.indexNeedsPlanes(shape) || savedSo && (in.Last != t.samples || t.width == t.samples))
 	if t.samples > 1 && !apart {
 		page = append(page, t.samples)
 	}
@@ -134,6 +134,16 @@ func (t *tiff) arrange() error {
 	return nil
 }
 
+// indexNeedsPlanes reports whether the index would pick other elements of a shape once its planes were put together.
+func (t *tiff) indexNeedsPlanes(shape []int) bool {
+	const pageRank = 3
+	x, leading := t.f.index, len(axesBefore(shape, t.pageShape()))
+	if x == nil || x.eachFirst() && t.f.input.Rank == pageRank { // which asks for whole pages
+		return false
+	}
+	return len(x.terms) > leading || len(shape) > leading+pageRank
+}
+
 // fitPages settles what a shape that ends in a page leaves open, by what the input takes.
 func (f *File) fitPages(shape, page []int) []int {
 	in, leading := f.wanted(), len(shape)-len(page)
@@ -144,7 +154,7 @@ func (f *File) fitPages(shape, page []int) []int {
 		shape, page = append(shape, 1), append(page, 1)
 	}
 	f.pageRank = len(page)
-	if leading > 1 && in.Rank == len(page) {
+	if leading > 1 && in.Rank == len(page) && (f.index == nil || f.index.eachFirst()) {
 		pages, _ := chunks.Product(shape[:leading], 1)
 		return append([]int{int(pages)}, page...)
 	}

@@ -100,6 +100,48 @@ def being_written():
     return h5py.File("x.h5", "r")["x"]
 
 
+def virtual(**options):
+    layout = h5py.VirtualLayout(X.shape, "f4")
+    layout[:] = h5py.VirtualSource("x.h5", "x", X.shape)
+    with h5py.File("whole.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    return h5py.File("whole.h5", **options)["x"]
+
+
+def part_being_written(**options):
+    part = h5py.File("x.h5", "w", **options).create_dataset("x", X.shape, "f4", chunks=True)
+    part.file.flush()
+    part[...] = X
+    x = virtual(**options)
+    x.part = part  # which stays open
+    return x
+
+
+def part_replaced():
+    in_hdf5().file.close()
+    x = virtual()
+    x.read_direct(np.empty_like(X))
+    in_hdf5(-X, "new.h5")
+    os.replace("new.h5", "x.h5")
+    return x
+
+
+def link_being_written():
+    target = being_written()
+    with h5py.File("master.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("x.h5", "x")
+    x = h5py.File("master.h5")["x"]
+    x.target = target  # which stays open
+    return x
+
+
+def stored_outside():
+    X.tofile("x.raw")
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", X.shape, "f4", external="x.raw")
+    return h5py.File("x.h5")["x"]
+
+
 def outdated():
     x = zarr.create_array("x.zarr", shape=X.shape, dtype="f4", fill_value=1)
     zarr.create_array("x.zarr", shape=X.shape, dtype="f4", fill_value=2, overwrite=True)
@@ -112,6 +154,11 @@ PULLED = {
     "replaced": replaced,
     "left behind": left_behind,
     "being written": being_written,
+    "part being written": part_being_written,
+    "part being written without locks": lambda: part_being_written(locking=False),
+    "part replaced": part_replaced,
+    "link being written": link_being_written,
+    "stored outside": stored_outside,
     "swmr": lambda: in_hdf5(swmr=True),
     "driver": lambda: in_hdf5(driver="core"),
     "extension": lambda: in_hdf5(name="x.npy"),
@@ -158,12 +205,8 @@ def test_damage_fails_its_own_jobs(fleet):
 
 
 def test_a_virtual_dataset_with_a_missing_part_is_refused(scale):
-    layout = h5py.VirtualLayout(X.shape, "f4")
-    layout[:] = h5py.VirtualSource("part.h5", "x", X.shape)
-    with h5py.File("x.h5", "w") as file:
-        file.create_virtual_dataset("x", layout)
-    with pytest.raises(clfleet.InvalidError, match=r"part\.h5"):
-        scale.map(x=h5py.File("x.h5")["x"])
+    with pytest.raises(clfleet.InvalidError, match=r"x\.h5:/?x is missing"):
+        scale.map(x=virtual())
 
 
 def test_an_update_knows_an_array_by_its_files(fleet, reads):

@@ -114,22 +114,18 @@ func (d *Dataset) describeContiguous(settings id) {
 }
 
 func (d *Dataset) describeChunks(settings id) error {
-	const basicFields = 1
 	var chunk [maxRank]int
-	var info [64]int64 // a C long, and then the address in every version
 	rank := len(d.Shape)
 	if int(c.Chunk(settings, maxRank, &chunk[0])) != rank || rank == 0 || slices.Min(chunk[:rank]) < 1 {
 		return errors.New("damaged: the dataset's chunks have no size")
 	}
-	if c.ObjectInfo(d.dataset, &info, basicFields) < 0 {
-		return failure()
+	header, err := addressOf(d.dataset)
+	if err != nil {
+		return err
 	}
 	imageSize := new(int64)
 	c.CacheImage(d.file.file, new(int64), imageSize)
-	d.Chunk, d.Header, d.Cached = chunk[:rank], info[1], *imageSize > 0
-	if runtime.GOOS == "windows" { // whose long has four bytes
-		d.Header = info[1]<<32 | int64(uint64(info[0])>>32)
-	}
+	d.Chunk, d.Header, d.Cached = chunk[:rank], header, *imageSize > 0
 	for i := range uint32(max(0, c.Filters(settings))) {
 		var f Filter
 		f.Name = text(func(dst *byte, size int) int {
@@ -180,4 +176,17 @@ func (d *Dataset) Read(dst []byte, corner, block []int) error {
 		return failure()
 	}
 	return nil
+}
+
+// addressOf returns where an object's header is.
+func addressOf(object id) (int64, error) {
+	const basicFields = 1
+	var info [64]int64 // a C long, and then the address in every version
+	if c.ObjectInfo(object, &info, basicFields) < 0 {
+		return 0, failure()
+	}
+	if runtime.GOOS == "windows" { // whose long has four bytes
+		return info[1]<<32 | int64(uint64(info[0])>>32), nil
+	}
+	return info[1], nil
 }

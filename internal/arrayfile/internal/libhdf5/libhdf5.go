@@ -54,25 +54,39 @@ func (f *File) hold(object id) id {
 }
 
 // The kinds of objects.
-const kindGroup, kindType, kindDataset = 2, 3, 5
+const kindGroup, kindDataset = 2, 5
 
-// Datasets lists the paths of all datasets, and of links that lead nowhere, in the order of their names.
-func (f *File) Datasets() ([]string, error) {
+// An Object is a group, a dataset or a named type.
+type Object struct {
+	Path      string
+	IsDataset bool
+	// A group has these. Its members are in the order of their names.
+	Address int64
+	Members []string
+}
+
+// Describe is Find for any object.
+func (f *File) Describe(path string) (Object, *Link, error) {
 	defer enter()()
+	defer f.release(len(f.held))
+	object, walked, link, err := f.walk(path)
+	if err != nil || link != nil {
+		return Object{}, link, err
+	}
+	kind := c.KindOf(object)
+	if object != f.file && kind != kindGroup {
+		return Object{Path: walked, IsDataset: kind == kindDataset}, nil, nil
+	}
+	address, err := addressOf(object)
+	if err != nil {
+		return Object{}, nil, err
+	}
 	const byName, upwards = 0, 0
 	visited = nil
-	if c.VisitLinks(f.file, byName, upwards, callbacks.link, 0) < 0 {
-		return nil, failure()
+	if c.EachLink(object, byName, upwards, nil, callbacks.link, 0) < 0 {
+		return Object{}, nil, failure()
 	}
-	var paths []string
-	kept := len(f.held)
-	for _, link := range visited {
-		if kind := c.KindOf(f.hold(c.OpenObject(f.file, link, 0))); kind != kindGroup && kind != kindType {
-			paths = append(paths, "/"+link)
-		}
-		f.release(kept)
-	}
-	return paths, nil
+	return Object{Path: walked, Address: address, Members: visited}, nil, nil
 }
 
 // ErrNoDataset means that a path does not lead to a dataset.
@@ -90,36 +104,9 @@ type Link struct {
 // that, since the library says neither which files it passed nor why one failed.
 func (f *File) Find(path string) (*Dataset, *Link, error) {
 	defer enter()()
-	const hard, soft = 0, 1
-	object, walked := f.file, "/"
-	for rest := path; rest != ""; {
-		var name string
-		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
-			continue
-		}
-		if object != f.file && c.KindOf(object) != kindGroup || c.HasLink(object, name, 0) == 0 {
-			return nil, nil, ErrNoDataset
-		}
-		var info [16]int32
-		if c.LinkInfo(object, name, &info, 0) < 0 {
-			return nil, nil, failure()
-		}
-		if info[0] != hard {
-			value := make([]byte, 2*maxName)
-			c.LinkValue(object, name, &value[0], len(value)-2, 0)
-			if info[0] != soft { // a byte of flags, a file and a path
-				names := strings.SplitN(string(value[1:]), "\x00", 3)
-				return nil, &Link{names[0], names[1], rest}, nil
-			}
-			target, _, _ := strings.Cut(string(value), "\x00")
-			if !strings.HasPrefix(target, "/") {
-				target = walked + target
-			}
-			return nil, &Link{"", target, rest}, nil
-		}
-		if object, walked = f.hold(c.OpenObject(object, name, 0)), walked+name+"/"; object < 0 {
-			return nil, nil, failure()
-		}
+	object, walked, link, err := f.walk(path)
+	if err != nil || link != nil {
+		return nil, link, err
 	}
 	if c.HasAttribute(object, "MATLAB_sparse") > 0 { // a group, whose datasets are not its values
 		return nil, nil, errors.New("it is a sparse MATLAB array; save it in full")
@@ -129,4 +116,40 @@ func (f *File) Find(path string) (*Dataset, *Link, error) {
 	}
 	d := &Dataset{Path: strings.TrimSuffix(walked, "/"), file: f, dataset: object}
 	return d, nil, d.describe()
+}
+
+// walk opens the object at a path, or else returns the first link on the way. The path that it has walked ends in a slash.
+func (f *File) walk(path string) (object id, walked string, _ *Link, _ error) {
+	const hard, soft = 0, 1
+	object, walked = f.file, "/"
+	for rest := path; rest != ""; {
+		var name string
+		if name, rest, _ = strings.Cut(rest, "/"); name == "" || name == "." {
+			continue
+		}
+		if object != f.file && c.KindOf(object) != kindGroup || c.HasLink(object, name, 0) == 0 {
+			return 0, "", nil, ErrNoDataset
+		}
+		var info [16]int32
+		if c.LinkInfo(object, name, &info, 0) < 0 {
+			return 0, "", nil, failure()
+		}
+		if info[0] != hard {
+			value := make([]byte, 2*maxName)
+			c.LinkValue(object, name, &value[0], len(value)-2, 0)
+			if info[0] != soft { // a byte of flags, a file and a path
+				names := strings.SplitN(string(value[1:]), "\x00", 3)
+				return 0, "", &Link{names[0], names[1], rest}, nil
+			}
+			target, _, _ := strings.Cut(string(value), "\x00")
+			if !strings.HasPrefix(target, "/") {
+				target = walked + target
+			}
+			return 0, "", &Link{"", target, rest}, nil
+		}
+		if object, walked = f.hold(c.OpenObject(object, name, 0)), walked+name+"/"; object < 0 {
+			return 0, "", nil, failure()
+		}
+	}
+	return object, walked, nil, nil
 }

@@ -37,15 +37,15 @@ var c struct {
 	WalkErrors  func(stack id, direction int32, visit, data uintptr) int32 `symbol:"H5Ewalk2"`
 	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
-	OpenFile   func(path string, flags uint32, access id) id                     `symbol:"H5Fopen"`
-	CacheImage func(file id, address, size *int64) int32                         `symbol:"H5Fget_mdc_image_info"`
-	OpenObject func(group id, path string, access id) id                         `symbol:"H5Oopen"`
-	KindOf     func(object id) int32                                             `symbol:"H5Iget_type"`
-	ObjectInfo func(object id, dst *[64]int64, fields uint32) int32              `symbol:"H5Oget_info3 H5Oget_info2 H5Oget_info"`
-	VisitLinks func(group id, index, order int32, visit, data uintptr) int32     `symbol:"H5Lvisit2 H5Lvisit"`
-	HasLink    func(group id, name string, access id) int32                      `symbol:"H5Lexists"`
-	LinkInfo   func(group id, name string, dst *[16]int32, access id) int32      `symbol:"H5Lget_info2 H5Lget_info"`
-	LinkValue  func(group id, name string, dst *byte, size int, access id) int32 `symbol:"H5Lget_val"`
+	OpenFile   func(path string, flags uint32, access id) id                               `symbol:"H5Fopen"`
+	CacheImage func(file id, address, size *int64) int32                                   `symbol:"H5Fget_mdc_image_info"`
+	OpenObject func(group id, path string, access id) id                                   `symbol:"H5Oopen"`
+	KindOf     func(object id) int32                                                       `symbol:"H5Iget_type"`
+	ObjectInfo func(object id, dst *[64]int64, fields uint32) int32                        `symbol:"H5Oget_info3 H5Oget_info2 H5Oget_info"`
+	EachLink   func(group id, index, order int32, next *uint64, visit, data uintptr) int32 `symbol:"H5Literate2 H5Literate"`
+	HasLink    func(group id, name string, access id) int32                                `symbol:"H5Lexists"`
+	LinkInfo   func(group id, name string, dst *[16]int32, access id) int32                `symbol:"H5Lget_info2 H5Lget_info"`
+	LinkValue  func(group id, name string, dst *byte, size int, access id) int32           `symbol:"H5Lget_val"`
 
 	HasAttribute   func(object id, name string) int32         `symbol:"H5Aexists"`
 	OpenAttribute  func(object id, name string, access id) id `symbol:"H5Aopen"`
