@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
@@ -39,7 +38,7 @@ func (s Spool) Occupy(key string) (leave func(), err error) {
 		if err := lock.Lock(); err != nil {
 			return nil, err
 		}
-		if _, err := os.Stat(lock.Path()); err == nil {
+		if isCurrent(lock) {
 			break
 		}
 		_ = lock.Unlock() // it was removed before it was locked
@@ -57,15 +56,35 @@ const lockSuffix = ".lock"
 func (s Spool) RemoveUnoccupied() (keys []string) {
 	entries, _ := os.ReadDir(s.Dir) // without a spool there are none
 	for _, e := range entries {
-		key := strings.TrimSuffix(e.Name(), lockSuffix)
-		lock := flock.New(filepath.Join(s.Dir, key+lockSuffix))
-		if dead, _ := lock.TryLock(); dead && s.Remove(key) == nil {
-			_ = os.Remove(lock.Path())
+		if key := strings.TrimSuffix(e.Name(), lockSuffix); s.removeUnoccupied(key) {
 			keys = append(keys, key)
 		}
-		_ = lock.Close()
 	}
-	return slices.Compact(keys)
+	return keys
+}
+
+// removeUnoccupied reports whether it has removed a folder. A lock without one is also removed,
+// but is no sign of a death: its owner may be about to take it.
+func (s Spool) removeUnoccupied(key string) bool {
+	dir := filepath.Join(s.Dir, key)
+	lock := flock.New(dir + lockSuffix)
+	defer lock.Close()
+	if free, _ := lock.TryLock(); !free || !isCurrent(lock) {
+		return false
+	}
+	_, missing := os.Lstat(dir)
+	if s.Remove(key) != nil {
+		return false
+	}
+	_ = os.Remove(lock.Path())
+	return missing == nil
+}
+
+// isCurrent reports whether a held lock is on the file that has its name. One that was removed between opening and locking guards nothing.
+func isCurrent(lock *flock.Flock) bool {
+	held, heldErr := lock.Stat()
+	named, err := os.Stat(lock.Path())
+	return heldErr == nil && err == nil && os.SameFile(held, named)
 }
 
 // Fresh pages cost far more than the copy that fills them, so a file whose bytes
