@@ -110,7 +110,11 @@ func (l *lab) lazyRows(g *graph.Graph, n int) jobs.Spec {
 // checkMap checks that each job has its result once, also in the sum, and that no run is left. It calls between after each outcome.
 func (l *lab) checkMap(g *graph.Graph, own jobs.Spec, between func(outcomes int)) {
 	l.Helper()
-	call := must(l.program(g).Call(own))
+	l.checkCall(must(l.program(g).Call(own)), between)
+}
+
+func (l *lab) checkCall(call *jobs.Call, between func(outcomes int)) {
+	l.Helper()
 	n, reducer, outcomes := call.Space.Jobs, must(call.Space.NewReducer()), 0
 	seen := make([]int, n)
 	must(0, call.Run(l.Context(), func(o *jobs.Outcome) error {
@@ -139,6 +143,12 @@ func (l *lab) checkMap(g *graph.Graph, own jobs.Spec, between func(outcomes int)
 	if left := must(l.Runs(l.Context(), jobs.RunFilter{})); len(left) > 0 {
 		l.Errorf("%d runs are left", len(left))
 	}
+}
+
+func TestAStoredCallsReductionsOutlastItsRun(t *testing.T) {
+	l, g := newLab(t), doubling(true)
+	l.startWorker()
+	l.checkCall(must(l.Program(jobs.Spec{Graph: g}).Call(l.lazyRows(g, 20))), func(int) {})
 }
 
 func bothWays(t *testing.T, test func(*testing.T, *graph.Graph)) {

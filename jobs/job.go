@@ -51,7 +51,7 @@ func (r *Run) Outcome(ctx context.Context, job int64) (*Outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	for o, err := range r.outcomesSoFar(ctx, want) {
+	for o, err := range r.outcomesSoFar(ctx, want, nil) {
 		if err != nil || o.First <= job && job < o.First+o.Count {
 			return o, err
 		}
@@ -61,16 +61,19 @@ func (r *Run) Outcome(ctx context.Context, job int64) (*Outcome, error) {
 
 // OutcomesSoFar is Outcomes without the wait: it ends with the last one that is stored now.
 func (r *Run) OutcomesSoFar(ctx context.Context) iter.Seq2[*Outcome, error] {
-	return r.outcomesSoFar(ctx, records.Range{Last: MaxJobs - 1})
+	return r.outcomesSoFar(ctx, records.Range{Last: MaxJobs - 1}, nil)
 }
 
-// outcomesSoFar reads the batches that have some of these jobs.
-func (r *Run) outcomesSoFar(ctx context.Context, jobs records.Range) iter.Seq2[*Outcome, error] {
+// outcomesSoFar reads the batches that have some of these jobs, and yields what a filter, if any, leaves of each.
+func (r *Run) outcomesSoFar(ctx context.Context, jobs records.Range, filter func([]*Outcome) []*Outcome) iter.Seq2[*Outcome, error] {
 	return func(yield func(*Outcome, error) bool) {
 		settlements, err := r.stored.Settled(ctx, jobs)
 		for i := 0; err == nil && i < len(settlements); i++ {
 			var outcomes []*Outcome
 			outcomes, err = r.read(ctx, settlements[i])
+			if err == nil && filter != nil {
+				outcomes = filter(outcomes)
+			}
 			for _, o := range outcomes {
 				if !yield(o, nil) {
 					return

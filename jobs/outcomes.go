@@ -186,7 +186,7 @@ func (r *Run) outcomesOf(results runstore.Results) []*Outcome {
 	}
 	outcomes[0].Printf, outcomes[0].Notes, outcomes[0].Profile = batch.Printf, batch.Notes, batch.Profile
 	if batch.Reduced > 0 {
-		outcomes[0].reduced = &reduced{results.Body, batch.Reduced, results.Whole, batch.Partial, batch.Replaces}
+		outcomes[0].reduced = &reduced{run: r, body: results.Body, size: batch.Reduced, whole: results.Whole, name: batch.Partial, replaces: batch.Replaces}
 	}
 	return outcomes
 }

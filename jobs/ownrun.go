@@ -71,6 +71,9 @@ func (c *Call) runOnce(spec Spec, settled *runstore.Coverage) error {
 	c.taken()
 	err = c.program.follow(c.ctx, run, func(o *Outcome) error {
 		settled.Add(span(o.First, o.Count))
+		if o.reduced != nil {
+			o.reduced.ofCall = true
+		}
 		c.show(o)
 		return context.Cause(c.ctx)
 	})

@@ -10,7 +10,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/runstore"
-	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // A Reduction is an array that is made of many jobs. Failed jobs are left out, so
@@ -20,7 +19,7 @@ type Reduction = reduce.Result
 // Reductions waits for the run, and returns its reductions in the order of the plan's.
 // To read a transient run's outputs too, give its outcomes to a Reducer instead.
 func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
-	reducer, err := r.NewReducer()
+	reducer, err := newReducer(r.Plan(), r.stored.Root.Axes(), true)
 	if err != nil {
 		return nil, err
 	}
@@ -35,74 +34,59 @@ func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
 	return reducer.reductions(ctx)
 }
 
-// A Reducer makes a run's reductions of its outcomes, as they come. It reads
-// large ones only when it is asked for a result, so their run must still be stored then.
+// A Reducer makes a run's reductions of its outcomes, as they come. Workers merge large
+// ones as they go, so before the end it may have the jobs of some outcomes that are still to come.
 type Reducer struct {
 	plan   *graph.Plan
 	merged *reduce.Partial
-	// stored has those that were left where they are, by name. Others have taken in those that are replaced.
-	stored   map[string]*reduced
-	replaced map[string]bool
+	apart  *partials
+	lazy   bool // it leaves those in the store, unless a call is about to delete them
 }
 
-// NewReducer returns a Reducer of no jobs.
-func (r *Run) NewReducer() (*Reducer, error) { return newReducer(r.Plan(), r.stored.Root.Axes()) }
+// NewReducer returns a Reducer of no jobs. It reads what it needs as it is given outcomes, and so outlasts the run.
+func (r *Run) NewReducer() (*Reducer, error) {
+	return newReducer(r.Plan(), r.stored.Root.Axes(), false)
+}
 
-// NewReducer returns a Reducer of none of the jobs.
-func (s *Space) NewReducer() (*Reducer, error) { return newReducer(s.Plan, s.Axes()) }
+// NewReducer returns a Reducer that takes little memory, for all outcomes of a run or a Call, or those of
+// a Snapshot. It reads a run's large reductions only when it is asked for a result, so the run must be stored until then.
+func (s *Space) NewReducer() (*Reducer, error) { return newReducer(s.Plan, s.Axes(), true) }
 
-func newReducer(plan *graph.Plan, axes reduce.Axes) (*Reducer, error) {
+func newReducer(plan *graph.Plan, axes reduce.Axes, lazy bool) (*Reducer, error) {
 	partial, err := reduce.New(plan, axes)
-	return &Reducer{plan, partial, map[string]*reduced{}, map[string]bool{}}, err
-}
-
-// reduced is the end of a batch's body, where its reductions are.
-type reduced struct {
-	body  records.Body
-	size  int64
-	whole bool
-
-	name     string // if they lie apart
-	replaces []string
+	return &Reducer{plan, partial, newPartials(), lazy}, err
 }
 
 // Add takes each outcome once, in any order, and failures too: a batch's
 // reductions come with its first outcome.
-func (d *Reducer) Add(ctx context.Context, o *Outcome) error {
-	r := o.reduced
-	if r == nil {
-		return nil
-	}
-	if !r.whole {
+func (d *Reducer) Add(ctx context.Context, o *Outcome) (err error) {
+	switch r := o.reduced; {
+	case r == nil:
+	case !r.whole:
 		return runstore.ErrReducedTwice
+	case r.name == "":
+		err = d.merged.Merge(r.open(ctx))
+	case d.lazy && !r.ofCall:
+		d.apart.add(r)
+	default:
+		d.apart.add(r)
+		err = d.apart.copyAll(ctx, r.run, inMemory)
 	}
-	for _, name := range r.replaces {
-		d.replaced[name] = true
-	}
-	if r.name != "" {
-		d.stored[r.name] = r
-		return nil
-	}
-	if err := d.merged.Merge(r.body.Tail(ctx, r.size)); err != nil {
+	if err != nil {
 		return fmt.Errorf("the reductions from job %d on: %w", o.First, err)
 	}
 	return nil
 }
 
-// Partial returns the exact result so far, which reads from the store for as long as it is used.
+// Partial returns the exact result so far, which may read from the store for as long as it is used.
 func (d *Reducer) Partial(ctx context.Context) (*reduce.Partial, error) {
-	for name := range d.replaced {
-		if d.stored[name] == nil {
-			return nil, runstore.ErrReducedTwice
-		}
+	if !d.apart.complete() {
+		return nil, runstore.ErrReducedTwice
 	}
 	all := d.merged.Empty()
 	all.Absorb(d.merged)
-	for name, r := range d.stored {
-		if d.replaced[name] {
-			continue
-		}
-		if err := all.Attach(r.body.Tail(ctx, r.size)); err != nil {
+	for _, r := range d.apart.current {
+		if err := all.Attach(r.open(ctx)); err != nil {
 			return nil, fmt.Errorf("reading the reductions: %w", err)
 		}
 	}

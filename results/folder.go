@@ -157,12 +157,18 @@ func (f Folder) saveSoFar(ctx context.Context, run *jobs.Run, wait Wait) (_ Repo
 		return Report{}, err
 	}
 	defer func() { err = errors.Join(err, w.close()) }()
+	copies := scratch{dir: f.Dir}
+	defer copies.close()
+	outcomes, err := w.run.Snapshot(ctx, copies.copy)
+	if err != nil {
+		return Report{}, err
+	}
 	space, err := w.run.Space(ctx)
 	if err != nil {
 		return Report{}, err
 	}
 	r, err := Wait{}.fill(ctx, w, space, func(visit func(*jobs.Outcome) error) error {
-		return each(w.run.OutcomesSoFar(ctx))(func(o *jobs.Outcome) error {
+		return each(outcomes)(func(o *jobs.Outcome) error {
 			if o.First+o.Count > space.Jobs { // an open run has grown
 				return nil
 			}

@@ -1,8 +1,11 @@
 package worker
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"reflect"
 	"slices"
 	"strings"
@@ -184,7 +187,7 @@ func TestWhatIsStoredOfReductionsDoesNotGrowWithTheBatches(t *testing.T) {
 		f.sumsRamps(must(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})), count)
 
 		// A store that went back may lack an outcome whose jobs another has taken in.
-		reducer, batches := must(run.NewReducer()), 0
+		reducer, batches := must(must(run.Space(f.Context())).NewReducer()), 0
 		for o, err := range run.Outcomes(f.Context()) {
 			check(t, err)
 			if batches++; batches > 1 {
@@ -194,5 +197,69 @@ func TestWhatIsStoredOfReductionsDoesNotGrowWithTheBatches(t *testing.T) {
 		if _, err := reducer.Reductions(); batches != count || !errors.Is(err, runstore.ErrReducedTwice) {
 			t.Errorf("%d batches, less one, give %v", batches, err)
 		}
+	}
+}
+
+// holdsRamps checks that a sum of ramps has each of its jobs once, as far as their count shows.
+func holdsRamps(t *testing.T, sum jobs.Reduction) (first uint64) {
+	t.Helper()
+	totals := must(graph.Elements[uint64](sum.Array))
+	for i, total := range totals {
+		if total != totals[0]+uint64(sum.Jobs)*uint64(i) {
+			t.Fatalf("element %d of %d jobs is %d", i, sum.Jobs, total)
+		}
+	}
+	return totals[0]
+}
+
+func TestAReducerHasItsResultAtAnyTimeAndOutlastsTheRun(t *testing.T) {
+	const count = 12
+	f := newFleet(t)
+	f.worker(slowed(time.Second, new(atomic.Int64)))
+	run := f.submit(ramps(count, threshold.OwnPartialBytes*4))
+	all, given := must(run.NewReducer()), int64(0)
+	var first *jobs.Outcome
+	for o, err := range run.Outcomes(f.Context()) {
+		check(t, err)
+		check(t, all.Add(f.Context(), o))
+		first, given = cmp.Or(first, o), given+o.Count
+		sum := must(all.Reductions())[0]
+		if holdsRamps(t, sum); sum.Jobs < given {
+			t.Errorf("it has %d jobs of %d", sum.Jobs, given)
+		}
+	}
+	late := must(run.NewReducer()) // what it is given has been replaced
+	check(t, late.Add(f.Context(), first))
+	check(t, run.Delete(f.Context()))
+	holdsRamps(t, must(late.Reductions())[0])
+	if sum := must(all.Reductions())[0]; holdsRamps(t, sum) != count*(count-1)/2 || sum.Jobs != count {
+		t.Errorf("the sum of %d jobs is wrong", sum.Jobs)
+	}
+}
+
+// The run ends while the first copy is being made, so what was to be copied is gone.
+func TestASnapshotHasTheReductionsOfJustItsOutcomes(t *testing.T) {
+	f := newFleet(t)
+	f.worker(slowed(time.Second, new(atomic.Int64)))
+	run := f.submit(ramps(30, 1<<19))
+	for range run.Outcomes(f.Context()) {
+		break
+	}
+	outcomes := must(run.Snapshot(f.Context(), func(from *io.SectionReader) (*io.SectionReader, error) {
+		f.reductions(run)
+		data := make([]byte, from.Size())
+		_, err := from.ReadAt(data, 0)
+		return io.NewSectionReader(bytes.NewReader(data), 0, from.Size()), err
+	}))
+	reducer := must(must(run.Space(f.Context())).NewReducer())
+	var count, want int64
+	for o, err := range outcomes {
+		check(t, err)
+		check(t, reducer.Add(f.Context(), o))
+		count, want = count+o.Count, want+o.Count*(2*o.First+o.Count-1)/2
+	}
+	check(t, run.Delete(f.Context()))
+	if sum := must(reducer.Reductions())[0]; holdsRamps(t, sum) != uint64(want) || sum.Jobs != count {
+		t.Errorf("the sum of %d jobs is not that of the %d in the snapshot", sum.Jobs, count)
 	}
 }

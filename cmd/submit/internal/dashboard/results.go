@@ -131,7 +131,7 @@ func (r *reader) made() made {
 	m := made{Pictures: slices.Clone(r.pictures), reader: r}
 	slices.SortStableFunc(m.Pictures, func(a, b figure) int { return cmp.Compare(a.job, b.job) })
 
-	reductions, fault := r.reducer.Reductions() // a worker may just have replaced a part, and then there is news
+	reductions, fault := r.reducer.Reductions()
 	for i, reduction := range reductions {
 		if reduction.Jobs == 0 && fault == nil {
 			continue
