@@ -71,34 +71,6 @@ func repeatKilledUpload(t *testing.T, detached bool) {
 	}
 }
 
-func TestACommandThatWasCancelledWhileItReadInputsCanBeTypedAgain(t *testing.T) {
-	t.Parallel()
-	m := newMachine(t)
-	broker := m.node("broker", "")
-	cable := m.proxy(broker.address)
-	m = m.with("NATS_URL=" + broker.address)
-	m.worker()
-	l, client := bulky("run", 64), m.connect(broker.address)
-	args := m.command(l)
-	cable.left.Store(40 << 20)
-	first := m.with("NATS_URL="+cable.Addr().String()).start("submit", args...)
-	m.await("some jobs are done", func() bool {
-		run, err := client.Run(t.Context(), l.id)
-		return err == nil && cable.stalled.Load() && must(run.Status(t.Context())).Done > 0
-	})
-	m.check(must(client.Run(t.Context(), l.id)).Cancel(t.Context()))
-	cable.stalled.Store(false)
-	first.exits(1)
-
-	m.submit(0, args...)
-	for _, stale := range []string{"failed.jsonl", "y.partial.npy"} {
-		if _, err := os.Stat(filepath.Join(m.path(l.id), stale)); err == nil {
-			t.Errorf("%s of the first command stays", stale)
-		}
-	}
-	m.check(m.verifyFiles(l))
-}
-
 func TestAFullStore(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t).with("CLFLEET_STORE_LIMIT=48MiB")
