@@ -18,7 +18,7 @@ random.seed(seed)
 rng = np.random.default_rng(seed)
 pick = random.choice
 
-NUMBERS = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+NUMBERS = ["b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 RECORD = [("a", ">i4"), ("b", "<f8"), ("c", "u1")]
 
 
