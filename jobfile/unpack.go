@@ -107,6 +107,7 @@ func describe(g *graph.Graph, sources []string) *yaml.Node {
 		entry{scalar("require"), sequence(g.Require, textNode)},
 		entry{scalar("inputs"), declarationsNode(g.Inputs)},
 		entry{scalar("buffers"), declarationsNode(g.Buffers)},
+		entry{scalar("tiles"), declarationsNode(g.Tiles)},
 		entry{scalar("steps"), sequence(g.Steps, stepNode)},
 		entry{scalar("outputs"), sequence(g.Outputs, textNode)},
 	)

@@ -55,6 +55,7 @@ func (p *Program) Call(own Spec) (*Call, error) {
 	if err != nil {
 		return nil, err
 	}
+	spec.tiles = l.root.Tiles
 	call := &Call{Space: newSpace(l.plan, &l.root, l.table), program: p, spec: spec, layout: l}
 	call.alone = l.root.Tiles != nil || l.plan.Reductions() != nil || l.plan.Tables() != nil || spec.Grid != nil || l.root.Carried != nil || spec.Only != nil ||
 		spec.ID != "" || spec.Profile || spec.Queue == SanitizeQueue || spec.Folder != ""
@@ -82,7 +83,7 @@ func (p *Program) Call(own Spec) (*Call, error) {
 }
 
 // NeedsRun reports whether the call cannot join an open run. That is so with files, arrays of
-// several shapes, a Grid, reductions, tables, and options that belong to one run.
+// several shapes, a Grid, tiles, reductions, tables, and options that belong to one run.
 func (c *Call) NeedsRun() bool { return c.alone }
 
 func span(first, count int64) records.Range {
@@ -115,7 +116,7 @@ func (c *Call) try(ctx context.Context, visit func(*Outcome) error) (err error) 
 		return errClosed
 	}
 	defer context.AfterFunc(closing, func() { c.stop(errClosed) })()
-	if c.spec.Transient && !c.Space.Single() { // a lost run needs its values again
+	if c.spec.Transient && !c.Space.Sweep().Single() { // a lost run needs its values again
 		c.Taken = nil
 	}
 	if c.Taken != nil && c.spec.Transient {

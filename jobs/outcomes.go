@@ -233,9 +233,10 @@ func (r Result) Output(name string) graph.Array {
 
 // Results is Outcomes a job at a time, with the outputs in memory. On an open
 // run it yields results while jobs are being added, and ends after the seal.
+// Tiles are joined, so it yields the jobs of the sweep, with whole arrays.
 func (r *Run) Results(ctx context.Context) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		for o, err := range r.Outcomes(ctx) {
+		for o, err := range r.joined(ctx) {
 			batch := &loaded{Outcome: o}
 			if err == nil {
 				err = batch.load(ctx)

@@ -101,8 +101,13 @@ func (p *Program) Future(ctx context.Context, args ...Arg) *Future {
 	p.client.streams.tasks.Go(func() {
 		defer close(f.done)
 		defer take()
+		joiner := call.Space.NewJoiner()
 		f.err = call.Run(ctx, func(o *Outcome) error {
-			f.result = Result{Failure: o.Failure, batch: &loaded{Outcome: o}}
+			whole, err := joiner.Add(ctx, o)
+			if whole == nil {
+				return err
+			}
+			f.result = Result{Failure: whole[0].Failure, batch: &loaded{Outcome: whole[0]}}
 			return f.result.batch.load(ctx)
 		})
 	})

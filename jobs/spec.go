@@ -31,9 +31,12 @@ type Spec struct {
 	// Base is the real path of the folder where the files of each Origin were named.
 	Base string
 	Options
+
+	// tiles keeps a call's tiles as they are, when its files give way to copies in memory.
+	tiles *Tiling
 }
 
-// Jobs returns how many jobs Each and Grid make.
+// Jobs returns how many jobs Each and Grid make, before they are cut into tiles.
 func (s Spec) Jobs() (int64, error) {
 	_, jobs, err := s.repeats()
 	return jobs, err
@@ -155,7 +158,7 @@ func (l *layout) addAll(s Spec) (err error) {
 			}
 		}
 	}
-	if err := l.cutIntoTiles(s.Tile); err != nil {
+	if err := l.cutIntoTiles(s); err != nil {
 		return err
 	}
 	if err := l.choose(s.Only); err != nil {

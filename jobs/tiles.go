@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,8 @@ type (
 )
 
 // cutIntoTiles makes the tiles of the layout's jobs its jobs. They are the innermost axis of the sweep.
-func (l *layout) cutIntoTiles(sizes map[string]int) (err error) {
-	dims, err := cutDimensions(l.plan, sizes)
+func (l *layout) cutIntoTiles(s Spec) (err error) {
+	dims, err := cutDimensions(l.plan, s.Tile)
 	if err != nil || dims == nil {
 		return err
 	}
@@ -42,7 +43,7 @@ func (l *layout) cutIntoTiles(sizes map[string]int) (err error) {
 	if err != nil {
 		return err
 	}
-	tiles := tiling.New(dims, extents, arrays, sizes)
+	tiles := cmp.Or(s.tiles, tiling.New(dims, extents, arrays, s.Tile))
 	if tiles.PerJob > MaxJobs/l.root.Jobs {
 		return fmt.Errorf("there are more tiles than the limit of %d jobs; make them larger", int64(MaxJobs))
 	}
@@ -117,9 +118,13 @@ func (l *layout) cutArrays(first graph.Extent) (arrays []tiling.Array, _ error) 
 		if info.Input {
 			nth := slices.IndexFunc(l.root.Columns, func(c Column) bool { return c.Name == info.Name })
 			l.root.Columns[nth].Cut = info.Cut
-			var err error
-			if chunking, err = l.chunking(nth, like); err != nil {
+			stack, err := l.firstStack(nth)
+			if err != nil {
 				return nil, err
+			}
+			chunking = chunks.RawChunking(like.Shape, like.ElementSize())
+			if stack != nil {
+				chunking = stack.Chunking()
 			}
 		}
 		arrays = append(arrays, cutArray(info, like, chunking))
@@ -127,18 +132,16 @@ func (l *layout) cutArrays(first graph.Extent) (arrays []tiling.Array, _ error) 
 	return arrays, nil
 }
 
-// chunking returns how the first array of the nth column is stored.
-func (l *layout) chunking(nth int, like graph.Array) (chunks.Chunking, error) {
-	if stacksOf := l.stacks[nth]; stacksOf != nil {
-		stacks, err := stacksOf()
-		if err != nil {
-			return chunks.Chunking{}, err
-		}
-		if stacks != nil {
-			return stacks[0].Chunking(), nil
-		}
+// firstStack returns the map of the first array of the nth column, or nil if it is stored as jobs take it.
+func (l *layout) firstStack(nth int) (*chunks.Stack, error) {
+	if l.stacks[nth] == nil {
+		return nil, nil
 	}
-	return chunks.RawChunking(like.Shape, like.ElementSize()), nil
+	stacks, err := l.stacks[nth]()
+	if err != nil || stacks == nil {
+		return nil, err
+	}
+	return stacks[0], nil
 }
 
 func cutArray(info graph.ArrayInfo, like graph.Array, chunking chunks.Chunking) tiling.Array {
@@ -203,7 +206,7 @@ func (l *layout) choose(wanted *Subset) error {
 	}
 	both := &Subset{}
 	for tiles := range existing.All() {
-		for some := range wanted.Ranges(records.Range{First: wanted.Below(tiles.First), Last: wanted.Below(tiles.Last+1) - 1}) {
+		for some := range wanted.Within(tiles.First, tiles.Last+1) {
 			both.Add(some.First, some.Count())
 		}
 	}
@@ -217,13 +220,11 @@ func (l *layout) choose(wanted *Subset) error {
 	return nil
 }
 
-// Count is how many jobs there are. That is Jobs, less the numbers that no tile has.
-func (s *Space) Count() int64 {
-	if existing := existingTiles(s.Tiles, s.Jobs); existing != nil {
-		return existing.Len()
-	}
-	return s.Jobs
-}
+// Existing returns the numbers below Jobs that are jobs'. It is nil, and so has them all, unless some jobs have fewer tiles than others.
+func (s *Space) Existing() *Subset { return existingTiles(s.Tiles, s.Jobs) }
+
+// Count is how many those are.
+func (s *Space) Count() int64 { return s.Existing().Below(s.Jobs) }
 
 // Sweep returns the jobs before they were cut into tiles. It has Only those of which a tile runs.
 func (s *Space) Sweep() *Space {

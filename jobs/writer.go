@@ -64,6 +64,9 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 	if len(spec.Each)+len(spec.Grid) > 0 {
 		return nil, &InvalidError{errors.New("an open run takes its jobs from Add, not from Each or Grid")}
 	}
+	if spec.Graph != nil && len(spec.Graph.Tiles) > 0 {
+		return nil, &InvalidError{errors.New("an open run cannot cut its jobs into tiles; use Submit or a Program")}
+	}
 	l, err := spec.layOut(c.store.Plans.Compile)
 	if err != nil {
 		return nil, err

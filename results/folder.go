@@ -88,7 +88,7 @@ func (w *writer) plan(ctx context.Context, client *jobs.Client, spec *jobs.Spec)
 			return false, err
 		}
 		m := w.present
-		if m.Catalog != nil && !m.incomplete && !m.Unreduced && m.Done.Len() == space.Jobs && reflect.DeepEqual(&m.Keys, w.keys) {
+		if m.Catalog != nil && !m.incomplete && !m.Unreduced && m.Done.Len() == space.Count() && reflect.DeepEqual(&m.Keys, w.keys) {
 			return true, nil
 		}
 		if err := w.findKept(ctx, &jobs.Subset{}); err != nil {
@@ -99,22 +99,23 @@ func (w *writer) plan(ctx context.Context, client *jobs.Client, spec *jobs.Spec)
 				return false, err
 			}
 		}
-		spec.Only = w.reuse.missing()
+		spec.Only = w.reuse.missing(space.Tiles)
 		w.noteKept(w.reuse.count())
 	}
 	return false, errors.Join(w.check(), w.checkRoom(client, *spec, w.layout))
 }
 
 func (w *writer) noteKept(kept int64) {
-	tell(w.note, fmt.Sprintf("%s has the results of %s of %s", w.Dir, humanize.Comma(kept), Count(w.layout.Jobs, "job")))
+	tell(w.note, fmt.Sprintf("%s has the results of %s of %s", w.Dir, humanize.Comma(kept), Count(w.layout.Count(), "job")))
 }
 
 // reportKept ends an update that finds the folder just as it would leave it.
 func (w *writer) reportKept() (Report, error) {
 	l, m := w.layout, w.present
-	w.noteKept(l.Jobs)
+	count := l.Count()
+	w.noteKept(count)
 	w.noteEarlier(m)
-	r := Report{Space: l.Space, Jobs: l.Jobs, Done: l.Jobs, Kept: l.Jobs, Files: l.summary(m.Files)}
+	r := Report{Space: l.Space, Jobs: count, Done: count, Kept: count, Files: l.summary(m.Files)}
 	if !m.stale {
 		return r, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -32,6 +33,7 @@ type keys struct {
 	Program string
 	Jobs    int64
 	Columns []keyColumn // by name
+	Tiles   *jobs.Tiling
 	// Texts covers all else that shows in the folder's files: names, carried cells, and the order of columns.
 	Texts digest
 }
@@ -53,7 +55,7 @@ func keysOf(ctx context.Context, space *jobs.Space, dir string) (*keys, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &keys{Program: space.Plan.Hash(), Jobs: space.Jobs}
+	k := &keys{Program: space.Plan.Hash(), Jobs: space.Jobs, Tiles: space.Tiles}
 	var texts table.Texts
 	for _, c := range space.Columns {
 		own := keyColumn{Column: jobs.Column{Name: c.Name, Len: c.Len, Repeat: c.Repeat, Swept: c.Swept, From: c.From, To: c.To}}
@@ -142,6 +144,10 @@ func (k *keys) key(job int64) digest {
 	text := make([]byte, 0, 256)
 	for i := range k.Columns {
 		text = k.Columns[i].append(text, job, k.Columns[i].Files)
+	}
+	if k.Tiles != nil { // the halo and the whole size follow from the rest
+		tile := k.Tiles.Tile(job)
+		text = fmt.Append(text, tile.Start, tile.Count)
 	}
 	return digestOf(text)
 }

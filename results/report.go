@@ -42,7 +42,9 @@ type Failure struct {
 	Message string        `json:"message"`
 	Worker  string        `json:"worker,omitempty"`
 	Device  string        `json:"device,omitempty"`
-	// Values are the swept ones of Job. Only Report.Named fills them in.
+	// Tile is the box of Job, without its halo, in a run with tiles.
+	Tile string `json:"tile,omitempty"`
+	// Values are the swept ones of Job. Only Report.Named fills them in, and Tile.
 	Values jobs.Values `json:"values,omitempty"`
 }
 
@@ -60,8 +62,11 @@ func FailuresSoFar(ctx context.Context, run *jobs.Run) (r Report, err error) {
 	return r, err
 }
 
-// Named returns a failure with the values of its first job.
+// Named returns a failure with the values and the tile of its first job.
 func (r *Report) Named(ctx context.Context, f Failure) (Failure, error) {
+	if tiles := r.Space.Tiles; tiles != nil {
+		f.Tile = tiles.Name(f.Job)
+	}
 	if f.Values != nil || !r.Space.Only.Has(f.Job) {
 		return f, nil
 	}
@@ -104,6 +109,7 @@ func (r *Report) addWithout(first, end int64, to Sink) {
 	}
 	for job := first; job < end; job++ {
 		switch {
+		case !r.Space.Tiles.Has(job):
 		case r.Space.Only.Has(job):
 			unfinished(job, 1, stillGoing)
 		case to.Has(job):
@@ -148,11 +154,13 @@ func ownFault(code executor.Code) bool {
 // succeeded returns the jobs that are Done.
 func (r *Report) succeeded() (done jobs.Subset) {
 	var next int64
-	for _, f := range r.Failures {
-		done.Add(next, f.Job-next)
+	existing := r.Space.Existing()
+	for _, f := range append(slices.Clip(r.Failures), Failure{Job: r.Space.Jobs}) {
+		for some := range existing.Within(next, f.Job) {
+			done.Add(some.First, some.Count())
+		}
 		next = f.Last + 1
 	}
-	done.Add(next, r.Jobs-next)
 	return done
 }
 

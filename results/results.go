@@ -135,7 +135,7 @@ func (wait Wait) fill(ctx context.Context, to Sink, space *jobs.Space, outcomes 
 		if err != nil {
 			return Report{}, err
 		}
-		r.Space, r.Jobs = space, space.Jobs
+		r.Space, r.Jobs = space, space.Count()
 		slices.SortFunc(ended, func(a, b [2]int64) int { return cmp.Compare(a[0], b[0]) })
 		var next int64
 		for _, some := range append(ended, [2]int64{space.Jobs, space.Jobs}) {

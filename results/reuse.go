@@ -62,7 +62,7 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 	}
 	now := slices.Repeat([]int64{-1}, int(m.Keys.Jobs))
 	for job := int64(0); job < w.layout.Jobs && len(first) > 0; job++ {
-		if running.Has(job) {
+		if running.Has(job) || !w.layout.Tiles.Has(job) {
 			continue
 		}
 		key := w.keys.key(job)
@@ -70,9 +70,14 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 			r.from[job], now[old], first[key] = old, job, next[old]
 		}
 	}
-	if w.layout.Plan.Reductions() != nil {
-		r.findPartial(w.layout, keptPartial, now)
-		r.findPartial(w.layout, ownPartial, now)
+	// A tile that has to run takes the other tiles of its job along, they their partial result, and that more tiles.
+	for before := int64(-1); before != r.count(); {
+		r.keepWholeJobs(w.layout.Tiles, now)
+		before, r.partials = r.count(), nil
+		if w.layout.Plan.Reductions() != nil {
+			r.findPartial(w.layout, keptPartial, now)
+			r.findPartial(w.layout, ownPartial, now)
+		}
 	}
 	r.sweep = make([]int64, w.layout.sweep.Jobs)
 	for job := range r.sweep {
@@ -82,6 +87,23 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 		}
 	}
 	return r
+}
+
+// keepWholeJobs keeps all tiles of a job of the sweep or none, and only if they were one job's before too.
+// It takes the jobs that are not kept out of now, which has the number of each earlier job that is matched.
+func (r *reuse) keepWholeJobs(tiles *jobs.Tiling, now []int64) {
+	for job := int64(0); tiles != nil && job < int64(len(r.from))/tiles.PerJob; job++ {
+		first, count := tiles.Jobs(job)
+		from := r.from[first : first+count]
+		if least := slices.Min(from); least < 0 || least/r.TilesPerJob != slices.Max(from)/r.TilesPerJob {
+			copy(from, slices.Repeat([]int64{-1}, len(from)))
+		}
+	}
+	for old, job := range now {
+		if job >= 0 && r.from[job] < 0 {
+			now[old] = -1
+		}
+	}
 }
 
 // findFiles reports whether the folder has the files that are made of all jobs, as the layout has them.
@@ -162,13 +184,13 @@ func (r *reuse) fileOf(o output, job int64) *file {
 }
 
 // missing returns the jobs that have to run.
-func (r *reuse) missing() *jobs.Subset {
+func (r *reuse) missing(tiles *jobs.Tiling) *jobs.Subset {
 	if r == nil {
 		return nil
 	}
 	missing := &jobs.Subset{}
 	for job, old := range r.from {
-		if old < 0 {
+		if old < 0 && tiles.Has(int64(job)) {
 			missing.Add(int64(job), 1)
 		}
 	}

@@ -122,7 +122,7 @@ func (t *Tables) table(info graph.TableInfo) (*tableBuilder, error) {
 	if t.rows.Likes == nil {
 		return nil, nil
 	}
-	own := newTable(t.space, t.rows, nil)
+	own := newTileTable(t.space, t.rows)
 	for _, c := range info.Columns {
 		if t.space.Plan.Outputs()[c.Index].Range != nil {
 			own.ranges = append(own.ranges, slices.Index(t.rows.outputs, c.Index))

@@ -23,14 +23,15 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Check a job file, compile it and show its plan",
 		Long: `Check a job file, compile it where this machine has a device, and show its plan.
 
-It takes the values that run does, and runs no job. Inputs and params may be left out.`,
+It takes the values that run does, and stores no run. Inputs and params may be left out.
+With all of them, it runs a few tiles of a job that has tiles, to find a halo that is too short.`,
 		Example: "  submit check heat.yaml\n  submit check heat.yaml grid=plate.npy --format mermaid",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			plan, assignments, err := j.load(args)
 			if err != nil {
 				return err
 			}
-			access, err := a.check(cmd.Context(), plan, assignments)
+			access, err := a.check(cmd.Context(), plan, assignments, j.tile)
 			if err != nil {
 				return err
 			}
@@ -49,7 +50,7 @@ It takes the values that run does, and runs no job. Inputs and params may be lef
 
 // check checks every job's values and compiles the first job. It returns which
 // arguments the kernels only read, if it got that far.
-func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.Assignment) (graph.Access, error) {
+func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.Assignment, tile map[string]int) (graph.Access, error) {
 	s, missing, err := sweep.Trial(plan, assignments)
 	if err != nil {
 		return nil, usage(err)
@@ -64,6 +65,11 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	if s.Spec.Graph == nil {
 		a.note("the kernels are not compiled: give " + strings.Join(names, ", "))
 		return nil, nil
+	}
+	if s.Spec.Tile = tile; len(tile) > 0 && len(missing) == 0 {
+		if _, err := s.Spec.Check(); err != nil {
+			return nil, err
+		}
 	}
 	batch, err := s.Spec.Sample()
 	if err != nil {
@@ -103,6 +109,18 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	default:
 		return nil, usage(fmt.Errorf("%s: %s", failure.Code, failure.Message))
 	}
+	if plan.Cuts() == nil {
+		return result.ReadOnly, nil
+	}
+	if len(missing) > 0 {
+		a.note("the halos are checked only with real inputs")
+		return result.ReadOnly, nil
+	}
+	found, err := s.Spec.CheckHalos(ctx, device)
+	if err != nil {
+		return nil, err
+	}
+	a.say("%s", found)
 	return result.ReadOnly, nil
 }
 

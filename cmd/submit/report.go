@@ -40,6 +40,7 @@ type jobError struct {
 	Message string        `json:"message"`
 	Worker  string        `json:"worker,omitempty"`
 	Device  string        `json:"device,omitempty"`
+	Tile    string        `json:"tile,omitempty"`
 	Values  jobs.Values   `json:"values,omitempty"`
 }
 
@@ -52,7 +53,7 @@ func firstErrors(ctx context.Context, r *results.Report) ([]jobError, error) {
 			if err != nil {
 				return nil, err
 			}
-			errs = append(errs, jobError{f.Job, f.Code, f.Message, f.Worker, f.Device, named.Values})
+			errs = append(errs, jobError{f.Job, f.Code, f.Message, f.Worker, f.Device, named.Tile, named.Values})
 		}
 	}
 	return errs, nil

@@ -35,6 +35,9 @@ func saveJob(ctx context.Context, run *jobs.Run, space *jobs.Space, job int64, v
 	}
 	var names, cells, words []string
 	for _, v := range values {
+		if space.Tiles != nil && slices.Contains(space.Tiles.Dims, v.Name) { // the saved inputs have the tile's size
+			continue
+		}
 		text := v.Text
 		if array, isInput := inputs[v.Name]; isInput {
 			text = v.Name + ".npy"
@@ -57,6 +60,9 @@ func saveJob(ctx context.Context, run *jobs.Run, space *jobs.Space, job int64, v
 		files["job.csv"], words = table.Bytes(), []string{"--rows", "job.csv"}
 	}
 	words = append([]string{"submit", "run", jobFile}, words...)
+	if tiles := space.Tiles; tiles != nil {
+		words = append(words, "--tile", fmt.Sprintf("%s=%d", tiles.Dims[0], max(tiles.Tile(job).Padded(0), 1)))
+	}
 	if timeout := run.Options().Timeout; timeout != jobs.DefaultTimeout {
 		words = append(words, "--timeout", timeout.String())
 	}

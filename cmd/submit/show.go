@@ -33,12 +33,15 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := a.print("%s", describeJob(run, job, values, outcome)); err != nil || dir == "" {
+			if err := a.print("%s", describeJob(run, space, job, values, outcome)); err != nil || dir == "" {
 				return err
 			}
 			command, err := saveJob(ctx, run, space, job, values, dir)
 			if err != nil {
 				return err
+			}
+			if space.Tiles != nil {
+				a.note("the saved tile runs as a whole array, so origin(), before() and after() are 0 there")
 			}
 			return a.print("\nThis runs it again:\n%s", command)
 		}),
@@ -49,8 +52,11 @@ func (a *app) showCommand() *cobra.Command {
 	return cmd
 }
 
-func describeJob(run *jobs.Run, job int64, values jobs.Values, o *jobs.Outcome) string {
+func describeJob(run *jobs.Run, space *jobs.Space, job int64, values jobs.Values, o *jobs.Outcome) string {
 	rows := [][]string{{"run", run.ID()}, {"job", strconv.FormatInt(job, 10)}}
+	if space.Tiles != nil {
+		rows = append(rows, []string{"tile", space.Tiles.Name(job)})
+	}
 	for _, v := range values {
 		text := v.Name + "=" + v.Text
 		if shape := jobs.Describe(v.Array); v.Value.Valid() {

@@ -18,4 +18,6 @@
 //	generate_*   how a seed makes one; generate_thresholds has a rule for each size threshold
 //	route_*      how the product runs one, and what the results then look like
 //	coverage     what the quick set must use
+//
+// tiles_test.go has cases of its own, in which a run with tiles of any size must give what whole arrays do.
 package differ

@@ -29,11 +29,12 @@ func (f *fleet) startPython(home string) *pythonDriver {
 }
 
 type pythonRequest struct {
-	Dir       string        `json:"dir"`
-	Method    string        `json:"method"`
-	Placement placement     `json:"placement"`
-	Alone     bool          `json:"alone"`
-	Values    []pythonValue `json:"values"`
+	Dir       string         `json:"dir"`
+	Method    string         `json:"method"`
+	Placement placement      `json:"placement"`
+	Alone     bool           `json:"alone"`
+	Values    []pythonValue  `json:"values"`
+	Tile      map[string]int `json:"tile"`
 }
 
 type pythonValue struct {
@@ -129,8 +130,12 @@ func (f *fleet) runDirect(ctx context.Context, c *testCase, dir string) (got res
 }
 
 func (driver *pythonDriver) run(ctx context.Context, c *testCase, dir string, values []pythonValue) results {
+	return driver.ask(ctx, pythonRequest{Dir: dir, Method: c.pythonMethod(), Placement: c.route.placement, Alone: c.alone, Values: values})
+}
+
+func (driver *pythonDriver) ask(ctx context.Context, request pythonRequest) results {
 	defer context.AfterFunc(ctx, driver.stop)()
-	check(json.NewEncoder(driver.requests).Encode(pythonRequest{dir, c.pythonMethod(), c.route.placement, c.alone, values}))
+	check(json.NewEncoder(driver.requests).Encode(request))
 	var reply pythonReply
 	if err := driver.replies.Decode(&reply); err != nil {
 		driver.stop()
@@ -138,7 +143,7 @@ func (driver *pythonDriver) run(ctx context.Context, c *testCase, dir string, va
 	}
 	got := results{reply.Ending, reply.Message, reply.Failures, map[string]item{}}
 	for name, file := range reply.Arrays {
-		got.items[name] = item{array: decodeNPY(must(os.ReadFile(filepath.Join(dir, file))))}
+		got.items[name] = item{array: decodeNPY(must(os.ReadFile(filepath.Join(request.Dir, file))))}
 	}
 	for name, rows := range reply.Tables {
 		got.items[name] = item{rows: rows}

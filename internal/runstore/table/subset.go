@@ -80,6 +80,11 @@ func (s *Subset) Ranges(nths records.Range) iter.Seq[records.Range] {
 	}
 }
 
+// Within yields the members from first up to end, in ranges of consecutive numbers.
+func (s *Subset) Within(first, end int64) iter.Seq[records.Range] {
+	return s.Ranges(records.Range{First: s.Below(first), Last: s.Below(end) - 1})
+}
+
 // All yields every member of a Subset that is not nil, in ranges.
 func (s *Subset) All() iter.Seq[records.Range] { return s.Ranges(records.Range{Last: s.Len() - 1}) }
 

@@ -25,8 +25,8 @@ func (c *Column) cutFits(tiles *tiling.Tiling) bool {
 	return tiles != nil && c.IsInput() && len(c.Cut) == len(tiles.Dims) && slices.Min(c.Cut) >= graph.NoAxis && !slices.ContainsFunc(c.Stacks, lacks)
 }
 
-// box returns the part of an array of the column that a tile has, with its halo.
-func (c *Column) box(tile tiling.Tile, shape []int) []chunks.Range {
+// Box returns the part of an array of the column that a tile has, with its halo.
+func (c *Column) Box(tile tiling.Tile, shape []int) []chunks.Range {
 	box := chunks.All(shape)
 	for nth, axis := range c.Cut {
 		if axis != graph.NoAxis {
@@ -42,7 +42,7 @@ func (t Table) cutShapes(b graph.Batch, job int64) {
 	for _, r := range t.columns {
 		if r.Cut != nil {
 			a := b.Inputs[r.Name]
-			a.Shape = chunks.ShapeOf(r.box(tile, a.Shape))
+			a.Shape = chunks.ShapeOf(r.Box(tile, a.Shape))
 			b.Inputs[r.Name] = a
 		}
 	}
@@ -69,7 +69,7 @@ func (r *reader) readTile(ctx context.Context, dst []byte, job int64, mem Memory
 	if err != nil {
 		return err
 	}
-	box := r.box(r.tiles.Tile(job), like.Shape)
+	box := r.Box(r.tiles.Tile(job), like.Shape)
 	if !slices.Equal(s.Array.Shape[s.Leading:], like.Shape) || !chunks.Fits(box, like.Shape) {
 		return records.ErrMalformed
 	}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 import weakref
+from collections.abc import Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import Literal
@@ -109,6 +111,7 @@ class Program:
         profile: bool | None = None,
         alone: bool | None = None,
         sanitize: bool | None = None,
+        tile: Mapping[str, int] | None = None,
     ) -> Program:
         """Returns the same program with some options changed.
 
@@ -116,6 +119,7 @@ class Program:
         `timeout` is in seconds. The others mean what the flags of `submit run` do.
 
         >>> urgent = fit.options(priority="high")
+        >>> smooth = blur.options(tile={"d": 64})(vol=volume)["smooth"]
         """
         options = self._options.copy()
         if transient is not None:
@@ -140,6 +144,8 @@ class Program:
             options["alone"] = bool(alone)
         if sanitize is not None:
             options["sanitize"] = bool(sanitize)
+        if tile is not None:
+            options["tile"] = _tile_sizes(tile)
         return Program(self._loaded, options)
 
     def _order(self, op: str) -> Order:
@@ -168,3 +174,10 @@ class Program:
         order = values.into(self._order(op))
         order["progress"] = self._loaded.session.shows_progress()
         return Request().results(self._connection, order, values)
+
+
+def _tile_sizes(tile: Mapping[str, int]) -> dict[str, int]:
+    try:
+        return {str(dimension): min(max(operator.index(size), -(2**53)), 2**53) for dimension, size in tile.items()}
+    except (AttributeError, TypeError):
+        raise InvalidError('tile takes dimensions with whole numbers, as in {"d": 64}') from None

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     sanitize: bool
     in_place: bool
     out: str
+    tile: dict[str, int]
 
 
 class Input(TypedDict, total=False):

@@ -38,7 +38,7 @@ def run(fleet, case):
     if case["dir"] not in loaded:
         loaded.clear()
         program = fleet.load("job.yaml", **(values["set"] if method == "map" else {}))
-        loaded[case["dir"]] = program.options(alone=case["alone"], **OPTIONS[case["placement"]])
+        loaded[case["dir"]] = program.options(alone=case["alone"], tile=case["tile"], **OPTIONS[case["placement"]])
     program = loaded[case["dir"]]
 
     if method == "call":

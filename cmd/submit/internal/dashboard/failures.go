@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/jobs"
@@ -46,6 +47,9 @@ func readFailures(ctx context.Context, run *jobs.Run) ([]failure, error) {
 				return nil, err
 			}
 			f.Jobs[i].Values = values.Swept().String()
+			if space.Tiles != nil {
+				f.Jobs[i].Values = strings.TrimSuffix("the tile "+space.Tiles.Name(job.Job)+", "+f.Jobs[i].Values, ", ")
+			}
 		}
 	}
 	return failures, nil

@@ -28,16 +28,17 @@ type order struct {
 
 // options are those of Program.options.
 type options struct {
-	Transient *bool   `json:"transient"`
-	Queue     string  `json:"queue"`
-	Priority  string  `json:"priority"`
-	Timeout   float64 `json:"timeout"` // in seconds
-	ID        string  `json:"id"`
-	Profile   bool    `json:"profile"`
-	Alone     bool    `json:"alone"`
-	Sanitize  bool    `json:"sanitize"`
-	InPlace   *bool   `json:"in_place"`
-	Out       []byte  `json:"out"`
+	Transient *bool          `json:"transient"`
+	Queue     string         `json:"queue"`
+	Priority  string         `json:"priority"`
+	Timeout   float64        `json:"timeout"` // in seconds
+	ID        string         `json:"id"`
+	Profile   bool           `json:"profile"`
+	Alone     bool           `json:"alone"`
+	Sanitize  bool           `json:"sanitize"`
+	InPlace   *bool          `json:"in_place"`
+	Out       []byte         `json:"out"`
+	Tile      map[string]int `json:"tile"`
 }
 
 // A value is what a name was given. It has one of the last four fields.

@@ -27,6 +27,7 @@ type request struct {
 	copied  chan struct{}
 
 	settled atomic.Int64 // jobs
+	total   atomic.Int64 // of them, once their tiles are known
 }
 
 func (r *request) send(to reply, body ...[]byte) {
@@ -86,7 +87,7 @@ func (r *request) showProgress(jobs int64) (stop func()) {
 		return func() {}
 	}
 	return repeat(r.ctx, firstProgress, nextProgress, func(context.Context) {
-		r.send(reply{Op: "progress", Count: r.settled.Load(), Jobs: jobs})
+		r.send(reply{Op: "progress", Count: r.settled.Load(), Jobs: max(jobs, r.total.Load())})
 	})
 }
 

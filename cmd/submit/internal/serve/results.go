@@ -15,14 +15,21 @@ import (
 type sender struct {
 	results.Tables
 	request *request
-	space   *jobs.Space
+	space   *jobs.Space // of the sweep, since Python gets whole arrays
+	joiner  *jobs.Joiner
+	jobs    int64 // that run, or their tiles
 	// looping means that Python takes one job after another, with the outputs that only tables have too.
 	looping bool
 }
 
 func (s *sender) Begin(ctx context.Context, space *jobs.Space) error {
-	s.space = space
+	s.setSpace(space)
 	return s.Tables.Begin(ctx, space)
+}
+
+func (s *sender) setSpace(space *jobs.Space) {
+	s.space, s.joiner, s.jobs = space.Sweep(), space.NewJoiner(), space.Count()
+	s.request.total.Store(space.Only.Below(space.Jobs))
 }
 
 func (s *sender) Put(ctx context.Context, o *jobs.Outcome) error {
@@ -33,9 +40,17 @@ func (s *sender) Put(ctx context.Context, o *jobs.Outcome) error {
 }
 
 func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
+	whole, err := s.joiner.Add(ctx, o)
+	for i := 0; err == nil && i < len(whole); i++ {
+		err = s.sendWhole(ctx, whole[i])
+	}
+	return err
+}
+
+func (s *sender) sendWhole(ctx context.Context, o *jobs.Outcome) error {
 	r := s.request
 	send := r.send
-	if r.settled.Load() == s.space.Jobs && !s.looping {
+	if r.settled.Load() == s.jobs && !s.looping {
 		send = r.hold // for the request's last reply
 	}
 	if o.Failure != nil {
@@ -45,7 +60,7 @@ func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
 	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: s.space.Jobs, Single: s.space.Single() && !s.looping && r.order.Op != "map"}
 	var inBody []jobs.Output
 	for i, info := range s.space.Plan.Outputs() {
-		if info.Format == "" && !s.looping {
+		if info.Format == "" && (!s.looping || s.space.Plan.Cuts() != nil) {
 			continue
 		}
 		own := s.describe(info.Name, o.Outputs[i].Array)
@@ -95,8 +110,11 @@ func (s *sender) Commit(ctx context.Context, report *results.Report) error {
 		return err
 	}
 	for _, f := range report.Failures {
-		if f.Code == results.Unfinished {
-			r.hold(failed(f))
+		if f.Code != results.Unfinished {
+			continue
+		}
+		if err := s.send(ctx, &jobs.Outcome{First: f.Job, Count: f.Last - f.Job + 1, Failure: &jobs.Failure{Code: f.Code, Message: f.Message}}); err != nil {
+			return err
 		}
 	}
 	for i, info := range s.space.Plan.Reductions() {

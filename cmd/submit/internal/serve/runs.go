@@ -126,7 +126,8 @@ func iterate(r *request, run *jobs.Run) (results.Report, error) {
 	if err != nil {
 		return results.Report{}, err
 	}
-	to := &sender{request: r, space: space, looping: true}
+	to := &sender{request: r, looping: true}
+	to.setSpace(space)
 	var ahead int64
 	return results.Follow(r.ctx, run, func(o *jobs.Outcome) error {
 		for _, out := range o.Outputs {

@@ -54,6 +54,9 @@ func Failures(ctx context.Context, r *results.Report) (string, error) {
 // circumstances is a line on what a failure's first job had and where it ran, if there is anything to say.
 func circumstances(f results.Failure) string {
 	var facts []string
+	if f.Tile != "" {
+		facts = append(facts, "is the tile "+f.Tile)
+	}
 	if len(f.Values) > 0 {
 		facts = append(facts, "has "+f.Values.String())
 	}
