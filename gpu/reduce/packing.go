@@ -8,7 +8,8 @@ import (
 
 // A packed page has, for each block in use, its number, its lowest digit and the number of its
 // digits, as varints. For each digit follow a byte with a width, and that digit of every
-// element as a signed number of so many bytes. It ends with a word of padding, so that any number can be read as a word.
+// element as a signed number of so many bytes. Where many are zero, as when the elements differ in scale, the byte has sparseMark
+// too, and a bit for each element says which numbers follow. A page ends with a word of padding, so that any number can be read as a word.
 
 const (
 	wordBytes = 8
@@ -16,6 +17,7 @@ const (
 	maxDigit = 72
 	// uncarriedPieces can be added up in a word, since a packed digit of a sum has at most seven bytes.
 	uncarriedPieces = 64
+	sparseMark      = 0x80
 )
 
 // widthOf returns the fewest bytes that hold each of some numbers.
@@ -59,10 +61,33 @@ func (p *page) appendPacked(data []byte, kind Kind) []byte {
 		}
 		data = appendNumbers(data, int64(i), int64(lowest), int64(len(widths)))
 		for d, width := range widths {
-			data = appendNarrow(append(data, byte(width)), b.digit(lowest+d), width)
+			data = appendDigit(data, b.digit(lowest+d), width)
 		}
 	}
 	return append(data, make([]byte, wordBytes)...)
+}
+
+func appendDigit(data []byte, values []int64, width int) []byte {
+	zeros := 0
+	for _, v := range values {
+		if v == 0 {
+			zeros++
+		}
+	}
+	marks := (len(values) + 7) / 8
+	if 2*zeros < len(values) || zeros*width <= marks {
+		return appendNarrow(append(data, byte(width)), values, width)
+	}
+	var room [blockElements]int64
+	data = append(append(data, byte(width)|sparseMark), make([]byte, marks)...)
+	present, others := data[len(data)-marks:], room[:0]
+	for i, v := range values {
+		if v != 0 {
+			present[i/8] |= 1 << (i % 8)
+			others = append(others, v)
+		}
+	}
+	return appendNarrow(data, others, width)
 }
 
 func appendNarrow(data []byte, values []int64, width int) []byte {
@@ -92,7 +117,7 @@ func (p *page) addPacked(kind Kind, data []byte) error {
 		}
 		to.cover(int(lowest), int(lowest+digits))
 		for digit := range int(digits) {
-			d.addNarrow(to.digit(int(lowest) + digit))
+			d.addDigit(to.digit(int(lowest) + digit))
 		}
 		if kind.IsExtreme() {
 			b.addDigits(0, other.asDigits(kind), 0, b.elements)
@@ -104,12 +129,49 @@ func (p *page) addPacked(kind Kind, data []byte) error {
 	return nil
 }
 
-func (d *decoder) addNarrow(to []int64) {
-	if len(d.data) == 0 || d.data[0] > wordBytes || len(d.data) < 1+len(to)*int(d.data[0])+wordBytes {
+func (d *decoder) addDigit(to []int64) {
+	marks := (len(to) + 7) / 8
+	switch {
+	case len(d.data) < 1+wordBytes:
+		d.failed = true
+	case d.data[0]&sparseMark == 0:
+		width := int(d.data[0])
+		d.data = d.data[1:]
+		d.addNarrow(to, width)
+	case len(d.data) < 1+marks:
+		d.failed = true
+	default:
+		width, present := int(d.data[0]&^sparseMark), d.data[1:1+marks]
+		d.data = d.data[1+marks:]
+		d.addSparse(to, present, width)
+	}
+}
+
+func (d *decoder) addSparse(to []int64, present []byte, width int) {
+	var room [blockElements]int
+	elements := room[:0]
+	for i, marks := range present {
+		for ; marks != 0; marks &= marks - 1 {
+			elements = append(elements, 8*i+bits.TrailingZeros8(marks))
+		}
+	}
+	if len(elements) > 0 && elements[len(elements)-1] >= len(to) {
 		d.failed = true
 		return
 	}
-	width, data := int(d.data[0]), d.data[1:]
+	var values [blockElements]int64
+	d.addNarrow(values[:len(elements)], width)
+	for i, element := range elements {
+		to[element] += values[i]
+	}
+}
+
+func (d *decoder) addNarrow(to []int64, width int) {
+	data := d.data
+	if width > wordBytes || len(data) < len(to)*width+wordBytes {
+		d.failed = true
+		return
+	}
 	d.data = data[len(to)*width:]
 	if width == 0 {
 		return

@@ -1,6 +1,8 @@
 package reduce
 
 import (
+	"bytes"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -50,5 +52,25 @@ func TestRowsOfIsNearTheRowsThatJobsReach(t *testing.T) {
 				t.Errorf("%+v: %d jobs reach %d rows, not about %d", axis, job+1, reached, guess)
 			}
 		}
+	}
+}
+
+func TestAnElementTakesOnlyTheDigitsNearItsOwnScale(t *testing.T) {
+	const elements = 2000
+	g, err := graph.New("r").Input("x", "double[n]").Output("m = mean(x)", "s = std(x)").Build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, _ := graph.Compile(g)
+	random := rand.New(rand.NewPCG(1, 2))
+	x := filled(elements, func() float64 { return math.Ldexp(random.NormFloat64(), -random.IntN(1000)) })
+	p, _ := New(plan, nil)
+	add(p, 0, 1, x)
+	add(p, 1, 1, x)
+	if size := len(stored(t, p)); size > 64*elements {
+		t.Errorf("an element takes %d bytes", size/elements)
+	}
+	if mean, err := p.Result(0); err != nil || !bytes.Equal(mean.Data, x.Data) {
+		t.Errorf("the mean of an array and itself is another: %v", err)
 	}
 }
