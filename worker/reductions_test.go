@@ -18,6 +18,8 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -262,4 +264,53 @@ func TestASnapshotHasTheReductionsOfJustItsOutcomes(t *testing.T) {
 	if sum := must(reducer.Reductions())[0]; holdsRamps(t, sum) != uint64(want) || sum.Jobs != count {
 		t.Errorf("the sum of %d jobs is not that of the %d in the snapshot", sum.Jobs, count)
 	}
+}
+
+// scales returns jobs whose sum comes to have all the digits that doubles can: about 280 bytes for an element, where 14 are foreseen.
+func scales(elements int64) jobs.Spec {
+	g := must(graph.New("scales").Code("kernel void f(global double *y, int a) { y[get_global_id(0)] = ldexp(1.0 / 3, 50 * a - 1000); }").
+		Param("a", "").Param("n", "").Buffer("y", "double[n]").Steps(graph.Kernel("f(y, a)", "n")).Output("total = sum(y)").Build())
+	return jobs.Spec{Graph: g, Set: []jobs.Arg{jobs.Param("n", graph.Int(elements))}, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(39))}}
+}
+
+func TestARunThatOutgrowsItsClaimEndsOrTakesTheRoomOfFetchedRuns(t *testing.T) {
+	f := newFleet(t, func(o *server.Options) { o.JetStreamMaxStore = 24 << 20 })
+	f.worker(slowed(time.Second, new(atomic.Int64)))
+
+	huge := f.submit(scales(1 << 17))
+	f.reductions(huge)
+	failures := must(huge.Failures(f.Context(), 1))
+	if len(failures) == 0 || !strings.Contains(failures[0].Failure.Message, "larger than could be foreseen") {
+		t.Errorf("a run that cannot fit has the failures %v", failures)
+	}
+	check(t, huge.Delete(f.Context()))
+
+	bulk := must(graph.New("bulk").Buffer("y", "long[2000000]").Steps(graph.Fill("y = 1")).Output("y").Build())
+	fetched := f.submit(jobs.Spec{Graph: bulk})
+	f.reductions(fetched)
+	check(t, fetched.Fetched(f.Context()))
+	if got := f.reductions(f.submit(scales(1 << 15)))[0]; got.Jobs != 40 {
+		t.Errorf("%d jobs are summed", got.Jobs)
+	}
+}
+
+func TestACompleteRunKeepsOneLargeReductionForEachDevice(t *testing.T) {
+	const elements = 1 << 19
+	f := newFleet(t)
+	run := f.submit(ramps(24, elements))
+	// A worker died while it stored its own.
+	streams := must(runstore.Open(f.Context(), f.Conn())).Records
+	dead := records.Block{Count: 8 * elements, Each: 1, Apart: true, Write: func(w io.Writer, _, n int64) error {
+		_, err := w.Write(make([]byte, n))
+		return err
+	}}
+	must(streams.UploadResults(f.Context(), records.Key(run.Fingerprint()), streams.Access, files.Results{}, []records.Block{dead}))
+
+	f.worker(slowed(time.Second, new(atomic.Int64)))
+	f.reductions(run)
+	check(t, run.Fetched(f.Context()))
+	if stored := f.brokerBytes("CLFLEET_DATA"); stored > 5*elements {
+		t.Errorf("%d bytes are stored", stored)
+	}
+	f.sumsRamps(run, 24)
 }

@@ -166,7 +166,8 @@ func (r *Run) save(ctx context.Context, p Progress) error {
 }
 
 func (r *Run) release(ctx context.Context, state State) error {
-	_ = r.removeOrphans(ctx) // else a fetch or a worker does
+	_ = r.removeOrphans(ctx)      // else a fetch or a worker does
+	_ = r.removeDeadPartials(ctx) // else they go with the run
 	if state.reservation != nil {
 		if err := r.store.free(ctx, *state.reservation); err != nil {
 			return err

@@ -53,3 +53,77 @@ func (r *Run) replacedPartials(ctx context.Context) (map[string]bool, error) {
 	}
 	return replaced, nil
 }
+
+// A storedPartial is the end of a body, and those that it has taken in.
+type storedPartial struct {
+	body     records.Body
+	size     int64
+	replaced []*storedPartial
+}
+
+// removeDeadPartials deletes what dead workers have left of a complete run's reductions: chunks that no outcome came to name, and what they
+// had taken in but not yet deleted. That can only be what a last outcome replaces, since a device deletes it before it stores the next.
+func (r *Run) removeDeadPartials(ctx context.Context) error {
+	if r.Plan.Reductions() == nil || r.Root.Transient {
+		return nil
+	}
+	orphans, err := r.store.Records.BlobsApart(ctx, r.Root.Key)
+	if err != nil {
+		return err
+	}
+	last, err := r.lastPartials(ctx, len(orphans) > 0)
+	if last == nil {
+		return err
+	}
+	for _, p := range last {
+		orphans.Spare(p.body)
+		for _, old := range p.replaced {
+			err = errors.Join(err, old.body.DiscardTail(ctx, old.size))
+		}
+	}
+	return errors.Join(err, r.store.Records.PurgeBlobs(ctx, r.Root.Key, orphans))
+}
+
+// lastPartials returns a complete run's reductions that lie apart and have not been
+// replaced, by name. Unless they are needed, it returns nil if none has replaced another.
+func (r *Run) lastPartials(ctx context.Context, needed bool) (map[string]*storedPartial, error) {
+	if err := r.catchUp(ctx, &Progress{}, func(record *records.Record, _ []Settlement) bool {
+		needed = needed || record.Header.Get(headerFreed) != ""
+		return !needed
+	}); err != nil || !needed {
+		return nil, err
+	}
+	var progress Progress
+	last := map[string]*storedPartial{}
+	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Key.Outcomes()}) {
+		if err == nil {
+			_, err = r.countRecord(ctx, &progress, record)
+		}
+		if err == nil && record.Header.Get(headerCounts) != "" {
+			err = r.notePartial(ctx, record, last)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if !r.covers(&progress) { // a replica that lags must not make a result pass for an orphan
+		return nil, nil
+	}
+	return last, nil
+}
+
+func (r *Run) notePartial(ctx context.Context, outcome *records.Record, last map[string]*storedPartial) error {
+	o, body, err := records.Decode[Outcome](ctx, outcome)
+	if err != nil || o.Partial == "" {
+		return err
+	}
+	own := &storedPartial{body: body.Through(r.Access), size: o.Reduced}
+	for _, name := range o.Replaces {
+		if old := last[name]; old != nil {
+			old.replaced, own.replaced = nil, append(own.replaced, old)
+			delete(last, name)
+		}
+	}
+	last[o.Partial] = own
+	return nil
+}

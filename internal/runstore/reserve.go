@@ -28,10 +28,9 @@ func (l *Lease) reserve(ctx context.Context, size Size) (room, error) {
 // evict deletes the runs that are in the way, and claims their room.
 func (l *Lease) evict(ctx context.Context, in *room) error {
 	for _, marker := range in.evict {
-		if err := l.store.erase(ctx, marker.ID, marker.Key); err != nil {
+		if err := l.store.evict(ctx, marker, l.root.ID); err != nil {
 			return err
 		}
-		l.store.Conn.Logger().Info("deleted a fetched run to make room", "run", marker.ID, "for", l.root.ID)
 		l.evicted = append(l.evicted, marker.ID)
 	}
 	if l.Run != nil {

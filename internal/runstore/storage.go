@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -140,4 +142,48 @@ func (r *Run) Evicted() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.evicted)
+}
+
+// MakeRoom is for results that the store has refused. If the run has outgrown its claim, as results whose size depends
+// on the data can, it deletes fetched runs. It returns a fault if the run would not fit even alone.
+// After a long wait, it takes the run's other uploads of reductions to be dead workers', which stay until the run ends.
+func (r *Run) MakeRoom(ctx context.Context, results int64, waited time.Duration) (*Fault, error) {
+	if r.Root.Transient || r.Root.Open() && r.Plan.Reductions() == nil { // their writers make room as they add jobs
+		return nil, nil
+	}
+	state, err := r.State(ctx)
+	if err != nil || state.reservation == nil {
+		return nil, err
+	}
+	inputs, err := r.inputBytes(ctx)
+	var blobs records.Blobs
+	if err == nil && waited > r.store.Ages.Upload {
+		blobs, err = r.store.Records.BlobsApart(ctx, r.Root.Key)
+	}
+	need, claimed := inputs+r.Root.StoredResults(max(state.Progress.Bytes, blobs.Bytes())+results), state.reservation.head.Need
+	if err != nil || need <= claimed {
+		return nil, err
+	}
+	_, limit, err := r.store.Records.Capacity(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	if float64(need) > float64(limit)*highWater {
+		return &Fault{string(executor.Cancelled), fmt.Sprintf("the run's results are larger than could be foreseen: it has come to need %s, not %s, and the whole store has %s; "+
+			"give it a larger store, or its workers a spool", byteCount(need), byteCount(claimed), byteCount(limit))}, nil
+	}
+	oldest, err := r.store.oldestFetched(ctx, 1, r.Root.ReplayOf) // one for each refusal
+	if oldest == nil {
+		return nil, err
+	}
+	return nil, r.store.evict(ctx, oldest[0], r.Root.ID)
+}
+
+// evict deletes a fetched run to make room for another.
+func (s *Store) evict(ctx context.Context, fetched fetchedMarker, forRun string) error {
+	if err := s.erase(ctx, fetched.ID, fetched.Key); err != nil {
+		return err
+	}
+	s.Conn.Logger().Info("deleted a fetched run to make room", "run", fetched.ID, "for", forRun)
+	return nil
 }

@@ -20,7 +20,7 @@ type Block struct {
 	Gap int64
 	// Encoding, if set, is that of the file which each array is to become.
 	Encoding Encoding
-	// Apart keeps a last block out of the record and of other blocks' files, so that [Body.From] can be discarded.
+	// Apart keeps a last block out of the record and of other blocks' files, for [Body.DiscardTail].
 	Apart bool
 	// Write writes n of the block's bytes from an offset on. It may be asked for them again.
 	Write func(w io.Writer, offset, n int64) error
@@ -107,7 +107,7 @@ func (s *Streams) uploadPiece(ctx context.Context, key Key, access *files.Access
 		}
 	}
 	if p.apart {
-		return s.writeBlob(ctx, key, p.layout.Size, maxChunk, p.fill)
+		return s.writeBlob(ctx, key, apartPrefix, p.layout.Size, maxChunk, p.fill)
 	}
 	return s.send(ctx, key, p.layout.Size, s.InlineLimit(), maxChunk, p.fill)
 }

@@ -163,10 +163,13 @@ func (b Body) within(offset, n int64) (*extent, files.Range) {
 	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Version: e.file.Version}
 }
 
-// From returns the extents that end after an offset, to be discarded.
-func (b Body) From(offset int64) Body {
-	b.extents = b.from(offset)
-	return b
+// DiscardTail frees the body's last n bytes, which were a Block that lay apart.
+func (b Body) DiscardTail(ctx context.Context, n int64) error {
+	if err := b.check(b.Size()-n, n); err != nil {
+		return err
+	}
+	b.extents = b.from(b.Size() - n)
+	return b.Discard(ctx)
 }
 
 // Tail returns a reader of the body's last n bytes.

@@ -35,8 +35,8 @@ func (b *blob) valid() bool {
 
 func (b *blob) subject(n string) string { return b.key.chunk(b.name, n) }
 
-func (s *Streams) writeBlob(ctx context.Context, key Key, size, chunk int64, fill Fill) (Body, error) {
-	w := &blobWriter{streams: s, blob: &blob{key, randomToken(), min(int64(s.maxData()), chunk)}}
+func (s *Streams) writeBlob(ctx context.Context, key Key, prefix string, size, chunk int64, fill Fill) (Body, error) {
+	w := &blobWriter{streams: s, blob: &blob{key, prefix + randomToken(), min(int64(s.maxData()), chunk)}}
 	w.flight, w.ctx = panics.WithContext(ctx)
 	w.flight.SetLimit(window)
 	err := fill.exactly(w, size)

@@ -52,7 +52,7 @@ func (s *Streams) pack(ctx context.Context, key Key, data []byte, inline int64) 
 	case size > MaxHead:
 		return Body{}, fmt.Errorf("a record of %d bytes is over the limit of %d", size, MaxHead)
 	case size > inline:
-		return s.writeBlob(ctx, key, size, maxChunk, Bytes(data))
+		return s.writeBlob(ctx, key, "", size, maxChunk, Bytes(data))
 	}
 	return Inline(data), nil
 }

@@ -89,7 +89,7 @@ func (s *Streams) upload(ctx context.Context, key Key, size, inline, chunk int64
 // send makes a body that lies in the broker.
 func (s *Streams) send(ctx context.Context, key Key, size, inline, chunk int64, fill Fill) (Body, error) {
 	if size > inline {
-		return s.writeBlob(ctx, key, size, chunk, fill)
+		return s.writeBlob(ctx, key, "", size, chunk, fill)
 	}
 	b := bytes.NewBuffer(make([]byte, 0, size+512)) // a small head is appended in place
 	err := fill.exactly(b, size)

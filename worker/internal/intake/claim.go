@@ -117,13 +117,15 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	if c.direct != nil {
 		return c.completeDirect(o, size, result)
 	}
-	partial, err := c.partialOf(ctx, result, &o)
-	if err != nil {
+	var partial packedPartial
+	defer partial.release()
+	if err := partial.pack(ctx, c, result, &o); err != nil {
 		c.Release(ctx)
 		return err
 	}
 	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
 	var body records.Body
+	start := time.Now()
 	return c.end(ctx, func() (err error) {
 		if everyJob != nil {
 			// The abort settles this batch too, and spares other workers the compile.
@@ -132,15 +134,30 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 		if err == nil && body.Size() != size+o.Reduced {
 			body, err = c.upload(ctx, result, partial)
 		}
-		if err != nil {
-			return err
+		var stands bool
+		if err == nil {
+			stands, err = c.intake.store.TryConclude(ctx, c.batch, c.signed(o), body)
 		}
-		stands, err := c.intake.store.TryConclude(ctx, c.batch, c.signed(o), body)
 		if stands && err == nil && o.Partial != "" {
-			c.pileUp(ctx, storedPartial{o.Partial, body, o.Reduced}, partial.replaced)
+			partial.pileUp(ctx, storedPartial{o.Partial, body, o.Reduced})
+		}
+		if errors.Is(err, records.ErrFull) && !stands {
+			return c.makeRoom(ctx, size+o.Reduced, time.Since(start), err)
 		}
 		return err
 	})
+}
+
+// makeRoom is for results that the store has refused. It ends a run that can never fit, and else returns that refusal.
+func (c *Claim) makeRoom(ctx context.Context, size int64, waited time.Duration, full error) error {
+	fault, err := c.Run.MakeRoom(ctx, size, waited)
+	if fault == nil || err != nil {
+		return full // it is asked again with the next try
+	}
+	if err := c.Run.Abort(ctx, fault); err != nil {
+		return err
+	}
+	return c.conclude(ctx, runstore.Failed(c.Jobs, fault), records.Body{})
 }
 
 // Shorten leaves the claim with its first jobs, and queues the rest. If it reports false, the claim has ended.

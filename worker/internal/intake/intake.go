@@ -49,9 +49,7 @@ type Intake struct {
 	lanes      *lanes
 	deviceList *deviceList
 	runs       *lru.Cache[records.Key, *run]
-	// piles has the reductions that the device has stored apart and not yet replaced, the newest last.
-	piles  *lru.Cache[records.Key, []storedPartial]
-	piling sync.Mutex // is held to change one
+	piles      *lru.Cache[records.Key, *pile]
 	// passed has why the device passed on a run's jobs, until it completes some.
 	passed   *lru.Cache[records.Key, string]
 	awaited  *lru.Cache[records.Key, string]  // the file that a run waits for
@@ -75,7 +73,7 @@ type Intake struct {
 func Open(ctx context.Context, store *runstore.Store, device Device, main []records.Lane) (*Intake, error) {
 	in := &Intake{store: store, device: device, key: main[0].Key, connected: time.Now(), claims: map[*Claim]*run{}}
 	in.runs, _ = lru.New[records.Key, *run](64) // fails only for a size below 1
-	in.piles, _ = lru.New[records.Key, []storedPartial](256)
+	in.piles, _ = lru.New[records.Key, *pile](256)
 	in.passed, _ = lru.New[records.Key, string](256)
 	in.awaited, _ = lru.New[records.Key, string](256)
 	in.refusals, _ = lru.New[string, jobs.Refusal](5)

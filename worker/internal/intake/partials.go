@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
@@ -66,65 +68,75 @@ type storedPartial struct {
 	size int64
 }
 
+// A pile is the reductions that a device has stored apart for a run and not yet replaced, the newest last.
+type pile struct {
+	// turn is held from taking some until their successor is stored. Batches that overlapped would each leave their own.
+	turn   *semaphore.Weighted
+	stored []storedPartial
+}
+
+func (in *Intake) pileOf(key records.Key) *pile {
+	fresh := &pile{turn: semaphore.NewWeighted(1)}
+	if earlier, found, _ := in.piles.PeekOrAdd(key, fresh); found {
+		in.piles.Get(key) // so that it stays
+		return earlier
+	}
+	return fresh
+}
+
 // A packedPartial is the reductions for an outcome, and the stored ones that they have taken in.
 type packedPartial struct {
 	block    records.Block
+	pile     *pile // whose turn it has, if they lie apart
 	replaced []storedPartial
 }
 
-// partialOf packs a result's reductions, and notes them in its outcome. Large ones take in those that
+func (p *packedPartial) release() {
+	if p.pile != nil {
+		p.pile.turn.Release(1)
+	}
+}
+
+// pack packs a result's reductions, and notes them in its outcome. Large ones take in those that
 // the device has stored for the run, so that the store has a few of them however many batches there are.
-func (c *Claim) partialOf(ctx context.Context, result *executor.Result, o *runstore.Outcome) (p packedPartial, err error) {
+func (p *packedPartial) pack(ctx context.Context, c *Claim, result *executor.Result, o *runstore.Outcome) (err error) {
 	if result.Reduced == nil {
-		return p, nil
+		return nil
 	}
 	// A transient run's are freed as they are read.
 	if p.block, err = blockOf(result.Reduced); err != nil || p.block.Count <= threshold.OwnPartialBytes || c.Run.Root.Transient {
 		o.Reduced = p.block.Count
-		return p, err
+		return err
 	}
-	for own := p.block.Count; ; own = max(own, p.replaced[len(p.replaced)-1].size) {
-		earlier, found := c.takeFromPile(own, o.Freed)
-		// One that cannot be read now stays as it is.
-		if !found || result.Reduced.Merge(earlier.body.Tail(ctx, earlier.size)) != nil {
+	pile := c.intake.pileOf(c.batch.Lane.Key)
+	if err := pile.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	p.pile = pile
+	grows := slices.ContainsFunc(c.Run.Plan.Reduced(), graph.Reduced.HasRows)
+	for own := p.block.Count; len(pile.stored) > 0; {
+		newest := pile.stored[len(pile.stored)-1]
+		if grows && (newest.size > 2*own || o.Freed+newest.size > 4*mostPartialBytes) { // writing it again would cost too much
 			break
 		}
-		p.replaced = append(p.replaced, earlier)
-		o.Replaces, o.Freed = append(o.Replaces, earlier.name), o.Freed+earlier.size
+		pile.stored = pile.stored[:len(pile.stored)-1]
+		if result.Reduced.Merge(newest.body.Tail(ctx, newest.size)) != nil { // one that cannot be read now stays as it is
+			break
+		}
+		p.replaced, own = append(p.replaced, newest), max(own, newest.size)
+		o.Replaces, o.Freed = append(o.Replaces, newest.name), o.Freed+newest.size
 	}
 	p.block, err = blockOf(result.Reduced)
 	p.block.Apart, o.Partial, o.Reduced = true, rand.Text(), p.block.Count
-	return p, err
+	return err
 }
 
-// takeFromPile returns the run's newest stored reductions, unless it would cost too much to write them again with so many bytes.
-func (c *Claim) takeFromPile(own, taken int64) (storedPartial, bool) {
-	in, key := c.intake, c.batch.Lane.Key
-	in.piling.Lock()
-	defer in.piling.Unlock()
-	pile, _ := in.piles.Get(key)
-	if len(pile) == 0 {
-		return storedPartial{}, false
+// pileUp notes that the reductions are stored, with an outcome that stands, and deletes those that they replace.
+func (p *packedPartial) pileUp(ctx context.Context, own storedPartial) {
+	for _, old := range p.replaced {
+		_ = old.body.DiscardTail(ctx, old.size) // else it goes when its run is complete
 	}
-	newest := pile[len(pile)-1]
-	grows := slices.ContainsFunc(c.Run.Plan.Reduced(), graph.Reduced.HasRows)
-	if grows && (newest.size > 2*own || taken+newest.size > 4*mostPartialBytes) {
-		return storedPartial{}, false
-	}
-	in.piles.Add(key, pile[:len(pile)-1])
-	return newest, true
-}
-
-// pileUp notes reductions whose outcome stands, and deletes those that they replace.
-func (c *Claim) pileUp(ctx context.Context, own storedPartial, replaced []storedPartial) {
-	for _, p := range replaced {
-		_ = p.body.From(p.body.Size() - p.size).Discard(ctx) // else it goes with its run
-	}
-	in, key := c.intake, c.batch.Lane.Key
-	in.piling.Lock()
-	defer in.piling.Unlock()
-	pile, _ := in.piles.Get(key)
-	in.piles.Add(key, append(pile, own))
+	p.pile.stored = append(p.pile.stored, own)
 }
 
 func blockOf(partial *reduce.Partial) (records.Block, error) {
