@@ -100,8 +100,8 @@ type countingMemory struct {
 	decoded *int
 }
 
-func (m countingMemory) Band(key string, size int64, fill func([]byte) error) ([]byte, error) {
-	return m.batchMemory.Band(key, size, func(dst []byte) error {
+func (m countingMemory) Band(input, key string, size int64, fill func([]byte) error) ([]byte, error) {
+	return m.batchMemory.Band(input, key, size, func(dst []byte) error {
 		*m.decoded += len(dst)
 		return fill(dst)
 	})
@@ -129,6 +129,50 @@ func TestSinogramsAreDecodedInBands(t *testing.T) {
 	}
 	if decoded != sinograms*each {
 		t.Errorf("the bands had %d bytes, and the array has %d", decoded, sinograms*each)
+	}
+}
+
+func TestBandsOfSeveralInputsAndWithMisfitsAreDecodedOnce(t *testing.T) {
+	const projections, sinograms, misfit = 30, 100, 57
+	f := newFleet(t)
+	three := must(graph.New("three").Input("x", "uchar[n]").Input("y", "uchar[n]").Input("z", "uchar[n]").Output("x").Build())
+	dir := zarrOf(t, [2]int{projections, sinograms}, [2]int{1, sinograms}, func(row, column int) int {
+		if row == 20 && column == misfit {
+			return 999
+		}
+		return row + column
+	})
+	var each []sweep.Assignment
+	for _, name := range []string{"x", "y", "z"} {
+		each = append(each, sweep.Assignment{Mode: sweep.Each, Text: name + "=" + dir + "[:, *]"})
+	}
+	run := f.submit(must(sweep.Parse(must(graph.Compile(three)), each)).Spec)
+	columns := must(must(runstore.Open(t.Context(), f.Conn())).Run(t.Context(), run.ID())).Table
+
+	inputs, decoded := &sharedInputs{limit: 2 * 3 * 20 * projections}, 0
+	defer inputs.trim(0)
+	for job := range int64(sinograms) {
+		memory := &batchMemory{inputs: inputs, device: 1 << 30}
+		batches, err := columns.Load(t.Context(), records.Range{First: job, Last: job}, countingMemory{memory, &decoded})
+		if (job == misfit) != strings.Contains(fmt.Sprint(err), "999 at index [20, 57]") || job != misfit && err != nil {
+			t.Fatalf("job %d gives %v", job, err)
+		}
+		for row := int64(0); err == nil && row < projections; row++ {
+			if got := batches[0].Inputs["z"].Data[row]; int64(got) != row+job {
+				t.Fatalf("element %d of job %d is %d", row, job, got)
+			}
+		}
+		var held int64
+		for _, e := range inputs.entries {
+			held += e.size
+		}
+		if held > inputs.limit || job != misfit && len(memory.shared) < 3 {
+			t.Fatalf("job %d takes %d bands, and all have %d bytes of %d", job, len(memory.shared), held, inputs.limit)
+		}
+		memory.release()
+	}
+	if want := 3 * (sinograms + 20) * projections; decoded != want { // the misfit's band is tried whole first
+		t.Errorf("the bands had %d bytes, want %d", decoded, want)
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 // sharedInputs keeps the inputs that all jobs of a run share, by their hash, so
 // that each crosses the network once for all devices of a worker.
 type sharedInputs struct {
-	limit int64 // on the bytes of those that no batch is using, and on those of chunks
+	limit int64 // on the bytes of those that no batch is using and of all bands, and on those of chunks
 	// chunks are not among the entries, since executors do not read them, and there are thousands.
 	chunks chunkCaches
 
@@ -30,22 +30,22 @@ type sharedInputs struct {
 }
 
 type sharedInput struct {
-	hash  string
-	size  int64
-	band  bool // is of use only until its run has moved on
-	users int
-	used  time.Time
+	hash   string
+	size   int64
+	bandOf string // the input of a band, which is of use only until its run has moved on
+	users  int
+	used   time.Time
 
 	filling sync.Mutex
 	memory  *executor.Memory // nil until it is filled
 }
 
 // acquire returns an entry, which must be released even if it could not be filled.
-func (s *sharedInputs) acquire(hash string, size int64, band bool) *sharedInput {
+func (s *sharedInputs) acquire(hash string, size int64, bandOf string) *sharedInput {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := &sharedInput{hash: hash, size: size, band: band}
-	if i := slices.IndexFunc(s.entries, func(e *sharedInput) bool { return e.hash == hash && e.size == size && e.band == band }); i >= 0 {
+	e := &sharedInput{hash: hash, size: size, bandOf: bandOf}
+	if i := slices.IndexFunc(s.entries, func(e *sharedInput) bool { return e.hash == hash && e.size == size && e.bandOf == bandOf }); i >= 0 {
 		e = s.entries[i]
 		s.entries = slices.Delete(s.entries, i, i+1)
 	}
@@ -70,7 +70,7 @@ const (
 	sharedInputGrace = 5 * time.Second
 	// sharedInputCount bounds the unused inputs past their grace, since each holds a file descriptor.
 	sharedInputCount = 32
-	// keptBands bounds the unused bands. Batches come almost in order, so they go back and forth between few.
+	// keptBands bounds the unused bands of an input. Batches come almost in order, so they go back and forth between few.
 	keptBands = 4
 )
 
@@ -79,7 +79,12 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 	s.chunks.trim(min(maxAge, sharedInputGrace))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var kept, bands int64
+	kept, bands := int64(0), map[string]int{}
+	for _, e := range s.entries {
+		if e.users > 0 && e.bandOf != "" { // which no batch counts as its own
+			kept += e.size
+		}
+	}
 	for i, e := range slices.Backward(s.entries) {
 		if e.users > 0 {
 			continue
@@ -88,9 +93,9 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 		recent := age < sharedInputGrace
 		fits := kept+e.size <= s.limit || recent && newer < 4
 		few := newer < sharedInputCount || recent && newer < 8*sharedInputCount
-		if e.band {
-			bands++
-			fits, few = kept+e.size <= s.limit, recent && bands <= keptBands
+		if e.bandOf != "" {
+			bands[e.bandOf]++
+			fits, few = kept+e.size <= s.limit, recent && bands[e.bandOf] <= keptBands
 		}
 		if fits && few && age < maxAge {
 			kept += e.size
@@ -153,15 +158,17 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	if size == 0 {
 		return nil, fill(nil)
 	}
-	return m.share(m.inputs.acquire(hash, size, false), fill)
+	return m.share(m.inputs.acquire(hash, size, ""), fill)
 }
 
 // BandBytes implements table.BandCache. The cache has room for the band before too.
 func (m *batchMemory) BandBytes() int64 { return min(m.inputs.limit/2, m.device) }
 
 // Band implements table.BandCache.
-func (m *batchMemory) Band(key string, size int64, fill func([]byte) error) ([]byte, error) {
-	return m.share(m.inputs.acquire(key, size, true), fill)
+func (m *batchMemory) Band(input, key string, size int64, fill func([]byte) error) ([]byte, error) {
+	e := m.inputs.acquire(key, size, input)
+	m.inputs.trim(sharedInputAge) // to make room before it is filled
+	return m.share(e, fill)
 }
 
 // Chunks implements table.ChunkCache.

@@ -176,8 +176,10 @@ func checkTruncation(t *testing.T, dir string) {
 		name := rapid.SampledFrom(names).Draw(r, "name")
 		whole := contents(t, filepath.Join(dir, name))
 		_, want, _ := readPath(filepath.Join(dir, name), in)
-		_, got, err := read(t, name, whole[:len(whole)*rapid.IntRange(0, 999).Draw(r, "thousandths")/1000], in)
-		if err == nil && !bytes.Equal(got, want) {
+		cut := whole[:len(whole)*rapid.IntRange(0, 999).Draw(r, "thousandths")/1000]
+		f, got, err := read(t, name, cut, in)
+		// A stack that ends just after its first page is the same as a page that was cut out of one.
+		if err == nil && !bytes.Equal(got, want) && (f.Notes() == nil || !bytes.HasSuffix(cut, got)) {
 			r.Fatalf("got %d bytes and no error, where the whole file has %d", len(got), len(want))
 		}
 	})

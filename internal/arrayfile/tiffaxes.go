@@ -36,11 +36,16 @@ func (t *tiff) listShape() []int { return append(withoutOnes([]int{len(t.pages)}
 // imageJShape is that of a stack, or of a page that a program cut out of one, and whose text it kept.
 func (t *tiff) imageJShape() ([]int, error) {
 	axes := t.imageJAxes()
-	if len(axes) > 0 && len(t.pages) == 1 && t.roomFor(t.pages[0]) == 1 {
+	if len(axes) > 0 && len(t.pages) == 1 && t.roomFor(t.pages[0]) == 1 && !t.endsInAPage(t.pages[0]) {
 		t.f.note("a TIFF has ImageJ's description of a stack, but only one page")
 		return t.listShape(), nil
 	}
 	return t.countedBy(axes)
+}
+
+// endsInAPage reports whether the file ends part of the way through a page that follows one, as a stack that was cut short does.
+func (t *tiff) endsInAPage(p page) bool {
+	return t.inOnePiece([]page{p}) && !t.planar && p.directory < p.offsets[0] && t.f.file.Version.Size > p.offsets[0]+int64(t.height)*t.rowBytes(p.layout)
 }
 
 // roomFor returns how many pages may lie side by side from one on. Its own tags end them.

@@ -196,6 +196,40 @@ func TestABandHasWholeChunks(t *testing.T) {
 	}
 }
 
+func TestABandIsThatOfTheWidestPart(t *testing.T) {
+	m := &memory{}
+	raw, compressed := m.grid([]int{1, 6, 4}, []int{1, 6, 4}, 0, false, false), m.grid([]int{9, 6, 4}, []int{1, 6, 4}, 0, true, false)
+	narrow := m.grid([]int{1, 6, 4}, []int{1, 2, 4}, 0, true, false)
+	sinograms := stackOf(t, Join([]Array{raw.Array, narrow.Array, compressed.Array}).Rearrange([]int{1, 0, 2}), 1, graph.UShort)
+	if first, count := sinograms.Band(3); first != 0 || count != 6 {
+		t.Errorf("the band has %d items from %d on", count, first)
+	}
+}
+
+func TestMisfitsAreThoseOfTheItemsAlone(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &memory{}
+		a := drawView(t, drawView(t, m.drawInterleaved(t, rapid.SliceOfN(rapid.IntRange(1, 11), 1, 3).Draw(t, "shape"))))
+		s := stackOf(t, a.Array, rapid.IntRange(0, len(a.Shape)).Draw(t, "leading"), graph.Char)
+		each := s.ItemBytes()
+		all := make([]byte, s.Items()*each)
+		reading := Reading{Store: m, Misfits: &Misfits{Bytes: int64(len(all)), ItemBytes: each}}
+		reading.Add(all, s, 0, s.Items())
+		if err := reading.Run(t.Context()); err != nil {
+			if !slices.ContainsFunc(s.Array.Parts, func(p Part) bool { return p.Under }) {
+				t.Fatal(err)
+			}
+			return
+		}
+		for item := range s.Items() {
+			want, err := m.items(s, item, 1)
+			if got := reading.Misfits.Among(item, 1); (got == nil) != (err == nil) || err == nil && !bytes.Equal(all[item*each:][:each], want) {
+				t.Fatalf("item %d gives %v, and alone %v", item, got, err)
+			}
+		}
+	})
+}
+
 func TestAFaultIsThatOfItsOwnItems(t *testing.T) {
 	m := &memory{}
 	a := m.grid([]int{6, 50}, []int{2, 25}, 0, true, false)

@@ -38,6 +38,8 @@ type Reading struct {
 	Store Store
 	// Cache, if set, keeps the chunks of a stored map for other Readings.
 	Cache *Cache
+	// Misfits, if set, takes the faults of values that do not fit. Their items are left unfinished.
+	Misfits *Misfits
 
 	under, over []*task
 	boxes       int
@@ -45,13 +47,15 @@ type Reading struct {
 
 // A task is one chunk, and all that is taken from it.
 type task struct {
+	reading *Reading
+	order   int // among its tasks
+
 	stack  *Stack
 	part   *Part
 	copier copier
 	corner []int
 	nth    int64 // among the part's locations
 	pastes []paste
-	cache  *Cache
 	ofAll  bool // every item of its last box needs it
 
 	at Location
@@ -89,7 +93,7 @@ func (r *Reading) addBoxes(dst []byte, s *Stack, all [][]Range) {
 				at := key{i, whole.numberOf(corner)}
 				t := tasks[at]
 				if t == nil || part.Under {
-					t = &task{stack: s, part: whole, copier: copier, corner: slices.Clone(corner), nth: at.nth, cache: r.Cache}
+					t = &task{reading: r, order: len(*list), stack: s, part: whole, copier: copier, corner: slices.Clone(corner), nth: at.nth}
 					tasks[at], *list = t, append(*list, t)
 				}
 				t.pastes, t.ofAll = append(t.pastes, p), ofAll
@@ -236,9 +240,9 @@ func (r *Reading) runGroup(ctx context.Context, group []*task, do action) error 
 // run decodes the chunk straight into its place where nothing else has to be done.
 func (t *task) run(read func(dst []byte, offset int64) error) error {
 	g := t.part.Grid
-	if t.cache != nil && !g.raw() && t.at.Size > 0 {
+	if cache := t.reading.Cache; cache != nil && !g.raw() && t.at.Size > 0 {
 		decode := func(dst []byte) error { return t.load(dst, 0, read) }
-		return t.cache.use(chunkKey{t.stack.Input, t.part.Table, t.nth}, g.chunkBytes(), decode, func(chunk []byte) error { return t.paste(chunk, 0) })
+		return cache.use(chunkKey{t.stack.Input, t.part.Table, t.nth}, g.chunkBytes(), decode, func(chunk []byte) error { return t.paste(t.pastes, chunk, 0) })
 	}
 	size := int64(g.Type.Size)
 	first, end := int64(0), g.chunkBytes()/size
@@ -257,16 +261,36 @@ func (t *task) run(read func(dst []byte, offset int64) error) error {
 	if err := t.load(chunk.Bytes, first*size, read); err != nil {
 		return err
 	}
-	return t.paste(chunk.Bytes, first)
+	return t.paste(t.pastes, chunk.Bytes, first)
 }
 
-// paste copies all that is taken from the chunk, of which elements has those from the first on.
-func (t *task) paste(elements []byte, first int64) error {
-	g := t.part.Grid
-	for _, p := range t.pastes {
+// paste copies from the chunk, of which elements has those from the first on.
+func (t *task) paste(pastes []paste, elements []byte, first int64) error {
+	for _, p := range pastes {
 		if misfit := t.copier.copy(p, elements, first); misfit != nil {
-			return &Error{Err: fmt.Errorf("%s: %w", g.Name, misfit.In(t.place(Unravel(int64(misfit.Index), g.Chunk)), t.stack.Input, t.stack.Type))}
+			if err := t.passOver(misfit, p, elements, first); err != nil {
+				return err
+			}
 		}
+	}
+	return nil
+}
+
+// passOver carries out a paste but for the items that have misfits, if the Reading collects those.
+func (t *task) passOver(misfit *Misfit, p paste, elements []byte, first int64) error {
+	g, misfits := t.part.Grid, t.reading.Misfits
+	fault := func() error {
+		return fmt.Errorf("%s: %w", g.Name, misfit.In(t.place(Unravel(int64(misfit.Index), g.Chunk)), t.stack.Input, t.stack.Type))
+	}
+	if misfits == nil || t.part.Under { // which other parts may cover in some items
+		return &Error{Err: fault()}
+	}
+	item, ok := misfits.itemOf(p, t.copier.to)
+	if !ok {
+		return t.paste(p.halves(t.copier.to), elements, first)
+	}
+	if !misfits.add(item, itemFault{t.order, fault()}) {
+		return &Error{Err: fault()}
 	}
 	return nil
 }

@@ -37,21 +37,25 @@ func (s *Stack) Check() error {
 }
 
 // Band returns the items around one that have the same chunks as it has, and so are best read together.
+// Where its parts differ, it is the most that share those of one part.
 func (s *Stack) Band(item int64) (first, count int64) {
 	shape := s.Array.Shape[:s.Leading]
 	box := boxes(s.Array.Shape, s.Leading, item, 1)[0]
-	nth := slices.IndexFunc(s.Array.Parts, func(p Part) bool {
-		_, ok := p.slice(box)
-		return ok && !p.Under
-	})
-	for axis := 0; nth >= 0 && axis < len(shape); axis++ {
-		start, end := s.Array.Parts[nth].band(axis, box[axis].Start)
-		if end = min(end, shape[axis]); end-start > 1 {
-			inner := elements(shape[axis+1:])
-			return (item/inner + int64(start-box[axis].Start)) * inner, int64(end-start) * inner
+	first, count = item, 1
+	for i := range s.Array.Parts {
+		p := &s.Array.Parts[i]
+		if _, ok := p.slice(box); !ok || p.Under {
+			continue
+		}
+		for axis := range shape {
+			start, end := p.band(axis, box[axis].Start)
+			inner, along := elements(shape[axis+1:]), int64(min(end, shape[axis])-start)
+			if along > 1 && along*inner > count {
+				first, count = (item/inner+int64(start-box[axis].Start))*inner, along*inner
+			}
 		}
 	}
-	return item, 1
+	return first, count
 }
 
 // band returns the indexes around one, along an axis of the array, that lie in the same chunks.

@@ -126,7 +126,8 @@ type reader struct {
 	// These are for a column with a Map.
 	index       *index
 	owner       string
-	faultyBands sync.Map
+	peers       []*reader // all columns of its table
+	faultyBands sync.Map  // of *faultyBand
 }
 
 func newReader(c Column, body records.Body, size, first int64) (*reader, error) {

@@ -41,6 +41,9 @@ func (t Table) With(columns []Column, body records.Body, size, first int64) (Tab
 		r.owner, r.tiles = t.Owner, t.Tiles
 		t.columns = append(t.columns, r)
 	}
+	for _, r := range t.columns[len(t.columns)-len(columns):] {
+		r.peers = t.columns
+	}
 	return t, nil
 }
 
