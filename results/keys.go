@@ -44,6 +44,8 @@ type keyColumn struct {
 	// A param without bounds has its values. An input has the digests of its files: one for each item, or one for all.
 	Values       []byte
 	Paths, Files []byte
+	// Contents, if set, has another digest for each item, which lasts while a file grows.
+	Contents []byte
 }
 
 // keysOf knows files by their paths from an output folder, so that both may move together.
@@ -63,6 +65,7 @@ func keysOf(ctx context.Context, space *jobs.Space, dir string) (*keys, error) {
 		own.Float = info.AlwaysFloat
 		if c.IsInput() {
 			own.Paths, own.Files = digestFiles(c, space.Base, dir)
+			own.Contents = c.Origin.Contents
 		} else if c.From == nil {
 			values, err := space.Items(ctx, c)
 			if err != nil {
@@ -150,6 +153,20 @@ func (k *keys) key(job int64) digest {
 		text = fmt.Append(text, tile.Start, tile.Count)
 	}
 	return digestOf(text)
+}
+
+// byContents returns the keys with the Contents of inputs in place of their Files, or nil if none has any.
+func (k *keys) byContents() *keys {
+	if !slices.ContainsFunc(k.Columns, func(c keyColumn) bool { return c.Contents != nil }) {
+		return nil
+	}
+	other := &keys{Tiles: k.Tiles, Columns: slices.Clone(k.Columns)}
+	for i, c := range other.Columns {
+		if c.Contents != nil {
+			other.Columns[i].Files = c.Contents
+		}
+	}
+	return other
 }
 
 // name returns a job's name.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
@@ -59,4 +60,34 @@ func addToLedger(dir, stamp, run string) error {
 	}
 	_, err = fmt.Fprintln(f, stamp, run)
 	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// pruneLedger drops the lines of some runs that are gone, but for those that speak for a file.
+func pruneLedger(dir string, gone []string) error {
+	defer lock(dir)()
+	stamps, err := catalog.Stamps(dir)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, ledgerFile)
+	ledger, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var kept []byte
+	for line := range strings.Lines(string(ledger)) {
+		text, run, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if stamp, _ := strconv.ParseInt(text, 10, 64); stamps[stamp] || !slices.Contains(gone, run) {
+			kept = append(kept, line...)
+		}
+	}
+	f, err := os.Create(path + ".new")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(kept)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
 }

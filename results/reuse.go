@@ -52,23 +52,10 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 	if !r.findFiles(w.layout) {
 		return nil
 	}
-	// The earlier jobs that have one key make a list, from the lowest on.
-	first, next := map[digest]int64{}, make([]int64, m.Keys.Jobs)
-	for old := m.Keys.Jobs - 1; old >= 0; old-- {
-		if r.has(old) {
-			key := m.Keys.key(old)
-			next[old], first[key] = first[key], old+1
-		}
-	}
 	now := slices.Repeat([]int64{-1}, int(m.Keys.Jobs))
-	for job := int64(0); job < w.layout.Jobs && len(first) > 0; job++ {
-		if running.Has(job) || !w.layout.Tiles.Has(job) {
-			continue
-		}
-		key := w.keys.key(job)
-		if old := first[key] - 1; old >= 0 {
-			r.from[job], now[old], first[key] = old, job, next[old]
-		}
+	r.pair(&m.Keys, w.keys, running, now)
+	if before, after := m.Keys.byContents(), w.keys.byContents(); before != nil && after != nil {
+		r.pair(before, after, running, now)
 	}
 	// A tile that has to run takes the other tiles of its job along, they their partial result, and that more tiles.
 	for before := int64(-1); before != r.count(); {
@@ -102,6 +89,27 @@ func (r *reuse) keepWholeJobs(tiles *jobs.Tiling, now []int64) {
 	for old, job := range now {
 		if job >= 0 && r.from[job] < 0 {
 			now[old] = -1
+		}
+	}
+}
+
+// pair matches the jobs that are still unmatched by one kind of key. now has the number of each earlier job that is matched.
+func (r *reuse) pair(before, after *keys, running *jobs.Subset, now []int64) {
+	// The earlier jobs that have one key make a list, from the lowest on.
+	first, next := make(map[digest]int64, r.Done.Len()), make([]int64, len(now))
+	for old := int64(len(now)) - 1; old >= 0; old-- {
+		if now[old] < 0 && r.has(old) {
+			key := before.key(old)
+			next[old], first[key] = first[key], old+1
+		}
+	}
+	for job := int64(0); job < int64(len(r.from)) && len(first) > 0; job++ {
+		if r.from[job] >= 0 || running.Has(job) || !after.Tiles.Has(job) {
+			continue
+		}
+		key := after.key(job)
+		if old := first[key] - 1; old >= 0 {
+			r.from[job], now[old], first[key] = old, job, next[old]
 		}
 	}
 }

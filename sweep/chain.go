@@ -103,7 +103,7 @@ func (c *column) sweepOutput(name fileName, in arrayfile.Input) ([]*arrayfile.Fi
 	case !source.Described:
 		return nil, name.fail(fmt.Errorf("the folder's %d jobs are too many to follow one by one; name its file", source.Jobs))
 	}
-	if err := ch.open(in); err != nil {
+	if err := ch.open(c.watcher, in); err != nil {
 		return nil, err
 	}
 	c.chain = ch
@@ -111,7 +111,7 @@ func (c *column) sweepOutput(name fileName, in arrayfile.Input) ([]*arrayfile.Fi
 }
 
 // open finds the pieces that have the jobs.
-func (ch *chain) open(in arrayfile.Input) error {
+func (ch *chain) open(w *Watcher, in arrayfile.Input) error {
 	var starts, counts []int // of each piece's jobs
 	for nth := 0; nth < ch.first.Count; {
 		job := int64(ch.first.Start + nth*ch.first.Step)
@@ -122,7 +122,7 @@ func (ch *chain) open(in arrayfile.Input) error {
 		}
 		ch.pieces, starts, counts = append(ch.pieces, p), append(starts, int(job)), append(counts, count)
 	}
-	opened, err := openPieces(ch.Source, ch.pieces)
+	opened, err := w.openPieces(ch.Source, ch.pieces)
 	if err != nil {
 		return ch.name.fail(err)
 	}

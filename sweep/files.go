@@ -21,6 +21,7 @@ type fileName struct{ path, key string }
 
 // parseFiles checks the file, the pattern or the stack of arrays of an input.
 func (c *column) parseFiles(plan *graph.Plan) error {
+	c.readsFiles = true
 	text := expandHome(c.text)
 	path, key := arrayfile.SplitKey(c.base, text)
 	if c.Mode != Set && c.namesOutput(fileName{path, key}) {
@@ -40,7 +41,8 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 	case pattern && !c.listed:
 		c.within = key
 	}
-	if err := sumUp(c.openFiles(plan, names, pattern), func(i int) string { return names[i].path }, nil); err != nil {
+	faults := c.openFiles(plan, names, pattern)
+	if err := c.leaveOut(faults, sumUp(faults, func(i int) string { return names[i].path }, nil)); err != nil {
 		return err
 	}
 	if c.files.dropEmpty(); len(c.files.files) == 0 {
@@ -54,7 +56,7 @@ func (c *column) joinFiles(plan *graph.Plan, pattern fileName, names []fileName)
 	in := c.input(plan)
 	part := in
 	part.Rank--
-	files, faults := openAll(names, func(name fileName) (*arrayfile.File, error) { return arrayfile.Open(name.path, name.key, part) })
+	files, faults := c.readFiles(names, part)
 	err := sumUp(faults, func(i int) string { return names[i].path }, nil)
 	if err == nil {
 		c.files = newFileSet(1)
@@ -109,7 +111,8 @@ func openAll[N comparable, T any](names []N, open func(N) (T, error)) (files []T
 // there is a job for each file, a swept input is one stack of arrays.
 func (c *column) openFiles(plan *graph.Plan, names []fileName, jobPerFile bool) (faults []error) {
 	in, set := c.input(plan), newFileSet(len(names))
-	set.files, faults = openAll(names, func(name fileName) (*arrayfile.File, error) { return c.open(name, in) })
+	c.jobPerFile = jobPerFile
+	set.files, faults = c.readFiles(names, in)
 	// A picture's rows are never jobs: one PNG is a list of one file.
 	set.pattern = jobPerFile || c.Mode != Set && faults[0] == nil && set.files[0].Image()
 	set.stacked = c.Mode != Set && !set.pattern

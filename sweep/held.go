@@ -37,10 +37,9 @@ type Held struct {
 
 func (p *parser) addHeld(a Assignment) {
 	for _, h := range a.Held {
-		c := &column{Assignment: Assignment{Mode: a.Mode, Text: h.Name}, base: p.base}
+		c := &column{Assignment: Assignment{Mode: a.Mode, Text: h.Name}, base: p.base, watcher: p.watcher}
 		if p.claim(h.Name, c.Assignment) {
-			p.faults = append(p.faults, c.hold(p.plan, h))
-			p.columns = append(p.columns, c)
+			p.check(c, c.hold(p.plan, h))
 		}
 	}
 }
@@ -121,9 +120,10 @@ func (c *column) holdArrays(plan *graph.Plan, arrays []Array, stacked bool) erro
 	return sumUp(faults, func(i int) string { return name(i) + ":" }, nil)
 }
 
-// holdRows is parseRows for a table that a program holds.
-func holdRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
-	r, names, table := &rows{base: base, path: a.Text}, settable(plan), &sheet.Table{}
+// hold is parse for a table that a program holds.
+func (r *rows) hold(plan *graph.Plan, a Assignment) (*rows, error) {
+	r.path = a.Text
+	names, table := settable(plan), &sheet.Table{}
 	for _, h := range a.Held {
 		own := sheet.Column{Name: strings.TrimSpace(h.Name)}
 		if len(namesFor(own.Name, names)) == 0 {
@@ -153,7 +153,7 @@ func holdRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
 	}
 	countArrays(r.columns)
 	for _, carried := range r.carried {
-		if first := r.columns[0]; int64(len(carried.Cells)) != first.count {
+		if first := r.columns[0]; first.beforeGap == nil && int64(len(carried.Cells)) != first.count {
 			return nil, r.fail(fmt.Errorf("the columns must be equally long, but %s has %d and %s has %d", first.Name, first.count, carried.Name, len(carried.Cells)))
 		}
 	}

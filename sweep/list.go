@@ -17,8 +17,8 @@ func (c *column) parseLines(plan *graph.Plan, path string) error {
 	if c.Mode == Set {
 		return fmt.Errorf("%s: a list gives a job for each line; use --each %s", c.Assignment, c.Text)
 	}
-	c.path = path
-	text, err := sheet.ReadText(disk.From(c.base, path))
+	c.path, c.readsFiles = path, true
+	text, err := c.watcher.readText(disk.From(c.base, path))
 	if err != nil {
 		return inFile(path, err)
 	}
@@ -61,6 +61,7 @@ func (c *column) openListed(plan *graph.Plan, cells []string, dir string, where 
 		}
 		names[row].path, names[row].key = arrayfile.SplitKey(c.base, disk.From(dir, expandHome(cell)))
 	}
+	c.readsFiles = true
 	faults := c.openFiles(plan, names, true)
 	c.listed = true
 	for row, f := range c.files.files {
@@ -68,7 +69,7 @@ func (c *column) openListed(plan *graph.Plan, cells []string, dir string, where 
 			faults[row] = fmt.Errorf("%s: a row or line is one job, so its index cannot have a star", f)
 		}
 	}
-	return sumUp(faults, func(i int) string { return names[i].path }, where)
+	return c.leaveOut(faults, sumUp(faults, func(i int) string { return names[i].path }, where))
 }
 
 // inFile puts a file's name before each line of an error.

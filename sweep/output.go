@@ -45,11 +45,7 @@ func (c *column) findOutput(name fileName) (_ *catalog.Source, index string, _ e
 	if source := c.folders.sources[fileName{name.path, output}]; source != nil {
 		return source, index, nil
 	}
-	folder, err := catalog.Open(disk.From(c.base, name.path))
-	if err != nil {
-		return nil, "", name.fail(err)
-	}
-	source, err := folder.Find(output)
+	source, err := c.watcher.findOutput(disk.From(c.base, name.path), output)
 	if err != nil {
 		return nil, "", name.fail(err)
 	}
@@ -71,7 +67,7 @@ func (c *column) openOutput(name fileName, in arrayfile.Input, leading int) (*ar
 	if err != nil {
 		return nil, name.fail(err)
 	}
-	files, err := openPieces(source, pieces)
+	files, err := openPieces(source, pieces, nil)
 	if err != nil {
 		return nil, name.fail(err)
 	}
@@ -128,13 +124,16 @@ func wholeAxis(first arrayfile.FirstAxis) string {
 	return ":"
 }
 
-// openPieces reads the headers of pieces, and then makes sure that those are the run's.
-func openPieces(source *catalog.Source, pieces []catalog.Piece) ([]*arrayfile.File, error) {
+// openPieces reads the headers of pieces, and then makes sure that those are the run's. Some may be known.
+func openPieces(source *catalog.Source, pieces []catalog.Piece, known map[pieceKey]*arrayfile.File) ([]*arrayfile.File, error) {
 	numbers := make([]int, len(pieces))
 	for i := range numbers {
 		numbers[i] = i
 	}
 	files, faults := openAll(numbers, func(i int) (*arrayfile.File, error) {
+		if f := known[keyOf(pieces[i])]; f != nil {
+			return f, nil
+		}
 		f, err := pieces[i].Open()
 		if source.Form == catalog.TableColumn && i < len(pieces)-1 { // they have one file
 			return f, err

@@ -12,6 +12,11 @@ import (
 
 func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*column, error) {
 	p := &parser{base: base, plan: plan, given: map[string]Assignment{}}
+	return p.parse(assignments)
+}
+
+func (p *parser) parse(assignments []Assignment) ([]*column, error) {
+	plan := p.plan
 	var strays []string
 	for _, a := range assignments {
 		switch {
@@ -27,6 +32,7 @@ func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*c
 	}
 	if len(strays) > 0 {
 		p.faults = append(p.faults, errors.New(strayFault(strays)))
+		p.mistyped = true
 	}
 	p.addChainedParams()
 	for _, r := range p.tables {
@@ -40,6 +46,9 @@ func parseColumns(base string, plan *graph.Plan, assignments []Assignment) ([]*c
 		return nil, err
 	}
 	countArrays(p.columns)
+	if err := p.watcher.alignRows(p.columns); err != nil {
+		return nil, err
+	}
 	return p.columns, checkRows(p.columns)
 }
 
@@ -59,6 +68,16 @@ type parser struct {
 	columns []*column
 	tables  []*rows
 	faults  []error
+
+	watcher *Watcher // nil where files are read once
+	// mistyped means that a fault is not one of a file.
+	mistyped bool
+}
+
+// check notes the fault of a column, if it has one.
+func (p *parser) check(c *column, err error) {
+	p.faults, p.columns = append(p.faults, err), append(p.columns, c)
+	p.mistyped = p.mistyped || err != nil && !c.readsFiles
 }
 
 // claim reports whether a name is given for the first time.
@@ -72,24 +91,24 @@ func (p *parser) claim(name string, a Assignment) bool {
 	default:
 		p.faults = append(p.faults, fmt.Errorf("%s is given twice, as %s and as %s; if the shell expanded a pattern, put it in quotes", name, earlier, a))
 	}
+	p.mistyped = p.mistyped || a.Mode != Rows
 	return false
 }
 
 func (p *parser) add(a Assignment) {
 	name, text, _ := strings.Cut(a.Text, "=")
 	if p.claim(name, a) {
-		c := &column{Assignment: a, base: p.base, text: text}
-		p.faults = append(p.faults, c.parse(p.plan, name))
-		p.columns = append(p.columns, c)
+		c := &column{Assignment: a, base: p.base, text: text, watcher: p.watcher}
+		p.check(c, c.parse(p.plan, name))
 	}
 }
 
 func (p *parser) addRows(a Assignment) {
-	parse := parseRows
+	parse := (*rows).parse
 	if a.Held != nil {
-		parse = holdRows
+		parse = (*rows).hold
 	}
-	r, err := parse(p.base, p.plan, a)
+	r, err := parse(&rows{base: p.base, watcher: p.watcher}, p.plan, a)
 	if err != nil {
 		p.faults = append(p.faults, err)
 		return

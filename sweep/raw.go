@@ -30,7 +30,7 @@ func shapeRawFiles(plan *graph.Plan, columns []*column) error {
 				own[i] = c.setShape(plan, i, shape)
 			}
 		}
-		faults = append(faults, sumUp(own, func(i int) string { return files[i].Path }, nil))
+		faults = append(faults, c.leaveOut(own, sumUp(own, func(i int) string { return files[i].Path }, nil)))
 	}
 	return errors.Join(faults...)
 }

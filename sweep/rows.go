@@ -21,12 +21,13 @@ type rows struct {
 	base, path string
 	columns    []*column
 	carried    []sheet.Column
+	watcher    *Watcher
 }
 
-// parseRows reads a table with a job in each row.
-func parseRows(base string, plan *graph.Plan, a Assignment) (*rows, error) {
-	r := &rows{base: base, path: expandHome(a.Text)}
-	text, err := sheet.ReadText(disk.From(base, r.path))
+// parse reads a table with a job in each row.
+func (r *rows) parse(plan *graph.Plan, a Assignment) (*rows, error) {
+	r.path = expandHome(a.Text)
+	text, err := r.watcher.readText(disk.From(r.base, r.path))
 	if err != nil {
 		return nil, r.fail(err)
 	}
@@ -121,7 +122,7 @@ func (r *rows) sortColumns(plan *graph.Plan, table *sheet.Table, names []string)
 		if err != nil {
 			return nil, err
 		}
-		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Mode: Each, Text: info.Name + "=@" + r.path}, NameInfo: info, base: r.base}), append(indexes, i)
+		r.columns, indexes = append(r.columns, &column{Assignment: Assignment{Mode: Each, Text: info.Name + "=@" + r.path}, NameInfo: info, base: r.base, watcher: r.watcher}), append(indexes, i)
 	}
 	return indexes, nil
 }

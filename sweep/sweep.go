@@ -62,7 +62,7 @@ type column struct {
 	arg   jobs.Arg
 	notes []string
 
-	value      func(row int64) graph.Value // of a param or a dimension, where it may be an integer
+	value      func(row int64) graph.Value // of a param or a dimension
 	path       string                      // of the file that lists its values or files
 	valueFiles []string                    // that each gave it one value
 	files      *fileSet                    // of an input
@@ -76,6 +76,12 @@ type column struct {
 	// chain is set where the items are the results of an output folder's jobs.
 	chain   *chain
 	folders folders
+
+	watcher *Watcher // nil where files are read once
+	// readsFiles means that it names some, and jobPerFile that each gives jobs of its own.
+	readsFiles, jobPerFile bool
+	// beforeGap is how many files come before the first that a Watcher has left out, if it has.
+	beforeGap *int
 }
 
 // Parse reads assignments, in the order typed, for a plan. Its error has a line
@@ -160,6 +166,9 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 	}
 	origin, err := c.origin(s.Spec.Base)
 	origin.Order = order
+	if c.watcher != nil && err == nil {
+		c.addContents(&origin)
+	}
 	c.arg = jobs.Stream(c.Name, c.files.source()).From(origin)
 	s.Notes = append(s.Notes, c.files.notes(c.Name)...)
 	return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -18,6 +19,7 @@ func (c *column) parseValues() error {
 	path, key := arrayfile.SplitKey(c.base, c.text)
 	isFile := arrayfile.Known(path) || key != ""
 	isRange := strings.Contains(c.text, "..")
+	c.readsFiles = isFile || strings.Contains(c.text, ":")
 	var values []graph.Value
 	var err error
 	switch {
@@ -53,15 +55,21 @@ func (c *column) readValues(path, key string) ([]graph.Value, error) {
 		for _, name := range names {
 			c.valueFiles = append(c.valueFiles, name.path)
 		}
-		values, faults := openAll(names, func(name fileName) (graph.Value, error) {
-			return arrayfile.ReadValue(c.base, name.path, name.key, c.Name)
+		readings, faults := c.readAll(names, func(name fileName) (reading, error) {
+			value, err := arrayfile.ReadValue(c.base, name.path, name.key, c.Name)
+			return reading{value: value}, err
 		})
-		if err := sumUp(faults, func(i int) string { return names[i].path }, nil); err != nil {
+		if err := c.leaveOut(faults, sumUp(faults, func(i int) string { return names[i].path }, nil)); err != nil {
 			return nil, err
+		}
+		var values []graph.Value
+		for _, r := range sound(readings, faults) {
+			values = append(values, r.value)
 		}
 		return values, checkDigits(values, func(i int) string { return names[i].path })
 	}
 	c.path = path
+	c.watcher.track(disk.From(c.base, path))
 	values, err := arrayfile.ReadValues(c.base, path, key, c.Name)
 	if err == nil && len(values) == 0 {
 		err = errors.New("the array is empty, so there are no jobs")
@@ -126,6 +134,11 @@ func (c *column) parseRange() error {
 			return fmt.Errorf("the number of points must be a positive integer, not %q", pointsText)
 		}
 		c.count, c.arg = n, jobs.Linspace(c.Name, first.Float(), last.Float(), n)
+		c.value = func(row int64) graph.Value {
+			var point [1]graph.Value
+			(&table.Column{Len: n, From: new(graph.Float(first.Float())), To: new(graph.Float(last.Float()))}).Generate(point[:], row)
+			return point[0]
+		}
 		return nil
 	}
 	if first.IsFloat() || last.IsFloat() {

@@ -53,7 +53,8 @@ type runFlags struct {
 	jobs.Options
 	detach, overwrite bool
 	inPlace, copied   bool
-	update            bool
+	update, watch     bool
+	idle              time.Duration
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -86,6 +87,8 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&f.overwrite, "overwrite", false, "replace other files in the folder, though never an input")
 	flags.BoolVar(&f.update, "update", false, "run only the jobs that --out lacks, or whose program, values or files changed")
+	flags.BoolVar(&f.watch, "watch", false, "update --out again whenever the files change, until Ctrl-C")
+	flags.DurationVar(&f.idle, "exit-when-idle", 0, "with --watch, stop once no file has changed for so long")
 	flags.BoolVar(&f.detach, "detach", false, "store the run, print its id and exit")
 	flags.BoolVar(&f.inPlace, "in-place", false, "read and write the files where they lie (default: past 1 GiB, if every worker can)")
 	flags.BoolVar(&f.copied, "copy", false, "give the run copies of its files, so that they may change at once")
@@ -99,6 +102,9 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	flags.BoolVar(&f.Alone, "alone", false, aloneHelp)
 	sanitizeFlag(cmd, &f.Queue)
 	cmd.MarkFlagsMutuallyExclusive("sanitize", "detach")
+	for _, other := range []string{"detach", "id", "sanitize"} {
+		cmd.MarkFlagsMutuallyExclusive("watch", other)
+	}
 	flags.AddFlagSet(a.workerFlags)
 	return cmd
 }
@@ -127,9 +133,20 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	if f.update && f.out == "" {
 		return usage(errors.New("--update needs --out, the folder to bring up to date"))
 	}
+	if f.watch && f.out == "" {
+		return usage(errors.New("--watch needs --out, the folder to keep up to date"))
+	}
+	if f.idle < 0 || f.idle > 0 && !f.watch {
+		return usage(errors.New("--exit-when-idle goes with --watch, and takes a time such as 5m"))
+	}
 	plan, assignments, err := f.load(args)
 	if err != nil {
 		return err
+	}
+	f.Tile = f.tile
+	if f.watch {
+		f.place()
+		return a.watch(ctx, sweep.NewWatcher("", plan, assignments), f)
 	}
 	s, err := sweep.Parse(plan, assignments)
 	if err != nil {
@@ -140,7 +157,6 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		return usage(err)
 	}
 	f.place()
-	f.Tile = f.tile
 	s.Spec.Options = f.Options
 	for _, note := range s.Notes {
 		a.note(note)

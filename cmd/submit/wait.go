@@ -48,12 +48,7 @@ func (w *waiter) wait(ctx context.Context, write func(results.Wait) (results.Rep
 			n, _ := run.Jobs()
 			w.say("run %s is stored, with %s", run.ID(), results.Count(n, "job"))
 		},
-		Seen: func(o *jobs.Outcome) {
-			if text := w.remarks.Of(o); text != "" {
-				w.say("%s", text)
-			}
-			w.advance(o.Count)
-		},
+		Seen: w.see,
 	})
 	stopWatching()
 	watcher.Wait()
@@ -71,6 +66,14 @@ func (w *waiter) assist(ctx context.Context, run *jobs.Run) (stop func(), err er
 	config := w.worker
 	config.Logger = w.logger(slog.LevelError)
 	return local.Assist(ctx, run, config)
+}
+
+// see shows what an outcome has to say, and counts it.
+func (w *waiter) see(o *jobs.Outcome) {
+	if text := w.remarks.Of(o); text != "" {
+		w.say("%s", text)
+	}
+	w.advance(o.Count)
 }
 
 func (w *waiter) advance(settled int64) {

@@ -73,6 +73,9 @@ type File struct {
 
 	// plain takes the place of array where a range of a file has just what WriteTo writes.
 	plain *chunks.Location
+
+	inFolder, extendible bool
+	whole                *File // that it has some Rows of, if any
 }
 
 // A reader fills in a File from its header. It fits the shape to f.wanted where the format leaves that open.
@@ -153,6 +156,7 @@ func (f *File) readHeader() error {
 	case err != nil:
 		return err
 	case info.IsDir():
+		f.inFolder = true
 		return readZarr(f)
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file")
@@ -192,6 +196,9 @@ func (f *File) Version() disk.Version { return f.file.Version }
 
 // Others returns the further files that the array's values depend on, each once.
 func (f *File) Others() []*chunks.File {
+	if f.whole != nil {
+		return f.whole.Others()
+	}
 	var all []*chunks.File
 	seen := map[*chunks.File]bool{nil: true, &f.file: true}
 	add := func(file *chunks.File) {

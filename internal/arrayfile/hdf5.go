@@ -81,6 +81,7 @@ func readHDF5(f *File, file *os.File) error {
 		return err
 	}
 	f.from, f.array = d.element, d.array
+	f.extendible = len(d.Shape) > 0 && d.MaxShape[0] != d.Shape[0]
 	return nil
 }
 

@@ -12,11 +12,7 @@ import (
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
-// A Folder has the manifests of the job files that have written to it, the last first.
-type Folder struct {
-	dir       string
-	manifests []*manifest
-}
+const repeatUpdate = "repeat the command that wrote it, with --update"
 
 // manifest is a part of that of package results.
 type manifest struct {
@@ -31,53 +27,69 @@ func IsFolder(dir string) bool {
 	return err == nil && info.IsDir()
 }
 
-// Open reads the manifests of a folder.
-func Open(dir string) (*Folder, error) {
+// Manifests returns the paths of a folder's. It has one for each job file that has written to it.
+func Manifests(dir string) (paths []string) {
 	state := filepath.Join(dir, disk.StateFolder)
-	entries, err := os.ReadDir(state)
-	if err != nil {
-		return nil, err
-	}
-	f, older := &Folder{dir: dir}, false
+	entries, _ := os.ReadDir(state) // it then has none
 	for _, e := range entries {
-		older = older || strings.HasPrefix(e.Name(), "memo-") || e.Name() == "runs"
-		if filepath.Ext(e.Name()) != ".manifest" {
-			continue
+		if filepath.Ext(e.Name()) == ".manifest" {
+			paths = append(paths, filepath.Join(state, e.Name()))
 		}
+	}
+	return paths
+}
+
+// readAll returns a folder's manifests, the last that was written first.
+func readAll(dir string) (all []*manifest, _ error) {
+	for _, path := range Manifests(dir) {
 		m := &manifest{}
-		switch err := ReadManifest(filepath.Join(state, e.Name()), m); {
+		switch err := ReadManifest(path, m); {
 		case errors.Is(err, errDamaged):
 			return nil, fmt.Errorf("%w; %s", err, repeatUpdate)
 		case err != nil:
 			return nil, err
-		case m.Catalog != nil:
-			f.manifests = append(f.manifests, m)
 		}
+		m.Catalog = cmp.Or(m.Catalog, &Catalog{})
+		all = append(all, m)
 	}
-	switch {
-	case f.manifests == nil && older:
-		return nil, errors.New("the folder has no list of its outputs, as when an earlier clfleet wrote it; " + repeatUpdate + ", or name its files")
-	case f.manifests == nil:
-		return nil, errors.New("the run that writes the folder is unfinished; wait for it, or " + repeatUpdate)
-	}
-	slices.SortFunc(f.manifests, func(a, b *manifest) int { return cmp.Compare(b.Catalog.Written, a.Catalog.Written) })
-	return f, nil
+	slices.SortFunc(all, func(a, b *manifest) int { return cmp.Compare(b.Catalog.Written, a.Catalog.Written) })
+	return all, nil
 }
 
-const repeatUpdate = "repeat the command that wrote it, with --update"
-
-// Find returns an output of the last command that had one of that name. All jobs of that must have succeeded.
-func (f *Folder) Find(name string) (*Source, error) {
+// Find returns an output of the last command that wrote one of that name to a folder. All jobs of that must have succeeded.
+func Find(dir, name string) (*Source, error) {
+	manifests, err := readAll(dir)
+	if err != nil {
+		return nil, err
+	}
 	var names []string
-	for _, m := range f.manifests {
+	for _, m := range manifests {
 		for _, o := range m.Catalog.Outputs {
 			if o.Name == name {
-				return m.source(f.dir, o)
+				return m.source(dir, o)
 			}
 			if !slices.Contains(names, o.Name) {
 				names = append(names, o.Name)
 			}
 		}
 	}
-	return nil, fmt.Errorf("the folder has no output of that name; it has %s", strings.Join(names, ", "))
+	if names != nil {
+		return nil, fmt.Errorf("the folder has no output of that name; it has %s", strings.Join(names, ", "))
+	}
+	if _, err := os.Stat(filepath.Join(dir, disk.StateFolder, "runs")); err != nil {
+		return nil, errors.New("the run that writes the folder is unfinished; wait for it, or " + repeatUpdate)
+	}
+	return nil, errors.New("the folder has no list of its outputs, as when an earlier clfleet wrote it; " + repeatUpdate + ", or name its files")
+}
+
+// Stamps returns those of all files that a folder's manifests list.
+func Stamps(dir string) (map[int64]bool, error) {
+	manifests, err := readAll(dir)
+	stamps := map[int64]bool{}
+	for _, m := range manifests {
+		for _, f := range m.Files {
+			stamps[f.Stamp] = true
+		}
+	}
+	return stamps, err
 }

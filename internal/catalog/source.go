@@ -17,7 +17,7 @@ type Source struct {
 	// Pieces follow each other along the first axis.
 	Pieces []Piece
 
-	dir string
+	Dir string
 	// table is the file that shows a TableColumn.
 	table *File
 }
@@ -36,7 +36,7 @@ func (m *manifest) source(dir string, o Output) (*Source, error) {
 	case c.Unfinished > 0:
 		return nil, fmt.Errorf("%d of the folder's %d jobs are unfinished; %s", c.Unfinished, c.Jobs, repeatUpdate)
 	}
-	s := &Source{Output: o, Catalog: m.Catalog, dir: dir}
+	s := &Source{Output: o, Catalog: m.Catalog, Dir: dir}
 	for _, f := range m.Files {
 		switch {
 		case f.Kind == LeftoverFile || f.Kind == OutdatedFile:
@@ -58,7 +58,7 @@ func (m *manifest) source(dir string, o Output) (*Source, error) {
 }
 
 func (s *Source) add(f *File, first, count int64) {
-	p := arrayfile.Piece{Path: filepath.Join(s.dir, f.Name), Rank: s.Rank}
+	p := arrayfile.Piece{Path: filepath.Join(s.Dir, f.Name), Rank: s.Rank}
 	if s.Form == Stack {
 		p.Rank++
 	}
@@ -79,7 +79,7 @@ func (s *Source) addBlocks(f *File, index RowIndex) {
 		}
 		raw := like[s.Array]
 		raw.Shape = append([]int{int(b.Count)}, raw.Shape...)
-		p := arrayfile.Piece{Path: filepath.Join(s.dir, f.Name), Raw: &raw, Offset: offset}
+		p := arrayfile.Piece{Path: filepath.Join(s.Dir, f.Name), Raw: &raw, Offset: offset}
 		s.Pieces = append(s.Pieces, Piece{p, b.First, b.Count, f})
 	}
 }
@@ -87,8 +87,8 @@ func (s *Source) addBlocks(f *File, index RowIndex) {
 // Check returns an error unless a piece's file is as the run left it.
 func (s *Source) Check(p Piece) error {
 	for _, f := range []*File{p.File, s.table} {
-		if f != nil && f.IntactIn(s.dir) == nil {
-			return fmt.Errorf("%s has been changed or removed since the run wrote it; %s and --overwrite, or name the files", filepath.Join(s.dir, f.Name), repeatUpdate)
+		if f != nil && f.IntactIn(s.Dir) == nil {
+			return fmt.Errorf("%s has been changed or removed since the run wrote it; %s and --overwrite, or name the files", filepath.Join(s.Dir, f.Name), repeatUpdate)
 		}
 	}
 	return nil

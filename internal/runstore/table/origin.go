@@ -31,6 +31,8 @@ type Origin struct {
 	Targets Texts `msgpack:"t,omitempty"`
 	// Versions has a digest for each file, or for all arrays, that changes whenever their data may have.
 	Versions []byte `msgpack:"v,omitempty"`
+	// Contents may have a digest of each array's data, by which an update knows it in a file that has grown. It is not stored.
+	Contents []byte `msgpack:"-"`
 	// OfResults marks the results of an output folder's jobs. Each has a version, which alone tells it from all others.
 	OfResults bool `msgpack:"r,omitempty"`
 }

@@ -6,9 +6,11 @@ import math
 import operator
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
 from ._errors import InvalidError
@@ -97,6 +99,40 @@ class Program:
         request.results(self._connection, order, given)
         done = request.done
         return status_of(done["status"])._replace(jobs=done["jobs"], done=done["jobs"], kept=done["count"])
+
+    def watch(
+        self,
+        folder: Path,
+        /,
+        each: Columns | Path | None = None,
+        grid: Columns | None = None,
+        overwrite: bool = False,
+        exit_when_idle: float | timedelta | None = None,
+        on_update: Callable[[Status], object] | None = None,
+        **values: Value,
+    ) -> Status:
+        """Updates a folder whenever the jobs' files change, as `submit run --watch` does.
+
+        It ends as its last `update` would, once no file has changed for `exit_when_idle` seconds.
+        Ctrl-C ends it too, and so does an exception in `on_update`, which is called after each update.
+
+        >>> correct.watch("results", each={"frame": "scan/*.tif"}, dark="dark.tif", exit_when_idle=300, on_update=print)
+        """
+        idle = exit_when_idle.total_seconds() if isinstance(exit_when_idle, timedelta) else exit_when_idle
+        if idle is not None and not 0 < idle < math.inf:
+            raise ValueError("exit_when_idle must be a number of seconds above zero, or None")
+        given = self._sweep(each, grid, values)
+        order = given.into(self._order("watch"))
+        order["path"], order["overwrite"], order["idle"] = encode(os.path.abspath(folder)), bool(overwrite), float(idle or 0)
+        request, connection = Request(), self._connection
+        number = order["id"] = connection.register(request)
+        with closing(request.follow(connection, number, partial(connection.send_now, order, given.body), given)) as updates:
+            for reply, _ in updates:
+                if on_update:
+                    on_update(status_of(reply["status"])._replace(kept=reply["count"]))
+                connection.send({"op": "answer", "id": number})
+        request.collector.finish(request.done)
+        return status_of(request.done["status"])._replace(kept=request.done["count"])
 
     def options(
         self,

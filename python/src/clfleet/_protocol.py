@@ -66,6 +66,7 @@ class Order(TypedDict, total=False):
     values: list[Value]
     run: str
     size: int
+    idle: float
     progress: bool
     taken: bool
     overwrite: bool

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
 
@@ -54,7 +54,7 @@ class Request:
             pass
         return self.done
 
-    def follow(self, connection: Connection, request: int, start: Task, values: Values | None = None) -> Iterator[Event]:
+    def follow(self, connection: Connection, request: int, start: Task, values: Values | None = None) -> Generator[Event, None, None]:
         """Yields the replies that it does not deal with itself. Any exception, and so Ctrl-C, stops the request."""
         bar = Bar()
         try:

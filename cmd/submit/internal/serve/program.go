@@ -74,25 +74,31 @@ func (r *request) read(p *program) (err error) {
 	return err
 }
 
-// jobs returns the program of an order, and the jobs of its own values. Those replace shared ones of the same name.
-func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
-	p := r.program
-	if p == nil {
-		return nil, nil, errors.New("the program has been freed")
+// given returns an order's options and values, which start with the program's shared ones. Its own replace those of the same name.
+func (r *request) given() (_ jobs.Options, _ []sweep.Assignment, shared []sweep.Held, _ error) {
+	if r.program == nil {
+		return jobs.Options{}, nil, nil, errors.New("the program has been freed")
 	}
 	options, err := r.order.Options.ofRun(r.order.Op)
 	if err != nil {
-		return nil, nil, invalid(err)
+		return options, nil, nil, invalid(err)
 	}
 	assignments, err := r.assignments()
-	if err != nil {
-		return nil, nil, err
-	}
-	shared := slices.DeleteFunc(slices.Clone(p.shared), func(h sweep.Held) bool {
+	shared = slices.DeleteFunc(slices.Clone(r.program.shared), func(h sweep.Held) bool {
 		return slices.ContainsFunc(r.order.Values, func(v value) bool { return v.Name == h.Name })
 	})
 	if len(shared) > 0 { // they may give a raw file its shape
 		assignments = slices.Insert(assignments, 0, sweep.Assignment{Mode: sweep.Set, Held: shared})
+	}
+	return options, assignments, shared, err
+}
+
+// jobs returns the program of an order, and the jobs of its own values.
+func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
+	p := r.program
+	options, assignments, shared, err := r.given()
+	if err != nil {
+		return nil, nil, err
 	}
 	s, err := sweep.ParseIn(string(r.order.Folder), p.plan, assignments)
 	if err != nil {
@@ -124,7 +130,7 @@ func (r *request) jobs() (*jobs.Program, *sweep.Sweep, error) {
 func (o options) ofRun(op string) (jobs.Options, error) {
 	waits := op != "submit"
 	// Nothing is left of a call, so it stays in memory unless it names its run or a folder.
-	transient := waits && op != "update" && o.ID == "" && o.Out == nil
+	transient := waits && op != "update" && op != "watch" && o.ID == "" && o.Out == nil
 	if o.Transient != nil {
 		transient = *o.Transient
 	}

@@ -19,6 +19,7 @@ type order struct {
 	Values  []value `json:"values"`
 	Run     string  `json:"run"`
 	Size    int64   `json:"size"`
+	Idle    float64 `json:"idle"` // the seconds after which a watch ends
 
 	Progress  bool `json:"progress"` // Python shows it
 	Taken     bool `json:"taken"`    // Python waits to hear that the values have been read
