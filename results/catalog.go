@@ -62,7 +62,8 @@ func (l *layout) catalogOutputs() (all []catalog.Output) {
 			c := t.Columns[i]
 			o := of(l.outputs[c.Index])
 			o.Name, o.Form, o.File = c.Name, catalog.TableColumn, t.Name+".csv"
-			o.Array, o.Ranged = slices.Index(tabled(l.Plan), c.Index), l.outputs[c.Index].Range != nil
+			o.Array, o.Joined = slices.Index(tabled(l.Plan), c.Index), l.outputs[c.Index].Range != nil || l.Tiles == nil && l.Single()
+			o.OfJobs = o.OfJobs && l.Tiles == nil // its rows are those of tiles
 			all = append(all, o)
 		}
 	}

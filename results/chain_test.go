@@ -82,7 +82,7 @@ func column(table, header string, cells int) string {
 	return strings.Join(rows, "; ")
 }
 
-var chainedFormats = []string{"y", "y.bin", "y.tif", "y.png", `"t.csv = one, y"`}
+var chainedFormats = []string{"y", "y.bin", "y.tif", "y.png", "y.zarr", "y.h5", `"t.csv = one, y"`}
 
 func TestAChainRunsOnlyTheJobsThatAreNew(t *testing.T) {
 	client := newFleet(t)
@@ -191,4 +191,31 @@ func TestAChainRefusesWhatIsNotWhole(t *testing.T) {
 	p.wantRefusal(sweep.Each, "x=first/out:y[1:]", "1.tif has been changed")
 	must(0, os.Remove(filepath.Join(out, disk.StateFolder, "y.tif.manifest")))
 	p.wantRefusal(sweep.Each, "x=first/out:y", "with --update")
+}
+
+func TestAChainReadsWhatTilesHaveMade(t *testing.T) {
+	client := newFleet(t)
+	for _, format := range []string{"npy", "bin", "tif", "h5", "zarr"} {
+		p := newPipeline(t, client, "", "")
+		first := filepath.Join(p.dir, "first")
+		put(filepath.Join(first, "job.yaml"), `{inputs: {v: "int[h, w]"}, tiles: {h: 0}, buffers: {top: "int[2]"},
+  steps: [{fill: "top[0] = origin(h)"}, {fill: "top[1] = origin(h) + 10"}], outputs: [v.`+format+`, "t.csv = top"]}`)
+		for i, name := range []string{"a", "b", "c"} {
+			put(filepath.Join(first, name+".npy"), npy([]int32{1, 2, 3, 4, 5, int32(6 + i)}, 3, 2))
+		}
+		tiled := func(line string) {
+			spec := specIn(first, line)
+			spec.Tile = map[string]int{"h": 2}
+			must(Folder{Dir: filepath.Join(first, "out"), Update: true}.Run(t.Context(), client, spec, Wait{}))
+		}
+		tiled("v=a.npy")
+		p.wantTable("x=first/out:v", "job,x_0,x_1,x_2,x_3,x_4,x_5\n0,1,2,3,4,5,6\n")
+		p.wantTable("x=first/out:top", "job,x_0,x_1,x_2,x_3\n0,0,10,2,12\n")
+		tiled("--each v={a,c}.npy")
+		p.second("--each x=first/out:v")
+		tiled("--each v=?.npy")
+		if ran, table := p.second("--each x=first/out:v"); ran != 1 || column(table, "label", 1) != "a; b; c" || column(table, "x_5", 1) != "6; 7; 8" {
+			t.Errorf("of %s, %d jobs ran and made\n%s", format, ran, table)
+		}
+	}
 }

@@ -88,7 +88,7 @@ func versionOf(array *arrayfile.File) []byte {
 		for _, other := range f.Others() {
 			text = fmt.Appendln(text, other.Version)
 			// A Zarr chunk's name is its place, and renaming its folder leaves its version.
-			if place, ok := strings.CutPrefix(other.Path, f.Location()); ok {
+			if place, ok := strings.CutPrefix(other.Path, f.Location()); ok && f.Location() != "" {
 				text = append(text, place...)
 			}
 		}

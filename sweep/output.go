@@ -96,7 +96,7 @@ func choosePieces(source *catalog.Source, how *arrayfile.Composition) ([]catalog
 		}
 		how.NewAxis, how.Index = true, first.With(wholeAxis(first))
 		return pieces, nil
-	case source.Form == catalog.TableColumn && (source.Ranged || !source.OfJobs):
+	case source.Form == catalog.TableColumn && source.Joined:
 		pieces := slices.Clone(source.Pieces)
 		for i, p := range pieces {
 			rows := *p.Raw // the jobs' own first axes follow each other

@@ -44,7 +44,7 @@ const frameElements = 64 * 64
 func frameFile(t *testing.T, format string) []byte {
 	var file bytes.Buffer
 	frame := graph.ArrayOf(slices.Repeat([]uint16{0x101}, frameElements), 64, 64)
-	if err := arrayfile.Write(&file, format, frame, "", bytes.NewReader(frame.Data)); err != nil {
+	if err := (arrayfile.Output{Format: format, Name: "a"}).Write(&file, frame, bytes.NewReader(frame.Data)); err != nil {
 		t.Fatal(err)
 	}
 	return file.Bytes()
@@ -82,7 +82,7 @@ func (s *scan) want(jobs, waiting string) {
 }
 
 func TestAFileWaitsUntilItIsWhole(t *testing.T) {
-	for _, format := range []string{"npy", "tif", "png", "bin"} {
+	for _, format := range []string{"npy", "tif", "png", "bin", "h5"} {
 		t.Run(format, func(t *testing.T) {
 			s := newScan(t, Assignment{Mode: Each, Text: "a=f*." + format}, Assignment{Text: "b=b.npy"})
 			whole, first, second := frameFile(t, format), "f1."+format, "f2."+format

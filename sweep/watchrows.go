@@ -52,6 +52,11 @@ func (c *column) leaveOut(faults []error, err error) error {
 		return err
 	}
 	c.watcher.wait(err)
+	for i := first - 1; i >= 0 && c.files != nil; i-- {
+		if slices.Contains(c.files.axes[i], 0) { // it has no jobs, and will be dropped
+			first--
+		}
+	}
 	if c.beforeGap == nil || first < *c.beforeGap {
 		c.beforeGap = &first
 	}

@@ -52,9 +52,10 @@ type Output struct {
 	// File is the Output of a JobFile, or else the name of the file. That of a TableColumn is the table.
 	File string
 
-	// A TableColumn is one of the arrays of the RowsFile. A Ranged one has a row for each item.
+	// A TableColumn is one of the arrays of the RowsFile. Where it is Joined, as ranges
+	// are, the jobs' own first axes follow each other, and none counts the jobs.
 	Array  int
-	Ranged bool
+	Joined bool
 	// OfJobs means that the first axis counts the Catalog's jobs, which are a sweep.
 	OfJobs bool
 }
