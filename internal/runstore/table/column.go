@@ -281,9 +281,6 @@ func (r *reader) arrays(ctx context.Context, dst []byte, jobs records.Range, mem
 	if len(dst) == 0 {
 		return 0, nil
 	}
-	if r.Cut != nil {
-		return 0, r.readTile(ctx, dst, jobs.First, mem)
-	}
 	s := r.stackAt(jobs.First)
 	each := r.Stacks[s].Like.Size()
 	err = gather(r, dst, each, jobs, func(dst []byte, item int64) (err error) {

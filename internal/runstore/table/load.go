@@ -1,16 +1,19 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -63,22 +66,36 @@ func (t Table) Load(ctx context.Context, jobs records.Range, mem Memory) ([]grap
 	if err != nil {
 		return nil, err
 	}
-	for i, some := range ranges {
+	// A tile often has just one chunk left to decode, so several are read side by side.
+	tiles := panics.NewGroup()
+	tiles.SetLimit(runtime.GOMAXPROCS(0))
+	for i := 0; i < len(ranges) && err == nil; i++ {
+		b, some := batches[i], ranges[i]
 		for _, r := range t.columns {
 			if again(r, i) {
-				batches[i].Inputs[r.Name] = batches[i-1].Inputs[r.Name]
+				b.Inputs[r.Name] = batches[i-1].Inputs[r.Name]
 				continue
 			}
-			size := r.room(batches[i], some)
-			if err := r.load(ctx, batches[i], some, room[:size:size], mem); err != nil {
-				if fault, ok := errors.AsType[*chunks.Error](err); ok && len(ranges) > 1 {
-					fault.OfAll = false
-				}
-				return nil, err
-			}
+			size := r.room(b, some)
+			own := room[:size:size]
 			room = room[padded(size):]
+			if a := b.Inputs[r.Name]; r.Cut != nil {
+				a.Data = own
+				b.Inputs[r.Name] = a
+				cache := r.chunkCache(mem)
+				tiles.Go(func() error { return r.readTile(ctx, own, some.First, cache) })
+			} else if err = r.load(ctx, b, some, own, mem); err != nil {
+				break
+			}
 		}
-		t.setTile(batches[i], some.First)
+		t.setTile(b, some.First)
+	}
+	err = cmp.Or(err, tiles.Wait())
+	if fault, ok := errors.AsType[*chunks.Error](err); ok && len(ranges) > 1 {
+		fault.OfAll = false
+	}
+	if err != nil {
+		return nil, err
 	}
 	return batches, nil
 }

@@ -59,8 +59,16 @@ func (t Table) setTile(b graph.Batch, job int64) {
 	}
 }
 
+// chunkCache returns nil unless tiles share chunks, and the memory keeps those.
+func (r *reader) chunkCache(mem Memory) *chunks.Cache {
+	if cache, ok := mem.(ChunkCache); ok && r.tiles.CacheBytes > 0 {
+		return cache.Chunks(r.owner, r.tiles.CacheBytes)
+	}
+	return nil
+}
+
 // readTile fills dst with a job's tile of an input that is cut.
-func (r *reader) readTile(ctx context.Context, dst []byte, job int64, mem Memory) error {
+func (r *reader) readTile(ctx context.Context, dst []byte, job int64, cache *chunks.Cache) error {
 	if len(dst) == 0 {
 		return nil
 	}
@@ -73,9 +81,7 @@ func (r *reader) readTile(ctx context.Context, dst []byte, job int64, mem Memory
 	if !slices.Equal(s.Array.Shape[s.Leading:], like.Shape) || !chunks.Fits(box, like.Shape) {
 		return records.ErrMalformed
 	}
-	if cache, ok := mem.(ChunkCache); ok && r.tiles.CacheBytes > 0 {
-		reading.Cache = cache.Chunks(r.owner, r.tiles.CacheBytes)
-	}
+	reading.Cache = cache
 	reading.AddTile(dst, s, item, box)
 	return reading.Run(ctx)
 }
