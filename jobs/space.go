@@ -124,7 +124,7 @@ func (s *Space) Items(ctx context.Context, c Column) ([]graph.Value, error) {
 	return once.Values(ctx, c.Name, records.Range{Last: c.Len - 1})
 }
 
-// ShapesDiffer reports whether the nth output has several shapes, among the jobs that are known to run and pass their checks.
+// ShapesDiffer reports whether the array of the nth output has several shapes, among the jobs that are known to run and pass their checks.
 func (s *Space) ShapesDiffer(ctx context.Context, nth int) (bool, error) {
 	if s.Open() || !s.table.Varies(s.Plan.Outputs()[nth].DependsOn) {
 		return false, nil

@@ -4,14 +4,11 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"os"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/chunks"
-	"github.com/clfleet/clfleet/internal/runstore/files"
-	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -77,15 +74,14 @@ func (w *writer) putBox(t *draftArray, start, shape []int, data jobs.Output) {
 		w.putChunks(t, start, shape, data)
 		return
 	}
-	for offset, size := range t.runs(start, shape) {
+	for offset, size := range t.runs(start, shape) { // the first shows whether there are more
 		if size < data.Size() {
-			break
+			w.scatterSoon(waitingTile{t, start, shape, data})
+			return
 		}
 		w.noteMove(data, t.Name, t.Offset+offset)
 		w.copyInto(t.file, t.Offset+offset, data, size)
-		return
 	}
-	w.scatter(t, start, shape, func() io.ReadCloser { return data.Open(w.ctx) })
 }
 
 // runs yields the stretches of bytes that a box has among the elements.
@@ -95,65 +91,4 @@ func (l arrayLayout) runs(start, shape []int) iter.Seq2[int64, int64] {
 		box[axis] = chunks.Span(start[axis], shape[axis])
 	}
 	return chunks.Runs(box, l.Array.Shape, l.Array.ElementSize())
-}
-
-// scatter starts a task that writes a box, one stretch of bytes at a time.
-func (w *writer) scatter(t *draftArray, start, shape []int, open func() io.ReadCloser) {
-	t.unsummed = true
-	w.tasks.Go(func() error {
-		elements, buffer := open(), files.NewBuffer()
-		defer elements.Close()
-		defer buffer.Release()
-		return w.draft.open(t.Name, 0, func(out *os.File) error {
-			for offset, size := range t.runs(start, shape) {
-				if _, err := io.CopyBuffer(io.NewOffsetWriter(out, t.Offset+offset), io.LimitReader(elements, size), buffer.Bytes); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	})
-}
-
-// markFailed starts a task that fills a box of floats with NaN, which a Zarr array has there anyway.
-func (w *writer) markFailed(t *draftArray, start, shape []int) {
-	if catalog.IsZarr(t.Name) || !t.Array.Type.Stored().IsFloat() {
-		return
-	}
-	w.scatter(t, start, shape, func() io.ReadCloser { return io.NopCloser(nans{}) })
-}
-
-// nans reads as bytes with all bits set, which are NaN in floats of any width.
-type nans struct{}
-
-func (nans) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = 0xff
-	}
-	return len(p), nil
-}
-
-// finishSum reads a file whose pieces were too small to be summed as they were written.
-func (w *writer) finishSum(t *draftArray) error {
-	if !t.unsummed {
-		return nil
-	}
-	f, err := os.Open(w.draft.path(t.Name))
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	const section = threshold.WriteSectionBytes
-	sums := make([]files.Sum, (t.Sum.Bytes+section-1)/section)
-	err = inParallel(len(sums), func(i int) error {
-		buffer := files.NewBuffer()
-		defer buffer.Release()
-		_, err := io.CopyBuffer(&sums[i], io.NewSectionReader(f, int64(i)*section, section), buffer.Bytes)
-		return err
-	})
-	t.Sum = files.Sum{}
-	for _, sum := range sums {
-		t.Sum = t.Sum.Then(sum)
-	}
-	return err
 }

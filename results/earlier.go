@@ -63,7 +63,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 		}
 		o, occupies := occupantOf[f.Name]
 		if f.Kind == jobFile && w.present.Keys.Program != "" && !renamed[f] {
-			f.Awaits = []digest{w.present.Keys.name(f.Job * w.present.TilesPerJob)}
+			f.Awaits = []digest{w.present.Keys.name(f.Job * tilesPerJob(w.present.Keys.Tiles))}
 		}
 		if f.Kind != outdatedFile { // whatever stays has nothing of the manifest's jobs
 			f.Kind = leftoverFile
@@ -88,7 +88,7 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 			e.staying = append(e.staying, f)
 			continue
 		case o.job >= 0 && state[f.Name] == absent:
-			f.Awaits = m.Keys.names(o.job*m.TilesPerJob, o.job*m.TilesPerJob)
+			f.Awaits = m.Keys.names(o.job*tilesPerJob(m.Keys.Tiles), o.job*tilesPerJob(m.Keys.Tiles))
 			e.outdated = append(e.outdated, f)
 			continue
 		case o.job < 0 && r.Failures != nil && (m.Keys.Program == "" || lost() != nil):

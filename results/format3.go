@@ -123,7 +123,7 @@ func (w *writer) upgrade(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	m.Stacks, m.TilesPerJob = map[string]arrayLayout{}, 1
+	m.Stacks = map[string]arrayLayout{}
 	for _, o := range l.outputs {
 		earlier := m.find(stackFile, o.file)
 		if earlier == nil {

@@ -77,7 +77,7 @@ func newLayout(space *jobs.Space) *layout {
 			o.arrangement = inTables
 		case sweep.Single():
 			o.arrangement = single
-		case o.prefersStack() && !info.Measured:
+		case o.prefersStack() && info.Range == nil:
 		case l.labels.stems != nil || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
 			o.arrangement = perJob
 		}

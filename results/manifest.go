@@ -22,8 +22,6 @@ type manifest struct {
 	Files      []*file
 	// Stacks says where each stackFile has its rows, by its Output.
 	Stacks map[string]arrayLayout
-	// TilesPerJob is how many of the Keys' jobs make one job of the Files.
-	TilesPerJob int64
 	// Unreduced means that some reduction could not be made.
 	Unreduced bool
 	Catalog   *catalog.Catalog
@@ -63,7 +61,6 @@ func readManifest(dir, name string) (*manifest, error) {
 	case err != nil:
 		return &manifest{}, nil //nolint:nilerr // jobs then run again, if the folder can be written to
 	}
-	m.TilesPerJob = max(m.TilesPerJob, 1)
 	return m, m.dropChanged(dir)
 }
 

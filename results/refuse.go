@@ -86,7 +86,7 @@ func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error 
 			if l.Tiles != nil {
 				whole.Shape = l.Tiles.Tile(0).Place(o.Cut, whole.Shape).Whole
 			}
-			row += float64(whole.Size()) / float64(l.tilesPerJob())
+			row += float64(whole.Size()) / float64(tilesPerJob(l.Tiles))
 		}
 	}
 	stacks, rows := row*float64(l.Jobs), row*float64(running)

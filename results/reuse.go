@@ -68,9 +68,9 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 	}
 	r.sweep = make([]int64, w.layout.sweep.Jobs)
 	for job := range r.sweep {
-		r.sweep[job] = r.from[int64(job)*w.layout.tilesPerJob()]
+		r.sweep[job] = r.from[int64(job)*tilesPerJob(w.layout.Tiles)]
 		if r.sweep[job] >= 0 {
-			r.sweep[job] /= r.TilesPerJob
+			r.sweep[job] /= tilesPerJob(r.Keys.Tiles)
 		}
 	}
 	return r
@@ -82,7 +82,7 @@ func (r *reuse) keepWholeJobs(tiles *jobs.Tiling, now []int64) {
 	for job := int64(0); tiles != nil && job < int64(len(r.from))/tiles.PerJob; job++ {
 		first, count := tiles.Jobs(job)
 		from := r.from[first : first+count]
-		if least := slices.Min(from); least < 0 || least/r.TilesPerJob != slices.Max(from)/r.TilesPerJob {
+		if least := slices.Min(from); least < 0 || least/tilesPerJob(r.Keys.Tiles) != slices.Max(from)/tilesPerJob(r.Keys.Tiles) {
 			copy(from, slices.Repeat([]int64{-1}, len(from)))
 		}
 	}
@@ -142,7 +142,7 @@ func (r *reuse) findFiles(l *layout) bool {
 // has reports whether all of an earlier job's results are there.
 func (r *reuse) has(old int64) bool {
 	for _, byJob := range r.files {
-		if byJob[old/r.TilesPerJob] == nil {
+		if byJob[old/tilesPerJob(r.Keys.Tiles)] == nil {
 			return false
 		}
 	}

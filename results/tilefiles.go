@@ -11,11 +11,11 @@ import (
 // The tiles of a job of the sweep go into the files that the job would have without tiles.
 
 // tilesPerJob is how many job numbers each job of the sweep takes up.
-func (l *layout) tilesPerJob() int64 {
-	if l.Tiles == nil {
+func tilesPerJob(tiles *jobs.Tiling) int64 {
+	if tiles == nil {
 		return 1
 	}
-	return l.Tiles.PerJob
+	return tiles.PerJob
 }
 
 // tiledFile names an array that is made of tiles, and is no stack.
@@ -103,7 +103,7 @@ func (w *writer) markFailedTiles(f Failure) {
 func (w *writer) finishTiled(r *Report) error {
 	var lacking jobs.Subset
 	for _, f := range r.Failures {
-		first, last := f.Job/w.layout.tilesPerJob(), f.Last/w.layout.tilesPerJob()
+		first, last := f.Job/tilesPerJob(w.layout.Tiles), f.Last/tilesPerJob(w.layout.Tiles)
 		lacking.Add(first, last-first+1)
 	}
 	arrays := slices.Collect(maps.Values(w.tiled))

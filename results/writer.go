@@ -44,6 +44,7 @@ type attempt struct {
 	stacks          []stack    // by output; nil until a job has succeeded
 	settled         int64      // jobs that have succeeded or failed
 	tiled           map[tiledFile]*draftArray
+	waiting         []waitingTile
 	indexing        bool
 	withheld        bool    // the folder keeps its earlier files, and the draft is set aside
 	stays           []*file // the folder's files that are right as they are
@@ -228,6 +229,7 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		return err
 	}
 	err = w.keep(m)
+	w.scatterWaiting()
 	w.markFailures(r)
 	if err := errors.Join(err, w.tasks.Wait()); err != nil {
 		return err
@@ -247,7 +249,7 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if err := w.describe(ctx, m, r); err != nil {
 		return err
 	}
-	m.Stacks, m.TilesPerJob = map[string]arrayLayout{}, w.layout.tilesPerJob()
+	m.Stacks = map[string]arrayLayout{}
 	for _, s := range w.stacks {
 		if s.draftArray != nil {
 			m.Stacks[s.Output] = s.arrayLayout

@@ -217,6 +217,8 @@ const (
 	WriteTaskFiles = 64
 	// WriteSectionBytes is the most of a large file that one task writes.
 	WriteSectionBytes = 16 << 20
+	// JoinedTiles is the most tiles, side by side, whose rows are written to an uncompressed file together.
+	JoinedTiles = 8
 	// ValueReadJobs is how many jobs' values are read at once for an index or a table.
 	ValueReadJobs = 64 << 10
 	// TableBlockJobs is the most jobs or rows in one block of a table.

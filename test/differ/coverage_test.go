@@ -139,7 +139,7 @@ func (u usage) requireAll(t *testing.T) {
 	want.note("operator", slices.Concat(operatorLevels...)...)
 	want.note("operator", "!", "~", elementOp, "min", "max", "abs", "ceildiv", "roundup", "floor", "ceil", "int", "where")
 	want.note("operator", "float", "sqrt", "pow", "exp", "log", "log2", "sin", "cos", "tan", "atan2")
-	want.note("format", "npy", "bin", "tif", "png", "csv")
+	want.note("format", "npy", "bin", "tif", "png", "zarr", "h5", "csv")
 	want.note("reduction", reductions...)
 	want.note("over", reductions...)
 	want.note("by", reductions...)

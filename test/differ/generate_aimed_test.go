@@ -251,8 +251,10 @@ func (g *generator) aimedOutputs() {
 		g.addOutput("csv", c)
 	case a.uses(picture):
 		g.addOutput("png", c)
+		g.addOutput("zarr", &content{region: c.region})
 	case a.uses(filePerJob):
 		g.addOutput(pick(g, []string{"bin", "tif"}), c)
+		g.addOutput(pick(g, formatsOfAnyShape(g.main.typ)), &content{region: c.region})
 	default:
 		g.addOutput("npy", c)
 	}

@@ -55,7 +55,7 @@ func (g *generator) outputOf(d *declaration) {
 		g.tableOf(d)
 	case choice < 8 && d.isPlain() && len(d.shape) > 0 && mayHaveFiles:
 		c.region = g.part(d.name, d.shape[0])
-		g.addOutput(pick(g, []string{"npy", "npy", "bin"}), c)
+		g.addOutput(pick(g, append(formatsOfAnyShape(d.typ), "npy", "npy", "npy")), c)
 	case choice < 10 && mayHaveFiles:
 		g.addOutput(pick(g, g.formatsFor(d, d.typ)), c)
 	default:
@@ -63,9 +63,16 @@ func (g *generator) outputOf(d *declaration) {
 	}
 }
 
+func formatsOfAnyShape(t *element) []string {
+	if t == recordType {
+		return []string{"npy", "bin"}
+	}
+	return []string{"npy", "bin", "zarr", "zarr", "h5", "h5"}
+}
+
 // formatsFor lists the formats of an array that has d's shape. A rare one is listed more often.
 func (g *generator) formatsFor(d *declaration, t *element) []string {
-	formats := []string{"npy", "bin"}
+	formats := formatsOfAnyShape(t)
 	if t == recordType || !g.hasElements(d) && !g.slips() {
 		return formats
 	}

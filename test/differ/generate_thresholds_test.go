@@ -180,6 +180,7 @@ var uncrossed = map[string]string{
 	"CheckpointOutcomes":    "workers decide how many outcomes a run has",
 	"InPlaceRunBytes":       "it only picks the default, and every case says how it is placed",
 	"ShortCallMilliseconds": "the device decides how long a call takes",
+	"JoinedTiles":           "TestTiledRunsAgreeWithWholeOnes has rows of fewer tiles and of more",
 	"CompareBlockBytes":     "no case is a replay",
 }
 

@@ -38,7 +38,7 @@ func (a *answer) folder() map[string]item {
 			}
 		default:
 			stacked = true
-			files[file] = item{array: a.stacked(c)}
+			files[file] = item{array: a.stackedFile(o)}
 		}
 	}
 
@@ -50,7 +50,7 @@ func (a *answer) folder() map[string]item {
 		}
 		files[name+extension] = index
 	}
-	if perJob || stacked && slices.ContainsFunc(a.columns, func(c *column) bool { return c.spelling == asCarried }) {
+	if perJob || stacked && len(a.withFiles()) > 0 || stacked && slices.ContainsFunc(a.columns, func(c *column) bool { return c.spelling == asCarried }) {
 		addIndex("jobs", ".csv", a.describeJobs().asCSV())
 	}
 	for _, col := range a.swept() {
@@ -67,6 +67,15 @@ func (a *answer) folder() map[string]item {
 
 func (a *answer) hasFilePerJob(o *output) bool {
 	c := o.contents[0]
+	if o.prefersStack() {
+		var shapes [][]int // failed jobs have a say too
+		for _, result := range a.jobs {
+			if result.kept != nil {
+				shapes = append(shapes, result.kept[slices.Index(a.contents(), c)].shape)
+			}
+		}
+		return !c.isWhole() || len(slices.CompactFunc(shapes, slices.Equal)) > 1
+	}
 	sizes := slices.Concat(a.declaration(c.array).shape, []*expr{c.from, c.to})
 	return len(a.withFiles()) > 0 || o.format != "npy" || c.isMeasured() || slices.ContainsFunc(sizes, a.isSwept)
 }
@@ -95,6 +104,18 @@ func (a *answer) stacked(c *content) array {
 		rows[job] = zeros(like.typ, like.shape...)
 	}
 	return stack(rows)
+}
+
+func (o *output) prefersStack() bool { return o.format == "zarr" || o.format == "h5" }
+
+func (a *answer) stackedFile(o *output) array {
+	all := a.stacked(o.contents[0])
+	for job := range a.failures() {
+		if row := missing(all.typ, all.shape[1:]); o.prefersStack() {
+			copy(all.data[job*len(row.data):], row.data)
+		}
+	}
+	return all
 }
 
 // asFile returns what a format keeps of an array.

@@ -60,6 +60,9 @@ func readFolder(dir string) results {
 		switch {
 		case name == ".clfleet" || name == "." && errors.Is(err, fs.ErrNotExist):
 			return fs.SkipDir
+		case path.Ext(name) == ".zarr":
+			got.items[name] = item{array: readZarr(must(fs.Sub(folder, name)))}
+			return fs.SkipDir
 		case err != nil || entry.IsDir():
 			return err
 		case name == "failed.jsonl":
@@ -76,6 +79,8 @@ func decodeFile(extension string, file []byte) item {
 	switch extension {
 	case ".npy":
 		return item{array: decodeNPY(file)}
+	case ".h5":
+		return item{array: decodeHDF5(file)}
 	case ".png":
 		return item{array: decodePNG(file)}
 	case ".tif":

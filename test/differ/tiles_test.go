@@ -52,14 +52,15 @@ steps:
   - kernel: odd(mixed, count, h, w, c)
     offset: before(w), before(h), before(d)
     global: w - before(w) - after(w), h - before(h) - after(h), d - before(d) - after(d)
-outputs: [mixed, turned, odd = sum(count)]
+outputs: [mixed.%s, turned.%s, odd = sum(count)]
 `
 
 // A tiledCase is a sweep over volumes, each with one reach or several.
 type tiledCase struct {
 	route   *route
 	volumes []volume
-	format  string // of vol and flat
+	format  string   // of vol and flat
+	outputs []string // the formats of mixed and turned
 	reaches []int
 	tile    map[string]int
 }
@@ -115,6 +116,10 @@ func generateTiled(seed int) *tiledCase {
 			c.tile[dim] = 1 + random.IntN(7)
 		}
 	}
+	if random.IntN(4) == 0 { // so that rows have more tiles than are written together
+		c.tile["w"] = 1
+	}
+	c.outputs = mapped(random.Perm(4), func(nth int) string { return []string{"npy", "zarr", "h5", "tif"}[nth] })
 	return c
 }
 
@@ -161,7 +166,7 @@ func (v volume) mix(reach int) array {
 // writeFiles returns the values of the command, with names from the case's folder on.
 func (c *tiledCase) writeFiles(dir string, seed int) (values []assignment) {
 	w := workspace{dir: dir}
-	w.write(jobFileName, []byte(tiledJob))
+	w.write(jobFileName, fmt.Appendf(nil, tiledJob, c.outputs[0], c.outputs[1]))
 	for job, v := range c.volumes {
 		for name, a := range map[string]array{"vol": v.vol, "flat": v.flat, "ramp": v.ramp} {
 			file := fmt.Sprintf("%s%d.%s", name, job, c.format)
@@ -273,7 +278,7 @@ func (r results) arraysOf(name string) (arrays []array) {
 	for _, key := range slices.Sorted(maps.Keys(r.items)) {
 		a := r.items[key].array
 		switch {
-		case strings.TrimSuffix(key, ".npy") != name && !strings.HasPrefix(key, name+"/"):
+		case strings.TrimSuffix(key, filepath.Ext(key)) != name && !strings.HasPrefix(key, name+"/"):
 		case len(a.shape) < 5:
 			arrays = append(arrays, a)
 		default:
