@@ -77,8 +77,12 @@ func (c *Call) runOnce(spec Spec, settled *runstore.Coverage) error {
 		c.show(o)
 		return context.Cause(c.ctx)
 	})
-	if !errors.Is(context.Cause(c.ctx), ErrDetached) || c.spec.Transient {
-		c.program.end(run, run.Delete)
+	remove := func() { c.program.end(run, run.Delete) }
+	switch {
+	case err == nil && spec.Transient && spec.Only == nil && spec.ID == "": // nothing waits for its room or its id
+		c.program.client.streams.tasks.Go(remove)
+	case c.spec.Transient || !errors.Is(context.Cause(c.ctx), ErrDetached):
+		remove()
 	}
 	return err
 }

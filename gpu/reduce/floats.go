@@ -93,23 +93,43 @@ func addSingles(p *portion, values []float32, first, jobs int64, withSquares boo
 			}
 		}
 	}
-	to := p.block(Sums)
-	for i, s := range sums {
-		if sign, magnitude := signAndMagnitude(s.sum); magnitude != 0 {
-			to.add(p.element+i, sign, magnitude, exponent)
-		}
-	}
-	if !withSquares {
+	if !slices.ContainsFunc(sums, func(s scaledSum) bool { return s != scaledSum{} }) {
 		return
 	}
-	to = p.block(Squares)
+	p.block(Sums).addScaledSums(p.element, sums, exponent)
+	if withSquares {
+		p.block(Squares).addScaledSquares(p.element, sums, 2*exponent)
+	}
+}
+
+// addScaledSums is add for the elements from one on.
+func (t *block) addScaledSums(first int, sums []scaledSum, exponent int) {
+	d, shift := exponent>>5, uint(exponent&(digitBits-1))
+	t.cover(d, d+3)
+	digit := func(i int) []int64 { return t.digit(d + i)[first:][:len(sums)] }
+	d0, d1, d2 := digit(0), digit(1), digit(2)
 	for i, s := range sums {
-		if s.low != 0 {
-			to.add(p.element+i, 1, s.low, 2*exponent)
-		}
-		if s.high != 0 {
-			to.add(p.element+i, 1, s.high, 2*exponent+64)
-		}
+		sign, magnitude := signAndMagnitude(s.sum)
+		low, high := magnitude<<shift, magnitude>>(64-shift)
+		d0[i] += sign * int64(uint32(low))
+		d1[i] += sign * int64(low>>digitBits)
+		d2[i] += sign * int64(high)
+	}
+}
+
+// addScaledSquares is addScaledSums for the squares.
+func (t *block) addScaledSquares(first int, sums []scaledSum, exponent int) {
+	d, shift := exponent>>5, uint(exponent&(digitBits-1))
+	t.cover(d, d+5)
+	digit := func(i int) []int64 { return t.digit(d + i)[first:][:len(sums)] }
+	d0, d1, d2, d3, d4 := digit(0), digit(1), digit(2), digit(3), digit(4)
+	for i, s := range sums {
+		low, middle, high := s.low<<shift, s.high<<shift|s.low>>(64-shift), s.high>>(64-shift)
+		d0[i] += int64(uint32(low))
+		d1[i] += int64(low >> digitBits)
+		d2[i] += int64(uint32(middle))
+		d3[i] += int64(middle >> digitBits)
+		d4[i] += int64(high)
 	}
 }
 

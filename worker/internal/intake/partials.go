@@ -41,7 +41,11 @@ func (c *Claim) FitWindows(ctx context.Context, maxJobs, memory int64) (fit Fit,
 		if g.Err != nil {
 			each = int64(len(g.Err.Error())/g.Count) + 1
 		}
-		largest = max(largest, g.ValueBytes+g.OutputBytes+g.ReducedBytes)
+		bytes := g.ValueBytes + g.OutputBytes
+		if len(c.Run.Plan.Nodes()) > 0 { // without steps, the inputs are reduced where they lie
+			bytes += g.ReducedBytes
+		}
+		largest = max(largest, bytes)
 		room := max(min(threshold.ReducedBatchJobs*each, memory*3/8), threshold.BatchBytes*3/2)
 		more = max(min(more, (room-kept)/max(each, 1)), 1-fit.Jobs, 0)
 		if g.Err == nil {
