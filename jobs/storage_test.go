@@ -222,7 +222,7 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 
 func TestPartialResultsNeedRoom(t *testing.T) {
 	cfg := Config(brokertest.Server(t).Config())
-	cfg.StoreLimit = 100 << 20
+	cfg.StoreLimit = 30 << 20
 	g := must(graph.New("mean").Param("a", "0").Code("kernel void f(global float *y, int a) { *y = a; }").
 		Buffer("y", "float[1000000]").Steps(graph.Kernel("f(y, a)", "1")).Output("m = mean(y)").Build())
 	spec := Spec{Graph: g, Each: []Arg{Range("a", graph.Int(1), graph.Int(1000))}}
