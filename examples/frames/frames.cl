@@ -15,6 +15,23 @@ kernel void correct(global const ushort *restrict frame, global const float *res
   row_peak[row] = peak;
 }
 
+// The last bin also counts all that is brighter.
+kernel void count_values(global const ushort *clean, global uint *counts, int w, int bins) {
+  size_t start = get_global_id(0) * w;
+  for (size_t i = start; i < start + w; i++) atomic_inc(&counts[min((int)clean[i], bins - 1)]);
+}
+
+kernel void measure(global const ushort *clean, global ulong *row_total, global ushort *row_peak, int w) {
+  size_t row = get_global_id(0), start = row * w;
+  uint total = 0, peak = 0;
+  for (size_t i = start; i < start + w; i++) {
+    total += clean[i];
+    peak = max(peak, (uint)clean[i]);
+  }
+  row_total[row] = total;
+  row_peak[row] = peak;
+}
+
 // A spot is above the threshold, and brighter than its eight neighbours.
 bool is_spot(global const ushort *clean, int x, int y, int h, int w, int threshold) {
   int value = clean[(size_t)y * w + x];

@@ -1,4 +1,4 @@
-# Subtracts the dark frame from each frame, measures it, and lists its bright spots.
+# Corrects each frame, measures it and lists its spots in one pass, for a threshold that is known.
 source: frames.cl
 params:
   threshold: 500
