@@ -204,7 +204,7 @@ func inputTest(space *jobs.Space, others []string) func(path string) bool {
 			}
 		}
 		byVersion := map[disk.Version][]string{}
-		for _, path := range paths {
+		for _, path := range slices.Compact(paths) { // a file with stars is named for each of its arrays
 			if info, err := os.Stat(path); err == nil {
 				v := disk.VersionOf(info).Unlinked()
 				byVersion[v] = append(byVersion[v], path)

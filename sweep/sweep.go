@@ -47,6 +47,7 @@ type Sweep struct {
 	Swept []string // the names given by Each or Grid
 	Lists []string // the tables, lists of values and earlier results that were read
 	Files []string // every file that is read
+	Named int      // how many arrays have names of their own: a pattern's files, or the items of its stars
 	Notes []string // what the user should know, a line each
 
 	columns []*column
@@ -169,6 +170,7 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 	if c.watcher != nil && err == nil {
 		c.addContents(&origin)
 	}
+	s.Named += len(origin.Names)
 	c.arg = jobs.Stream(c.Name, c.files.source()).From(origin)
 	s.Notes = append(s.Notes, c.files.notes(c.Name)...)
 	return err

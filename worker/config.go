@@ -31,7 +31,7 @@ type Config struct {
 	streams.Settings
 	DeviceMemory  Size     `desc:"most memory to use on each device (default: nine tenths)"`
 	BatchMemory   Size     `desc:"host memory for the inputs and results of batches in hand; one larger job still runs (default 1GiB)"`
-	InputCache    Size     `desc:"host memory for shared inputs and decoded chunks that no batch is using (default 2GiB)"`
+	InputCache    Size     `desc:"host memory for decoded chunks, and for shared inputs that no batch is using (default 2GiB)"`
 	Share         []string `desc:"folder whose files runs may read and write in place; it has the same path on the submitter's machine"`
 	DriverPath    []string `desc:"file or folder that executors may read, for a driver installed in an unusual place"`
 	DriverEnv     []string `desc:"further environment variable for the executor's driver; a name that ends in _ is a prefix"`

@@ -162,7 +162,7 @@ func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 		a.note(note)
 	}
 
-	if len(s.Files) > manyFiles {
+	if max(len(s.Files), s.Named) > manyFiles {
 		debug.SetGCPercent(40)
 	}
 

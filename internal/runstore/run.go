@@ -110,6 +110,14 @@ func (s *Store) newRun(root Root, body records.Body, created time.Time) (r *Run,
 	return r, err
 }
 
+// DropOrigins frees the names and versions of the run's files, which a worker has no use for.
+func (r *Run) DropOrigins() {
+	for i := range r.Root.Columns {
+		r.Root.Columns[i].Origin = table.Origin{}
+	}
+	r.Table.DropOrigins()
+}
+
 func (r *Root) valid() bool {
 	named := CheckID(r.ID) == nil && records.ValidToken(string(r.Key)) && records.ValidToken(r.Queue)
 	numbered := r.Only.Fits(r.Jobs, r.CommandJobs) && (r.Only != nil || r.CommandJobs == 0) && r.CommandJobs <= records.MaxJobs

@@ -56,6 +56,13 @@ func (t Table) Columns() []Column {
 	return columns
 }
 
+// DropOrigins clears those of its columns. Nobody else may be using it.
+func (t Table) DropOrigins() {
+	for _, r := range t.columns {
+		r.Origin = Origin{}
+	}
+}
+
 // Changed returns the table with the columns that change keeps, as it leaves their Repeat.
 func (t Table) Changed(change func(*Column) (keep bool)) (changed Table) {
 	for _, r := range t.columns {

@@ -112,6 +112,7 @@ func (in *Intake) runOf(ctx context.Context, b runstore.Batch) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
+	stored.DropOrigins()
 	r := &run{stored: stored}
 	in.runs.Add(b.Lane.Key, r)
 	return r, nil
