@@ -65,7 +65,7 @@ func (f *File) preferFile() (*File, error) {
 		return nil, f.fail(file.fail(err))
 	case inHDF5 && (err != nil || file.others != nil):
 		// The holder vouches for one file. It may have a virtual dataset's parts open, with changes or from before they were replaced.
-		return f, nil
+		return f, nil //nolint:nilerr // the holder reads it, or says why not
 	case err != nil:
 		return nil, f.fail(file.fail(err))
 	case file.array.Produced() || !slices.Equal(file.Shape, f.Shape) || code(file) != code(f) || file.Fields() != f.Fields():
