@@ -26,6 +26,9 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 	succeeded := sync.OnceValue(func() map[digest]bool {
 		all := make(map[digest]bool, m.Keys.Jobs)
 		for job := range m.Keys.Jobs {
+			if !m.Keys.Tiles.Has(job) {
+				continue
+			}
 			name := m.Keys.name(job)
 			others, seen := all[name]
 			all[name] = m.Done.Has(job) && (others || !seen)
@@ -50,8 +53,10 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 		all = append(all, o.file)
 	}
 	renamed, authors := map[*file]bool{}, readLedger(w.Dir, w.runs)
+	for _, o := range w.layout.outputs {
+		written[o.file] = o.hasOwnFiles() || o.prefersStack() // whose jobs had a file each while their shapes differed
+	}
 	for o := range w.layout.jobFiles() {
-		written[o.file] = true
 		for job := int64(0); w.reuse != nil && job < w.layout.sweep.Jobs; job++ {
 			renamed[w.reuse.fileOf(o, job)] = true
 		}

@@ -159,6 +159,11 @@ func (l *layout) commonFiles() []string {
 	for _, name := range l.combined() {
 		names = append(names, name, partial(name))
 	}
+	for _, o := range l.outputs {
+		if o.arrangement == perJob && o.prefersStack() { // an earlier stack would pass for the result
+			names = append(names, o.file, partial(o.file))
+		}
+	}
 	if l.has(stacked) {
 		for _, p := range l.params {
 			names = append(names, l.indexFile(p.Name, "npy"))
