@@ -244,7 +244,8 @@ func TestASnapshotHasTheReductionsOfJustItsOutcomes(t *testing.T) {
 	f := newFleet(t)
 	f.worker(slowed(time.Second, new(atomic.Int64)))
 	run := f.submit(ramps(30, 1<<19))
-	for range run.Outcomes(f.Context()) {
+	for _, err := range run.Outcomes(f.Context()) {
+		check(t, err)
 		break
 	}
 	outcomes := must(run.Snapshot(f.Context(), func(from *io.SectionReader) (*io.SectionReader, error) {
