@@ -31,7 +31,8 @@ const (
 type document struct {
 	name   string
 	runes  []rune
-	starts []int // of each line, in runes
+	starts []int        // of each line, in runes
+	keys   []graph.Text // as in a Graph
 	visits int
 	bytes  int
 	err    error
@@ -140,7 +141,7 @@ func (d *document) syntaxError(err error) error {
 
 func (d *document) failf(n *yaml.Node, format string, args ...any) {
 	if d.err == nil {
-		d.err = graph.Pos{File: d.name, Line: n.Line, Col: n.Column}.Errorf(format, args...)
+		d.err = graph.Pos{File: d.name, Line: n.Line, Col: n.Column}.Among(d.keys).Errorf(format, args...)
 	}
 }
 

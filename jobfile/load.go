@@ -49,20 +49,25 @@ func Parse(name string, text []byte, dir string) (*graph.Graph, error) {
 var (
 	topKeys   = []string{"name", "source", "code", "include", "options", "needs", "params", "require", "inputs", "buffers", "tiles", "steps", "outputs"}
 	stepKinds = []graph.StepKind{graph.StepKernel, graph.StepFill, graph.StepCopy, graph.StepSwap, graph.StepLet, graph.StepFor}
-	// stepKeys holds the keys that go with a kind of step, besides its own and id.
+	// stepKeys holds the keys that go with a kind of step, besides its own, id and if.
 	stepKeys = map[graph.StepKind][]string{graph.StepKernel: {"global", "local", "offset"}, graph.StepFor: {"steps", "until"}}
 )
 
 func parse(name string, data []byte, files graph.Files) (*graph.Graph, error) {
 	d, root := open(name, data)
+	return d.graph(root, files)
+}
+
+func (d *document) graph(root *yaml.Node, files graph.Files) (*graph.Graph, error) {
 	if d.err != nil {
 		return nil, d.err
 	}
 	top := d.fields(root, "a job file", topKeys)
 	g := &graph.Graph{
 		Version: graph.Version,
-		Name:    strings.TrimSuffix(name, filepath.Ext(name)),
-		File:    name,
+		Name:    strings.TrimSuffix(d.name, filepath.Ext(d.name)),
+		File:    d.name,
+		Keys:    d.keys,
 		Options: d.joined(top["options"], " "),
 		Needs:   d.needs(top["needs"]),
 		Params:  d.declarations(top["params"], "params"),
@@ -140,7 +145,11 @@ func (d *document) sources(source, code *yaml.Node, files graph.Files) (sources 
 		if code.Style&yaml.FoldedStyle != 0 {
 			d.failf(code, "write code: | to keep the lines of the code; > joins them")
 		}
-		sources = append(sources, graph.Source{Name: d.name, Line: text.Line - 1, Text: text.Text})
+		own := graph.Source{Name: d.name, Line: text.Line - 1, Text: text.Text}
+		if d.keys != nil {
+			own.Name, own.Line = d.name+"['code']", 0
+		}
+		sources = append(sources, own)
 	}
 	return sources
 }
@@ -208,7 +217,7 @@ func (d *document) step(n *yaml.Node, depth int) graph.Step {
 		}
 	}
 	if kind == 0 {
-		d.failf(n, "a step needs one of the keys %v", stepKinds)
+		d.failf(n, "a step needs one of the keys %v%s", stepKinds, hintForBlock(fields))
 	}
 	for _, owner := range stepKinds {
 		for _, key := range stepKeys[owner] {
@@ -219,10 +228,14 @@ func (d *document) step(n *yaml.Node, depth int) graph.Step {
 			}
 		}
 	}
+	if condition := fields["if"]; condition != nil && d.text(condition).Text == "" {
+		d.failf(condition, "if has no value")
+	}
 	return graph.Step{
 		Kind:   kind,
 		Text:   d.joined(fields[kind.String()], ", "),
 		ID:     d.text(fields["id"]),
+		If:     d.text(fields["if"]),
 		Global: d.joined(fields["global"], ", "),
 		Local:  d.joined(fields["local"], ", "),
 		Offset: d.joined(fields["offset"], ", "),
@@ -231,8 +244,16 @@ func (d *document) step(n *yaml.Node, depth int) graph.Step {
 	}
 }
 
+// hintForBlock is for a condition that was written as a step, with others under it.
+func hintForBlock(fields map[string]*yaml.Node) string {
+	if fields["if"] == nil {
+		return ""
+	}
+	return `; if goes on each step, or on a loop of one pass, as in "for: once in range(1)"`
+}
+
 var allStepKeys = sync.OnceValue(func() []string {
-	keys := []string{"id"}
+	keys := []string{"id", "if"}
 	for _, kind := range stepKinds {
 		keys = slices.Concat(keys, []string{kind.String()}, stepKeys[kind])
 	}

@@ -140,6 +140,7 @@ func stepNode(s graph.Step) *yaml.Node {
 	return mapping(
 		entry{scalar(s.Kind.String()), textNode(s.Text)},
 		entry{scalar("id"), textNode(s.ID)},
+		entry{scalar("if"), textNode(s.If)},
 		entry{scalar("global"), textNode(s.Global)},
 		entry{scalar("local"), textNode(s.Local)},
 		entry{scalar("offset"), textNode(s.Offset)},

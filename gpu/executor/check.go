@@ -32,11 +32,14 @@ func (r *run) check() error {
 
 // dryRun evaluates the launches of the first or the last pass of every loop. It
 // passes over what depends on the device's data. With no device, evaluating has no errors.
-func (p *chunk) dryRun(tasks []graph.Task, jobs []int, last bool) {
+func (p *chunk) dryRun(tasks []graph.Task, all []int, last bool) {
 	for _, t := range tasks {
-		jobs = p.alive(jobs)
-		switch n := t.Node; {
-		case n == nil:
+		n := t.Node
+		if n == nil {
+			continue
+		}
+		switch jobs, _ := p.running(nil, n, p.alive(all)); {
+		case len(jobs) == 0:
 		case n.Kind == graph.StepLet:
 			_ = p.let(nil, n, jobs)
 		case n.Kind == graph.StepKernel:

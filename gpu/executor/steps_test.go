@@ -213,3 +213,37 @@ func TestCompilingIsOutsideTheClock(t *testing.T) {
 		t.Errorf("calls %s, Compiled %v then %v", calls, first.Compiled, second.Compiled)
 	}
 }
+
+func TestASkippedStepLeavesEachJobsOwnArrays(t *testing.T) {
+	plan := compile(t, graph.New("if").Code(basics).Param("v", "").Buffer("a", "int[1]").Buffer("b", "int[1]").Buffer("c", "int[1]").Buffer("d", "int[1]").Steps(
+		graph.Fill("a = 100 + v"),
+		graph.Copy("b = a").WithIf("v & 1"),
+		graph.Kernel("add(b, 12 / v)", "1").WithIf("v"),
+		graph.Copy("c = b").WithIf("b[0] > 100"), // c takes over the storage of a
+		graph.Let("q = 12 / v").WithIf("v"),
+		graph.For("t in range(2)", graph.Kernel("add(d, q + 1)", "1")).WithIf("v != 2"),
+		graph.Swap("c", "d").WithIf("v == 3"),
+	).Output("b", "c", "d"))
+	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		mustRun(t, e, request(plan, 4, params{"v": ints(5, 7, 9, 11)}, nil)) // leaves its numbers behind
+		result := mustRun(t, e, request(plan, 4, params{"v": ints(0, 1, 2, 3)}, nil))
+		wantOutput[int32](t, result, 0, 0, 113, 6, 107)
+		wantOutput[int32](t, result, 1, 0, 113, 0, 10)
+		wantOutput[int32](t, result, 2, 2, 26, 0, 107)
+		if result.Launches != 3 {
+			t.Errorf("%d launches", result.Launches)
+		}
+	})
+}
+
+func TestASwapThatOnlyTheDeviceReachesIsChecked(t *testing.T) {
+	for _, swap := range []graph.Step{graph.Swap("a", "b").WithIf("a[0]"), graph.For("t in range(a[0])", graph.Swap("a", "b"))} {
+		plan := compile(t, graph.New("swap").Param("v", "").Buffer("a", "int[1]").Buffer("b", "int[1000]").Steps(graph.Fill("a = v"), swap).Output("a", "b"))
+		onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+			parts := mustRun(t, e, request(plan, 2, params{"v": ints(0, 1)}, nil)).Parts
+			if len(parts) != 2 || parts[0].Failure != nil || parts[1].Failure == nil || !strings.Contains(parts[1].Failure.Message, "one type and shape") {
+				t.Errorf("got %+v", parts)
+			}
+		})
+	}
+}

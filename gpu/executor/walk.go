@@ -35,6 +35,10 @@ func (p *chunk) task(q *queues.Queue, t *graph.Task, jobs []int) error {
 		return err
 	}
 	p.scalarReads.forget()
+	jobs, err := p.running(q, t.Node, jobs)
+	if err != nil || len(jobs) == 0 {
+		return err
+	}
 	switch n := t.Node; n.Kind {
 	case graph.StepKernel:
 		return p.launcher.launch(q, p.programGroup.program.calls[n.Index], jobs)
@@ -43,9 +47,7 @@ func (p *chunk) task(q *queues.Queue, t *graph.Task, jobs []int) error {
 	case graph.StepCopy, graph.StepWrite, graph.StepRead:
 		return p.copy(q, n, jobs)
 	case graph.StepSwap:
-		for _, job := range jobs {
-			p.env.Swap(job, n)
-		}
+		return p.swap(q, n, jobs)
 	case graph.StepLet:
 		return p.let(q, n, jobs)
 	case graph.StepFor:
@@ -53,6 +55,40 @@ func (p *chunk) task(q *queues.Queue, t *graph.Task, jobs []int) error {
 	case graph.StepBarrier, graph.StepMarker: // their waits and signals are all
 	}
 	return nil
+}
+
+// running returns the jobs for which a step's condition holds. The others keep their arrays as they are.
+func (p *chunk) running(q *queues.Queue, n *graph.Node, jobs []int) ([]int, error) {
+	if n.If == nil {
+		return jobs, nil
+	}
+	return p.those(q, n, jobs, n.If, true)
+}
+
+// those returns the jobs for which a condition of a step is as wanted.
+func (p *chunk) those(q *queues.Queue, n *graph.Node, jobs []int, condition *graph.Expr, wanted bool) ([]int, error) {
+	var others []int
+	vary := p.env.Varies(condition)
+	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) error {
+		holds, err := p.env.Holds(condition)
+		if err == nil && holds != wanted {
+			others = append(others, job)
+		}
+		return err
+	})
+	if !vary && others != nil {
+		return nil, err
+	}
+	return without(jobs, others), err
+}
+
+// swap checks the shapes itself, since no earlier check sees past a condition or a range that the device gives.
+func (p *chunk) swap(q *queues.Queue, n *graph.Node, jobs []int) error {
+	jobs, err := p.evaluate(q, n, jobs, p.env.SizesVary(n), func(int) error { return p.env.CheckSwap(n) })
+	for _, job := range jobs {
+		p.env.Swap(job, n)
+	}
+	return err
 }
 
 func (p *chunk) let(q *queues.Queue, n *graph.Node, jobs []int) error {
@@ -136,17 +172,5 @@ func (p *chunk) goingOn(q *queues.Queue, n *graph.Node, jobs []int) ([]int, erro
 		return jobs, nil
 	}
 	p.scalarReads.forget()
-	var done []int
-	vary := p.env.Varies(n.Until)
-	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) error {
-		holds, err := p.env.Until(n)
-		if holds {
-			done = append(done, job)
-		}
-		return err
-	})
-	if !vary && done != nil {
-		return nil, err
-	}
-	return without(jobs, done), err
+	return p.those(q, n, jobs, n.Until, false)
 }

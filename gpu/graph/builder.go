@@ -188,6 +188,12 @@ func (s Step) WithID(id string) Step {
 	return s
 }
 
+// WithIf skips the step in the jobs and passes for which the condition is false. A Let then gives zero.
+func (s Step) WithIf(condition string) Step {
+	s.If.Text = condition
+	return s
+}
+
 // WithLocal sets a kernel's work-group size.
 func (s Step) WithLocal(sizes string) Step {
 	s.Local.Text = sizes

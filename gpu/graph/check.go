@@ -115,7 +115,14 @@ func (c *checker) block(list []check) error {
 }
 
 func (c *checker) step(step check) error {
-	switch n := step.node; n.Kind {
+	n := step.node
+	if n.If != nil {
+		if holds, err := c.env.Holds(n.If); !holds {
+			c.skips(n, n.Kind == StepFor) // any other step is checked whole in each job whose condition may differ
+			return err
+		}
+	}
+	switch n.Kind {
 	case StepKernel:
 		return c.kernel(n)
 	case StepFill:
@@ -124,7 +131,7 @@ func (c *checker) step(step check) error {
 		_, _, _, err := c.env.Copy(n)
 		return err
 	case StepSwap:
-		return c.env.checkSwap(n)
+		return c.env.CheckSwap(n)
 	case StepLet:
 		return c.env.Let(n)
 	case StepFor:

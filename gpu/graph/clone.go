@@ -14,6 +14,7 @@ func (g *Graph) clone() *Graph {
 	c.Require = slices.Clone(g.Require)
 	c.Outputs = slices.Clone(g.Outputs)
 	c.Needs = slices.Clone(g.Needs)
+	c.Keys = slices.Clone(g.Keys)
 	c.Steps = cloneSteps(g.Steps)
 	return &c
 }

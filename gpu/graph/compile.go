@@ -55,7 +55,7 @@ func (g *Graph) origin() string { return fmt.Sprintf("%.1000s", cmp.Or(g.File, g
 // pos returns the place of t. Without a job file, the text itself must serve.
 func (g *Graph) pos(t Text) Pos {
 	if t.Line > 0 && g.File != "" {
-		return Pos{g.File, t.Line, t.Col}
+		return Pos{g.File, t.Line, t.Col}.Among(g.Keys)
 	}
 	if t.Text == "" {
 		return Pos{File: g.origin()}

@@ -83,6 +83,7 @@ func (n *Node) details() (details []string) {
 			details = append(details, name+" "+text)
 		}
 	}
+	add("if", n.If)
 	add("global", n.global...)
 	add("local", n.local...)
 	add("offset", n.offset...)

@@ -164,7 +164,7 @@ func (e *Env) Varies(x *Expr) bool { return x != nil && e.varies(&x.uses) }
 // SizesVary reports whether the bound jobs may differ in a step's launch sizes,
 // local memory, ranges or passes.
 func (e *Env) SizesVary(n *Node) bool {
-	return e.varies(&n.sized) || e.ragged && (n.Kind == StepFill || n.transfers())
+	return e.varies(&n.sized) || e.ragged && (n.Kind == StepFill || n.Kind == StepSwap || n.transfers())
 }
 
 // Eval returns x. [Type.Put] converts the result.

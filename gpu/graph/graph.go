@@ -7,7 +7,10 @@
 // [Schedule], and asks an [Env] for every size and value on the way.
 package graph
 
-import "fmt"
+import (
+	"fmt"
+	"sort"
+)
 
 // Version is the format of the graphs that this package writes and reads.
 const Version = 1
@@ -28,7 +31,9 @@ type Graph struct {
 	Tiles   []Decl   `msgpack:"d,omitempty"` // the dimensions that may be cut, with their halos
 	Steps   []Step   `msgpack:"t"`
 	Outputs []Text   `msgpack:"o"`
-	Needs   []string `msgpack:"e,omitempty"` // device types and extensions
+	// Keys is set for a job file that a program has made. It has the path of keys to each place, in their order.
+	Keys  []Text   `msgpack:"k,omitempty"`
+	Needs []string `msgpack:"e,omitempty"` // device types and extensions
 }
 
 // Text is something that the user wrote, and where its first character is.
@@ -66,6 +71,7 @@ type Step struct {
 	Kind   StepKind `msgpack:"k"`
 	Text   Text     `msgpack:"t,omitempty"` // what follows "kernel:", "fill:" and so on
 	ID     Text     `msgpack:"i,omitempty"`
+	If     Text     `msgpack:"f,omitempty"`
 	Global Text     `msgpack:"g,omitempty"`
 	Local  Text     `msgpack:"l,omitempty"`
 	Offset Text     `msgpack:"o,omitempty"`
@@ -112,6 +118,18 @@ func (p Pos) String() string {
 		return p.File
 	}
 	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Col)
+}
+
+// Among returns the place as its path of keys, for a job file that has [Graph.Keys].
+func (p Pos) Among(keys []Text) Pos {
+	if keys == nil {
+		return p
+	}
+	next := sort.Search(len(keys), func(i int) bool { return keys[i].Line > p.Line || keys[i].Line == p.Line && keys[i].Col > p.Col })
+	if next == 0 || !printable(keys[next-1].Text) {
+		return Pos{File: p.File}
+	}
+	return Pos{File: p.File + keys[next-1].Text}
 }
 
 // Errorf returns an [*Error] at this place.

@@ -126,7 +126,7 @@ func (s *sweep) reached(all []*Expr) []*Expr {
 
 func (s *sweep) reachesNode(n *Node) bool {
 	switch {
-	case slices.ContainsFunc(n.sizes(), s.reaches):
+	case s.reaches(n.If), slices.ContainsFunc(n.sizes(), s.reaches):
 		return true
 	case n.Kind == StepLet && n.Value.looped:
 		return true // others may need it, and it changes with each pass

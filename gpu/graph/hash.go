@@ -74,6 +74,10 @@ func (d *digest) steps(steps []Step) {
 	for _, s := range steps {
 		d.ints(int(s.Kind))
 		d.texts(s.Text, s.ID, s.Global, s.Local, s.Offset, s.Until)
+		if s.If != (Text{}) { // so that other graphs keep their hashes
+			d.ints(-1)
+			d.texts(s.If)
+		}
 		d.texts(s.After...)
 		d.steps(s.Steps)
 	}

@@ -91,7 +91,7 @@ func (size *graphSize) addSteps(steps []Step, depth int) {
 		if size.steps > maxSteps {
 			return
 		}
-		size.addTexts(s.Text, s.ID, s.Global, s.Local, s.Offset, s.Until)
+		size.addTexts(s.Text, s.ID, s.If, s.Global, s.Local, s.Offset, s.Until)
 		size.addTexts(s.After...)
 		if len(s.Steps) > 0 && depth == MaxNesting {
 			size.tooDeep = &s.Text

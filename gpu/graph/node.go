@@ -13,6 +13,8 @@ type Node struct {
 	Label string // the step's id, else the kernel's name, else its kind and target
 	Text  string // the step as it was written
 	Pos   Pos
+	// If is nil for a step that always runs, as a let does: its condition is part of its Value.
+	If *Expr
 
 	// A kernel has these. Env.Launch gives its sizes.
 	Kernel string
@@ -159,7 +161,7 @@ func (n *Node) sizes() []*Expr {
 
 // values lists the node's other expressions.
 func (n *Node) values() []*Expr {
-	all := []*Expr{n.Value, n.Until}
+	all := []*Expr{n.If, n.Value, n.Until}
 	for _, a := range n.Args {
 		all = append(all, a.Values...)
 	}

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"math"
 	"strings"
 
@@ -30,7 +31,7 @@ func (c *compiler) options() {
 			if !closed {
 				c.failf(at, "this ${ has no closing }")
 			}
-			part.value = c.expression(Text{inner, at.Line, at.Col})
+			part.value = c.expression(Text{inner, cmp.Or(at.Line, t.Line), cmp.Or(at.Col, t.Col)}) // a path of keys has no line
 			rest = tail
 			sample.WriteString("1")
 		}

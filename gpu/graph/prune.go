@@ -26,7 +26,7 @@ func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 			continue
 		}
 		r.kept[n.Index] = true
-		if n.Kind == StepSwap {
+		if n.Kind == StepSwap && n.If == nil {
 			r.live[n.Dst.Array], r.live[n.Src.Array] = r.live[n.Src.Array], r.live[n.Dst.Array]
 			continue
 		}
@@ -41,10 +41,10 @@ func (p *Plan) prune(readOnly Access) (live, dead []*Node) {
 	return r.filter(p.steps), dead
 }
 
-// overwrites reports whether n sets all of Dst without reading it.
+// overwrites reports whether n always sets all of Dst without reading it.
 func (n *Node) overwrites() bool {
 	copies := n.transfers() && n.Src.Array != n.Dst.Array
-	return (copies || n.Kind == StepFill) && n.Dst.Whole() && !n.ReadsDst()
+	return (copies || n.Kind == StepFill) && n.Dst.Whole() && !n.ReadsDst() && n.If == nil
 }
 
 // needed reports whether n changes a live array, or is there for something else.

@@ -41,7 +41,8 @@ type Placement struct {
 }
 
 // A Task is a node on a queue. To run it, make Queue wait for the events of
-// Waits, zero the arrays of Clear, do the node, and if Signal keep an event
+// Waits, zero the arrays of Clear, do the node in the jobs for which its If holds,
+// and if Signal keep an event
 // under ID. A buffer[i] is a blocking read on Queue.
 //
 // A let, swap, barrier or marker enqueues nothing of its own, but still waits and

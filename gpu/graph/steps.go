@@ -54,6 +54,9 @@ func (c *compiler) step(s *Step) *Node {
 		c.failf(n.Pos, "only a for has steps or an until")
 	}
 	c.identify(n, s.ID)
+	if s.If.Text != "" {
+		n.If = c.expression(s.If)
+	}
 	switch s.Kind {
 	case StepKernel:
 		c.kernel(n, s)
@@ -260,9 +263,16 @@ func (r *reader) let(n *Node) {
 	if r.Token() == "," {
 		r.Failf(r.Offset(), "a let takes one value; if this is a decimal comma, write a point")
 	}
-	if r.Err == nil {
-		r.c.variable(n, n.name, "a let", n.Pos, n.Value.uses)
+	if r.Err != nil {
+		return
 	}
+	if n.If != nil {
+		n.Value.tree = expr.OrZero(n.If.tree, n.Value.tree)
+		n.Value.text = "where(" + n.If.text + ", " + n.Value.text + ", 0)"
+		n.Value.add(n.If.uses)
+		n.If = nil
+	}
+	r.c.variable(n, n.name, "a let", n.Pos, n.Value.uses)
 }
 
 func (c *compiler) loop(n *Node, s *Step) {
@@ -292,7 +302,7 @@ func (c *compiler) loop(n *Node, s *Step) {
 // the loops whose passes differ. It reports whether the block uses a loop's variable.
 func markPasses(block []*Node, uncertain bool) (looped bool) {
 	for _, n := range block {
-		n.uncertain = uncertain || n.sized.looped || n.sized.readsArray
+		n.uncertain = uncertain || n.sized.looped || n.sized.readsArray || n.If != nil
 		n.looped = markPasses(n.Body, n.uncertain)
 		looped = looped || n.looped || n.sized.looped || usesOf(n.values()).looped
 	}

@@ -161,6 +161,12 @@ func (e *Env) Fill(n *Node, first int64, dst []byte) error {
 	return nil
 }
 
+// Holds reports whether a condition, such as a step's If, is true.
+func (e *Env) Holds(condition *Expr) (bool, error) {
+	v, err := e.eval(condition)
+	return err == nil && v.True(), err
+}
+
 // Let gives a let's name its value. Unless that Varies, one call serves all jobs.
 func (e *Env) Let(n *Node) error { return e.assign(n.slot, n.Value) }
 
@@ -171,7 +177,8 @@ func (e *Env) Swap(job int, n *Node) {
 	storage[a], storage[b] = storage[b], storage[a]
 }
 
-func (e *Env) checkSwap(n *Node) error {
+// CheckSwap returns an error unless a swap's arrays have one shape.
+func (e *Env) CheckSwap(n *Node) error {
 	a, b := e.arrays[n.Dst.Array], e.arrays[n.Src.Array]
 	if slices.Equal(a.Shape, b.Shape) && a.ItemSize == b.ItemSize {
 		return nil
@@ -248,6 +255,5 @@ func (e *Env) Until(n *Node) (bool, error) {
 	if n.Until == nil {
 		return false, nil
 	}
-	v, err := e.eval(n.Until)
-	return v.True(), err
+	return e.Holds(n.Until)
 }

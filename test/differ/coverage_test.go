@@ -71,7 +71,10 @@ func (u usage) addColumn(a *answer, c *column) {
 
 func (u usage) addStep(s *step) {
 	u.note("kernel", s.kernel)
-	all := slices.Concat(s.global, s.bounds, []*expr{s.value, s.until, s.target.from, s.target.to})
+	if s.condition != nil {
+		u.note("if", string(s.kind))
+	}
+	all := slices.Concat(s.global, s.bounds, []*expr{s.value, s.until, s.condition, s.target.from, s.target.to})
 	for _, a := range s.args {
 		u.note("argument", string(a.kind))
 		all = append(all, a.values...)
@@ -128,6 +131,7 @@ func (u usage) requireAll(t *testing.T) {
 	want.note("route", texts(routes)...)
 	want.note("ending", string(succeeded), string(failed), string(refused))
 	want.note("failure", "invalid", "out_of_bounds")
+	want.note("if", "kernel", "fill", "copy", "swap", "let", "for")
 	want.note("flag", "alone")
 	want.note("type", mapped(allTypes, func(t *element) string { return t.name })...)
 	want.note("type", "image2d", "image3d")

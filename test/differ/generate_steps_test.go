@@ -11,7 +11,12 @@ func (g *generator) block(count int) []*step {
 
 func (g *generator) someSteps(count int) (steps []*step) {
 	for range count {
+		var condition *expr // is made first, as it cannot use a let's own name
+		if g.oneIn(5) {
+			condition = g.condition(1)
+		}
 		made := g.nextSteps()
+		pick(g, made).condition = condition
 		if g.oneIn(12) {
 			made[0].id = g.newName("step")
 		}

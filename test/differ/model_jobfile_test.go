@@ -56,6 +56,8 @@ type step struct {
 	bounds []*expr
 	body   []*step
 	until  *expr
+
+	condition *expr
 }
 
 type stepKind string
@@ -215,6 +217,7 @@ func (s *step) lines() (lines []string) {
 	}
 	field(string(s.kind), s.headline())
 	field("id", s.id)
+	field("if", optional(s.condition))
 	field("global", commas(s.global))
 	field("local", commas(s.local))
 	field("offset", commas(s.offset))

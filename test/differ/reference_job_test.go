@@ -120,6 +120,9 @@ func (j *job) block(steps []*step) {
 }
 
 func (j *job) step(s *step) {
+	if s.condition != nil && s.kind != letStep && !j.eval(s.condition).isTrue() {
+		return
+	}
 	switch s.kind {
 	case kernelStep:
 		j.launch(s)
@@ -132,7 +135,11 @@ func (j *job) step(s *step) {
 		require(slices.Equal(a.shape, b.shape), "swapped arrays differ in shape")
 		j.arrays[s.target.array], j.arrays[s.source.array] = b, a
 	case letStep:
-		j.scalars[s.variable] = j.eval(s.value)
+		value := s.value
+		if s.condition != nil {
+			value = op("where", s.condition, value, whole(0))
+		}
+		j.scalars[s.variable] = j.eval(value)
 		j.measured[s.variable] = j.measuring
 	case forStep:
 		j.loop(s)

@@ -121,7 +121,7 @@ func (c *testCase) edits() []func() {
 	}
 	// A kernel's arguments stay, since they keep it within its arrays.
 	for _, s := range flatten(c.steps) {
-		for _, e := range []**expr{&s.value, &s.until, &s.target.from, &s.target.to, &s.target.at, &s.source.from, &s.source.to} {
+		for _, e := range []**expr{&s.value, &s.until, &s.condition, &s.target.from, &s.target.to, &s.target.at, &s.source.from, &s.source.to} {
 			for _, simple := range simpler(*e) {
 				edits = append(edits, func() { *e = simple })
 			}

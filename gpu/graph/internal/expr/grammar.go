@@ -75,6 +75,11 @@ func Const(v Value) *Node { return &Node{value: v} }
 // Variable returns a node that stands for a slot of the Frame.
 func Variable(slot int) *Node { return &Node{op: opSlot, index: int32(slot)} }
 
+// OrZero returns a node that stands for where(condition, value, 0).
+func OrZero(condition, value *Node) *Node {
+	return &Node{op: opWhere, a: condition, b: value, c: Const(Int(0))}
+}
+
 // Slot returns the slot of a node that is a bare name.
 func (n *Node) Slot() (int, bool) { return int(n.index), n.op == opSlot }
 
