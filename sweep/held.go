@@ -32,7 +32,8 @@ type Held struct {
 	Cells  []string // stand for the lines of a list
 	Text   string   // is what would follow the equals sign
 
-	origin *jobs.Origin // of an Array that Snapshot read from a file
+	// Origin is set for an Array that Snapshot has read.
+	Origin *jobs.Origin
 }
 
 func (p *parser) addHeld(a Assignment) {
@@ -62,7 +63,7 @@ func (c *column) hold(plan *graph.Plan, h Held) (err error) {
 		return c.openListed(plan, h.Cells, "", c.item)
 	case h.Array != nil:
 		err := c.holdArrays(plan, []Array{*h.Array}, c.Mode != Set)
-		c.files.snapshot = h.origin
+		c.files.snapshot = h.Origin
 		return err
 	}
 	return c.holdArrays(plan, h.Arrays, false)
@@ -257,7 +258,7 @@ func (s *Sweep) Snapshot() ([]Held, error) {
 		for nth, name := range origin.Names { // a later sweep may have another Base
 			origin.Targets[nth] = cmp.Or(origin.Targets[nth], filepath.Clean(disk.From(s.Spec.Base, name)))
 		}
-		all[i].origin = &origin
+		all[i].Origin = &origin
 	}
 	return all, nil
 }

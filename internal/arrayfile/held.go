@@ -20,7 +20,7 @@ type Held struct {
 	Data []byte
 	// Read returns some items of the first axis, which last until release. An array without axes has one.
 	// They need not have the array's type, and are converted from their own.
-	Read func(first, count int64) (items Items, release func(), err error)
+	Read func(first, count int64) (items Items, release func(), err error) `msgpack:"-"`
 	// Chunk is how many items of the first axis cost no more to read than one of them, or 0.
 	Chunk int64
 	// File, if set, has the same array: it is a Zarr folder, or an HDF5 file with a dataset at Key. Both are taken

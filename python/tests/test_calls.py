@@ -45,7 +45,7 @@ def test_a_build_error_names_its_line_and_stops_the_reading(fleet):
 
     job = {"code": "\nkernel void k(global float *x) { oops; }", "inputs": {"x": "float[n]"}, "buffers": {"y": "int[1]"}}
     broken = fleet.load(job | {"steps": [{"kernel": "k(x)", "global": 1}], "outputs": ["y = x[0:1]"]})
-    with pytest.raises(clfleet.JobsFailed, match=r"(?s)build.*job:2.*oops") as caught:
+    with pytest.raises(clfleet.JobsFailed, match=r"(?s)build.*job\['code'\]:2.*oops") as caught:
         broken.options(transient=True).map(x=Endless())
     assert len(caught.value.failures) == 10**6
 
@@ -216,3 +216,12 @@ def test_a_call_says_why_it_waits_and_can_be_cancelled_from_outside(fleet, capsy
     until(lambda: 'waiting: no worker serves the queue "elsewhere"' in capsys.readouterr().err)
     submit("cancel", *(run["run"] for run in runs() if run["queue"] == "elsewhere"))
     assert future.exception().failures[0].code == "cancelled"
+
+
+def test_errors_in_a_dict_name_its_keys(fleet):
+    job = {"params": {"a": 1}, "buffers": {"x": "int[1]"}, "steps": [{"fill": "x = 1"}, {"fill": "x = 1 / (x[0] - a)", "if": "b"}], "outputs": ["x"]}
+    with pytest.raises(clfleet.InvalidError, match=r"^job\['steps'\]\[1\]\['if'\]: unknown name"):
+        fleet.load(job)
+    job["steps"][1]["if"] = True
+    with pytest.raises(clfleet.JobsFailed, match=r"job\['steps'\]\[1\]\['fill'\]: .*by zero"):
+        fleet.load(job)()

@@ -61,7 +61,7 @@ def test_use_after_a_fork_is_an_error_and_harms_nothing():
         import os, sys
         waiting = faulty.options(queue="nobody").future(a=1)
         if os.fork() == 0:
-            for call in faulty, faulty.future, waiting.result:
+            for call in lambda: fleet.empty(3), lambda: fleet.run("any"), waiting.result:
                 try:
                     call()
                 except clfleet.ClosedError as error:

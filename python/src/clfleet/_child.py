@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from ._errors import UnavailableError
 
@@ -20,18 +20,27 @@ def find_submit() -> str:
     return found
 
 
+class Settings(NamedTuple):
+    """What `connect` was given. Another process connects with the same."""
+
+    command: str | None
+    flags: tuple[str, ...]
+    progress: bool
+
+
 class Child:
     """A `submit serve`, which ends when its socket is closed."""
 
-    def __init__(self, program: str, arguments: Sequence[str]) -> None:
-        self.program = program
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.program = program = settings.command or find_submit()
         self.socket, theirs = socket.socketpair()
         with theirs:
             for end in self.socket, theirs:
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
             try:
-                self.process = subprocess.Popen([program, "serve", *arguments], stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
+                self.process = subprocess.Popen([program, "serve", *settings.flags], stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
             except OSError as error:
                 self.socket.close()
                 raise UnavailableError(f"cannot start {program}: {error.strerror}") from None

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ._child import Child, find_submit
+from ._child import Child, Settings
 
 if TYPE_CHECKING:
     from ._fleet import Fleet
@@ -30,10 +30,14 @@ def connect(
 
     >>> with clfleet.connect() as fleet: ...
     """
-    flags = [("server", server), ("join", join), ("home", home), ("spool", spool)]
-    flags += [("device", one) for one in ([device] if isinstance(device, str) else device)]
-    arguments = [f"--{name}={os.fspath(value)}" for name, value in flags if value is not None]
-    child = Child(os.fspath(command or find_submit()), arguments)
+    paths = {"join": join, "home": home, "spool": spool}  # another process may have another working folder
+    flags = [f"--{name}={path and os.path.abspath(path)}" for name, path in paths.items() if path is not None]
+    flags += [f"--device={one}" for one in ([device] if isinstance(device, str) else device)]
+    if server is not None:
+        flags.append(f"--server={server}")
+    if command and os.path.dirname(command):
+        command = os.path.abspath(command)
+    child = Child(Settings(os.fspath(command) if command else None, tuple(flags), progress))
     from ._fleet import Fleet  # NumPy is imported while the child starts
 
-    return Fleet(child, progress)
+    return Fleet(child)

@@ -70,6 +70,10 @@ class Connection:
         for thread in self._threads:
             thread.start()
 
+    @property
+    def ended(self) -> bool:
+        return bool(self._ending)
+
     def check(self) -> None:
         if self._ending:
             raise ClosedError(self._ending)

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._child import Child
+from ._loaded import Loaded, Portable
 from ._memory import Block
-from ._program import Loaded, Program
+from ._program import Program
 from ._protocol import Array, Order, Path, encode
 from ._request import Request
 from ._run import Run
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 class Fleet:
     """A connection, from `connect`. It is safe to use from many threads."""
 
-    def __init__(self, child: Child, progress: bool) -> None:
-        self._session = Session(child, progress)
+    def __init__(self, child: Child) -> None:
+        self._session = Session(child)
         self._connection = self._session.connection
 
     def __enter__(self) -> Self:
@@ -52,11 +53,10 @@ class Fleet:
             values.add(name, "set", value)
         order: Order = values.into({"op": "load", "folder": encode(os.getcwd())})
         if isinstance(job, Mapping):
-            # JSON is YAML. On one line, it leaves the lines of the code their own numbers.
             order["job"] = json.dumps(dict(job), ensure_ascii=False, default=str)
         else:
             order["path"] = encode(job)
-        return Program(Loaded(self._session, Request().wait(self._connection, order, values)), {})
+        return Program(Portable.of(Loaded(self._session, Request().wait(self._connection, order, values))), {})
 
     def run(self, id: str) -> Run:
         """Returns a stored run, whoever submitted it."""

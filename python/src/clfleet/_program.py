@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import os
-import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import closing
@@ -13,38 +12,40 @@ from datetime import timedelta
 from functools import partial
 from typing import Literal
 
+from ._connection import Connection
 from ._errors import InvalidError
 from ._futures import Sender
-from ._protocol import Options, Order, Path, Reply, Results, encode
+from ._loaded import Loaded, Portable
+from ._protocol import Options, Order, Path, Results, encode
 from ._request import Request
 from ._run import Run, Status, status_of
-from ._session import Session
 from ._values import Columns, Value, Values
 
 
-class Loaded:
-    """What the child holds of a job file. Programs that differ in their options share it."""
-
-    def __init__(self, session: Session, done: Reply) -> None:
-        self.session = session
-        self.id = done["id"]
-        self.name = done["text"]
-        self.inputs = frozenset(done.get("inputs", ()))
-        self.params = frozenset(done.get("params", ()))
-        weakref.finalize(self, session.connection.send, {"op": "free", "id": self.id})
-
-
 class Program:
-    """A job file with its shared values, from `Fleet.load`. A call's own values replace shared ones of the same name."""
+    """A job file with its shared values, from `Fleet.load`. A call's own values replace shared ones of the same name.
 
-    def __init__(self, loaded: Loaded, options: Options) -> None:
-        self._loaded = loaded
+    It can be pickled, or used after a fork. Each other process connects once, on first use.
+    """
+
+    def __init__(self, portable: Portable, options: Options) -> None:
+        self._portable = portable
         self._options = options
-        self._connection = loaded.session.connection
-        self._sender = Sender(self._connection, self._order("call"), loaded)
+        self._sender: Sender | None = None
 
     def __repr__(self) -> str:
-        return f"<clfleet.Program {self._loaded.name}>"
+        return f"<clfleet.Program {self._portable.name}>"
+
+    def __reduce__(self) -> tuple[type[Program], tuple[Portable, Options]]:
+        return Program, (self._portable, self._options)
+
+    @property
+    def _loaded(self) -> Loaded:
+        return self._portable.loaded()
+
+    @property
+    def _connection(self) -> Connection:
+        return self._portable.loaded().session.connection
 
     def __call__(self, /, **values: Value) -> Results:
         """Runs one job, and returns its outputs by name.
@@ -68,6 +69,8 @@ class Program:
 
         >>> futures = [fit.future(p=p) for p in population]
         """
+        if self._sender is None or self._sender.connection.ended:
+            self._sender = Sender(self._connection, self._order("call"), self._loaded)
         return self._sender.call(values)
 
     def submit(self, /, each: Columns | Path | None = None, grid: Columns | None = None, **values: Value) -> Run:
@@ -182,13 +185,14 @@ class Program:
             options["sanitize"] = bool(sanitize)
         if tile is not None:
             options["tile"] = _tile_sizes(tile)
-        return Program(self._loaded, options)
+        return Program(self._portable, options)
 
     def _order(self, op: str) -> Order:
         return {"op": op, "program": self._loaded.id, "options": self._options}
 
     def _values(self, mode: str, values: dict[str, Value]) -> Values:
-        given = Values(self._connection, self._loaded.inputs, self._loaded.params)
+        loaded = self._loaded
+        given = Values(loaded.session.connection, loaded.inputs, loaded.params)
         for name, value in values.items():
             given.add(name, mode, value)
         return given

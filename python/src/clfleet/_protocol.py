@@ -69,6 +69,7 @@ class Order(TypedDict, total=False):
     idle: float
     progress: bool
     taken: bool
+    pickled: bool
     overwrite: bool
     failed: bool
 

@@ -14,8 +14,8 @@ from ._request import Request
 class Session:
     """A connection that has reached the broker. It closes when the last Fleet, Program, Run or Future that has it goes."""
 
-    def __init__(self, child: Child, progress: bool) -> None:
-        self._progress = progress
+    def __init__(self, child: Child) -> None:
+        self.settings = child.settings
         connecting = Request()
         self.connection = Connection(child, connecting)
         self.close = weakref.finalize(self, self.connection.close)
@@ -27,4 +27,4 @@ class Session:
             raise
 
     def shows_progress(self) -> bool:
-        return self._progress and can_show()
+        return self.settings.progress and can_show()

@@ -16,6 +16,8 @@ import (
 	"github.com/clfleet/clfleet/sweep"
 )
 
+var errFreed = errors.New("the program has been freed")
+
 // program is a job file, and the values that all of its calls share.
 type program struct {
 	plan   *graph.Plan
@@ -28,7 +30,11 @@ type program struct {
 
 func (r *request) load() (reply, error) {
 	p := &program{variants: map[string]*jobs.Program{}}
-	if err := r.read(p); err != nil {
+	read := r.read
+	if r.order.Pickled {
+		read = r.unpickle
+	}
+	if err := read(p); err != nil {
 		return reply{}, invalid(err)
 	}
 	var done reply
@@ -52,7 +58,7 @@ func (r *request) read(p *program) (err error) {
 	if r.order.Path != nil {
 		g, err = jobfile.LoadIn(string(r.order.Folder), string(r.order.Path))
 	} else {
-		g, err = jobfile.Parse("job", []byte(r.order.Job), cmp.Or(string(r.order.Folder), "."))
+		g, err = jobfile.ParseJSON("job", []byte(r.order.Job), cmp.Or(string(r.order.Folder), "."))
 	}
 	if err != nil {
 		return err
@@ -77,7 +83,7 @@ func (r *request) read(p *program) (err error) {
 // given returns an order's options and values, which start with the program's shared ones. Its own replace those of the same name.
 func (r *request) given() (_ jobs.Options, _ []sweep.Assignment, shared []sweep.Held, _ error) {
 	if r.program == nil {
-		return jobs.Options{}, nil, nil, errors.New("the program has been freed")
+		return jobs.Options{}, nil, nil, errFreed
 	}
 	options, err := r.order.Options.ofRun(r.order.Op)
 	if err != nil {

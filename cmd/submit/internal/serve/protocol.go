@@ -23,6 +23,7 @@ type order struct {
 
 	Progress  bool `json:"progress"` // Python shows it
 	Taken     bool `json:"taken"`    // Python waits to hear that the values have been read
+	Pickled   bool `json:"pickled"`  // the body has the program to load
 	Overwrite bool `json:"overwrite"`
 	Failed    bool `json:"failed"` // only those jobs are replayed
 }

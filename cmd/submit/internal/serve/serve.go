@@ -99,7 +99,7 @@ func (s *server) abandoned() bool {
 }
 
 var handlers = map[string]func(*request) (reply, error){
-	"load": (*request).load, "empty": (*request).empty,
+	"load": (*request).load, "pickle": (*request).pickle, "empty": (*request).empty,
 	"call": (*request).call, "calls": (*request).call, "map": (*request).call, "submit": (*request).submit, "update": (*request).update, "watch": (*request).watch,
 	"status": onRun(status), "cancel": onRun(cancel), "delete": onRun(deleteRun), "replay": onRun(replay),
 	"result": onResults(result), "iterate": onResults(iterate), "save": onRun(save),
