@@ -74,6 +74,11 @@ func newTable(space *jobs.Space, r *rows, labels *labels) *tableBuilder {
 	for _, c := range files {
 		t.given = append(t.given, columnsOf(c)...)
 	}
+	for _, c := range space.Columns {
+		if c.IsInput() && c.Swept && !c.Origin.PerJob && !space.Open() {
+			t.given = append(t.given, indexColumns(c)...)
+		}
+	}
 	for _, p := range sweptParams(space) {
 		t.given = append(t.given, givenColumn{name: p.Name, kind: number})
 	}

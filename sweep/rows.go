@@ -54,7 +54,10 @@ func (r *rows) parse(plan *graph.Plan, a Assignment) (*rows, error) {
 		return nil, r.fail(err)
 	}
 	if ours { // the next table gets these anew
-		r.carried = slices.DeleteFunc(r.carried, func(c sheet.Column) bool { return c.Name == "job" || c.Name == "label" })
+		r.carried = slices.DeleteFunc(r.carried, func(c sheet.Column) bool {
+			input, _, indexes := strings.Cut(c.Name, "_index")
+			return c.Name == "job" || c.Name == "label" || indexes && slices.ContainsFunc(plan.Inputs(), func(in graph.InputInfo) bool { return in.Name == input })
+		})
 	}
 	return r, fillColumns(plan, table, r.path, dir, r.columns, indexes)
 }

@@ -6,9 +6,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import JOBS, identity, python
 
 import clfleet
+from conftest import JOBS, identity, python
 
 
 def scaled(program, a):

@@ -70,7 +70,7 @@ def test_reductions_and_tables_from_every_kind_of_call(fleet, transient):
     futures = [mean.future(x=[i]) for i in range(3)]
     assert [future.result()["mean"] for future in futures] == [0, 1, 2]
     table = fleet.load({"inputs": {"x": "int[n]"}, "outputs": ["t.csv = x"]}).map(x=[[1], [2, 3]])["t"]
-    assert_array_equal(list(table.values()), [[0, 1], [1, 2], [np.nan, 3]])
+    assert_array_equal(list(table.values()), [[0, 1], [0, 1], [1, 2], [np.nan, 3]])
 
 
 def test_a_job_without_rows_leaves_a_tables_integers_exact(fleet):
@@ -188,3 +188,17 @@ def test_options_that_exclude_each_other_and_a_table_of_no_job(fleet):
     with pytest.raises(clfleet.JobsFailed) as caught:
         run.result()
     assert not caught.value.partial.get("t")
+
+
+def test_tables_have_the_indices_of_a_stack_and_groups_their_columns(fleet, tmp_path):
+    x = np.arange(24, dtype="i4").reshape(2, 4, 3)
+    np.save(tmp_path / "x.npy", x)
+    outputs = ["all.csv = x", "by.csv = sum(x) by k"]
+    program = fleet.load({"params": {"k": 0}, "inputs": {"x": "int[4]"}, "outputs": outputs})
+    results = program.submit(grid={"x": f"{tmp_path}/x.npy[*, :, *]", "k": [7, 5, 7]}).result()
+    table = results["all"]
+    assert list(table)[:4] == ["job", "x_index_0", "x_index_1", "k"]
+    assert_array_equal(table["x_2"], x[table["x_index_0"], 2, table["x_index_1"]])
+    assert list(results["by"])[:2] == ["k", "sum_x_0"]
+    assert results["by"]["k"].tolist() == [7, 5]
+    assert results["by"]["sum_x_1"].tolist() == [2 * x[:, 1].sum(), x[:, 1].sum()]

@@ -54,6 +54,7 @@ func (c *command) describeJobs() table {
 	swept := c.swept()
 	columns := slices.Concat(
 		c.withFiles(),
+		filtered(swept, func(col *column) bool { return col.isInput() && !col.hasFiles() }),
 		filtered(swept, (*column).isParam),
 		filtered(swept, func(col *column) bool { return col.spelling == asCarried }),
 	)
