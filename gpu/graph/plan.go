@@ -76,9 +76,6 @@ func (p *Plan) Params() []NameInfo {
 	return params
 }
 
-// Swaps reports whether any step is a swap.
-func (p *Plan) Swaps() bool { return p.swaps }
-
 // OptionsDependOn lists the params, dimensions and inputs that the compiler
 // options depend on.
 func (p *Plan) OptionsDependOn() []string {

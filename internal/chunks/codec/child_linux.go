@@ -68,25 +68,23 @@ func lockChild() *child {
 	return c
 }
 
-// inflateInChild reports whether libdeflate has inflated the stream to at most room bytes.
-// If so it has called use with them.
-func inflateInChild(w wrapper, src []byte, room int, use func(inflated []byte)) bool {
+// inflateInChild reports whether libdeflate has inflated the stream into dst, and to how many bytes.
+func inflateInChild(w wrapper, dst, src []byte) (n int, ok bool) {
 	c := lockChild()
 	defer c.mu.Unlock()
 	if time.Since(c.failedAt) < retryDelay {
-		return false
+		return 0, false
 	}
-	n, err := c.call(request{w, room, len(src)}, src)
+	n, err := c.call(request{w, len(dst), len(src)}, src)
 	if err != nil {
 		c.stop()
 		c.failedAt = time.Now()
-		return false
+		return 0, false
 	}
-	if n < 0 || n > room {
-		return false
+	if n < 0 || n > len(dst) {
+		return 0, false
 	}
-	use(c.slot[:n:n])
-	return true
+	return copy(dst, c.slot[:n]), true
 }
 
 func (c *child) call(r request, src []byte) (n int, err error) {

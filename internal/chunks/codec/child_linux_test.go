@@ -31,8 +31,8 @@ func startChild(t *testing.T) *child {
 	t.Helper()
 	resetChildren(time.Time{})
 	t.Cleanup(func() { resetChildren(time.Time{}) })
-	var got string
-	if !inflateInChild(zlibWrapper, deflated([]byte("abc")), 3, func(b []byte) { got = string(b) }) || got != "abc" {
+	got := make([]byte, 3)
+	if _, ok := inflateInChild(zlibWrapper, got, deflated([]byte("abc"))); !ok || string(got) != "abc" {
 		t.Fatalf("a child gave %q; is libdeflate.so.0 installed?", got)
 	}
 	return &children[0]
@@ -53,7 +53,7 @@ func TestChildrenServeManyCallers(t *testing.T) {
 			stream, dst := deflated(want), make([]byte, len(want))
 			for range 500 {
 				clear(dst)
-				if !inflateInChild(zlibWrapper, stream, len(dst), func(b []byte) { copy(dst, b) }) || !bytes.Equal(dst, want) {
+				if _, ok := inflateInChild(zlibWrapper, dst, stream); !ok || !bytes.Equal(dst, want) {
 					t.Errorf("caller %d did not get its bytes from a child", caller)
 					return
 				}
@@ -67,7 +67,10 @@ func TestAChildTakesWhatWritersMake(t *testing.T) {
 	startChild(t)
 	for i, s := range samples(t) {
 		w, ok := map[string]wrapper{"zlib": zlibWrapper, "gzip": gzipWrapper}[s.outermost()]
-		if ok && !inflateInChild(w, s.Stored, 1<<20, func([]byte) {}) {
+		if !ok {
+			continue
+		}
+		if _, ok := inflateInChild(w, make([]byte, 1<<20), s.Stored); !ok {
 			t.Errorf("%d %s was rejected", i, s.Name)
 		}
 	}
@@ -84,7 +87,7 @@ func TestAChildOutlivesADamagedChunk(t *testing.T) {
 
 func TestALargerChunkGetsALargerSlot(t *testing.T) {
 	startChild(t)
-	if !inflateInChild(zlibWrapper, deflated([]byte("abc")), leastSlotSize, func([]byte) {}) {
+	if _, ok := inflateInChild(zlibWrapper, make([]byte, leastSlotSize), deflated([]byte("abc"))); !ok {
 		t.Error("no child took it")
 	}
 }

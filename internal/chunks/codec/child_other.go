@@ -3,4 +3,4 @@
 package codec
 
 // inflateInChild does nothing where a child cannot be confined.
-func inflateInChild(wrapper, []byte, int, func([]byte)) bool { return false }
+func inflateInChild(_ wrapper, _, _ []byte) (n int, ok bool) { return 0, false }

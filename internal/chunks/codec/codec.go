@@ -96,11 +96,6 @@ func Decode(dst, src []byte, codecs []Codec) (n int, err error) {
 	defer buffers[0].release()
 	defer buffers[1].release()
 	for i, c := range slices.Backward(codecs) {
-		// A last filter reads what a child has inflated where it lies.
-		filter := func(inflated []byte) { n, err = Decode(dst, inflated, codecs[:1]) }
-		if i == 1 && c.Name == "zlib" && formats[codecs[0].Name].filter && inflateInChild(zlibWrapper, src, len(dst), filter) {
-			return n, err
-		}
 		out := slices.Clip(dst)
 		if i > 0 {
 			out = buffers[i%2].take(encodedRoom(len(dst), codecs[:i]))

@@ -20,8 +20,8 @@ const (
 var zlibReaders, gzipReaders sync.Pool
 
 // inflate leaves to Go whatever libdeflate has not done, so that errors are the same with and without it.
-func (w wrapper) inflate(dst, src []byte) (n int, err error) {
-	if inflateInChild(w, src, len(dst), func(inflated []byte) { n = copy(dst, inflated) }) {
+func (w wrapper) inflate(dst, src []byte) (int, error) {
+	if n, ok := inflateInChild(w, dst, src); ok {
 		return n, nil
 	}
 	if w == gzipWrapper {
