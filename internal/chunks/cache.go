@@ -1,18 +1,21 @@
 package chunks
 
 import (
+	"cmp"
 	"container/list"
 	"sync"
 )
 
-// A Cache keeps the decoded chunks of one run that were used last, so that the tiles
-// around a chunk decode it once. It is safe for concurrent use.
+// A Cache keeps decoded chunks of one run, so that the tiles around a chunk decode it once.
+// Those that no later tile needs go first, and not at once, since tiles do not run quite in order.
+// It is safe for concurrent use.
 type Cache struct {
 	mu      sync.Mutex
 	limit   int64
 	entries map[chunkKey]*cached
-	idle    list.List // of the entries without users, least recently used first
 	bytes   int64
+	// These have the entries without users, least recently used first.
+	wanted, spent list.List
 }
 
 // A chunkKey tells a chunk by where its run has its location.
@@ -25,7 +28,8 @@ type cached struct {
 	key   chunkKey
 	size  int64
 	users int
-	place *list.Element // in Cache.idle
+	spent bool          // its last tile has had it
+	place *list.Element // in one of the lists
 
 	filling sync.Mutex
 	data    []byte
@@ -43,10 +47,10 @@ func (c *Cache) SetLimit(bytes int64) {
 	c.evict()
 }
 
-// use shows a chunk to visit, and decodes it first unless another caller has.
-func (c *Cache) use(key chunkKey, size int64, decode, visit func([]byte) error) error {
-	e := c.acquire(key, size)
-	defer c.release(e)
+// use shows the chunk of a task to visit, and decodes it first unless another caller has.
+func (c *Cache) use(t *task, decode, visit func([]byte) error) error {
+	e := c.acquire(chunkKey{t.stack.Input, t.part.Table, t.nth}, t.part.Grid.chunkBytes())
+	defer c.release(e, t.spent)
 	if err := e.fill(decode); err != nil {
 		return err
 	}
@@ -73,7 +77,7 @@ func (c *Cache) acquire(key chunkKey, size int64) *cached {
 	defer c.mu.Unlock()
 	if e := c.entries[key]; e != nil {
 		if e.users == 0 {
-			c.idle.Remove(e.place)
+			c.listOf(e).Remove(e.place)
 		}
 		e.users++
 		return e
@@ -87,21 +91,29 @@ func (c *Cache) acquire(key chunkKey, size int64) *cached {
 	return e
 }
 
-// evict drops idle entries until the rest fit, and returns the memory of the last.
+// evict drops entries without users until the rest fit, and returns the memory of the last.
 func (c *Cache) evict() (spare []byte) {
-	for c.bytes > c.limit && c.idle.Len() > 0 {
-		old := c.idle.Remove(c.idle.Front()).(*cached)
+	for c.bytes > c.limit && c.spent.Len()+c.wanted.Len() > 0 {
+		old := cmp.Or(c.spent.Front(), c.wanted.Front()).Value.(*cached)
+		c.listOf(old).Remove(old.place)
 		delete(c.entries, old.key)
 		c.bytes, spare = c.bytes-old.size, old.data
 	}
 	return spare
 }
 
-func (c *Cache) release(e *cached) {
+func (c *Cache) release(e *cached, spent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e.users--
+	e.users, e.spent = e.users-1, e.spent || spent
 	if e.users == 0 {
-		e.place = c.idle.PushBack(e)
+		e.place = c.listOf(e).PushBack(e)
 	}
+}
+
+func (c *Cache) listOf(e *cached) *list.List {
+	if e.spent {
+		return &c.spent
+	}
+	return &c.wanted
 }

@@ -57,6 +57,7 @@ type task struct {
 	nth    int64 // among the part's locations
 	pastes []paste
 	ofAll  bool // every item of its last box needs it
+	spent  bool // no later tile needs it
 
 	at Location
 }
@@ -242,7 +243,7 @@ func (t *task) run(read func(dst []byte, offset int64) error) error {
 	g := t.part.Grid
 	if cache := t.reading.Cache; cache != nil && !g.raw() && t.at.Size > 0 {
 		decode := func(dst []byte) error { return t.load(dst, 0, read) }
-		return cache.use(chunkKey{t.stack.Input, t.part.Table, t.nth}, g.chunkBytes(), decode, func(chunk []byte) error { return t.paste(t.pastes, chunk, 0) })
+		return cache.use(t, decode, func(chunk []byte) error { return t.paste(t.pastes, chunk, 0) })
 	}
 	size := int64(g.Type.Size)
 	first, end := int64(0), g.chunkBytes()/size

@@ -87,19 +87,23 @@ func (s *Stack) Encoded() bool {
 // EachChunk visits the locations that count items need, from the first on, and perhaps a few that lie between those.
 func (s *Stack) EachChunk(first, count int64, visit func(part int, nth int64)) {
 	for _, box := range boxes(s.Array.Shape, s.Leading, first, count) {
-		for i := range s.Array.Parts {
-			p, ok := s.Array.Parts[i].slice(box)
-			if !ok || p.Locations == nil {
-				continue
+		s.eachChunkUnder(box, visit)
+	}
+}
+
+func (s *Stack) eachChunkUnder(box []Range, visit func(part int, nth int64)) {
+	for i := range s.Array.Parts {
+		p, ok := s.Array.Parts[i].slice(box)
+		if !ok || p.Locations == nil && p.Table == 0 {
+			continue
+		}
+		under := p.chunks()
+		corner := make([]int, len(under))
+		for index := range Indexes(ShapeOf(under)) {
+			for axis, r := range under {
+				corner[axis] = r.at(index[axis]) * p.Grid.Chunk[axis]
 			}
-			under := p.chunks()
-			corner := make([]int, len(under))
-			for index := range Indexes(ShapeOf(under)) {
-				for axis, r := range under {
-					corner[axis] = r.at(index[axis]) * p.Grid.Chunk[axis]
-				}
-				visit(i, p.numberOf(corner))
-			}
+			visit(i, p.numberOf(corner))
 		}
 	}
 }

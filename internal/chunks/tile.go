@@ -6,9 +6,21 @@ import (
 )
 
 // AddTile asks for a box of one item of a stack. dst must be just as large as it is.
-func (r *Reading) AddTile(dst []byte, s *Stack, item int64, box []Range) {
-	ofItem := boxes(s.Array.Shape, s.Leading, item, 1)[0]
-	r.addBoxes(dst, s, [][]Range{slices.Concat(ofItem[:s.Leading], box)})
+// A Cache holds on to the chunks that also lie under the later boxes.
+func (r *Reading) AddTile(dst []byte, s *Stack, item int64, box []Range, later ...[]Range) {
+	type key struct {
+		part *Part
+		nth  int64
+	}
+	ofItem, wanted := boxes(s.Array.Shape, s.Leading, item, 1)[0][:s.Leading], map[key]bool{}
+	for _, box := range later {
+		s.eachChunkUnder(slices.Concat(ofItem, box), func(part int, nth int64) { wanted[key{&s.Array.Parts[part], nth}] = true })
+	}
+	before := len(r.over)
+	r.addBoxes(dst, s, [][]Range{slices.Concat(ofItem, box)})
+	for _, t := range r.over[before:] {
+		t.spent = !wanted[key{t.part, t.nth}]
+	}
 }
 
 // A Chunking says how the items of a stack lie in its chunks, by their axes.

@@ -157,26 +157,35 @@ func (t *Tiling) blockFor(input Array, whole, halo []int) []int {
 	return block
 }
 
-// cacheBytes is the size of an input's chunks under two layers of a block's tiles, or 0 if no two tiles share any.
-// A chunk is needed again within one layer, and batches do not run quite in order.
+// cacheBytes is the size of the chunks of an input that one tile has and that wait for a later tile of their block, or 0 if no two tiles share any.
+// Along each dimension those are the layers at a cut: across the block in the dimensions after it, and across a tile in those before.
 func (t *Tiling) cacheBytes(a Array, whole, halo []int) int64 {
-	if a.ChunkBytes == 0 {
-		return 0
-	}
-	bytes, first, shares := float64(a.ChunkBytes), true, false
-	for i, count := range t.counts(whole) {
-		tiles, axis := t.Block[i], a.Axes[i]
-		if count > 1 && first {
-			tiles, first = 2, false
+	counts := t.counts(whole)
+	// across returns how many chunks so many tiles have along a dimension.
+	across := func(i, tiles int) float64 {
+		axis := a.Axes[i]
+		if !axis.Cut {
+			return 1
 		}
+		return float64(min(ceilDiv(tiles*t.Size[i], axis.Chunk)+axis.shared(t.Size[i], halo[i]), ceilDiv(whole[i], axis.Chunk)))
+	}
+	waiting, tile := 0.0, 1.0
+	for i, axis := range a.Axes {
 		layers := axis.shared(t.Size[i], halo[i])
-		shares = shares || count > 1 && (!axis.Cut || layers > 0 || t.Size[i] < axis.Chunk)
-		if axis.Cut {
-			bytes *= float64(min(ceilDiv(tiles*t.Size[i], axis.Chunk)+layers, ceilDiv(whole[i], axis.Chunk)))
+		if !axis.Cut || t.Size[i] < axis.Chunk {
+			layers++
 		}
+		chunks := tile * float64(layers)
+		for later := i + 1; later < len(counts); later++ {
+			chunks *= across(later, t.Block[later])
+		}
+		if counts[i] > 1 {
+			waiting += chunks
+		}
+		tile *= across(i, 1)
 	}
-	if !shares {
+	if waiting == 0 {
 		return 0
 	}
-	return int64(min(bytes, maxSize))
+	return int64(min((waiting+tile)*float64(a.ChunkBytes), maxSize))
 }

@@ -94,11 +94,26 @@ func (t *Tiling) Has(job int64) bool {
 }
 
 // Tile returns the tile with a number that the Tiling Has.
-func (t *Tiling) Tile(job int64) Tile {
-	e := t.Extents.Of(job / t.PerJob)
-	tile := Tile{Job: job / t.PerJob, Whole: e.Whole}
-	for i, index := range t.index(job%t.PerJob, t.counts(e.Whole)) {
-		start := index * t.Size[i]
+func (t *Tiling) Tile(job int64) Tile { return t.at(job/t.PerJob, t.index(job)) }
+
+// Next returns the tile after one along each dimension, as far as its block has those.
+func (t *Tiling) Next(job int64) (next []Tile) {
+	index := t.index(job)
+	for i, count := range t.counts(t.Extents.Of(job / t.PerJob).Whole) {
+		own := slices.Clone(index)
+		if own[i]++; own[i] < count && own[i]%t.Block[i] != 0 {
+			next = append(next, t.at(job/t.PerJob, own))
+		}
+	}
+	return next
+}
+
+// at returns the tile of a job of the sweep that has a place along each dimension.
+func (t *Tiling) at(sweepJob int64, index []int) Tile {
+	e := t.Extents.Of(sweepJob)
+	tile := Tile{Job: sweepJob, Whole: e.Whole}
+	for i, place := range index {
+		start := place * t.Size[i]
 		count := min(t.Size[i], e.Whole[i]-start)
 		tile.Size = append(tile.Size, max(min(t.Size[i], e.Whole[i]), 1))
 		tile.Start = append(tile.Start, start)
@@ -109,9 +124,10 @@ func (t *Tiling) Tile(job int64) Tile {
 	return tile
 }
 
-// index returns the place of the nth tile along each dimension.
-func (t *Tiling) index(nth int64, counts []int) []int {
-	nth %= product(counts)
+// index returns a tile's place along each dimension.
+func (t *Tiling) index(job int64) []int {
+	counts := t.counts(t.Extents.Of(job / t.PerJob).Whole)
+	nth := job % t.PerJob % product(counts)
 	index, block := make([]int, len(counts)), slices.Clone(counts)
 	for i, count := range counts {
 		block[i] = min(t.Block[i], count)

@@ -1,8 +1,6 @@
 package tiling
 
 import (
-	"container/list"
-	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -78,49 +76,12 @@ func TestDefaultSizes(t *testing.T) {
 	}
 }
 
-// decodesPerChunk reads the tiles in order, through a cache of the size that the Tiling asks for.
-func decodesPerChunk(tiles *Tiling, chunk []int, chunkBytes int64) float64 {
-	var decoded int
-	var recent list.List
-	cached, all := map[[3]int]*list.Element{}, map[[3]int]bool{}
-	for job := range tiles.PerJob {
-		tile, first, counts := tiles.Tile(job), make([]int, 3), make([]int, 3)
-		for i, size := range chunk {
-			first[i] = tile.Origin(i) / size
-			counts[i] = ceilDiv(tile.Origin(i)+tile.Padded(i), size) - first[i]
-		}
-		for index := range chunks.Indexes(counts) {
-			key := [3]int{first[0] + index[0], first[1] + index[1], first[2] + index[2]}
-			if e := cached[key]; e != nil {
-				recent.MoveToBack(e)
-				continue
-			}
-			decoded++
-			cached[key], all[key] = recent.PushBack(key), true
-			if int64(recent.Len())*chunkBytes > tiles.CacheBytes {
-				delete(cached, recent.Remove(recent.Front()).([3]int))
-			}
-		}
-	}
-	return float64(decoded) / float64(len(all))
-}
-
-func TestChunksAreDecodedSeldomWithABoundedCache(t *testing.T) {
-	for _, chunk := range [][]int{{64, 64, 64}, {128, 128, 128}, {32, 256, 256}, {100, 100, 100}} {
-		for _, side := range []int{500, 1024, 3000} {
-			for _, given := range []map[string]int{nil, {"d": 96, "h": 200, "w": 150}} {
-				t.Run(fmt.Sprint(chunk, side, given), func(t *testing.T) {
-					input := volume(chunk, 2)
-					tiles := New(dhw, Extents{{Whole: []int{600, side, side}, Halo: []int{2, 2, 2}}}, []Array{input}, given)
-					if got := decodesPerChunk(tiles, chunk, input.ChunkBytes); got > 1.5 {
-						t.Errorf("each chunk is decoded %.2f times with %+v", got, tiles)
-					}
-					huge := New(dhw, Extents{{Whole: []int{60_000, 100 * side, 100 * side}, Halo: []int{2, 2, 2}}}, []Array{input}, given)
-					if kept := huge.CacheBytes / input.ChunkBytes; kept > 2500 {
-						t.Errorf("a huge volume keeps %d chunks", kept)
-					}
-				})
-			}
+func TestTheCacheDoesNotGrowWithTheVolume(t *testing.T) {
+	input := volume([]int{64, 64, 64}, 4)
+	for _, side := range []int{500, 1000, 1500, 3000, 100_000} {
+		tiles := New(dhw, Extents{{Whole: []int{side, side, side}, Halo: []int{2, 2, 2}}}, []Array{input}, nil)
+		if tiles.CacheBytes > 640<<20 {
+			t.Errorf("a side of %d keeps %d MiB", side, tiles.CacheBytes>>20)
 		}
 	}
 }

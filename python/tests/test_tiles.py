@@ -235,3 +235,33 @@ def test_get_and_replay_give_the_same_files():
     assert_folder("again", pictures)
     assert "h=7:14, w=0:12" in run("show", "tiled", "--job", "3", "--save", "bug")
     assert_array_equal(np.load("bug/x.npy"), pictures["a"][5:16, :13])
+
+
+def test_a_damaged_chunk_fails_the_tiles_around_it():
+    x = picture(1, (28, 12))
+    zarr.create_array("x.zarr", data=x, chunks=(7, 12))
+    Path("x.zarr/c/3/0").write_bytes(b"damaged")
+    run("run", "widest.yaml", "x=x.zarr", "--tile", "h=7", "--out", "out", code=1)
+    failed = [json.loads(line) for line in Path("out/failed.jsonl").read_text().splitlines()]
+    assert [failure["tile"] for failure in failed] == ["h=14:21, w=0:12", "h=21:28, w=0:12"]
+    assert not Path("out/y.npy").exists()
+
+
+def test_a_replay_runs_the_tiles_that_are_left():
+    pictures = {"a": picture(1), "b": picture(2, (7, 13))}
+    for name, x in pictures.items():
+        np.save(f"{name}.npy", x)
+    run("run", "widest.yaml", "--each", "x=?.npy", "--tile", "h=7,w=12", "--detach", "--queue", "unserved", "--id", "left")
+    run("cancel", "left")
+    run("get", "left", "--out", "out", code=1)
+    run("replay", "left", "--failed", "--queue", "default", "--out", "out")
+    assert_folder("out", pictures)
+
+
+def test_groups_and_rows_gather_all_their_tiles(fleet):
+    Path("grouped.yaml").write_text(WIDEST + "  - all = sum(n) over reach\n  - own = sum(n) by reach\n  - each.csv = all\n")
+    pictures = [picture(1), picture(2, (7, 13))]
+    got = fleet.load("grouped.yaml").options(tile=TILE).submit(each={"x": pictures}, grid={"reach": [1, 2, 9]}).result()
+    counts = [(x > 95).sum() for x in pictures]
+    assert_array_equal(got["own"], [[sum(counts)]] * 3)
+    assert_array_equal(got["each"]["all"], np.multiply(counts, 3))

@@ -82,8 +82,16 @@ func (r *reader) readTile(ctx context.Context, dst []byte, job int64, cache *chu
 		return records.ErrMalformed
 	}
 	reading.Cache = cache
-	reading.AddTile(dst, s, item, box)
+	reading.AddTile(dst, s, item, box, r.nextBoxes(job, like.Shape)...)
 	return reading.Run(ctx)
+}
+
+// nextBoxes returns those of the tiles that follow one in its block. What it shares with any later tile, it shares with one of them.
+func (r *reader) nextBoxes(job int64, shape []int) (boxes [][]chunks.Range) {
+	for _, next := range r.tiles.Next(job) {
+		boxes = append(boxes, r.Box(next, shape))
+	}
+	return boxes
 }
 
 // stackToCut returns the stack that has a job's whole array, and which of its items that is.
