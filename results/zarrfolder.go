@@ -32,7 +32,8 @@ func (d *draft) beginFolder(f file) (*file, error) {
 func (d *draft) createIn(folder *file, name string, write func(io.Writer) error) error {
 	var sum files.Sum
 	if err := d.open(filepath.Join(folder.Name, name), os.O_CREATE|os.O_EXCL, func(out *os.File) error {
-		return write(io.MultiWriter(out, &sum))
+		direct := files.NewDirectWriter(out, 0)
+		return errors.Join(write(io.MultiWriter(direct, &sum)), direct.Close())
 	}); err != nil {
 		return err
 	}

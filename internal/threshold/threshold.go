@@ -201,6 +201,8 @@ const (
 	DecodeSectionBytes = 4 << 20
 	// PullBytes is about how much of an array that another program holds is pulled at once.
 	PullBytes = 4 << 20
+	// SampledChunkBytes is the size from which a Zarr output's chunk is sampled, and compressed without matches if those gain little.
+	SampledChunkBytes = 512 << 10
 	// PNGStripBytes is about how much of a picture is filtered and compressed at once.
 	PNGStripBytes = 512 << 10
 	// PNGPairTableBytes is the size from which a strip is coded two bytes at a time.

@@ -154,6 +154,7 @@ var rules = map[string]rule{
 	"PullBytes":          {arrayBytes, sweptInput | throughPython},
 	"ChunkReadBytes":     {runBytes, sweptInput | chunked},
 	"ChunkGapBytes":      {arrayBytes, sweptInput | fortranOrder},
+	"SampledChunkBytes":  {arrayBytes, picture | throughSubmit},
 	"PNGStripBytes":      {arrayBytes, picture | throughSubmit},
 	"PNGPairTableBytes":  {arrayBytes, picture | throughSubmit},
 	"OwnItemBytes":       {arrayBytes, sweptInput | throughPython},

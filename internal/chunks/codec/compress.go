@@ -68,22 +68,6 @@ func decodeZstd(dst, src []byte) (int, error) {
 	return copyAll(dst, out) // which costs nothing unless the library has moved them
 }
 
-var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true))
-})
-
-// EncodeZstd writes data as one frame with a checksum, at about level 1. It may be called from all cores at once.
-func EncodeZstd(w io.Writer, data []byte) error {
-	e, err := zstdEncoder()
-	if err != nil {
-		return err
-	}
-	var buffer scratch
-	defer buffer.release()
-	_, err = w.Write(e.EncodeAll(data, buffer.take(e.MaxEncodedSize(len(data)))[:0]))
-	return err
-}
-
 func decodeSnappy(dst, src []byte) (int, error) {
 	if size, err := snappy.DecodedLen(src); err != nil || size > len(dst) {
 		return 0, errDamaged
