@@ -195,6 +195,9 @@ func (ch *chain) origin(set *fileSet, base string) (o jobs.Origin, _ error) {
 	if !o.PerJob {
 		o.Names = table.Texts{arrayfile.JoinKey(filepath.ToSlash(ch.name.path), ch.name.key)}
 		o.Targets = table.Texts{filepath.Join(dir, ch.pieces[0].File.Name)}
+		if stars := ch.innerStars(ch.files[0]); len(stars) > 0 && len(ch.files) == 1 {
+			o.Stars = set.axes[0]
+		}
 	}
 	return o, nil
 }

@@ -137,7 +137,7 @@ func (u usage) requireAll(t *testing.T) {
 	want.note("type", "image2d", "image3d")
 	want.note("mode", "set", "each", "grid", "rows")
 	want.note("spelling", "list", "range", "lines", "stack", "glob", "nested", "carried")
-	want.note("input", ".npy", ".fortran.npy", ".big.npy", ".npz", ".bin", ".png", ".zarr", ".indexed.npy", ".indexed.zarr", ".joined.zarr", "converted", "unlike shapes")
+	want.note("input", ".npy", ".fortran.npy", ".big.npy", ".npz", ".bin", ".png", ".zarr", ".indexed.npy", ".indexed.zarr", ".joined.zarr", ".earlier.npy", "converted", "unlike shapes")
 	want.note("kernel", "stir", "scale", "count", "poke", "scalars", "records", "geometry", "neighbour", "fold", "look", "look3", "paint", "sized")
 	want.note("argument", "array", "bytes", "struct", "scalar", "vector", "local", "null", "sampler")
 	want.note("operator", slices.Concat(operatorLevels...)...)

@@ -248,6 +248,7 @@ func (g *generator) chooseFormat(d *declaration, c *column) {
 		formats = append(formats, pngFile, pngFile, pngFile, pngFile, pngFile, pngFile)
 	}
 	c.format = pick(g, formats)
+	mayChain(d, c)
 }
 
 // image returns an image of a type that the kernels of images.cl take.

@@ -246,7 +246,7 @@ func (a aim) mostSteps() int {
 }
 
 func (a aim) suits(r *route) bool {
-	return (!a.uses(inPlaceRun) || r.placement == inPlace) && (!a.uses(copiedRun) || r.placement == copied) &&
+	return (!a.uses(inPlaceRun) || r.placement == inPlace) && (!a.uses(copiedRun) || r.placement == copied || r.placement == watched) &&
 		(!a.uses(transientRun) || r.placement == transient) && (!a.uses(directCall) || r.placement == direct) &&
 		(!a.uses(throughSubmit) || r.language == shell) && (!a.uses(throughPython) || r.language == python)
 }

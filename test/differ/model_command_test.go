@@ -68,9 +68,10 @@ const (
 	pngFile       fileFormat = ".png"
 	zarrFile      fileFormat = ".zarr"
 	// These are for one array, or one stack.
-	indexedNPY  fileFormat = ".indexed.npy"
-	indexedZarr fileFormat = ".indexed.zarr"
-	joinedFiles fileFormat = ".joined.zarr" // each has some of its first axis
+	indexedNPY    fileFormat = ".indexed.npy"
+	indexedZarr   fileFormat = ".indexed.zarr"
+	joinedFiles   fileFormat = ".joined.zarr" // each has some of its first axis
+	earlierOutput fileFormat = ".earlier.npy" // FOLDER:output
 )
 
 // A value is a number, a text, or the recipe for an array.
@@ -232,6 +233,8 @@ func (c *column) writeArrays(w workspace, d *declaration) {
 			w.writeZarr(c.file(nth), hidden(a, c.mode != setMode), c.values[nth].seed)
 		case indexedNPY:
 			w.write(c.file(nth), encodeArray(hidden(a, c.mode != setMode), npyFile))
+		case earlierOutput:
+			c.writeEarlierRun(w, a)
 		case joinedFiles:
 			w.writeZarr(c.name+"-9.zarr", a.rows(0, a.shape[0]/2), c.values[nth].seed)
 			w.writeZarr(c.name+"-10.zarr", a.rows(a.shape[0]/2, a.shape[0]), c.values[nth].seed+1)
@@ -260,6 +263,8 @@ func (c *column) cells(prefix string) (cells []string) {
 func (c *column) spell(w workspace) string {
 	cells := c.cells(w.prefix)
 	switch indexed := c.format == indexedNPY || c.format == indexedZarr; {
+	case c.format == earlierOutput:
+		return w.prefix + c.name + "-out:x"
 	case c.format == joinedFiles:
 		return w.prefix + c.name + "-*.zarr"
 	case indexed && c.mode == setMode:

@@ -29,11 +29,22 @@ func (c *testCase) commandLine(values []assignment) []string {
 	if c.route.placement == inPlace {
 		return append(args, "--in-place")
 	}
+	if c.route.placement == watched {
+		args = append(args, "--watch", "--exit-when-idle", "1ms")
+	}
 	return append(args, "--copy")
 }
 
+// outputFlags names the folder, and the run unless there may be several.
+func (f *fleet) outputFlags(r *route) []string {
+	if r.placement == watched {
+		return []string{"--out", "out"}
+	}
+	return []string{"--out", "out", "--id", f.runID()}
+}
+
 func (f *fleet) runSubmit(ctx context.Context, c *testCase, dir string) results {
-	args := append(c.commandLine(c.writeFiles(workspace{dir: dir})), "--out", "out", "--id", f.runID())
+	args := append(c.commandLine(c.writeFiles(workspace{dir: dir})), f.outputFlags(c.route)...)
 	cmd := exec.CommandContext(ctx, filepath.Join(f.commands, "submit"), args...)
 	cmd.Dir = dir
 	said, _ := cmd.CombinedOutput() // the exit code says more

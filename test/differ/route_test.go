@@ -37,13 +37,15 @@ const (
 	copied    placement = "copied"
 	inPlace   placement = "in place"
 	transient placement = "transient"
+	// A watch copies its files, and ends once they are idle.
+	watched placement = "watched"
 	// A direct call is transient, and is repeated so that it can go straight to its connection's own worker.
 	direct placement = "direct"
 )
 
 // routes lists those of submit twice, since only they make a whole output folder.
 var routes = []*route{
-	{shell, copied, (*fleet).runSubmit, expectFolder},
+	{shell, watched, (*fleet).runSubmit, expectFolder},
 	{shell, copied, (*fleet).runSubmit, expectFolder},
 	{shell, inPlace, (*fleet).runSubmit, expectFolder},
 	{shell, inPlace, (*fleet).runSubmit, expectFolder},
@@ -76,6 +78,7 @@ type fleet struct {
 
 func newFleet(t *testing.T, commands, home string) *fleet {
 	f := &fleet{t: t, commands: commands, home: home, cases: t.TempDir()}
+	submitPath = filepath.Join(commands, "submit")
 	for _, variable := range []string{"NATS_URL", "CLFLEET_SERVER", "CLFLEET_JOIN"} {
 		t.Setenv(variable, "")
 	}

@@ -209,7 +209,7 @@ func (f *fleet) runTiled(c *tiledCase, seed int) results {
 }
 
 func (f *fleet) submitTiled(ctx context.Context, c *tiledCase, dir string, values []assignment) results {
-	args := append((&testCase{route: c.route}).commandLine(values), "--out", "out", "--id", f.runID())
+	args := append((&testCase{route: c.route}).commandLine(values), f.outputFlags(c.route)...)
 	for dim, size := range c.tile {
 		args = append(args, "--tile", fmt.Sprintf("%s=%d", dim, size))
 	}
