@@ -72,7 +72,7 @@ func (w *writer) publish(m *manifest, r *Report) error {
 	if err := os.RemoveAll(filepath.Join(w.Dir, w.layout.hiddenFile("aside"))); err != nil {
 		return err
 	}
-	return w.record(m, w.layout.hiddenFile("manifest"))
+	return w.record(m, w.layout.hiddenFile("manifest"), slices.Concat(w.draft.files, earlier.outdated, earlier.staying))
 }
 
 // claimDraft makes the draft's files durable, and known as this run's.
@@ -100,13 +100,13 @@ func (w *writer) setAside(m *manifest) error {
 		f.Name = filepath.Join(aside, f.Name)
 	}
 	m.Files = slices.Concat(w.draft.files, slices.DeleteFunc(w.stays, func(f *file) bool { return w.checkSame(f) != nil }))
-	return w.record(m, filepath.Join(aside, "manifest"))
+	return w.record(m, filepath.Join(aside, "manifest"), m.Files)
 }
 
-// record writes a manifest, with the versions that its files have now that they have been moved.
-func (w *writer) record(m *manifest, name string) error {
-	if err := inParallel(len(m.Files), func(i int) error {
-		f := m.Files[i]
+// record writes a manifest, with the versions that some of its files have now that they may have been moved or linked.
+func (w *writer) record(m *manifest, name string, moved []*file) error {
+	if err := inParallel(len(moved), func(i int) error {
+		f := moved[i]
 		if info, err := catalog.Lstat(filepath.Join(w.Dir, f.Name)); err == nil && (f.Is(info) || info.ModTime().UnixNano() == f.Stamp) {
 			f.Version = catalog.VersionOf(info)
 		}

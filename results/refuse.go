@@ -203,12 +203,17 @@ func inputTest(space *jobs.Space, others []string) func(path string) bool {
 				paths = append(paths, cmp.Or(target, disk.From(space.Base, c.Origin.Names[i])))
 			}
 		}
-		byVersion := map[disk.Version][]string{}
-		for _, path := range slices.Compact(paths) { // a file with stars is named for each of its arrays
-			if info, err := os.Stat(path); err == nil {
-				v := disk.VersionOf(info).Unlinked()
-				byVersion[v] = append(byVersion[v], path)
+		paths = slices.Compact(paths) // a file with stars is named for each of its arrays
+		versions := make([]disk.Version, len(paths))
+		_ = inParallel(len(paths), func(i int) error { // one that is gone is like no other
+			if info, err := os.Stat(paths[i]); err == nil {
+				versions[i] = disk.VersionOf(info).Unlinked()
 			}
+			return nil
+		})
+		byVersion := make(map[disk.Version][]string, len(paths))
+		for i, v := range versions {
+			byVersion[v] = append(byVersion[v], paths[i])
 		}
 		return byVersion
 	})

@@ -12,7 +12,7 @@ import (
 
 // chained returns the columns whose items are a folder's jobs, and go with its params and carried columns.
 func chained(columns []*column) []*column {
-	return slices.DeleteFunc(inMode(columns, Each), func(c *column) bool { return c.chain == nil })
+	return slices.DeleteFunc(eachColumns(columns), func(c *column) bool { return c.chain == nil })
 }
 
 // cells returns what one of the folder's columns has for each item.

@@ -100,12 +100,13 @@ func ParseIn(base string, plan *graph.Plan, assignments []Assignment) (*Sweep, e
 	return assemble(plan, columns)
 }
 
-func inMode(columns []*column, mode Mode) []*column {
-	return slices.DeleteFunc(slices.Clone(columns), func(c *column) bool { return c.Mode != mode })
+// eachColumns returns those that go together row by row.
+func eachColumns(columns []*column) []*column {
+	return slices.DeleteFunc(slices.Clone(columns), func(c *column) bool { return c.Mode != Each })
 }
 
 func checkRows(columns []*column) error {
-	each := inMode(columns, Each)
+	each := eachColumns(columns)
 	if !slices.ContainsFunc(each, func(c *column) bool { return c.count != each[0].count }) {
 		return nil
 	}
@@ -178,7 +179,7 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.
 func stemNotes(columns []*column) []string {
-	patterns := slices.DeleteFunc(inMode(columns, Each), func(c *column) bool {
+	patterns := slices.DeleteFunc(eachColumns(columns), func(c *column) bool {
 		return c.files == nil || !c.files.pattern || c.listed || c.chain != nil || c.count != int64(len(c.files.files))
 	})
 	var notes []string

@@ -99,17 +99,16 @@ func (w *Watcher) forgetUnseen() {
 	})
 }
 
-// track reports whether a file that is read as a whole has changed since the last call. A nil Watcher tracks nothing.
-func (w *Watcher) track(path string) (changed bool) {
+// track notices changes to a file that is read anew at each look. A nil Watcher tracks nothing.
+func (w *Watcher) track(path string) {
 	if w == nil {
-		return true
+		return
 	}
-	before, known := w.versions[path]
-	w.versions[path] = versionAt(path)
-	if changed = !known || before != w.versions[path]; changed {
+	now := versionAt(path)
+	if before, known := w.versions[path]; !known || before != now {
 		w.noteChange()
 	}
-	return changed
+	w.versions[path] = now
 }
 
 // versionAt returns the zero version for a file that is not there.

@@ -78,7 +78,7 @@ func sound[T any](items []T, faults []error) (kept []T) {
 
 // alignRows ends lists that go together where the first of them has a gap or ends, so that no job gets another's file.
 func (w *Watcher) alignRows(columns []*column) error {
-	each := inMode(columns, Each)
+	each := eachColumns(columns)
 	if w == nil || len(each) == 0 || len(each) == 1 && each[0].rows == nil {
 		return nil
 	}

@@ -19,13 +19,16 @@ func Open(path string, growing bool) (*File, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
+	if err := checkUnlocked(path); err != nil {
+		return nil, err
+	}
 	defer enter()()
 	const swmrReader = 0x40
 	var flags uint32
 	if growing {
 		flags = swmrReader
 	}
-	file := c.OpenFile(path, flags, 0)
+	file := c.OpenFile(path, flags, withoutLocks())
 	if file < 0 {
 		return nil, failure()
 	}

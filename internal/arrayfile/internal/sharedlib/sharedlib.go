@@ -33,10 +33,16 @@ func bind(file string, handle uintptr, functions reflect.Value) error {
 	for field, function := range functions.Fields() {
 		names := strings.Fields(field.Tag.Get("symbol"))
 		for _, name := range names {
-			if address, err := symbol(handle, name); err == nil {
-				purego.RegisterFunc(function.Addr().Interface(), address)
-				break
+			address, err := symbol(handle, name)
+			if err != nil {
+				continue
 			}
+			if function.Kind() == reflect.Pointer { // to a variable
+				*(*uintptr)(function.Addr().UnsafePointer()) = address
+			} else {
+				purego.RegisterFunc(function.Addr().Interface(), address)
+			}
+			break
 		}
 		if function.IsNil() {
 			return fmt.Errorf("%s is too old: it lacks %s", file, names[0])
