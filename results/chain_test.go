@@ -37,19 +37,19 @@ outputs: [%s]
 func newPipeline(t *testing.T, client *jobs.Client, inputs, outputs string) *pipeline {
 	p := &pipeline{t, client, t.TempDir()}
 	put(filepath.Join(p.dir, "first/job.yaml"), fmt.Sprintf(firstStep, inputs, outputs))
-	p.reads(`x: "int[h, w]"`, "t.csv = x")
+	p.reads(`x: "int[h, w]"`)
 	return p
 }
 
-func (p *pipeline) reads(input, outputs string) {
-	put(filepath.Join(p.dir, "job.yaml"), fmt.Sprintf("inputs: {%s}\noutputs: [%q]", input, outputs))
+func (p *pipeline) reads(input string) {
+	put(filepath.Join(p.dir, "job.yaml"), fmt.Sprintf("inputs: {%s}\noutputs: [t.csv = x]", input))
 }
 
 func (p *pipeline) update(dir, line string) Report {
 	return must(Folder{Dir: filepath.Join(dir, "out"), Update: true}.Run(p.Context(), p.client, specIn(dir, line), Wait{}))
 }
 
-func (p *pipeline) first(line string) Report { return p.update(filepath.Join(p.dir, "first"), line) }
+func (p *pipeline) first(line string) { p.update(filepath.Join(p.dir, "first"), line) }
 
 // second returns how many jobs ran, and the table.
 func (p *pipeline) second(line string) (ran int64, table string) {
@@ -128,7 +128,7 @@ func TestAnOutputTakesAnIndexAsOneArrayOfItsJobs(t *testing.T) {
 	for _, outputs := range chainedFormats {
 		p := newPipeline(t, client, "", outputs)
 		p.first("--each n=1..4")
-		p.reads(`x: "int[2]"`, "t.csv = x")
+		p.reads(`x: "int[2]"`)
 		for line, want := range map[string]string{
 			"x=first/out:y[2,:,1]":              "31 34",
 			"x=first/out:y[::-2,1,0]":           "43 23",
@@ -160,11 +160,11 @@ func TestAChainCarriesLabelsAndColumns(t *testing.T) {
 	put(filepath.Join(p.dir, "first/all.csv"), "in,well\nb.npy,B2\na.npy,A1\n")
 	p.first("--rows all.csv --grid n=1,2")
 
-	p.reads(`x: "int[1]"`, "t.csv = x")
+	p.reads(`x: "int[1]"`)
 	p.wantTable("--each x=first/out:y[1:3,0,:1]", "job,label,x,n,well,x_\n0,b-1,\"first/out:y[1,0,:1]\",2,B2,20\n1,a-2,\"first/out:y[2,0,:1]\",1,A1,10\n")
 	p.wantTable("--each x=first/out:one[:2]", "job,label,x,n,well,x_\n0,b-0,first/out:one[0],1,B2,1\n1,b-1,first/out:one[1],2,B2,2\n")
 
-	p.reads(`x: "long[n]"`, "t.csv = x")
+	p.reads(`x: "long[n]"`)
 	p.wantTable("x=first/out:one", "job,x_0,x_1,x_2,x_3\n0,1,2,1,2\n")
 	p.wantTable("x=first/out:total[1]", "job,x_0,x_1,x_2\n0,72,76,80\n")
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -156,7 +157,7 @@ func (w *watcher) update(ctx context.Context, s *sweep.Sweep) (Report, error) {
 	if w.Spec != nil {
 		spec = w.Spec(spec)
 	}
-	folder.Inputs = append(s.Lists, folder.Inputs...) //nolint:gocritic // the sweep is ours
+	folder.Inputs = slices.Concat(s.Lists, folder.Inputs)
 	earlier := len(w.stored)
 	wait.Started = func(run *jobs.Run) {
 		w.stored = append(w.stored, run)
