@@ -113,7 +113,9 @@ class Values:
             return ["" if absent else item for item, absent in zip(value, missing)]
         _check_present(name, value)
         kind = getattr(getattr(value, "dtype", None), "kind", "f")
-        return list(value) if kind not in "biufcV" else ()
+        if kind in "biufcV":
+            return ()
+        return value.tolist() if hasattr(value, "iloc") and hasattr(value, "tolist") else list(value)  # pandas iterates slowly
 
     def _add_items(self, sent: Sent, items: Sequence[object]) -> None:
         name = sent["name"]
@@ -123,7 +125,7 @@ class Values:
         else:
             as_text = any(map(_is_text, items))
         if as_text:
-            cells = [_cell(name, item, numbers or name in self._params) for item in items]
+            cells = [item if type(item) is str else _cell(name, item, numbers or name in self._params) for item in items]
             if any("\0" in cell for cell in cells):
                 raise InvalidError(f"{name} has text with a NUL character")
             sent["cells"] = self._text("\0".join(cells) + "\0")
