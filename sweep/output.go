@@ -3,6 +3,7 @@ package sweep
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -27,10 +28,16 @@ func (c *column) namesOutput(name fileName) bool {
 
 // open reads the header of a file, or those of an earlier run's output.
 func (c *column) open(name fileName, in arrayfile.Input) (*arrayfile.File, error) {
-	if !c.namesOutput(name) {
-		return arrayfile.Open(name.path, name.key, in)
+	if c.namesOutput(name) {
+		return c.openOutput(name, in, 0)
 	}
-	return c.openOutput(name, in, 0)
+	f, err := arrayfile.Open(name.path, name.key, in)
+	if output, _ := arrayfile.SplitIndex(name.key); err != nil && output != "" && !arrayfile.Known(name.path) {
+		if info, statErr := os.Stat(disk.From(c.base, name.path)); statErr == nil && info.IsDir() {
+			err = fmt.Errorf("%w; the folder has no %s, so it is not a run's output folder either", err, disk.StateFolder)
+		}
+	}
+	return f, err
 }
 
 func (name fileName) fail(err error) error {

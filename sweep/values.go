@@ -33,6 +33,9 @@ func (c *column) parseValues() error {
 		if err != nil && (isRange || strings.Contains(c.text, ",")) {
 			err = fmt.Errorf("%w; for a job per value, use --each %s", err, c.Text)
 		}
+		if err != nil && c.readsFiles {
+			err = fmt.Errorf("%w, and names no file or output folder that exists", err)
+		}
 		values = []graph.Value{v}
 	case isRange:
 		return c.parseRange()
