@@ -127,7 +127,8 @@ func schemaKeys() []string {
 
 func (u usage) requireAll(t *testing.T) {
 	want := usage{}
-	want.note("key", schemaKeys()...)
+	// TestTiledRunsAgreeWithWholeOnes has cases of its own.
+	want.note("key", filtered(schemaKeys(), func(key string) bool { return key != "tiles" })...)
 	want.note("route", texts(routes)...)
 	want.note("ending", string(succeeded), string(failed), string(refused))
 	want.note("failure", "invalid", "out_of_bounds")
