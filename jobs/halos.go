@@ -43,8 +43,11 @@ func (s Spec) CheckHalos(ctx context.Context, device Device) (string, error) {
 		switch {
 		case err != nil:
 			return "", err
-		case failure != nil:
+		case failure == nil:
+		case failure.Code == executor.Invalid || failure.Code == executor.OutOfMemory: // the run's own tiles have other sizes
 			return fmt.Sprintf("the halos are not checked, since a trial tile failed: %s: %s", failure.Code, failure.Message), nil
+		default:
+			return "", &InvalidError{fmt.Errorf("a trial tile failed: %s: %s", failure.Code, failure.Message)}
 		}
 	}
 	if c.compared == 0 {

@@ -67,7 +67,7 @@ func (j *Joiner) take(ctx context.Context, own *joining, o *Outcome, some record
 		failure := *o.Failure
 		failure.Message = fmt.Sprintf("the tile %s: %s", j.space.Tiles.Name(some.First), failure.Message)
 		own.Failure, own.failed, own.Outputs, own.data = &failure, some.First, nil, nil
-		return nil
+		return nil //nolint:nilerr // a job's failure is a value
 	}
 	for job := some.First; job <= some.Last; job++ {
 		for i, part := range o.Outputs {
