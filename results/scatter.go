@@ -125,8 +125,9 @@ type boxWriter struct {
 }
 
 func (b *boxWriter) Write(p []byte) (done int, _ error) {
-	for ok := true; done < len(p); {
+	for done < len(p) {
 		if b.left == 0 {
+			var ok bool
 			if b.offset, b.left, ok = b.nextRun(); !ok {
 				return done, io.ErrShortWrite
 			}
