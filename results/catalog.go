@@ -17,8 +17,8 @@ import (
 func (w *writer) describe(ctx context.Context, m *manifest, r *Report) (err error) {
 	l := w.layout
 	m.Catalog = &catalog.Catalog{
-		Written: w.draft.stamp.UnixNano(), Outputs: l.catalogOutputs(),
-		Jobs: l.sweep.Jobs, Failed: r.Failed, Unfinished: r.Cancelled + r.Unfinished, Described: l.Jobs <= MaxUpdated,
+		Outputs: l.catalogOutputs(),
+		Jobs:    l.sweep.Jobs, Failed: r.Failed, Unfinished: r.Cancelled + r.Unfinished, Described: l.Jobs <= MaxUpdated,
 	}
 	for _, f := range w.draft.files {
 		if f.Kind == stackFile {
@@ -33,6 +33,12 @@ func (w *writer) describe(ctx context.Context, m *manifest, r *Report) (err erro
 	}
 	m.Catalog.Columns, err = catalogColumns(ctx, l.sweep)
 	return err
+}
+
+// own makes the names of the command's outputs stand for its results or, where those are withheld, for none. The folder must be locked.
+func (w *writer) own() error {
+	l := w.layout
+	return catalog.Own(w.Dir, catalog.Owner{Job: l.Plan.Graph().Name, Manifest: l.hiddenFile("manifest"), Withheld: w.withheld}, l.catalogOutputs())
 }
 
 // catalogOutputs lists files first, then reductions, and then the columns of tables. A name stands for the first that has it.

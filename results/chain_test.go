@@ -186,11 +186,44 @@ func TestAChainRefusesWhatIsNotWhole(t *testing.T) {
 	p.wantRefusal(sweep.Each, "x=first/out:y", "1 of the folder's 3 jobs have failed")
 	p.wantRefusal(sweep.Set, "x=first/out:y[0]", "have failed")
 	p.first("--each n=1,2,3")
-	p.wantRefusal(sweep.Each, "x=first/out:z", "it has y")
+	p.wantRefusal(sweep.Each, "x=first/out:z", "it has one, y")
 	must(0, os.Rename(filepath.Join(out, "y/0.tif"), filepath.Join(out, "y/1.tif")))
 	p.wantRefusal(sweep.Each, "x=first/out:y[1:]", "1.tif has been changed")
 	must(0, os.Remove(filepath.Join(out, disk.StateFolder, "y.tif.manifest")))
 	p.wantRefusal(sweep.Each, "x=first/out:y", "with --update")
+}
+
+func TestAChainNeverTakesTheResultsOfAnEarlierCommand(t *testing.T) {
+	p := newPipeline(t, newFleet(t), "", "y, one")
+	path := filepath.Join(p.dir, "first/job.yaml")
+	original := string(must(os.ReadFile(path)))
+	wantFirsts := func(output, want string) {
+		t.Helper()
+		if _, table := p.second("--each x=first/out:" + output); column(table, "x_0", 1) != want {
+			t.Errorf("%s makes\n%swant %s", output, table, want)
+		}
+	}
+	p.first("--each n=1,2")
+	p.first("--each n=100")
+	p.wantRefusal(sweep.Each, "x=first/out:y", "out of date")
+	p.first("--each n=1,2") // which runs nothing
+	wantFirsts("y", "10; 20")
+
+	put(path, strings.NewReplacer("10 * n", "20 * n", "[y, one]", "[z = y]").Replace(original))
+	p.first("--each n=1,2")
+	p.wantRefusal(sweep.Each, "x=first/out:y", "it has z")
+	put(path, original)
+	p.first("--each n=1,2")
+	wantFirsts("y", "10; 20")
+
+	// Another job file takes only the names that it has.
+	put(path, "name: other"+strings.NewReplacer("10 * n", "30 * n", "[y, one]", "[y.bin]").Replace(original))
+	p.first("--each n=1,2")
+	wantFirsts("y", "30; 60")
+	p.wantRefusal(sweep.Each, "x=first/out:z", "it has one, y")
+	put(path, original)
+	p.first("--each n=1,2")
+	wantFirsts("y", "10; 20")
 }
 
 func TestAChainReadsWhatTilesHaveMade(t *testing.T) {

@@ -116,11 +116,11 @@ func (w *writer) reportKept() (Report, error) {
 	w.noteKept(count)
 	w.noteEarlier(m)
 	r := Report{Space: l.Space, Jobs: count, Done: count, Kept: count, Files: l.summary(m.Files)}
-	if !m.stale {
-		return r, nil
-	}
 	defer lock(w.Dir)()
-	return r, m.write(w.Dir, l.hiddenFile("manifest")) // so that the files need not be read again
+	if !m.stale {
+		return r, w.own()
+	}
+	return r, w.record(m, l.hiddenFile("manifest"), nil) // so that the files need not be read again
 }
 
 // Save waits for a stored run and writes its files, as `submit get` does.

@@ -114,7 +114,10 @@ func (w *writer) record(m *manifest, name string, moved []*file) error {
 	}); err != nil {
 		return err
 	}
-	return m.write(w.Dir, name)
+	if err := m.write(w.Dir, name); err != nil {
+		return err
+	}
+	return w.own()
 }
 
 func (w *writer) checkSame(f *file) error {

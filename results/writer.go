@@ -217,7 +217,8 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	}
 	if w.withheld && r.Done == r.Kept {
 		tell(w.note, "the run made no new result, so "+w.Dir+" keeps its files")
-		return nil
+		defer lock(w.Dir)()
+		return w.own()
 	}
 	m := &manifest{Axes: w.layout.Axes(), Done: r.succeeded()}
 	own, err := w.tables.reducer.Partial(ctx)

@@ -30,7 +30,7 @@ func (w *Watcher) findOutput(dir, name string) (_ *catalog.Source, err error) {
 		o = &watchedOutput{}
 		w.outputs[fileName{dir, name}] = o
 	}
-	if o.check(catalog.Manifests(dir)...) {
+	if o.check(append(catalog.Manifests(dir), catalog.OwnersFile(dir))...) {
 		o.source = nil
 		w.noteChange()
 	}

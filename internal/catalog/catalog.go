@@ -10,7 +10,6 @@ import (
 
 // A Catalog describes the last command that wrote a folder. It is part of the manifest.
 type Catalog struct {
-	Written int64 // in Unix nanoseconds
 	// Of its Jobs, those that were cancelled count as Unfinished.
 	Jobs, Failed, Unfinished int64
 	Outputs                  []Output

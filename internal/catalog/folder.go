@@ -1,9 +1,10 @@
 package catalog
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,7 @@ const repeatUpdate = "repeat the command that wrote it, with --update"
 
 // manifest is a part of that of package results.
 type manifest struct {
-	Catalog *Catalog
+	Catalog Catalog
 	Files   []*File
 	Rows    RowIndex
 }
@@ -39,57 +40,58 @@ func Manifests(dir string) (paths []string) {
 	return paths
 }
 
-// readAll returns a folder's manifests, the last that was written first.
-func readAll(dir string) (all []*manifest, _ error) {
-	for _, path := range Manifests(dir) {
-		m := &manifest{}
-		switch err := ReadManifest(path, m); {
-		case errors.Is(err, errDamaged):
-			return nil, fmt.Errorf("%w; %s", err, repeatUpdate)
-		case err != nil:
-			return nil, err
-		}
-		m.Catalog = cmp.Or(m.Catalog, &Catalog{})
-		all = append(all, m)
-	}
-	slices.SortFunc(all, func(a, b *manifest) int { return cmp.Compare(b.Catalog.Written, a.Catalog.Written) })
-	return all, nil
-}
-
 // Find returns an output of the last command that wrote one of that name to a folder. All jobs of that must have succeeded.
 func Find(dir, name string) (*Source, error) {
-	manifests, err := readAll(dir)
-	if err != nil {
-		return nil, err
+	var owners map[string]Owner
+	if err := ReadManifest(OwnersFile(dir), &owners); err != nil {
+		return nil, unlisted(dir, err)
 	}
-	var names []string
-	for _, m := range manifests {
-		for _, o := range m.Catalog.Outputs {
-			if o.Name == name {
-				return m.source(dir, o)
-			}
-			if !slices.Contains(names, o.Name) {
-				names = append(names, o.Name)
-			}
+	owner, found := owners[name]
+	switch {
+	case !found:
+		return nil, fmt.Errorf("the folder has no output of that name; it has %s", strings.Join(slices.Sorted(maps.Keys(owners)), ", "))
+	case owner.Withheld:
+		return nil, errors.New("the last run into the folder failed or was cut short, so its files are out of date; " + repeatUpdate + ", or name the files")
+	}
+	var m manifest
+	if err := ReadManifest(filepath.Join(dir, owner.Manifest), &m); err != nil {
+		return nil, unlisted(dir, err)
+	}
+	for _, o := range m.Catalog.Outputs {
+		if o.Name == name {
+			return m.source(dir, o)
 		}
 	}
-	if names != nil {
-		return nil, fmt.Errorf("the folder has no output of that name; it has %s", strings.Join(names, ", "))
+	return nil, errUnfinished // it has written the manifest, but not yet the owners
+}
+
+var errUnfinished = errors.New("the run that writes the folder is unfinished; wait for it, or " + repeatUpdate)
+
+// unlisted explains why a list of a folder's outputs could not be read.
+func unlisted(dir string, err error) error {
+	if errors.Is(err, errDamaged) {
+		return fmt.Errorf("%w; %s", err, repeatUpdate)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	if _, err := os.Stat(filepath.Join(dir, disk.StateFolder, "runs")); err != nil {
-		return nil, errors.New("the run that writes the folder is unfinished; wait for it, or " + repeatUpdate)
+		return errUnfinished
 	}
-	return nil, errors.New("the folder has no list of its outputs, as when an earlier clfleet wrote it; " + repeatUpdate + ", or name its files")
+	return errors.New("the folder has no list of its outputs, as when an earlier clfleet wrote it; " + repeatUpdate + ", or name its files")
 }
 
 // Stamps returns those of all files that a folder's manifests list.
 func Stamps(dir string) (map[int64]bool, error) {
-	manifests, err := readAll(dir)
 	stamps := map[int64]bool{}
-	for _, m := range manifests {
+	for _, path := range Manifests(dir) {
+		var m manifest
+		if err := ReadManifest(path, &m); err != nil {
+			return nil, err
+		}
 		for _, f := range m.Files {
 			stamps[f.Stamp] = true
 		}
 	}
-	return stamps, err
+	return stamps, nil
 }

@@ -36,7 +36,7 @@ func (m *manifest) source(dir string, o Output) (*Source, error) {
 	case c.Unfinished > 0:
 		return nil, fmt.Errorf("%d of the folder's %d jobs are unfinished; %s", c.Unfinished, c.Jobs, repeatUpdate)
 	}
-	s := &Source{Output: o, Catalog: m.Catalog, Dir: dir}
+	s := &Source{Output: o, Catalog: &m.Catalog, Dir: dir}
 	for _, f := range m.Files {
 		switch {
 		case f.Kind == LeftoverFile || f.Kind == OutdatedFile:
