@@ -109,6 +109,8 @@ func wantResults(t *testing.T, dir string, want map[string]string) {
 //	unfinished  reduce.yaml --rows rows.csv --grid seed=1..2
 func TestAStoreOfFormat2(t *testing.T) {
 	client := openStore(t, "format2.zip")
+	// The table of a stack has its jobs' indices too.
+	must(0, os.WriteFile("want/stack/by.csv", []byte("job,x_index,max_s\n0,0,3\n1,1,5\n2,2,7\n"), 0o600))
 	opensWhole(t, client, map[string]jobs.State{
 		"failures": jobs.Failed, "stack": jobs.Succeeded, "record": jobs.Succeeded, "inplace": jobs.Succeeded, "unfinished": jobs.Queued,
 	})
