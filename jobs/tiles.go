@@ -118,7 +118,7 @@ func (l *layout) cutArrays(first graph.Extent) (arrays []tiling.Array, _ error) 
 		if info.Input {
 			nth := slices.IndexFunc(l.root.Columns, func(c Column) bool { return c.Name == info.Name })
 			l.root.Columns[nth].Cut = info.Cut
-			stack, err := l.firstStack(nth)
+			stack, _, err := l.stackOf(nth, 0)
 			if err != nil {
 				return nil, err
 			}
@@ -132,16 +132,19 @@ func (l *layout) cutArrays(first graph.Extent) (arrays []tiling.Array, _ error) 
 	return arrays, nil
 }
 
-// firstStack returns the map of the first array of the nth column, or nil if it is stored as jobs take it.
-func (l *layout) firstStack(nth int) (*chunks.Stack, error) {
+// stackOf returns the map that has an item of the nth column, and which of its items that is. It is nil if they are stored as jobs take them.
+func (l *layout) stackOf(nth int, item int64) (_ *chunks.Stack, inStack int64, _ error) {
 	if l.stacks[nth] == nil {
-		return nil, nil
+		return nil, 0, nil
 	}
 	stacks, err := l.stacks[nth]()
-	if err != nil || stacks == nil {
-		return nil, err
+	for _, s := range stacks {
+		if item < s.Items() {
+			return s, item, err
+		}
+		item -= s.Items()
 	}
-	return stacks[0], nil
+	return nil, 0, err
 }
 
 func cutArray(info graph.ArrayInfo, like graph.Array, chunking chunks.Chunking) tiling.Array {

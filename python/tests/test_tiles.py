@@ -172,7 +172,13 @@ def test_bad_sizes_are_refused(fleet, tile, message):
 
 
 def test_a_halo_is_never_counted_twice(fleet):
-    job = {"inputs": {"x": "int[h, w]"}, "params": {"halo": 0}, "buffers": {"n": "int[1]"}, "tiles": {"h": "halo", "w": 0}, "outputs": ["t = sum(n)"]}
+    job = {
+        "inputs": {"x": "int[h, w]"},
+        "params": {"halo": 0},
+        "buffers": {"n": "int[1]"},
+        "tiles": {"h": "halo", "w": 0},
+        "outputs": ["t = sum(n)"],
+    }
     program = fleet.load(job | {"steps": [{"fill": "n = h * w"}]}).options(tile=TILE)
     assert program(x=picture(1))["t"] == [600]
     with pytest.raises(clfleet.InvalidError, match="count the halo of h twice"):
@@ -186,6 +192,61 @@ def test_check_finds_a_short_halo():
     assert "the halo of h is too short: y changes" in said
     assert "halo of w" not in said
     assert "only with real inputs" in run("check", "widest.yaml")
+
+
+def test_check_finds_a_short_halo_of_tiles_that_fill_most_of_the_array():
+    np.save("x.npy", picture(1))
+    assert "the halo of h is too short" in run("check", "widest.yaml", "x=x.npy", "halo=1", "--tile", "h=19", code=2)
+
+
+def test_check_tries_later_jobs_of_a_sweep():
+    np.save("x.npy", picture(1))
+    sweep = "check", "widest.yaml", "x=x.npy", "--each", "reach=1,2,3"
+    assert "nothing in 9 tiles of 3 jobs" in run(*sweep)
+    assert "y of job 2 changes" in run(*sweep, "halo=2", code=2)
+
+
+@pytest.mark.parametrize("files", ["stack.npy", "stack.npz", "stack.zarr", "x?.npy"])
+def test_check_reads_each_jobs_own_array(files):
+    stack = np.stack([0 * picture(1), 0 * picture(1), picture(1)])
+    np.save("stack.npy", stack)
+    np.savez_compressed("stack.npz", x=stack)
+    zarr.create_array("stack.zarr", data=stack, chunks=(2, 8, 8))
+    for job, x in enumerate([stack[0, :9], stack[1, :9], stack[2]]):
+        np.save(f"x{job}.npy", x)
+    sweep = "check", "widest.yaml", "--each", f"x={files}", "--tile", "h=7"
+    assert "nothing in 3 tiles of 3 jobs" in run(*sweep)
+    assert "y of job 2 changes" in run(*sweep, "halo=1", code=2)
+
+
+def test_check_takes_no_blank_tile_for_proof():
+    x = np.zeros((400, 30), "i4")
+    np.save("x.npy", x)
+    check = "check", "widest.yaml", "x=x.npy", "halo=0", "--tile", "h=7"
+    assert "not checked, since the inputs are blank" in run(*check)
+    x[:20] = picture(1)
+    np.save("x.npy", x)
+    assert "the halo of h is too short" in run(*check, code=2)
+
+
+def test_check_compares_the_length_of_a_table():
+    Path("spots.yaml").write_text(WIDEST.replace("find(x,", "find(y,").replace("  - y\n  - total = sum(n)\n", ""))
+    np.save("x.npy", picture(1))
+    assert "wider halos change nothing" in run("check", "spots.yaml", "x=x.npy")
+    assert "the length of spots[0:n[0]] changes" in run("check", "spots.yaml", "x=x.npy", "halo=0", code=2)
+
+
+def test_check_says_why_it_cannot_widen_a_halo():
+    job = {
+        "inputs": {"x": "int[h, w]"},
+        "buffers": {"n": "int[1]"},
+        "tiles": {"h": 0},
+        "steps": [{"fill": "n = h * w"}],
+        "outputs": ["t = sum(n)"],
+    }
+    Path("count.yaml").write_text(json.dumps(job))
+    np.save("x.npy", picture(1))
+    assert "use neither before() nor after()" in run("check", "count.yaml", "x=x.npy")
 
 
 def assert_folder(folder, pictures):
