@@ -257,7 +257,11 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		}
 	}
 	if w.withheld {
-		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command goes on from here")
+		next := "goes on from here"
+		if w.layout.Tiles != nil {
+			next = "keeps the arrays that have all their tiles, and runs the others again"
+		}
+		tell(w.note, "the run is not complete, so "+w.Dir+" keeps its files; with --update, the same command "+next)
 		return w.setAside(m)
 	}
 	w.adoptListed()
