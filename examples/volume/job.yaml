@@ -6,6 +6,7 @@ params:
   sigma: 1.0
   radius: ceil(2 * sigma)
   level: 0.5
+require: [sigma > 0]
 inputs:
   vol: float[d, h, w]
 buffers:
