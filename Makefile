@@ -74,7 +74,7 @@ lint: $(LINT) $(RUFF) $(PYTHON)
 BENCH ?= -chart docs/images/peers.svg peers
 bench: opencl
 	go build -o bin/ ./bench
-	$(if $(filter peers python hosts,$(BENCH)),export PEERS_ENV && PEERS_ENV=$$(bench/peers/setup) &&) bin/bench $(BENCH)
+	$(if $(filter peers python hosts volumes,$(BENCH)),export PEERS_ENV && PEERS_ENV=$$(bench/peers/setup) &&) bin/bench $(BENCH)
 
 dist: $(PYTHON)
 	PYTHON='$(PYTHON)' scripts/dist '$(or $(VERSION),devel)' $(BUILD)
