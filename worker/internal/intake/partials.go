@@ -60,7 +60,9 @@ func (c *Claim) FitWindows(ctx context.Context, maxJobs, memory int64) (fit Fit,
 			break
 		}
 	}
-	fit.Window = min(max(min(threshold.WindowBytes, memory/2)/largest, 1), fit.Jobs)
+	// Each window unpacks and packs all of the reductions, which would outweigh adding a job or two.
+	window := max(threshold.WindowBytes, partial/2)
+	fit.Window = min(max(min(window, memory/2)/largest, 1), fit.Jobs)
 	fit.Bytes = kept + partial + min(fit.Jobs, 2*fit.Window)*largest
 	return fit, nil
 }
