@@ -90,8 +90,19 @@ func normal(x float64) float64 {
 }
 
 func power(x, y float64) float64 {
-	if x <= 0 || !finite(x) || !finite(y) || y == math.Trunc(y) || math.Abs(y*math.Log(x)) > 1000 {
+	switch whole := y == math.Trunc(y); {
+	case x == 0 || !finite(x) || !finite(y) || x < 0 && !whole:
 		return math.Pow(x, y)
+	case x < 0:
+		return math.Pow(-1, math.Mod(y, 2)) * power(-x, y)
+	case math.Abs(y*math.Log(x)) > 1000:
+		return math.Exp(y * math.Log(x))
+	case whole && y >= 0 && y <= 64: // which may lie just between two floats
+		product := long(1)
+		for range int(y) {
+			product = mul(product, long(x))
+		}
+		return normal(nearest(product))
 	}
 	return normal(nearest(longExp(mul(long(y), longLog(x)))))
 }

@@ -122,16 +122,38 @@ func log2(x float64) float64 {
 }
 
 func pow(x, y float64) float64 {
-	// For a whole power, math.Pow only multiplies.
-	if x <= 0 || !isFinite(x) || !isFinite(y) || y == math.Trunc(y) {
+	switch whole := y == math.Trunc(y); {
+	case x == 0 || !isFinite(x) || !isFinite(y) || x < 0 && !whole:
 		return math.Pow(x, y)
+	case whole && math.Abs(y) <= maxMultiplied:
+		return multiplied(x, int(y))
+	case x < 0:
+		return math.Pow(-1, math.Mod(y, 2)) * pow(-x, y)
 	}
 	twos, rest := logOf(x)
-	exponent := twos.times(ln2).plus(rest).times(exact(y))
-	if math.Abs(exponent.high) >= maxExponent {
-		return math.Exp(exponent.high)
+	logarithm := twos.times(ln2).plus(rest)
+	if exponent := logarithm.high * y; math.Abs(exponent) >= maxExponent {
+		return math.Exp(exponent)
 	}
-	return expOf(exponent)
+	return expOf(logarithm.times(exact(y)))
+}
+
+// maxMultiplied keeps the powers of a mantissa far from underflow.
+const maxMultiplied = 512
+
+// multiplied returns a whole power. One that lies just between two floats is rounded to the even one, as a product is.
+func multiplied(x float64, n int) float64 {
+	mantissa, twos := math.Frexp(x)
+	product, square := exact(1), exact(mantissa)
+	for left := max(n, -n); left > 0; left, square = left/2, square.times(square) {
+		if left%2 == 1 {
+			product = product.times(square)
+		}
+	}
+	if n < 0 {
+		product = exact(1).over(product)
+	}
+	return math.Ldexp(product.high, twos*n)
 }
 
 // sine returns the sine of x plus some quarter turns.
