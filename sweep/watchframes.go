@@ -74,10 +74,11 @@ func (w *Watcher) takeFrames(f *watchedFile, array *arrayfile.File, patient bool
 }
 
 // readFrames digests the first frames of a stack. If it has a writer or has grown, and
-// its first and last frames of before are the same, those between are taken on trust.
+// its first and last frames of before are the same, those between are taken on trust, until that writer closes it.
 func (w *Watcher) readFrames(f *watchedFile, array *arrayfile.File, count int) (*frames, error) {
 	now, old := &frames{shape: array.Shape[1:]}, f.frames
-	if old != nil && !w.last && slices.Equal(old.shape, now.shape) && count >= len(old.digests) {
+	closed := f.taken.growing() && !array.HasWriter()
+	if old != nil && !w.last && !closed && slices.Equal(old.shape, now.shape) && count >= len(old.digests) {
 		known := len(old.digests)
 		same := array.Version() == f.taken.file.Version()
 		first, err := digestFrames(array, 0, 1)

@@ -61,6 +61,24 @@ def test_a_dataset_with_a_writer_gives_its_new_frames(fleet, room):
     assert program.update("out", each={"frame": "scan.h5:/data"}).kept == 5
 
 
+def test_an_earlier_frame_that_changed_is_found_when_the_writer_closes(fleet):
+    want = FRAMES[:4].copy()
+    want[1] = 100
+
+    def on_update(status):
+        if status.jobs == 4:
+            raise Enough
+        data.resize(4, 0)
+        data[:] = want
+        file.close()
+
+    with h5py.File("scan.h5", "w", libver=("v110", "v110")) as file, suppress(Enough):
+        data = file.create_dataset("data", data=FRAMES[:3], maxshape=(None, 2))
+        file.swmr_mode = True
+        fleet.load(JOB).watch("out", each={"frame": "scan.h5:/data"}, on_update=on_update, exit_when_idle=60)
+    assert_array_equal(np.load("out/frame.npy"), want)
+
+
 def append_and_close(first, end):
     with h5py.File("scan.h5", "a") as file:
         data = file.get("data") or file.create_dataset("data", (0, 2), "i4", maxshape=(None, 2))
