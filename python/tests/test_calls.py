@@ -218,6 +218,11 @@ def test_a_call_says_why_it_waits_and_can_be_cancelled_from_outside(fleet, capsy
     assert future.exception().failures[0].code == "cancelled"
 
 
+def test_a_dict_takes_the_scalars_of_numpy(fleet):
+    steps = [{"fill": "x = a", "if": np.True_}, {"fill": "x = 0", "if": np.False_}]
+    assert fleet.load({"params": {"a": np.int64(3)}, "buffers": {"x": "int[1]"}, "steps": steps, "outputs": ["x"]})()["x"] == 3
+
+
 def test_errors_in_a_dict_name_its_keys(fleet):
     job = {"params": {"a": 1}, "buffers": {"x": "int[1]"}, "steps": [{"fill": "x = 1"}, {"fill": "x = 1 / (x[0] - a)", "if": "b"}], "outputs": ["x"]}
     with pytest.raises(clfleet.InvalidError, match=r"^job\['steps'\]\[1\]\['if'\]: unknown name"):

@@ -53,7 +53,7 @@ class Fleet:
             values.add(name, "set", value)
         order: Order = values.into({"op": "load", "folder": encode(os.getcwd())})
         if isinstance(job, Mapping):
-            order["job"] = json.dumps(dict(job), ensure_ascii=False, default=str)
+            order["job"] = json.dumps(dict(job), ensure_ascii=False, default=lambda value: bool(value) if isinstance(value, np.bool_) else str(value))
         else:
             order["path"] = encode(job)
         return Program(Portable.of(Loaded(self._session, Request().wait(self._connection, order, values))), {})
