@@ -71,6 +71,12 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 			return nil, err
 		}
 	}
+	if _, err := s.Spec.Space(); err != nil { // it lacks a name after "over" or "by"
+		if len(missing) == 0 && len(s.Spec.Each)+len(s.Spec.Grid) > 0 {
+			return nil, err
+		}
+		a.note("a run needs more: " + err.Error())
+	}
 	batch, err := s.Spec.Sample()
 	if err != nil {
 		return nil, err
