@@ -85,6 +85,9 @@ func (l *layout) reductionFile(r graph.ReductionInfo) (name, format string) {
 }
 
 func catalogColumns(ctx context.Context, l *jobs.Space) (all []catalog.Column, err error) {
+	for _, c := range sweptStacks(l) {
+		all = append(all, indexColumns(c)...)
+	}
 	for _, c := range l.Columns {
 		if !c.Swept || c.IsInput() {
 			continue

@@ -177,6 +177,30 @@ func TestAChainCarriesLabelsAndColumns(t *testing.T) {
 	p.wantRefusal(sweep.Each, "k=first/out:y", "takes one element")
 }
 
+func TestAnIndexColumnCountsInTheWholeStack(t *testing.T) {
+	p := newPipeline(t, newFleet(t), `in: "int[1]"`, `one, "t.csv = in"`)
+	put(filepath.Join(p.dir, "first/all.npy"), npy([]int32{0, 1, 2, 3, 4, 5, 6, 7}, 2, 4, 1))
+	p.reads(`x: "int[1]"`)
+	for index, want := range map[string]string{"[0]": "0 0; 1 1; 2 2; 3 3", "[1,2:]": "2 6; 3 7", "[0,::-2]": "3 3; 1 1", "[1:,0]": "1 4"} {
+		p.first("--each in=all.npy" + index)
+		if got := column(contents(filepath.Join(p.dir, "first/out"))["t.csv"], "in_index", 2); got != want {
+			t.Errorf("%s has the rows %q, want %q", index, got, want)
+		}
+		if _, table := p.second("--each x=first/out:in"); column(table, "in_index", 2) != want {
+			t.Errorf("the chain from %s makes\n%swant %s", index, table, want)
+		}
+	}
+	p.first("--each in=all.npy[*,*] --grid n=1,2")
+	p.wantTable("--each x=first/out:in[9:13:3]", "job,x_index,in_index_0,in_index_1,n,x\n0,9,1,0,2,4\n1,12,1,2,1,6\n")
+
+	// An input of the same name has one column, as long as the two indices agree.
+	p.first("--each in=all.npy[0,:2]")
+	put(filepath.Join(p.dir, "job.yaml"), `{inputs: {in: "int[1]"}, outputs: ["t.csv = in"]}`)
+	p.wantTable("--each in=first/out:in", "job,in_index,in\n0,0,0\n1,1,1\n")
+	p.first("--each in=all.npy[0,2:]")
+	p.wantTable("--each in=first/out:in", "job,in_index,in_in_index,in\n0,0,2,2\n1,1,3,3\n")
+}
+
 func TestAChainRefusesWhatIsNotWhole(t *testing.T) {
 	p := newPipeline(t, newFleet(t), "", "y.tif, one")
 	out := filepath.Join(p.dir, "first/out")

@@ -75,6 +75,9 @@ func keysOf(ctx context.Context, space *jobs.Space, dir string) (*keys, error) {
 		}
 		k.Columns = append(k.Columns, own)
 		texts = append(texts, c.Name)
+		if c.Origin.Step != 0 {
+			texts = append(texts, fmt.Sprint(c.Origin.First, c.Origin.Step))
+		}
 	}
 	for _, c := range slices.Concat(sweptFiles(space), space.Carried) {
 		texts = slices.Concat(texts, []string{c.Name, c.Origin.Within}, c.Origin.Names, c.Origin.Labels, c.Cells)

@@ -1,6 +1,7 @@
 package results
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -74,10 +76,8 @@ func newTable(space *jobs.Space, r *rows, labels *labels) *tableBuilder {
 	for _, c := range files {
 		t.given = append(t.given, columnsOf(c)...)
 	}
-	for _, c := range space.Columns {
-		if c.IsInput() && c.Swept && !c.Origin.PerJob && !space.Open() {
-			t.given = append(t.given, indexColumns(c)...)
-		}
+	for _, c := range sweptStacks(space) {
+		t.given = append(t.given, columnsOf(c)...)
 	}
 	for _, p := range sweptParams(space) {
 		t.given = append(t.given, givenColumn{name: p.Name, kind: number})
@@ -89,7 +89,7 @@ func newTable(space *jobs.Space, r *rows, labels *labels) *tableBuilder {
 }
 
 // columnsOf returns what a table says of one name.
-func columnsOf(c jobs.Column) []givenColumn {
+func columnsOf(c jobs.Column) (columns []givenColumn) {
 	switch {
 	case c.IsCarried():
 		return []givenColumn{{asText(c.Name), carried, func(job int64) cell { return cell{text: c.Cells[c.Item(job)]} }}}
@@ -98,23 +98,33 @@ func columnsOf(c jobs.Column) []givenColumn {
 	case c.Origin.PerJob || !c.Swept:
 		return []givenColumn{{c.Name, fileName, func(job int64) cell { return cell{text: c.Origin.Name(c.Item(job))} }}}
 	}
-	return indexColumns(c)
+	for _, index := range indexColumns(c) {
+		columns = append(columns, givenColumn{index.Column.Name, number, func(job int64) cell { return cell{value: graph.Int(index.Index(job))} }})
+	}
+	return columns
+}
+
+// sweptStacks returns the inputs whose arrays are cut from one stack.
+func sweptStacks(space *jobs.Space) []jobs.Column {
+	return slices.DeleteFunc(slices.Clone(space.Columns), func(c jobs.Column) bool {
+		return !c.IsInput() || !c.Swept || c.Origin.PerJob || space.Open()
+	})
 }
 
 // indexColumns says where in its stack each job's array is, with a column for each starred axis.
-func indexColumns(c jobs.Column) (columns []givenColumn) {
+func indexColumns(c jobs.Column) (columns []catalog.Column) {
 	sizes := c.Origin.Stars
 	if sizes == nil {
 		sizes = []int{int(c.Len)}
 	}
-	stride := c.Len
+	repeat := c.Repeat * c.Len
 	for axis, size := range sizes {
-		stride /= int64(size)
-		name, step := c.Name+"_index", stride
+		repeat /= int64(size)
+		index := jobs.Column{Name: c.Name + "_index", Len: int64(size), Repeat: repeat}
 		if len(sizes) > 1 {
-			name += "_" + strconv.Itoa(axis)
+			index.Name += "_" + strconv.Itoa(axis)
 		}
-		columns = append(columns, givenColumn{name, number, func(job int64) cell { return cell{value: graph.Int(c.Item(job) / step % int64(size))} }})
+		columns = append(columns, catalog.Column{Column: index, First: int64(c.Origin.First), Step: int64(cmp.Or(c.Origin.Step, 1))})
 	}
 	return columns
 }

@@ -24,6 +24,11 @@ func (ch *chain) cells(from catalog.Column) []string {
 	return cells
 }
 
+// indices returns the number of each item's job.
+func (ch *chain) indices() []string {
+	return ch.cells(catalog.Column{Column: jobs.Column{Len: ch.Jobs, Repeat: 1}, Step: 1})
+}
+
 // addChainedParams gives a param that the command leaves out the values of a folder's column of its name, as --rows would.
 func (p *parser) addChainedParams() {
 	for _, c := range chained(p.columns) {
@@ -51,6 +56,11 @@ func (s *Sweep) carryChains(columns []*column) {
 	for _, c := range columns {
 		for i := 0; c.rows != nil && i < len(c.rows.carried); i++ {
 			carried[c.rows.carried[i].Name] = c.rows.carried[i].Cells
+		}
+	}
+	for _, c := range chains {
+		if c.files != nil && !c.chain.labelled() { // tables have its index anyway
+			carried[c.Name+"_index"] = c.chain.indices()
 		}
 	}
 	for _, c := range chains {

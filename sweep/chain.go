@@ -163,10 +163,12 @@ func (ch *chain) label(job int64) string {
 	return fmt.Sprintf("%0*d", len(strconv.FormatInt(ch.Jobs-1, 10)), job)
 }
 
+// labelled reports whether the items have labels. Otherwise they make a stack, as the folder's jobs did.
+func (ch *chain) labelled() bool { return ch.Labels != nil || ch.Form == catalog.FilePerJob }
+
 // origin gives each item a version of its own, so that an update of the folder leaves those of other jobs alone.
-// The items have labels where the folder has any, and else make a stack, as its jobs did.
 func (ch *chain) origin(set *fileSet, base string) (o jobs.Origin, _ error) {
-	o = jobs.Origin{Fields: set.fields(), OfResults: true, PerJob: ch.Labels != nil || ch.Form == catalog.FilePerJob}
+	o = jobs.Origin{Fields: set.fields(), OfResults: true, PerJob: ch.labelled()}
 	dir, err := disk.RealPath(disk.From(base, ch.name.path))
 	if err != nil {
 		return o, err
@@ -193,6 +195,7 @@ func (ch *chain) origin(set *fileSet, base string) (o jobs.Origin, _ error) {
 		}
 	}
 	if !o.PerJob {
+		noteSlice(&o, ch.first.Range)
 		o.Names = table.Texts{arrayfile.JoinKey(filepath.ToSlash(ch.name.path), ch.name.key)}
 		o.Targets = table.Texts{filepath.Join(dir, ch.pieces[0].File.Name)}
 		if stars := ch.innerStars(ch.files[0]); len(stars) > 0 && len(ch.files) == 1 {

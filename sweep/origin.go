@@ -35,6 +35,10 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 	if set.stacked && set.files[0].Stars > 0 {
 		o.Stars = set.axes[0]
 	}
+	// Pages of several axes, which count as one, have no one index.
+	if sliced := set.files[0].Sliced; set.stacked && int64(sliced.Count) >= c.count {
+		noteSlice(&o, sliced)
+	}
 	starred := set.pattern && set.files[0].Stars > 0
 	ownNames := !set.pattern || c.listed || starred
 	if ownNames {
@@ -67,6 +71,13 @@ func (c *column) origin(base string) (jobs.Origin, error) {
 		o.Labels = c.labels()
 	}
 	return o, nil
+}
+
+// noteSlice says which of a stack's arrays are the items, unless those are its first.
+func noteSlice(o *jobs.Origin, taken chunks.Range) {
+	if taken.Start != 0 || taken.Step != 1 {
+		o.First, o.Step = taken.Start, taken.Step
+	}
 }
 
 // targetOf returns the real path of a file. An array of several files has none.

@@ -45,6 +45,8 @@ type File struct {
 	Shape []int
 	// Stars is how many of its first axes were starred.
 	Stars int
+	// Sliced is what an index without stars takes of the axis that it leaves first. It is zero if there is none.
+	Sliced chunks.Range
 
 	input   Input
 	key     string // within a .npz or HDF5 file

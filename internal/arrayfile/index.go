@@ -119,11 +119,10 @@ func (f *File) applyIndex() error {
 	case x.eachFirst() && rank == f.pageRank && rank == f.input.Rank: // it has one page
 		f.array = f.array.Rearrange(append([]int{chunks.NewAxis}, chunks.Axes(rank)...))
 	}
-	box, starred, kept, err := x.resolve(f.array.Shape)
+	kept, err := f.cut(x)
 	if err != nil {
 		return err
 	}
-	f.array, f.Stars = f.array.Slice(box).Rearrange(append(starred, kept...)), len(starred)
 	before := len(kept) - f.pageRank
 	if before < 0 || !slices.Equal(kept[before:], chunks.Axes(rank)[rank-f.pageRank:]) {
 		f.pageRank = min(f.pageRank, f.input.Rank) // what is left is an array as any other
@@ -131,6 +130,19 @@ func (f *File) applyIndex() error {
 		f.pageAxes = before
 	}
 	return nil
+}
+
+// cut takes an index of the array. It returns the axes that stay and have no star.
+func (f *File) cut(x *index) (kept []int, _ error) {
+	box, starred, kept, err := x.resolve(f.array.Shape)
+	if err != nil {
+		return nil, err
+	}
+	if starred == nil && kept != nil && kept[0] != chunks.NewAxis {
+		f.Sliced = box[kept[0]]
+	}
+	f.array, f.Stars = f.array.Slice(box).Rearrange(append(starred, kept...)), len(starred)
+	return kept, nil
 }
 
 // resolve returns the box that the index takes of a shape, and the axes of that which stay.

@@ -96,11 +96,9 @@ func (f *File) compose(c Composition, pieces []*File) error {
 		return err
 	}
 	if x != nil {
-		box, starred, kept, err := x.resolve(f.array.Shape)
-		if err != nil {
+		if _, err := f.cut(x); err != nil {
 			return err
 		}
-		f.array, f.Stars = f.array.Slice(box).Rearrange(append(starred, kept...)), len(starred)
 	}
 	if last := len(f.array.Shape) - 1; last == f.input.Rank+max(f.Stars, c.Leading) && f.array.Shape[last] == 1 {
 		f.array = f.array.Rearrange(chunks.Axes(last))

@@ -4,6 +4,8 @@
 package catalog
 
 import (
+	"strconv"
+
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 )
@@ -17,19 +19,26 @@ type Catalog struct {
 	// Described means that there were few enough jobs to have their Labels and Columns.
 	Described bool
 	Labels    table.Texts // none where they are the jobs' numbers
-	Columns   []Column    // the swept params, and then the carried ones
+	Columns   []Column    // the indices into stacks, the swept params, and then the carried ones
 }
 
-// A Column has Cells, bounds or Values.
+// A Column has Cells, bounds, Values or a Step.
 type Column struct {
 	Column table.Column
 	Values []byte
+	// Indices into a stack start at First, and are a Step apart.
+	First, Step int64
 }
+
+// Index returns a job's value in a column with a Step.
+func (c *Column) Index(job int64) int64 { return c.First + c.Step*c.Column.Item(job) }
 
 // Cell returns a job's value or text.
 func (c *Column) Cell(job int64) string {
 	item := c.Column.Item(job)
 	switch {
+	case c.Step != 0:
+		return strconv.FormatInt(c.Index(job), 10)
 	case c.Column.IsCarried():
 		return c.Column.Cells[item]
 	case c.Column.From == nil:

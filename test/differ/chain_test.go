@@ -33,6 +33,10 @@ func (c *column) writeEarlierRun(w workspace, a array) {
 	} else if strings.Contains(output, "max") {
 		output = "x"
 	}
+	if c.mode != setMode { // the two runs' indices are then one column
+		output, input = strings.TrimSuffix(output, " = x")+" = "+c.name, c.name
+		output = strings.Replace(output, "t.csv = ", "t.csv = x = ", 1)
+	}
 	declared := a.typ.name + strings.ReplaceAll(fmt.Sprint(shape), " ", ", ")
 	w.write(c.name+"-job.yaml", fmt.Appendf(nil, "inputs: {%s: %q}\noutputs: [%q]\n", input, declared, output))
 	w.write(c.file(0), encodeArray(a, npyFile))

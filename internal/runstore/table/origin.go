@@ -22,6 +22,9 @@ type Origin struct {
 	Within string `msgpack:"w,omitempty"`
 	// Stars has the sizes of the starred axes of the one name, which count its arrays.
 	Stars []int `msgpack:"s,omitempty"`
+	// First and Step, unless Step is 0, say which arrays a slice in the one name takes of its stack.
+	First int `msgpack:"b,omitempty"`
+	Step  int `msgpack:"p,omitempty"`
 	// Labels has a short name for each of the Names, where their stems would not tell them apart.
 	Labels Texts `msgpack:"l,omitempty"`
 	// Fields is NumPy's description of a record.
