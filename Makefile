@@ -16,7 +16,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: bench build run test test-go test-python cover differ drivers fault soak lint dist clean opencl
+.PHONY: bench build run test test-go test-python cover differ drivers fault slurm soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -59,6 +59,10 @@ fault: opencl
 CASES ?= 20000
 differ: opencl $(PYTHON)
 	go test -v -count 1 -timeout 0 ./test/differ -seed $(SEED) -cases $(CASES)
+
+# Takes a run through a Slurm of one node, which it installs, starts on loopback and stops.
+slurm: opencl
+	scripts/check-slurm bin
 
 SOAK ?= 20m
 soak: opencl

@@ -113,9 +113,9 @@ func TestPortsAreOnLoopbackAndImagesArePinned(t *testing.T) {
 // The script runs here as Slurm runs it, with a worker that only prints its settings.
 func TestTheSlurmScriptBecomesAWorkerOfTheLoginNode(t *testing.T) {
 	bin := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(bin, "worker"), []byte("#!/bin/sh\necho $PPID $CLFLEET_JOIN $CLFLEET_QUEUE $CLFLEET_EXIT_WHEN_IDLE \"$@\"\n"), 0o700))
+	must(0, os.WriteFile(filepath.Join(bin, "worker"), []byte("#!/bin/sh\necho $PPID $CLFLEET_JOIN $CLFLEET_QUEUE $CLFLEET_EXIT_WHEN_IDLE $CLFLEET_LISTEN $CLFLEET_SLURM_WORKERS \"$@\"\n"), 0o700))
 	job := exec.Command("/bin/sh", "slurm/worker.sbatch", "--device", "gpu")
-	job.Env = []string{"PATH=" + bin, "HOME=/home/ada"}
+	job.Env = []string{"PATH=" + bin, "HOME=/home/ada", "CLFLEET_LISTEN=:4222", "CLFLEET_SLURM_WORKERS=8"}
 	want := strconv.Itoa(os.Getpid()) + " /home/ada/.local/state/clfleet/join.json slurm 2m --device gpu\n"
 	if got := string(must(job.Output())); got != want {
 		t.Errorf("got %q, want %q", got, want)

@@ -27,6 +27,7 @@ type WorkerInfo struct {
 	Assists  bool         `json:"assists,omitempty"` // it serves one run, for a program that waits
 	Draining bool         `json:"draining,omitempty"`
 	Devices  []DeviceInfo `json:"devices"`
+	SlurmJob string       `json:"slurm_job,omitempty"` // the id of the one that it runs in
 }
 
 // DeviceInfo is one device of a worker.

@@ -92,12 +92,14 @@ func (l *layout) resolveParts() (all [][]Part, paths []string, err error) {
 
 // allReach reports whether every worker of a queue has all of some paths among its shares.
 func (c *Client) allReach(ctx context.Context, queue string, paths []string) (bool, error) {
+	// One that asks Slurm for workers has no device, and stands for those to come: they get its shares.
+	slurm := c.askSlurm(ctx, queue) != ""
 	workers, err := c.knownWorkers(ctx)
 	workers = slices.DeleteFunc(workers, func(w WorkerInfo) bool {
-		return w.Draining || len(w.Devices) == 0 || !slices.Contains(w.Queues, queue) || w.Assists
+		return w.Draining || len(w.Devices) == 0 && !slurm || !slices.Contains(w.Queues, queue) || w.Assists
 	})
 	if err != nil || len(workers) == 0 { // then only this machine's devices are sure to come
-		return c.Embedded() && queue == DefaultQueue, err
+		return c.Embedded() && queue == DefaultQueue && !slurm, err
 	}
 	for _, w := range workers {
 		access := files.Access{Shares: w.Shares}

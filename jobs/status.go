@@ -50,6 +50,8 @@ type Status struct {
 	Left    time.Duration `json:"left_ns,omitempty"`
 	Waiting string        `json:"waiting,omitempty"` // why the run is not moving
 	Reason  string        `json:"reason,omitempty"`  // why it was stopped early
+	// Slurm says what has been asked of Slurm for the run's queue, and what went wrong with that.
+	Slurm string `json:"slurm,omitempty"`
 }
 
 // Status counts the run's outcomes without reading their results. It writes nothing.
@@ -76,7 +78,10 @@ func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (
 		return Status{}, err
 	}
 	if t.Settled() < s.Jobs {
-		s.Waiting = r.waiting(ctx, fleet)
+		s.Waiting, s.Slurm = r.waiting(ctx, fleet), fleet.slurm(root.Queue)
+	}
+	if s.Waiting != "" && s.Slurm != "" {
+		s.Waiting += "; " + s.Slurm
 	}
 	s.State = stateOf(state, begun, s.Waiting != "")
 	cancelled := state.Abort != nil && state.Abort.Code == string(executor.Cancelled)
@@ -115,7 +120,8 @@ func stateOf(s runstore.State, begun, heldUp bool) State {
 
 // A survey is what the statuses of one list learn once for all.
 type survey struct {
-	now func() (time.Time, error) // by the broker's clock
+	now   func() (time.Time, error) // by the broker's clock
+	slurm func(queue string) string
 
 	mu     sync.Mutex
 	silent map[string]runstore.Service // by queue; to find it so takes a second
@@ -123,7 +129,7 @@ type survey struct {
 
 func (c *Client) newSurvey(ctx context.Context) *survey {
 	now := sync.OnceValues(func() (time.Time, error) { return c.store.Records.Now(ctx) })
-	return &survey{now: now, silent: map[string]runstore.Service{}}
+	return &survey{now: now, slurm: c.askSlurmOnce(ctx), silent: map[string]runstore.Service{}}
 }
 
 // ask asks the devices of a queue's lane about a run.
@@ -182,8 +188,9 @@ func (c *Client) overtaken(ctx context.Context, lane records.Lane) string {
 	return ""
 }
 
-// Served reports whether a worker of the run's queue would take its jobs now.
-// One that is draining, frozen or unwell, or has had to pass them on, would not.
+// Served reports whether a worker of the run's queue would take its jobs now, or Slurm is asked
+// for one. A worker that is draining, frozen or unwell, or has had to pass them on, would not.
 func (r *Run) Served(ctx context.Context) bool {
-	return r.stored.Ask(ctx, records.Lane{Queue: r.stored.Root.Queue, Key: records.Any}).Served
+	queue := r.stored.Root.Queue
+	return r.stored.Ask(ctx, records.Lane{Queue: queue, Key: records.Any}).Served || r.client.askSlurm(ctx, queue) != ""
 }

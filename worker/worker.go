@@ -250,7 +250,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 func (w *Worker) Info(ctx context.Context) jobs.WorkerInfo {
 	info := jobs.WorkerInfo{
 		ID: w.id, Host: w.host, Version: version.String(), Started: w.started, Queues: w.queues,
-		Shares: w.store.Records.Access.Shares, Assists: w.local,
+		Shares: w.store.Records.Access.Shares, Assists: w.local, SlurmJob: os.Getenv("SLURM_JOB_ID"),
 		Draining: w.taking.Err() != nil, Devices: make([]jobs.DeviceInfo, len(w.devices)),
 	}
 	var asking sync.WaitGroup

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -75,7 +76,7 @@ func (a *app) listRuns(ctx context.Context, filter jobs.RunFilter, asJSON bool) 
 		for _, s := range runs {
 			rows = append(rows, []string{
 				s.Run, s.Name, string(s.State), humanize.Comma(s.Jobs), humanize.Comma(s.Done), humanize.Comma(s.Failed),
-				humanize.Comma(s.Cancelled), humanize.Time(s.Created), s.Waiting,
+				humanize.Comma(s.Cancelled), humanize.Time(s.Created), cmp.Or(s.Waiting, s.Slurm),
 			})
 		}
 		return a.print("%s", table(rows))
@@ -120,6 +121,7 @@ func (a *app) showRun(ctx context.Context, run *jobs.Run, asJSON bool) error {
 	add(s.Rate > 0, "rate", humanize.CommafWithDigits(s.Rate, 2)+" jobs/s")
 	add(s.Left > 0, "time left", telemetry.Brief(s.Left))
 	add(s.Waiting != "", "waiting", s.Waiting)
+	add(s.Waiting == "" && s.Slurm != "", "slurm", s.Slurm)
 	add(true, "queue", s.Queue+", at "+string(s.Priority)+" priority")
 	add(true, "created", s.Created.Local().Format(time.DateTime))
 	add(true, "updated", s.Updated.Local().Format(time.DateTime))

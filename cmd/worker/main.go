@@ -29,6 +29,8 @@ type options struct {
 	Connection
 	Work
 	Listen       string        `desc:"open the embedded broker to other machines at this address, and write a join file"`
+	SlurmWorkers int           `desc:"with --listen: take no device, and while jobs wait, ask Slurm for up to so many workers, which leave when idle"`
+	SlurmOption  []string      `desc:"option for sbatch, such as --gpus=1"`
 	ExitWhenIdle time.Duration `desc:"drain and exit after so long without work, such as 2m"`
 	HTTP         string        `desc:"serve /metrics, /healthz and /readyz at this address"`
 	LogLevel     slog.Level    `desc:"least level to log: debug, info, warn or error"`
@@ -40,6 +42,8 @@ var defaults = options{LogFormat: "text"}
 const example = `  worker                               serve this machine's runs on its GPUs
   worker --listen :4222                also let other machines in, with a join file
   worker --listen :4222 --device none  only let them in, as on a login node
+  worker --listen :4222 --slurm-workers 8 --slurm-option=--gpus=1
+                                       ask Slurm for them while jobs wait
   CLFLEET_JOIN=join.json worker        be one of those machines
   NATS_URL=nats://broker:4222 worker --queue big --device nvidia --http :9090`
 
@@ -57,7 +61,7 @@ Ctrl-C finishes the batches in hand; a second signal hands them back at once.`,
 		Example: example, Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log, err := opts.logger()
-			if err := errors.Join(err, opts.check()); err != nil {
+			if err := errors.Join(err, opts.check(), opts.checkSlurm()); err != nil {
 				return err
 			}
 			started = true
@@ -89,7 +93,7 @@ func (o options) check() error {
 	switch deviceless := slices.Contains(o.Device, worker.NoDevice); {
 	case deviceless && o.Listen == "":
 		return errors.New("--device none serves only the broker, so it needs --listen")
-	case deviceless && o.ExitWhenIdle != 0:
+	case deviceless && o.ExitWhenIdle != 0 && o.SlurmWorkers == 0:
 		return errors.New("--device none never has work, so it cannot go with --exit-when-idle")
 	case o.ExitWhenIdle < 0:
 		return errors.New("--exit-when-idle is negative")

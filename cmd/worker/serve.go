@@ -45,6 +45,14 @@ func serveUntil(running, lingering context.Context, opts options, log *slog.Logg
 			return err
 		}
 		log.Info("listening; copy the join file to other machines and name it in CLFLEET_JOIN", "address", opts.Listen, "join_file", file)
+		if opts.SlurmWorkers > 0 {
+			allocator, startErr := startSlurm(client, opts, file, log)
+			if startErr != nil {
+				return startErr
+			}
+			defer func() { err = errors.Join(err, allocator.Stop(lingering)) }()
+			opts.Device, opts.ExitWhenIdle = []string{worker.NoDevice}, 0 // they were for Slurm's workers
+		}
 	}
 
 	// The address is taken first, so that a worker that cannot be watched takes no batch.

@@ -31,7 +31,7 @@ func Bind[T any](flags *pflag.FlagSet, target *T) error {
 	var errs []error
 	settings := reflect.ValueOf(target).Elem()
 	for _, decl := range reflect.VisibleFields(settings.Type()) {
-		if decl.IsExported() && !decl.Anonymous && decl.Tag.Get("ignored") != "true" {
+		if isSetting(decl) {
 			errs = append(errs, bind(flags, decl, settings.FieldByIndex(decl.Index)))
 		}
 	}
@@ -42,15 +42,10 @@ func bind(flags *pflag.FlagSet, decl reflect.StructField, field reflect.Value) e
 	if parser(reflect.New(scalarType(decl.Type))) == nil {
 		return fmt.Errorf("settings: %s: a %s cannot be a setting; tag it ignored:\"true\"", decl.Name, decl.Type)
 	}
-	// This is a struct of the one field, as text, for envconfig. Building it
-	// here means that no setting can forget the split_words tag.
-	spec := reflect.New(reflect.StructOf([]reflect.StructField{{Name: decl.Name, Type: reflect.TypeFor[string](), Tag: `split_words:"true"`}}))
-	var key strings.Builder
-	if err := envconfig.Usagef(prefix, spec.Interface(), &key, "{{range .}}{{.Key}}{{end}}"); err != nil {
-		return fmt.Errorf("settings: %s: %w", decl.Name, err)
+	spec, variable, name, err := names(decl)
+	if err != nil {
+		return err
 	}
-	variable := key.String()
-	name := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(variable, prefix+"_"), "_", "-"))
 	flag := flags.VarPF(&flagValue{field: field}, name, "", decl.Tag.Get("desc")+" ($"+variable+")")
 	if scalarType(decl.Type).Kind() == reflect.Bool {
 		flag.NoOptDefVal = "true"
@@ -67,6 +62,22 @@ func bind(flags *pflag.FlagSet, decl reflect.StructField, field reflect.Value) e
 	// have put it in the target: help shows no default for it.
 	flag.DefValue = ""
 	return load(field, variable, text)
+}
+
+// names returns a setting's variable and flag, and a struct of that one field, as text, for
+// envconfig. Building it here means that no setting can forget the split_words tag.
+func names(decl reflect.StructField) (spec reflect.Value, variable, flag string, err error) {
+	spec = reflect.New(reflect.StructOf([]reflect.StructField{{Name: decl.Name, Type: reflect.TypeFor[string](), Tag: `split_words:"true"`}}))
+	var key strings.Builder
+	if err := envconfig.Usagef(prefix, spec.Interface(), &key, "{{range .}}{{.Key}}{{end}}"); err != nil {
+		return spec, "", "", fmt.Errorf("settings: %s: %w", decl.Name, err)
+	}
+	variable = key.String()
+	return spec, variable, strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(variable, prefix+"_"), "_", "-")), nil
+}
+
+func isSetting(decl reflect.StructField) bool {
+	return decl.IsExported() && !decl.Anonymous && decl.Tag.Get("ignored") != "true"
 }
 
 // load sets a field from its variable. The flag's parser converts the text, so both accept the same spellings.

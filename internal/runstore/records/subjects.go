@@ -155,6 +155,9 @@ func NewDevice() string { return controlPrefix + "device." + randomToken() }
 // Reset is where a worker is told to reset its devices.
 func Reset(worker string) string { return "clfleet.reset." + worker }
 
+// Slurm is where a worker that asks Slurm for workers of a queue says how that stands.
+func Slurm(queue string) string { return "clfleet.slurm." + queue }
+
 // Root is the subject of the run with this id. A dot would start a new token.
 func Root(id string) string { return controlPrefix + "root." + strings.ReplaceAll(id, ".", "~") }
 

@@ -102,6 +102,7 @@ class RunStatus(TypedDict, total=False):
     left_ns: int
     waiting: str
     reason: str
+    slurm: str
 
 
 class Reply(TypedDict, total=False):

@@ -37,6 +37,8 @@ class Status(NamedTuple):
     """Why it was stopped early."""
     kept: int = 0
     """Of the jobs that are done, those that `Program.update` found in its folder."""
+    slurm: str = ""
+    """What has been asked of Slurm for the run's queue, and what went wrong with that."""
 
     def _repr_html_(self) -> str:
         cells = {
@@ -53,6 +55,7 @@ def status_of(s: RunStatus) -> Status:
     return Status(
         s["run"], s["name"], s["queue"], s["priority"], s["state"], s["jobs"], s["done"], s["failed"], s["cancelled"],
         s.get("rate", 0.0), s.get("left_ns", 0) / 1e9, s.get("waiting", ""), s.get("reason", ""),
+        slurm=s.get("slurm", ""),
     )
 
 
