@@ -29,15 +29,16 @@ func (a *Allocator) describe() string {
 		}
 		text += fmt.Sprintf(", with %d pending (%s)", n, strings.Join(pending, ", "))
 	}
+	parts := []string{text}
 	if a.listError != nil {
-		text += "; " + a.listError.Error()
+		parts = append(parts, a.listError.Error())
 	}
 	for _, b := range []backoff{a.refusals, a.deaths} {
 		if b.wait > 0 {
-			text += fmt.Sprintf("; backing off for %s, as %s", b.wait, b.reason)
+			parts = append(parts, fmt.Sprintf("backing off for %s, as %s", b.wait, b.reason))
 		}
 	}
-	return text
+	return strings.Join(parts, "; ")
 }
 
 // lastWords returns the error with which a worker ended, or else the last line of its log.

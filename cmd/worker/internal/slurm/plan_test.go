@@ -84,10 +84,10 @@ func TestAPlanKeepsItsBoundsAndSettles(t *testing.T) {
 func TestABackoffDoublesUpToItsLimit(t *testing.T) {
 	var b backoff
 	now := time.Now()
-	for _, seconds := range []time.Duration{20, 40, 80, 160, 320, 600, 600} {
+	for _, seconds := range []int{20, 40, 80, 160, 320, 600, 600} {
 		b.fail("first", now, Round)
 		b.fail("its sibling", now.Add(time.Second), Round)
-		if b.wait != seconds*time.Second || !b.until.Equal(now.Add(b.wait)) {
+		if b.wait != time.Duration(seconds)*time.Second || !b.until.Equal(now.Add(b.wait)) {
 			t.Fatalf("waits %v, want %d s", b.wait, seconds)
 		}
 		now = b.until
@@ -130,7 +130,7 @@ func TestAfterADeathWorkersAreTriedOneAtATime(t *testing.T) {
 	h := history{round: Round}
 	h.deaths.fail("it died", start, Round)
 	for _, step := range []struct {
-		seconds time.Duration
+		seconds int
 		listed  string
 		moved   bool
 		mayAsk  int
@@ -142,7 +142,7 @@ func TestAfterADeathWorkersAreTriedOneAtATime(t *testing.T) {
 		{seconds: 110, listed: "RUNNING"}, // no job has ended
 		{seconds: 120, listed: "RUNNING", moved: true, mayAsk: math.MaxInt},
 	} {
-		now := start.Add(step.seconds * time.Second)
+		now := start.Add(time.Duration(step.seconds) * time.Second)
 		if step.moved {
 			h.moved = now
 		}
