@@ -24,6 +24,7 @@ type Wait struct {
 	Note func(string)
 
 	fresh    bool // this process has just stored the run
+	ofCalls  bool // the run is a jobs.Program's, which deletes it once its calls have their error
 	profiled bool // the run was asked for a profile
 }
 
@@ -54,7 +55,7 @@ func (wait Wait) attend(ctx context.Context, run *jobs.Run, read func(Wait) (Rep
 
 // Attend is for jobs.Program.Attend. It does for the runs of calls what Collect does while it waits.
 func (wait Wait) Attend(ctx context.Context, run *jobs.Run) (stop func(), err error) {
-	wait.fresh = true
+	wait.fresh, wait.ofCalls = true, true
 	wait.Announce(run, jobs.Copy)
 	return wait.watch(ctx, run)
 }
@@ -82,7 +83,7 @@ func (wait Wait) assist(ctx context.Context, run *jobs.Run) (stop func(), err er
 		}
 	}
 	stop, err = wait.Assist(ctx, run)
-	if err != nil && wait.fresh && ctx.Err() == nil {
+	if err != nil && wait.fresh && !wait.ofCalls && ctx.Err() == nil {
 		// Left in the store, it would start by surprise when a worker does.
 		err = errors.Join(err, run.Delete(ctx))
 	}
