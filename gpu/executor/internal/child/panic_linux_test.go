@@ -21,6 +21,7 @@ func (faulty) Reset(context.Context, opencl.ResetLevel) (opencl.ResetReport, err
 func writeToNilMap(m map[int]int) { m[0]++ }
 
 func init() {
+	dieIfDoomed()
 	Catch(func(opencl.Device, int, func(string)) (Backend[int, int], error) { return faulty{}, nil })
 }
 

@@ -19,6 +19,8 @@ const (
 	// grace is how long a cancelled request has to stop before its process is killed.
 	grace     = time.Second
 	keptPlans = 64
+	// The rest between two starts grows by a step each time, and they come to some ten seconds.
+	maxStarts, restartStep = 20, 50 * time.Millisecond
 )
 
 // A Process is a child with a device open. Its methods are safe for concurrent use.
@@ -53,16 +55,16 @@ func Start[C, R, S any](ctx context.Context, confine Confinement, selectors []st
 	return p, nil
 }
 
-// begin is beginOnce, with the reason if it is confinement that hides the device.
+// begin is beginAlive, with the reason if it is confinement that hides the device.
 func begin[C, R, S any](ctx context.Context, confine Confinement, first call[C]) (*peer[C, R, S], []opencl.Info, error) {
-	child, devices, err := beginOnce[C, R, S](ctx, confine, first)
+	child, devices, err := beginAlive[C, R, S](ctx, confine, first)
 	if !errors.Is(err, opencl.ErrNoDevice) {
 		return child, devices, err
 	}
 	refusal := sandbox.Refusal(func(readable string) bool {
 		wider := confine
 		wider.Readable = append([]string{readable}, confine.Readable...)
-		probe, _, err := beginOnce[C, R, S](ctx, wider, call[C]{Op: opDiscover, Selectors: first.Selectors})
+		probe, _, err := beginAlive[C, R, S](ctx, wider, call[C]{Op: opDiscover, Selectors: first.Selectors})
 		if err == nil {
 			probe.close()
 		}
@@ -74,18 +76,31 @@ func begin[C, R, S any](ctx context.Context, confine Confinement, first call[C])
 	return nil, nil, err
 }
 
-// beginOnce starts a child and makes its first call.
-func beginOnce[C, R, S any](ctx context.Context, confine Confinement, first call[C]) (*peer[C, R, S], []opencl.Info, error) {
-	child, err := spawn[C, R, S](confine)
-	if err != nil {
-		return nil, nil, err
-	}
-	r, err := child.ask(ctx, &first)
-	if err != nil {
+// beginAlive starts a child and makes its first call, with another if that one is killed meanwhile.
+// It has run no job, so a signal came from the machine: from a shortage of memory, say, that may pass.
+func beginAlive[C, R, S any](ctx context.Context, confine Confinement, first call[C]) (*peer[C, R, S], []opencl.Info, error) {
+	for starts := 1; ; starts++ {
+		child, err := spawn[C, R, S](confine)
+		if err != nil {
+			return nil, nil, err
+		}
+		r, err := child.ask(ctx, new(first))
+		if err == nil {
+			return child, r.Devices, nil
+		}
 		child.close()
-		return nil, nil, err
+		if !errors.Is(err, ErrCrashed) || !child.wasKilled() {
+			return nil, nil, err
+		}
+		if starts == maxStarts {
+			return nil, nil, fmt.Errorf("%d executors in a row were killed as they started: %w", starts, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, nil, context.Cause(ctx)
+		case <-time.After(time.Duration(starts) * restartStep):
+		}
 	}
-	return child, r.Devices, nil
 }
 
 // PID is the child's process id.

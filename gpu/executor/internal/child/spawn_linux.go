@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -96,6 +97,13 @@ func (c *peer[C, R, S]) supervise(started chan<- error) {
 		close(x.reply)
 	}
 	c.pending = nil
+}
+
+// wasKilled reports whether a child that is dead got a signal that is no fault of its own.
+// It ignores all of them but SIGKILL, once it has had the time to.
+func (c *peer[C, R, S]) wasKilled() bool {
+	status, _ := c.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return slices.Contains([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP}, status.Signal())
 }
 
 func crash(state *os.ProcessState, written *tail) error {
