@@ -185,3 +185,20 @@ def test_a_fleet_that_nobody_holds_is_closed():
     assert future.result()["y"] == 3
     del future
     until(lambda: not alive(child))
+
+
+def test_the_child_has_pythons_variables(monkeypatch):
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "first.so:second.so")
+    os.putenv("OCL_ICD_FILENAMES", "first.so")  # as Khronos's loader leaves it
+    with clfleet.connect():
+        assert b"OCL_ICD_FILENAMES=first.so:second.so" in Path(f"/proc/{broker_pid()}/environ").read_bytes().split(b"\0")
+
+
+@pytest.mark.parametrize("transient", [False, True])
+def test_every_call_says_why_no_worker_starts(transient):
+    with clfleet.connect(device="no-such-device") as fleet:
+        faulty = fleet.load(JOBS / "faulty.yaml").options(transient=transient)
+        futures = [faulty.future(a=a) for a in range(5)]
+        for call in lambda: faulty(a=1), lambda: faulty.map(a=[1, 2]), *(future.result for future in futures):
+            with pytest.raises(clfleet.UnavailableError, match='no OpenCL device matches "no-such-device"'):
+                call()
