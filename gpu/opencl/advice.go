@@ -18,7 +18,8 @@ type host struct {
 var thisHost = host{files: os.DirFS("/"), lookupEnv: os.LookupEnv}
 
 func (h host) noLoader(cause error) error {
-	return fmt.Errorf("%w: the OpenCL loader is missing (%w). On Debian or Ubuntu, run:\n"+
+	return fmt.Errorf("%w: the OpenCL loader does not load (%w). Install it into the conda environment that has clfleet, or as root:\n"+
+		"  conda install -c conda-forge ocl-icd-system\n"+
 		"  sudo apt-get install ocl-icd-libopencl1\n%s", ErrNoDevice, cause, h.driverAdvice())
 }
 
@@ -42,7 +43,7 @@ func (h host) driverAdvice() string {
 	if advice := h.hiddenGPU(nil); advice != "" {
 		return advice
 	}
-	return "Install your GPU's OpenCL driver or, to run on the CPU:\n  sudo apt-get install pocl-opencl-icd"
+	return "Install your GPU's OpenCL driver or, to run on the CPU, either of:\n  conda install -c conda-forge pocl\n  sudo apt-get install pocl-opencl-icd"
 }
 
 // hiddenGPU says how to reach an NVIDIA GPU that is present but not among
@@ -60,7 +61,8 @@ func (h host) hiddenGPU(devices []Device) string {
 		return "an NVIDIA GPU is present without NVIDIA's OpenCL library. Start a container with " +
 			"NVIDIA_DRIVER_CAPABILITIES=compute,utility; on Debian, run:\n  sudo apt-get install nvidia-opencl-icd"
 	}
-	advice := "an NVIDIA GPU is present, but its OpenCL library is not registered or does not load. Run:\n" +
+	advice := "an NVIDIA GPU is present, but its OpenCL library is not registered or does not load. Register it for yourself, or as root:\n" +
+		"  mkdir -p ~/.opencl && echo " + library + " > ~/.opencl/nvidia.icd && export OCL_ICD_VENDORS=~/.opencl\n" +
 		"  sudo mkdir -p /etc/OpenCL/vendors && echo " + library + " | sudo tee /etc/OpenCL/vendors/nvidia.icd"
 	if dir := path.Dir(library); path.Dir(dir) == "/usr/local/nvidia" {
 		advice += "\n  export LD_LIBRARY_PATH=" + dir + ":$LD_LIBRARY_PATH"

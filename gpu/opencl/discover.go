@@ -3,6 +3,7 @@ package opencl
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
 	"github.com/clfleet/clfleet/gpu/opencl/internal/native"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // discovery is held while drivers start, which not all do safely in parallel.
@@ -19,15 +21,36 @@ var discovery sync.Mutex
 // Devices returns the devices of every platform, best first: discrete GPUs,
 // integrated GPUs, accelerators, CPUs. With none, the error matches ErrNoDevice
 // and gives the command that installs one.
-func Devices() (devices []Device, err error) {
+func Devices() ([]Device, error) {
 	discovery.Lock()
 	defer discovery.Unlock()
-	switch err := cl.Load(); {
-	case errors.Is(err, native.ErrUnsupported):
-		return nil, fmt.Errorf("%w: %w", ErrNoDevice, err)
-	case err != nil:
-		return nil, thisHost.noLoader(err)
+	if err := loadDrivers(); err != nil {
+		return nil, err
 	}
+	return findDevices()
+}
+
+// A conda environment's loader sees only that environment's drivers, and so would hide the system's GPU.
+var loader = sharedlib.Source{Files: []string{"libOpenCL.so.1"}, SystemFirst: true}
+
+// loadDrivers binds the first OpenCL loader that has a device.
+var loadDrivers = sync.OnceValue(func() error {
+	if runtime.GOOS != "linux" {
+		return fmt.Errorf("%w: OpenCL devices can be used on Linux only; set NATS_URL to send jobs to a fleet", ErrNoDevice)
+	}
+	var noDevice error
+	_, err := loader.Open(func(library sharedlib.Library) error {
+		cl.Bind(library)
+		_, noDevice = findDevices()
+		return noDevice
+	})
+	if err != nil && noDevice == nil {
+		return thisHost.noLoader(err)
+	}
+	return noDevice
+})
+
+func findDevices() (devices []Device, err error) {
 	native.KeepSignals(func() { devices, err = listDevices() })
 	if len(devices) == 0 {
 		return nil, thisHost.noPlatform(err)

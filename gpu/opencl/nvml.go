@@ -8,11 +8,11 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
-	"github.com/clfleet/clfleet/gpu/opencl/internal/native"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // nvml is NVIDIA's management library.
-type nvml struct{ library native.Library }
+type nvml struct{ library sharedlib.Library }
 
 var loadNVML = sync.OnceValues(func() (nvml, bool) {
 	const name = "libnvidia-ml.so.1"
@@ -20,7 +20,7 @@ var loadNVML = sync.OnceValues(func() (nvml, bool) {
 	if found := thisHost.nvidiaLibrary(name); found != "" {
 		names = append(names, found)
 	}
-	lib, err := native.Open(names...)
+	lib, err := sharedlib.Source{Files: names, SystemFirst: true}.Open(func(sharedlib.Library) error { return nil })
 	n := nvml{library: lib}
 	return n, err == nil && n.call("nvmlInit_v2")
 })

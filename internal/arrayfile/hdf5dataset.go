@@ -125,7 +125,7 @@ var filterCodecs = map[int32]codec.Codec{
 func (d *dataset) checkFilters() error {
 	for _, f := range d.Filters {
 		if !f.Installed() {
-			return chunks.Unsupported("libhdf5 has no plugin for its filter %d (%.40s); name the folder of one in HDF5_PLUGIN_PATH", f.ID, f.Name)
+			return chunks.Unsupported("libhdf5 has no plugin for its filter %d (%.40s); name the folder of one in HDF5_PLUGIN_PATH, or leave that unset and `pip install hdf5plugin`", f.ID, f.Name)
 		}
 	}
 	return nil

@@ -6,12 +6,16 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import h5py
 import nbformat
+import numpy as np
 import pytest
+import tifffile
 from nbclient import NotebookClient
 
-from conftest import ROOT
+from conftest import ROOT, identity
 
 pytestmark = pytest.mark.usefixtures("own_home")
 
@@ -83,3 +87,55 @@ def test_the_pages_examples(installed, outside, page):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text())
     assert blocks
     subprocess.run([installed / "bin/python", "-c", "\n".join(blocks)], check=True)
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    """The folder of `pip install --target`, with the system's libraries where the wheels of h5py and Pillow have theirs."""
+    folder = tmp_path_factory.mktemp("target")
+    install = ["-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--no-deps", "--target", folder, ROOT / "python"]
+    subprocess.run([sys.executable, *install], env=os.environ | {"CLFLEET_COMMANDS": str(ROOT / "bin")}, check=True)
+    for system, wheel in ("libhdf5_serial.so.*", "h5py.libs/libhdf5-0a1b2c3d.so.310.5.1"), ("libtiff.so.*", "pillow.libs/libtiff-0a1b2c3d.so.6.2.0"):
+        (folder / wheel).parent.mkdir()
+        shutil.copy(next(Path("/usr/lib").glob(f"*/{system}")), folder / wheel)
+    return folder
+
+
+@pytest.fixture
+def without_libraries(tmp_path, monkeypatch):
+    """Hides the system's libhdf5 and libtiff behind empty files, and writes a file that needs each."""
+    (tmp_path / "hiding").mkdir()
+    for library in *Path("/usr/lib").glob("*/libhdf5*.so.*"), *Path("/usr/lib").glob("*/libtiff.so.*"):
+        (tmp_path / "hiding" / library.name).touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "hiding"), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", os.defpath)
+    for name in "PYTHONPATH", "CONDA_PREFIX", "VIRTUAL_ENV":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    x = np.array([[1, 2], [3, 4]], "i4")
+    tifffile.imwrite("x.tif", x, compression="lzma")
+    with h5py.File("x.h5", "w") as file:
+        file["x"] = x
+    Path("copy.yaml").write_text(json.dumps(identity("int[2, 2]")))
+
+
+@pytest.mark.parametrize("file", ["x.h5", "x.tif"])
+def test_the_command_uses_the_libraries_beside_it(installed, target, without_libraries, file):
+    arguments = ["run", "copy.yaml", f"x={file}", "--out", "out", "--overwrite"]
+    alone = subprocess.run([ROOT / "bin/submit", *arguments], capture_output=True, text=True, check=False)
+    assert re.search(r"file too short.*install it with `pip install 'clfleet\[formats\]'`", alone.stderr)
+    for environment in installed, target:  # the first was made from a conda environment
+        subprocess.run([environment / "bin/submit", *arguments], check=True)
+        assert np.load("out/x.npy").tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("command", [None, str(ROOT / "bin/submit")])
+def test_python_finds_the_commands_and_libraries_of_a_target(target, without_libraries, command):
+    code = f"""
+import sys
+sys.path.insert(0, {str(target)!r})
+import clfleet
+with clfleet.connect(command={command!r}) as fleet:
+    print([fleet.load("copy.yaml")(x=file)["x"].sum().item() for file in ("x.h5", "x.tif")])
+"""
+    assert subprocess.check_output(["/usr/bin/python3", "-c", code], text=True) == "[10, 10]\n"  # which is no conda's

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // libdeflate is several times as fast as Go's inflaters. It is C, and reads bytes that
@@ -136,7 +138,7 @@ func (c *child) start(slotSize int) error {
 		Path: "/proc/self/exe",
 		Args: []string{childName},
 		// With a spare processor, Go starts no thread when a call takes a while.
-		Env:         []string{"GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")},
+		Env:         append(sharedlib.Variables(), "GOMAXPROCS=2"),
 		ExtraFiles:  []*os.File{theirs, memory},
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true}, // which keeps the terminal's Ctrl-C away
 	}

@@ -7,8 +7,9 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 func init() {
@@ -18,18 +19,22 @@ func init() {
 	}
 }
 
+var sources = map[string]sharedlib.Source{"linux": {Files: []string{"libdeflate.so.0"}}}
+
+type inflater func(state uintptr, src []byte, size int, dst []byte, room int, read, written *int) int32
+
 // serve is the child's whole life.
 func serve() error {
-	library, err := purego.Dlopen("libdeflate.so.0", purego.RTLD_NOW)
-	if err != nil {
+	var c struct {
+		Allocate func() uintptr `symbol:"libdeflate_alloc_decompressor"`
+		Zlib     inflater       `symbol:"libdeflate_zlib_decompress_ex"`
+		Gzip     inflater       `symbol:"libdeflate_gzip_decompress_ex"`
+	}
+	if err := sharedlib.Load("libdeflate", sources, &c); err != nil {
 		return err
 	}
-	var allocate func() uintptr
-	var inflate [2]func(state uintptr, src []byte, size int, dst []byte, room int, read, written *int) int32
-	purego.RegisterLibFunc(&allocate, library, "libdeflate_alloc_decompressor")
-	purego.RegisterLibFunc(&inflate[zlibWrapper], library, "libdeflate_zlib_decompress_ex")
-	purego.RegisterLibFunc(&inflate[gzipWrapper], library, "libdeflate_gzip_decompress_ex")
-	state := allocate()
+	inflate := [...]inflater{zlibWrapper: c.Zlib, gzipWrapper: c.Gzip}
+	state := c.Allocate()
 
 	size, err := unix.Seek(slotFD, 0, io.SeekEnd)
 	if err != nil {

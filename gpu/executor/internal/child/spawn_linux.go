@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/sandbox"
 	"github.com/clfleet/clfleet/internal/panics"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // A peer is a child as its parent sees it.
@@ -55,7 +56,7 @@ func spawn[C, R, S any](confine Confinement) (*peer[C, R, S], error) {
 	c.cmd = &exec.Cmd{
 		Path:       sandbox.Self,
 		Args:       append([]string{childName, modeConfine, dir}, confine.Readable...),
-		Env:        append(sandbox.Environment(os.Environ(), dir, confine.Variables), confine.Settings...),
+		Env:        slices.Concat(sandbox.Environment(os.Environ(), dir, confine.Variables), sharedlib.Variables(), confine.Settings),
 		Dir:        dir,
 		Stderr:     &c.stderr,
 		ExtraFiles: []*os.File{theirs},

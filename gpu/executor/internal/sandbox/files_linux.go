@@ -31,6 +31,8 @@ var (
 	libraryName = regexp.MustCompile(`\.so(\.\d+)*$`)
 	// Intel's CPU runtime keeps its built-in functions and its settings beside its library.
 	intelDataName = regexp.MustCompile(`^(cl\w+\.rtl|cllibrary\w+\.o|cl(\.\w+)?\.cfg)$`)
+	// PoCL runs its own environment's linker, if that has one, as any with Python does.
+	condaLinkerName = regexp.MustCompile(`^\w+-conda-linux-gnu-ld$`)
 )
 
 // readable lists what exists of system, and the files of the registered drivers.
@@ -45,6 +47,7 @@ func readable(r registry) []string {
 		libraryDirs = append(libraryDirs, dir, filepath.Join(dir, "pocl"))
 		paths = append(paths, library, filepath.Join(dir, "../share/pocl"))
 		paths = append(paths, filesIn(dir, intelDataName)...)
+		paths = append(paths, filesIn(filepath.Join(dir, "../bin"), condaLinkerName)...)
 	}
 	slices.Sort(libraryDirs)
 	for _, dir := range slices.Compact(libraryDirs) {

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // A registry is where OpenCL loaders look for drivers, and what they find there.
@@ -66,9 +68,15 @@ func findLibrary(name string, searchPath []string) (found []string) {
 	return found
 }
 
-// librarySearchPath returns the folders that the operator has given the dynamic linker.
+// librarySearchPath returns the folders that the operator has given the dynamic linker,
+// and those of this program's conda environments that have a loader.
 func librarySearchPath() []string {
-	dirs := filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))
+	dirs := sharedlib.LinkerFolders()
+	for _, dir := range sharedlib.CondaFolders() {
+		if _, err := os.Stat(filepath.Join(dir, "libOpenCL.so.1")); err == nil {
+			dirs = append(dirs, dir)
+		}
+	}
 	for _, file := range expand("/etc/ld.so.conf", "/etc/ld.so.conf.d/*.conf") {
 		dirs = append(dirs, lines(file)...)
 	}

@@ -127,9 +127,9 @@ func TestDriverInAHomeFolderIsReadableAndNothingElseIs(t *testing.T) {
 	driver := write(t, filepath.Join(home, "lib/cpu/libdriver.so"), library(t, "$ORIGIN/..:."))
 	entry := write(t, filepath.Join(home, "driver.icd"), []byte(driver+"\n"))
 	drivers := install(t, home, "lib/libneeded.so.1.2", "lib/cpu/clbltfnz0.rtl", "lib/cpu/cllibraryz0.o", "lib/cpu/cl.cfg",
-		"lib/cpu/pocl/libdevice.so", "lib/share/pocl/kernel.bc")
+		"lib/cpu/pocl/libdevice.so", "lib/share/pocl/kernel.bc", "lib/bin/x86_64-conda-linux-gnu-ld")
 	drivers = append(drivers, driver)
-	own := install(t, home, "token", "lib/notes.social", "lib/folder.so/token", "lib/cpu/setup.cfg", "lib/cpu/main.o", "lib/cpu/pocl/token")
+	own := install(t, home, "token", "lib/notes.social", "lib/folder.so/token", "lib/cpu/setup.cfg", "lib/cpu/main.o", "lib/cpu/pocl/token", "lib/bin/python")
 	for name, variables := range map[string]map[string]string{
 		"a folder":  {"OCL_ICD_VENDORS": home},
 		"an entry":  {"OCL_ICD_VENDORS": entry},

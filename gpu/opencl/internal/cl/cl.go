@@ -12,12 +12,11 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 
-	"github.com/clfleet/clfleet/gpu/opencl/internal/native"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // ErrOutOfMemory matches the codes that mean a failed allocation.
@@ -58,17 +57,12 @@ func declare(name string) *Func {
 	return f
 }
 
-// Load opens the OpenCL loader, once.
-var Load = sync.OnceValue(func() error {
-	lib, err := native.Open("libOpenCL.so.1")
-	if err != nil {
-		return err
-	}
+// Bind makes every Func call an OpenCL loader's. No call may be under way.
+func Bind(loader sharedlib.Library) {
 	for _, f := range funcs {
-		f.addr = lib.Symbol(f.name)
+		f.addr = loader.Symbol(f.name)
 	}
-	return nil
-})
+}
 
 func (f *Func) invoke(args []uintptr) (uintptr, error) {
 	if f.addr == 0 {

@@ -1,32 +1,10 @@
 package native
 
 import (
-	"errors"
 	"syscall"
 	"time"
 	"unsafe"
-
-	"github.com/ebitengine/purego"
 )
-
-// Open loads the first of the named libraries that loads.
-func Open(names ...string) (Library, error) {
-	var errs []error
-	for _, name := range names {
-		lib, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
-		if err == nil {
-			return Library(lib), nil
-		}
-		errs = append(errs, err)
-	}
-	return 0, errors.Join(errs...)
-}
-
-// Symbol returns the address of a function, or 0 if the library lacks it.
-func (l Library) Symbol(name string) uintptr {
-	addr, _ := purego.Dlsym(uintptr(l), name)
-	return addr
-}
 
 // sigaction is the kernel's struct of that name, which we only copy.
 type sigaction [4]uint64

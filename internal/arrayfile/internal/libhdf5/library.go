@@ -4,15 +4,19 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/ebitengine/purego"
 
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
+
+const withoutRoot = "`pip install 'clfleet[formats]'` or `conda install -c conda-forge hdf5`"
 
 // Releases before 1.10, whose ids are narrower, are left out.
 var sources = map[string]sharedlib.Source{
@@ -21,10 +25,11 @@ var sources = map[string]sharedlib.Source{
 			"libhdf5.so.320", "libhdf5.so.310", "libhdf5.so.200", "libhdf5.so.103",
 			"libhdf5_serial.so.320", "libhdf5_serial.so.310", "libhdf5_serial.so.103",
 		},
-		Install: "sudo apt-get install hdf5-tools (or sudo dnf install hdf5)",
+		Wheel:   "h5py.libs/libhdf5-*.so*",
+		Install: withoutRoot + ", or as root `apt-get install hdf5-tools` or `dnf install hdf5`",
 	},
-	"darwin":  {Files: []string{"/opt/homebrew/lib/libhdf5.dylib", "/usr/local/lib/libhdf5.dylib", "libhdf5.dylib"}, Install: "brew install hdf5"},
-	"windows": {Files: []string{"hdf5.dll"}, Install: "conda install -c conda-forge hdf5"},
+	"darwin":  {Files: []string{"libhdf5.dylib"}, Wheel: "h5py/.dylibs/libhdf5.*.dylib", Install: withoutRoot + ", or `brew install hdf5`"},
+	"windows": {Files: []string{"hdf5.dll"}, Install: "`conda install -c conda-forge hdf5`"},
 }
 
 // id names an object of the library. It is negative after a failure, and zero for the default.
@@ -35,6 +40,7 @@ var c struct {
 	Version     func(major, minor, release *uint32) int32                  `symbol:"H5get_libversion"`
 	PrintErrors func(stack id, printer, data uintptr) int32                `symbol:"H5Eset_auto2"`
 	WalkErrors  func(stack id, direction int32, visit, data uintptr) int32 `symbol:"H5Ewalk2"`
+	AddPlugins  func(folder string) int32                                  `symbol:"H5PLprepend"`
 	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
 	OpenFile   func(path string, flags uint32, access id) id                               `symbol:"H5Fopen"`
@@ -136,6 +142,12 @@ var load = sync.OnceValue(func() error {
 	// Debian's plugin for h5py's LZF needs this library, and does not name it. Other files do without.
 	_ = sharedlib.Load("liblzf", map[string]sharedlib.Source{"linux": {Files: []string{"liblzf.so.1"}}}, &struct{}{})
 	c.Start()
+	if os.Getenv("HDF5_PLUGIN_PATH") == "" {
+		// They go first, since an early release gives up at its own folder if that does not exist.
+		for _, folder := range slices.Backward(sharedlib.InPackages("hdf5plugin/plugins")) {
+			c.AddPlugins(folder)
+		}
+	}
 	return nil
 })
 
@@ -169,7 +181,7 @@ func failure() error {
 	case says("bad version number for") || says("bad superblock version"):
 		var major, minor, release uint32
 		c.Version(&major, &minor, &release)
-		return chunks.Unsupported("libhdf5 %d.%d.%d is too old for it; put a later one in LD_LIBRARY_PATH (%s)", major, minor, release, cause)
+		return chunks.Unsupported("libhdf5 %d.%d.%d is too old for it; install a later one with conda, or put it in LD_LIBRARY_PATH (%s)", major, minor, release, cause)
 	}
 	return fmt.Errorf("truncated or damaged: %s", cause)
 }

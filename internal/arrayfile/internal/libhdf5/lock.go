@@ -7,7 +7,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 var errLocked = errors.New("it is locked by its writer; wait until it is written, or else set HDF5_USE_FILE_LOCKING=FALSE")

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 // A Type is that of a dataset's items, or of a field.

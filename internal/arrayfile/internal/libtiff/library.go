@@ -8,20 +8,25 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/clfleet/clfleet/internal/arrayfile/internal/sharedlib"
+	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
+const withoutRoot = "`pip install 'clfleet[formats]'` or `conda install -c conda-forge libtiff`"
+
 var sources = map[string]sharedlib.Source{
-	"linux":   {Files: []string{"libtiff.so.6", "libtiff.so.5"}, Install: "sudo apt-get install libtiff-dev (or sudo dnf install libtiff)"},
-	"darwin":  {Files: []string{"/opt/homebrew/lib/libtiff.dylib", "/usr/local/lib/libtiff.dylib", "libtiff.dylib"}, Install: "brew install libtiff"},
-	"windows": {Files: []string{"tiff.dll", "libtiff-6.dll"}, Install: "conda install -c conda-forge libtiff"},
+	"linux": {
+		Files: []string{"libtiff.so.6", "libtiff.so.5"}, Wheel: "[Pp]illow.libs/libtiff-*.so*",
+		Install: withoutRoot + ", or as root `apt-get install libtiff-dev` or `dnf install libtiff`",
+	},
+	"darwin":  {Files: []string{"libtiff.dylib"}, Wheel: "PIL/.dylibs/libtiff.*.dylib", Install: withoutRoot + ", or `brew install libtiff`"},
+	"windows": {Files: []string{"tiff.dll", "libtiff-6.dll"}, Install: "`conda install -c conda-forge libtiff`"},
 }
 
 // cSources have vsnprintf, since libtiff's errors come as a format and its arguments.
 var cSources = map[string]sharedlib.Source{
-	"linux":   {Files: []string{"libc.so.6"}},
+	"linux":   {Files: []string{"libc.so.6"}, SystemFirst: true},
 	"darwin":  {Files: []string{"/usr/lib/libSystem.B.dylib"}},
-	"windows": {Files: []string{"msvcrt.dll"}},
+	"windows": {Files: []string{"msvcrt.dll"}, SystemFirst: true},
 }
 
 // The last argument of SetField is variadic. Apple's arm64 looks for
