@@ -16,7 +16,7 @@ PACKAGES ?= ./...
 # A package's tests start brokers and kernels, which use every core they find.
 TESTFLAGS ?= -p 2 -timeout 30m
 
-.PHONY: bench build run test test-go test-python cover differ drivers fault slurm soak lint dist clean opencl
+.PHONY: bench build run test test-go test-python conda cover differ drivers fault slurm soak lint dist clean opencl
 
 build:
 	$(BUILD) -o bin/ ./cmd/submit ./cmd/worker
@@ -49,6 +49,10 @@ drivers: opencl
 		scripts/drivers $$driver go test -count 1 $(TESTFLAGS) $(PACKAGES) || failed="$$failed $$driver"; \
 	done; \
 	[ -z "$$failed" ] || { echo "Failed on:$$failed" >&2; exit 1; }
+
+# Runs the README's example from a wheel in a new conda environment, without root or the system's libraries.
+conda: build $(PYTHON)
+	PYTHON='$(PYTHON)' scripts/check-conda
 
 # SEED=n repeats the runs and faults of an earlier time; 0 picks a seed.
 SEED ?= 0
