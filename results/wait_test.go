@@ -3,7 +3,6 @@ package results
 import (
 	"context"
 	"errors"
-	"sync"
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -20,14 +19,10 @@ func TestACallGetsTheReasonWhyNoWorkerStarts(t *testing.T) {
 	wait := Wait{Assist: func(context.Context, *jobs.Run) (func(), error) { return nil, errNoDriver }}
 	for _, transient := range []bool{false, true} {
 		program := client.Program(jobs.Spec{Graph: g, Options: jobs.Options{Transient: transient}})
-		var overtaken sync.Once
 		program.Attend = func(ctx context.Context, run *jobs.Run) (func(), error) {
 			stop, err := wait.Attend(ctx, run)
-			if _, errStatus := run.Status(ctx); errStatus != nil {
-				overtaken.Do(func() { // as on a busy machine, a call writes to the deleted run first
-					program.Future(t.Context())
-					<-ctx.Done()
-				})
+			if _, err := run.Status(t.Context()); err != nil {
+				t.Errorf("a call that is still writing to its run could hear this first: %v", err)
 			}
 			return stop, err
 		}
