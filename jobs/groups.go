@@ -14,6 +14,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -144,7 +145,7 @@ func (g *group) memory() (most int64) {
 // Of several faults, it returns that of the first group.
 func (u upload) storeGroups(ctx context.Context, nth int, all []*group) error {
 	cores := runtime.GOMAXPROCS(0)
-	limit := int64(cores) * memoryPerCore
+	limit := hostmemory.Fit(int64(cores)*memoryPerCore, 8)
 	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
 	var failed atomic.Bool
 	readers := panics.NewGroup()

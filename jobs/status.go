@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor"
@@ -164,7 +166,11 @@ func (r *Run) waiting(ctx context.Context, fleet *survey) string {
 	case own.Served:
 		return ""
 	case !service.Served && cmp.Or(own.File, service.File) != "":
-		return "it " + runstore.AnswerFile + cmp.Or(own.File, service.File) + "; start a worker with --share, or `submit get` where the file is"
+		file, cure := cmp.Or(own.File, service.File), "start a worker with --share"
+		if strings.Contains(file, syscall.EACCES.Error()) {
+			cure = "let the workers' user read it and enter its folders, as with `chmod g+rX`"
+		}
+		return "it " + runstore.AnswerFile + file + "; " + cure + ", or `submit get` where the file is"
 	case !service.Served && excuse != "":
 		return fmt.Sprintf("no worker of the queue %q can take its jobs: %s", lane.Queue, excuse)
 	case !service.Served:

@@ -79,7 +79,7 @@ func (p piece) cut(first, end int64) piece {
 }
 
 // A transient stream has so many bytes of values and results in flight: these for an exclusive call,
-// or a share of this machine's memory for others. It has room for leastParts of any size.
+// or a share of this process's memory for others. It has room for leastParts of any size.
 const (
 	exclusiveWindow = 256 << 20
 	memoryShare     = 4

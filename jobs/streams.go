@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -57,9 +57,9 @@ func (ss *streams) acquire(c *Call, key streamKey, floats []string) *stream {
 			return s
 		}
 	}
-	s := &stream{key: key, floats: floats, users: []*Call{c}, adding: semaphore.NewWeighted(1), window: exclusiveWindow}
-	if !key.exclusive {
-		s.window = max(files.Memory()/memoryShare, exclusiveWindow)
+	s := &stream{key: key, floats: floats, users: []*Call{c}, adding: semaphore.NewWeighted(1), window: hostmemory.Limit() / memoryShare}
+	if key.exclusive {
+		s.window = hostmemory.Fit(exclusiveWindow, 2*memoryShare)
 	}
 	s.adding.TryAcquire(1) // until it has a run
 	s.stored.Store(!key.program.shared.Transient)

@@ -2,9 +2,12 @@ package results
 
 import (
 	"bufio"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -26,7 +29,7 @@ const draftPrefix = "unfinished-"
 // A draft is a hidden folder whose files move into the output folder once all are whole. It is safe for concurrent use.
 type draft struct {
 	dir   string
-	stamp time.Time // for all of its files
+	stamp time.Time // for all of its files that take it
 	inUse *flock.Flock
 
 	mu    sync.Mutex // guards the list, and the sums of files that are filled in
@@ -35,7 +38,7 @@ type draft struct {
 
 func newDraft(dir string, folders []string) (*draft, error) {
 	state := filepath.Join(dir, disk.StateFolder)
-	if err := os.MkdirAll(state, 0o777); err != nil {
+	if err := disk.MkdirAll(state); err != nil {
 		return nil, err
 	}
 	// Each writer holds a shared lock. Whoever gets it exclusively is alone, and
@@ -43,9 +46,10 @@ func newDraft(dir string, folders []string) (*draft, error) {
 	// nothing is cleared.
 	d := &draft{inUse: flock.New(filepath.Join(state, "writers.lock"), flock.SetPermissions(0o666))}
 	if alone, _ := d.inUse.TryLock(); alone {
+		disk.InheritInGroup(d.inUse.Path())
 		entries, _ := os.ReadDir(state)
 		for _, e := range entries {
-			if strings.HasPrefix(e.Name(), draftPrefix) {
+			if isLeftover(e) {
 				_ = os.RemoveAll(filepath.Join(state, e.Name())) // it may be another user's
 			}
 		}
@@ -58,22 +62,40 @@ func newDraft(dir string, folders []string) (*draft, error) {
 	return d, nil
 }
 
-func (d *draft) make(state string, folders []string) (err error) {
-	d.dir, err = os.MkdirTemp(state, draftPrefix)
-	if err != nil {
+// draftSuffix ends the names of this machine's drafts.
+func draftSuffix() string {
+	host, _ := os.Hostname() // then all machines are one
+	return "@" + url.PathEscape(host)
+}
+
+// isLeftover reports whether an entry of a state folder that no writer has locked is a killed writer's draft.
+// Another machine's lock may not show here, so its draft must be old too.
+func isLeftover(e fs.DirEntry) bool {
+	const week = 7 * 24 * time.Hour
+	if !strings.HasPrefix(e.Name(), draftPrefix) {
+		return false
+	}
+	if !strings.Contains(e.Name(), "@") || strings.HasSuffix(e.Name(), draftSuffix()) {
+		return true
+	}
+	info, err := e.Info()
+	return err == nil && time.Since(info.ModTime()) > week
+}
+
+func (d *draft) make(state string, folders []string) error {
+	d.dir = filepath.Join(state, draftPrefix+rand.Text()[:10]+draftSuffix())
+	if err := disk.MkdirAll(d.dir); err != nil {
 		return err
 	}
 	// The file system rounds the time, as it will for the files.
-	if err := os.Chtimes(d.dir, time.Time{}, time.Now()); err != nil {
-		return err
-	}
+	d.setTime(".", time.Now())
 	info, err := os.Stat(d.dir)
 	if err != nil {
 		return err
 	}
 	d.stamp = info.ModTime()
 	for _, folder := range append(folders, disk.StateFolder) {
-		if err := os.Mkdir(d.path(folder), 0o777); err != nil {
+		if err := d.mkdir(folder); err != nil {
 			return err
 		}
 	}
@@ -81,6 +103,17 @@ func (d *draft) make(state string, folders []string) (err error) {
 }
 
 func (d *draft) path(name string) string { return filepath.Join(d.dir, name) }
+
+func (d *draft) mkdir(name string) error {
+	if err := os.Mkdir(d.path(name), 0o777); err != nil {
+		return err
+	}
+	disk.InheritInGroup(d.path(name))
+	return nil
+}
+
+// setTime leaves a file the time that it has if it is another user's, or if its file system cannot set times.
+func (d *draft) setTime(name string, t time.Time) { _ = os.Chtimes(d.path(name), t, t) }
 
 // add lists a file that is in the draft.
 func (d *draft) add(f file, sum files.Sum) *file {
@@ -160,6 +193,7 @@ func (d *draft) adopt(f file, header []byte, rest files.Sum) error {
 // is far quicker for many, but for a few it would wait on what other programs are writing.
 func (d *draft) sync() error {
 	var all, fresh, folders []string
+	var unstamped []*file
 	for _, f := range d.files {
 		parts, err := catalog.PartsOf(d.path(f.Name))
 		if err != nil {
@@ -170,13 +204,18 @@ func (d *draft) sync() error {
 		}
 		all = append(all, parts...)
 		if f.Stamp == 0 { // else it is an earlier file, under another name
-			f.Stamp, fresh = d.stamp.UnixNano(), append(fresh, parts...)
+			unstamped, fresh = append(unstamped, f), append(fresh, parts...)
 		}
 		if catalog.IsZarr(f.Name) {
 			folders = append(folders, d.path(f.Name))
 		}
 	}
-	if err := inParallel(len(fresh), func(i int) error { return os.Chtimes(d.path(fresh[i]), d.stamp, d.stamp) }); err != nil {
+	_ = inParallel(len(fresh), func(i int) error {
+		disk.InheritInGroup(d.path(fresh[i]))
+		d.setTime(fresh[i], d.stamp)
+		return nil
+	})
+	if err := inParallel(len(unstamped), func(i int) error { return d.readStamp(unstamped[i]) }); err != nil {
 		return err
 	}
 	const few = 16
@@ -189,6 +228,15 @@ func (d *draft) sync() error {
 		return err
 	}
 	return inParallel(len(folders), func(i int) error { return files.SyncFolder(folders[i]) })
+}
+
+func (d *draft) readStamp(f *file) error {
+	info, err := catalog.Lstat(d.path(f.Name))
+	if err != nil {
+		return err
+	}
+	f.Stamp = info.ModTime().UnixNano()
+	return nil
 }
 
 func (d *draft) close() error { return errors.Join(os.RemoveAll(d.dir), d.inUse.Close()) }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -152,7 +153,7 @@ func (w *writer) moveOutdated(all []*file) error {
 	for _, f := range all {
 		from, to := filepath.Join(w.Dir, f.Name), filepath.Join(w.Dir, folder, f.Name)
 		f.Name, f.Kind, made[filepath.Dir(to)] = filepath.Join(folder, f.Name), outdatedFile, true
-		if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
+		if err := disk.MkdirAll(filepath.Dir(to)); err != nil {
 			return err
 		}
 		if err := os.Rename(from, to); err != nil && !errors.Is(err, fs.ErrNotExist) {

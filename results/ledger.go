@@ -16,6 +16,7 @@ import (
 // The ledger has a line for each fetch: the modification time that all its files were
 // given, and the run. That stays small for a million files, and a file that anyone changes
 // afterwards no longer counts as the run's. It is on disk before any of the files is in place.
+// A file whose time cannot be set has a line with its own.
 const (
 	ledgerFile = disk.StateFolder + "/runs"
 	// inheritsAll stands in place of a time, for a run that may replace the files of all lines above.
@@ -53,12 +54,17 @@ func readLedger(dir string, ours []string) map[int64]author {
 	return authors
 }
 
-func addToLedger(dir, stamp, run string) error {
+func addToLedger(dir, run string, stamps ...string) error {
 	f, err := os.OpenFile(filepath.Join(dir, ledgerFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(f, stamp, run)
+	disk.InheritInGroup(f.Name())
+	var lines []byte
+	for _, stamp := range stamps {
+		lines = fmt.Appendln(lines, stamp, run)
+	}
+	_, err = f.Write(lines)
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
@@ -85,6 +91,7 @@ func pruneLedger(dir string, gone []string) error {
 	if err != nil {
 		return err
 	}
+	disk.InheritInGroup(f.Name())
 	_, err = f.Write(kept)
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err

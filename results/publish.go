@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,7 @@ import (
 func lock(dir string) (unlock func()) {
 	turn := flock.New(filepath.Join(dir, disk.StateFolder, "commit.lock"), flock.SetPermissions(0o666))
 	_ = turn.Lock()
+	disk.InheritInGroup(turn.Path())
 	return func() { _ = turn.Close() }
 }
 
@@ -77,10 +79,15 @@ func (w *writer) publish(m *manifest, r *Report) error {
 
 // claimDraft makes the draft's files durable, and known as this run's.
 func (w *writer) claimDraft() error {
+	fresh := slices.DeleteFunc(slices.Clone(w.draft.files), func(f *file) bool { return f.Stamp != 0 })
 	if err := w.draft.sync(); err != nil {
 		return err
 	}
-	return addToLedger(w.Dir, strconv.FormatInt(w.draft.stamp.UnixNano(), 10), w.runs[0])
+	stamps := map[string]bool{strconv.FormatInt(w.draft.stamp.UnixNano(), 10): true}
+	for _, f := range fresh {
+		stamps[strconv.FormatInt(f.Stamp, 10)] = true
+	}
+	return addToLedger(w.Dir, w.runs[0], slices.Collect(maps.Keys(stamps))...)
 }
 
 // setAside keeps the draft hidden, for an update to go on from.

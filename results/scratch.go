@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
@@ -15,7 +16,7 @@ type scratch struct {
 
 // copy is a jobs.Copier.
 func (s *scratch) copy(from *io.SectionReader) (*io.SectionReader, error) {
-	if err := os.MkdirAll(s.dir, 0o777); err != nil {
+	if err := disk.MkdirAll(s.dir); err != nil {
 		return nil, err
 	}
 	f, err := os.CreateTemp(s.dir, ".clfleet-copy-")

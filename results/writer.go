@@ -99,7 +99,7 @@ func (w *writer) Begin(ctx context.Context, space *jobs.Space) (err error) {
 	w.tasks, w.ctx = panics.WithContext(ctx)
 	w.tasks.SetLimit(diskTasks())
 	if (w.Update || w.Overwrite) && len(readLedger(w.Dir, nil)) > 0 {
-		if err := addToLedger(w.Dir, inheritsAll, w.runs[0]); err != nil {
+		if err := addToLedger(w.Dir, w.runs[0], inheritsAll); err != nil {
 			return err
 		}
 	}

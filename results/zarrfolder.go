@@ -22,7 +22,7 @@ func sameParts(a, b string) bool {
 
 // beginFolder makes an empty Zarr array.
 func (d *draft) beginFolder(f file) (*file, error) {
-	if err := os.Mkdir(d.path(f.Name), 0o777); err != nil {
+	if err := d.mkdir(f.Name); err != nil {
 		return nil, err
 	}
 	return d.add(f, files.Sum{}), nil

@@ -87,6 +87,9 @@ func (b *batch) work() error {
 	if b.estimate.missingFile.Load() != nil { // cutting it would only make more batches that wait
 		return b.awaitFile()
 	}
+	if !b.claim.CanStore(b.ctx) {
+		return b.passOn()
+	}
 	children, err := b.plan()
 	if children != nil {
 		return b.split(children)

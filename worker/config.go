@@ -15,6 +15,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -30,8 +31,8 @@ type Config struct {
 	Device []string `desc:"device to take, by id, type or part of its name, or none (default: every GPU and accelerator, else the CPU)"`
 	streams.Settings
 	DeviceMemory  Size     `desc:"most memory to use on each device (default: nine tenths)"`
-	BatchMemory   Size     `desc:"host memory for the inputs and results of batches in hand; one larger job still runs (default 1GiB)"`
-	InputCache    Size     `desc:"host memory for decoded chunks, and for shared inputs that no batch is using (default 2GiB)"`
+	BatchMemory   Size     `desc:"host memory for the inputs and results of batches in hand; one larger job still runs (default: 1GiB, or an eighth of the memory limit)"`
+	InputCache    Size     `desc:"host memory for decoded chunks, and for shared inputs that no batch is using (default: 2GiB, or an eighth of the memory limit)"`
 	Share         []string `desc:"folder whose files runs may read and write in place; it has the same path on the submitter's machine"`
 	DriverPath    []string `desc:"file or folder that executors may read, for a driver installed in an unusual place"`
 	DriverEnv     []string `desc:"further environment variable for the executor's driver; a name that ends in _ is a prefix"`
@@ -56,7 +57,8 @@ func (c Config) withDefaults() Config {
 		c.MeterProvider = noop.NewMeterProvider()
 	}
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	c.BatchMemory, c.InputCache = cmp.Or(c.BatchMemory, 1<<30), cmp.Or(c.InputCache, 2<<30)
+	c.BatchMemory = cmp.Or(c.BatchMemory, Size(hostmemory.Fit(1<<30, 8)))
+	c.InputCache = cmp.Or(c.InputCache, Size(hostmemory.Fit(2<<30, 8)))
 	return c
 }
 

@@ -75,7 +75,22 @@ const (
 // awaitFile holds a batch until its run's missing file can be reached, and then
 // hands it back. Meanwhile the device runs other jobs, and nothing is written.
 func (b *batch) awaitFile() error {
-	d, fault := b.device, b.estimate.missingFile.Load()
+	fault := b.estimate.missingFile.Load()
+	return b.hold(func(ctx context.Context) {
+		if fault != nil {
+			b.lookFor(ctx, fault)
+		}
+	})
+}
+
+// passOn hands back a batch whose results have no room, after a pause. A worker that can write in the run's folders may take it.
+func (b *batch) passOn() error {
+	return b.hold(func(ctx context.Context) { sleep(ctx, lookEvery) })
+}
+
+// hold keeps a batch off the device until wait returns, and then hands it back.
+func (b *batch) hold(wait func(context.Context)) error {
+	d := b.device
 	defer d.awaiting.Add(-1)
 	if d.awaiting.Add(1) <= maxAwaiting {
 		b.slot.leave()
@@ -86,9 +101,7 @@ func (b *batch) awaitFile() error {
 	ctx, cancel := context.WithCancel(b.ctx)
 	defer cancel()
 	defer context.AfterFunc(d.worker.taking, cancel)()
-	if fault != nil {
-		b.lookFor(ctx, fault)
-	}
+	wait(ctx)
 	if b.ctx.Err() != nil {
 		return b.claim.Stopped(b.storing, context.Cause(b.ctx))
 	}

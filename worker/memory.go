@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -25,8 +26,9 @@ type sharedInputs struct {
 	// chunks are not among the entries, since executors do not read them, and there are thousands.
 	chunks chunkCaches
 
-	mu      sync.Mutex
-	entries []*sharedInput // least recently used first
+	mu       sync.Mutex
+	entries  []*sharedInput // least recently used first
+	released time.Time      // by the last batch
 }
 
 type sharedInput struct {
@@ -56,8 +58,9 @@ func (s *sharedInputs) acquire(hash string, size int64, bandOf string) *sharedIn
 
 func (s *sharedInputs) release(entries []*sharedInput) {
 	s.mu.Lock()
+	s.released = time.Now()
 	for _, e := range entries {
-		e.users, e.used = e.users-1, time.Now()
+		e.users, e.used = e.users-1, s.released
 	}
 	s.mu.Unlock()
 	s.trim(sharedInputAge)
@@ -67,6 +70,7 @@ const (
 	// sharedInputAge is how long an unused input is kept.
 	sharedInputAge = 10 * time.Minute
 	// sharedInputGrace keeps even an input over the limit from one batch of its run to the next.
+	// Where memory is short, only the last batch has that grace.
 	sharedInputGrace = 5 * time.Second
 	// sharedInputCount bounds the unused inputs past their grace, since each holds a file descriptor.
 	sharedInputCount = 32
@@ -91,7 +95,8 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 		}
 		newer, age := len(s.entries)-1-i, time.Since(e.used)
 		recent := age < sharedInputGrace
-		fits := kept+e.size <= s.limit || recent && newer < 4
+		affordable := e.used.Equal(s.released) || kept+e.size <= hostmemory.Limit()/4
+		fits := kept+e.size <= s.limit || recent && newer < 4 && affordable
 		few := newer < sharedInputCount || recent && newer < 8*sharedInputCount
 		if e.bandOf != "" {
 			bands[e.bandOf]++

@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/settings"
 	"github.com/clfleet/clfleet/internal/version"
@@ -31,7 +32,7 @@ const (
 )
 
 // localBatchMemory keeps submit small while it also works on its run.
-const localBatchMemory = 96 << 20
+func localBatchMemory() worker.Size { return worker.Size(hostmemory.Fit(96<<20, 8)) }
 
 // app is what all commands share.
 type app struct {
@@ -45,12 +46,15 @@ type app struct {
 	started bool
 }
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() {
+	hostmemory.BoundHeap(2)
+	os.Exit(run(os.Args[1:]))
+}
 
 func run(args []string) int {
 	ctx, signals := watchSignals()
 	defer signals.close()
-	a := &app{console: &console{}, signals: signals, worker: worker.Config{BatchMemory: localBatchMemory}}
+	a := &app{console: &console{}, signals: signals, worker: worker.Config{BatchMemory: localBatchMemory()}}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/serve"
+	"github.com/clfleet/clfleet/internal/hostmemory"
+	"github.com/clfleet/clfleet/worker"
 )
 
 // serveBatchMemory lets the local worker of a Python program overlap large jobs.
@@ -25,8 +27,8 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil {
 				return usage(fmt.Errorf("serve is started by clfleet.connect() in Python: %w", err))
 			}
-			if a.worker.BatchMemory == localBatchMemory {
-				a.worker.BatchMemory = serveBatchMemory
+			if a.worker.BatchMemory == localBatchMemory() {
+				a.worker.BatchMemory = worker.Size(hostmemory.Fit(serveBatchMemory, 8))
 			}
 			return serve.Serve(cmd.Context(), conn, serve.Config{Broker: a.broker, Worker: a.worker, ExitCode: exitCode})
 		},

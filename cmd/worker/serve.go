@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/telemetry/metrics"
 	"github.com/clfleet/clfleet/worker"
@@ -23,6 +24,7 @@ func serve(ctx context.Context, opts options, log *slog.Logger) error {
 	// The heap is small beside the messages that pass through it, and would be collected every
 	// few of them. This is never touched and takes no memory, but the collector counts it.
 	defer runtime.KeepAlive(make([]byte, 24<<20))
+	hostmemory.BoundHeap(2)
 	running, lingering, stop := twoSignals(ctx)
 	defer stop()
 	err := serveUntil(running, lingering, opts, log)

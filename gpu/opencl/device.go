@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/opencl/internal/cl"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 )
 
 // DeviceType is the kind of a device.
@@ -96,6 +97,9 @@ func describe(platform, id uintptr) (Device, error) {
 		info.Type = TypeGPU
 	case bits&cl.DeviceTypeCPU != 0:
 		info.Type = TypeCPU
+		// Its memory is the process's, of which the program itself needs some. Drivers tell of the whole machine's.
+		info.GlobalMemory = min(info.GlobalMemory, hostmemory.Limit()-hostmemory.Fit(2<<30, 4))
+		info.MaxAlloc = min(info.MaxAlloc, info.GlobalMemory)
 	}
 	info.PCI = pciAddress(&info, deviceGetter(id))
 	device := Device{Info: info, platform: platform, id: id, vendorID: g.Int(cl.DeviceVendorID)}

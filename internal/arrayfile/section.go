@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/inorder"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -106,7 +107,7 @@ func (f *File) WriteTo(w io.Writer) (int64, error) {
 	for _, s := range sections {
 		largest = max(largest, s.Size())
 	}
-	ordered := inorder.New(w, int(max(1, min(cores, cores*memoryPerCore/largest))))
+	ordered := inorder.New(w, int(max(1, min(cores, hostmemory.Fit(cores*memoryPerCore, 8)/largest))))
 	for _, s := range sections {
 		ordered.Go(func(w io.Writer) error {
 			_, err := s.WriteTo(w)

@@ -112,7 +112,7 @@ func (c *Conn) Close() {
 func (c *Conn) Logger() *slog.Logger { return c.cfg.Logger }
 
 func (c *Conn) connectEmbedded(ctx context.Context) (err error) {
-	c.local, err = enterFolder(ctx, c.Home, c.cfg.StoreLimit)
+	c.local, err = enterFolder(ctx, c.Home, c.cfg.StoreLimit, c.cfg.Logger)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"strconv"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/internal/hostmemory"
 )
 
 // The child is run as: childName FOLDER LIMIT. Descriptor 3 is the locked
@@ -61,6 +64,7 @@ type child struct {
 func runChild(dir, limitText string, ready func()) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // Otherwise top shows "exe".
 	syscall.Umask(0o077)
+	hostmemory.BoundHeap(4)
 	limit, err := strconv.ParseInt(limitText, 10, 64)
 	if err != nil {
 		return err
@@ -70,8 +74,14 @@ func runChild(dir, limitText string, ready func()) error {
 	if err := os.Chdir(dir); err != nil {
 		return err
 	}
+	holder, err := hold(context.Background(), ".", silence, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	// A shutdown would write into a store that is now another broker's.
+	defer holder.keep(func() { os.Exit(1) })()
 	c := &child{quota: quota{limit: limit}}
-	if _, err := diskRoom(); err != nil { // On a full disk this frees the space to start in.
+	if _, err := c.quota.diskRoom(); err != nil { // On a full disk this frees the space to start in.
 		return err
 	}
 	c.log, err = openLog()
@@ -114,7 +124,8 @@ func (c *child) serve() error {
 		}
 		// After a failed write nats-server refuses every write and purge of that
 		// stream until its store is opened again. The clients start the next broker.
-		if c.log.writeFailure.Load() != nil {
+		if reason := c.log.writeFailure.Load(); reason != nil {
+			freeReserve(".", *reason)
 			return errors.New("a write failed: restarting to reopen the store")
 		}
 		if err := c.quota.bound(c.server.GlobalAccount()); err != nil {
@@ -133,13 +144,14 @@ func (c *child) start() (err error) {
 		Port:                  server.RANDOM_PORT,
 		Authorization:         token,
 		NoSigs:                true,
-		MaxPending:            maxBuffered,
-		StreamMaxBufferedSize: maxBuffered,
+		MaxPending:            hostmemory.Fit(maxBuffered, 4),
+		StreamMaxBufferedSize: hostmemory.Fit(maxBuffered, 4),
 
 		JetStream:              true,
 		DisableJetStreamBanner: true,
 		StoreDir:               "/proc/self/cwd",
 		SyncAlways:             true,
+		JetStreamMaxMemory:     hostmemory.Limit() / 2,
 		JetStreamMaxStore:      4 * Unbounded, // The account's limit follows the disk instead.
 	})
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -20,6 +21,7 @@ import (
 
 // The embedded broker and its clients meet in a private folder, through three
 // files. Their locks end with their holders, so a crash leaves nothing to clean.
+// Other machines are kept out by a holder.
 const (
 	// storeLock is held by the broker for its whole life: two servers on one
 	// store would lose writes.
@@ -48,14 +50,15 @@ type folder struct {
 	dir     string
 	limit   Size
 	clients *os.File
+	log     *slog.Logger
 }
 
 // enterFolder registers a client of the embedded broker in home.
-func enterFolder(ctx context.Context, home string, limit Size) (*folder, error) {
+func enterFolder(ctx context.Context, home string, limit Size, log *slog.Logger) (*folder, error) {
 	if home == "" {
 		return nil, errors.New("this user has no home folder: set CLFLEET_HOME")
 	}
-	f := &folder{dir: filepath.Join(home, "broker"), limit: limit}
+	f := &folder{dir: filepath.Join(home, "broker"), limit: limit, log: log}
 	err := makePrivate(f.dir)
 	if err == nil {
 		f.clients, err = openLock(filepath.Join(f.dir, clientsLock))
@@ -79,7 +82,14 @@ func (f *folder) dial(ctx context.Context) (conn net.Conn, token string, err err
 		if conn != nil || err != nil {
 			return true, err
 		}
-		return false, f.start(ctx)
+		err := f.start(ctx)
+		if err == nil || freeReserve(f.dir, err.Error()) {
+			return false, nil
+		}
+		if saysFull(err.Error()) {
+			return false, fmt.Errorf("%w: free some space there, or set CLFLEET_HOME to a folder that has room", err)
+		}
+		return false, err
 	})
 	return conn, token, err
 }
@@ -116,8 +126,7 @@ func (f *folder) attach(ctx context.Context) (net.Conn, string, error) {
 		return nil, "", fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	if at.Network != loopbackID() {
-		return nil, "", fmt.Errorf("it runs on %s, which shares this folder: "+
-			"run worker --listen there and set CLFLEET_JOIN here, or set another CLFLEET_HOME", at.Host)
+		return nil, "", runsOn(at.Host)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.Addr)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
@@ -143,6 +152,10 @@ func (f *folder) start(ctx context.Context) error {
 	defer lock.Close()
 	// The child inherits the lock, so of many racing clients only one pays for a process.
 	if ours, err := tryLock(lock, syscall.LOCK_EX); !ours {
+		return err
+	}
+	// The child takes this over at once. A wait belongs here, where it can be told of and interrupted.
+	if _, err := hold(ctx, f.dir, silence, f.log); err != nil {
 		return err
 	}
 	report, reporter, err := os.Pipe()
@@ -209,14 +222,18 @@ func tryLock(file *os.File, how int) (bool, error) {
 	case errors.Is(err, syscall.EWOULDBLOCK):
 		return false, nil
 	default:
-		return false, &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
+		return false, fmt.Errorf("cannot lock %s: %w: set CLFLEET_HOME to a folder on a file system that has locks, such as a local disk", file.Name(), err)
 	}
 }
 
 // loopbackID is equal for two processes that mean the same by 127.0.0.1. Cluster
 // nodes and containers often share a home folder and do not.
 func loopbackID() string {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/net")
-	return strings.TrimSpace(string(boot)) + " " + namespace
+	return bootID() + " " + namespace
+}
+
+func bootID() string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(boot))
 }

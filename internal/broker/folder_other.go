@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 )
 
@@ -12,7 +13,9 @@ var errNeedsLinux = errors.New("the embedded broker needs Linux: name a fleet wi
 
 type folder struct{}
 
-func enterFolder(context.Context, string, Size) (*folder, error) { return nil, errNeedsLinux }
+func enterFolder(context.Context, string, Size, *slog.Logger) (*folder, error) {
+	return nil, errNeedsLinux
+}
 
 func (*folder) dial(context.Context) (net.Conn, string, error) { return nil, "", errNeedsLinux }
 

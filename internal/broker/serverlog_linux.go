@@ -6,7 +6,6 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -34,7 +33,7 @@ func openLog() (*serverLog, error) {
 // write drops a line that it cannot store: the broker matters more than its log.
 func (l *serverLog) write(level, format string, args []any) string {
 	text := fmt.Sprintf(format, args...)
-	if strings.Contains(strings.ToLower(text), "critical write error") || strings.Contains(text, syscall.ENOSPC.Error()) {
+	if strings.Contains(strings.ToLower(text), "critical write error") || saysFull(text) {
 		l.writeFailure.Store(&text)
 	}
 	if info, err := l.file.Stat(); err == nil && info.Size() > maxLogSize {

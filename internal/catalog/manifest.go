@@ -9,6 +9,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -50,5 +51,6 @@ func WriteManifest[M any](path string, m *M) error {
 	if err := os.WriteFile(temporary, append(head, data...), 0o666); err != nil {
 		return errors.Join(err, os.Remove(temporary))
 	}
+	disk.InheritInGroup(temporary)
 	return os.Rename(temporary, path)
 }

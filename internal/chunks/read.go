@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -186,7 +187,7 @@ func (r *Reading) runTasks(ctx context.Context, tasks []*task, do action) (err e
 		}
 	}
 	var cores sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(groups), int(MaxChunkBytes/largest)) - 1 {
+	for range min(runtime.GOMAXPROCS(0), len(groups), int(hostmemory.Fit(MaxChunkBytes, 8)/largest)) - 1 {
 		cores.Go(work)
 	}
 	work()

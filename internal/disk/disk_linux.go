@@ -30,6 +30,8 @@ func Exchange(a, b string) error {
 	return nil
 }
 
+func groupOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Gid) }
+
 func changeOf(info fs.FileInfo) (changed int64, inode uint64) {
 	stat := info.Sys().(*syscall.Stat_t)
 	return stat.Ctim.Nano(), stat.Ino

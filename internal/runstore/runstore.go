@@ -15,7 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
-	"github.com/clfleet/clfleet/internal/runstore/files"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -47,7 +47,7 @@ func Open(ctx context.Context, conn *broker.Conn) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{Conn: conn, Records: streams, Plans: graph.NewCache(64), Ages: defaultAges, MemoryLimit: files.Memory() / 3}, nil
+	return &Store{Conn: conn, Records: streams, Plans: graph.NewCache(64), Ages: defaultAges, MemoryLimit: hostmemory.Limit() / 3}, nil
 }
 
 // Detach bounds work that goes on after its caller gave up.

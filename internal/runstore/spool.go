@@ -26,6 +26,7 @@ func (s *Store) spools(root *Root, size Size) bool {
 // makeFolder makes the folders that a run's bodies go to.
 func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 	s, root := l.store, l.root
+	root.Spooled = !root.Transient && s.spools(root, size)
 	if root.Transient {
 		return l.occupyMemory(ctx)
 	}
@@ -37,7 +38,7 @@ func (l *Lease) makeFolder(ctx context.Context, size Size) error {
 			return fmt.Errorf("%w: the results need %s, and %s has room for %s", records.ErrFull, byteCount(root.OutputBytes), root.Place.Folder, byteCount(room))
 		}
 	}
-	if s.spools(root, size) {
+	if root.Spooled {
 		s.makeSpoolFolder(root.Key, records.Root(root.ID))
 	}
 	return nil

@@ -54,6 +54,9 @@ type Root struct {
 	// ForFiles asks workers to store outputs as PNG files and Zarr chunks. It is no part of Hash.
 	ForFiles bool `msgpack:"for_files,omitempty"`
 
+	// Spooled says that the run was given its room in the spool, and not in the broker.
+	Spooled bool `msgpack:"spooled,omitempty"`
+
 	Transient bool  `msgpack:"transient,omitempty"` // as its key says too
 	Place     Place `msgpack:"place,omitempty"`
 }

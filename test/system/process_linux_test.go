@@ -77,6 +77,9 @@ type machine struct {
 	spool string
 	// limit is options of ulimit for the programs, if any.
 	limit string
+	// The programs have this user, umask and cgroup, if any.
+	user          *syscall.Credential
+	umask, cgroup string
 }
 
 func newMachine(t testing.TB) *machine {
@@ -137,13 +140,13 @@ func (m *machine) start(program string, args ...string) *process {
 	defer out.Close()
 	p := &process{machine: m, log: out.Name(), ended: make(chan struct{}), Cmd: &exec.Cmd{
 		Path: filepath.Join(scratch, program), Args: append([]string{program}, args...), Dir: m.dir, Env: m.env, Stdout: out, Stderr: out,
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: m.user},
 	}}
 	if program == natsServer {
 		p.Path = must(os.Executable())
 	}
-	if m.limit != "" {
-		p.Path, p.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", "ulimit " + m.limit + ` && exec "$@"`, "sh", p.Path}, args)
+	if setup := m.setup(); setup != "" {
+		p.Path, p.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", setup + `exec "$@"`, "sh", p.Path}, args)
 	}
 	if err := p.Start(); err != nil {
 		panic(err)
@@ -160,6 +163,20 @@ func (m *machine) start(program string, args ...string) *process {
 		}
 	})
 	return p
+}
+
+// setup is what a shell must do before it becomes one of the machine's programs.
+func (m *machine) setup() (script string) {
+	if m.limit != "" {
+		script += "ulimit " + m.limit + " && "
+	}
+	if m.umask != "" {
+		script += "umask " + m.umask + " && "
+	}
+	if m.cgroup != "" {
+		script += "echo $$ >" + m.cgroup + "/cgroup.procs && "
+	}
+	return script
 }
 
 // signal does nothing to a process that has ended.

@@ -73,8 +73,33 @@ func (f *File) create(size int64) (err error) {
 	if disk.Of(filepath.Join(f.root.Name(), filepath.Dir(f.name))).Room() < size {
 		return fmt.Errorf("%s: %w", f.root.Name(), syscall.ENOSPC)
 	}
-	f.file, err = f.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f.file, err = createIn(f.root, f.name, os.O_EXCL)
 	return err
+}
+
+// createIn makes a file that is as open to other users as its folder.
+func createIn(root *os.Root, name string, flag int) (*os.File, error) {
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|flag, 0o666)
+	if err == nil {
+		inherit(root, name, file)
+	}
+	return file, err
+}
+
+func inherit(root *os.Root, name string, file *os.File) {
+	if folder, err := root.Stat(filepath.Dir(name)); err == nil {
+		disk.Inherit(file, folder)
+	}
+}
+
+// writeIn is os.Root.WriteFile for such a file.
+func writeIn(root *os.Root, name string, data []byte) error {
+	file, err := createIn(root, name, os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
 }
 
 func (f *File) Write(p []byte) (int, error) {
@@ -204,8 +229,21 @@ func WriteOnce(path string, data []byte) error {
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, os.ErrExist) {
+	err = os.Link(file.Name(), path)
+	if err != nil && !errors.Is(err, os.ErrExist) { // some file systems have no links
+		err = renameOnce(file.Name(), path)
+	}
+	if err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	return SyncFolder(dir)
+}
+
+// renameOnce is os.Rename that replaces no file. The new name is empty for a moment.
+func renameOnce(from, to string) error {
+	claim, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(claim.Close(), os.Rename(from, to))
 }

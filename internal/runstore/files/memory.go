@@ -5,9 +5,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/gofrs/flock"
+
+	"github.com/clfleet/clfleet/internal/hostmemory"
 )
 
 // InMemory returns this user's spool for transient runs, which has no Dir where the system has no place for one.
@@ -92,9 +95,16 @@ func isCurrent(lock *flock.Flock) bool {
 const (
 	spareFolder = "spare"
 	maxSpares   = 32
+	spareShare  = 8 // of the memory, but for the newest
 )
 
 func sparePrefix(length int64) string { return fmt.Sprint(length, "-") }
+
+func spareLength(name string) int64 {
+	text, _, _ := strings.Cut(name, "-")
+	length, _ := strconv.ParseInt(text, 10, 56) // only Recycle names them
+	return length
+}
 
 // Recycle frees a file of this spool, whose bytes nobody needs any more.
 func (s Spool) Recycle(path string) {
@@ -108,8 +118,12 @@ func (s Spool) Recycle(path string) {
 			return err
 		}
 		dir := filepath.Join(filepath.Dir(name), spareFolder)
-		if spares := namesIn(root, dir); len(spares) >= maxSpares {
-			_ = root.Remove(filepath.Join(dir, spares[rand.N(len(spares))])) // it may have been taken
+		spares, bytes := namesIn(root, dir), info.Size()
+		rand.Shuffle(len(spares), func(i, j int) { spares[i], spares[j] = spares[j], spares[i] })
+		for i, spare := range spares {
+			if bytes += spareLength(spare); i+1 >= maxSpares || bytes > hostmemory.Limit()/spareShare {
+				_ = root.Remove(filepath.Join(dir, spare)) // it may have been taken
+			}
 		}
 		return root.Rename(name, filepath.Join(dir, sparePrefix(info.Size())+filepath.Base(name)))
 	})

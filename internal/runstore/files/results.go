@@ -40,7 +40,7 @@ func (r Results) Make() error {
 	if r.Folder == "" {
 		return nil
 	}
-	if err := os.MkdirAll(r.dir(), 0o777); err != nil {
+	if err := disk.MkdirAll(r.dir()); err != nil {
 		return err
 	}
 	return errors.Join(SyncFolder(filepath.Dir(r.dir())), SyncFolder(r.Folder), SyncParent(r.Folder))
@@ -95,7 +95,7 @@ func (a *Access) Place(moves []Move) error {
 				return fmt.Errorf("%s is not a result of this run", m.Path)
 			}
 			note := fmt.Appendf(nil, "%d %s", m.Shift, filepath.ToSlash(m.Name))
-			if err := root.WriteFile(filepath.Join(dir, filepath.Base(m.Path)+noteSuffix), note, 0o666); err != nil {
+			if err := writeIn(root, filepath.Join(dir, filepath.Base(m.Path)+noteSuffix), note); err != nil {
 				return err
 			}
 		}

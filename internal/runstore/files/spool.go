@@ -45,9 +45,9 @@ func (s Spool) Make(key, owner string) error {
 		return err
 	}
 	defer root.Close()
-	err = root.Mkdir(key, 0o777)
+	err = mkdirIn(root, key)
 	if err == nil {
-		err = root.WriteFile(filepath.Join(key, ownerFile), []byte(owner), 0o666)
+		err = writeIn(root, filepath.Join(key, ownerFile), []byte(owner))
 	}
 	if err == nil {
 		err = syncFolder(root.Open("."))
@@ -56,6 +56,19 @@ func (s Spool) Make(key, owner string) error {
 		return errors.Join(err, root.RemoveAll(key))
 	}
 	return nil
+}
+
+// mkdirIn makes a folder that is as open to other users as the one above.
+func mkdirIn(root *os.Root, name string) error {
+	if err := root.Mkdir(name, 0o777); err != nil {
+		return err
+	}
+	folder, err := root.Open(name)
+	if err != nil {
+		return err
+	}
+	inherit(root, name, folder)
+	return folder.Close()
 }
 
 // in calls use with the spool's root. A spool that is not there has nothing to be done in it.
@@ -152,7 +165,7 @@ func (s Spool) Settle(key string, orphan func(name string) bool) error {
 			return err
 		}
 		size := strconv.FormatInt(folderSize(root, key), 10)
-		if err := root.WriteFile(filepath.Join(key, sizeFile), []byte(size), 0o666); !Full(err) {
+		if err := writeIn(root, filepath.Join(key, sizeFile), []byte(size)); !Full(err) {
 			return err
 		}
 		return nil

@@ -46,10 +46,3 @@ func isPrivate(path string) bool {
 	var stat unix.Stat_t
 	return unix.Lstat(path, &stat) == nil && stat.Mode&(unix.S_IFMT|0o077) == unix.S_IFDIR && int(stat.Uid) == os.Geteuid()
 }
-
-// Memory is the machine's memory, in bytes.
-func Memory() int64 {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // fails only for a bad pointer
-	return int64(info.Totalram) * int64(info.Unit)
-}

@@ -19,6 +19,3 @@ func startWriting(*os.File, int64, int)     {}
 func SyncAll(string) error { return errors.ErrUnsupported }
 
 func isPrivate(string) bool { return false }
-
-// Memory is that of a small machine here.
-func Memory() int64 { return 8 << 30 }

@@ -2,8 +2,11 @@ package records
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path/filepath"
 	"runtime"
 	"strings"
 
@@ -112,6 +115,39 @@ func (s *Streams) uploadPiece(ctx context.Context, key Key, access *files.Access
 	return s.send(ctx, key, p.layout.Size, s.InlineLimit(), maxChunk, p.fill)
 }
 
+// resultPaths returns where a file of results may go, the best place first.
+func (s *Streams) resultPaths(key Key, folder files.Results, file string) []string {
+	spooled := s.Spool(key).Path(string(key), file)
+	if folder.Folder == "" {
+		return []string{spooled}
+	}
+	return []string{folder.Path(file), spooled}
+}
+
+// TryResults returns why UploadResults would send large results through the broker, or nil.
+func (s *Streams) TryResults(key Key, access *files.Access, folder files.Results) error {
+	var reasons []string
+	for _, path := range s.resultPaths(key, folder, resultPrefix+randomToken()) {
+		file, err := access.Create(path, files.Layout{Size: threshold.SpooledBytes})
+		if err == nil {
+			file.Abandon()
+			return nil
+		}
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		switch {
+		case !errors.Is(err, files.ErrOutOfReach):
+			reasons = append(reasons, fmt.Sprintf("it cannot write in %s: %v", filepath.Dir(access.Name(path)), err))
+		case files.InSpool(path):
+			reasons = append(reasons, "it has no --spool")
+		default:
+			reasons = append(reasons, "it has no --share with "+folder.Folder)
+		}
+	}
+	return errors.New(strings.Join(reasons, ", and "))
+}
+
 // UploadResults makes the body of an outcome, under a name of this attempt's own.
 // What is large goes to the first that takes it of the run's output folder, the spool and the broker.
 func (s *Streams) UploadResults(ctx context.Context, key Key, access *files.Access, folder files.Results, blocks []Block) (Body, error) {
@@ -119,11 +155,7 @@ func (s *Streams) UploadResults(ctx context.Context, key Key, access *files.Acce
 	bodies := make([]Body, len(pieces))
 	upload := func(i int) (err error) {
 		file := fmt.Sprintf("%s%s.%d", resultPrefix, name, i)
-		paths := []string{s.Spool(key).Path(string(key), file)}
-		if folder.Folder != "" {
-			paths = []string{folder.Path(file), paths[0]}
-		}
-		bodies[i], err = s.uploadPiece(ctx, key, access, paths, pieces[i])
+		bodies[i], err = s.uploadPiece(ctx, key, access, s.resultPaths(key, folder, file), pieces[i])
 		return err
 	}
 	if len(pieces) == 1 && pieces[0].layout.Size < threshold.SpooledBytes {

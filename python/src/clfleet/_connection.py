@@ -26,7 +26,7 @@ import numpy as np
 
 from ._child import Child
 from ._errors import ClosedError
-from ._memory import Mappings, spares
+from ._memory import KEPT_BYTES, MEMORY_SHARE, Mappings, spares
 from ._protocol import CONNECTING, PROTOCOL, Array, Order, Reply
 
 _PREFIX = struct.Struct("<QQ")  # the lengths of a frame's head and body
@@ -169,6 +169,7 @@ class Connection:
             size, _ = _PREFIX.unpack(stream.read(_PREFIX.size))
             hello: Reply = json.loads(stream.read(size if size < _BUFFER else 0))
             if hello["protocol"] == PROTOCOL:
+                self.mappings.most_bytes = spares.most_bytes = min(hello["memory_limit"] // MEMORY_SHARE, KEPT_BYTES)
                 return ""
             problem = f"is version {hello['text']}, and speaks protocol {hello['protocol']} where this package speaks {PROTOCOL}"
         except (struct.error, ValueError, LookupError, TypeError, OSError):

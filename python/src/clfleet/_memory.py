@@ -16,7 +16,8 @@ import numpy as np
 
 from ._protocol import Array, Mapped
 
-_MAPPED_BYTES = 1 << 30
+KEPT_BYTES = 1 << 30  # in mappings, and again in spares
+MEMORY_SHARE = 16  # or this part of the memory limit
 _MAPPED_FILES = 100  # each holds a descriptor
 _SPARE_SIZES = range(32 << 20, (256 << 20) + 1)  # malloc keeps smaller ones itself
 _SPARES = 4
@@ -51,6 +52,7 @@ class Mappings:
     """The files that values and results pass through. They come again and again, and a new mapping costs as much as the copy."""
 
     def __init__(self) -> None:
+        self.most_bytes = KEPT_BYTES
         self._lock = threading.Lock()
         self._files: dict[tuple[int, int], mmap.mmap] = {}  # by inode and size; the last used last
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -62,7 +64,7 @@ class Mappings:
             info = os.fstat(file.fileno())
             key = info.st_ino, info.st_size
             mapping = self._files[key] = self._files.pop(key) if key in self._files else mmap.mmap(file.fileno(), 0)
-            while len(self._files) > _MAPPED_FILES or sum(size for _, size in self._files) > max(_MAPPED_BYTES, info.st_size):
+            while len(self._files) > _MAPPED_FILES or sum(size for _, size in self._files) > max(self.most_bytes, info.st_size):
                 del self._files[next(iter(self._files))]
         return np.ndarray(shape, dtype, mapping, memory["offset"])
 
@@ -94,11 +96,12 @@ class Spares:
     """Keeps the memory of dropped results while more are coming, since fresh pages cost as much as the copy that fills them."""
 
     def __init__(self) -> None:
+        self.most_bytes = KEPT_BYTES
         self._idle: deque[memoryview] = deque(maxlen=_SPARES)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
         size = math.prod(shape) * dtype.itemsize
-        if size not in _SPARE_SIZES:
+        if size not in _SPARE_SIZES or size * _SPARES > self.most_bytes:
             return np.empty(shape, dtype)
         memory = self._take(size)
         flat = np.frombuffer(memory, dtype)  # which every view of it keeps alive

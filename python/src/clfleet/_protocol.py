@@ -122,6 +122,7 @@ class Reply(TypedDict, total=False):
     pull: int
     memory: Mapped
     protocol: int
+    memory_limit: int
     inputs: list[str]
     params: list[str]
     run: str

@@ -21,7 +21,8 @@ const watchEvery = time.Second
 
 // run is a run, and what was last learned of whether it goes on.
 type run struct {
-	stored *runstore.Run
+	stored  *runstore.Run
+	folders folderCheck
 
 	mu    sync.Mutex
 	asked time.Time

@@ -11,13 +11,14 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // mostPartialBytes bounds reductions that grow with their jobs, as those with rows do.
-const mostPartialBytes = 256 << 20
+func mostPartialBytes() int64 { return hostmemory.Fit(256<<20, 16) }
 
 // PartialBytes estimates the stored reductions of the batch's first job.
 func (c *Claim) PartialBytes(ctx context.Context) int64 {
@@ -49,7 +50,7 @@ func (c *Claim) FitWindows(ctx context.Context, maxJobs, memory int64) (fit Fit,
 		room := max(min(threshold.ReducedBatchJobs*each, memory*3/8), threshold.BatchBytes*3/2)
 		more = max(min(more, (room-kept)/max(each, 1)), 1-fit.Jobs, 0)
 		if g.Err == nil {
-			most := max(reduce.StoredBytes(c.Run.Plan, axes, &g.Group, 1), mostPartialBytes)
+			most := max(reduce.StoredBytes(c.Run.Plan, axes, &g.Group, 1), mostPartialBytes())
 			for more > 0 && reduce.StoredBytes(c.Run.Plan, axes, &g.Group, fit.Jobs+more) > most {
 				more = more * 7 / 8
 			}
@@ -122,7 +123,7 @@ func (p *packedPartial) pack(ctx context.Context, c *Claim, result *executor.Res
 	grows := slices.ContainsFunc(c.Run.Plan.Reduced(), graph.Reduced.HasRows)
 	for own := p.block.Count; len(pile.stored) > 0; {
 		newest := pile.stored[len(pile.stored)-1]
-		if grows && (newest.size > 2*own || o.Freed+newest.size > 4*mostPartialBytes) { // writing it again would cost too much
+		if grows && (newest.size > 2*own || o.Freed+newest.size > 4*mostPartialBytes()) { // writing it again would cost too much
 			break
 		}
 		pile.stored = pile.stored[:len(pile.stored)-1]

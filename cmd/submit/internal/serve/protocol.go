@@ -93,12 +93,13 @@ type reply struct {
 	Pull   int     `json:"pull,omitempty"`
 	Memory *mapped `json:"memory,omitempty"`
 
-	Protocol int          `json:"protocol,omitempty"`
-	Inputs   []string     `json:"inputs,omitempty"`
-	Params   []string     `json:"params,omitempty"`
-	Run      string       `json:"run,omitempty"`
-	Status   *jobs.Status `json:"status,omitempty"`
-	Profile  string       `json:"profile,omitempty"`
+	Protocol    int          `json:"protocol,omitempty"`
+	MemoryLimit int64        `json:"memory_limit,omitempty"` // of the child, and so of Python
+	Inputs      []string     `json:"inputs,omitempty"`
+	Params      []string     `json:"params,omitempty"`
+	Run         string       `json:"run,omitempty"`
+	Status      *jobs.Status `json:"status,omitempty"`
+	Profile     string       `json:"profile,omitempty"`
 }
 
 // An output describes an array of a reply.

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
@@ -62,7 +63,7 @@ func Serve(parent context.Context, conn io.ReadWriteCloser, cfg Config) error {
 		ctx: ctx, link: newLink(conn, func() { end(errGone) }), exitCode: cfg.ExitCode,
 		requests: map[int64]*request{}, programs: map[int64]*program{}, memories: map[int64]*memory{}, transients: map[string]*transient{},
 	}
-	s.link.send(reply{Op: "hello", ID: connecting, Protocol: protocol, Text: version.String()})
+	s.link.send(reply{Op: "hello", ID: connecting, Protocol: protocol, MemoryLimit: hostmemory.Limit(), Text: version.String()})
 	cfg.Broker.Logger, cfg.Worker.Logger = s.logger(slog.LevelWarn), s.logger(slog.LevelError)
 	var err error
 	s.client, err = jobs.Connect(ctx, cfg.Broker)

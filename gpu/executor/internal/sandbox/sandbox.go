@@ -6,7 +6,9 @@
 package sandbox
 
 import (
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -30,7 +32,13 @@ var driverVariables = []string{
 // folder that a driver writes to into dir, the one folder that the process may write.
 func Environment(environ []string, dir string, extra []string) []string {
 	allowed := slices.Concat(driverVariables, extra)
+	// PoCL would start a thread for each core of the machine.
 	var kept []string
+	if !slices.ContainsFunc(environ, setsThreads) {
+		for _, name := range threadVariables {
+			kept = append(kept, name+"="+strconv.Itoa(runtime.GOMAXPROCS(0)))
+		}
+	}
 	for _, variable := range environ {
 		name, _, _ := strings.Cut(variable, "=")
 		if name != "POCL_CACHE_DIR" && listed(allowed, name) {
@@ -39,6 +47,14 @@ func Environment(environ []string, dir string, extra []string) []string {
 	}
 	// These come last, and so win.
 	return append(kept, "PWD="+dir, "HOME="+dir, "TMPDIR="+dir, "XDG_CACHE_HOME="+dir)
+}
+
+// threadVariables are PoCL's old and new names for its number of threads.
+var threadVariables = []string{"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
+
+func setsThreads(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return slices.Contains(threadVariables, name)
 }
 
 func listed(list []string, name string) bool {

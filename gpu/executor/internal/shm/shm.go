@@ -15,6 +15,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/sizeclass"
 )
 
@@ -188,7 +189,7 @@ func (p *Pool) trimAndUnlock() {
 	for len(p.idle) > 0 {
 		s := p.idle[0]
 		// The newest stays whatever its size, as the next job of a run would take seconds to get its pages.
-		fits := p.idleBytes <= maxIdleBytes || len(p.idle) == 1
+		fits := int64(p.idleBytes) <= hostmemory.Fit(maxIdleBytes, 16) || len(p.idle) == 1
 		if fits && len(p.idle) <= maxIdle && time.Since(s.idleSince) < idleLifetime {
 			break
 		}

@@ -1,0 +1,69 @@
+package broker
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+var silent = slog.New(slog.DiscardHandler)
+
+// heldElsewhere returns a folder, and the holder of another machine that has it.
+func heldElsewhere(t *testing.T) (string, *holder) {
+	dir := t.TempDir()
+	other, err := hold(t.Context(), dir, silence, silent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	other.machine = "login2+1+1+"
+	if err := other.renew(); err != nil {
+		t.Fatal(err)
+	}
+	return dir, other
+}
+
+func TestDeadMachinesStoreIsTakenOver(t *testing.T) {
+	t.Parallel()
+	dir, other := heldElsewhere(t)
+	const patience = 200 * time.Millisecond
+	began := time.Now()
+	if _, err := hold(t.Context(), dir, patience, silent); err != nil || time.Since(began) < patience {
+		t.Fatalf("after %v: %v", time.Since(began), err)
+	}
+	// If it was only frozen, it learns that the store is no longer its own.
+	lost := make(chan struct{})
+	release := other.keep(func() { close(lost) })
+	<-lost
+	release()
+	if _, err := os.Stat(filepath.Join(dir, holderFolder, nobody)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("it has released another's store: %v", err)
+	}
+}
+
+func TestOneOfManyMachinesTakesAStore(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	var winners atomic.Int64
+	var racers sync.WaitGroup
+	for i := range 16 {
+		h := &holder{dir: filepath.Join(dir, holderFolder), machine: string(rune('a'+i)) + "+1+1+"}
+		racers.Go(func() {
+			for err := error(nil); h.name == "" && err == nil; {
+				h.name, err = h.read()
+			}
+			if h.name == nobody && h.renew() == nil {
+				winners.Add(1)
+			}
+		})
+	}
+	racers.Wait()
+	if n := winners.Load(); n != 1 {
+		t.Errorf("%d machines hold the store", n)
+	}
+}

@@ -1,0 +1,32 @@
+// Package hostmemory says how much memory this process may use, so that default sizes can follow that.
+// A batch job or a container has far less than its machine. For cores, runtime.GOMAXPROCS does the same.
+package hostmemory
+
+import (
+	"cmp"
+	"runtime/debug"
+	"sync"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+// assumedMemory is that of a machine that does not tell.
+const assumedMemory = 8 << 30
+
+var memory = sync.OnceValue(func() int64 {
+	machine, _ := memlimit.FromSystem() // it is zero then
+	machine = cmp.Or(machine, assumedMemory)
+	cgroup, _ := memlimit.FromCgroup() // likewise, and without a limit
+	return int64(min(machine, cmp.Or(cgroup, machine)))
+})
+
+// Limit is the least of the machine's memory and the limits of the process's cgroup and of those above it.
+// The process shares it with its children.
+func Limit() int64 { return memory() }
+
+// Fit returns a usual size, or one of so many equal parts of Limit where that is less.
+func Fit(usual, parts int64) int64 { return min(usual, Limit()/parts) }
+
+// BoundHeap has garbage collected before the heap passes one of so many parts of Limit.
+// It is for programs of our own, and leaves a lower GOMEMLIMIT as it is.
+func BoundHeap(parts int64) { debug.SetMemoryLimit(Fit(debug.SetMemoryLimit(-1), parts)) }

@@ -1,0 +1,205 @@
+package system
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/disk/disktest"
+)
+
+func (m *machine) mustSay(output string, phrases ...string) {
+	m.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(output, phrase) {
+			m.Fatalf("%q is not in:\n%s", phrase, output)
+		}
+	}
+}
+
+// withHomeIn returns the same machine with its home in a mount.
+func (m *machine) withHomeIn(mount string) *machine {
+	other := m.with()
+	other.useHome(filepath.Join(mount, "home"))
+	return other
+}
+
+func (m *machine) awaitNoBroker(mount string) {
+	m.await("the broker has left", func() bool { return len(processesWith("clfleet-broker\x00"+mount)) == 0 })
+}
+
+func TestHomeOnTwoNodesHasOneBroker(t *testing.T) {
+	brokertest.OnSmallDisk(t, func(string) {
+		m, folder := newMachine(t), t.TempDir()
+		here, there := disktest.Mount(t, folder, disktest.Faults{}), disktest.Mount(t, folder, disktest.Faults{})
+		first, second := m.withHomeIn(here), m.with("CLFLEET_HOME="+filepath.Join(there, "home"))
+		keeper := first.worker("--device", "none", "--listen", freeAddress())
+		l := framed("stored")
+		first.submit(0, m.command(l, "--detach")...)
+		m.mustSay(second.submit(3, "status"), "it runs on "+must(os.Hostname()))
+
+		keeper.kill()
+		m.awaitNoBroker(here)
+		second.fetch(l)
+		m.awaitNoBroker(there)
+	})
+}
+
+func TestHomeAtItsQuota(t *testing.T) {
+	for _, state := range []string{"running", "stopped"} {
+		t.Run(state, func(t *testing.T) {
+			brokertest.OnSmallDisk(t, func(string) {
+				const quota = 96 << 20
+				folder := t.TempDir()
+				mount := disktest.Mount(t, folder, disktest.Faults{Quota: quota})
+				m := newMachine(t).withHomeIn(mount)
+				keeper := m.worker("--device", "none", "--listen", freeAddress())
+				kept, doomed := framed("kept"), load{id: "doomed", jobs: 4, in: 2_000_000, out: 1, own: true}
+				m.submit(0, m.command(kept, "--detach")...)
+				m.submit(0, m.command(doomed, "--detach")...)
+				if state == "stopped" {
+					keeper.kill()
+					m.awaitNoBroker(mount)
+				}
+				hog := filepath.Join(folder, "hog")
+				m.check(errors.Join(os.WriteFile(hog, nil, 0o600), os.Truncate(hog, quota-disktest.Used(folder))))
+
+				m.mustSay(m.submit(0, "status"), "doomed", "kept")
+				m.submit(0, "delete", "doomed")
+				m.fetch(kept)
+			})
+		})
+	}
+}
+
+func TestFileSystemWithoutTimesLinksOrLocks(t *testing.T) {
+	brokertest.OnSmallDisk(t, func(string) {
+		lockless := disktest.Mount(t, t.TempDir(), disktest.Faults{NoTimes: true, NoLinks: true, NoLocks: true})
+		m := newMachine(t).withHomeIn(disktest.Mount(t, t.TempDir(), disktest.Faults{NoTimes: true, NoLinks: true}))
+		m.mustSay(m.with("CLFLEET_HOME="+lockless).submit(3, "status"), "CLFLEET_HOME")
+
+		for _, l := range []load{framed("copied"), {id: "placed", jobs: 4, in: 300_000, out: 300_000, inPlace: true}} {
+			m.check(errors.Join(os.Mkdir(filepath.Join(lockless, l.id), 0o700), os.Symlink(filepath.Join(lockless, l.id), m.path(l.id))))
+			m.submit(0, m.command(l)...)
+			m.submit(0, "get", l.id, "--out", l.id) // which must know the files as its own
+			l.salt++
+			m.submit(0, m.command(l, "--id", l.id+"-again", "--update")...)
+			m.check(m.verifyFiles(l))
+		}
+	})
+}
+
+const group = 61000
+
+// as returns the same machine for a user of the group. It takes root, and no account.
+func (m *machine) as(user uint32, umask string) *machine {
+	home := m.path(fmt.Sprint("home", user))
+	m.check(errors.Join(os.Mkdir(home, 0o700), os.Chown(home, int(user), int(user))))
+	other := m.with("CLFLEET_HOME=" + home)
+	other.user, other.umask = &syscall.Credential{Uid: user, Gid: user, Groups: []uint32{group}}, umask
+	return other
+}
+
+func (m *machine) groupFolder(name string) string {
+	m.check(errors.Join(os.Mkdir(m.path(name), 0o700), os.Chown(m.path(name), 0, group), os.Chmod(m.path(name), fs.ModeSetgid|0o770)))
+	return m.path(name)
+}
+
+func TestTwoUsersOfOneGroup(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can play two users")
+	}
+	for _, umask := range []string{"022", "077"} {
+		t.Run(umask, func(t *testing.T) {
+			t.Parallel()
+			m := withServer(t)
+			m.check(errors.Join(os.Chmod(scratch, 0o755), os.Chmod(filepath.Dir(m.dir), 0o755), os.Chmod(m.dir, 0o755)))
+			spool, share := m.groupFolder("spool"), m.groupFolder("share")
+			m = m.with("CLFLEET_SPOOL=" + spool)
+			submitter, worker := m.as(61001, umask), m.as(61002, umask).worker("--share", share)
+
+			for _, l := range []load{framed("copied"), {id: "placed", jobs: 4, in: 1, out: 300_000, inPlace: true}} {
+				out := filepath.Join(share, "new", l.id)
+				command := m.command(l, "--out", out)
+				m.check(errors.Join(os.Chmod(m.path(l.id+".npy"), 0o644), os.Symlink(out, m.path(l.id))))
+				submitter.submit(0, command...)
+				m.check(errors.Join(checkOpenToGroup(spool), checkOpenToGroup(share), m.verifyFiles(l)))
+				submitter.submit(0, "delete", l.id)
+			}
+			if strings.Contains(worker.output(), "through the broker") || len(must(os.ReadDir(spool))) > 0 {
+				t.Errorf("the spool has %v, and the worker said:\n%s", must(os.ReadDir(spool)), worker.output())
+			}
+		})
+	}
+}
+
+func checkOpenToGroup(folder string) error {
+	return filepath.Walk(folder, func(path string, info fs.FileInfo, err error) error {
+		if errors.Is(err, fs.ErrNotExist) { // a worker has tidied it away
+			return nil
+		}
+		if err == nil && info.Mode() != 0o660 && info.Mode() != fs.ModeDir|fs.ModeSetgid|0o770 {
+			return fmt.Errorf("%s has the mode %v", path, info.Mode())
+		}
+		return err
+	})
+}
+
+func TestResultsThatMustGoThroughTheBroker(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m = m.with("NATS_URL=" + m.node("broker", "accounts { A { jetstream { max_file: 64MB }, users: [{user: a}] } }\nno_auth_user: a").address)
+	m.check(os.Mkdir(m.path("spool"), 0o700))
+	spooling := m.with("CLFLEET_SPOOL=" + m.path("spool"))
+	large, small := load{id: "large", jobs: 20, in: 1, out: 1 << 20}, load{id: "small", jobs: 4, in: 1, out: 300_000}
+	spooling.submit(0, m.command(large, "--detach")...)
+	m.worker().says("results must go through the broker.*it has no --spool")
+	m.await("the run says why it waits", func() bool { return strings.Contains(m.submit(0, "status", large.id), "it has no --spool") })
+
+	spooling.submit(0, m.command(small)...)
+	m.check(m.verifyFiles(small))
+	spooling.worker()
+	spooling.fetch(large)
+}
+
+// withMemory returns the same machine with its programs in a new cgroup, and a count of those that were killed for lack of memory.
+func (m *machine) withMemory(bytes int) (limited *machine, killed func() string) {
+	_, own, _ := strings.Cut(procFile(os.Getpid(), "cgroup"), ":memory:")
+	own, _, _ = strings.Cut(own, "\n")
+	cgroup, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", own), "clfleet-test-")
+	if err != nil {
+		m.Skipf("cannot make a cgroup of version 1: %v", err)
+	}
+	m.Cleanup(func() { m.await("the cgroup is empty", func() bool { return os.Remove(cgroup) == nil }) })
+	m.check(os.WriteFile(filepath.Join(cgroup, "memory.limit_in_bytes"), fmt.Append(nil, bytes), 0))
+	limited = m.with()
+	limited.cgroup = cgroup
+	return limited, func() string {
+		_, count, _ := strings.Cut(string(must(os.ReadFile(filepath.Join(cgroup, "memory.oom_control")))), "oom_kill ")
+		return strings.TrimSpace(count)
+	}
+}
+
+func TestWorkerKeepsToItsCgroup(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	limited, killed := m.withMemory(640 << 20)
+	m.worker("--device", "none", "--listen", freeAddress()) // so that the broker is outside
+	worker := limited.worker("--share", m.dir, "--queue", "slurm")
+	for seed := range uint32(7) {
+		l := load{id: fmt.Sprint("run", seed), jobs: 2, in: 25_000_000, out: 16, seed: seed, inPlace: true}
+		run := m.start("submit", m.command(l, "--queue", "slurm")...)
+		m.await("the run ends", func() bool { return !run.running() || !worker.running() })
+		if killed() != "0" {
+			t.Fatalf("%s were killed by run %d", killed(), seed)
+		}
+		run.exits(0)
+		m.check(m.verifyFiles(l))
+	}
+}
