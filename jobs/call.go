@@ -32,11 +32,12 @@ type Call struct {
 	// Taken, if set, is called once its values will not be read again, unless it ends first, as a transient sweep does.
 	Taken func()
 
-	program  *Program
-	spec     Spec // with the program's
-	layout   *layout
-	alone    bool  // it needs a run of its own
-	ownBytes int64 // of the values that are not shared, and of the results
+	program     *Program
+	spec        Spec // with the program's
+	layout      *layout
+	alone       bool  // it needs a run of its own
+	ownBytes    int64 // of the values that are not shared, and of the results
+	sharedBytes int64 // of the program's inputs
 
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -75,10 +76,10 @@ func (p *Program) Call(own Spec) (*Call, error) {
 	if err != nil {
 		return nil, err
 	}
-	call.ownBytes = size.InputBytes + size.OutputBytes
 	for _, shared := range l.root.Columns[:len(p.shared.Set)] {
-		call.ownBytes -= shared.Size()
+		call.sharedBytes += shared.Size()
 	}
+	call.ownBytes = size.InputBytes + size.OutputBytes - call.sharedBytes
 	return call, nil
 }
 

@@ -28,6 +28,9 @@ type stream struct {
 	stop   context.CancelCauseFunc
 	stored atomic.Bool // its run is not transient
 
+	sharedBytes int64         // which its run holds
+	gone        chan struct{} // is closed once it has no run, and will have none
+
 	window   int64
 	inFlight *semaphore.Weighted
 	bytes    atomic.Int64

@@ -57,7 +57,8 @@ func (ss *streams) acquire(c *Call, key streamKey, floats []string) *stream {
 			return s
 		}
 	}
-	s := &stream{key: key, floats: floats, users: []*Call{c}, adding: semaphore.NewWeighted(1), window: hostmemory.Limit() / memoryShare}
+	ending := ss.trimIdle(c.sharedBytes)
+	s := &stream{key: key, floats: floats, sharedBytes: c.sharedBytes, gone: make(chan struct{}), users: []*Call{c}, adding: semaphore.NewWeighted(1), window: hostmemory.Limit() / memoryShare}
 	if key.exclusive {
 		s.window = hostmemory.Fit(exclusiveWindow, 2*memoryShare)
 	}
@@ -67,8 +68,27 @@ func (ss *streams) acquire(c *Call, key streamKey, floats []string) *stream {
 	s.ctx, s.stop = context.WithCancelCause(ss.ctx)
 	s.idle = time.AfterFunc(linger, func() { ss.expire(s) })
 	ss.open[key] = append(ss.open[key], s)
-	ss.tasks.Go(s.serve)
+	ss.tasks.Go(func() {
+		defer close(s.gone)
+		for _, other := range ending {
+			<-other.gone
+		}
+		s.serve()
+	})
 	return s
+}
+
+// trimIdle ends the streams that no call uses, where their shared inputs and so many more bytes pass a share of the memory.
+func (ss *streams) trimIdle(bytes int64) (ending []*stream) {
+	for _, all := range ss.open {
+		for _, s := range all {
+			if bytes += s.sharedBytes; len(s.users) == 0 && bytes > hostmemory.Limit()/memoryShare {
+				s.stop(nil)
+				ending = append(ending, s)
+			}
+		}
+	}
+	return ending
 }
 
 // release ends a call's use of a stream, if it had one. A call that ended with an error

@@ -26,9 +26,8 @@ type sharedInputs struct {
 	// chunks are not among the entries, since executors do not read them, and there are thousands.
 	chunks chunkCaches
 
-	mu       sync.Mutex
-	entries  []*sharedInput // least recently used first
-	released time.Time      // by the last batch
+	mu      sync.Mutex
+	entries []*sharedInput // least recently used first
 }
 
 type sharedInput struct {
@@ -58,9 +57,8 @@ func (s *sharedInputs) acquire(hash string, size int64, bandOf string) *sharedIn
 
 func (s *sharedInputs) release(entries []*sharedInput) {
 	s.mu.Lock()
-	s.released = time.Now()
 	for _, e := range entries {
-		e.users, e.used = e.users-1, s.released
+		e.users, e.used = e.users-1, time.Now()
 	}
 	s.mu.Unlock()
 	s.trim(sharedInputAge)
@@ -70,7 +68,6 @@ const (
 	// sharedInputAge is how long an unused input is kept.
 	sharedInputAge = 10 * time.Minute
 	// sharedInputGrace keeps even an input over the limit from one batch of its run to the next.
-	// Where memory is short, only the last batch has that grace.
 	sharedInputGrace = 5 * time.Second
 	// sharedInputCount bounds the unused inputs past their grace, since each holds a file descriptor.
 	sharedInputCount = 32
@@ -95,8 +92,7 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 		}
 		newer, age := len(s.entries)-1-i, time.Since(e.used)
 		recent := age < sharedInputGrace
-		affordable := e.used.Equal(s.released) || kept+e.size <= hostmemory.Limit()/4
-		fits := kept+e.size <= s.limit || recent && newer < 4 && affordable
+		fits := kept+e.size <= s.limit || recent && newer < 4
 		few := newer < sharedInputCount || recent && newer < 8*sharedInputCount
 		if e.bandOf != "" {
 			bands[e.bandOf]++
@@ -107,9 +103,31 @@ func (s *sharedInputs) trim(maxAge time.Duration) {
 			continue
 		}
 		s.entries = slices.Delete(s.entries, i, i+1)
-		if e.memory != nil {
-			e.memory.Release()
+		e.free()
+	}
+}
+
+// makeRoom comes before an entry is filled. It frees unused ones while all together pass a quarter of the process's memory, and the limit.
+func (s *sharedInputs) makeRoom() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var total int64
+	for _, e := range s.entries {
+		total += e.size
+	}
+	s.entries = slices.DeleteFunc(s.entries, func(e *sharedInput) bool {
+		if e.users > 0 || total <= max(s.limit, hostmemory.Limit()/4) {
+			return false
 		}
+		total -= e.size
+		e.free()
+		return true
+	})
+}
+
+func (e *sharedInput) free() {
+	if e.memory != nil {
+		e.memory.Release()
 	}
 }
 
@@ -190,6 +208,7 @@ func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, er
 	e.filling.Lock()
 	defer e.filling.Unlock()
 	if e.memory == nil {
+		m.inputs.makeRoom()
 		memory, err := m.alloc(e.size)
 		if err != nil {
 			return nil, err

@@ -95,6 +95,18 @@ func TestFileSystemWithoutTimesLinksOrLocks(t *testing.T) {
 	})
 }
 
+// A writer on another node holds a lock that may not show here.
+func TestAnotherNodesDraftStays(t *testing.T) {
+	t.Parallel()
+	m, l := newMachine(t), framed("out")
+	theirs, ours := m.path("out/.clfleet/unfinished-A@elsewhere"), m.path("out/.clfleet/unfinished-A@"+must(os.Hostname()))
+	m.check(errors.Join(os.MkdirAll(theirs, 0o700), os.MkdirAll(ours, 0o700)))
+	m.submit(0, m.command(l)...)
+	if left := must(filepath.Glob(m.path("out/.clfleet/unfinished-*"))); len(left) != 1 || left[0] != theirs {
+		t.Errorf("the drafts that are left: %v", left)
+	}
+}
+
 const group = 61000
 
 // as returns the same machine for a user of the group. It takes root, and no account.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/sizeclass"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
@@ -111,10 +112,17 @@ func (s *pullPool) giveBack(block *jobs.Memory) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = append(s.idle, block)
-	if len(s.idle) > maxIdleBlocks {
+	for len(s.idle) > maxIdleBlocks || len(s.idle) > 1 && s.idleBytes() > hostmemory.Limit()/8 {
 		s.idle[0].Release()
 		s.idle = slices.Delete(s.idle, 0, 1)
 	}
+}
+
+func (s *pullPool) idleBytes() (bytes int64) {
+	for _, block := range s.idle {
+		bytes += int64(len(block.Bytes()))
+	}
+	return bytes
 }
 
 // touch puts off the freeing of idle blocks, and of what Python has mapped.

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -76,9 +78,14 @@ func (r *request) read(p *program) (err error) {
 		return err
 	}
 	r.say(p.notes.New(shared.Notes...))
+	if slices.ContainsFunc(r.order.Values, isLarge) {
+		debug.FreeOSMemory() // of programs that have been freed
+	}
 	p.shared, err = shared.Snapshot()
 	return err
 }
+
+func isLarge(v value) bool { return v.Array != nil && v.Array.Size > hostmemory.Limit()/16 }
 
 // given returns an order's options and values, which start with the program's shared ones. Its own replace those of the same name.
 func (r *request) given() (_ jobs.Options, _ []sweep.Assignment, shared []sweep.Held, _ error) {

@@ -190,6 +190,7 @@ func (p *Pool) trimAndUnlock() {
 		s := p.idle[0]
 		// The newest stays whatever its size, as the next job of a run would take seconds to get its pages.
 		fits := int64(p.idleBytes) <= hostmemory.Fit(maxIdleBytes, 16) || len(p.idle) == 1
+		fits = fits && p.idleAdopted() <= hostmemory.Limit()/8
 		if fits && len(p.idle) <= maxIdle && time.Since(s.idleSince) < idleLifetime {
 			break
 		}
@@ -206,6 +207,14 @@ func (p *Pool) trimAndUnlock() {
 	for _, s := range freed {
 		s.free()
 	}
+}
+
+// idleAdopted is the bytes that only a mapping may keep alive, since their files' owner may have removed them.
+func (p *Pool) idleAdopted() (bytes int64) {
+	for _, s := range p.idle {
+		bytes += int64(len(s.Bytes()) - s.owned())
+	}
+	return bytes
 }
 
 func (p *Pool) remove(s *Segment) {
