@@ -170,7 +170,7 @@ func TestRefusalNamesThePathAndTheFlag(t *testing.T) {
 }
 
 func TestEnvironmentHasOnlyWhatDriversRead(t *testing.T) {
-	passed := []string{"POCL_DEVICES=basic", "OverrideDefaultFP64Settings=1", "IGC_EnableDPEmulation=1", "NAMED=1", "VENDOR_MODE=1"}
+	passed := []string{"POCL_MAX_PTHREAD_COUNT=1", "POCL_DEVICES=basic", "OverrideDefaultFP64Settings=1", "IGC_EnableDPEmulation=1", "NAMED=1", "VENDOR_MODE=1"}
 	hidden := []string{"NATS_URL=hush", "POCL_CACHE_DIR=/elsewhere", "NAMED_TOO=1", "PATHS=1"}
 	got := Environment(slices.Concat(hidden, passed), "/cache", []string{"NAMED", "VENDOR_"})
 	want := append(slices.Clone(passed), "PWD=/cache", "HOME=/cache", "TMPDIR=/cache", "XDG_CACHE_HOME=/cache")
