@@ -82,7 +82,7 @@ func (ss *streams) acquire(c *Call, key streamKey, floats []string) *stream {
 func (ss *streams) trimIdle(bytes int64) (ending []*stream) {
 	for _, all := range ss.open {
 		for _, s := range all {
-			if bytes += s.sharedBytes; len(s.users) == 0 && bytes > hostmemory.Limit()/memoryShare {
+			if bytes += s.sharedBytes; len(s.users) == 0 && bytes > hostmemory.Limit()/(2*memoryShare) {
 				s.stop(nil)
 				ending = append(ending, s)
 			}

@@ -95,7 +95,7 @@ func isCurrent(lock *flock.Flock) bool {
 const (
 	spareFolder = "spare"
 	maxSpares   = 32
-	spareShare  = 8 // of the memory, but for the newest
+	spareShare  = 16 // of the memory, but for the newest
 )
 
 func sparePrefix(length int64) string { return fmt.Sprint(length, "-") }

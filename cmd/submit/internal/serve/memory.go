@@ -112,7 +112,7 @@ func (s *pullPool) giveBack(block *jobs.Memory) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = append(s.idle, block)
-	for len(s.idle) > maxIdleBlocks || len(s.idle) > 1 && s.idleBytes() > hostmemory.Limit()/8 {
+	for len(s.idle) > maxIdleBlocks || len(s.idle) > 1 && s.idleBytes() > hostmemory.Limit()/16 {
 		s.idle[0].Release()
 		s.idle = slices.Delete(s.idle, 0, 1)
 	}

@@ -79,13 +79,15 @@ func (r *request) read(p *program) (err error) {
 	}
 	r.say(p.notes.New(shared.Notes...))
 	if slices.ContainsFunc(r.order.Values, isLarge) {
-		debug.FreeOSMemory() // of programs that have been freed
+		// Little else is allocated, so the values of freed programs would stay. The one before this is mostly freed next.
+		debug.FreeOSMemory()
+		time.AfterFunc(pullPoolIdle, debug.FreeOSMemory)
 	}
 	p.shared, err = shared.Snapshot()
 	return err
 }
 
-func isLarge(v value) bool { return v.Array != nil && v.Array.Size > hostmemory.Limit()/16 }
+func isLarge(v value) bool { return v.Array != nil && v.Array.Size > hostmemory.Limit()/64 }
 
 // given returns an order's options and values, which start with the program's shared ones. Its own replace those of the same name.
 func (r *request) given() (_ jobs.Options, _ []sweep.Assignment, shared []sweep.Held, _ error) {

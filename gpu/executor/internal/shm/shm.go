@@ -190,7 +190,7 @@ func (p *Pool) trimAndUnlock() {
 		s := p.idle[0]
 		// The newest stays whatever its size, as the next job of a run would take seconds to get its pages.
 		fits := int64(p.idleBytes) <= hostmemory.Fit(maxIdleBytes, 16) || len(p.idle) == 1
-		fits = fits && p.idleAdopted() <= hostmemory.Limit()/8
+		fits = fits && p.idleAdopted() <= hostmemory.Limit()/16
 		if fits && len(p.idle) <= maxIdle && time.Since(s.idleSince) < idleLifetime {
 			break
 		}
