@@ -32,8 +32,13 @@ type Part struct {
 	Offset int64
 	// FileSize and Modified, in Unix nanoseconds, are the file's. It must keep them.
 	FileSize, Modified int64
+	// Changed and Inode are its time of change and inode number. Without them, it must keep those that Submit finds.
+	Changed int64
+	Inode   uint64
 
-	lent *files.Range // where Bytes lies in a Memory, for a transient run
+	mount   uint64 // of a file in place, and whether that has settled: see files.Version
+	settled bool
+	lent    *files.Range // where Bytes lies in a Memory, for a transient run
 }
 
 // stays reports whether a run refers to the part, and has no copy of it.
@@ -43,7 +48,13 @@ func (p Part) fileRange() files.Range {
 	if p.lent != nil {
 		return *p.lent
 	}
-	return files.Range{Path: p.Path, Offset: p.Offset, Size: p.Size, Version: files.Version{Size: p.FileSize, Modified: p.Modified}}
+	return files.Range{Path: p.Path, Offset: p.Offset, Size: p.Size, Version: files.Version{
+		Size: p.FileSize, Modified: p.Modified, Changed: p.Changed, Inode: p.Inode, Mount: p.mount, Settled: p.settled,
+	}}
+}
+
+func filePart(path string, v disk.Version, offset, size int64) Part {
+	return Part{Size: size, Path: path, Offset: offset, FileSize: v.Size, Modified: v.Modified, Changed: v.Changed, Inode: v.Inode}
 }
 
 // WriteTo writes the part's bytes.
@@ -84,7 +95,7 @@ type File struct {
 	Like   graph.Array // the type and shape of each, without Data
 }
 
-// Files is Input for arrays in files. It notes each file's size and modification time, which must not change.
+// Files is Input for arrays in files. It notes each file's size, times and inode number, which must not change.
 func Files(name string, each ...File) Arg {
 	src := &fileSource{files: each}
 	var versions []byte
@@ -97,7 +108,7 @@ func Files(name string, each ...File) Arg {
 		if err != nil {
 			return Arg{name: name, err: err}
 		}
-		src.parts = append(src.parts, Part{Size: count * size, Path: f.Path, Offset: f.Offset, FileSize: info.Size(), Modified: info.ModTime().UnixNano()})
+		src.parts = append(src.parts, filePart(f.Path, disk.VersionOf(info), f.Offset, count*size))
 		src.ends = append(src.ends, src.Len()+count)
 		versions = fmt.Appendln(versions, disk.VersionOf(info), f.Offset, count, f.Like)
 	}

@@ -23,9 +23,13 @@ import (
 // An input's hash tells a repeated submit from a conflict. Without one of these
 // prefixes it is the SHA-256 of all the data, by which workers know a shared input too.
 const (
-	hashOfParts = "parts:" // of groups of parts, which were read side by side
-	hashOfFiles = "files:" // the same, with paths and stamps for the parts in place
+	hashOfParts = "parts:"    // of groups of parts, which were read side by side
+	hashOfFiles = "versions:" // the same, with paths and versions for the parts in place
+	// hashOfFiles3 is that of formats 2 and 3, whose versions have no time of change.
+	hashOfFiles3 = "files:"
 )
+
+func isOfFiles(way string) bool { return way == hashOfFiles || way == hashOfFiles3 }
 
 const (
 	// An input is cut into about so many groups.
@@ -80,21 +84,25 @@ func (u upload) group(nth int) (in grouped, err error) {
 	if in.way == "" {
 		return in, nil
 	}
-	if in.way == hashOfFiles && !l.inPlace {
+	if isOfFiles(in.way) && !l.inPlace {
 		resolved, _, err := l.resolveParts()
 		if err != nil {
 			return in, &InvalidError{err}
 		}
 		parts = resolved[nth]
 	}
-	in.groups = groupParts(parts, column.Size(), in.way == hashOfFiles)
+	in.groups = groupParts(parts, column.Size(), isOfFiles(in.way))
 	var total int64
 	for _, g := range in.groups {
 		total += g.size
 		if g.inPlace {
 			r := g.parts[0].fileRange()
 			g.body = u.store.Records.Refer(r)
-			g.sum = xxhash.Sum64(fmt.Append(nil, r.Path, r.Offset, r.Size, r.Version))
+			text := fmt.Append(nil, r.Path, r.Offset, r.Size, struct{ Size, Modified int64 }{r.Version.Size, r.Version.Modified})
+			if in.way == hashOfFiles {
+				text = fmt.Append(text, r.Version.Changed)
+			}
+			g.sum = xxhash.Sum64(text)
 		}
 	}
 	if total != column.Size() {

@@ -38,7 +38,7 @@ func (l *layout) mappedLike(columns []Column) (*layout, error) {
 		if nth >= len(columns) || columns[nth].Map == nil {
 			return nil, nil
 		}
-		w := &table.MapWriter{Items: l.root.Columns[nth].Stored, InPlace: wayOf(columns[nth].Hash) == hashOfFiles}
+		w := &table.MapWriter{Items: l.root.Columns[nth].Stored, InPlace: isOfFiles(wayOf(columns[nth].Hash))}
 		return w, w.Write(stacks)
 	})
 }
@@ -61,7 +61,7 @@ func (l *layout) withMaps(write func(nth int, stacks []*chunks.Stack) (*table.Ma
 		}
 		parts := []Part{{Size: w.Map.IndexBytes, Bytes: w.Index}}
 		for _, r := range w.Ranges {
-			parts = append(parts, Part{Size: r.Size, Path: r.File.Path, Offset: r.Offset, FileSize: r.File.Version.Size, Modified: r.File.Version.Modified})
+			parts = append(parts, filePart(r.File.Path, r.File.Version, r.Offset, r.Size))
 		}
 		own.root.Columns[nth].Map, own.sources[nth], own.parts[nth] = &w.Map, someParts{l.sources[nth], parts}, parts
 	}

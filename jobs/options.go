@@ -62,6 +62,9 @@ type Options struct {
 	Placement Placement
 	// Folder is where a run in place has its large results. Without one they go to the store.
 	Folder string
+	// Detached says that nobody will wait for a run in place. Submit then waits until its files are 2.5 s old,
+	// so that workers whose mounts keep times to a second can trust them without asking this program.
+	Detached bool
 	// ForFiles says that results are to become files. Workers then store a large .png or .zarr
 	// output compressed, as Output.PNG and Output.Chunk give it. Its elements take longer to read.
 	ForFiles bool

@@ -2,10 +2,13 @@ package jobs
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -67,27 +70,71 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) (*layout, erro
 		}
 	}
 	placed.parts, placed.inPlace, placed.root.Place.Folder = resolved, true, folder
+	if wait := timeToSettle(resolved, o); wait > 0 {
+		if err := broker.Sleep(ctx, wait); err != nil {
+			return nil, err
+		}
+		if placed.parts, _, err = placed.resolveParts(); err != nil {
+			return nil, &InvalidError{err}
+		}
+	}
 	return placed, nil
 }
 
-// resolveParts returns the parts of each column with resolved paths, and those paths.
+// resolveParts returns the parts of each column with resolved paths and whole versions, and those paths.
 func (l *layout) resolveParts() (all [][]Part, paths []string, err error) {
-	known := disk.RealPaths{}
+	known, mounts := disk.RealPaths{}, disk.Mounts{}
 	for _, parts := range l.parts {
 		parts = slices.Clone(parts)
-		for i, p := range parts {
+		for i := range parts {
+			p := &parts[i]
 			if p.Path == "" {
 				continue
 			}
-			parts[i].Path, err = known.Of(p.Path)
-			if err != nil {
+			if err := p.resolve(known); err != nil {
 				return nil, nil, err
 			}
-			paths = append(paths, parts[i].Path)
+			p.mount = mounts.Of(filepath.Dir(p.Path)).ID
+			paths = append(paths, p.Path)
 		}
 		all = append(all, parts)
 	}
 	return all, paths, nil
+}
+
+// resolve gives a part its real path, and completes its version if the file still has that. If not, its jobs find out.
+func (p *Part) resolve(known disk.RealPaths) error {
+	now := time.Now()
+	info, statErr := os.Lstat(p.Path)
+	realPath := known.OfRegular
+	if statErr == nil && info.Mode()&os.ModeSymlink != 0 {
+		realPath = disk.RealPath
+		info, statErr = os.Stat(p.Path)
+	}
+	if statErr == nil {
+		v := disk.VersionOf(info)
+		if p.Changed == 0 {
+			p.Changed, p.Inode = v.Changed, v.Inode
+		}
+		unchanged := v.Size == p.FileSize && v.Modified == p.Modified && v.Changed == p.Changed
+		p.settled = unchanged && now.Sub(time.Unix(0, p.Changed)) >= files.SettleTime
+	}
+	path, err := realPath(p.Path)
+	p.Path = path
+	return err
+}
+
+// timeToSettle is how long a run must wait for files that were just written. Where their times are whole seconds,
+// nobody would see a write until then. A worker that has only such times of them needs the submitter, unless that waits.
+func timeToSettle(all [][]Part, o Options) (wait time.Duration) {
+	for _, parts := range all {
+		for _, p := range parts {
+			if p.Path != "" && !p.settled && (o.Detached || p.fileRange().Version.Coarse()) {
+				wait = max(wait, time.Until(time.Unix(0, p.Changed).Add(files.SettleTime)))
+			}
+		}
+	}
+	return min(wait, files.SettleTime) // the file server's clock may be ahead
 }
 
 // allReach reports whether every worker of a queue has all of some paths among its shares.

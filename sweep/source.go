@@ -118,6 +118,7 @@ func wholePart(f *arrayfile.File) jobs.Part {
 	if at, ok := f.Range(); ok {
 		part.Path, part.Offset = at.File.Path, at.Offset
 		part.FileSize, part.Modified = at.File.Version.Size, at.File.Version.Modified
+		part.Changed, part.Inode = at.File.Version.Changed, at.File.Version.Inode
 	}
 	return part
 }

@@ -122,7 +122,7 @@ func (b *batch) lookFor(ctx context.Context, fault *records.FileError) {
 	b.claim.SayAwaiting(fault)
 	defer b.claim.SayAwaiting(nil)
 	for broker.Sleep(ctx, lookEvery) == nil {
-		if b.device.worker.store.Records.Reachable(ctx, b.run.Access, fault.Path) {
+		if b.device.worker.store.Records.Reachable(ctx, b.run.Access, fault) {
 			b.estimate.missingFile.Store(nil)
 			return
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -150,6 +151,15 @@ func damage(t *testing.T, path string) {
 	check(t, file.Close())
 }
 
+// damageKeepingTime is as cp -p.
+func damageKeepingTime(t *testing.T, path string) {
+	before := must(os.Stat(path))
+	for disk.VersionOf(must(os.Stat(path))) == disk.VersionOf(before) { // the clock for files moves in steps
+		damage(t, path)
+		check(t, os.Chtimes(path, time.Time{}, before.ModTime()))
+	}
+}
+
 func TestADamagedSpoolGivesNoWrongResult(t *testing.T) {
 	spool := t.TempDir()
 	f := newFleet(t).member(spool, home)
@@ -210,15 +220,40 @@ func TestOnlyTheJobsOfAChangedFileFail(t *testing.T) {
 	r := f.submit(spec)
 	damage(t, framePath(dir, 5))
 	check(t, os.Remove(framePath(dir, 9)))
+	damageKeepingTime(t, framePath(dir, 2))
 	f.worker(Config{Share: []string{dir}})
 	failures := f.incremented(r)
-	for _, job := range []int64{5, 9} {
+	for _, job := range []int64{2, 5, 9} {
 		if got := failures[job]; got == nil || got.Code != executor.InputChanged || !strings.Contains(got.Message, framePath(dir, job)) {
 			t.Errorf("job %d has the failure %v", job, got)
 		}
 	}
-	if len(failures) != 2 {
+	if len(failures) != 3 {
 		t.Errorf("the failures are %v", failures)
+	}
+}
+
+func TestARepeatedSubmitOfOtherBytesIsAnotherRun(t *testing.T) {
+	f := newFleet(t)
+	spec, dir := frames(t, 2, jobs.InPlace)
+	spec.ID = "twice"
+	f.submit(spec)
+	f.submit(spec)
+	damageKeepingTime(t, framePath(dir, 1))
+	file := jobs.File{Path: framePath(dir, 0), Offset: 4, Like: graph.Array{Type: graph.UChar, Shape: []int{frameSize}}}
+	changed := file
+	changed.Path = framePath(dir, 1)
+	spec.Each = []jobs.Arg{jobs.Files("x", file, changed)}
+	if _, err := f.Submit(t.Context(), spec); !errors.Is(err, jobs.ErrConflict) {
+		t.Errorf("the same id with other bytes gave %v", err)
+	}
+}
+
+func TestACopyOfAFileThatWasReplacedIsRefused(t *testing.T) {
+	spec, dir := frames(t, 2, jobs.Copy)
+	damageKeepingTime(t, framePath(dir, 1))
+	if _, err := newFleet(t).Submit(t.Context(), spec); err == nil || !strings.Contains(err.Error(), "changed while it was being submitted") {
+		t.Errorf("the submit gave %v", err)
 	}
 }
 

@@ -113,7 +113,7 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 func (f *runFlags) place() {
 	switch {
 	case f.inPlace:
-		f.Placement, f.Folder = jobs.InPlace, f.dir(f.ID)
+		f.Placement, f.Folder, f.Detached = jobs.InPlace, f.dir(f.ID), f.detach
 	case !f.copied && !f.detach:
 		f.Placement, f.Folder = jobs.InPlaceIfLarge, f.dir(f.ID)
 	}

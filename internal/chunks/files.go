@@ -50,11 +50,16 @@ func (f *File) Use(read func(*os.File) error) error {
 	return err
 }
 
-// Changed reports whether the file has gone, or has another size or modification time. One that is Growing may have grown.
+// Changed reports whether the file has gone, or has another size or other times. One that is Growing may have grown.
 func (f *File) Changed() bool {
 	info, err := os.Stat(f.Path)
-	if err == nil && f.Growing {
+	if err != nil {
+		return true
+	}
+	if f.Growing {
 		return info.Size() < f.Version.Size || disk.VersionOf(info).Inode != f.Version.Inode
 	}
-	return err != nil || info.Size() != f.Version.Size || info.ModTime().UnixNano() != f.Version.Modified
+	now := disk.VersionOf(info)
+	now.Inode = f.Version.Inode // which some mounts do not keep
+	return now != f.Version
 }

@@ -35,15 +35,7 @@ func RealPath(path string) (string, error) {
 // RealPaths is RealPath for many files in few folders, whose real paths it holds.
 type RealPaths map[string]string
 
-// Of returns a file's real path.
-func (known RealPaths) Of(path string) (string, error) {
-	if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink != 0 {
-		return RealPath(path)
-	}
-	return known.OfRegular(path)
-}
-
-// OfRegular is Of for a file that is known to be no link itself.
+// OfRegular returns the real path of a file that is known to be no link itself.
 func (known RealPaths) OfRegular(path string) (string, error) {
 	folder, name := filepath.Split(path)
 	if _, ok := known[folder]; !ok {

@@ -80,6 +80,8 @@ type machine struct {
 	// The programs have this user, umask and cgroup, if any.
 	user          *syscall.Credential
 	umask, cgroup string
+	// ownMounts keeps later mounts from its processes. It needs brokertest.OnSmallDisk.
+	ownMounts bool
 }
 
 func newMachine(t testing.TB) *machine {
@@ -144,6 +146,9 @@ func (m *machine) start(program string, args ...string) *process {
 	}}
 	if program == natsServer {
 		p.Path = must(os.Executable())
+	}
+	if m.ownMounts {
+		p.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 	}
 	if setup := m.setup(); setup != "" {
 		p.Path, p.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", setup + `exec "$@"`, "sh", p.Path}, args)

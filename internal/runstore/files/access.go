@@ -2,7 +2,6 @@ package files
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -41,6 +40,8 @@ type place struct {
 	witness string
 }
 
+const wholeShare = "."
+
 func (a *Access) locate(path string) (place, bool) {
 	for _, spool := range []Spool{a.Disk, a.Memory} {
 		if name, ok := strings.CutPrefix(path, spool.prefix); ok && spool.Dir != "" {
@@ -54,7 +55,7 @@ func (a *Access) locate(path string) (place, bool) {
 	}
 	for _, share := range a.Shares {
 		if name, ok := Beneath(share, path); ok {
-			return place{share, name, "."}, true
+			return place{share, name, wholeShare}, true
 		}
 	}
 	return place{}, false
@@ -70,10 +71,10 @@ func (a *Access) Covers(path string) bool {
 const readOnly = os.O_RDONLY | syscall.O_NONBLOCK
 
 // open returns a file, and how far its bytes have moved in it if it is a result that was placed.
-func (a *Access) open(path string) (file *os.File, shift int64, err error) {
+func (a *Access) open(path string, version Version) (file *os.File, shift int64, err error) {
 	if a.Inputs != nil && a.Inputs(path) {
 		file, err = os.OpenFile(path, readOnly, 0)
-		return file, 0, explain(path, err, true)
+		return file, 0, explain(path, err, missing(err) && (version.Mount == 0 || wouldBeHere(path, version)))
 	}
 	at, ok := a.locate(path)
 	if !ok {
@@ -95,7 +96,11 @@ func (a *Access) open(path string) (file *os.File, shift int64, err error) {
 		}
 		return file, shift, explain(filepath.Join(at.folder, name), err, true)
 	}
-	return nil, 0, explain(path, err, at.witness == "" || len(namesIn(root, at.witness)) > 0)
+	witnessed := at.witness == "" || len(namesIn(root, at.witness)) > 0
+	if at.witness == wholeShare { // which may have mounts beneath it
+		witnessed = witnessed && wouldBeHere(path, version)
+	}
+	return nil, 0, explain(path, err, witnessed)
 }
 
 func missing(err error) bool {
@@ -118,25 +123,29 @@ func explain(path string, err error, known bool) error {
 
 // ReadAt is a Source. With an empty p it only checks the file.
 func (a *Access) ReadAt(path string, version Version, p []byte, offset int64) error {
-	file, shift, err := a.open(path)
+	file, shift, err := a.open(path, version)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := check(path, file, version); err != nil {
-		return err
+	if check(path, file, version) != nil { // which may go by what this machine remembers
+		if err := checkAfresh(path, file, version); err != nil {
+			return err
+		}
 	}
 	_, err = file.ReadAt(p, shift+offset)
 	if a.Disk.Has(path) || a.Results.Has(path) {
 		uncacheRead(file, shift+offset, int64(len(p)))
 	}
+	if version != (Version{}) {
+		if err := checkAfresh(path, file, version); err != nil {
+			return err
+		}
+	}
 	if errors.Is(err, io.EOF) {
 		return &Error{path, ErrChanged, "it is too short"}
 	}
-	if err != nil || version == (Version{}) {
-		return explain(path, err, false)
-	}
-	return check(path, file, version)
+	return explain(path, err, false)
 }
 
 // uncacheRead frees the pages of what is seldom read twice. The next file then gets them, and not fresh ones, which cost far more.
@@ -150,25 +159,9 @@ func uncacheRead(file *os.File, offset, size int64) {
 	}
 }
 
-func check(path string, file *os.File, want Version) error {
-	info, err := file.Stat()
-	if err != nil {
-		return explain(path, err, false)
-	}
-	switch got := VersionOf(info); {
-	case !info.Mode().IsRegular():
-		return &Error{path, ErrChanged, "it is not a regular file"}
-	case want == Version{}, got == want:
-		return nil
-	case got.Size != want.Size:
-		return &Error{path, ErrChanged, fmt.Sprintf("it had %d bytes, and has %d", want.Size, got.Size)}
-	}
-	return &Error{path, ErrChanged, "it was written to after the run was submitted"}
-}
-
 // Name is what a person calls the file that has a path's bytes now.
 func (a *Access) Name(path string) string {
-	if file, _, err := a.open(path); err == nil {
+	if file, _, err := a.open(path, Version{}); err == nil {
 		defer file.Close()
 		return filepath.Clean(file.Name())
 	}

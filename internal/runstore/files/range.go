@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -33,18 +32,20 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("%s %v: %s", e.Path, e.Kind, e.Detail) }
 func (e *Error) Unwrap() error { return e.Kind }
 
-// A Version changes when its file is written to. The zero Version fits any file.
-type Version struct{ Size, Modified int64 }
-
-// VersionOf returns a file's version.
-func VersionOf(info fs.FileInfo) Version { return Version{info.Size(), info.ModTime().UnixNano()} }
-
 // A Range is bytes of a file. A user's file is checked by its version, and one of ours by its sums.
 type Range struct {
 	Path         string // absolute, or one that Spool.Path gave
 	Offset, Size int64
 	Version      Version
 	Sums         []byte // the CRC-32C of each Block of the range
+}
+
+// CheckedVersion is the version that a read asks for. Sums need none.
+func (r Range) CheckedVersion() Version {
+	if r.Sums != nil {
+		return Version{}
+	}
+	return r.Version
 }
 
 // Block is the bytes that one checksum covers.

@@ -137,5 +137,5 @@ func (a *Access) Link(result Range, to string) bool {
 		return false
 	}
 	info, err := os.Lstat(result.Path)
-	return err == nil && info.Mode().IsRegular() && VersionOf(info) == result.Version && os.Link(result.Path, to) == nil
+	return err == nil && info.Mode().IsRegular() && result.Version.compare(VersionOf(info)) == identical && os.Link(result.Path, to) == nil
 }

@@ -97,11 +97,27 @@ func TestOnlyWhatWasSharedIsServed(t *testing.T) {
 	}
 }
 
+func TestAListKeepsEveryVersion(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var extents []extent
+		for nth, v := range rapid.SliceOf(rapid.Make[files.Version]()).Draw(t, "versions") {
+			if rapid.Bool().Draw(t, "of format 3") {
+				v = files.Version{Size: v.Size, Modified: v.Modified}
+			}
+			extents = append(extents, extent{start: int64(nth), size: 1, file: &files.Range{Path: "/a", Size: 1, Version: v}})
+		}
+		if again := must(parseExtents(appendExtents(nil, extents))); !reflect.DeepEqual(again, extents) {
+			t.Fatalf("%+v came back as %+v", extents, again)
+		}
+	})
+}
+
 func FuzzExtents(f *testing.F) {
 	f.Add(appendExtents(nil, []extent{
 		{size: 2, inline: []byte("ab")},
 		{size: 9, blob: &blob{"key", "name", 4}},
 		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Version: files.Version{Size: 8, Modified: 1}}},
+		{size: 5, file: &files.Range{Path: "/a/b", Version: files.Version{Size: 8, Modified: 1, Changed: 2, Inode: 1 << 63, Mount: 9, Settled: true}}},
 		{size: 5, file: &files.Range{Path: "/a/c", Sums: []byte("sums")}},
 		{size: 7, promise: &promise{"key", 3}},
 		{size: 24, encoded: &encodedArray{Picture{Height: 2, Width: 2, Channels: 3, SampleSize: 2}, files.Range{Path: "/a/d", Size: 70}}},

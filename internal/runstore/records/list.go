@@ -10,8 +10,8 @@ import (
 )
 
 // In a list, each extent is its kind, its size and then its own fields, as
-// varints and counted bytes. A path leaves out what it shares with the last one,
-// so a million files take a few tens of megabytes.
+// varints and counted bytes. A path leaves out what it shares with the last one, and an
+// identity has its differences from the last, so a million files take a few tens of megabytes.
 const (
 	inlineKind = iota + 1
 	blobKind
@@ -19,6 +19,8 @@ const (
 	promiseKind
 	pictureKind
 	zarrChunkKind
+	// identityKind has no size. It comes before an extent of a file, with what formats 2 and 3 lack of its version.
+	identityKind
 
 	maxBody    = 1 << 55
 	maxAxes    = 32
@@ -36,6 +38,18 @@ func appendExtents(b []byte, extents []extent) []byte {
 		numbers(int64(len(s)))
 		b = append(b, s...)
 	}
+	var last files.Version
+	identity := func(v files.Version) {
+		if v == (files.Version{Size: v.Size, Modified: v.Modified}) {
+			return
+		}
+		var settled int64
+		if v.Settled {
+			settled = 1
+		}
+		numbers(identityKind, v.Changed-last.Changed, int64(v.Inode-last.Inode), int64(v.Mount-last.Mount), settled)
+		last = v
+	}
 	var lastPath string
 	file := func(r *files.Range) {
 		same := 0
@@ -50,9 +64,11 @@ func appendExtents(b []byte, extents []extent) []byte {
 	for _, e := range extents {
 		switch {
 		case e.file != nil:
+			identity(e.file.Version)
 			numbers(fileKind, e.size)
 			file(e.file)
 		case e.encoded != nil:
+			identity(e.encoded.file.Version)
 			switch as := e.encoded.Encoding.(type) {
 			case Picture:
 				numbers(pictureKind, e.size, int64(as.Height), int64(as.Width), int64(as.Channels), int64(as.SampleSize))
@@ -84,7 +100,9 @@ type listParser struct {
 	rest     []byte
 	bad      bool
 	lastPath string
-	paths    int // bytes of all so far
+	// The last identity, and that of the extent at hand, which may have none.
+	last, identity files.Version
+	paths          int // bytes of all so far
 }
 
 func parseExtents(list []byte) (extents []extent, err error) {
@@ -103,6 +121,14 @@ func parseExtents(list []byte) (extents []extent, err error) {
 
 func (p *listParser) extent() extent {
 	kind := p.number()
+	p.identity = files.Version{}
+	if kind == identityKind {
+		p.last.Changed += p.number()
+		p.last.Inode += uint64(p.number())
+		p.last.Mount += uint64(p.number())
+		p.last.Settled = p.number() != 0
+		p.identity, kind = p.last, p.number()
+	}
 	e := extent{size: p.number()}
 	switch kind {
 	case inlineKind:
@@ -140,7 +166,8 @@ func (p *listParser) encoded(as Encoding, size int64) *encodedArray {
 }
 
 func (p *listParser) file(size int64) *files.Range {
-	r := &files.Range{Size: size, Offset: p.number(), Version: files.Version{Size: p.number(), Modified: p.number()}}
+	r := &files.Range{Size: size, Offset: p.number(), Version: p.identity}
+	r.Version.Size, r.Version.Modified = p.number(), p.number()
 	if same := p.number(); p.require(same >= 0 && same <= int64(len(p.lastPath))) {
 		r.Path = p.lastPath[:same] + string(p.text())
 	}

@@ -109,8 +109,10 @@ func faultIn(answer *nats.Msg, file string) error {
 type FileError struct {
 	Fault      *files.Error
 	Start, End int64
-	Spooled    bool   // the file is the store's, and not the user's
-	Path       string // as the record has it
+	Spooled    bool // the file is the store's, and not the user's
+	// The file as the record has it.
+	path    string
+	version files.Version
 }
 
 func (e *FileError) Error() string { return e.Fault.Error() }
@@ -130,7 +132,7 @@ func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) e
 		if errors.Is(fault, files.ErrChanged) || time.Since(start) >= b.streams.Patience {
 			named := *fault
 			named.Path = b.access.Name(fault.Path)
-			return &FileError{&named, e.start, e.start + e.size, !e.isUsers(), e.file.Path}
+			return &FileError{&named, e.start, e.start + e.size, !e.isUsers(), e.file.Path, e.file.CheckedVersion()}
 		}
 		if err := Sleep(ctx, time.Second); err != nil {
 			return err
@@ -138,9 +140,9 @@ func (b Body) readFile(ctx context.Context, e *extent, p []byte, offset int64) e
 	}
 }
 
-// Reachable reports whether a read of a file would now get further than files.ErrOutOfReach.
-func (s *Streams) Reachable(ctx context.Context, access *files.Access, file string) bool {
-	err := s.readFile(ctx, access, fileRequest{Path: file}, nil)
+// Reachable reports whether the read that failed would now get further than files.ErrOutOfReach.
+func (s *Streams) Reachable(ctx context.Context, access *files.Access, failed *FileError) bool {
+	err := s.readFile(ctx, access, fileRequest{Path: failed.path, Version: failed.version}, nil)
 	return err == nil || errors.Is(err, files.ErrChanged)
 }
 
@@ -152,7 +154,7 @@ func (s *Streams) readFile(ctx context.Context, access *files.Access, request fi
 		return nil
 	}
 	folder := path.Dir(request.Path)
-	if since, ok := s.verdicts.Get(folder); ok && errors.Is(local, files.ErrChanged) && time.Since(since) < verdictLife {
+	if errors.Is(local, files.ErrChanged) && s.hasVerdict(folder) {
 		return local
 	}
 	if server, ok := s.servers.Get(folder); ok && s.fetch(ctx, server, request, p) == nil {
@@ -164,10 +166,16 @@ func (s *Streams) readFile(ctx context.Context, access *files.Access, request fi
 		return s.fetch(ctx, server, request, p)
 	}
 	s.servers.Remove(folder)
-	if errors.Is(err, files.ErrChanged) {
+	if errors.Is(err, files.ErrChanged) && !s.hasVerdict(folder) {
 		s.verdicts.Add(folder, time.Now())
 	}
 	return cmp.Or(context.Cause(ctx), err)
+}
+
+// hasVerdict reports whether a file of a folder has just been found changed, by all who answered.
+func (s *Streams) hasVerdict(folder string) bool {
+	since, ok := s.verdicts.Get(folder)
+	return ok && time.Since(since) < verdictLife
 }
 
 // find returns where to ask for a file. Without such a place, it returns the most telling fault.
@@ -197,6 +205,9 @@ func (s *Streams) find(ctx context.Context, request fileRequest, fault error) (s
 		}
 		if errors.Is(remote, files.ErrChanged) && !errors.Is(fault, files.ErrChanged) {
 			fault = remote
+		}
+		if errors.Is(fault, files.ErrChanged) && s.hasVerdict(path.Dir(request.Path)) {
+			break
 		}
 	}
 	return "", fault
