@@ -62,7 +62,7 @@ func isUnknown(file string, err error) bool {
 }
 
 // Load opens the library from the source for this GOOS. Each field of *functions
-// then calls the first symbol that the library has, of those in its tag.
+// then calls the first symbol that the library has, of those in its tag. One that is tagged optional may stay nil.
 func Load[T any](name string, sources map[string]Source, functions *T) error {
 	source := sources[runtime.GOOS]
 	file, _, err := source.find(func(l Library) error { return l.bind(reflect.ValueOf(functions).Elem()) })
@@ -76,13 +76,14 @@ func Load[T any](name string, sources map[string]Source, functions *T) error {
 func (l Library) bind(functions reflect.Value) error {
 	for field, function := range functions.Fields() {
 		names := strings.Fields(field.Tag.Get("symbol"))
-		address := l.firstSymbol(names)
-		if address == 0 {
+		switch address := l.firstSymbol(names); {
+		case address == 0 && field.Tag.Get("optional") == "":
 			return fmt.Errorf("it is too old, and lacks %s", names[0])
-		}
-		if function.Kind() == reflect.Pointer { // to a variable
+		case address == 0:
+			function.SetZero() // it may be from a library that was tried before
+		case function.Kind() == reflect.Pointer: // to a variable
 			*(*uintptr)(function.Addr().UnsafePointer()) = address
-		} else {
+		default:
 			purego.RegisterFunc(function.Addr().Interface(), address)
 		}
 	}

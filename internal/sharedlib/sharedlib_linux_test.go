@@ -77,6 +77,17 @@ func TestTheFirstSymbolThatExistsIsBound(t *testing.T) {
 	}
 }
 
+func TestAnOptionalSymbolMayBeMissing(t *testing.T) {
+	var c struct {
+		Abs  func(int32) int32 `symbol:"abs"          optional:"true"`
+		None func()            `symbol:"clfleet_none" optional:"true"`
+	}
+	c.None = func() {}
+	if err := load(Source{Files: []string{"libc.so.6"}}, &c); err != nil || c.None != nil || c.Abs(-3) != 3 {
+		t.Errorf("got %+v and the error %v", c, err)
+	}
+}
+
 func TestAWheelServesWhereTheSystemsLibraryIsTooOld(t *testing.T) {
 	deactivate(t)
 	environment := t.TempDir()

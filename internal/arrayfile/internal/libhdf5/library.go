@@ -43,6 +43,10 @@ var c struct {
 	AddPlugins  func(folder string) int32                                  `symbol:"H5PLprepend"`
 	Release     func(object id) int32                                      `symbol:"H5Idec_ref"`
 
+	AccessClass *id                                        `symbol:"H5P_CLS_FILE_ACCESS_ID_g"`
+	NewSettings func(class id) id                          `symbol:"H5Pcreate"`
+	SetLocking  func(settings id, use, lenient bool) int32 `symbol:"H5Pset_file_locking" optional:"true"`
+
 	OpenFile   func(path string, flags uint32, access id) id                               `symbol:"H5Fopen"`
 	CacheImage func(file id, address, size *int64) int32                                   `symbol:"H5Fget_mdc_image_info"`
 	OpenObject func(group id, path string, access id) id                                   `symbol:"H5Oopen"`

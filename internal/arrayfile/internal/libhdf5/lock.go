@@ -6,8 +6,6 @@ import (
 	"sync"
 
 	"github.com/gofrs/flock"
-
-	"github.com/clfleet/clfleet/internal/sharedlib"
 )
 
 var errLocked = errors.New("it is locked by its writer; wait until it is written, or else set HDF5_USE_FILE_LOCKING=FALSE")
@@ -31,15 +29,10 @@ func checkUnlocked(path string) error {
 
 // withoutLocks returns the settings that open a file without its lock. Before release 1.10.7 there are only the defaults.
 var withoutLocks = sync.OnceValue(func() id {
-	var later struct {
-		AccessClass *id                                        `symbol:"H5P_CLS_FILE_ACCESS_ID_g"`
-		NewSettings func(class id) id                          `symbol:"H5Pcreate"`
-		SetLocking  func(settings id, use, lenient bool) int32 `symbol:"H5Pset_file_locking"`
-	}
-	if sharedlib.Load("libhdf5", sources, &later) != nil {
+	if c.SetLocking == nil {
 		return 0
 	}
-	settings := later.NewSettings(*later.AccessClass)
-	later.SetLocking(settings, false, true)
+	settings := c.NewSettings(*c.AccessClass)
+	c.SetLocking(settings, false, true)
 	return settings
 })
