@@ -117,7 +117,7 @@ func (p *Part) resolve(known disk.RealPaths) error {
 			p.Changed, p.Inode = v.Changed, v.Inode
 		}
 		unchanged := v.Size == p.FileSize && v.Modified == p.Modified && v.Changed == p.Changed
-		p.settled = unchanged && now.Sub(time.Unix(0, p.Changed)) >= files.SettleTime
+		p.settled = unchanged && now.Sub(time.Unix(0, p.Changed)) >= disk.SettleTime
 	}
 	path, err := realPath(p.Path)
 	p.Path = path
@@ -129,12 +129,12 @@ func (p *Part) resolve(known disk.RealPaths) error {
 func timeToSettle(all [][]Part, o Options) (wait time.Duration) {
 	for _, parts := range all {
 		for _, p := range parts {
-			if p.Path != "" && !p.settled && (o.Detached || p.fileRange().Version.Coarse()) {
-				wait = max(wait, time.Until(time.Unix(0, p.Changed).Add(files.SettleTime)))
+			if p.Path != "" && !p.settled && (o.Detached || disk.Version{Modified: p.Modified, Changed: p.Changed}.Coarse()) {
+				wait = max(wait, time.Until(time.Unix(0, p.Changed).Add(disk.SettleTime)))
 			}
 		}
 	}
-	return min(wait, files.SettleTime) // the file server's clock may be ahead
+	return min(wait, disk.SettleTime) // the file server's clock may be ahead
 }
 
 // allReach reports whether every worker of a queue has all of some paths among its shares.

@@ -163,7 +163,7 @@ func (f *File) readHeader() error {
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file")
 	}
-	f.file.Version = disk.VersionOf(info)
+	f.file.Version = disk.SettledVersionOf(info)
 	file, err := os.Open(f.Location())
 	if err != nil {
 		return err

@@ -235,7 +235,7 @@ func (r *hdf5Reader) dependOn(path string) (*chunks.File, error) {
 	if err != nil || !info.Mode().IsRegular() {
 		return nil, errMissing
 	}
-	file := &chunks.File{Path: path, Version: disk.VersionOf(info)}
+	file := &chunks.File{Path: path, Version: disk.SettledVersionOf(info)}
 	r.others = append(r.others, file)
 	return file, nil
 }

@@ -176,7 +176,7 @@ func statZarrFile(path string) (*chunks.File, error) {
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	return &chunks.File{Path: path, Version: disk.VersionOf(info)}, nil
+	return &chunks.File{Path: path, Version: disk.SettledVersionOf(info)}, nil
 }
 
 // permuted returns values in an order.

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	fusefs "github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -21,6 +22,8 @@ import (
 // Faults are what a mount cannot do. Even without any, its locks do not show in another mount of the same folder.
 type Faults struct {
 	NoTimes, NoLinks, NoLocks bool
+	// Tick, if set, is the step in which it keeps times. It is at most a second.
+	Tick time.Duration
 	// Quota, if set, bounds the bytes of all files. It does not show in the free space.
 	Quota int64
 }
@@ -32,7 +35,11 @@ func init() {
 	if os.Args[0] != serverName {
 		return
 	}
-	root := &node{LoopbackNode: &fusefs.LoopbackNode{RootData: &fusefs.LoopbackRoot{Path: os.Args[1]}}, faults: &Faults{}}
+	folder, err := fusefs.NewLoopbackRoot(os.Args[1]) // which keeps inode numbers, as NFS does
+	if err != nil {
+		log.Fatal(err)
+	}
+	root := &node{folder.(*fusefs.LoopbackNode), &Faults{}}
 	if err := json.Unmarshal([]byte(os.Args[3]), root.faults); err != nil {
 		log.Fatal(err)
 	}
@@ -87,7 +94,29 @@ func (n *node) Setattr(ctx context.Context, f fusefs.FileHandle, in *fuse.SetAtt
 	if _, sets := in.GetMTime(); sets && n.faults.NoTimes && in.Valid&fuse.FATTR_SIZE == 0 {
 		return syscall.EPERM
 	}
+	defer n.round(&out.Attr)
 	return n.LoopbackNode.Setattr(ctx, f, in, out)
+}
+
+func (n *node) Getattr(ctx context.Context, f fusefs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	defer n.round(&out.Attr)
+	return n.LoopbackNode.Getattr(ctx, f, out)
+}
+
+func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fusefs.Inode, syscall.Errno) {
+	defer n.round(&out.Attr)
+	return n.LoopbackNode.Lookup(ctx, name, out)
+}
+
+// Statx makes the kernel ask Getattr.
+func (n *node) Statx(context.Context, fusefs.FileHandle, uint32, uint32, *fuse.StatxOut) syscall.Errno {
+	return syscall.ENOSYS
+}
+
+func (n *node) round(a *fuse.Attr) {
+	tick := uint32(max(n.faults.Tick, 1))
+	a.Mtimensec -= a.Mtimensec % tick
+	a.Ctimensec -= a.Ctimensec % tick
 }
 
 func (n *node) Link(ctx context.Context, target fusefs.InodeEmbedder, name string, out *fuse.EntryOut) (*fusefs.Inode, syscall.Errno) {

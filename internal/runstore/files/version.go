@@ -26,7 +26,7 @@ type Version struct {
 	Changed        int64
 	Inode          uint64
 	Mount          uint64 // the disk.Mount of an input in place
-	// Settled means that the file was seen unchanged SettleTime after its last change.
+	// Settled means that the file was seen unchanged disk.SettleTime after its last change.
 	// A later write then shows on any mount, however coarse its times.
 	Settled bool
 }
@@ -37,14 +37,8 @@ func VersionOf(info fs.FileInfo) Version {
 	return Version{Size: v.Size, Modified: v.Modified, Changed: v.Changed, Inode: v.Inode}
 }
 
-// SettleTime is twice the coarsest of the ticks, since a mount may round either way, and some more for clocks that differ.
-const SettleTime = 2500 * time.Millisecond
-
 // ticks are the steps in which file systems keep times, coarsest first.
 var ticks = []time.Duration{time.Second, 10 * time.Millisecond, time.Millisecond, time.Microsecond, 100}
-
-// Coarse reports whether the file's own times are whole seconds. Until it has Settled, a write may then leave them as they are.
-func (v Version) Coarse() bool { return v.Changed != 0 && v.inSteps(time.Second) }
 
 func (v Version) inSteps(tick time.Duration) bool {
 	return v.Modified%int64(tick) == 0 && v.Changed%int64(tick) == 0

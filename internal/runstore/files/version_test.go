@@ -34,7 +34,7 @@ func TestRoundedTimesFitAndHideNoWrite(t *testing.T) {
 		// These writes keep the size and the modification time.
 		soon, later := file, file
 		soon.Changed += rapid.Int64Range(int64(20*time.Millisecond), second).Draw(t, "soon")
-		later.Changed += int64(SettleTime) + rapid.Int64Range(0, second).Draw(t, "later")
+		later.Changed += int64(disk.SettleTime) + rapid.Int64Range(0, second).Draw(t, "later")
 		if file.compare(mounted(soon)) == identical || settled.compare(mounted(later)) == identical || coarse.compare(later) == identical {
 			t.Fatal("a write is hidden")
 		}
