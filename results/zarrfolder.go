@@ -41,9 +41,9 @@ func (d *draft) createIn(folder *file, name string, write func(io.Writer) error)
 	return nil
 }
 
-// adoptIn is adopt for a file of a folder that was begun.
+// adoptIn is adopt for a file of a folder that was begun. It too needs a file that this user may write.
 func (d *draft) adoptIn(folder *file, name string, sum files.Sum) error {
-	if err := os.Chtimes(d.path(filepath.Join(folder.Name, name)), d.stamp, d.stamp); err != nil {
+	if err := d.open(filepath.Join(folder.Name, name), 0, func(*os.File) error { return nil }); err != nil {
 		return err
 	}
 	d.addPart(folder, name, sum)

@@ -1,15 +1,19 @@
 package system
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/disk/disktest"
 )
@@ -92,7 +96,28 @@ func TestFileSystemWithoutTimesLinksOrLocks(t *testing.T) {
 			m.submit(0, m.command(l, "--id", l.id+"-again", "--update")...)
 			m.check(m.verifyFiles(l))
 		}
+		m.pipeline(lockless)
 	})
+}
+
+// pipeline takes an array through tiles into a Zarr array and from there into a .npy,
+// in place: with updates, and when the array has changed with watches. It returns a chunk's file.
+func (m *machine) pipeline(folder string) fs.FileInfo {
+	input, tiled, chained := filepath.Join(folder, "x.npy"), filepath.Join(folder, "tiled"), filepath.Join(folder, "chained")
+	for seed, flags := range [][]string{{"--update"}, {"--watch", "--exit-when-idle", "1s"}} {
+		x := graph.Array{Type: graph.UInt32, Shape: []int{1024, 1024}, Data: make([]byte, 4<<20)}
+		_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(x.Data) // noise, so that the chunks are large enough to be files
+		m.check(errors.Join(os.WriteFile(input, append(arrayfile.Header(x, ""), x.Data...), 0o600), os.Chmod(input, 0o660)))
+		run := func(x, out string) {
+			m.submit(0, append([]string{"run", "tiles.yaml", "x=" + x, "--tile", "h=512", "--in-place", "--out", out}, flags...)...)
+		}
+		run(input, tiled)
+		run(tiled+":y", chained)
+		if !bytes.HasSuffix(must(os.ReadFile(filepath.Join(chained, "x.npy"))), x.Data) {
+			m.Fatalf("with %v, the last output is not the input", flags)
+		}
+	}
+	return must(os.Stat(must(filepath.Glob(filepath.Join(tiled, "y.zarr", "c*")))[0]))
 }
 
 // A writer on another node holds a lock that may not show here.
@@ -144,8 +169,16 @@ func TestTwoUsersOfOneGroup(t *testing.T) {
 				m.check(errors.Join(checkOpenToGroup(spool), checkOpenToGroup(share), m.verifyFiles(l)))
 				submitter.submit(0, "delete", l.id)
 			}
-			if strings.Contains(worker.output(), "through the broker") || len(must(os.ReadDir(spool))) > 0 {
-				t.Errorf("the spool has %v, and the worker said:\n%s", must(os.ReadDir(spool)), worker.output())
+			if left := must(os.ReadDir(spool)); len(left) > 0 {
+				t.Errorf("the spool has %v", left)
+			}
+			if owner := submitter.pipeline(share).Sys().(*syscall.Stat_t).Uid; owner != 61002 {
+				t.Errorf("a chunk is a copy by user %d, and not the worker's own file", owner)
+			}
+			m.as(61003, umask).pipeline(share) // a colleague updates the same folders
+			m.check(errors.Join(checkOpenToGroup(spool), checkOpenToGroup(share)))
+			if strings.Contains(worker.output(), "through the broker") {
+				t.Errorf("the worker said:\n%s", worker.output())
 			}
 		})
 	}

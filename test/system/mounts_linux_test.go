@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/disk/disktest"
 )
 
 // TestANodeWithOtherMountsFailsNoJobAndUsesNoOtherFile gives a worker its own mounts, as another node has.
@@ -47,6 +48,45 @@ func TestANodeWithOtherMountsFailsNoJobAndUsesNoOtherFile(t *testing.T) {
 		m.fetch(own)
 		m.submit(0, commands[lacking]...)
 		m.check(m.verifyFiles(lacking))
+	})
+}
+
+func TestAWorkerWhoseMountRoundsTimesReadsTheFiles(t *testing.T) {
+	for _, tick := range []time.Duration{100, time.Second} {
+		t.Run(tick.String(), func(t *testing.T) {
+			brokertest.OnSmallDisk(t, func(string) {
+				m, l := withServer(t), framed("rounded")
+				server, data := t.TempDir(), m.path("rounded-data")
+				m.check(os.Mkdir(data, 0o700))
+				m.check(syscall.Mount(disktest.Mount(t, server, disktest.Faults{Tick: tick}), data, "", syscall.MS_BIND, ""))
+				node := m.with()
+				node.ownMounts = true
+				node.start("worker", "--share", m.dir).says("msg=serving")
+				m.check(errors.Join(syscall.Unmount(data, 0), syscall.Mount(server, data, "", syscall.MS_BIND, "")))
+				t.Cleanup(func() { m.check(syscall.Unmount(data, syscall.MNT_DETACH)) })
+
+				command, _ := m.commandOnMount(l)
+				m.submit(0, append(command, "--detach")...) // so nobody else can give it the file
+				m.await("the run ends", func() bool { return strings.Contains(m.submit(0, "status", l.id), "succeeded") })
+				m.fetch(l)
+				m.pipeline(data)
+			})
+		})
+	}
+}
+
+func TestAnUpdateSeesAWriteWithinTheSameSecond(t *testing.T) {
+	brokertest.OnSmallDisk(t, func(string) {
+		m, l := withServer(t), load{id: "out", jobs: 2, in: 4, out: 4}
+		m.worker()
+		m.submit(0, m.command(l, "--id", "warm", "--out", "warm")...)
+		coarse := disktest.Mount(t, t.TempDir(), disktest.Faults{Tick: time.Second})
+		m.check(errors.Join(os.Remove(m.path("out.npy")), os.Symlink(filepath.Join(coarse, "x.npy"), m.path("out.npy"))))
+		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(1050 * time.Millisecond)))
+		m.submit(0, m.command(l, "--update")...)
+		l.seed++
+		m.submit(0, m.command(l, "--update", "--id", "again")...)
+		m.check(m.verifyFiles(l))
 	})
 }
 
