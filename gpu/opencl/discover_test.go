@@ -120,6 +120,10 @@ func TestAdviceGivesTheCommand(t *testing.T) {
 	}
 	for want, err := range map[string]error{
 		"apt-get install ocl-icd-libopencl1":      fakeHost().noLoader(errors.New("not found")),
+		"conda-forge ocl-icd-system\n  sudo":      fakeHost().noLoader(errors.New("not found")),
+		"does not load (not found)":               fakeHost().noLoader(errors.New("not found")),
+		"conda-forge pocl\n  sudo":                fakeHost().noPlatform(nil),
+		"OCL_ICD_VENDORS=~/.opencl\n  sudo":       choose(container, cpu),
 		"apt-get install pocl-opencl-icd":         fakeHost().noPlatform(nil),
 		"LD_LIBRARY_PATH=/usr/local/nvidia/lib64": container.noPlatform(nil),
 		"echo /" + library + " | sudo tee":        choose(container, cpu),
