@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from conftest import JOBS, until
 
 PROGRAM = f"""
