@@ -48,7 +48,7 @@ func (u upload) body(ctx context.Context) (records.Body, error) {
 func (l *layout) hash() error {
 	content := l.root
 	content.Key, content.Trace, content.OwnTrace, content.Hash, content.Place = "", "", false, "", runstore.Place{}
-	content.ForFiles, content.Base, content.Carried = false, "", nil
+	content.ForFiles, content.Spooled, content.Base, content.Carried = false, false, "", nil
 	content.Columns = slices.Clone(content.Columns)
 	for i := range content.Columns {
 		content.Columns[i].Origin = Origin{}

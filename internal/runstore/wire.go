@@ -54,7 +54,7 @@ type Root struct {
 	// ForFiles asks workers to store outputs as PNG files and Zarr chunks. It is no part of Hash.
 	ForFiles bool `msgpack:"for_files,omitempty"`
 
-	// Spooled says that the run was given its room in the spool, and not in the broker.
+	// Spooled says that the run was given its room in the spool, and not in the broker. It is no part of Hash.
 	Spooled bool `msgpack:"spooled,omitempty"`
 
 	Transient bool  `msgpack:"transient,omitempty"` // as its key says too
