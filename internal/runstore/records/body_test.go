@@ -106,14 +106,14 @@ func TestAListKeepsEveryVersion(t *testing.T) {
 			}
 			extents = append(extents, extent{start: int64(nth), size: 1, file: &files.Range{Path: "/a", Size: 1, Version: v}})
 		}
-		if again := must(parseExtents(appendExtents(nil, extents))); !reflect.DeepEqual(again, extents) {
+		if again := must(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
 			t.Fatalf("%+v came back as %+v", extents, again)
 		}
 	})
 }
 
 func FuzzExtents(f *testing.F) {
-	f.Add(appendExtents(nil, []extent{
+	f.Add(encodeExtents([]extent{
 		{size: 2, inline: []byte("ab")},
 		{size: 9, blob: &blob{"key", "name", 4}},
 		{size: 5, file: &files.Range{Path: "/a/b", Offset: 3, Version: files.Version{Size: 8, Modified: 1}}},
@@ -128,7 +128,7 @@ func FuzzExtents(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again := must(parseExtents(appendExtents(nil, extents))); !reflect.DeepEqual(again, extents) {
+		if again := must(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
 			t.Fatalf("%+v came back as %+v", extents, again)
 		}
 		body := Body{extents: extents}

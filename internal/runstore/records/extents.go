@@ -38,7 +38,7 @@ func (s *Streams) encodeBody(ctx context.Context, key Key, b Body) (header strin
 	if b.isPlain() && int64(len(data)) <= s.InlineLimit() {
 		return header, data, nil
 	}
-	list, err := s.pack(ctx, key, appendExtents(nil, b.extents), s.InlineLimit())
+	list, err := s.pack(ctx, key, encodeExtents(b.extents), s.InlineLimit())
 	header, data = list.plain()
 	if b.name == "" {
 		b.name = randomToken()

@@ -28,7 +28,7 @@ const (
 	maxExtents = 16 << 20
 )
 
-func appendExtents(b []byte, extents []extent) []byte {
+func encodeExtents(extents []extent) (b []byte) {
 	numbers := func(all ...int64) {
 		for _, n := range all {
 			b = binary.AppendVarint(b, n)
