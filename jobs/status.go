@@ -167,8 +167,8 @@ func (r *Run) waiting(ctx context.Context, fleet *survey) string {
 		return ""
 	case !service.Served && cmp.Or(own.File, service.File) != "":
 		file, cure := cmp.Or(own.File, service.File), "start a worker with --share"
-		if strings.Contains(file, syscall.EACCES.Error()) {
-			cure = "let the workers' user read it and enter its folders, as with `chmod g+rX`"
+		if strings.Contains(file, syscall.EACCES.Error()) { // a chmod of the file counts as a change
+			cure = "let the workers' user read it and enter its folders, as with `chmod g+rX`, and submit a new run"
 		}
 		return "it " + runstore.AnswerFile + file + "; " + cure + ", or `submit get` where the file is"
 	case !service.Served && excuse != "":

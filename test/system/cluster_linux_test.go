@@ -169,6 +169,17 @@ func TestTwoUsersOfOneGroup(t *testing.T) {
 				m.check(errors.Join(checkOpenToGroup(spool), checkOpenToGroup(share), m.verifyFiles(l)))
 				submitter.submit(0, "delete", l.id)
 			}
+			private := load{id: "private", jobs: 2, in: 300_000, out: 1, inPlace: true}
+			command, input := m.command(private, "--detach", "--out", filepath.Join(share, private.id)), filepath.Join(share, "private.npy")
+			m.check(errors.Join(os.Rename(m.path("private.npy"), input), os.Chown(input, 61001, group), os.Symlink(input, m.path("private.npy"))))
+			submitter.submit(0, command...)
+			m.await("the run gives the cure", func() bool {
+				return strings.Contains(submitter.submit(0, "status", private.id), "`chmod g+rX`, and submit a new run")
+			})
+			submitter.submit(0, "get", private.id)
+			submitter.submit(0, "delete", private.id)
+			m.check(os.Remove(input))
+
 			if left := must(os.ReadDir(spool)); len(left) > 0 {
 				t.Errorf("the spool has %v", left)
 			}
