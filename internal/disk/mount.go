@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -30,20 +31,29 @@ type Mounts struct {
 	byFolder map[string]Mount
 }
 
-// Of returns a folder's mount. Where the system does not tell, the whole machine counts as one.
+// Of returns a folder's mount, or that of the nearest above it that exists. Where the system does not tell, the whole machine counts as one.
 func (m *Mounts) Of(folder string) Mount {
 	if m.table == nil {
 		host, _ := os.Hostname() // without one, the devices still differ
 		m.table, m.byFolder = parseMounts(mountTable(), host), map[string]Mount{}
 	}
 	if _, ok := m.byFolder[folder]; !ok {
-		mount, listed := m.table[mountNumber(folder)]
+		mount, listed := m.table[mountNumber(nearestFolder(folder))]
 		if !listed {
 			mount = m.table[""]
 		}
 		m.byFolder[folder] = mount
 	}
 	return m.byFolder[folder]
+}
+
+func nearestFolder(path string) string {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			break
+		}
+	}
+	return path
 }
 
 // parseMounts reads the text of /proc/self/mountinfo. The empty number stands for the machine.

@@ -134,11 +134,6 @@ func wouldBeHere(path string, want Version) bool {
 	if want.Mount == 0 {
 		return hasEntries(folder) // which a bare mount point has not
 	}
-	for ; folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
-		if info, err := os.Stat(folder); err == nil && info.IsDir() {
-			break
-		}
-	}
 	return new(disk.Mounts).Of(folder).ID == want.Mount
 }
 
