@@ -56,7 +56,7 @@ func newDraft(dir string, folders []string) (*draft, error) {
 		_ = d.inUse.Unlock()
 	}
 	_ = d.inUse.RLock()
-	if err := d.make(state, folders); err != nil {
+	if err := d.make(dir, folders); err != nil {
 		return nil, errors.Join(err, d.close())
 	}
 	return d, nil
@@ -82,9 +82,10 @@ func isLeftover(e fs.DirEntry) bool {
 	return err == nil && time.Since(info.ModTime()) > week
 }
 
-func (d *draft) make(state string, folders []string) error {
-	d.dir = filepath.Join(state, draftPrefix+rand.Text()[:10]+draftSuffix())
-	if err := disk.MkdirAll(d.dir); err != nil {
+func (d *draft) make(dir string, folders []string) error {
+	name := draftPrefix + rand.Text()[:10] + draftSuffix()
+	d.dir = filepath.Join(dir, disk.StateFolder, name)
+	if err := disk.MkdirInState(dir, name); err != nil {
 		return err
 	}
 	// The file system rounds the time, as it will for the files.

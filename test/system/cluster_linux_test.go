@@ -2,11 +2,13 @@ package system
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -192,6 +194,58 @@ func TestTwoUsersOfOneGroup(t *testing.T) {
 				t.Errorf("the worker said:\n%s", worker.output())
 			}
 		})
+	}
+}
+
+// setACL lets one more user do all in a folder, and gives its group some permissions.
+func (m *machine) setACL(folder, kind string, user, ofGroup uint32) {
+	const version, owner, namedUser, ownGroup, mask, others = 2, 1, 2, 4, 16, 32
+	list := []uint32{version, owner | 7<<16, 0, namedUser | 7<<16, user, ownGroup | ofGroup<<16, 0, mask | 7<<16, 0, others, 0}
+	m.check(syscall.Setxattr(folder, "system.posix_acl_"+kind, must(binary.Append(nil, binary.LittleEndian, list)), 0))
+}
+
+// may reports whether the machine's user passes an option of test(1) on a file.
+func (m *machine) may(option, path string) bool {
+	test := exec.Command("test", option, path)
+	test.SysProcAttr = &syscall.SysProcAttr{Credential: m.user}
+	return test.Run() == nil
+}
+
+func TestFoldersThatAreOpenToOthersThanTheirGroup(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can play two users")
+	}
+	t.Parallel()
+	m := withServer(t)
+	m.check(errors.Join(os.Chmod(scratch, 0o755), os.Chmod(filepath.Dir(m.dir), 0o755), os.Chmod(m.dir, 0o755)))
+	submitter, named, colleague := m.as(61001, "077"), m.as(61002, "077"), m.as(61003, "077")
+	submitter.user.Gid, named.user.Gid, colleague.user.Gid = group, group, group
+	listed, defaulted := m.groupFolder("listed"), m.groupFolder("defaulted")
+	m.check(errors.Join(os.Chown(listed, 61001, group), os.Mkdir(m.path("public"), 0o700), os.Chmod(m.path("public"), fs.ModeSticky|0o777)))
+	m.setACL(listed, "access", 61002, 5)
+	m.setACL(defaulted, "default", 61002, 5)
+	named.worker()
+
+	for _, dir := range []string{listed, defaulted} {
+		command := m.command(load{id: filepath.Base(dir), jobs: 2, in: 1, out: 1}, "--out", dir)
+		m.check(os.Chmod(dir+".npy", 0o644))
+		submitter.submit(0, command...)
+		if y := filepath.Join(dir, "y.npy"); !named.may("-w", y) || !colleague.may("-r", y) || colleague.may("-w", y) {
+			t.Errorf("%s does not have its folder's list", y)
+		}
+	}
+
+	// The group of these spools is root's, so a run's folder has another.
+	m.check(errors.Join(os.Mkdir(m.path("invited"), 0o700), os.Chown(m.path("invited"), 61001, 0)))
+	m.setACL(m.path("invited"), "access", 61002, 7)
+	for spool, public := range map[string]bool{"public": true, "invited": false} {
+		command := m.command(framed(spool), "--out", filepath.Join(listed, spool), "--spool", m.path(spool), "--detach")
+		m.check(os.Chmod(m.path(spool+".npy"), 0o644))
+		submitter.submit(0, command...)
+		m.check(os.Chmod(m.path(spool), must(os.Stat(m.path(spool))).Mode()|0o001))
+		if run := must(filepath.Glob(m.path(spool + "/*")))[0]; !named.may("-w", run) || colleague.may("-w", run) != public {
+			t.Errorf("%s is not as open as its spool", run)
+		}
 	}
 }
 

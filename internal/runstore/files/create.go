@@ -87,8 +87,9 @@ func createIn(root *os.Root, name string, flag int) (*os.File, error) {
 }
 
 func inherit(root *os.Root, name string, file *os.File) {
-	if folder, err := root.Stat(filepath.Dir(name)); err == nil {
+	if folder, err := root.Open(filepath.Dir(name)); err == nil {
 		disk.Inherit(file, folder)
+		_ = folder.Close()
 	}
 }
 

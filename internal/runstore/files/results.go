@@ -40,7 +40,7 @@ func (r Results) Make() error {
 	if r.Folder == "" {
 		return nil
 	}
-	if err := disk.MkdirAll(r.dir()); err != nil {
+	if err := disk.MkdirInState(r.Folder, filepath.Base(r.dir())); err != nil {
 		return err
 	}
 	return errors.Join(SyncFolder(filepath.Dir(r.dir())), SyncFolder(r.Folder), SyncParent(r.Folder))
