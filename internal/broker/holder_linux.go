@@ -22,6 +22,7 @@ import (
 const (
 	holderFolder = "holder"
 	nobody       = "nobody"
+	timeBase     = 36 // of the time that ends any other name
 
 	// beat is how often a broker renames the file, to show that it lives.
 	beat = 500 * time.Millisecond
@@ -57,7 +58,7 @@ func hold(ctx context.Context, dir string, patience time.Duration, log *slog.Log
 		}
 		host, _, _ := strings.Cut(name, "+")
 		switch {
-		case name == nobody, strings.HasPrefix(name, h.machine), time.Since(changed) > patience:
+		case name == nobody, strings.HasPrefix(name, h.machine), time.Since(changed) > patience, h.leftLongAgo(patience):
 			err := h.renew()
 			if errors.Is(err, fs.ErrNotExist) { // another machine came first
 				return false, nil
@@ -67,11 +68,19 @@ func hold(ctx context.Context, dir string, patience time.Duration, log *slog.Log
 			return false, runsOn(host)
 		case time.Since(changed) > leaving && !said:
 			said = true
-			log.Warn("the broker on another machine has gone silent; waiting to take over its store", "machine", host, "for", patience)
+			log.Warn("the last broker has gone silent; waiting to take over its store", "machine", host, "for", patience)
 		}
 		return false, nil
 	})
 	return h, err
+}
+
+// leftLongAgo reports whether this host last renewed the name over so long ago, as before a restart.
+// The time in another host's name says nothing, since its clock may differ.
+func (h *holder) leftLongAgo(patience time.Duration) bool {
+	host, _, _ := strings.Cut(h.machine, "+")
+	renewed, err := strconv.ParseInt(h.name[strings.LastIndex(h.name, "+")+1:], timeBase, 64)
+	return err == nil && strings.HasPrefix(h.name, host+"+") && time.Since(time.Unix(0, renewed)) > patience
 }
 
 // runsOn is the error for a broker that this process cannot reach.
@@ -118,7 +127,7 @@ func (h *holder) read() (string, error) {
 
 // renew returns fs.ErrNotExist if another machine has taken the store.
 func (h *holder) renew() error {
-	return h.rename(h.machine + strconv.FormatInt(time.Now().UnixNano(), 36))
+	return h.rename(h.machine + strconv.FormatInt(time.Now().UnixNano(), timeBase))
 }
 
 func (h *holder) rename(name string) error {

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -43,6 +45,30 @@ func TestDeadMachinesStoreIsTakenOver(t *testing.T) {
 	release()
 	if _, err := os.Stat(filepath.Join(dir, holderFolder, nobody)); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("it has released another's store: %v", err)
+	}
+}
+
+func TestOnlyThisHostsOldHoldIsTakenAtOnce(t *testing.T) {
+	t.Parallel()
+	dir, other := heldElsewhere(t)
+	own, err := machineName(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	host, _, _ := strings.Cut(own, "+")
+	at := func(t time.Time) string { return "+1+1+" + strconv.FormatInt(t.UnixNano(), timeBase) }
+	const patience = time.Hour
+	now, old := at(time.Now()), at(time.Now().Add(-2*patience))
+	for _, name := range []string{host + now, host + "2" + old} {
+		if (&holder{machine: own, name: name}).leftLongAgo(patience) {
+			t.Errorf("%s counts as dead", name)
+		}
+	}
+	if err := other.rename(host + old); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := hold(t.Context(), dir, patience, silent); err != nil {
+		t.Error(err)
 	}
 }
 
