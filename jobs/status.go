@@ -170,7 +170,7 @@ func (r *Run) waiting(ctx context.Context, fleet *survey) string {
 		if strings.Contains(file, syscall.EACCES.Error()) { // a chmod of the file counts as a change
 			cure = "let the workers' user read it and enter its folders, as with `chmod g+rX`, and submit a new run"
 		}
-		return "it " + runstore.AnswerFile + file + "; " + cure + ", or `submit get` where the file is"
+		return "it " + runstore.AnswerFile + file + "; " + cure + ", or `submit get` where the file is. If it has changed or gone, cancel the run"
 	case !service.Served && excuse != "":
 		return fmt.Sprintf("no worker of the queue %q can take its jobs: %s", lane.Queue, excuse)
 	case !service.Served:

@@ -68,6 +68,9 @@ func parseMounts(text, host string) map[string]Mount {
 		number, device, root, point := where[0], where[2], where[3], where[4]
 		kind, _, _ := strings.Cut(what[0], ".") // as in fuse.sshfs
 		source := what[1]
+		if strings.HasPrefix(source, "/dev/") { // disks are named in the order in which they are found
+			source = "/dev/"
+		}
 		names := []string{kind, source, root, point}
 		if !slices.Contains(networkTypes, kind) {
 			names = append(names, host)

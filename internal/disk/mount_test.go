@@ -15,7 +15,7 @@ func TestMountsAreAlikeOnlyIfTheyHaveTheSameFiles(t *testing.T) {
 		{"one export on two nodes", nfs, "1 7 0:88 / /data ro - nfs4 store:/data ro\n", "node", true},
 		{"another export", nfs, "1 9 0:51 / /data rw - nfs4 rack:/data rw\n", "node", false},
 		{"the disks of two nodes", local, local, "node", false},
-		{"a disk after a restart", local, "1 9 8:17 / /data rw - ext4 /dev/sda1 rw\n", "login", true},
+		{"a disk after a restart", local, "1 9 8:17 / /data rw - ext4 /dev/sdb1 rw\n", "login", true},
 		{"another folder of a disk", local, "1 9 8:1 /other /data rw - ext4 /dev/sda1 rw\n", "login", false},
 		{"another tmpfs", tmpfs, "1 9 0:61 / /data rw - tmpfs tmpfs rw\n", "login", false},
 	} {
