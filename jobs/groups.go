@@ -25,7 +25,7 @@ import (
 const (
 	hashOfParts = "parts:"    // of groups of parts, which were read side by side
 	hashOfFiles = "versions:" // the same, with paths and versions for the parts in place
-	// hashOfFiles3 is that of formats 2 and 3, whose versions have no time of change.
+	// hashOfFiles3 is that of formats 2 and 3, whose versions have no time of change or inode number.
 	hashOfFiles3 = "files:"
 )
 
@@ -100,7 +100,7 @@ func (u upload) group(nth int) (in grouped, err error) {
 			g.body = u.store.Records.Refer(r)
 			text := fmt.Append(nil, r.Path, r.Offset, r.Size, struct{ Size, Modified int64 }{r.Version.Size, r.Version.Modified})
 			if in.way == hashOfFiles {
-				text = fmt.Append(text, r.Version.Changed)
+				text = fmt.Append(text, r.Version.Changed, r.Version.Inode)
 			}
 			g.sum = xxhash.Sum64(text)
 		}

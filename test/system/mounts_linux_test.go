@@ -90,6 +90,28 @@ func TestAnUpdateSeesAWriteWithinTheSameSecond(t *testing.T) {
 	})
 }
 
+func TestARepeatedIDSeesAnotherFileWithTheSameTimes(t *testing.T) {
+	brokertest.OnSmallDisk(t, func(string) {
+		m, l := newMachine(t), load{id: "out", jobs: 2, in: 300_000, out: 4, own: true, inPlace: true}
+		coarse := disktest.Mount(t, t.TempDir(), disktest.Faults{Tick: time.Second})
+		command, link := m.command(l), m.path("out.npy")
+		data := must(os.ReadFile(link))
+		write := func(folder string) time.Time {
+			path := filepath.Join(coarse, folder, "x.npy")
+			data[len(data)-1]++
+			m.check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
+			return must(os.Stat(path)).ModTime()
+		}
+		m.await("two files are of one second", func() bool { return write("night").Equal(write("next")) })
+		night := filepath.Join(coarse, "night")
+		m.check(errors.Join(os.Remove(link), os.Symlink(filepath.Join(night, "x.npy"), link)))
+		m.submit(0, command...)
+		m.submit(0, command...)
+		m.check(errors.Join(os.Rename(night, night+"~"), os.Rename(filepath.Join(coarse, "next"), night)))
+		m.submit(2, command...)
+	})
+}
+
 // commandOnMount is command for a run in place, whose input is in the folder ID-data.
 func (m *machine) commandOnMount(l load) (args []string, input string) {
 	args, link := m.command(l, "--in-place"), m.path(l.id+".npy")
