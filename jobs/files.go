@@ -108,9 +108,10 @@ func Files(name string, each ...File) Arg {
 		if err != nil {
 			return Arg{name: name, err: err}
 		}
-		src.parts = append(src.parts, filePart(f.Path, disk.VersionOf(info), f.Offset, count*size))
+		version := disk.SettledVersionOf(info)
+		src.parts = append(src.parts, filePart(f.Path, version, f.Offset, count*size))
 		src.ends = append(src.ends, src.Len()+count)
-		versions = fmt.Appendln(versions, disk.VersionOf(info), f.Offset, count, f.Like)
+		versions = fmt.Appendln(versions, version, f.Offset, count, f.Like)
 	}
 	return Stream(name, src).From(Origin{Versions: VersionOf(versions)})
 }
