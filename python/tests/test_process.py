@@ -202,3 +202,11 @@ def test_every_call_says_why_no_worker_starts(transient):
         for call in lambda: faulty(a=1), lambda: faulty.map(a=[1, 2]), *(future.result for future in futures):
             with pytest.raises(clfleet.UnavailableError, match='no OpenCL device matches "no-such-device"'):
                 call()
+
+
+def test_packages_under_the_root_lead_to_no_command_in_the_working_folder(monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/submit").touch(0o700)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(clfleet._child, "PACKAGES", "/lib/python3/dist-packages")
+    assert os.path.isabs(clfleet._child.find_submit())

@@ -19,7 +19,7 @@ PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 def find_submit() -> str:
     # A wheel's commands go to a bin that `pip install --target` puts among the packages,
     # and any other install at the start of PREFIX/lib/python3.N/site-packages or HOME/lib/python.
-    prefixes = [PACKAGES, *re.findall(r"^(.*)/lib(?:64)?/(?:[^/]+/\w+-packages|python)$", PACKAGES)]
+    prefixes = [PACKAGES, *re.findall(r"^(.*/)lib(?:64)?/(?:[^/]+/\w+-packages|python)$", PACKAGES)]
     folders = [os.path.join(prefix, "bin") for prefix in prefixes] + os.get_exec_path()
     found = shutil.which("submit", path=os.pathsep.join(folders))
     if found is None:
