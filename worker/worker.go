@@ -210,14 +210,18 @@ func (w *Worker) reconcile() {
 func (w *Worker) noteWork() { w.lastWork.Store(int64(time.Since(w.started))) }
 
 // AwaitIdle returns nil once the worker has had no work for so long. Batches that it passes on are no work.
+// If it has batches, and for as long no broker to take their results, the error matches jobs.ErrUnavailable.
 func (w *Worker) AwaitIdle(ctx context.Context, d time.Duration) error {
-	for ctx.Err() == nil {
+	for connected := time.Now(); ctx.Err() == nil; sleep(ctx, 100*time.Millisecond) {
 		busy := slices.ContainsFunc(w.devices, func(d *device) bool { return d.inHand.Load() > 0 })
-		left := time.Duration(w.lastWork.Load()) + d - time.Since(w.started)
-		if !busy && left <= 0 {
+		switch {
+		case !busy && time.Since(w.started)-time.Duration(w.lastWork.Load()) >= d:
 			return nil
+		case w.store.Conn.NATS.IsConnected():
+			connected = time.Now()
+		case busy && time.Since(connected) >= d:
+			return fmt.Errorf("%w: it has been away for %s, so the batches in hand will run again", jobs.ErrUnavailable, d)
 		}
-		sleep(ctx, max(left, 100*time.Millisecond))
 	}
 	return context.Cause(ctx)
 }

@@ -25,6 +25,8 @@ func serve(ctx context.Context, opts options, log *slog.Logger) error {
 	// few of them. This is never touched and takes no memory, but the collector counts it.
 	defer runtime.KeepAlive(make([]byte, 24<<20))
 	hostmemory.BoundHeap(2)
+	// Ctrl-C also ends the tee in `worker 2>&1 | tee log`, and the next line of the log would then be fatal.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	running, lingering, stop := twoSignals(ctx)
 	defer stop()
 	err := serveUntil(running, lingering, opts, log)
@@ -84,9 +86,17 @@ func serveUntil(running, lingering context.Context, opts options, log *slog.Logg
 		mux.Handle("GET /readyz", probe(w.Ready))
 		defer serveHTTP(listener, mux, log)()
 	}
-	if opts.ExitWhenIdle > 0 && w.AwaitIdle(running, opts.ExitWhenIdle) == nil {
-		log.Info("idle; draining", "for", opts.ExitWhenIdle)
-		return w.Drain(lingering)
+	if opts.ExitWhenIdle > 0 {
+		switch err := w.AwaitIdle(running, opts.ExitWhenIdle); {
+		case err == nil:
+			log.Info("idle; draining", "for", opts.ExitWhenIdle)
+			return w.Drain(lingering)
+		case errors.Is(err, jobs.ErrUnavailable):
+			now, cancel := context.WithCancel(lingering)
+			cancel()
+			_ = w.Drain(now) // it can hand nothing back, and its executors are killed whatever it says
+			return err
+		}
 	}
 	<-running.Done()
 	log.Info("draining; signal again to stop at once")
@@ -94,11 +104,16 @@ func serveUntil(running, lingering context.Context, opts options, log *slog.Logg
 }
 
 // twoSignals returns contexts that end at the first signal and at the second.
+// A hangup is never the second, since a terminal that closes may send several.
 func twoSignals(ctx context.Context) (first, second context.Context, stop func()) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	second, endSecond := context.WithCancel(ctx)
 	first, endFirst := context.WithCancel(second)
+	stopHangups := func() {}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		first, stopHangups = signal.NotifyContext(first, syscall.SIGHUP)
+	}
 	var waiting sync.WaitGroup
 	waiting.Go(func() {
 		for _, end := range []context.CancelFunc{endFirst, endSecond} {
@@ -109,7 +124,7 @@ func twoSignals(ctx context.Context) (first, second context.Context, stop func()
 			end()
 		}
 	})
-	return first, second, func() { signal.Stop(signals); endSecond(); waiting.Wait() }
+	return first, second, func() { signal.Stop(signals); stopHangups(); endSecond(); waiting.Wait() }
 }
 
 func serveHTTP(listener net.Listener, handler http.Handler, log *slog.Logger) (stop func()) {

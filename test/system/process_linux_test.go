@@ -80,6 +80,8 @@ type machine struct {
 	// The programs have this user, umask and cgroup, if any.
 	user          *syscall.Credential
 	umask, cgroup string
+	// script is what else a shell does before it becomes a program. It ends with &&.
+	script string
 	// ownMounts keeps later mounts from its processes. It needs brokertest.OnSmallDisk.
 	ownMounts bool
 }
@@ -181,7 +183,7 @@ func (m *machine) setup() (script string) {
 	if m.cgroup != "" {
 		script += "echo $$ >" + m.cgroup + "/cgroup.procs && "
 	}
-	return script
+	return script + m.script
 }
 
 // signal does nothing to a process that has ended.

@@ -56,7 +56,8 @@ type Allocator struct {
 
 	summary       atomic.Pointer[string]
 	subscriptions []*nats.Subscription
-	stop          context.CancelFunc
+	submitting    context.Context
+	stop, abort   context.CancelFunc // the first lets an sbatch finish
 	loop          sync.WaitGroup
 }
 
@@ -78,7 +79,8 @@ func Start(client *jobs.Client, cfg Config) (*Allocator, error) {
 		}
 		a.subscriptions = append(a.subscriptions, sub)
 	}
-	ctx, stop := context.WithCancel(context.Background())
+	a.submitting, a.abort = context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(a.submitting)
 	a.stop = stop
 	a.loop.Go(func() { a.run(ctx) })
 	cfg.Logger.Info("asking Slurm for workers while jobs wait", "most", cfg.Workers, "queues", strings.Join(cfg.Queues, ","), "job_name", a.name)
@@ -86,7 +88,10 @@ func Start(client *jobs.Client, cfg Config) (*Allocator, error) {
 }
 
 // Stop cancels every request, since workers can do nothing without the process that lets them in.
+// It first waits for an sbatch that is under way, whose request could otherwise arrive afterwards.
 func (a *Allocator) Stop(ctx context.Context) error {
+	defer a.abort()
+	defer context.AfterFunc(ctx, a.abort)()
 	a.unsubscribe()
 	a.stop()
 	a.loop.Wait()
@@ -176,8 +181,8 @@ func (a *Allocator) adjust(ctx context.Context, runs []jobs.Status) error {
 	if len(cancel) > 0 {
 		return a.cancel(ctx, cancel)
 	}
-	for range ask {
-		id, err := a.submit(ctx)
+	for ; ask > 0 && ctx.Err() == nil; ask-- {
+		id, err := a.submit(a.submitting)
 		if err != nil {
 			a.listed = false // it may have made the request all the same
 			a.refusals.fail(err.Error(), time.Now(), a.round)

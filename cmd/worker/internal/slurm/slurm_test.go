@@ -201,3 +201,17 @@ func TestNothingIsAskedForWhileSlurmsQueueIsUnknown(t *testing.T) {
 	must(0, os.Remove(filepath.Join(c.dir, "outage")))
 	c.awaitStates("PENDING")
 }
+
+func TestStopCancelsARequestThatWasUnderWay(t *testing.T) {
+	c := newCluster(t)
+	c.write("busy", "")
+	run := c.submit("gpu", 100)
+	a, _ := c.start("gpu")
+	c.await("sbatch", func() string { return c.read("calls") }, strings.Contains)
+	var stopping sync.WaitGroup
+	stopping.Go(func() { must(0, a.Stop(t.Context())) })
+	c.await("", func() string { return must(run.Status(t.Context())).Slurm }, strings.EqualFold)
+	must(0, os.Remove(filepath.Join(c.dir, "busy")))
+	stopping.Wait()
+	c.awaitStates("CANCELLED")
+}
