@@ -14,6 +14,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -118,6 +119,9 @@ func (b *batch) work() error {
 func (b *batch) plan() (children []records.Range, err error) {
 	timeout, count := b.run.Root.Timeout, b.jobs.Count()
 	band, partial := b.claim.Band(b.ctx), b.claim.PartialBytes(b.ctx)
+	if limit := hostmemory.Limit(); partial > limit { // it would be killed, and so would each worker after it
+		return nil, lacksMemory("the run's reductions need about %s, and the worker may use %s", partial, limit)
+	}
 	if err := b.measure(band, partial); err != nil {
 		return nil, err
 	}

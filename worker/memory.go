@@ -157,10 +157,15 @@ func (b *batch) newMemory() *batchMemory {
 
 func (m *batchMemory) alloc(size int64) (*executor.Memory, error) {
 	if size > m.device {
-		message := fmt.Sprintf("the job's inputs need %s, and the device has %s", humanize.IBytes(uint64(size)), humanize.IBytes(uint64(m.device)))
-		return nil, &jobs.Failure{Code: executor.OutOfMemory, Message: message, Scope: executor.ScopeDevice}
+		return nil, lacksMemory("the job's inputs need %s, and the device has %s", size, m.device)
 	}
 	return executor.Alloc(size)
+}
+
+// lacksMemory leaves jobs to devices with more. The format takes the two sizes.
+func lacksMemory(format string, need, have int64) error {
+	message := fmt.Sprintf(format, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(have)))
+	return &jobs.Failure{Code: executor.OutOfMemory, Message: message, Scope: executor.ScopeDevice}
 }
 
 // Alloc implements table.Memory.

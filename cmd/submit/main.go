@@ -47,7 +47,7 @@ type app struct {
 }
 
 func main() {
-	hostmemory.BoundHeap(2)
+	hostmemory.BoundRuntime(2)
 	os.Exit(run(os.Args[1:]))
 }
 

@@ -24,7 +24,7 @@ func serve(ctx context.Context, opts options, log *slog.Logger) error {
 	// The heap is small beside the messages that pass through it, and would be collected every
 	// few of them. This is never touched and takes no memory, but the collector counts it.
 	defer runtime.KeepAlive(make([]byte, 24<<20))
-	hostmemory.BoundHeap(2)
+	hostmemory.BoundRuntime(2)
 	// Ctrl-C also ends the tee in `worker 2>&1 | tee log`, and the next line of the log would then be fatal.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	running, lingering, stop := twoSignals(ctx)

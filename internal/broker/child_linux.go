@@ -64,7 +64,7 @@ type child struct {
 func runChild(dir, limitText string, ready func()) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0) // Otherwise top shows "exe".
 	syscall.Umask(0o077)
-	hostmemory.BoundHeap(4)
+	hostmemory.BoundRuntime(4)
 	limit, err := strconv.ParseInt(limitText, 10, 64)
 	if err != nil {
 		return err

@@ -1,9 +1,10 @@
 // Package hostmemory says how much memory this process may use, so that default sizes can follow that.
-// A batch job or a container has far less than its machine. For cores, runtime.GOMAXPROCS does the same.
+// A batch job or a container has far less than its machine.
 package hostmemory
 
 import (
 	"cmp"
+	"runtime"
 	"runtime/debug"
 	"sync"
 
@@ -27,6 +28,20 @@ func Limit() int64 { return memory() }
 // Fit returns a usual size, or one of so many equal parts of Limit where that is less.
 func Fit(usual, parts int64) int64 { return min(usual, Limit()/parts) }
 
-// BoundHeap has garbage collected before the heap passes one of so many parts of Limit.
-// It is for programs of our own, and leaves a lower GOMEMLIMIT as it is.
-func BoundHeap(parts int64) { debug.SetMemoryLimit(Fit(debug.SetMemoryLimit(-1), parts)) }
+// memoryPerCore allows for the buffers that a core keeps for decoding, encoding and writing.
+const memoryPerCore = 64 << 20
+
+var cores = runtime.GOMAXPROCS(0)
+
+// Cores is how many the process may use, whatever BoundRuntime has left to Go.
+func Cores() int { return cores }
+
+// BoundRuntime has garbage collected before the heap passes one of so many parts of Limit, and keeps Go to the cores
+// that Limit has room for: a login node gives a user all of its cores, and little memory.
+// It is for programs of our own, and leaves a lower GOMEMLIMIT or GOMAXPROCS as it is.
+func BoundRuntime(parts int64) {
+	debug.SetMemoryLimit(Fit(debug.SetMemoryLimit(-1), parts))
+	if most := max(Limit()/memoryPerCore, 1); most < int64(cores) {
+		runtime.GOMAXPROCS(int(most))
+	}
+}

@@ -313,3 +313,14 @@ func TestWorkerKeepsToItsCgroup(t *testing.T) {
 		m.check(m.verifyFiles(l))
 	}
 }
+
+func TestReductionsKeepToTheCgroupOrAreRefused(t *testing.T) {
+	t.Parallel()
+	limited, killed := newMachine(t).withMemory(640 << 20)
+	limited.submit(0, "run", "spread.yaml", "n=4000000", "--each", "a=1..20", "--out", "fits")
+	refusal := limited.submit(1, "run", "spread.yaml", "n=40000000", "--each", "a=1..1000", "--out", "large")
+	limited.mustSay(refusal, "the run's reductions need about", "may use 640 MiB")
+	if killed() != "0" {
+		t.Errorf("%s were killed", killed())
+	}
+}

@@ -6,10 +6,11 @@
 package sandbox
 
 import (
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/hostmemory"
 )
 
 // driverVariables lists the variables that drivers and their loaders read.
@@ -36,7 +37,7 @@ func Environment(environ []string, dir string, extra []string) []string {
 	var kept []string
 	if !slices.ContainsFunc(environ, setsThreads) {
 		for _, name := range threadVariables {
-			kept = append(kept, name+"="+strconv.Itoa(runtime.GOMAXPROCS(0)))
+			kept = append(kept, name+"="+strconv.Itoa(hostmemory.Cores()))
 		}
 	}
 	for _, variable := range environ {
