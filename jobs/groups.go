@@ -31,12 +31,8 @@ const (
 
 func isOfFiles(way string) bool { return way == hashOfFiles || way == hashOfFiles3 }
 
-const (
-	// An input is cut into about so many groups.
-	groups = 128
-	// memoryPerCore bounds the parts that are decoded at once.
-	memoryPerCore = 64 << 20
-)
+// An input is cut into about so many groups.
+const groups = 128
 
 // grouped is an input whose parts are read side by side. One without a way is read as one stream.
 type grouped struct {
@@ -153,7 +149,7 @@ func (g *group) memory() (most int64) {
 // Of several faults, it returns that of the first group.
 func (u upload) storeGroups(ctx context.Context, nth int, all []*group) error {
 	cores := runtime.GOMAXPROCS(0)
-	limit := hostmemory.Fit(int64(cores)*memoryPerCore, 8)
+	limit := hostmemory.ForDecoding()
 	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
 	var failed atomic.Bool
 	readers := panics.NewGroup()

@@ -102,12 +102,11 @@ func (f *File) WriteTo(w io.Writer) (int64, error) {
 	if len(sections) == 1 {
 		return sections[0].WriteTo(w)
 	}
-	const memoryPerCore = 64 << 20
 	cores, largest := int64(runtime.GOMAXPROCS(0)), int64(1)
 	for _, s := range sections {
 		largest = max(largest, s.Size())
 	}
-	ordered := inorder.New(w, int(max(1, min(cores, hostmemory.Fit(cores*memoryPerCore, 8)/largest))))
+	ordered := inorder.New(w, int(max(1, min(cores, hostmemory.ForDecoding()/largest))))
 	for _, s := range sections {
 		ordered.Go(func(w io.Writer) error {
 			_, err := s.WriteTo(w)

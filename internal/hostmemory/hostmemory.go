@@ -31,6 +31,9 @@ func Fit(usual, parts int64) int64 { return min(usual, Limit()/parts) }
 // memoryPerCore allows for the buffers that a core keeps for decoding, encoding and writing.
 const memoryPerCore = 64 << 20
 
+// ForDecoding bounds the parts of an input that all cores decode at once.
+func ForDecoding() int64 { return Fit(int64(runtime.GOMAXPROCS(0))*memoryPerCore, 8) }
+
 var cores = runtime.GOMAXPROCS(0)
 
 // Cores is how many the process may use, whatever BoundRuntime has left to Go.
