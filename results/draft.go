@@ -190,22 +190,20 @@ func (d *draft) adopt(f file, header []byte, rest files.Sum) error {
 	})
 }
 
-// sync gives the new files their modification time, and flushes all. One sync of the file system
-// is far quicker for many, but for a few it would wait on what other programs are writing.
-func (d *draft) sync() error {
+// sync gives the new files their modification time, and flushes all. It returns the new ones.
+func (d *draft) sync() (added []*file, _ error) {
 	var all, fresh, folders []string
-	var unstamped []*file
 	for _, f := range d.files {
 		parts, err := catalog.PartsOf(d.path(f.Name))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for i, part := range parts {
 			parts[i] = filepath.Join(f.Name, part)
 		}
 		all = append(all, parts...)
 		if f.Stamp == 0 { // else it is an earlier file, under another name
-			unstamped, fresh = append(unstamped, f), append(fresh, parts...)
+			added, fresh = append(added, f), append(fresh, parts...)
 		}
 		if catalog.IsZarr(f.Name) {
 			folders = append(folders, d.path(f.Name))
@@ -216,9 +214,15 @@ func (d *draft) sync() error {
 		d.setTime(fresh[i], d.stamp)
 		return nil
 	})
-	if err := inParallel(len(unstamped), func(i int) error { return d.readStamp(unstamped[i]) }); err != nil {
-		return err
+	if err := inParallel(len(added), func(i int) error { return d.readStamp(added[i]) }); err != nil {
+		return nil, err
 	}
+	return added, d.flush(all, folders)
+}
+
+// flush makes files and folders durable. One sync of the file system is far
+// quicker for many, but for a few it would wait on what other programs are writing.
+func (d *draft) flush(all, folders []string) error {
 	const few = 16
 	if len(all) > few {
 		if err := files.SyncAll(d.dir); !errors.Is(err, errors.ErrUnsupported) {

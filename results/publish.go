@@ -79,12 +79,12 @@ func (w *writer) publish(m *manifest, r *Report) error {
 
 // claimDraft makes the draft's files durable, and known as this run's.
 func (w *writer) claimDraft() error {
-	fresh := slices.DeleteFunc(slices.Clone(w.draft.files), func(f *file) bool { return f.Stamp != 0 })
-	if err := w.draft.sync(); err != nil {
+	added, err := w.draft.sync()
+	if err != nil {
 		return err
 	}
 	stamps := map[string]bool{strconv.FormatInt(w.draft.stamp.UnixNano(), 10): true}
-	for _, f := range fresh {
+	for _, f := range added {
 		stamps[strconv.FormatInt(f.Stamp, 10)] = true
 	}
 	return addToLedger(w.Dir, w.runs[0], slices.Collect(maps.Keys(stamps))...)
