@@ -35,7 +35,7 @@ var layers = [][]string{
 	{"gpu/graph"},
 	{"gpu/streams"},
 	{"gpu/opencl"},
-	{"gpu/internal", "internal/disk", "internal/hostmemory", "internal/inorder", "internal/panics", "internal/settings", "internal/sharedlib", "internal/sizeclass", "internal/threshold", "internal/tiling", "internal/version"},
+	{"gpu/internal", "internal/disk", "internal/hostmemory", "internal/inorder", "internal/must", "internal/panics", "internal/settings", "internal/sharedlib", "internal/sizeclass", "internal/threshold", "internal/tiling", "internal/version"},
 }
 
 // bans names what a folder may not import, even through other packages of ours.

@@ -18,15 +18,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func matches(pattern, text string) (found []string) {
 	for _, match := range regexp.MustCompile("(?m)"+pattern).FindAllStringSubmatch(text, -1) {
@@ -44,16 +38,16 @@ func newPassword(t *testing.T) string {
 	env := filepath.Join(dir, ".env")
 	_ = os.Remove(env) // this checkout may have one
 	makeEnv := func() string {
-		must(exec.Command("sh", filepath.Join(dir, "make-env")).Output())
-		return string(must(os.ReadFile(env)))
+		must.Get(exec.Command("sh", filepath.Join(dir, "make-env")).Output())
+		return string(must.Get(os.ReadFile(env)))
 	}
 	text := makeEnv()
-	if mode := must(os.Stat(env)).Mode(); mode != 0o600 || makeEnv() != text {
+	if mode := must.Get(os.Stat(env)).Mode(); mode != 0o600 || makeEnv() != text {
 		t.Errorf(".env has mode %v, or was written again", mode)
 	}
 	// One from before the dashboard had a token gets that, and keeps the rest.
 	older, _, _ := strings.Cut(text, "\nCLFLEET_DASHBOARD_TOKEN=")
-	must(0, os.WriteFile(env, []byte(older), 0o600))
+	must.Do(os.WriteFile(env, []byte(older), 0o600))
 	if newer := makeEnv(); !strings.HasPrefix(newer, older) || len(matches(`^CLFLEET_DASHBOARD_TOKEN=(\w{48})$`, newer)) != 1 {
 		t.Errorf("an older .env became\n%s", newer)
 	}
@@ -84,15 +78,15 @@ func TestBrokerSyncsAndAsksForThePassword(t *testing.T) {
 	}
 	t.Setenv("NATS_USER", "clfleet")
 	t.Setenv("NATS_PASSWORD", password)
-	if err := must(jobs.Connect(t.Context(), jobs.Config(node.Config()))).Close(); err != nil {
+	if err := must.Get(jobs.Connect(t.Context(), jobs.Config(node.Config()))).Close(); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestPortsAreOnLoopbackAndImagesArePinned(t *testing.T) {
 	var all strings.Builder
-	for _, name := range append(must(filepath.Glob("compose/compose*.yaml")), "compose/Dockerfile") {
-		all.Write(must(os.ReadFile(name)))
+	for _, name := range append(must.Get(filepath.Glob("compose/compose*.yaml")), "compose/Dockerfile") {
+		all.Write(must.Get(os.ReadFile(name)))
 	}
 	for what, rule := range map[string]struct{ find, want string }{
 		"port":  {`^ +ports:(.*)`, `^( !override)? \["127\.0\.0\.1:\d+:\d+"\]$`},
@@ -113,41 +107,41 @@ func TestPortsAreOnLoopbackAndImagesArePinned(t *testing.T) {
 // The script runs here as Slurm runs it, with a worker that only prints its settings.
 func TestTheSlurmScriptBecomesAWorkerOfTheLoginNode(t *testing.T) {
 	bin := t.TempDir()
-	must(0, os.WriteFile(filepath.Join(bin, "worker"), []byte("#!/bin/sh\necho $PPID $CLFLEET_JOIN $CLFLEET_QUEUE $CLFLEET_EXIT_WHEN_IDLE $CLFLEET_LISTEN $CLFLEET_SLURM_WORKERS \"$@\"\n"), 0o700))
+	must.Do(os.WriteFile(filepath.Join(bin, "worker"), []byte("#!/bin/sh\necho $PPID $CLFLEET_JOIN $CLFLEET_QUEUE $CLFLEET_EXIT_WHEN_IDLE $CLFLEET_LISTEN $CLFLEET_SLURM_WORKERS \"$@\"\n"), 0o700))
 	job := exec.Command("/bin/sh", "slurm/worker.sbatch", "--device", "gpu")
 	job.Env = []string{"PATH=" + bin, "HOME=/home/ada", "CLFLEET_LISTEN=:4222", "CLFLEET_SLURM_WORKERS=8"}
 	want := strconv.Itoa(os.Getpid()) + " /home/ada/.local/state/clfleet/join.json slurm 2m --device gpu\n"
-	if got := string(must(job.Output())); got != want {
+	if got := string(must.Get(job.Output())); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
 // The context is filtered by Docker's own matcher, and built by the Dockerfile's own command.
 func TestTheImagesContextBuildsAndHasNoSecret(t *testing.T) {
-	rules := must(ignorefile.ReadAll(bytes.NewReader(must(os.ReadFile("compose/Dockerfile.dockerignore")))))
-	ignored, root, context := must(patternmatcher.New(rules)), os.DirFS(".."), t.TempDir()
+	rules := must.Get(ignorefile.ReadAll(bytes.NewReader(must.Get(os.ReadFile("compose/Dockerfile.dockerignore")))))
+	ignored, root, context := must.Get(patternmatcher.New(rules)), os.DirFS(".."), t.TempDir()
 	for _, name := range []string{"deploy/compose/.env", ".git/config", "out/run/y.npy", "cmd/join.json"} {
-		if !must(ignored.MatchesOrParentMatches(name)) {
+		if !must.Get(ignored.MatchesOrParentMatches(name)) {
 			t.Errorf("%s would be sent", name)
 		}
 	}
-	must(0, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+	must.Do(fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case name == "bin" && entry.IsDir(), name == ".git" && entry.IsDir(): // they are large, and other tests write there
 			return fs.SkipDir
-		case err != nil || entry.IsDir() || must(ignored.MatchesOrParentMatches(name)):
+		case err != nil || entry.IsDir() || must.Get(ignored.MatchesOrParentMatches(name)):
 			return err
 		}
-		must(0, os.MkdirAll(filepath.Join(context, filepath.Dir(name)), 0o700))
-		return os.WriteFile(filepath.Join(context, name), must(fs.ReadFile(root, name)), 0o600)
+		must.Do(os.MkdirAll(filepath.Join(context, filepath.Dir(name)), 0o700))
+		return os.WriteFile(filepath.Join(context, name), must.Get(fs.ReadFile(root, name)), 0o600)
 	}))
-	command := matches(`^RUN (make .*)`, string(must(os.ReadFile("compose/Dockerfile"))))[0]
+	command := matches(`^RUN (make .*)`, string(must.Get(os.ReadFile("compose/Dockerfile"))))[0]
 	build := exec.CommandContext(t.Context(), "sh", "-c", command)
 	build.Dir, build.Env = context, append(os.Environ(), "VERSION=test", "MAKEFLAGS=")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, output)
 	}
 	for _, program := range []string{"submit", "worker"} {
-		must(exec.CommandContext(t.Context(), filepath.Join(context, "bin", program), "--version").Output())
+		must.Get(exec.CommandContext(t.Context(), filepath.Join(context, "bin", program), "--version").Output())
 	}
 }

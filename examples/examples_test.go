@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // level is the 8-bit value of a brightness from 0 to 1, before rounding.
@@ -172,7 +174,7 @@ func TestSearch(t *testing.T) {
 	lines := strings.Split(strings.TrimSpace(newShell(t).run("search")), "\n")
 	var throws int
 	var angle, distance float64
-	must(fmt.Sscanf(lines[len(lines)-1], "after %d throws: %f degrees, %f m", &throws, &angle, &distance))
+	must.Get(fmt.Sscanf(lines[len(lines)-1], "after %d throws: %f degrees, %f m", &throws, &angle, &distance))
 
 	fly := func(degrees float64) float64 {
 		place, velocity := 0i, cmplx.Rect(50, degrees*math.Pi/180)

@@ -7,16 +7,18 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestTheFrontPagesExample(t *testing.T) {
 	const page = "../README.md"
 	sh := newShell(t)
-	if !strings.HasSuffix(string(must(os.ReadFile("exposure/job.yaml"))), snippets(page, "yaml")[0]) {
+	if !strings.HasSuffix(string(must.Get(os.ReadFile("exposure/job.yaml"))), snippets(page, "yaml")[0]) {
 		t.Error("the page does not show the job file")
 	}
 	sh.runExample("exposure/job.yaml")
-	must(0, os.RemoveAll(sh.path("out")))
+	must.Do(os.RemoveAll(sh.path("out")))
 	printed, shown := sh.run(snippets(page, "sh")[0]), snippets(page, "text")[0]
 	if !strings.HasSuffix(printed, shown) {
 		t.Errorf("the commands print:\n%s", printed)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestFromPyOpenCL(t *testing.T) {
@@ -20,7 +21,7 @@ func TestFromPyOpenCL(t *testing.T) {
 	sh := newShell(t)
 	sh.write("kmeans.cl", snippets(page, "c")[0])
 	sh.write("kmeans.yaml", snippets(page, "yaml")[0])
-	must(0, os.Mkdir(sh.path("data"), 0o700))
+	must.Do(os.Mkdir(sh.path("data"), 0o700))
 
 	// Four overlapping clumps, in NumPy's default type.
 	sets := map[string][]float64{}
@@ -32,7 +33,7 @@ func TestFromPyOpenCL(t *testing.T) {
 		}
 		a := graph.ArrayOf(points, n, 2)
 		var file bytes.Buffer
-		must(0, arrayfile.Output{Format: "npy"}.Write(&file, a, bytes.NewReader(a.Data)))
+		must.Do(arrayfile.Output{Format: "npy"}.Write(&file, a, bytes.NewReader(a.Data)))
 		sh.write("data/"+name+".npy", file.String())
 		sets[name] = points
 	}

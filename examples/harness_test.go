@@ -18,25 +18,19 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // bin holds the programs under test.
 var bin string
 
 func TestMain(m *testing.M) {
-	bin = must(os.MkdirTemp("", "examples"))
+	bin = must.Get(os.MkdirTemp("", "examples"))
 	defer os.RemoveAll(bin)
 	if out, err := exec.Command("go", "build", "-o", bin, "../cmd/submit", "./search").CombinedOutput(); err != nil {
 		log.Panicf("%v\n%s", err, out)
 	}
 	m.Run()
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 // A shell is a new folder with a link to the examples, and a broker of its own.
@@ -49,16 +43,16 @@ func newShell(t *testing.T) shell {
 	t.Parallel()
 	// The test cache sees only what this process opens, and not what went into bin.
 	for _, folder := range []string{"cmd", "examples", "gpu", "internal", "jobfile", "jobs", "sweep", "telemetry", "worker"} {
-		must(0, filepath.WalkDir("../"+folder, func(_ string, _ fs.DirEntry, err error) error { return err }))
+		must.Do(filepath.WalkDir("../"+folder, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	sh := shell{t, t.TempDir()}
-	must(0, os.Symlink(must(os.Getwd()), sh.path("examples")))
+	must.Do(os.Symlink(must.Get(os.Getwd()), sh.path("examples")))
 	return sh
 }
 
 func (sh shell) path(name string) string { return filepath.Join(sh.dir, name) }
 
-func (sh shell) write(name, text string) { must(0, os.WriteFile(sh.path(name), []byte(text), 0o600)) }
+func (sh shell) write(name, text string) { must.Do(os.WriteFile(sh.path(name), []byte(text), 0o600)) }
 
 // run returns the standard output of a command line, which must succeed.
 func (sh shell) run(line string) string {
@@ -77,8 +71,8 @@ func (sh shell) run(line string) string {
 // runExample runs the command at the top of a job file.
 func (sh shell) runExample(jobFile string) {
 	sh.Helper()
-	line, _, _ := strings.Cut(strings.TrimPrefix(string(must(os.ReadFile(jobFile))), "# "), "\n")
-	if !bytes.Contains(must(os.ReadFile("README.md")), []byte("`"+line+"`")) {
+	line, _, _ := strings.Cut(strings.TrimPrefix(string(must.Get(os.ReadFile(jobFile))), "# "), "\n")
+	if !bytes.Contains(must.Get(os.ReadFile("README.md")), []byte("`"+line+"`")) {
 		sh.Errorf("README.md lacks the command %s", line)
 	}
 	sh.run(line)
@@ -87,7 +81,7 @@ func (sh shell) runExample(jobFile string) {
 // load reads the one array file that matches a pattern, whatever its element type.
 func (sh shell) load(pattern string, rank int) (values []float64, shape []int) {
 	sh.Helper()
-	paths := must(filepath.Glob(sh.path(pattern)))
+	paths := must.Get(filepath.Glob(sh.path(pattern)))
 	if len(paths) != 1 {
 		sh.Fatalf("%s matches %v", pattern, paths)
 	}
@@ -95,12 +89,12 @@ func (sh shell) load(pattern string, rank int) (values []float64, shape []int) {
 	if strings.HasSuffix(pattern, ".png") && rank == 3 {
 		in.Last = 4
 	}
-	file := must(arrayfile.Open(paths[0], "", in))
+	file := must.Get(arrayfile.Open(paths[0], "", in))
 	var data bytes.Buffer
-	must(file.WriteTo(&data))
+	must.Get(file.WriteTo(&data))
 	a := file.Array()
 	a.Data = data.Bytes()
-	return must(graph.Elements[float64](a)), a.Shape
+	return must.Get(graph.Elements[float64](a)), a.Shape
 }
 
 // compare fails the test if more than a share of a file's elements are off by more than the tolerance.
@@ -123,7 +117,7 @@ func (sh shell) compare(pattern string, rank int, want []float64, tolerance, sha
 
 // snippets returns a page's code blocks in one language.
 func snippets(page, language string) (blocks []string) {
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(must(os.ReadFile(page)), -1) {
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(must.Get(os.ReadFile(page)), -1) {
 		blocks = append(blocks, string(match[1]))
 	}
 	return blocks

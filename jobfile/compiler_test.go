@@ -10,6 +10,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // TestHeadersReachARealCompiler builds after the user's files are gone. The one
@@ -33,8 +34,8 @@ func TestHeadersReachARealCompiler(t *testing.T) {
 	if err := os.CopyFS(user, files); err != nil {
 		t.Fatal(err)
 	}
-	g := must(Load(filepath.Join(user, "job/j.yaml")))
-	program := must(must(graph.Compile(g)).Program(g.Options.Text))
+	g := must.Get(Load(filepath.Join(user, "job/j.yaml")))
+	program := must.Get(must.Get(graph.Compile(g)).Program(g.Options.Text))
 	clear(files)
 	for _, h := range program.Headers {
 		files[h.Path] = &fstest.MapFile{Data: []byte(h.Text)}
@@ -42,7 +43,7 @@ func TestHeadersReachARealCompiler(t *testing.T) {
 	if err := errors.Join(os.RemoveAll(user), os.CopyFS(worker, files)); err != nil {
 		t.Fatal(err)
 	}
-	device := must(opencl.OpenBest(opencl.Options{}))
+	device := must.Get(opencl.OpenBest(opencl.Options{}))
 	defer device.Close()
 	_, err := device.Build(t.Context(), opencl.Source{Code: program.Text, Options: "-I " + worker + "/" + program.Dir})
 	fault, ok := errors.AsType[*opencl.BuildError](err)

@@ -10,11 +10,12 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // TestReferenceSnippetsLoad completes each snippet with the required keys it lacks.
 func TestReferenceSnippetsLoad(t *testing.T) {
-	page := string(must(os.ReadFile("../docs/job-file.md")))
+	page := string(must.Get(os.ReadFile("../docs/job-file.md")))
 	snippets := regexp.MustCompile("(?s)```yaml(\n.*?)```").FindAllStringSubmatch(page, -1)
 	if len(snippets) == 0 {
 		t.Fatal("the page has no snippets")
@@ -50,7 +51,7 @@ func TestSchemaMatchesTheReader(t *testing.T) {
 			Arrays struct{ AdditionalProperties struct{ Pattern string } }
 		}
 	}
-	if err := json.Unmarshal(must(os.ReadFile("../schema/job.schema.json")), &schema); err != nil {
+	if err := json.Unmarshal(must.Get(os.ReadFile("../schema/job.schema.json")), &schema); err != nil {
 		t.Fatal(err)
 	}
 	step := schema.Definitions.Step

@@ -12,30 +12,24 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 var kernels = graph.Files{FS: fstest.MapFS{"k.cl": {Data: []byte("kernel void k() {}\n")}, "lib/a.h": {}}}
 
 func parseText(text string) (*graph.Graph, error) { return parse("j.yaml", []byte(text), kernels) }
 
 func TestEverySavedFormGivesOneGraph(t *testing.T) {
-	plain := string(must(os.ReadFile("testdata/heat.yaml")))
-	want := must(Load("testdata/heat.yaml")).Hash()
+	plain := string(must.Get(os.ReadFile("testdata/heat.yaml")))
+	want := must.Get(Load("testdata/heat.yaml")).Hash()
 	crlf := strings.ReplaceAll(plain, "\n", "\r\n")
 	for name, text := range map[string]string{
 		"CRLF":       crlf,
 		"CR":         strings.ReplaceAll(plain, "\n", "\r"),
 		"BOM":        "\ufeff" + crlf,
-		"UTF-16LE":   must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
-		"UTF-16BE":   must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(plain)),
-		"Latin-1":    must(charmap.Windows1252.NewEncoder().String(crlf)),
+		"UTF-16LE":   must.Get(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
+		"UTF-16BE":   must.Get(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(plain)),
+		"Latin-1":    must.Get(charmap.Windows1252.NewEncoder().String(crlf)),
 		"no last LF": strings.TrimSpace(plain),
 	} {
 		path := filepath.Join(t.TempDir(), "my données", "heat.yaml")
@@ -53,7 +47,7 @@ func TestEverySavedFormGivesOneGraph(t *testing.T) {
 
 func TestNeeds(t *testing.T) {
 	const rest = "\nsource: k.cl\nbuffers: {y: 'int[1]'}\nsteps: [{kernel: k(), global: 1}]\noutputs: [y]\n"
-	if g := must(parseText("needs: [gpu, cl_khr_fp64]" + rest)); strings.Join(g.Needs, " ") != "gpu cl_khr_fp64" {
+	if g := must.Get(parseText("needs: [gpu, cl_khr_fp64]" + rest)); strings.Join(g.Needs, " ") != "gpu cl_khr_fp64" {
 		t.Errorf("the needs are %q", g.Needs)
 	}
 	if _, err := parseText("needs: [gpu, fp64]" + rest); err == nil || !strings.HasPrefix(err.Error(), "j.yaml:1:14: ") {
@@ -62,14 +56,14 @@ func TestNeeds(t *testing.T) {
 }
 
 func TestInlineCodeKeepsItsLine(t *testing.T) {
-	program := must(must(graph.Compile(must(Load("testdata/heat.yaml")))).Program(""))
+	program := must.Get(must.Get(graph.Compile(must.Get(Load("testdata/heat.yaml")))).Program(""))
 	if !strings.HasPrefix(program.Text, "#line 4 \"heat.yaml\"\nkernel void diffuse") {
 		t.Errorf("the compiler gets:\n%s", program.Text)
 	}
 }
 
 func TestScalarsAreReadAsWritten(t *testing.T) {
-	g := must(parseText(`source: k.cl
+	g := must.Get(parseText(`source: k.cl
 params: {no: 010, y: 1e3, on: 0x10, range: "!no", type: , true: ~}
 buffers:
   n: int[no]
@@ -92,7 +86,7 @@ steps
 output  n.npy
 output  n.bin
 `
-	if got := must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text(); got != want {
+	if got := must.Get(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text(); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }
@@ -152,7 +146,7 @@ var faults = []struct{ old, new, want string }{
 }
 
 func TestFaultsNameCauseAndPlace(t *testing.T) {
-	must(parseText(valid))
+	must.Get(parseText(valid))
 	for _, f := range faults {
 		if _, err := parseText(strings.Replace(valid, f.old, f.new, 1)); err == nil || !strings.Contains(err.Error(), f.want) {
 			t.Errorf("with %q:\n got %v\nwant %s", f.new, err, f.want)
@@ -201,7 +195,7 @@ func BenchmarkRefusal(b *testing.B) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add(string(must(os.ReadFile("testdata/heat.yaml"))))
+	f.Add(string(must.Get(os.ReadFile("testdata/heat.yaml"))))
 	for _, fault := range faults {
 		f.Add(strings.Replace(valid, fault.old, fault.new, 1))
 	}
@@ -213,7 +207,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		if must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text() == "" {
+		if must.Get(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text() == "" {
 			t.Error("an accepted job file has no plan")
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"testing/fstest"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // reload unpacks a graph, and reads the files back.
@@ -33,11 +34,13 @@ func reload(t *testing.T, g *graph.Graph) *graph.Graph {
 }
 
 func TestUnpackedExamplesHaveTheSameSteps(t *testing.T) {
-	paths := must(filepath.Glob("../examples/*/*.yaml"))
+	paths := must.Get(filepath.Glob("../examples/*/*.yaml"))
 	for _, path := range append(paths, "testdata/heat.yaml") {
-		g := must(Load(path))
+		g := must.Get(Load(path))
 		again := reload(t, g)
-		steps := func(g *graph.Graph) string { return must(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text() }
+		steps := func(g *graph.Graph) string {
+			return must.Get(graph.Compile(g)).Schedule(graph.ScheduleOptions{}).Text()
+		}
 		sameText := func(a, b graph.Source) bool { return a.Text == b.Text }
 		if steps(again) != steps(g) || !slices.EqualFunc(again.Sources, g.Sources, sameText) || len(again.Headers) < len(g.Headers) {
 			t.Errorf("%s became\n%s\nfrom\n%s", path, steps(again), steps(g))
@@ -53,7 +56,7 @@ func TestUnpackKeepsHeadersInReachAndInTheFolder(t *testing.T) {
 	}
 	const job = "source: k.cl\ninclude: ../lib\ncode: '#include \"lib.h\"'\nparams: {a: , on: 1}\nrequire: ['!(a < 0)', 'where(a > 1, on, 1)']\n" +
 		"buffers: {y: 'int[1]'}\nsteps: [{kernel: k(y), global: 1}]\noutputs: [y]"
-	again := reload(t, must(parse("j.yaml", []byte(job), graph.Files{FS: folder, Dir: "lab/work"})))
+	again := reload(t, must.Get(parse("j.yaml", []byte(job), graph.Files{FS: folder, Dir: "lab/work"})))
 	var headers strings.Builder
 	for _, h := range again.Headers {
 		headers.WriteString(h.Text)
@@ -63,7 +66,7 @@ func TestUnpackKeepsHeadersInReachAndInTheFolder(t *testing.T) {
 	}
 
 	again.Sources[0].Name = "/etc/../../k.cl"
-	built := must(graph.New("built").Code("kernel void k() {}").Code("").Input("x", "int[4]").Buffer("y", "int[4]").
+	built := must.Get(graph.New("built").Code("kernel void k() {}").Code("").Input("x", "int[4]").Buffer("y", "int[4]").
 		Steps(graph.Write("y = x"), graph.Barrier(), graph.Kernel("k(y)", "4"), graph.Read("z = y")).Output("z").Build())
 	for _, g := range []*graph.Graph{again, built} {
 		if got := reload(t, g); len(got.Sources) != 2 || len(got.Outputs) != 1 {

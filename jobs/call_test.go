@@ -15,17 +15,11 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 	"github.com/clfleet/clfleet/worker"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // A job's input is so many longs, all of which are its number.
 const (
@@ -40,7 +34,7 @@ func doubling(reduced bool) *graph.Graph {
 	if reduced {
 		b = b.Output("total = sum(y)")
 	}
-	return must(b.Build())
+	return must.Get(b.Build())
 }
 
 func row(value int64) graph.Array { return graph.ArrayOf(slices.Repeat([]int64{value}, rowLen)) }
@@ -63,14 +57,14 @@ func newLab(t *testing.T, options ...brokertest.Option) *lab {
 }
 
 func (l *lab) connect() *jobs.Client {
-	c := must(jobs.Connect(l.Context(), jobs.Config{Server: l.broker.URL, Home: l.home}))
+	c := must.Get(jobs.Connect(l.Context(), jobs.Config{Server: l.broker.URL, Home: l.home}))
 	l.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
 // startWorker returns a function that stops it in the middle of its work.
 func (l *lab) startWorker(shares ...string) (stop func()) {
-	w := must(worker.Start(l.Context(), l.connect(), worker.Config{Device: []string{"cpu"}, Share: shares}))
+	w := must.Get(worker.Start(l.Context(), l.connect(), worker.Config{Device: []string{"cpu"}, Share: shares}))
 	now, cancel := context.WithCancel(l.Context())
 	cancel()
 	stop = func() { _ = w.Drain(now) }
@@ -104,20 +98,20 @@ func (l *lab) lazyRows(g *graph.Graph, n int) jobs.Spec {
 		}
 		return sweep.Items{Descr: "'<i8'", Data: data}, func() { clear(data) }, nil
 	}}
-	return must(sweep.Parse(must(graph.Compile(g)), []sweep.Assignment{{Mode: sweep.Each, Text: "x", Held: []sweep.Held{{Name: "x", Array: &held}}}})).Spec
+	return must.Get(sweep.Parse(must.Get(graph.Compile(g)), []sweep.Assignment{{Mode: sweep.Each, Text: "x", Held: []sweep.Held{{Name: "x", Array: &held}}}})).Spec
 }
 
 // checkMap checks that each job has its result once, also in the sum, and that no run is left. It calls between after each outcome.
 func (l *lab) checkMap(g *graph.Graph, own jobs.Spec, between func(outcomes int)) {
 	l.Helper()
-	l.checkCall(must(l.program(g).Call(own)), between)
+	l.checkCall(must.Get(l.program(g).Call(own)), between)
 }
 
 func (l *lab) checkCall(call *jobs.Call, between func(outcomes int)) {
 	l.Helper()
-	n, reducer, outcomes := call.Space.Jobs, must(call.Space.NewReducer()), 0
+	n, reducer, outcomes := call.Space.Jobs, must.Get(call.Space.NewReducer()), 0
 	seen := make([]int, n)
-	must(0, call.Run(l.Context(), func(o *jobs.Outcome) error {
+	must.Do(call.Run(l.Context(), func(o *jobs.Outcome) error {
 		outcomes++
 		between(outcomes)
 		if o.Failure != nil {
@@ -125,7 +119,7 @@ func (l *lab) checkCall(call *jobs.Call, between func(outcomes int)) {
 		}
 		for nth := range o.Count {
 			seen[o.First+nth]++
-			if y := must(io.ReadAll(o.Outputs[0].Jobs(nth, 1).Open(l.Context()))); !bytes.Equal(y, row(2*(o.First+nth)).Data) {
+			if y := must.Get(io.ReadAll(o.Outputs[0].Jobs(nth, 1).Open(l.Context()))); !bytes.Equal(y, row(2*(o.First+nth)).Data) {
 				l.Errorf("job %d is wrong", o.First+nth)
 			}
 		}
@@ -134,13 +128,13 @@ func (l *lab) checkCall(call *jobs.Call, between func(outcomes int)) {
 	if slices.Min(seen) != 1 || slices.Max(seen) != 1 {
 		l.Errorf("the jobs had %v outcomes", seen)
 	}
-	for _, total := range must(reducer.Reductions()) {
+	for _, total := range must.Get(reducer.Reductions()) {
 		if total.Jobs != n || !bytes.Equal(total.Data, row(n*(n-1)).Data) {
 			l.Errorf("the sum of %d jobs is wrong", total.Jobs)
 		}
 	}
 	l.EndCalls()
-	if left := must(l.Runs(l.Context(), jobs.RunFilter{})); len(left) > 0 {
+	if left := must.Get(l.Runs(l.Context(), jobs.RunFilter{})); len(left) > 0 {
 		l.Errorf("%d runs are left", len(left))
 	}
 }
@@ -148,7 +142,7 @@ func (l *lab) checkCall(call *jobs.Call, between func(outcomes int)) {
 func TestAStoredCallsReductionsOutlastItsRun(t *testing.T) {
 	l, g := newLab(t), doubling(true)
 	l.startWorker()
-	l.checkCall(must(l.Program(jobs.Spec{Graph: g}).Call(l.lazyRows(g, 20))), func(int) {})
+	l.checkCall(must.Get(l.Program(jobs.Spec{Graph: g}).Call(l.lazyRows(g, 20))), func(int) {})
 }
 
 func bothWays(t *testing.T, test func(*testing.T, *graph.Graph)) {
@@ -177,17 +171,17 @@ func TestAFutureKeepsItsValuesThroughARestart(t *testing.T) {
 	bothWays(t, func(t *testing.T, g *graph.Graph) {
 		l := newLab(t)
 		p, x, path := l.program(g), row(21), filepath.Join(t.TempDir(), "x")
-		must(0, os.WriteFile(path, x.Data, 0o600))
+		must.Do(os.WriteFile(path, x.Data, 0o600))
 		futures := []*jobs.Future{
 			p.Future(t.Context(), jobs.Input("x", x)),
 			p.Future(t.Context(), jobs.Files("x", jobs.File{Path: path, Like: graph.Array{Type: x.Type, Shape: x.Shape}})),
 		}
 		clear(x.Data)
-		must(0, os.Remove(path))
+		must.Do(os.Remove(path))
 		l.broker.Restart()
 		l.startWorker()
 		for i, f := range futures {
-			if result := must(f.Wait(t.Context())); !bytes.Equal(result.Output("y").Data, row(42).Data) {
+			if result := must.Get(f.Wait(t.Context())); !bytes.Equal(result.Output("y").Data, row(42).Data) {
 				t.Errorf("future %d is wrong: %v", i, result.Failure)
 			}
 		}
@@ -219,11 +213,11 @@ func TestWhatMemoryCannotTakeIsStored(t *testing.T) {
 }
 
 func TestACallReadsItsFilesInPlaceWhereWorkersCan(t *testing.T) {
-	dir := must(filepath.EvalSymlinks(t.TempDir()))
+	dir := must.Get(filepath.EvalSymlinks(t.TempDir()))
 	var files []jobs.File
 	for job := range int64(40) {
 		path := filepath.Join(dir, fmt.Sprint(job))
-		must(0, os.WriteFile(path, row(job).Data, 0o600))
+		must.Do(os.WriteFile(path, row(job).Data, 0o600))
 		files = append(files, jobs.File{Path: path, Like: graph.Array{Type: graph.Long, Shape: []int{rowLen}}})
 	}
 	for inPlace, share := range []string{t.TempDir(), dir} {

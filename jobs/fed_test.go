@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
@@ -13,18 +14,18 @@ func TestAFedRunThatLacksInputsIsOnlyAnUpload(t *testing.T) {
 	t.Parallel()
 	c, spec := newClient(t), sweep(3)
 	spec.ID = "fed"
-	l := must(spec.layOut(graph.Compile))
+	l := must.Get(spec.layOut(graph.Compile))
 	l.root.Fed = true
-	lease := must(c.upload(t.Context(), l, Options{}))
+	lease := must.Get(c.upload(t.Context(), l, Options{}))
 	lease.Drop()
 
 	if _, err := c.Submit(t.Context(), spec); !errors.Is(err, ErrConflict) || !errors.Is(err, runstore.ErrUnfed) {
 		t.Errorf("the same id gave %v", err)
 	}
-	if _, err := must(c.Run(t.Context(), "fed")).Replay(t.Context(), ReplayOptions{}); !errors.Is(err, runstore.ErrUnfed) {
+	if _, err := must.Get(c.Run(t.Context(), "fed")).Replay(t.Context(), ReplayOptions{}); !errors.Is(err, runstore.ErrUnfed) {
 		t.Errorf("a replay gave %v", err)
 	}
-	if state := must(lease.Run.State(t.Context())); state.Phase != runstore.Uploading {
+	if state := must.Get(lease.Run.State(t.Context())); state.Phase != runstore.Uploading {
 		t.Errorf("its phase is %d", state.Phase)
 	}
 	tidy(t, c, func(ages *runstore.Ages) { ages.Upload = 0 })

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
@@ -13,8 +14,8 @@ import (
 func FuzzWire(f *testing.F) {
 	spec := sweep(3)
 	spec.Graph, spec.Grid = scale(true), []Arg{Input("x", ones(1), ones(2)), Param("b", graph.Int(1), graph.Int(2))}
-	l := must(spec.layOut(graph.Compile))
-	f.Add(must(records.Encode(l.root)), append(l.values, make([]byte, 24)...))
+	l := must.Get(spec.layOut(graph.Compile))
+	f.Add(must.Get(records.Encode(l.root)), append(l.values, make([]byte, 24)...))
 	f.Add([]byte{0x81, 0xa7, 'c', 'o', 'l', 'u', 'm', 'n', 's', 0xdd, 0xff, 0xff, 0xff, 0xff}, []byte{})
 	f.Fuzz(func(t *testing.T, head, body []byte) {
 		_, _ = records.Unmarshal[runstore.Outcome](head)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -17,25 +18,11 @@ import (
 // These tests play the worker by hand, to choose the order of events and the
 // results. Package worker tests the same runs with a real device.
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func connect(t testing.TB, cfg Config) *Client {
 	t.Helper()
 	c, err := Connect(t.Context(), cfg)
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	must.Succeed(t, err)
+	t.Cleanup(func() { must.Succeed(t, c.Close()) })
 	return c
 }
 
@@ -45,10 +32,10 @@ func newClient(t testing.TB) *Client { return connect(t, Config(brokertest.Serve
 func scale(input bool) *graph.Graph {
 	b := graph.New("scale").Param("a", "1").Param("b", "0").Require("a != -1")
 	if input {
-		return must(b.Code("kernel void f(global long *y, global const long *x, long a) { y[get_global_id(0)] = a * x[get_global_id(0)]; }").
+		return must.Get(b.Code("kernel void f(global long *y, global const long *x, long a) { y[get_global_id(0)] = a * x[get_global_id(0)]; }").
 			Input("x", "long[n]").Buffer("y", "long[n]").Steps(graph.Kernel("f(y, x, a + b)", "n")).Output("y").Build())
 	}
-	return must(b.Code("kernel void f(global long *y, long a) { *y = a; }").
+	return must.Get(b.Code("kernel void f(global long *y, long a) { *y = a; }").
 		Buffer("y", "long[1]").Steps(graph.Kernel("f(y, a + b)", "1")).Output("y").Build())
 }
 
@@ -117,7 +104,7 @@ func compute(b graph.Batch, i int, wrong int64) graph.Array {
 	}
 	x := []int64{1}
 	if in, ok := b.Inputs["x"]; ok {
-		all, n := must(graph.Elements[int64](in)), in.Shape[0]
+		all, n := must.Get(graph.Elements[int64](in)), in.Shape[0]
 		x = all[i*n%max(len(all), 1):][:n]
 	}
 	y := make([]int64, len(x))
@@ -172,14 +159,14 @@ func collect(t testing.TB, r *Run) (map[int64][]int64, map[int64]*Failure) {
 	defer cancel()
 	outputs, failures := map[int64][]int64{}, map[int64]*Failure{}
 	for result, err := range r.Results(ctx) {
-		check(t, err)
+		must.Succeed(t, err)
 		if _, twice := outputs[result.Job]; twice || failures[result.Job] != nil {
 			t.Fatalf("job %d came twice", result.Job)
 		}
 		if result.Failure != nil {
 			failures[result.Job] = result.Failure
 		} else {
-			outputs[result.Job] = must(graph.Elements[int64](result.Output("y")))
+			outputs[result.Job] = must.Get(graph.Elements[int64](result.Output("y")))
 		}
 	}
 	return outputs, failures
@@ -201,23 +188,14 @@ func wantIdentity(t testing.TB, r *Run, n int64) {
 
 // messages counts what a stream holds.
 func messages(t testing.TB, c *Client, stream string) uint64 {
-	return must(c.Conn().JS.Stream(t.Context(), stream)).CachedInfo().State.Msgs
+	return must.Get(c.Conn().JS.Stream(t.Context(), stream)).CachedInfo().State.Msgs
 }
 
 // tidy moves all runs on as another process would, whose ages are changed.
 func tidy(t testing.TB, c *Client, change func(*runstore.Ages)) {
 	t.Helper()
-	janitor := must(runstore.Open(t.Context(), c.Conn()))
+	janitor := must.Get(runstore.Open(t.Context(), c.Conn()))
 	change(&janitor.Ages)
-	check(t, janitor.Records.Purge(t.Context(), records.Reconciled))
-	check(t, janitor.Reconcile(t.Context()))
-}
-
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting until " + what)
-		}
-	}
+	must.Succeed(t, janitor.Records.Purge(t.Context(), records.Reconciled))
+	must.Succeed(t, janitor.Reconcile(t.Context()))
 }

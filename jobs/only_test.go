@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 )
@@ -35,7 +36,7 @@ func (d dribble) WriteTo(w io.Writer) (n int64, err error) {
 }
 
 func TestSomeJobsGetWhatTheyWouldAmongAll(t *testing.T) {
-	g := must(graph.New("some").Param("a", "0").Input("x", "uchar[n]").Input("z", "uchar[m]").Output("x", "z").Build())
+	g := must.Get(graph.New("some").Param("a", "0").Input("x", "uchar[n]").Input("z", "uchar[m]").Output("x", "z").Build())
 	dir := t.TempDir()
 	rapid.Check(t, func(r *rapid.T) {
 		input := func(name string) Arg {
@@ -45,7 +46,7 @@ func TestSomeJobsGetWhatTheyWouldAmongAll(t *testing.T) {
 				src.arrays, all = append(src.arrays, graph.ArrayOf(data)), append(all, data...)
 			}
 			path := filepath.Join(dir, name)
-			must(0, os.WriteFile(path, all, 0o600))
+			must.Do(os.WriteFile(path, all, 0o600))
 			src.parts = []Part{{}}
 			for at := 0; at < len(all); {
 				data := all[at:][:rapid.IntRange(1, len(all)-at).Draw(r, "size")]
@@ -57,15 +58,15 @@ func TestSomeJobsGetWhatTheyWouldAmongAll(t *testing.T) {
 		}
 		spec := Spec{Graph: g, Grid: rapid.Permutation([]Arg{input("x"), input("z"), Range("a", graph.Int(1), graph.Int(3))}).Draw(r, "axes")}
 		load := func(spec Spec) (jobs [][]byte) {
-			l := must(spec.layOut(graph.Compile))
+			l := must.Get(spec.layOut(graph.Compile))
 			body := bytes.NewBuffer(l.values)
 			for _, src := range l.sources {
 				if src != nil {
-					must(src.WriteTo(body))
+					must.Get(src.WriteTo(body))
 				}
 			}
-			stored := must(table.Table{Only: spec.Only}.With(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
-			for _, b := range must(stored.Load(t.Context(), records.Range{Last: l.root.Jobs - 1}, plainMemory{})) {
+			stored := must.Get(table.Table{Only: spec.Only}.With(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
+			for _, b := range must.Get(stored.Load(t.Context(), records.Range{Last: l.root.Jobs - 1}, plainMemory{})) {
 				for i := range b.Count {
 					repeat := b.Repeats["a"]
 					job := []byte{byte(b.Params["a"][(i+repeat.Skip)/max(repeat.Each, 1)%len(b.Params["a"])].Bits)}

@@ -4,12 +4,13 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func differences(t *testing.T, a, b *Run) (all []Difference) {
 	t.Helper()
 	for d, err := range Compare(t.Context(), a, b) {
-		check(t, err)
+		must.Succeed(t, err)
 		all = append(all, d)
 	}
 	return all
@@ -22,14 +23,14 @@ func TestReplay(t *testing.T) {
 		"closed": func(t *testing.T, c *Client) *Run {
 			spec := sweep(n)
 			spec.Graph, spec.Set = scale(true), []Arg{Input("x", ones(20_000))}
-			return must(c.Submit(t.Context(), spec))
+			return must.Get(c.Submit(t.Context(), spec))
 		},
 		"open": func(t *testing.T, c *Client) *Run {
-			w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+			w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 			for job := range int64(n) {
-				must(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(20_000))))
+				must.Get(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(20_000))))
 			}
-			check(t, w.Seal(t.Context()))
+			must.Succeed(t, w.Seal(t.Context()))
 			return w.Run
 		},
 	} {
@@ -44,8 +45,8 @@ func TestReplay(t *testing.T) {
 
 			// The new device is off by two, which shows the jobs that it ran.
 			serve(t, c, "new", 7, 2, nil)
-			merged := must(original.Replay(t.Context(), ReplayOptions{Failed: true}))
-			whole := must(original.Replay(t.Context(), ReplayOptions{}))
+			merged := must.Get(original.Replay(t.Context(), ReplayOptions{Failed: true}))
+			whole := must.Get(original.Replay(t.Context(), ReplayOptions{}))
 			if got := differences(t, original, merged); len(got) != 3 || got[1].Job != 14 || got[1].Detail != "invalid, then succeeded" {
 				t.Errorf("differences of the failed jobs' replay: %+v", got)
 			}
@@ -54,7 +55,7 @@ func TestReplay(t *testing.T) {
 				t.Errorf("%d differences, the third %+v", len(got), got[2])
 			}
 
-			check(t, original.Delete(t.Context()))
+			must.Succeed(t, original.Delete(t.Context()))
 			outputs, _ := collect(t, merged)
 			for job := range int64(n) {
 				want := job

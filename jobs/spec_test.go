@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
 )
@@ -30,16 +31,16 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 			values = append(values, graph.Int(a))
 		}
 		axes := rapid.Permutation([]Arg{Param("a", values...), Range("b", graph.Int(5), graph.Int(4+bs)), Input("x", xs...)}).Draw(t, "order")
-		l := must(Spec{Graph: g, Each: axes[:1], Grid: axes[1:]}.layOut(graph.Compile))
+		l := must.Get(Spec{Graph: g, Each: axes[:1], Grid: axes[1:]}.layOut(graph.Compile))
 		var body bytes.Buffer
 		body.Write(l.values)
-		must(arrays(xs).WriteTo(&body))
-		columns := must(table.Table{}.With(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
+		must.Get(arrays(xs).WriteTo(&body))
+		columns := must.Get(table.Table{}.With(l.root.Columns, records.Inline(body.Bytes()), l.size, 0))
 
 		first := rapid.Int64Range(0, l.root.Jobs-1).Draw(t, "first")
 		last := rapid.Int64Range(first, l.root.Jobs-1).Draw(t, "last")
 		job := first
-		for _, b := range must(columns.Load(t.Context(), records.Range{First: first, Last: last}, heap{})) {
+		for _, b := range must.Get(columns.Load(t.Context(), records.Range{First: first, Last: last}, heap{})) {
 			for i := range b.Count {
 				item, rest := map[string]int64{}, job
 				for _, axis := range slices.Backward(axes) {
@@ -61,7 +62,7 @@ func TestRangesOfSweepsMatchNestedLoops(t *testing.T) {
 
 func TestValuesKeepEveryBit(t *testing.T) {
 	c := newClient(t)
-	g := must(graph.New("g").Param("a", "").Code("kernel void f(global int *y) {}").Buffer("y", "int[1]").Steps(graph.Kernel("f(y)", "1")).Output("y").Build())
+	g := must.Get(graph.New("g").Param("a", "").Code("kernel void f(global int *y) {}").Buffer("y", "int[1]").Steps(graph.Kernel("f(y)", "1")).Output("y").Build())
 	for name, test := range map[string]struct {
 		arg  Arg
 		want []graph.Value
@@ -73,8 +74,8 @@ func TestValuesKeepEveryBit(t *testing.T) {
 		"both ends":      {Linspace("a", 0, 0.9, 4), []graph.Value{graph.Float(0), graph.Float(0.3), graph.Float(0.6), graph.Float(0.9)}},
 		"a single point": {Linspace("a", 2, 3, 1), []graph.Value{graph.Float(2)}},
 	} {
-		r := must(c.Submit(t.Context(), Spec{Graph: g, Each: []Arg{test.arg}}))
-		if got := must(must(r.Space(t.Context())).Values(t.Context(), "a", 0, int64(len(test.want)))); !slices.Equal(got, test.want) {
+		r := must.Get(c.Submit(t.Context(), Spec{Graph: g, Each: []Arg{test.arg}}))
+		if got := must.Get(must.Get(r.Space(t.Context())).Values(t.Context(), "a", 0, int64(len(test.want)))); !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
@@ -35,7 +36,7 @@ func wantGone(t *testing.T, c *Client, id string, gone bool) {
 func TestAFullStoreRefusesAndDeleteMakesRoom(t *testing.T) {
 	t.Parallel()
 	c := connect(t, Config(smallServer(t).Config()))
-	first, second := must(c.Submit(t.Context(), bulky("first", 6))), must(c.Submit(t.Context(), bulky("second", 6)))
+	first, second := must.Get(c.Submit(t.Context(), bulky("first", 6))), must.Get(c.Submit(t.Context(), bulky("second", 6)))
 	_, err := c.Submit(t.Context(), bulky("third", 8))
 	if !errors.Is(err, ErrFull) || !strings.Contains(err.Error(), "needs 16 MiB") || !strings.Contains(err.Error(), "room for") {
 		t.Fatalf("got %v, want a refusal with both sizes", err)
@@ -46,8 +47,8 @@ func TestAFullStoreRefusesAndDeleteMakesRoom(t *testing.T) {
 	if _, err := c.Submit(t.Context(), bulky("third", 8)); !errors.Is(err, ErrFull) {
 		t.Fatalf("unread results gave way: %v", err)
 	}
-	check(t, first.Delete(t.Context()))
-	wantIdentity(t, must(c.Submit(t.Context(), bulky("third", 8))), 1)
+	must.Succeed(t, first.Delete(t.Context()))
+	wantIdentity(t, must.Get(c.Submit(t.Context(), bulky("third", 8))), 1)
 }
 
 func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
@@ -55,15 +56,15 @@ func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
 	c := connect(t, Config(smallServer(t).Config()))
 	serve(t, c, "w", 1, 0, nil)
 	for _, id := range []string{"old", "new"} {
-		r := must(c.Submit(t.Context(), bulky(id, 6)))
+		r := must.Get(c.Submit(t.Context(), bulky(id, 6)))
 		wantIdentity(t, r, 1)
-		check(t, r.Fetched(t.Context()))
+		must.Succeed(t, r.Fetched(t.Context()))
 	}
 	if _, err := c.Submit(t.Context(), bulky("hopeless", 30)); !errors.Is(err, ErrFull) {
 		t.Fatal(err)
 	}
 	wantGone(t, c, "old", false)
-	unfetched := must(c.Submit(t.Context(), bulky("unfetched", 8)))
+	unfetched := must.Get(c.Submit(t.Context(), bulky("unfetched", 8)))
 	wantGone(t, c, "old", true)
 	wantGone(t, c, "new", false)
 	if got := unfetched.Evicted(); len(got) != 1 || got[0] != "old" {
@@ -79,7 +80,7 @@ func TestFetchedRunsGiveWayOldestFirst(t *testing.T) {
 func TestCancelAndDeleteWorkWhenOthersFillTheServer(t *testing.T) {
 	t.Parallel()
 	c := connect(t, Config(smallServer(t).Config()))
-	cancelled, deleted := must(c.Submit(t.Context(), sweep(1000))), must(c.Submit(t.Context(), bulky("deleted", 2)))
+	cancelled, deleted := must.Get(c.Submit(t.Context(), sweep(1000))), must.Get(c.Submit(t.Context(), bulky("deleted", 2)))
 	for size := 512 << 10; size > 0; {
 		if _, err := c.Conn().JS.Publish(t.Context(), "clfleet.data.other.filler", make([]byte, size)); err != nil {
 			size /= 2
@@ -88,11 +89,11 @@ func TestCancelAndDeleteWorkWhenOthersFillTheServer(t *testing.T) {
 	if _, err := c.Submit(t.Context(), sweep(1)); !errors.Is(err, ErrFull) {
 		t.Errorf("a submit to a full server: %v", err)
 	}
-	check(t, cancelled.Cancel(t.Context()))
-	if s := must(cancelled.Status(t.Context())); s.Cancelled != 1000 {
+	must.Succeed(t, cancelled.Cancel(t.Context()))
+	if s := must.Get(cancelled.Status(t.Context())); s.Cancelled != 1000 {
 		t.Errorf("status %+v", s)
 	}
-	check(t, deleted.Delete(t.Context()))
+	must.Succeed(t, deleted.Delete(t.Context()))
 	wantGone(t, c, "deleted", true)
 }
 
@@ -136,14 +137,14 @@ func TestAnUploadThatStopsLeavesNothing(t *testing.T) {
 		}
 	}
 	serve(t, c, "w", 1, 0, nil)
-	wantIdentity(t, must(c.Submit(t.Context(), bulky("upload", 8))), 1)
+	wantIdentity(t, must.Get(c.Submit(t.Context(), bulky("upload", 8))), 1)
 }
 
 func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	l := must(sweep(3).layOut(graph.Compile))
-	lease := must(c.upload(t.Context(), l, Options{}))
+	l := must.Get(sweep(3).layOut(graph.Compile))
+	lease := must.Get(c.upload(t.Context(), l, Options{}))
 	lease.Drop()
 	r := &Run{client: c, stored: lease.Run}
 	c.store.Ages.Upload = time.Nanosecond
@@ -154,11 +155,11 @@ func TestARootWithoutItsTicketIsStarted(t *testing.T) {
 func TestAnInputOutlivesAnOlderRunThatHadIt(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	stop, old := serve(t, c, "w", 1, 0, nil), must(c.Submit(t.Context(), bulky("old", 2)))
+	stop, old := serve(t, c, "w", 1, 0, nil), must.Get(c.Submit(t.Context(), bulky("old", 2)))
 	wantIdentity(t, old, 1)
 	stop()
-	check(t, old.Fetched(t.Context()))
-	again, replay := must(c.Submit(t.Context(), bulky("again", 2))), must(old.Replay(t.Context(), ReplayOptions{}))
+	must.Succeed(t, old.Fetched(t.Context()))
+	again, replay := must.Get(c.Submit(t.Context(), bulky("again", 2))), must.Get(old.Replay(t.Context(), ReplayOptions{}))
 	tidy(t, c, func(a *runstore.Ages) { a.Retention = 0 })
 	wantGone(t, c, "old", true)
 	serve(t, c, "w", 1, 0, nil)
@@ -170,14 +171,14 @@ func TestAReplicaThatLagsFailsNoJob(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	// The test answers in the replicas' place, as one that has nothing yet.
-	cfg := must(c.Conn().JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
+	cfg := must.Get(c.Conn().JS.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
 	cfg.AllowDirect = false
-	must(c.Conn().JS.UpdateStream(t.Context(), cfg))
-	must(c.Conn().NATS.Subscribe("$JS.API.DIRECT.GET.CLFLEET_DATA", func(m *nats.Msg) {
+	must.Get(c.Conn().JS.UpdateStream(t.Context(), cfg))
+	must.Get(c.Conn().NATS.Subscribe("$JS.API.DIRECT.GET.CLFLEET_DATA", func(m *nats.Msg) {
 		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"Status": {"404"}}})
 	}))
 	serve(t, c, "w", 1, 0, nil)
-	wantIdentity(t, must(c.Submit(t.Context(), bulky("run", 2))), 1)
+	wantIdentity(t, must.Get(c.Submit(t.Context(), bulky("run", 2))), 1)
 }
 
 // once is a Source that can be read only once, and then ends with an error, if it has one.
@@ -202,9 +203,9 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 	for _, mib := range []int{8, 16} {
 		c := connect(t, Config(smallServer(t).Config()))
 		serve(t, c, "w", 1, 0, nil)
-		old := must(c.Submit(t.Context(), bulky("old", 12)))
+		old := must.Get(c.Submit(t.Context(), bulky("old", 12)))
 		wantIdentity(t, old, 1)
-		check(t, old.Fetched(t.Context()))
+		must.Succeed(t, old.Fetched(t.Context()))
 		for _, fault := range []error{errors.New("a value does not fit"), nil} {
 			spec := bulky("new", mib)
 			spec.Set[0] = Stream("x", once{arrays{ones(mib << 17)}, new(bool), fault})
@@ -223,7 +224,7 @@ func TestARefusedRunEvictsNothing(t *testing.T) {
 func TestPartialResultsNeedRoom(t *testing.T) {
 	cfg := Config(brokertest.Server(t).Config())
 	cfg.StoreLimit = 30 << 20
-	g := must(graph.New("mean").Param("a", "0").Code("kernel void f(global float *y, int a) { *y = a; }").
+	g := must.Get(graph.New("mean").Param("a", "0").Code("kernel void f(global float *y, int a) { *y = a; }").
 		Buffer("y", "float[1000000]").Steps(graph.Kernel("f(y, a)", "1")).Output("m = mean(y)").Build())
 	spec := Spec{Graph: g, Each: []Arg{Range("a", graph.Int(1), graph.Int(1000))}}
 	if _, err := connect(t, cfg).Submit(t.Context(), spec); !errors.Is(err, ErrFull) {

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 )
 
 func addJob(t *testing.T, w *Writer, job int64, n int) {
 	t.Helper()
-	if got := must(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(n)))); got != job {
+	if got := must.Get(w.Add(t.Context(), Param("a", graph.Int(job)), Input("x", ones(n)))); got != job {
 		t.Errorf("job %d was numbered %d", job, got)
 	}
 }
@@ -21,16 +22,16 @@ func TestResultsComeWhileJobsAreAdded(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
 	serve(t, c, "w", 10, 0, nil)
-	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	addJob(t, w, 0, 1)
 	for result, err := range w.Results(t.Context()) {
-		if check(t, err); result.Job < 20 {
+		if must.Succeed(t, err); result.Job < 20 {
 			addJob(t, w, result.Job+1, 1)
 		} else {
-			check(t, w.Seal(t.Context()))
+			must.Succeed(t, w.Seal(t.Context()))
 		}
 	}
-	wantIdentity(t, must(c.Run(t.Context(), w.ID())), 21)
+	wantIdentity(t, must.Get(c.Run(t.Context(), w.ID())), 21)
 	if _, err := w.Add(t.Context(), Param("a", graph.Int(0)), Input("x", ones(1))); !errors.Is(err, ErrSealed) {
 		t.Errorf("Add after Seal: %v", err)
 	}
@@ -39,7 +40,7 @@ func TestResultsComeWhileJobsAreAdded(t *testing.T) {
 func TestAddBatchesJobsOfAnySize(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	const n = 5000
 	for job := range int64(n) {
 		size := 1 + int(job%3)
@@ -48,13 +49,13 @@ func TestAddBatchesJobsOfAnySize(t *testing.T) {
 		}
 		addJob(t, w, job, size)
 	}
-	check(t, w.Seal(t.Context()))
+	must.Succeed(t, w.Seal(t.Context()))
 	if tickets := messages(t, c, "CLFLEET_JOBS"); tickets > n/4 {
 		t.Errorf("%d jobs took %d messages", n, tickets)
 	}
 	serve(t, c, "w", 200, 0, nil)
 	wantIdentity(t, w.Run, n)
-	if values := must(must(must(c.Run(t.Context(), w.ID())).Space(t.Context())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
+	if values := must.Get(must.Get(must.Get(c.Run(t.Context(), w.ID())).Space(t.Context())).Values(t.Context(), "a", 990, 2000)); len(values) != 2000 || values[1999] != graph.Int(2989) {
 		t.Errorf("%d values, ending in %v", len(values), values[len(values)-1])
 	}
 }
@@ -62,7 +63,7 @@ func TestAddBatchesJobsOfAnySize(t *testing.T) {
 func TestAddRefusesABadJobAndGoesOn(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	addJob(t, w, 0, 1)
 	for want, args := range map[string][]Arg{
 		"among the floats": {Param("a", graph.Float(0.5)), Input("x", ones(1))},
@@ -76,17 +77,17 @@ func TestAddRefusesABadJobAndGoesOn(t *testing.T) {
 		}
 	}
 	addJob(t, w, 1, 1)
-	check(t, w.Seal(t.Context()))
+	must.Succeed(t, w.Seal(t.Context()))
 	serve(t, c, "w", 10, 0, nil)
 	wantIdentity(t, w.Run, 2)
 }
 
 func TestAnEmptyRunCompletes(t *testing.T) {
 	t.Parallel()
-	w := must(newClient(t).Open(t.Context(), Spec{Graph: scale(false)}))
-	check(t, w.Seal(t.Context()))
+	w := must.Get(newClient(t).Open(t.Context(), Spec{Graph: scale(false)}))
+	must.Succeed(t, w.Seal(t.Context()))
 	wantIdentity(t, w.Run, 0)
-	if s := must(w.Status(t.Context())); s.State != Succeeded {
+	if s := must.Get(w.Status(t.Context())); s.State != Succeeded {
 		t.Errorf("status %+v", s)
 	}
 }
@@ -94,13 +95,13 @@ func TestAnEmptyRunCompletes(t *testing.T) {
 func TestTheRunOfASilentWriterIsSealedAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	addJob(t, w, 0, 1)
 	addJob(t, w, 1, 1)
-	check(t, w.Flush(t.Context()))
+	must.Succeed(t, w.Flush(t.Context()))
 	tidy(t, c, func(a *runstore.Ages) { a.Upload, a.Writer = 0, 0 })
 	serve(t, c, "w", 10, 0, nil)
-	wantIdentity(t, must(c.Run(t.Context(), w.ID())), 2)
+	wantIdentity(t, must.Get(c.Run(t.Context(), w.ID())), 2)
 
 	addJob(t, w, 2, 1)
 	if err := w.Seal(t.Context()); !errors.Is(err, ErrSealed) {
@@ -123,10 +124,10 @@ func TestAWriterEndsWithItsRun(t *testing.T) {
 	} {
 		c := newClient(t)
 		c.store.Ages.Upload = 600 * time.Millisecond
-		w := must(c.Open(ctx, Spec{Graph: scale(true)}))
+		w := must.Get(c.Open(ctx, Spec{Graph: scale(true)}))
 		addJob(t, w, 0, 1)
-		check(t, w.Flush(ctx))
-		check(t, test.end(w))
+		must.Succeed(t, w.Flush(ctx))
+		must.Succeed(t, test.end(w))
 		w.sender.Wait() // it ends only after the lease, whose renewer is the other goroutine
 		if _, err := w.Add(ctx, Param("a", graph.Int(1)), Input("x", ones(1))); !errors.Is(err, test.want) {
 			t.Errorf("%s: Add gave %v", name, err)
@@ -137,7 +138,7 @@ func TestAWriterEndsWithItsRun(t *testing.T) {
 func TestAddBatchMakesTheJobsThatAddWould(t *testing.T) {
 	t.Parallel()
 	c := newClient(t)
-	w := must(c.Open(t.Context(), Spec{Graph: scale(true)}))
+	w := must.Get(c.Open(t.Context(), Spec{Graph: scale(true)}))
 	var added int64
 	// The input is one array for all jobs, or one each, in a segment that is shared or its own.
 	for _, b := range []struct{ jobs, size, arrays int }{{3, 2, 3}, {4, 1, 1}, {5, 100_000, 5}, {2, 2, 2}} {
@@ -148,7 +149,7 @@ func TestAddBatchMakesTheJobsThatAddWould(t *testing.T) {
 		x := ones(b.size * b.arrays)
 		x.Shape = []int{b.size}
 		batch.Inputs["x"] = x
-		if first := must(w.AddBatch(t.Context(), batch)); first != added {
+		if first := must.Get(w.AddBatch(t.Context(), batch)); first != added {
 			t.Errorf("job %d was numbered %d", added, first)
 		}
 		added += int64(b.jobs)
@@ -158,7 +159,7 @@ func TestAddBatchMakesTheJobsThatAddWould(t *testing.T) {
 			t.Fatal("a batch with too few values was taken")
 		}
 	}
-	check(t, w.Seal(t.Context()))
+	must.Succeed(t, w.Seal(t.Context()))
 	serve(t, c, "w", 10, 0, nil)
 	wantIdentity(t, w.Run, added)
 }

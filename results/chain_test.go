@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -46,7 +47,7 @@ func (p *pipeline) reads(input string) {
 }
 
 func (p *pipeline) update(dir, line string) Report {
-	return must(Folder{Dir: filepath.Join(dir, "out"), Update: true}.Run(p.Context(), p.client, specIn(dir, line), Wait{}))
+	return must.Get(Folder{Dir: filepath.Join(dir, "out"), Update: true}.Run(p.Context(), p.client, specIn(dir, line), Wait{}))
 }
 
 func (p *pipeline) first(line string) { p.update(filepath.Join(p.dir, "first"), line) }
@@ -66,7 +67,7 @@ func (p *pipeline) wantTable(line, want string) {
 
 func (p *pipeline) wantRefusal(mode sweep.Mode, text, want string) {
 	p.Helper()
-	plan := must(graph.Compile(must(jobfile.LoadIn(p.dir, "job.yaml"))))
+	plan := must.Get(graph.Compile(must.Get(jobfile.LoadIn(p.dir, "job.yaml"))))
 	if _, err := sweep.ParseIn(p.dir, plan, []sweep.Assignment{{Mode: mode, Text: text}}); err == nil || !strings.Contains(err.Error(), want) {
 		p.Errorf("%s: got %v, want %q", text, err, want)
 	}
@@ -74,7 +75,7 @@ func (p *pipeline) wantRefusal(mode sweep.Mode, text, want string) {
 
 // column returns some cells of each row of a table, from the one with a header on.
 func column(table, header string, cells int) string {
-	all := must(csv.NewReader(strings.NewReader(table)).ReadAll())
+	all := must.Get(csv.NewReader(strings.NewReader(table)).ReadAll())
 	var rows []string
 	for _, row := range all[1:] {
 		rows = append(rows, strings.Join(row[slices.Index(all[0], header):][:cells], " "))
@@ -108,13 +109,13 @@ func TestAChainRunsOnlyTheJobsThatAreNew(t *testing.T) {
 			}
 			// Other results under the same values are new too.
 			path := filepath.Join(p.dir, "first/job.yaml")
-			put(path, strings.Replace(string(must(os.ReadFile(path))), "10 * n", "20 * n", 1))
+			put(path, strings.Replace(string(must.Get(os.ReadFile(path))), "10 * n", "20 * n", 1))
 			p.first("--each n=7,30,2")
 			if ran, table := p.second("--each x=first/out:y"); ran != 3 || column(table, "x_0", 1) != "140; 600; 40" {
 				t.Errorf("after a change to the first step, %d jobs ran and made\n%s", ran, table)
 			}
 			// The same results of another program are not.
-			put(path, strings.Replace(string(must(os.ReadFile(path))), "20 * n", "n * 20", 1))
+			put(path, strings.Replace(string(must.Get(os.ReadFile(path))), "20 * n", "n * 20", 1))
 			p.first("--each n=7,30,2")
 			if ran, _ := p.second("--each x=first/out:y"); ran != 0 {
 				t.Errorf("%d jobs ran for the same inputs", ran)
@@ -211,16 +212,16 @@ func TestAChainRefusesWhatIsNotWhole(t *testing.T) {
 	p.wantRefusal(sweep.Set, "x=first/out:y[0]", "have failed")
 	p.first("--each n=1,2,3")
 	p.wantRefusal(sweep.Each, "x=first/out:z", "it has one, y")
-	must(0, os.Rename(filepath.Join(out, "y/0.tif"), filepath.Join(out, "y/1.tif")))
+	must.Do(os.Rename(filepath.Join(out, "y/0.tif"), filepath.Join(out, "y/1.tif")))
 	p.wantRefusal(sweep.Each, "x=first/out:y[1:]", "1.tif has been changed")
-	must(0, os.Remove(filepath.Join(out, disk.StateFolder, "y.tif.manifest")))
+	must.Do(os.Remove(filepath.Join(out, disk.StateFolder, "y.tif.manifest")))
 	p.wantRefusal(sweep.Each, "x=first/out:y", "with --update")
 }
 
 func TestAChainNeverTakesTheResultsOfAnEarlierCommand(t *testing.T) {
 	p := newPipeline(t, newFleet(t), "", "y, one")
 	path := filepath.Join(p.dir, "first/job.yaml")
-	original := string(must(os.ReadFile(path)))
+	original := string(must.Get(os.ReadFile(path)))
 	wantFirsts := func(output, want string) {
 		t.Helper()
 		if _, table := p.second("--each x=first/out:" + output); column(table, "x_0", 1) != want {
@@ -263,7 +264,7 @@ func TestAChainReadsWhatTilesHaveMade(t *testing.T) {
 		tiled := func(line string) {
 			spec := specIn(first, line)
 			spec.Tile = map[string]int{"h": 2}
-			must(Folder{Dir: filepath.Join(first, "out"), Update: true}.Run(t.Context(), client, spec, Wait{}))
+			must.Get(Folder{Dir: filepath.Join(first, "out"), Update: true}.Run(t.Context(), client, spec, Wait{}))
 		}
 		tiled("v=a.npy")
 		p.wantTable("x=first/out:v", "job,x_0,x_1,x_2,x_3,x_4,x_5\n0,1,2,3,4,5,6\n")

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -31,9 +32,9 @@ func (l lab) update(line string) (Report, error) {
 
 func TestAStackThatWasLeftOverIsNoResultOfLaterJobs(t *testing.T) {
 	l := newLab(t, `{params: {a: 1, n: 1}, buffers: {y: "int[n]"}, steps: [fill: y = a], outputs: [y]}`)
-	must(l.update("n=2 --grid a=1,2"))
-	must(l.update("--grid n=2,3 --grid a=50,60"))
-	must(l.update("n=2 --grid a=50,60"))
+	must.Get(l.update("n=2 --grid a=1,2"))
+	must.Get(l.update("--grid n=2,3 --grid a=50,60"))
+	must.Get(l.update("n=2 --grid a=50,60"))
 	if got := contents(l.out)["y.npy"]; got != npy([]int32{50, 50, 60, 60}, 2, 2) {
 		t.Errorf("got %q", got)
 	}
@@ -41,12 +42,12 @@ func TestAStackThatWasLeftOverIsNoResultOfLaterJobs(t *testing.T) {
 
 func TestFetchingAnUpdateAgainLosesNoneOfWhatItKept(t *testing.T) {
 	l := newLab(t, `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [y, total = sum(y)]}`)
-	must(l.update("--grid a=1..3"))
-	run := must(l.update("--grid a=1..4")).Run
-	for _, name := range []string{"y.npy", newLayout(must(run.Space(t.Context()))).hiddenFile("manifest")} {
-		must(0, os.Remove(filepath.Join(l.out, name)))
+	must.Get(l.update("--grid a=1..3"))
+	run := must.Get(l.update("--grid a=1..4")).Run
+	for _, name := range []string{"y.npy", newLayout(must.Get(run.Space(t.Context()))).hiddenFile("manifest")} {
+		must.Do(os.Remove(filepath.Join(l.out, name)))
 		before := contents(l.out)
-		must(Folder{Dir: l.out}.Save(t.Context(), run, Wait{}))
+		must.Get(Folder{Dir: l.out}.Save(t.Context(), run, Wait{}))
 		wantFiles(t, l.out, before)
 	}
 }
@@ -54,7 +55,7 @@ func TestFetchingAnUpdateAgainLosesNoneOfWhatItKept(t *testing.T) {
 func TestAReductionThatCannotBeMadeLeavesTheEarlierOne(t *testing.T) {
 	l := newLab(t, `{inputs: {x: "long[n]"}, outputs: [total = sum(x)]}`)
 	put(filepath.Join(l.dir, "x1.npy"), npy([]int64{math.MaxInt64}))
-	must(l.update("--each x=x*.npy"))
+	must.Get(l.update("--each x=x*.npy"))
 	before := contents(l.out)
 
 	put(filepath.Join(l.dir, "x2.npy"), npy([]int64{1, 2}))
@@ -63,22 +64,22 @@ func TestAReductionThatCannotBeMadeLeavesTheEarlierOne(t *testing.T) {
 		t.Errorf("with another shape: %v", err)
 	}
 	put(filepath.Join(l.dir, "x2.npy"), npy([]int64{1}))
-	if must(l.update("--each x=x*.npy")).Unreduced == nil {
+	if must.Get(l.update("--each x=x*.npy")).Unreduced == nil {
 		t.Error("the sum fits")
 	}
 	wantFiles(t, l.out, before)
 
 	put(filepath.Join(l.dir, "x3.npy"), npy([]int64{-2}))
-	if r := must(l.update("--each x=x*.npy")); r.Kept != 2 || contents(l.out)["total.npy"] != npy([]int64{math.MaxInt64 - 1}) {
+	if r := must.Get(l.update("--each x=x*.npy")); r.Kept != 2 || contents(l.out)["total.npy"] != npy([]int64{math.MaxInt64 - 1}) {
 		t.Errorf("%d are kept, and the files are %q", r.Kept, contents(l.out))
 	}
 }
 
 func TestOverwriteLeavesFilesOfOtherNames(t *testing.T) {
 	to := newTarget(t)
-	must(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 10)}}, "y.bin")))
+	must.Get(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 10)}}, "y.bin")))
 	to.runs, to.Overwrite = []string{"two"}, true
-	must(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 11)}}, "y.bin")))
+	must.Get(to.write(spaceOf(jobs.Spec{Set: []jobs.Arg{arraysOf(1)}, Each: []jobs.Arg{tens("a", 11)}}, "y.bin")))
 	if got := contents(to.Dir); got["y/9.bin"] == "" || got["y/09.bin"] == "" {
 		t.Errorf("got %q", got)
 	}
@@ -86,11 +87,11 @@ func TestOverwriteLeavesFilesOfOtherNames(t *testing.T) {
 
 func TestAnEditIsKeptThoughItLeavesTheTime(t *testing.T) {
 	space, to := spaceOf(rowsOf(arraysOf(2)), "y"), newTarget(t)
-	must(to.write(space))
+	must.Get(to.write(space))
 	path := filepath.Join(to.Dir, "y.npy")
-	written := must(os.Stat(path)).ModTime()
+	written := must.Get(os.Stat(path)).ModTime()
 	put(path, "my notes")
-	must(0, os.Chtimes(path, time.Time{}, written))
+	must.Do(os.Chtimes(path, time.Time{}, written))
 	if _, err := to.write(space); err == nil || contents(to.Dir)["y.npy"] != "my notes" {
 		t.Errorf("got %v, and %q", err, contents(to.Dir))
 	}
@@ -98,9 +99,9 @@ func TestAnEditIsKeptThoughItLeavesTheTime(t *testing.T) {
 
 func TestOurOwnNamesGiveWayToTheUsers(t *testing.T) {
 	l := newLab(t, `{params: {a: 1, job: 0}, buffers: {y: "uint[1]"}, steps: [fill: y = a, fill: "y = 6 / y[0]"], outputs: [a = y, outdated.bin = y, jobs.csv = y]}`)
-	must(l.update("--each a=1,2 --each job=5,6"))
+	must.Get(l.update("--each a=1,2 --each job=5,6"))
 	put(filepath.Join(l.dir, "job.yaml"), strings.Replace(contents(l.dir)["job.yaml"], "y = a", "y = a - 1", 1))
-	must(l.update("--each a=1,2 --each job=5,6"))
+	must.Get(l.update("--each a=1,2 --each job=5,6"))
 	got := contents(l.out)
 	for name, want := range map[string]string{
 		"a_.npy":                   npy([]int64{1, 2}),
@@ -118,17 +119,17 @@ func TestAReplayOutlivesItsOriginal(t *testing.T) {
 	l := newLab(t, `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [y]}`)
 	spec := specIn(l.dir, "--each a=1,2")
 	spec.ID, spec.Queue = "first", "nobody"
-	original := must(l.client.Submit(t.Context(), spec))
-	if r := must(Folder{Dir: l.out}.SaveNow(t.Context(), original, Wait{})); r.Unfinished != 2 {
+	original := must.Get(l.client.Submit(t.Context(), spec))
+	if r := must.Get(Folder{Dir: l.out}.SaveNow(t.Context(), original, Wait{})); r.Unfinished != 2 {
 		t.Errorf("got %+v", r)
 	}
-	must(0, original.Cancel(t.Context()))
-	replay := must(Folder{Dir: l.out}.Replay(t.Context(), original, jobs.ReplayOptions{Failed: true, Queue: jobs.DefaultQueue}, Wait{})).Run
-	must(0, original.Delete(t.Context()))
+	must.Do(original.Cancel(t.Context()))
+	replay := must.Get(Folder{Dir: l.out}.Replay(t.Context(), original, jobs.ReplayOptions{Failed: true, Queue: jobs.DefaultQueue}, Wait{})).Run
+	must.Do(original.Delete(t.Context()))
 	for range 2 {
-		if runs := must(lineage(t.Context(), replay)); len(runs) != 1 {
+		if runs := must.Get(lineage(t.Context(), replay)); len(runs) != 1 {
 			t.Errorf("its lineage is %q", runs)
 		}
-		must(l.client.Submit(t.Context(), spec)) // the id is used again
+		must.Get(l.client.Submit(t.Context(), spec)) // the id is used again
 	}
 }

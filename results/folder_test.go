@@ -18,16 +18,17 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // spaceOf is for a graph whose y has the shape of its input, and whose z has that of the param k.
 func spaceOf(spec jobs.Spec, outputs ...string) *jobs.Space {
-	spec.Graph = must(graph.New("test").Code("kernel void f() {}").Param("a", "1").Param("f", "1.0").Param("k", "2").
+	spec.Graph = must.Get(graph.New("test").Code("kernel void f() {}").Param("a", "1").Param("f", "1.0").Param("k", "2").
 		Input("x", "uchar[n]").Buffer("y", "uchar[n]").Buffer("z", "uchar[k]").
 		Steps(graph.Kernel("f(x, y, z, a, f)", "n")).Output(outputs...).Build())
-	return must(spec.Space())
+	return must.Get(spec.Space())
 }
 
 func rowsOf(args ...jobs.Arg) jobs.Spec { return jobs.Spec{Each: args} }
@@ -140,10 +141,10 @@ func TestLayouts(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			to := newTarget(t)
-			must(to.write(c.space, c.failed...))
+			must.Get(to.write(c.space, c.failed...))
 			wantFiles(t, to.Dir, c.want)
-			for _, f := range must(readManifest(to.Dir, newLayout(c.space).hiddenFile("manifest"))).Files {
-				if must(catalog.SumOf(filepath.Join(to.Dir, f.Name))) != f.Sum {
+			for _, f := range must.Get(readManifest(to.Dir, newLayout(c.space).hiddenFile("manifest"))).Files {
+				if must.Get(catalog.SumOf(filepath.Join(to.Dir, f.Name))) != f.Sum {
 					t.Errorf("%s has another sum than its manifest says", f.Name)
 				}
 			}
@@ -172,9 +173,9 @@ func TestFilesDoNotDependOnBatchesOrTheirOrder(t *testing.T) {
 			}
 			outcomes = append(outcomes, o)
 		}
-		must(reference.write(space, failed...))
+		must.Get(reference.write(space, failed...))
 		to.meanwhile = func() { wantFiles(t, to.Dir, nil) }
-		must(to.take(space, rapid.Permutation(outcomes).Draw(rt, "order")...))
+		must.Get(to.take(space, rapid.Permutation(outcomes).Draw(rt, "order")...))
 		if got, want := contents(to.Dir), contents(reference.Dir); !maps.Equal(got, want) {
 			rt.Fatalf("got %q\nwant %q", got, want)
 		}
@@ -194,33 +195,33 @@ func TestOnlyTheRunsOwnFilesAreReplaced(t *testing.T) {
 			}
 			wantFiles(t, to.Dir, before)
 		}
-		must(first.write(space, 0))
-		must(first.write(space, 0))
+		must.Get(first.write(space, 0))
+		must.Get(first.write(space, 0))
 		refused("another run", other)
 
 		// A replay completes the folder, as if nothing had failed.
 		whole := newTarget(t)
-		must(whole.write(space))
-		must(target{Folder: first.Folder, runs: []string{"replay", "one"}}.write(space))
+		must.Get(whole.write(space))
+		must.Get(target{Folder: first.Folder, runs: []string{"replay", "one"}}.write(space))
 		wantFiles(t, first.Dir, contents(whole.Dir))
 		refused("the original after its replay", first)
 
 		// No older file stays to pass for the result of a job that failed, and none is lost.
 		some := newTarget(t)
-		must(some.write(space, 1))
+		must.Get(some.write(space, 1))
 		other.Overwrite = true
-		must(other.write(space, 1))
+		must.Get(other.write(space, 1))
 		want := contents(some.Dir)
 		want["outdated/"+result] = contents(whole.Dir)[result]
 		wantFiles(t, first.Dir, want)
 
 		other.Overwrite = false
-		must(other.write(space, 1))
+		must.Get(other.write(space, 1))
 		wantFiles(t, first.Dir, want)
-		must(other.write(space))
+		must.Get(other.write(space))
 		wantFiles(t, first.Dir, contents(whole.Dir))
-		must(0, os.WriteFile(filepath.Join(other.Dir, result), []byte("my notes"), 0o600))
-		must(0, os.Chtimes(filepath.Join(other.Dir, result), time.Time{}, time.Now().Add(time.Hour)))
+		must.Do(os.WriteFile(filepath.Join(other.Dir, result), []byte("my notes"), 0o600))
+		must.Do(os.Chtimes(filepath.Join(other.Dir, result), time.Time{}, time.Now().Add(time.Hour)))
 		refused("a file that was edited", other)
 	}
 }
@@ -232,12 +233,12 @@ func TestAFileIsReplacedThoughOnlyItsLastByteDiffers(t *testing.T) {
 		space := spaceOf(jobs.Spec{Set: []jobs.Arg{jobs.Input("x", graph.ArrayOf(data))}}, "y")
 		for last := range byte(2) {
 			data[size-1] = last
-			must(to.take(space, &jobs.Outcome{Count: 1, Outputs: []jobs.Output{jobs.OutputOf("y", graph.ArrayOf(data))}}))
+			must.Get(to.take(space, &jobs.Outcome{Count: 1, Outputs: []jobs.Output{jobs.OutputOf("y", graph.ArrayOf(data))}}))
 			if contents(to.Dir)["y.npy"] != npy(data) {
 				t.Errorf("the file of %d bytes is wrong", size)
 			}
 			// Without the manifest's checksums, only the bytes can tell.
-			must(0, os.Remove(filepath.Join(to.Dir, newLayout(space).hiddenFile("manifest"))))
+			must.Do(os.Remove(filepath.Join(to.Dir, newLayout(space).hiddenFile("manifest"))))
 		}
 	}
 }
@@ -248,7 +249,7 @@ func TestNoOutdatedFileReplacesAnother(t *testing.T) {
 	stacks := map[string]string{}
 	for i, name := range []string{"outdated/y.npy", "outdated/y.partial.npy", "outdated/2/y.partial.npy", "y.partial.npy"} {
 		to.runs = []string{name}
-		must(to.write(space, [][]int64{nil, {0}, {0, 1}, {0, 2}}[i]...))
+		must.Get(to.write(space, [][]int64{nil, {0}, {0, 1}, {0, 2}}[i]...))
 		stacks[name] = contents(to.Dir)[filepath.Base(name)]
 	}
 	got := contents(to.Dir)
@@ -264,7 +265,7 @@ func TestARunWithoutAResultLeavesOthersFilesAlone(t *testing.T) {
 	put(filepath.Join(to.Dir, "y/a.npy"), "mine")
 	to.Overwrite = true
 	for _, outcomes := range [][]*jobs.Outcome{{failure(0, 2, executor.Build)}, {success(space, 0, 1), failure(1, 1, executor.Cancelled)}, {success(space, 0, 1)}} {
-		if r := must(to.take(space, outcomes...)); r.Files != nil {
+		if r := must.Get(to.take(space, outcomes...)); r.Files != nil {
 			t.Errorf("it wrote %q", r.Files)
 		}
 		wantFiles(t, to.Dir, map[string]string{"y/a.npy": "mine"})
@@ -273,9 +274,9 @@ func TestARunWithoutAResultLeavesOthersFilesAlone(t *testing.T) {
 
 func TestAnInputIsNeverOverwritten(t *testing.T) {
 	space, to := spaceOf(jobs.Spec{}, "y"), newTarget(t)
-	must(to.write(space))
+	must.Get(to.write(space))
 	link := filepath.Join(t.TempDir(), "input.npy")
-	must(0, os.Symlink(filepath.Join(to.Dir, "y.npy"), link))
+	must.Do(os.Symlink(filepath.Join(to.Dir, "y.npy"), link))
 	to.Overwrite, to.Inputs = true, []string{link}
 	if _, err := to.write(space); err == nil || !strings.Contains(err.Error(), "is an input") {
 		t.Errorf("got %v", err)
@@ -293,14 +294,14 @@ func TestAFileThatAppearsDuringTheRunIsKept(t *testing.T) {
 
 func TestABrokenFetchLeavesNothing(t *testing.T) {
 	space, to := spaceOf(jobs.Spec{}, "y"), newTarget(t)
-	must(0, os.MkdirAll(filepath.Join(to.Dir, disk.StateFolder, draftPrefix+"killed"), 0o700))
+	must.Do(os.MkdirAll(filepath.Join(to.Dir, disk.StateFolder, draftPrefix+"killed"), 0o700))
 	cut := success(space, 0, 1)
 	cut.Outputs[0].Shape = []int{3} // which its data cannot fill
 	if _, err := to.take(space, cut); err == nil {
 		t.Error("the commit succeeded")
 	}
 	wantFiles(t, to.Dir, nil)
-	if left := must(filepath.Glob(filepath.Join(to.Dir, disk.StateFolder, draftPrefix+"*"))); len(left) > 0 {
+	if left := must.Get(filepath.Glob(filepath.Join(to.Dir, disk.StateFolder, draftPrefix+"*"))); len(left) > 0 {
 		t.Errorf("%q is left", left)
 	}
 }
@@ -308,7 +309,7 @@ func TestABrokenFetchLeavesNothing(t *testing.T) {
 func TestCancellingAHugeSweepWritesLittle(t *testing.T) {
 	const n = 1e9
 	space, to := spaceOf(rowsOf(jobs.Range("a", graph.Int(1), graph.Int(n))), "y.bin"), newTarget(t)
-	if r := must(to.take(space, success(space, 0, 1), failure(1, n-1, executor.Cancelled))); r.Cancelled != n-1 {
+	if r := must.Get(to.take(space, success(space, 0, 1), failure(1, n-1, executor.Cancelled))); r.Cancelled != n-1 {
 		t.Errorf("got %+v", r)
 	}
 	wantFiles(t, to.Dir, map[string]string{
@@ -325,7 +326,7 @@ func TestSweptParamsKeepEveryBit(t *testing.T) {
 		npy([]float64{-1, math.MaxUint64}): {graph.Int(-1), most},
 	} {
 		to := newTarget(t)
-		must(to.write(spaceOf(rowsOf(jobs.Param("a", values...)), "y")))
+		must.Get(to.write(spaceOf(rowsOf(jobs.Param("a", values...)), "y")))
 		if got := contents(to.Dir)["a.npy"]; got != want {
 			t.Errorf("%v became %q", values, got)
 		}
@@ -379,7 +380,7 @@ func BenchmarkScalarSweep(b *testing.B) {
 		outcomes = append(outcomes, success(space, first, batch))
 	}
 	for b.Loop() {
-		must(newTarget(b).take(space, outcomes...))
+		must.Get(newTarget(b).take(space, outcomes...))
 	}
 	b.ReportMetric(float64(b.N)*n/b.Elapsed().Seconds(), "jobs/s")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -24,12 +25,12 @@ import (
 
 // unpack makes an archive the working folder, with its files' times.
 func unpack(t *testing.T, name string) (dir string) {
-	archive := must(zip.OpenReader(filepath.Join("testdata", name)))
+	archive := must.Get(zip.OpenReader(filepath.Join("testdata", name)))
 	defer archive.Close()
 	dir = t.TempDir()
-	must(0, os.CopyFS(dir, archive))
+	must.Do(os.CopyFS(dir, archive))
 	for _, f := range archive.File {
-		must(0, os.Chtimes(filepath.Join(dir, f.Name), f.Modified, f.Modified))
+		must.Do(os.Chtimes(filepath.Join(dir, f.Name), f.Modified, f.Modified))
 	}
 	t.Chdir(dir)
 	t.Setenv("PWD", "/proc/self/cwd")
@@ -40,13 +41,13 @@ func unpack(t *testing.T, name string) (dir string) {
 func openStore(t *testing.T, name string) *jobs.Client {
 	dir := unpack(t, name)
 	config := jobs.Config{Server: brokertest.Server(t).URL, Home: filepath.Join(dir, "home"), Spool: filepath.Join(dir, "spool")}
-	client := must(jobs.Connect(t.Context(), config))
-	file := must(os.Open("store.jsonl"))
+	client := must.Get(jobs.Connect(t.Context(), config))
+	file := must.Get(os.Open("store.jsonl"))
 	defer file.Close()
 	for lines := json.NewDecoder(file); lines.More(); {
 		var m nats.Msg
-		must(0, lines.Decode(&m))
-		must(client.Conn().JS.PublishMsg(t.Context(), &m))
+		must.Do(lines.Decode(&m))
+		must.Get(client.Conn().JS.PublishMsg(t.Context(), &m))
 	}
 	return client
 }
@@ -55,7 +56,7 @@ func openStore(t *testing.T, name string) *jobs.Client {
 func opensWhole(t *testing.T, client *jobs.Client, want map[string]jobs.State) {
 	ctx := t.Context()
 	states := map[string]jobs.State{}
-	for _, s := range must(client.Runs(ctx, jobs.RunFilter{})) {
+	for _, s := range must.Get(client.Runs(ctx, jobs.RunFilter{})) {
 		states[s.Run] = s.State
 	}
 	withWorker(t, client)
@@ -64,12 +65,12 @@ func opensWhole(t *testing.T, client *jobs.Client, want map[string]jobs.State) {
 	}
 	for id := range want {
 		t.Run(id, func(t *testing.T) {
-			run, files := must(client.Run(ctx, id)), released(filepath.Join("want", id))
+			run, files := must.Get(client.Run(ctx, id)), released(filepath.Join("want", id))
 			saved, replayed := t.TempDir(), t.TempDir()
-			must(Folder{Dir: saved}.Save(ctx, run, Wait{}))
+			must.Get(Folder{Dir: saved}.Save(ctx, run, Wait{}))
 			wantFiles(t, saved, files)
 
-			replay := must(Folder{Dir: replayed}.Replay(ctx, run, jobs.ReplayOptions{}, Wait{})).Run
+			replay := must.Get(Folder{Dir: replayed}.Replay(ctx, run, jobs.ReplayOptions{}, Wait{})).Run
 			wantResults(t, replayed, files)
 			for difference, err := range jobs.Compare(ctx, run, replay) {
 				t.Errorf("the replay has %+v, %v", difference, err)
@@ -110,13 +111,13 @@ func wantResults(t *testing.T, dir string, want map[string]string) {
 func TestAStoreOfFormat2(t *testing.T) {
 	client := openStore(t, "format2.zip")
 	// The table of a stack has its jobs' indices too.
-	must(0, os.WriteFile("want/stack/by.csv", []byte("job,x_index,max_s\n0,0,3\n1,1,5\n2,2,7\n"), 0o600))
+	must.Do(os.WriteFile("want/stack/by.csv", []byte("job,x_index,max_s\n0,0,3\n1,1,5\n2,2,7\n"), 0o600))
 	opensWhole(t, client, map[string]jobs.State{
 		"failures": jobs.Failed, "stack": jobs.Succeeded, "record": jobs.Succeeded, "inplace": jobs.Succeeded, "unfinished": jobs.Queued,
 	})
 	const dir = "want/failures"
 	before := released(dir)
-	r := must(Folder{Dir: dir}.Replay(t.Context(), must(client.Run(t.Context(), "failures")), jobs.ReplayOptions{Failed: true}, Wait{}))
+	r := must.Get(Folder{Dir: dir}.Replay(t.Context(), must.Get(client.Run(t.Context(), "failures")), jobs.ReplayOptions{Failed: true}, Wait{}))
 	if r.Done != 5 || r.Failed != 1 {
 		t.Errorf("the replay of failed jobs has %d done and %d failed, want 5 and 1", r.Done, r.Failed)
 	}
@@ -132,8 +133,8 @@ func TestAStoreOfFormat2(t *testing.T) {
 func TestAStoreOfFormat3(t *testing.T) {
 	client := openStore(t, "format3.zip")
 	opensWhole(t, client, map[string]jobs.State{"pictures": jobs.Succeeded, "rows": jobs.Succeeded, "unfinished": jobs.Queued})
-	space := must(must(client.Run(t.Context(), "rows")).Space(t.Context()))
-	if got, want := must(space.Job(t.Context(), 1)).String(), "dark=in/dark1.npy, x=in/q2.npz:a"; got != want {
+	space := must.Get(must.Get(client.Run(t.Context(), "rows")).Space(t.Context()))
+	if got, want := must.Get(space.Job(t.Context(), 1)).String(), "dark=in/dark1.npy, x=in/q2.npz:a"; got != want {
 		t.Errorf("job 1 has %s, want %s", got, want)
 	}
 }
@@ -148,11 +149,11 @@ func TestAStoreOfFormat3(t *testing.T) {
 //	rows     --rows rows.csv
 func TestAFolderOfFormat3IsUpdated(t *testing.T) {
 	const files = "--each x=in/*.npy --grid seed=1,11"
-	editJob := func() { put("job.yaml", string(must(os.ReadFile("job.yaml")))+"options: -DEDITED\n") }
-	reduce := func() { must(0, os.Rename("reduce.yaml", "job.yaml")) }
+	editJob := func() { put("job.yaml", string(must.Get(os.ReadFile("job.yaml")))+"options: -DEDITED\n") }
+	reduce := func() { must.Do(os.Rename("reduce.yaml", "job.yaml")) }
 	// The memo knows an input by its size and time, so an edit must change one.
 	edit := func(name, content string) func() {
-		return func() { must(0, os.WriteFile(name, []byte(content), 0o600)) }
+		return func() { must.Do(os.WriteFile(name, []byte(content), 0o600)) }
 	}
 	client := newFleet(t)
 	for _, c := range []struct {
@@ -184,7 +185,7 @@ func TestAFolderOfFormat3IsUpdated(t *testing.T) {
 				c.change()
 			}
 			run := func(out string) Report {
-				return must(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, c.line), Wait{}))
+				return must.Get(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, c.line), Wait{}))
 			}
 			run("whole")
 			before, want := contents(c.dir), contents("whole")
@@ -206,10 +207,10 @@ func TestAFolderOfFormat3IsUpdated(t *testing.T) {
 // Up to format 3, a stored run has no versions of its files, but their names say which results an update replaces.
 func TestAnUpdateReplacesWhatARunOfFormat2Saved(t *testing.T) {
 	client := withWorker(t, openStore(t, "format2.zip"))
-	must(Folder{Dir: "saved"}.Save(t.Context(), must(client.Run(t.Context(), "failures")), Wait{}))
-	must(0, os.Rename("table.yaml", "job.yaml"))
+	must.Get(Folder{Dir: "saved"}.Save(t.Context(), must.Get(client.Run(t.Context(), "failures")), Wait{}))
+	must.Do(os.Rename("table.yaml", "job.yaml"))
 	for _, dir := range []string{"whole", "saved"} {
-		must(Folder{Dir: dir, Update: true}.Run(t.Context(), client, specIn(".", "--each x=in/*.npy --grid seed=11,1"), Wait{}))
+		must.Get(Folder{Dir: dir, Update: true}.Run(t.Context(), client, specIn(".", "--each x=in/*.npy --grid seed=11,1"), Wait{}))
 		wantResults(t, dir, contents("whole"))
 	}
 }

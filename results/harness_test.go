@@ -15,6 +15,7 @@ import (
 	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -25,26 +26,19 @@ import (
 var home string
 
 func TestMain(m *testing.M) {
-	home = must(os.MkdirTemp("", "results"))
+	home = must.Get(os.MkdirTemp("", "results"))
 	code := m.Run()
 	_ = os.RemoveAll(home)
 	os.Exit(code)
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // newFleet returns a client of a broker of its own, with a worker that opens the files of runs in place.
 func newFleet(t testing.TB) *jobs.Client {
-	return withWorker(t, must(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home})))
+	return withWorker(t, must.Get(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home})))
 }
 
 func withWorker(t testing.TB, client *jobs.Client) *jobs.Client {
-	w := must(worker.StartAssistant(context.WithoutCancel(t.Context()), client, worker.Config{}))
+	w := must.Get(worker.StartAssistant(context.WithoutCancel(t.Context()), client, worker.Config{}))
 	t.Cleanup(func() {
 		_ = w.Drain(t.Context())
 		_ = client.Close()
@@ -63,20 +57,20 @@ func specIn(dir, line string) jobs.Spec {
 			all, mode = append(all, sweep.Assignment{Mode: mode, Text: word}), sweep.Set
 		}
 	}
-	return must(sweep.ParseIn(dir, must(graph.Compile(must(jobfile.LoadIn(dir, "job.yaml")))), all)).Spec
+	return must.Get(sweep.ParseIn(dir, must.Get(graph.Compile(must.Get(jobfile.LoadIn(dir, "job.yaml")))), all)).Spec
 }
 
 // archived is the modification time of every file that put writes, as if all came from one archive.
 var archived = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func put(path, content string) {
-	must(0, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Do(os.MkdirAll(filepath.Dir(path), 0o700))
 	// A kernel's clock for files may tick only every few milliseconds.
 	if info, err := os.Stat(path); err == nil {
 		time.Sleep(time.Until(time.Unix(0, disk.VersionOf(info).Changed).Add(20 * time.Millisecond)))
 	}
-	must(0, os.WriteFile(path, []byte(content), 0o600))
-	must(0, os.Chtimes(path, archived, archived))
+	must.Do(os.WriteFile(path, []byte(content), 0o600))
+	must.Do(os.Chtimes(path, archived, archived))
 }
 
 func npy[T graph.Element](data []T, shape ...int) string {
@@ -98,13 +92,13 @@ func walk[T any](dir string, of func(path string) T) map[string]T {
 
 // contents maps each file that a user sees to what it holds.
 func contents(dir string) map[string]string {
-	files := walk(dir, func(path string) string { return string(must(os.ReadFile(path))) })
+	files := walk(dir, func(path string) string { return string(must.Get(os.ReadFile(path))) })
 	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasPrefix(name, disk.StateFolder) })
 	return files
 }
 
 func versions(dir string) map[string]disk.Version {
-	return walk(dir, func(path string) disk.Version { return disk.VersionOf(must(os.Lstat(path))) })
+	return walk(dir, func(path string) disk.Version { return disk.VersionOf(must.Get(os.Lstat(path))) })
 }
 
 func wantFiles(t testing.TB, dir string, want map[string]string) {
@@ -116,8 +110,8 @@ func wantFiles(t testing.TB, dir string, want map[string]string) {
 
 // copyFolder does what cp -r does.
 func copyFolder(from, to string) {
-	for name, content := range walk(from, func(path string) []byte { return must(os.ReadFile(path)) }) {
-		must(0, os.MkdirAll(filepath.Dir(filepath.Join(to, name)), 0o700))
-		must(0, os.WriteFile(filepath.Join(to, name), bytes.Clone(content), 0o600))
+	for name, content := range walk(from, func(path string) []byte { return must.Get(os.ReadFile(path)) }) {
+		must.Do(os.MkdirAll(filepath.Dir(filepath.Join(to, name)), 0o700))
+		must.Do(os.WriteFile(filepath.Join(to, name), bytes.Clone(content), 0o600))
 	}
 }

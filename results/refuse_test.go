@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -42,10 +43,10 @@ func TestWhatIsInTheWayIsNamed(t *testing.T) {
 
 func TestADamagedManifestKeepsNothingAndANewerOneIsRefused(t *testing.T) {
 	l := newLab(t, fmt.Sprintf(fillingJob, "y"))
-	path := filepath.Join(l.out, newLayout(must(l.update("--each a=1,2")).Space).hiddenFile("manifest"))
-	data := must(os.ReadFile(path))
+	path := filepath.Join(l.out, newLayout(must.Get(l.update("--each a=1,2")).Space).hiddenFile("manifest"))
+	data := must.Get(os.ReadFile(path))
 	put(path, string(data[:len(data)-1]))
-	if r := must(l.update("--each a=1,2")); r.Kept != 0 || r.Done != 2 {
+	if r := must.Get(l.update("--each a=1,2")); r.Kept != 0 || r.Done != 2 {
 		t.Errorf("got %+v", r)
 	}
 	binary.LittleEndian.PutUint32(data, records.Format+1)
@@ -61,7 +62,7 @@ func TestAResultThatChangesDuringAnUpdateIsNotKept(t *testing.T) {
 		{"y.bin", "y/0.bin", "--each a=3,1,2"},
 	} {
 		l := newLab(t, fmt.Sprintf(fillingJob, c.output))
-		must(l.update("--each a=1,2"))
+		must.Get(l.update("--each a=1,2"))
 		edit := func(*jobs.Outcome) { put(filepath.Join(l.out, c.file), strings.Repeat("x", 1000)) }
 		_, err := Folder{Dir: l.out, Update: true}.Run(t.Context(), l.client, specIn(l.dir, c.line), Wait{Seen: edit})
 		wantError(t, err, "changed during the update")
@@ -75,7 +76,7 @@ func TestATransientRunHasNoFolderAndMustBeSealed(t *testing.T) {
 	l := newLab(t, fmt.Sprintf(fillingJob, "y"))
 	spec, folder := specIn(l.dir, ""), Folder{Dir: l.out}
 	spec.Transient = true
-	run := must(l.client.Open(t.Context(), spec))
+	run := must.Get(l.client.Open(t.Context(), spec))
 	_, errRun := folder.Run(t.Context(), l.client, spec, Wait{})
 	_, errSave := folder.Save(t.Context(), run.Run, Wait{})
 	if !errors.Is(errRun, errTransient) || !errors.Is(errSave, errTransient) {

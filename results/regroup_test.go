@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const wellsJob = `
@@ -36,7 +38,7 @@ func TestAnUpdateRunsOnlyTheGroupsThatItSpoils(t *testing.T) {
 		lines := func(text string) string { return strings.ReplaceAll(text, " ", "\n") + "\n" }
 		put(filepath.Join(dir, "wells.csv"), "v,plate,Well ID\n"+lines(step.rows))
 		out := filepath.Join(dir, "out")
-		r := must(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, "--rows wells.csv"), Wait{}))
+		r := must.Get(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, "--rows wells.csv"), Wait{}))
 		files := contents(out)
 		got := files["wells.csv"] + files["wells.partial.csv"]
 		if want := "plate,Well ID,sum_x,level_0,level_1,argmax_x\n" + lines(step.want); got != want || r.Kept != step.kept {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -15,31 +16,31 @@ func TestARunInPlaceOutlivesTheReplayThatCompletesItsStack(t *testing.T) {
 	client, dir, ctx := newFleet(t), t.TempDir(), t.Context()
 	put(filepath.Join(dir, "job.yaml"), copyingJob)
 	const length = 300_000 // so that each row is a worker's file
-	must(0, os.Mkdir(filepath.Join(dir, "b"), 0o700))
+	must.Do(os.Mkdir(filepath.Join(dir, "b"), 0o700))
 	for _, name := range []string{"a.npy", "b/b.npy"} {
 		put(filepath.Join(dir, name), npy(append(make([]int32, length-1), int32(name[0]))))
 	}
 	folder := Folder{Dir: filepath.Join(dir, "out")}
 	spec := jobs.Spec{Graph: specIn(dir, "x=a.npy").Graph, Options: jobs.Options{Placement: jobs.InPlace, Folder: folder.Dir}}
-	like := must(specIn(dir, "x=a.npy").Sample()).Inputs["x"]
+	like := must.Get(specIn(dir, "x=a.npy").Sample()).Inputs["x"]
 	spec.Each = []jobs.Arg{jobs.Files("x", jobs.File{Path: filepath.Join(dir, "a.npy"), Offset: 4096, Like: like}, jobs.File{Path: filepath.Join(dir, "b/b.npy"), Offset: 4096, Like: like})}
-	must(0, os.Rename(filepath.Join(dir, "b"), filepath.Join(dir, "away")))
-	original := must(client.Submit(ctx, spec))
-	if r := must(folder.Save(ctx, original, Wait{})); r.Failed != 1 {
+	must.Do(os.Rename(filepath.Join(dir, "b"), filepath.Join(dir, "away")))
+	original := must.Get(client.Submit(ctx, spec))
+	if r := must.Get(folder.Save(ctx, original, Wait{})); r.Failed != 1 {
 		t.Fatalf("got %+v", r)
 	}
 	partial := contents(folder.Dir)
-	must(0, os.Rename(filepath.Join(dir, "away"), filepath.Join(dir, "b")))
-	replay := must(folder.Replay(ctx, original, jobs.ReplayOptions{Failed: true}, Wait{}))
+	must.Do(os.Rename(filepath.Join(dir, "away"), filepath.Join(dir, "b")))
+	replay := must.Get(folder.Replay(ctx, original, jobs.ReplayOptions{Failed: true}, Wait{}))
 	whole := contents(folder.Dir)
 	if len(whole) != 1 || !strings.HasSuffix(whole["x.npy"], "b\x00\x00\x00") {
 		t.Fatalf("the replay gave %+v", replay)
 	}
 
 	elsewhere := Folder{Dir: filepath.Join(dir, "elsewhere")}
-	must(elsewhere.Save(ctx, original, Wait{}))
+	must.Get(elsewhere.Save(ctx, original, Wait{}))
 	wantFiles(t, elsewhere.Dir, partial)
-	if r := must(folder.Save(ctx, original, Wait{})); r.Run.ID() != replay.Run.ID() {
+	if r := must.Get(folder.Save(ctx, original, Wait{})); r.Run.ID() != replay.Run.ID() {
 		t.Errorf("its own folder got the run %s", r.Run.ID())
 	}
 	wantFiles(t, folder.Dir, whole)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -47,7 +48,7 @@ func TestATableDoesNotDependOnBatches(t *testing.T) {
 			}
 		}
 		space, to := spaceOf(rowsOf(tens("a", n)), "t.csv = z[0:k], y"), newTarget(t)
-		must(to.take(space, rapid.Permutation(outcomes).Draw(r, "order")...))
+		must.Get(to.take(space, rapid.Permutation(outcomes).Draw(r, "order")...))
 		if got := contents(to.Dir)[name]; got != "job,a,z,y\n"+want.String() {
 			r.Fatalf("%s has %.200q", name, got)
 		}
@@ -75,9 +76,9 @@ func TestRowsTakeTheValuesOfTheirFirstJob(t *testing.T) {
 		over := rapid.SampledFrom([]string{"x", "a", "k"}).Draw(r, "over")
 		rest := space.Without(over)
 		for row := range rest.Jobs {
-			want := must(space.Job(t.Context(), space.Axes()[over].FirstJobs()[row]))
+			want := must.Get(space.Job(t.Context(), space.Axes()[over].FirstJobs()[row]))
 			want = slices.DeleteFunc(want, func(v jobs.Given) bool { return v.Name == over })
-			if got := must(rest.Job(t.Context(), row)); got.String() != want.String() {
+			if got := must.Get(rest.Job(t.Context(), row)); got.String() != want.String() {
 				r.Fatalf("row %d has %v, want %v", row, got, want)
 			}
 		}
@@ -101,7 +102,7 @@ func TestATableStopsAtAFailedWrite(t *testing.T) {
 	}()
 	const n = 1e9
 	all := newRows(&memoryFile{}, nil)
-	must(0, all.add(0, n, nil, nil))
+	must.Do(all.add(0, n, nil, nil))
 	err := newTable(spaceOf(rowsOf(jobs.Range("a", graph.Int(1), graph.Int(n))), "y"), all, nil).writeCSV(t.Context(), closed)
 	if !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)

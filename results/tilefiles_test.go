@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -30,7 +31,7 @@ func TestAnUpdateOfTiledFilesLeavesWhatAWholeRunWould(t *testing.T) {
 	run := func(to Folder) Report {
 		spec := specIn(l.dir, "--each x=*.npy")
 		spec.Tile, spec.Placement = tile, []jobs.Placement{jobs.Copy, jobs.InPlace}[random.IntN(2)]
-		return must(to.Run(t.Context(), l.client, spec, Wait{}))
+		return must.Get(to.Run(t.Context(), l.client, spec, Wait{}))
 	}
 	var kept, failed int64
 	for step := range 30 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -98,12 +99,12 @@ func (p *project) write(name string, first int32) {
 	}
 	target := fmt.Sprintf("raw/%d.npy", p.edited)
 	put(p.path(target), content)
-	must(0, os.MkdirAll(filepath.Dir(p.path(name)), 0o700))
-	must(0, os.RemoveAll(p.path(name)))
+	must.Do(os.MkdirAll(filepath.Dir(p.path(name)), 0o700))
+	must.Do(os.RemoveAll(p.path(name)))
 	if p.IntN(2) == 0 {
-		must(0, os.Symlink("../../"+target, p.path(name)))
+		must.Do(os.Symlink("../../"+target, p.path(name)))
 	} else {
-		must(0, os.Rename(p.path(target), p.path(name)))
+		must.Do(os.Rename(p.path(target), p.path(name)))
 	}
 }
 
@@ -125,7 +126,7 @@ func (p *project) change() {
 			if _, err := os.Readlink(p.path(name)); err == nil { // a link is known by its target
 				p.edits[other] = p.edits[name]
 			}
-			must(0, os.Rename(p.path(name), p.path(other)))
+			must.Do(os.Rename(p.path(name), p.path(other)))
 			delete(p.edits, name)
 		}
 	case 6:
@@ -138,16 +139,16 @@ func (p *project) change() {
 		p.notes[name] += "x"
 	case 11:
 		if files := slices.Sorted(maps.Keys(contents(p.path("out")))); len(files) > 0 {
-			must(0, os.RemoveAll(p.path("out/"+wholeFile(files[p.IntN(len(files))]))))
+			must.Do(os.RemoveAll(p.path("out/" + wholeFile(files[p.IntN(len(files))]))))
 			p.aside = true // the test no longer knows just which jobs must run
 			clear(p.results)
 		}
 	case 12:
 		copyFolder(p.path("out"), p.path("copy"))
-		must(0, os.RemoveAll(p.path("out")))
+		must.Do(os.RemoveAll(p.path("out")))
 		_ = os.Rename(p.path("copy"), p.path("out")) // there may be none yet
 	case 13:
-		must(0, os.Rename(p.dir, p.dir+"2"))
+		must.Do(os.Rename(p.dir, p.dir+"2"))
 		p.dir += "2"
 	}
 }
@@ -162,7 +163,7 @@ func (p *project) command() string {
 	line := fmt.Sprintf("gain=%d --grid seed=%s ", p.gain, strings.ReplaceAll(strings.Trim(fmt.Sprint(p.seeds), "[]"), " ", ","))
 	table, stack := "x,note\n", ""
 	for _, name := range p.inputs() {
-		data := must(os.ReadFile(p.path(name)))
+		data := must.Get(os.ReadFile(p.path(name)))
 		table += name + "," + p.notes[name] + "\n"
 		stack += string(data[len(data)-8:])
 	}
@@ -179,7 +180,7 @@ func (p *project) command() string {
 
 // keyOf is what a job's results depend on, and the job as a person knows it.
 func (p *project) keyOf(space *jobs.Space, job int64) (key, name string) {
-	values := must(space.Job(p.Context(), job)).Swept()
+	values := must.Get(space.Job(p.Context(), job)).Swept()
 	file := values[0].Origin
 	edit := p.edits[file]
 	if p.sweeps == "stack" {
@@ -243,7 +244,7 @@ func (p *project) update() {
 	if delete(before, failedFile); (r.Done == 0 || r.Cancelled > 0) && len(before) > 0 && len(p.results) > 0 {
 		p.Fatalf("a run that is not complete has changed the folder")
 	}
-	p.checkJobs(must(spec.Space()), &r, before, after)
+	p.checkJobs(must.Get(spec.Space()), &r, before, after)
 	if r.Cancelled == 0 {
 		p.checkAgainstWhole(line, &r, after)
 	}
@@ -304,7 +305,7 @@ func (p *project) checkJobs(space *jobs.Space, r *Report, before, after map[stri
 
 func (p *project) checkAgainstWhole(line string, r *Report, after map[string]string) {
 	whole := p.path("whole")
-	must(Folder{Dir: whole}.Run(p.Context(), p.client, specIn(p.dir, line), Wait{}))
+	must.Get(Folder{Dir: whole}.Run(p.Context(), p.client, specIn(p.dir, line), Wait{}))
 	defer os.RemoveAll(whole)
 	want := contents(whole)
 	for name, content := range after {
@@ -319,7 +320,7 @@ func (p *project) checkAgainstWhole(line string, r *Report, after map[string]str
 		return
 	}
 	touched := versions(p.path("out"))
-	again := must(Folder{Dir: p.path("out"), Update: true}.Run(p.Context(), p.client, specIn(p.dir, line), Wait{}))
+	again := must.Get(Folder{Dir: p.path("out"), Update: true}.Run(p.Context(), p.client, specIn(p.dir, line), Wait{}))
 	if again.Run != nil || again.Kept != r.Jobs || !slices.Equal(again.Files, r.Files) || !maps.Equal(touched, versions(p.path("out"))) {
 		p.Errorf("with nothing changed, an update did something: %+v", again)
 	}

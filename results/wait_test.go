@@ -7,13 +7,14 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 func TestACallGetsTheReasonWhyNoWorkerStarts(t *testing.T) {
-	client := must(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home}))
+	client := must.Get(jobs.Connect(t.Context(), jobs.Config{Server: brokertest.Server(t).URL, Home: home}))
 	t.Cleanup(func() { _ = client.Close() })
-	g := must(graph.New("one").Code("kernel void one(global int *y) { *y = 1; }").
+	g := must.Get(graph.New("one").Code("kernel void one(global int *y) { *y = 1; }").
 		Buffer("y", "int[1]").Steps(graph.Kernel("one(y)", "1")).Output("y").Build())
 	errNoDriver := errors.New("there is no driver")
 	wait := Wait{Assist: func(context.Context, *jobs.Run) (func(), error) { return nil, errNoDriver }}

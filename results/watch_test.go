@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 )
 
 func watcherIn(dir, each string) *sweep.Watcher {
-	return sweep.NewWatcher(dir, must(graph.Compile(must(jobfile.LoadIn(dir, "job.yaml")))), []sweep.Assignment{{Mode: sweep.Each, Text: each}})
+	return sweep.NewWatcher(dir, must.Get(graph.Compile(must.Get(jobfile.LoadIn(dir, "job.yaml")))), []sweep.Assignment{{Mode: sweep.Each, Text: each}})
 }
 
 const watchedJob = `{inputs: {x: "int[2]"}, outputs: [x.bin, "t.csv = x", "total = sum(x)"]}`
@@ -30,7 +31,7 @@ func TestAWatchRunsEachNewFileOnce(t *testing.T) {
 	add(1)
 	stop := make(chan struct{})
 	var runs []string
-	last := must(Folder{Dir: out}.Watch(t.Context(), client, Watch{Jobs: watcherIn(dir, "x=f*.npy"), Stop: stop, Updated: func(r Report) error {
+	last := must.Get(Folder{Dir: out}.Watch(t.Context(), client, Watch{Jobs: watcherIn(dir, "x=f*.npy"), Stop: stop, Updated: func(r Report) error {
 		n := r.Jobs
 		runs = append(runs, r.Run.Fingerprint())
 		if total := contents(out)["total.npy"]; r.Kept != n-1 || total != npy([]int64{n * (n + 1) / 2, 10 * n}) {
@@ -43,17 +44,17 @@ func TestAWatchRunsEachNewFileOnce(t *testing.T) {
 		}
 		return nil
 	}}, Wait{}))
-	if stored := must(client.Runs(t.Context(), jobs.RunFilter{})); last.Done != frames || len(stored) != 1 {
+	if stored := must.Get(client.Runs(t.Context(), jobs.RunFilter{})); last.Done != frames || len(stored) != 1 {
 		t.Errorf("%d jobs are done, and %d runs are stored", last.Done, len(stored))
 	}
 
 	// Each earlier run still speaks for its job's file, and for nothing else.
-	must(0, pruneLedger(out, runs[:frames-1]))
-	if ledger := string(must(os.ReadFile(filepath.Join(out, ledgerFile)))); strings.Count(ledger, "\n") != frames+1 {
+	must.Do(pruneLedger(out, runs[:frames-1]))
+	if ledger := string(must.Get(os.ReadFile(filepath.Join(out, ledgerFile)))); strings.Count(ledger, "\n") != frames+1 {
 		t.Errorf("the ledger is\n%s", ledger)
 	}
 	put(filepath.Join(dir, "f2.npy"), npy([]int32{7, 7}))
-	if r := must(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, "--each x=f*.npy"), Wait{})); r.Done != frames {
+	if r := must.Get(Folder{Dir: out, Update: true}.Run(t.Context(), client, specIn(dir, "--each x=f*.npy"), Wait{})); r.Done != frames {
 		t.Errorf("%d jobs are done", r.Done)
 	}
 }
@@ -86,7 +87,7 @@ func TestAWatchFollowsAnotherFolder(t *testing.T) {
 		p := newPipeline(t, client, "", outputs)
 		p.first("--each n=1..1")
 		stop := make(chan struct{})
-		must(Folder{Dir: filepath.Join(p.dir, "out")}.Watch(t.Context(), client, Watch{Jobs: watcherIn(p.dir, "x=first/out:y"), Stop: stop, Updated: func(r Report) error {
+		must.Get(Folder{Dir: filepath.Join(p.dir, "out")}.Watch(t.Context(), client, Watch{Jobs: watcherIn(p.dir, "x=first/out:y"), Stop: stop, Updated: func(r Report) error {
 			if r.Kept != r.Jobs-1 {
 				return fmt.Errorf("%d of %d jobs were kept", r.Kept, r.Jobs)
 			}

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestNaturalOrder(t *testing.T) {
@@ -39,12 +41,12 @@ func TestAPatternIsPairedInNaturalOrderFromAnyFolder(t *testing.T) {
 	for i := 1; i <= 12; i++ {
 		save(fmt.Sprintf("lab [1]/p%d.npy", i), []float64{1})
 	}
-	base := filepath.Join(must(os.Getwd()), "lab [1]")
+	base := filepath.Join(must.Get(os.Getwd()), "lab [1]")
 	t.Chdir(t.TempDir())
-	s := must(ParseIn(base, planOf("x: double[n]"), command("--each x=p*.npy --each a=1..12")))
-	space := must(s.Spec.Space())
+	s := must.Get(ParseIn(base, planOf("x: double[n]"), command("--each x=p*.npy --each a=1..12")))
+	space := must.Get(s.Spec.Space())
 	for job := range space.Jobs {
-		if got, want := must(space.Job(t.Context(), job)).String(), fmt.Sprintf("x=p%d.npy, a=%[1]d", job+1); got != want {
+		if got, want := must.Get(space.Job(t.Context(), job)).String(), fmt.Sprintf("x=p%d.npy, a=%[1]d", job+1); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -12,11 +12,12 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // writeWithPython moves to a new folder, and runs a program there.
 func writeWithPython(t *testing.T, program string) {
-	python := must(filepath.Abs(cmp.Or(os.Getenv("PYTHON"), "../bin/python/bin/python")))
+	python := must.Get(filepath.Abs(cmp.Or(os.Getenv("PYTHON"), "../bin/python/bin/python")))
 	t.Chdir(t.TempDir())
 	if out, err := exec.Command(python, "-c", "import h5py, tifffile, zarr, numpy as np\n"+program).CombinedOutput(); err != nil {
 		t.Fatalf("%v: run `make bin/python/bin/python`, or name such a Python in PYTHON\n%s", err, out)
@@ -42,7 +43,7 @@ func wantJobs(t *testing.T, plan *graph.Plan, line, want string) {
 		t.Fatalf("%s: %v", line, err)
 	}
 	values := make([]float32, data.Len()/4)
-	must(binary.Decode(data.Bytes(), binary.LittleEndian, values))
+	must.Get(binary.Decode(data.Bytes(), binary.LittleEndian, values))
 	if got := fmt.Sprint(files.count(), " of ", files.shapes[0], values); got != want {
 		t.Errorf("%s: got %s, want %s", line, got, want)
 	}
@@ -95,7 +96,7 @@ func TestAPatternOfDatasetsGoesThroughLinks(t *testing.T) {
 		"--each x=e.h5:/e/data_*[*]":   {"e_data_1_0", "e_data_1_1", "e_data_3_0"},
 		"--each x=k.npz:a*":            {"k_a1", "k_a2"},
 	} {
-		if got := must(columnOf(t, vector, line).origin("")).Labels; !slices.Equal(got, want) {
+		if got := must.Get(columnOf(t, vector, line).origin("")).Labels; !slices.Equal(got, want) {
 			t.Errorf("%s has the labels %q, want %q", line, got, want)
 		}
 	}
@@ -110,7 +111,7 @@ for i in 0, 1:
 	for _, extension := range []string{".npz", ".h5"} {
 		wantJobs(t, matrix, "x=a*"+extension+":x", "1 of [2 2] [0 5 1 5]")
 		files := columnOf(t, matrix, "x=a*"+extension+":x").files
-		must(0, os.WriteFile("a1"+extension, append(must(os.ReadFile("a1"+extension)), 0), 0o600))
+		must.Do(os.WriteFile("a1"+extension, append(must.Get(os.ReadFile("a1"+extension)), 0), 0o600))
 		if _, err := files.WriteTo(&bytes.Buffer{}); err == nil {
 			t.Errorf("a change to a1%s was not noticed", extension)
 		}
@@ -139,12 +140,12 @@ func TestAJoinedZarrIsKnownByItsChunksPlaces(t *testing.T) {
 	writeWithPython(t, `
 for i in 0, 1:
     zarr.create_array(f"j{i}.zarr", shape=(2, 2), chunks=(1, 2), dtype="f4")[0] = 5`)
-	line, elsewhere := "x="+must(filepath.Abs("j?.zarr")), t.TempDir()
+	line, elsewhere := "x="+must.Get(filepath.Abs("j?.zarr")), t.TempDir()
 	version := func() []byte {
-		return must(must(parseColumns(elsewhere, planOf("x: float[d, h, w]"), command(line)))[0].origin(elsewhere)).Versions
+		return must.Get(must.Get(parseColumns(elsewhere, planOf("x: float[d, h, w]"), command(line)))[0].origin(elsewhere)).Versions
 	}
 	before := version()
-	must(0, os.Rename("j1.zarr/c/0", "j1.zarr/c/1"))
+	must.Do(os.Rename("j1.zarr/c/0", "j1.zarr/c/1"))
 	if bytes.Equal(before, version()) {
 		t.Error("the version is the same")
 	}

@@ -8,9 +8,10 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
-func write(name, text string) { must(0, os.WriteFile(name, []byte(text), 0o600)) }
+func write(name, text string) { must.Do(os.WriteFile(name, []byte(text), 0o600)) }
 
 func wantFault(t *testing.T, plan *graph.Plan, line, want string) {
 	t.Helper()
@@ -22,15 +23,15 @@ func wantFault(t *testing.T, plan *graph.Plan, line, want string) {
 func TestRowsGiveValuesFilesAndCarriedCells(t *testing.T) {
 	samples(t)
 	write("w/t.csv", "Unnamed: 0;Sample; X ;A;n\n0;first;2.npy;0,5;3\n1;=second;../v/b.npy;2;3\n2;;2.npy;3;3\n")
-	s := must(Parse(planOf("x: double[n]"), command("--rows w/t.csv --grid b=1..4")))
-	space := must(s.Spec.Space())
+	s := must.Get(Parse(planOf("x: double[n]"), command("--rows w/t.csv --grid b=1..4")))
+	space := must.Get(s.Spec.Space())
 	x, sample := space.Columns[0], space.Carried[0]
 	got := fmt.Sprint(s.Jobs, s.Swept, x.Origin.Names, x.Repeat, []string{sample.Name}, sample.Cells, sample.Repeat)
 	if want := "12 [x a n b] [w/2.npy w/../v/b.npy w/2.npy] 4 [Sample] [first =second ] 4"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	if _, err := s.Spec.Check(); err != nil || must(s.Spec.Sample()).Params["a"][0] != graph.Float(0.5) {
-		t.Errorf("got %v, %v", must(s.Spec.Sample()), err)
+	if _, err := s.Spec.Check(); err != nil || must.Get(s.Spec.Sample()).Params["a"][0] != graph.Float(0.5) {
+		t.Errorf("got %v, %v", must.Get(s.Spec.Sample()), err)
 	}
 	if !slices.Contains(s.Files, "w/t.csv") || len(s.Notes) != 1 || !strings.HasSuffix(s.Notes[0], "carried into tables: Sample") {
 		t.Errorf("got the files %q and the notes %q", s.Files, s.Notes)
@@ -57,7 +58,7 @@ func TestBadRows(t *testing.T) {
 		wantFault(t, plan, "--rows t.csv", want)
 	}
 	write("t.csv", "a,id,c,name,frames\n1,x,y,z,9\n2,x,y,z,9")
-	must(Parse(plan, command("--rows t.csv frame=v/b.npy")))
+	must.Get(Parse(plan, command("--rows t.csv frame=v/b.npy")))
 	wantFault(t, plan, "--rows t.csv a=3", "a is given twice, by --rows t.csv and by a=3")
 	wantFault(t, plan, "--rows t.csv --each frame=w/*", "a has 2, frame has 3")
 	wantFault(t, plan, "--rows none.csv", "none.csv: no such file")
@@ -104,7 +105,7 @@ func TestManyBadFilesAreSummedUp(t *testing.T) {
 			t.Errorf("%s: got %v", line, err)
 		}
 	}
-	_, err := must(Parse(planOf("x: float[n]"), command("--each x=*.npy n=4"))).Spec.Check()
+	_, err := must.Get(Parse(planOf("x: float[n]"), command("--each x=*.npy n=4"))).Spec.Check()
 	if err == nil || !strings.HasSuffix(err.Error(), "and 189 more of the first 200 jobs are invalid") {
 		t.Errorf("got %v", err)
 	}

@@ -16,16 +16,10 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // planOf has the params a and b, and inputs given as "name: type[shape]".
 func planOf(inputs ...string) *graph.Plan {
@@ -34,7 +28,7 @@ func planOf(inputs ...string) *graph.Plan {
 		name, decl, _ := strings.Cut(input, ": ")
 		b = b.Input(name, decl)
 	}
-	return must(graph.Compile(must(b.Steps(graph.Kernel("f(out, a, b)", "1")).Output("out").Build())))
+	return must.Get(graph.Compile(must.Get(b.Steps(graph.Kernel("f(out, a, b)", "1")).Output("out").Build())))
 }
 
 // command splits a command line at its spaces.
@@ -112,8 +106,8 @@ func TestJobsAndShapes(t *testing.T) {
 			if summary, err := s.Spec.Check(); err != nil || summary.Jobs != c.jobs || s.Jobs != c.jobs {
 				t.Fatalf("got %d and %d jobs, and %v", summary.Jobs, s.Jobs, err)
 			}
-			got := must(s.Spec.Sample()).Params["a"][0].String()
-			for _, col := range must(parseColumns("", c.plan, command(c.line))) {
+			got := must.Get(s.Spec.Sample()).Params["a"][0].String()
+			for _, col := range must.Get(parseColumns("", c.plan, command(c.line))) {
 				for i := int64(0); col.Name == "x" && i < col.files.Len(); i++ {
 					a, _ := col.files.Describe(i)
 					got += fmt.Sprint(" ", a.Shape)
@@ -171,14 +165,14 @@ func TestFaultsNameTheirCause(t *testing.T) {
 
 func TestPatternsAreSortedNaturallyAndNotesAreMerged(t *testing.T) {
 	samples(t)
-	s := must(Parse(planOf("x: float[n]", "y: double[n]"), command("--each x=v/[aZ]* --each y=w/?.npy")))
+	s := must.Get(Parse(planOf("x: float[n]", "y: double[n]"), command("--each x=v/[aZ]* --each y=w/?.npy")))
 	if want := []string{"v/Z.NPY", "v/a9.npy", "v/a10.npy", "w/1.npy", "w/2.npy", "w/3.npy"}; !slices.Equal(s.Files, want) {
 		t.Errorf("got %q", s.Files)
 	}
 	if len(s.Notes) != 3 || s.Notes[0] != "v/Z.NPY and 2 more: float64 is converted to float for x" || !strings.Contains(s.Notes[2], "stems differ") {
 		t.Errorf("got %q", s.Notes)
 	}
-	if s := must(Parse(planOf("x: float[n]"), command("--each x=v/*"))); s.Jobs != 4 {
+	if s := must.Get(Parse(planOf("x: float[n]"), command("--each x=v/*"))); s.Jobs != 4 {
 		t.Errorf("the hidden file is among %q", s.Files)
 	}
 }
@@ -194,9 +188,9 @@ func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 		save(fmt.Sprintf("%03d.npy", i), slices.Repeat([]int64{int64(i)}, n))
 		want = append(want, slices.Repeat([]int32{int32(i)}, n)...)
 	}
-	set := must(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
+	set := must.Get(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
 	var got bytes.Buffer
-	if n := must(set.WriteTo(&got)); n != int64(got.Len()) || !bytes.Equal(got.Bytes(), graph.ArrayOf(want).Data) {
+	if n := must.Get(set.WriteTo(&got)); n != int64(got.Len()) || !bytes.Equal(got.Bytes(), graph.ArrayOf(want).Data) {
 		t.Error("the data is not that of the files in order")
 	}
 
@@ -206,7 +200,7 @@ func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	save("001.npy", []int64{0, math.MaxInt64})
-	set = must(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
+	set = must.Get(parseColumns("", planOf("x: int[n]"), command("--each x=*.npy")))[0].files
 	if _, err := set.WriteTo(io.Discard); err == nil || !strings.Contains(err.Error(), "001.npy: the value 9223372036854775807 at index [1]") {
 		t.Errorf("got %v", err)
 	}
@@ -218,7 +212,7 @@ func TestTrialMakesUpWhatIsMissing(t *testing.T) {
 	if err != nil || len(missing) != 2 {
 		t.Fatalf("got %v, %v", missing, err)
 	}
-	inputs := must(s.Spec.Sample()).Inputs
+	inputs := must.Get(s.Spec.Sample()).Inputs
 	if got := fmt.Sprint(inputs["y"].Shape, inputs["z"].Shape); got != "[3 256 4] [4]" {
 		t.Errorf("got %s", got)
 	}

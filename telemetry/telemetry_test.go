@@ -17,6 +17,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
@@ -29,16 +30,9 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t testing.TB, conn *broker.Conn, service string) *telemetry.Tracing {
 	tracing, err := telemetry.Start(t.Context(), conn, service)
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = tracing.Shutdown(context.Background()) })
 	return tracing
 }
@@ -65,7 +59,7 @@ func record(t *testing.T, tracing *telemetry.Tracing, options ...trace.SpanStart
 func read(t *testing.T, conn *broker.Conn, id trace.TraceID) *telemetry.Trace {
 	t.Helper()
 	stored, err := telemetry.Read(t.Context(), conn, id)
-	check(t, err)
+	must.Succeed(t, err)
 	return stored
 }
 
@@ -81,7 +75,7 @@ func TestOneTraceAcrossProcesses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			conn := nodes.Connect()
 			_, err := telemetry.EnsureStream(t.Context(), conn)
-			check(t, err)
+			must.Succeed(t, err)
 			submit, worker := start(t, conn, "submit"), start(t, nodes.Connect(), "worker")
 			ctx, run := submit.Tracer().Start(t.Context(), "run")
 			_, batch := worker.Tracer().Start(telemetry.Extract(t.Context(), telemetry.Inject(ctx)), "batch")
@@ -98,7 +92,7 @@ func TestOneTraceAcrossProcesses(t *testing.T) {
 			if got := tree.Roots[0].Children[0]; !got.Failed || !strings.HasPrefix(got.Process, "worker@") || !strings.HasPrefix(got.Message, "caf\uFFFD log") {
 				t.Errorf("got %.200v", fmt.Sprint(got))
 			}
-			check(t, telemetry.Purge(t.Context(), conn, id))
+			must.Succeed(t, telemetry.Purge(t.Context(), conn, id))
 			expectNone(t, conn, id)
 			read(t, conn, other)
 		})
@@ -134,7 +128,7 @@ func TestOldTracesMakeRoom(t *testing.T) {
 	expectNone(t, conn, first)
 	read(t, conn, last)
 	stream, err := conn.JS.Stream(t.Context(), telemetry.StreamName)
-	check(t, err)
+	must.Succeed(t, err)
 	if info := stream.CachedInfo(); info.State.Bytes > 512<<10 || info.Config.PersistMode != jetstream.AsyncPersistMode {
 		t.Errorf("got %+v", info)
 	}
@@ -145,7 +139,7 @@ func TestRecordingOutlastsTheBroker(t *testing.T) {
 	conn := node.Connect()
 	tracing := start(t, conn, "worker")
 	record(t, tracing)
-	check(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
+	must.Succeed(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
 	read(t, conn, record(t, tracing))
 
 	node.Stop()
@@ -168,7 +162,7 @@ func TestStandardVariables(t *testing.T) {
 				t.Error("the trace has no id")
 			}
 			expectNone(t, conn, id)
-			check(t, telemetry.Purge(t.Context(), conn, id))
+			must.Succeed(t, telemetry.Purge(t.Context(), conn, id))
 		})
 	}
 	t.Setenv("OTEL_SERVICE_NAME", "lab")
@@ -185,7 +179,7 @@ func TestUnreadableMessagesAreCounted(t *testing.T) {
 		_, err := conn.JS.PublishMsg(t.Context(), &nats.Msg{
 			Subject: "clfleet.traces." + id.String(), Header: nats.Header{"Clfleet-Format": {format}}, Data: []byte(data),
 		})
-		check(t, err)
+		must.Succeed(t, err)
 	}
 	if got := read(t, conn, id); got.Unreadable != 2 || len(got.Data) != 1 {
 		t.Errorf("%d messages read and %d not", len(got.Data), got.Unreadable)

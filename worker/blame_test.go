@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/executor"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -75,7 +76,7 @@ func TestABatchThatRunsAloneHasNoCompany(t *testing.T) {
 			batches.Go(func() {
 				defer s.leave()
 				for _, alone := range turns {
-					must(0, s.start(context.Background(), alone))
+					must.Do(s.start(context.Background(), alone))
 					n := running.Add(1)
 					time.Sleep(50 * time.Microsecond)
 					if alone && (n > 1 || running.Load() > 1) {

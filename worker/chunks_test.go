@@ -15,19 +15,20 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 )
 
-var identity = must(graph.New("identity").Input("y", "long[n]").Output("y").Build())
+var identity = must.Get(graph.New("identity").Input("y", "long[n]").Output("y").Build())
 
 // zarrOf writes a Zarr array of two axes, whose elements are what value gives, and returns its path.
 func zarrOf(t *testing.T, shape, chunk [2]int, value func(row, column int) int) string {
 	dir := filepath.Join(t.TempDir(), "a.zarr")
-	check(t, os.Mkdir(dir, 0o700))
-	check(t, os.WriteFile(filepath.Join(dir, ".zarray"), fmt.Appendf(nil, `{"zarr_format": 2, "shape": [%d, %d], "chunks": [%d, %d],
+	must.Succeed(t, os.Mkdir(dir, 0o700))
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, ".zarray"), fmt.Appendf(nil, `{"zarr_format": 2, "shape": [%d, %d], "chunks": [%d, %d],
 		"dtype": "<i4", "order": "C", "fill_value": 0, "filters": null, "compressor": {"id": "zlib"}}`, shape[0], shape[1], chunk[0], chunk[1]), 0o600))
 	for top := 0; top < shape[0]; top += chunk[0] {
 		for left := 0; left < shape[1]; left += chunk[1] {
@@ -37,16 +38,16 @@ func zarrOf(t *testing.T, shape, chunk [2]int, value func(row, column int) int) 
 			}
 			var file bytes.Buffer
 			z := zlib.NewWriter(&file)
-			check(t, binary.Write(z, binary.LittleEndian, values))
-			check(t, z.Close())
-			check(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(top/chunk[0], ".", left/chunk[1])), file.Bytes(), 0o600))
+			must.Succeed(t, binary.Write(z, binary.LittleEndian, values))
+			must.Succeed(t, z.Close())
+			must.Succeed(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(top/chunk[0], ".", left/chunk[1])), file.Bytes(), 0o600))
 		}
 	}
 	return dir
 }
 
 func sweepOf(text string, placement jobs.Placement) jobs.Spec {
-	spec := must(sweep.Parse(must(graph.Compile(identity)), []sweep.Assignment{{Mode: sweep.Each, Text: "y=" + text}})).Spec
+	spec := must.Get(sweep.Parse(must.Get(graph.Compile(identity)), []sweep.Assignment{{Mode: sweep.Each, Text: "y=" + text}})).Spec
 	spec.Placement = placement
 	return spec
 }
@@ -56,9 +57,9 @@ func rowSquared(row, _ int) int { return row * row }
 func TestABadChunkFailsItsOwnJobs(t *testing.T) {
 	f := newFleet(t)
 	dir := zarrOf(t, [2]int{200, 6}, [2]int{8, 4}, rowSquared)
-	check(t, os.WriteFile(filepath.Join(dir, "5.1"), []byte("damaged"), 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, "5.1"), []byte("damaged"), 0o600))
 	copied, inPlace := f.submit(sweepOf(dir, jobs.Copy)), f.submit(sweepOf(dir, jobs.InPlace))
-	check(t, os.Remove(filepath.Join(dir, "9.0")))
+	must.Succeed(t, os.Remove(filepath.Join(dir, "9.0")))
 	f.worker(Config{Share: []string{dir}})
 
 	damaged := "40 to 47: invalid: " + dir + ": the chunk at [40, 4] is damaged"
@@ -87,9 +88,9 @@ func TestAnUpdateCopiesOnlyItsOwnChunks(t *testing.T) {
 	spec.Only = &jobs.Subset{}
 	spec.Only.Add(7, 2)
 	spec.Only.Add(199, 1)
-	check(t, os.Remove(filepath.Join(dir, "9.0")))
+	must.Succeed(t, os.Remove(filepath.Join(dir, "9.0")))
 	run := f.submit(spec)
-	check(t, os.RemoveAll(dir))
+	must.Succeed(t, os.RemoveAll(dir))
 	f.worker(Config{})
 	f.succeeds(run)
 }
@@ -113,13 +114,13 @@ func TestSinogramsAreDecodedInBands(t *testing.T) {
 	f := newFleet(t)
 	dir := zarrOf(t, [2]int{projections, sinograms}, [2]int{1, sinograms}, func(row, column int) int { return 1000*row + column })
 	run := f.submit(sweepOf(dir+"[:, *]", jobs.Copy))
-	columns := must(must(runstore.Open(t.Context(), f.Conn())).Run(t.Context(), run.ID())).Table
+	columns := must.Get(must.Get(runstore.Open(t.Context(), f.Conn())).Run(t.Context(), run.ID())).Table
 
 	inputs, decoded := &sharedInputs{limit: 2 * 40 * each}, 0
 	defer inputs.trim(0)
 	for first := int64(0); first < sinograms; first += 4 {
 		memory := &batchMemory{inputs: inputs, device: 1 << 30}
-		batches := must(columns.Load(t.Context(), records.Range{First: first, Last: first + 3}, countingMemory{memory, &decoded}))
+		batches := must.Get(columns.Load(t.Context(), records.Range{First: first, Last: first + 3}, countingMemory{memory, &decoded}))
 		for i := range int64(4 * projections) {
 			if got := int64(binary.LittleEndian.Uint64(batches[0].Inputs["y"].Data[8*i:])); got != 1000*(i%projections)+first+i/projections {
 				t.Fatalf("element %d from job %d on is %d", i, first, got)
@@ -135,7 +136,7 @@ func TestSinogramsAreDecodedInBands(t *testing.T) {
 func TestBandsOfSeveralInputsAndWithMisfitsAreDecodedOnce(t *testing.T) {
 	const projections, sinograms, misfit = 30, 100, 57
 	f := newFleet(t)
-	three := must(graph.New("three").Input("x", "uchar[n]").Input("y", "uchar[n]").Input("z", "uchar[n]").Output("x").Build())
+	three := must.Get(graph.New("three").Input("x", "uchar[n]").Input("y", "uchar[n]").Input("z", "uchar[n]").Output("x").Build())
 	dir := zarrOf(t, [2]int{projections, sinograms}, [2]int{1, sinograms}, func(row, column int) int {
 		if row == 20 && column == misfit {
 			return 999
@@ -146,8 +147,8 @@ func TestBandsOfSeveralInputsAndWithMisfitsAreDecodedOnce(t *testing.T) {
 	for _, name := range []string{"x", "y", "z"} {
 		each = append(each, sweep.Assignment{Mode: sweep.Each, Text: name + "=" + dir + "[:, *]"})
 	}
-	run := f.submit(must(sweep.Parse(must(graph.Compile(three)), each)).Spec)
-	columns := must(must(runstore.Open(t.Context(), f.Conn())).Run(t.Context(), run.ID())).Table
+	run := f.submit(must.Get(sweep.Parse(must.Get(graph.Compile(three)), each)).Spec)
+	columns := must.Get(must.Get(runstore.Open(t.Context(), f.Conn())).Run(t.Context(), run.ID())).Table
 
 	inputs, decoded := &sharedInputs{limit: 2 * 3 * 20 * projections}, 0
 	defer inputs.trim(0)

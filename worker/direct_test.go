@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -61,15 +62,15 @@ func (c caller) tickets() uint64 {
 // call returns a line for each job, and one for each text, and reports whether the call went straight to the worker.
 func (c caller) call(p *jobs.Program, own jobs.Spec) (lines []string, direct bool) {
 	c.Helper()
-	c.await("the device is idle", func() bool { return c.own.devices[0].inHand.Load() == 0 })
+	must.Eventually(c, "the device is idle", func() bool { return c.own.devices[0].inHand.Load() == 0 })
 	before := c.tickets()
-	check(c.T, must(p.Call(own)).Run(c.Context(), func(o *jobs.Outcome) error {
+	must.Succeed(c.T, must.Get(p.Call(own)).Run(c.Context(), func(o *jobs.Outcome) error {
 		lines = slices.AppendSeq(append(lines, o.Notes...), strings.Lines(o.Printf))
 		for nth := range o.Count {
 			line := fmt.Sprintln(o.First+nth, o.Failure, o.Worker, o.Device)
 			for _, out := range o.Outputs {
 				data := make([]byte, out.Size())
-				check(c.T, out.Jobs(nth, 1).ReadInto(c.Context(), data))
+				must.Succeed(c.T, out.Jobs(nth, 1).ReadInto(c.Context(), data))
 				line += fmt.Sprintf("%s %v %v %x\n", out.Name, out.Type, out.Shape, data)
 			}
 			lines = append(lines, line)
@@ -82,7 +83,7 @@ func (c caller) call(p *jobs.Program, own jobs.Spec) (lines []string, direct boo
 
 func (c caller) countedJobs() (total int64) {
 	var read metricdata.ResourceMetrics
-	check(c.T, c.metrics.Collect(c.Context(), &read))
+	must.Succeed(c.T, c.metrics.Collect(c.Context(), &read))
 	for _, m := range read.ScopeMetrics[0].Metrics {
 		if sum, ok := m.Data.(metricdata.Sum[int64]); ok && m.Name == "clfleet.jobs" {
 			for _, point := range sum.DataPoints {
@@ -120,15 +121,15 @@ func TestAShortCallEndsAsItWouldThroughTheBroker(t *testing.T) {
 }
 
 func TestAShortCallHasItsTextsAndIsCounted(t *testing.T) {
-	g := must(graph.New("greet").Code(`kernel void greet(global const int *all, global int *x) { printf("hello %d\n", *x += *all); }`).
+	g := must.Get(graph.New("greet").Code(`kernel void greet(global const int *all, global int *x) { printf("hello %d\n", *x += *all); }`).
 		Input("all", "int[n]").Input("x", "int[1]").Steps(graph.Kernel("greet(all, x)", "1")).Output("x").Build())
 	shared := jobs.Spec{Graph: g, Set: []jobs.Arg{jobs.Input("all", graph.ArrayOf(slices.Repeat([]int32{40}, 1<<18)))}}
 	c, own := newCaller(t, shared), jobs.Spec{Set: []jobs.Arg{jobs.Input("x", graph.ArrayOf([]int32{2}))}}
 	want, _ := c.call(c.program, own)
-	c.await("its run has gone", func() bool { return len(must(c.Runs(t.Context(), jobs.RunFilter{}))) == 0 })
+	must.Eventually(c, "its run has gone", func() bool { return len(must.Get(c.Runs(t.Context(), jobs.RunFilter{}))) == 0 })
 	for _, cached := range []bool{true, false, true} {
 		if !cached {
-			c.await("the batch has let go of its inputs", c.own.devices[0].directs.TryLock)
+			must.Eventually(c, "the batch has let go of its inputs", c.own.devices[0].directs.TryLock)
 			c.own.devices[0].directs.Unlock()
 			c.own.inputs.trim(0)
 		}
@@ -136,7 +137,7 @@ func TestAShortCallHasItsTextsAndIsCounted(t *testing.T) {
 			t.Errorf("cached is %v and direct is %v, and it gave %q, not %q", cached, direct, got, want)
 		}
 	}
-	c.await("four jobs are counted", func() bool { return c.countedJobs() == 4 })
+	must.Eventually(c, "four jobs are counted", func() bool { return c.countedJobs() == 4 })
 }
 
 func TestOtherCallsGoThroughTheBroker(t *testing.T) {
@@ -162,7 +163,7 @@ func TestACallThatOutlastsItsEstimateIsHandedOver(t *testing.T) {
 	c := newCaller(t, jobs.Spec{Graph: square})
 	c.call(c.program, squares(1, behave, 0, 0))
 	before, failure := c.tickets(), errors.New("the good job has come")
-	err := must(c.program.Call(squares(2, hang, 1, 1))).Run(t.Context(), func(*jobs.Outcome) error { return failure })
+	err := must.Get(c.program.Call(squares(2, hang, 1, 1))).Run(t.Context(), func(*jobs.Outcome) error { return failure })
 	if !errors.Is(err, failure) || c.tickets() == before {
 		t.Errorf("got %v", err)
 	}
@@ -172,7 +173,7 @@ func TestAShortCallIsCancelledAndOutlivesItsWorker(t *testing.T) {
 	c := newCaller(t, jobs.Spec{Graph: square, Options: jobs.Options{Timeout: time.Minute}})
 	start := func(ctx context.Context) *jobs.Future {
 		c.call(c.program, squares(1, behave, 0, 0))
-		c.await("the device is idle", func() bool { return c.own.devices[0].inHand.Load() == 0 })
+		must.Eventually(c, "the device is idle", func() bool { return c.own.devices[0].inHand.Load() == 0 })
 		before := c.tickets()
 		future := c.program.Future(ctx, jobs.Param("how", graph.Int(hang)))
 		if c.awaitKernel(c.own); c.tickets() != before {
@@ -188,14 +189,14 @@ func TestAShortCallIsCancelledAndOutlivesItsWorker(t *testing.T) {
 	}
 
 	future = start(t.Context())
-	check(t, c.own.Drain(ended()))
+	must.Succeed(t, c.own.Drain(ended()))
 	c.worker(meddling(func(_ context.Context, _ Executor, req executor.Request) error {
 		if how := req.Batches[0].Params["how"]; how != nil {
 			how[0] = graph.Int(behave)
 		}
 		return nil
 	}))
-	if result := must(future.Wait(t.Context())); result.Failure != nil || len(result.Output("y").Data) != 8 {
+	if result := must.Get(future.Wait(t.Context())); result.Failure != nil || len(result.Output("y").Data) != 8 {
 		t.Errorf("got %v", result.Failure)
 	}
 }

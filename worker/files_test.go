@@ -20,13 +20,14 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 const incrementCode = "kernel void increment(global uchar *y, global const uchar *x) { y[get_global_id(0)] = x[get_global_id(0)] + 1; }"
 
-var increment = must(graph.New("increment").Code(incrementCode).
+var increment = must.Get(graph.New("increment").Code(incrementCode).
 	Input("x", "uchar[n]").Buffer("y", "uchar[n]").Steps(graph.Kernel("increment(y, x)", "n")).Output("y").Build())
 
 // frameSize is large enough for a file of its own, and no multiple of a page.
@@ -42,11 +43,11 @@ func frame(job int64, plus byte) []byte {
 
 // frames writes n frames into a new folder, and returns a run of them.
 func frames(t *testing.T, n int64, placement jobs.Placement) (spec jobs.Spec, dir string) {
-	dir = must(filepath.EvalSymlinks(t.TempDir()))
+	dir = must.Get(filepath.EvalSymlinks(t.TempDir()))
 	var each []jobs.File
 	for job := range n {
 		path := framePath(dir, job)
-		check(t, os.WriteFile(path, append([]byte("head"), frame(job, 0)...), 0o600))
+		must.Succeed(t, os.WriteFile(path, append([]byte("head"), frame(job, 0)...), 0o600))
 		each = append(each, jobs.File{Path: path, Offset: 4, Like: graph.Array{Type: graph.UChar, Shape: []int{frameSize}}})
 	}
 	spec = jobs.Spec{Graph: increment, Each: []jobs.Arg{jobs.Files("x", each...)}, Options: jobs.Options{Placement: placement}}
@@ -60,8 +61,8 @@ func framePath(dir string, job int64) string { return filepath.Join(dir, fmt.Spr
 
 // member connects to the same broker with a spool, which may be none, and a home.
 func (f fleet) member(spool, home string) fleet {
-	c := must(jobs.Connect(f.Context(), jobs.Config{Server: f.Conn().NATS.ConnectedUrl(), Home: home, Spool: spool}))
-	f.Cleanup(func() { check(f.T, c.Close()) })
+	c := must.Get(jobs.Connect(f.Context(), jobs.Config{Server: f.Conn().NATS.ConnectedUrl(), Home: home, Spool: spool}))
+	f.Cleanup(func() { must.Succeed(f.T, c.Close()) })
 	return fleet{f.T, c}
 }
 
@@ -72,7 +73,7 @@ func (f fleet) incremented(r *jobs.Run) (failures map[int64]*jobs.Failure) {
 	defer cancel()
 	failures, settled := map[int64]*jobs.Failure{}, int64(0)
 	for result, err := range r.Results(ctx) {
-		check(f.T, err)
+		must.Succeed(f.T, err)
 		settled++
 		if result.Failure != nil {
 			failures[result.Job] = result.Failure
@@ -94,7 +95,7 @@ func (f fleet) allIncremented(r *jobs.Run) {
 }
 
 func (f fleet) brokerBytes(stream string) uint64 {
-	return must(f.Conn().JS.Stream(f.Context(), stream)).CachedInfo().State.Bytes
+	return must.Get(f.Conn().JS.Stream(f.Context(), stream)).CachedInfo().State.Bytes
 }
 
 // filesIn returns the files beneath a folder whose names start so.
@@ -114,19 +115,19 @@ func TestLargeBodiesGoThroughTheSpool(t *testing.T) {
 	f.worker(Config{})
 	spec, dir := frames(t, 6, jobs.Copy)
 	r := f.submit(spec)
-	check(t, os.RemoveAll(dir))
+	must.Succeed(t, os.RemoveAll(dir))
 	f.allIncremented(r)
 	if n := f.brokerBytes("CLFLEET_DATA"); n > frameSize/8 {
 		t.Errorf("the broker holds %d bytes", n)
 	}
 
 	// The worker reads for a client that has no spool, and its replay goes through the broker.
-	far := must(f.member("", t.TempDir()).Client.Run(t.Context(), r.ID()))
+	far := must.Get(f.member("", t.TempDir()).Client.Run(t.Context(), r.ID()))
 	f.allIncremented(far)
-	replay := must(far.Replay(t.Context(), jobs.ReplayOptions{}))
-	check(t, far.Delete(t.Context()))
+	replay := must.Get(far.Replay(t.Context(), jobs.ReplayOptions{}))
+	must.Succeed(t, far.Delete(t.Context()))
 	f.allIncremented(replay)
-	check(t, must(runstore.Open(t.Context(), f.Conn())).Collect(t.Context()))
+	must.Succeed(t, must.Get(runstore.Open(t.Context(), f.Conn())).Collect(t.Context()))
 	if left := filesIn(spool, ""); left != nil {
 		t.Errorf("a deleted run has left %v", left)
 	}
@@ -138,7 +139,7 @@ func TestAWorkerWithAnotherSpoolKeepsNoResultToItself(t *testing.T) {
 	spec, _ := frames(t, 3, jobs.Copy)
 	r := f.submit(spec)
 	f.allIncremented(r)
-	check(t, w.Drain(t.Context()))
+	must.Succeed(t, w.Drain(t.Context()))
 	f.allIncremented(r)
 	if left := filesIn(own, ""); left != nil {
 		t.Errorf("the worker wrote %v", left)
@@ -146,17 +147,17 @@ func TestAWorkerWithAnotherSpoolKeepsNoResultToItself(t *testing.T) {
 }
 
 func damage(t *testing.T, path string) {
-	file := must(os.OpenFile(path, os.O_WRONLY, 0))
-	must(file.WriteAt([]byte("torn"), 8192))
-	check(t, file.Close())
+	file := must.Get(os.OpenFile(path, os.O_WRONLY, 0))
+	must.Get(file.WriteAt([]byte("torn"), 8192))
+	must.Succeed(t, file.Close())
 }
 
 // damageKeepingTime is as cp -p.
 func damageKeepingTime(t *testing.T, path string) {
-	before := must(os.Stat(path))
-	for disk.VersionOf(must(os.Stat(path))) == disk.VersionOf(before) { // the clock for files moves in steps
+	before := must.Get(os.Stat(path))
+	for disk.VersionOf(must.Get(os.Stat(path))) == disk.VersionOf(before) { // the clock for files moves in steps
 		damage(t, path)
-		check(t, os.Chtimes(path, time.Time{}, before.ModTime()))
+		must.Succeed(t, os.Chtimes(path, time.Time{}, before.ModTime()))
 	}
 }
 
@@ -201,14 +202,14 @@ func TestARunInPlaceStoresNoCopy(t *testing.T) {
 	if hidden := filesIn(spec.Folder, "out-"); len(hidden) != 5 {
 		t.Errorf("the output folder has %v", hidden)
 	}
-	f.allIncremented(must(r.Replay(t.Context(), jobs.ReplayOptions{})))
+	f.allIncremented(must.Get(r.Replay(t.Context(), jobs.ReplayOptions{})))
 
 	damage(t, framePath(dir, 3))
 	damage(t, framePath(dir, 4))
 	if _, err := r.Replay(t.Context(), jobs.ReplayOptions{}); !errors.Is(err, jobs.ErrChanged) || !strings.Contains(err.Error(), framePath(dir, 3)) {
 		t.Errorf("a replay of changed files gave %v", err)
 	}
-	check(t, r.Delete(t.Context()))
+	must.Succeed(t, r.Delete(t.Context()))
 	if left := filesIn(spec.Folder, ""); left != nil {
 		t.Errorf("a deleted run has left %v", left)
 	}
@@ -219,7 +220,7 @@ func TestOnlyTheJobsOfAChangedFileFail(t *testing.T) {
 	spec, dir := frames(t, 12, jobs.InPlace)
 	r := f.submit(spec)
 	damage(t, framePath(dir, 5))
-	check(t, os.Remove(framePath(dir, 9)))
+	must.Succeed(t, os.Remove(framePath(dir, 9)))
 	damageKeepingTime(t, framePath(dir, 2))
 	f.worker(Config{Share: []string{dir}})
 	failures := f.incremented(r)
@@ -260,14 +261,14 @@ func TestACopyOfAFileThatWasReplacedIsRefused(t *testing.T) {
 func TestAChangedFileThatAllJobsShareEndsTheRunAtOnce(t *testing.T) {
 	f := newFleet(t)
 	spec, dir := frames(t, 1, jobs.InPlace)
-	spec.Graph, spec.Folder = must(graph.New("shared").Code(incrementCode).Param("a", "").
+	spec.Graph, spec.Folder = must.Get(graph.New("shared").Code(incrementCode).Param("a", "").
 		Input("x", "uchar[n]").Buffer("y", "uchar[1]").Steps(graph.Kernel("increment(y, x)", "1")).Output("y").Build()), ""
 	spec.Set, spec.Each = spec.Each, []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(1e8))}
 	r := f.submit(spec)
 	damage(t, framePath(dir, 0))
 	f.worker(Config{Share: []string{dir}})
 	for o, err := range r.Outcomes(t.Context()) {
-		if check(t, err); o.Failure == nil || o.Failure.Code != executor.InputChanged {
+		if must.Succeed(t, err); o.Failure == nil || o.Failure.Code != executor.InputChanged {
 			t.Fatalf("jobs from %d on have the failure %v", o.First, o.Failure)
 		}
 	}
@@ -278,8 +279,8 @@ func TestARunWaitsForAFileThatNobodyCanReach(t *testing.T) {
 	spec, dir := frames(t, 4, jobs.InPlace)
 	f.worker(Config{})
 	r := f.submit(spec)
-	f.await("the status names the file", func() bool {
-		return strings.Contains(must(r.Status(t.Context())).Waiting, "nobody can reach: "+framePath(dir, 0))
+	must.Eventually(f, "the status names the file", func() bool {
+		return strings.Contains(must.Get(r.Status(t.Context())).Waiting, "nobody can reach: "+framePath(dir, 0))
 	})
 	// The device is free for other runs meanwhile, and writes nothing for this one.
 	f.succeeds(f.submit(squares(3, behave, 0, 0)))
@@ -297,11 +298,11 @@ func TestAShareThatVanishesFailsNoJob(t *testing.T) {
 	spec, dir := frames(t, 3, jobs.InPlace)
 	r := f.submit(spec)
 	away := filepath.Join(t.TempDir(), "away")
-	check(t, errors.Join(os.Rename(dir, away), os.Mkdir(dir, 0o700))) // as an unmounted disk leaves it
+	must.Succeed(t, errors.Join(os.Rename(dir, away), os.Mkdir(dir, 0o700))) // as an unmounted disk leaves it
 	f.worker(Config{Share: []string{dir}})
-	f.await("the run waits", func() bool { return strings.Contains(must(r.Status(t.Context())).Waiting, "nobody can reach") })
-	check(t, errors.Join(os.Remove(dir), os.Rename(away, dir)))
-	f.await("the run has succeeded", func() bool { return must(r.Status(t.Context())).State == jobs.Succeeded })
+	must.Eventually(f, "the run waits", func() bool { return strings.Contains(must.Get(r.Status(t.Context())).Waiting, "nobody can reach") })
+	must.Succeed(t, errors.Join(os.Remove(dir), os.Rename(away, dir)))
+	must.Eventually(f, "the run has succeeded", func() bool { return must.Get(r.Status(t.Context())).State == jobs.Succeeded })
 	f.allIncremented(r)
 }
 
@@ -310,13 +311,13 @@ func TestAnotherUsersRunReachesNoFileOfOurs(t *testing.T) {
 	spec, dir := frames(t, 2, jobs.InPlace)
 	spec.Queue = "elsewhere"
 	theirs := f.member("", t.TempDir()).submit(spec)
-	r := must(f.Client.Run(t.Context(), theirs.ID()))
-	for _, run := range []*jobs.Run{r, must(r.Replay(t.Context(), jobs.ReplayOptions{}))} {
-		stop := must(Assist(t.Context(), run, Config{Device: []string{"cpu"}}))
-		f.await("the run waits", func() bool { return strings.Contains(must(run.Status(t.Context())).Waiting, "nobody can reach") })
+	r := must.Get(f.Client.Run(t.Context(), theirs.ID()))
+	for _, run := range []*jobs.Run{r, must.Get(r.Replay(t.Context(), jobs.ReplayOptions{}))} {
+		stop := must.Get(Assist(t.Context(), run, Config{Device: []string{"cpu"}}))
+		must.Eventually(f, "the run waits", func() bool { return strings.Contains(must.Get(run.Status(t.Context())).Waiting, "nobody can reach") })
 		stop()
 	}
-	check(t, r.Delete(t.Context()))
+	must.Succeed(t, r.Delete(t.Context()))
 	if _, err := os.Stat(filepath.Join(dir, "out", ".clfleet", "results-"+theirs.Fingerprint())); err != nil || r.Options().Folder != "" {
 		t.Errorf("their folder was ours to use: %v", err)
 	}
@@ -333,20 +334,20 @@ func TestOnlyTheAttemptThatWinsLeavesFiles(t *testing.T) {
 		// This attempt is slow, and wrong. It gives its ticket to a worker, and goes on.
 		in := f.intake(dir)
 		claim, _, err := in.Next(t.Context(), t.Context())
-		check(t, err)
+		must.Succeed(t, err)
 		claim.Release(t.Context())
 		f.worker(Config{Share: []string{dir}})
 		f.allIncremented(r)
 		wrong := graph.ArrayOf(frame(0, 2))
-		check(t, claim.Complete(t.Context(), &executor.Result{Parts: []executor.Part{{Count: 1, Outputs: []graph.Array{wrong}}}}))
+		must.Succeed(t, claim.Complete(t.Context(), &executor.Result{Parts: []executor.Part{{Count: 1, Outputs: []graph.Array{wrong}}}}))
 		in.Close()
 		if len(results()) != 1 {
 			t.Fatalf("after a race there are %v", results())
 		}
 
 		// This one died before it could store its outcome.
-		check(t, os.WriteFile(filepath.Join(filepath.Dir(results()[0]), "out-DEAD.0"), wrong.Data, 0o600))
-		check(t, r.Fetched(t.Context()))
+		must.Succeed(t, os.WriteFile(filepath.Join(filepath.Dir(results()[0]), "out-DEAD.0"), wrong.Data, 0o600))
+		must.Succeed(t, r.Fetched(t.Context()))
 		if len(results()) != 1 {
 			t.Errorf("after the fetch there are %v", results())
 		}
@@ -360,8 +361,8 @@ func TestRunsStoreOneCopyOfASharedInput(t *testing.T) {
 		copies := func() int { return int(f.brokerBytes("CLFLEET_DATA")/frameSize) + len(filesIn(spool, "in-")) }
 		spec := jobs.Spec{Graph: increment, Set: []jobs.Arg{jobs.Input("x", graph.ArrayOf(frame(0, 0)))}}
 		first, second := f.submit(spec), f.submit(spec)
-		replay := must(second.Replay(t.Context(), jobs.ReplayOptions{}))
-		check(t, errors.Join(first.Delete(t.Context()), second.Delete(t.Context())))
+		replay := must.Get(second.Replay(t.Context(), jobs.ReplayOptions{}))
+		must.Succeed(t, errors.Join(first.Delete(t.Context()), second.Delete(t.Context())))
 		third := f.submit(spec)
 		if copies() != 1 {
 			t.Errorf("the store has %d copies", copies())
@@ -369,7 +370,7 @@ func TestRunsStoreOneCopyOfASharedInput(t *testing.T) {
 		f.worker(Config{})
 		for _, r := range []*jobs.Run{replay, third} {
 			f.allIncremented(r)
-			check(t, r.Delete(t.Context()))
+			must.Succeed(t, r.Delete(t.Context()))
 		}
 		if copies() != 0 {
 			t.Errorf("%d copies outlast their runs", copies())
@@ -382,13 +383,13 @@ func TestALargeRunWorksInPlaceOnlyIfEveryWorkerCanReachIt(t *testing.T) {
 	f := newFleet(t, func(o *server.Options) { o.JetStreamMaxStore = 256 << 20 })
 	small, dir := frames(t, 2, jobs.InPlaceIfLarge)
 	path, large := filepath.Join(dir, "stack"), small
-	check(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 600*frameSize)))
+	must.Succeed(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 600*frameSize)))
 	large.Each = []jobs.Arg{jobs.Files("x", jobs.File{Path: path, Count: 600, Like: graph.Array{Type: graph.UChar, Shape: []int{frameSize}}})}
 
 	f.worker(Config{Share: []string{dir}})
 	f.worker(Config{Queue: []string{"other"}})
 	r := f.submit(large)
-	check(t, r.Delete(t.Context()))
+	must.Succeed(t, r.Delete(t.Context()))
 	if !r.InPlace() || f.submit(small).InPlace() {
 		t.Error("the large run alone should be in place")
 	}
@@ -400,19 +401,19 @@ func TestALargeRunWorksInPlaceOnlyIfEveryWorkerCanReachIt(t *testing.T) {
 
 func TestAPictureIsStoredAsItsFile(t *testing.T) {
 	const height, width = 700, 1001
-	g := must(graph.New("draw").Code("kernel void draw(global ushort *y, int a) { y[get_global_id(0)] = get_global_id(0) * a; }").
+	g := must.Get(graph.New("draw").Code("kernel void draw(global ushort *y, int a) { y[get_global_id(0)] = get_global_id(0) * a; }").
 		Param("a", "0").Buffer("y", "ushort[700, 1001]").Steps(graph.Kernel("draw(y, a)", "700 * 1001")).Output("y.png").Build())
 	spool := t.TempDir()
 	f := newFleet(t).member(spool, home)
 	f.worker(Config{})
 	r := f.submit(jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(2))}, Options: jobs.Options{ForFiles: true}})
 	f.checkPictures(r, height*width)
-	merged := must(r.Replay(t.Context(), jobs.ReplayOptions{Failed: true}))
+	merged := must.Get(r.Replay(t.Context(), jobs.ReplayOptions{Failed: true}))
 
 	for _, path := range filesIn(filepath.Join(spool, r.Fingerprint()), "out-") {
-		check(t, os.Truncate(path, 100))
+		must.Succeed(t, os.Truncate(path, 100))
 	}
-	if o := must(r.Outcome(t.Context(), 1)); !errors.Is(o.Outputs[0].Copy(t.Context(), io.Discard), jobs.ErrChanged) {
+	if o := must.Get(r.Outcome(t.Context(), 1)); !errors.Is(o.Outputs[0].Copy(t.Context(), io.Discard), jobs.ErrChanged) {
 		t.Error("a torn picture was read")
 	}
 	f.checkPictures(merged, height*width)
@@ -420,7 +421,7 @@ func TestAPictureIsStoredAsItsFile(t *testing.T) {
 
 func (f fleet) checkPictures(r *jobs.Run, pixels int) {
 	for o, err := range r.Outcomes(f.Context()) {
-		check(f.T, err)
+		must.Succeed(f.T, err)
 		for nth := range o.Count {
 			want := make([]uint16, pixels)
 			for i := range want {
@@ -428,13 +429,13 @@ func (f fleet) checkPictures(r *jobs.Run, pixels int) {
 			}
 			out := o.Outputs[0].Jobs(nth, 1)
 			var raw, file bytes.Buffer
-			check(f.T, errors.Join(out.Section(0, 999).Copy(f.Context(), &raw), out.Section(999, out.Size()).Copy(f.Context(), &raw)))
+			must.Succeed(f.T, errors.Join(out.Section(0, 999).Copy(f.Context(), &raw), out.Section(999, out.Size()).Copy(f.Context(), &raw)))
 			encoded, ok := out.PNG()
 			if !ok || !bytes.Equal(raw.Bytes(), graph.ArrayOf(want).Data) {
 				f.Fatalf("job %d is wrong, or not stored as a picture", o.First+nth)
 			}
-			check(f.T, encoded.Copy(f.Context(), &file))
-			if last := must(png.Decode(&file)).(*image.Gray16).Gray16At(1000, 699).Y; last != want[pixels-1] {
+			must.Succeed(f.T, encoded.Copy(f.Context(), &file))
+			if last := must.Get(png.Decode(&file)).(*image.Gray16).Gray16At(1000, 699).Y; last != want[pixels-1] {
 				f.Fatalf("the picture of job %d ends in %d", o.First+nth, last)
 			}
 		}

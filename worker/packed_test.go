@@ -19,6 +19,7 @@ import (
 	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/chunks/codec"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -59,13 +60,13 @@ func (s scan) Stacks() ([]*chunks.Stack, error) { return []*chunks.Stack{s.stack
 
 func newScan(t *testing.T, stored [][]byte, size int) scan {
 	path := filepath.Join(t.TempDir(), "scan")
-	check(t, os.WriteFile(path, slices.Concat(stored...), 0o600))
-	file := &chunks.File{Path: path, Version: disk.VersionOf(must(os.Stat(path)))}
+	must.Succeed(t, os.WriteFile(path, slices.Concat(stored...), 0o600))
+	file := &chunks.File{Path: path, Version: disk.VersionOf(must.Get(os.Stat(path)))}
 	grid := &chunks.Grid{Name: "scan", Shape: []int{len(stored), size}, Chunk: []int{1, size}, Type: chunks.TypeOf(graph.UChar), Codecs: []codec.Codec{codec.BitshuffleLZ4(1)}}
 	grid.Locate = func(index []int) (chunks.Location, error) {
 		return chunks.Location{File: file, Offset: int64(len(slices.Concat(stored[:index[0]]...))), Size: int64(len(stored[index[0]]))}, nil
 	}
-	return scan{stack: &chunks.Stack{Array: must(chunks.Whole(grid).Located()), Leading: 1, Input: "x", Type: graph.UChar, ElementSize: 1}}
+	return scan{stack: &chunks.Stack{Array: must.Get(chunks.Whole(grid).Located()), Leading: 1, Input: "x", Type: graph.UChar, ElementSize: 1}}
 }
 
 // chunkOfFrame returns a bitshuffle-LZ4 chunk that differs from job to job.
@@ -74,7 +75,7 @@ func chunkOfFrame(job, size, blockBytes int) []byte {
 	rows := bytes.Repeat([]byte{byte(job), 1, 2}, size)[:size]
 	for block := range slices.Chunk(rows[:size&^7], blockBytes) {
 		room := make([]byte, lz4.CompressBlockBound(len(block)))
-		n := must(lz4.CompressBlock(block, room, nil))
+		n := must.Get(lz4.CompressBlock(block, room, nil))
 		chunk = append(binary.BigEndian.AppendUint32(chunk, uint32(n)), room[:n]...)
 	}
 	return append(chunk, rows[size&^7:]...)
@@ -104,10 +105,10 @@ func TestAGPUDecodesChunksAndTheHostHasTheLastWord(t *testing.T) {
 			f := newFleet(t)
 			var unpacked atomic.Int64
 			f.worker(wrapped(func(e Executor) Executor { return posing{e, &unpacked} }))
-			same := must(graph.New("same").Input("x", "uchar[n]").Output("x").Build())
+			same := must.Get(graph.New("same").Input("x", "uchar[n]").Output("x").Build())
 			spec := jobs.Spec{Graph: same, Each: []jobs.Arg{jobs.Stream("x", newScan(t, stored, c.size))}, Options: jobs.Options{Placement: jobs.Copy}}
 			for result, err := range f.submit(spec).Results(t.Context()) {
-				check(t, err)
+				must.Succeed(t, err)
 				want := make([]byte, c.size)
 				_, fault := codec.Decode(want, stored[result.Job], []codec.Codec{codec.BitshuffleLZ4(1)})
 				switch got := result.Failure; {

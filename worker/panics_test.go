@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -86,8 +87,8 @@ func TestAPanicFailsOnlyTheJobThatCausesIt(t *testing.T) {
 			bad, bystander := f.submit(test.spec), f.submit(slow(30, 100_000))
 			f.failsOnly(bad, test.job, executor.Internal, "out of range")
 			f.succeeds(bystander)
-			check(t, w.Healthy())
-			check(t, w.Drain(t.Context()))
+			must.Succeed(t, w.Healthy())
+			must.Succeed(t, w.Drain(t.Context()))
 			if !strings.Contains(log.text.String(), test.stack) {
 				t.Errorf("the log lacks %q:\n%s", test.stack, &log.text)
 			}
@@ -109,7 +110,7 @@ func TestARunWhoseEveryJobPanicsIsGivenUp(t *testing.T) {
 	if codes[executor.Internal] < 100 || codes[executor.Internal]+codes[executor.Cancelled] != n {
 		t.Errorf("the jobs failed as %v", codes)
 	}
-	check(t, w.Drain(t.Context()))
+	must.Succeed(t, w.Drain(t.Context()))
 	if stacks := strings.Count(log.text.String(), "stack="); stacks != 1 {
 		t.Errorf("one bug was logged %d times", stacks)
 	}

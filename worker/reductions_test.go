@@ -17,6 +17,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -25,7 +26,7 @@ import (
 )
 
 // Values of very different sizes make any rounding on the way show.
-var draws = must(graph.New("draws").Code(`
+var draws = must.Get(graph.New("draws").Code(`
 kernel void draw(int row, int seed, int bad, ulong nowhere, global float *x, global uint *hist) {
 	if (row * 1000 + seed == bad) *(global volatile long *)nowhere = 1;
 	x[0] = ldexp(1.0f + seed, (row * 7 + seed * 13) % 90 - 45) * (seed % 3 - 1);
@@ -40,7 +41,7 @@ func drawsOf(rows, seeds int64, set ...jobs.Arg) jobs.Spec {
 	}}
 }
 
-func (f fleet) reductions(r *jobs.Run) []jobs.Reduction { return must(r.Reductions(f.Context())) }
+func (f fleet) reductions(r *jobs.Run) []jobs.Reduction { return must.Get(r.Reductions(f.Context())) }
 
 func TestReductionsHaveTheSameBitsHoweverTheRunGoes(t *testing.T) {
 	f := newFleet(t)
@@ -48,13 +49,13 @@ func TestReductionsHaveTheSameBitsHoweverTheRunGoes(t *testing.T) {
 	f.worker(Config{})
 	run := f.submit(drawsOf(30, 100))
 	want := f.reductions(run)
-	if total := must(graph.Elements[uint64](want[0].Array)); !slices.Equal(total, slices.Repeat([]uint64{25 * 435}, 4)) || want[0].Jobs != 3000 {
+	if total := must.Get(graph.Elements[uint64](want[0].Array)); !slices.Equal(total, slices.Repeat([]uint64{25 * 435}, 4)) || want[0].Jobs != 3000 {
 		t.Fatalf("the histogram of %d jobs is %v", want[0].Jobs, total)
 	}
 	if !slices.Equal(want[2].Shape, []int{30, 1}) || !slices.Equal(want[3].Shape, []int{100, 1}) {
 		t.Fatalf("the shapes are %v and %v", want[2].Shape, want[3].Shape)
 	}
-	alone := must(run.Replay(f.Context(), jobs.ReplayOptions{Alone: true}))
+	alone := must.Get(run.Replay(f.Context(), jobs.ReplayOptions{Alone: true}))
 	for d, err := range jobs.Compare(f.Context(), run, alone) {
 		t.Errorf("alone: %+v, %v", d, err)
 	}
@@ -70,10 +71,10 @@ func TestReductionsLeaveOutAJobThatCrashed(t *testing.T) {
 	f.worker(Config{})
 	run := f.submit(drawsOf(5, 40, jobs.Param("bad", graph.Int(3017))))
 	got := f.reductions(run)
-	if total := must(graph.Elements[uint64](got[0].Array)); !slices.Equal(total, []uint64{100, 97, 100, 100}) || !slices.Equal(got[2].RowJobs, []int64{40, 40, 40, 39, 40}) {
+	if total := must.Get(graph.Elements[uint64](got[0].Array)); !slices.Equal(total, []uint64{100, 97, 100, 100}) || !slices.Equal(got[2].RowJobs, []int64{40, 40, 40, 39, 40}) {
 		t.Errorf("the histogram is %v, and the rows have %v jobs", total, got[2].RowJobs)
 	}
-	if again := f.reductions(must(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true}))); !reflect.DeepEqual(again, got) {
+	if again := f.reductions(must.Get(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true}))); !reflect.DeepEqual(again, got) {
 		t.Errorf("a replay of the failure gives %v, not %v", again, got)
 	}
 }
@@ -81,12 +82,12 @@ func TestReductionsLeaveOutAJobThatCrashed(t *testing.T) {
 func TestAReplayOfFailuresKeepsABatchsReductionsOnce(t *testing.T) {
 	f := newFleet(t)
 	f.worker(Config{})
-	g := must(graph.New("gaps").Param("a", "0").Buffer("y", "long[1]").
+	g := must.Get(graph.New("gaps").Param("a", "0").Buffer("y", "long[1]").
 		Steps(graph.Fill("y = a"), graph.Let("late = 1 / (y[0] % 100)")).Output("y", "total = sum(y)").Build())
 	run := f.submit(jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(999))}})
 	f.reductions(run)
-	got := f.reductions(must(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})))[0]
-	if total := must(graph.Elements[int64](got.Array))[0]; total != 499500-4500 || got.Jobs != 990 {
+	got := f.reductions(must.Get(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})))[0]
+	if total := must.Get(graph.Elements[int64](got.Array))[0]; total != 499500-4500 || got.Jobs != 990 {
 		t.Errorf("%d jobs sum to %d", got.Jobs, total)
 	}
 }
@@ -94,10 +95,10 @@ func TestAReplayOfFailuresKeepsABatchsReductionsOnce(t *testing.T) {
 func TestInputsAreReducedWithoutAnyStep(t *testing.T) {
 	f := newFleet(t)
 	f.worker(Config{})
-	g := must(graph.New("dark").Input("frame", "ushort[n]").Output("dark = mean(frame)").Build())
+	g := must.Get(graph.New("dark").Input("frame", "ushort[n]").Output("dark = mean(frame)").Build())
 	frames := jobs.Input("frame", graph.ArrayOf([]uint16{1, 65535}), graph.ArrayOf([]uint16{2, 65535}))
 	got := f.reductions(f.submit(jobs.Spec{Graph: g, Each: []jobs.Arg{frames}}))[0]
-	if dark := must(graph.Elements[float64](got.Array)); !slices.Equal(dark, []float64{1.5, 65535}) {
+	if dark := must.Get(graph.Elements[float64](got.Array)); !slices.Equal(dark, []float64{1.5, 65535}) {
 		t.Errorf("the mean is %v", dark)
 	}
 }
@@ -151,7 +152,7 @@ func (s slowWindows) Run(ctx context.Context, req executor.Request) (*executor.R
 
 // ramps returns jobs with a large reduction, in which job a adds a + i to element i.
 func ramps(count, elements int64) jobs.Spec {
-	g := must(graph.New("ramps").Code("kernel void ramp(global uint *y, uint a) { y[get_global_id(0)] = a + get_global_id(0); }").
+	g := must.Get(graph.New("ramps").Code("kernel void ramp(global uint *y, uint a) { y[get_global_id(0)] = a + get_global_id(0); }").
 		Param("a", "").Param("n", "").Buffer("y", "uint[n]").Steps(graph.Kernel("ramp(y, a)", "n")).Output("total = sum(y)").Build())
 	return jobs.Spec{Graph: g, Set: []jobs.Arg{jobs.Param("n", graph.Int(elements))}, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(count-1))}}
 }
@@ -159,7 +160,7 @@ func ramps(count, elements int64) jobs.Spec {
 func (f fleet) sumsRamps(run *jobs.Run, count int64) {
 	f.Helper()
 	got := f.reductions(run)[0]
-	for i, total := range must(graph.Elements[uint64](got.Array)) {
+	for i, total := range must.Get(graph.Elements[uint64](got.Array)) {
 		if int64(total) != count*int64(i)+count*(count-1)/2 || got.Jobs != count {
 			f.Fatalf("element %d of %d jobs is %d", i, got.Jobs, total)
 		}
@@ -186,14 +187,14 @@ func TestWhatIsStoredOfReductionsDoesNotGrowWithTheBatches(t *testing.T) {
 		f.worker(slowed(time.Second, new(atomic.Int64)))
 		run := f.submit(ramps(count, elements))
 		f.sumsRamps(run, count)
-		f.sumsRamps(must(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})), count)
+		f.sumsRamps(must.Get(run.Replay(f.Context(), jobs.ReplayOptions{Failed: true})), count)
 
 		// A store that went back may lack an outcome whose jobs another has taken in.
-		reducer, batches := must(must(run.Space(f.Context())).NewReducer()), 0
+		reducer, batches := must.Get(must.Get(run.Space(f.Context())).NewReducer()), 0
 		for o, err := range run.Outcomes(f.Context()) {
-			check(t, err)
+			must.Succeed(t, err)
 			if batches++; batches > 1 {
-				check(t, reducer.Add(f.Context(), o))
+				must.Succeed(t, reducer.Add(f.Context(), o))
 			}
 		}
 		if _, err := reducer.Reductions(); batches != count || !errors.Is(err, runstore.ErrReducedTwice) {
@@ -205,7 +206,7 @@ func TestWhatIsStoredOfReductionsDoesNotGrowWithTheBatches(t *testing.T) {
 // holdsRamps checks that a sum of ramps has each of its jobs once, as far as their count shows.
 func holdsRamps(t *testing.T, sum jobs.Reduction) (first uint64) {
 	t.Helper()
-	totals := must(graph.Elements[uint64](sum.Array))
+	totals := must.Get(graph.Elements[uint64](sum.Array))
 	for i, total := range totals {
 		if total != totals[0]+uint64(sum.Jobs)*uint64(i) {
 			t.Fatalf("element %d of %d jobs is %d", i, sum.Jobs, total)
@@ -219,22 +220,22 @@ func TestAReducerHasItsResultAtAnyTimeAndOutlastsTheRun(t *testing.T) {
 	f := newFleet(t)
 	f.worker(slowed(time.Second, new(atomic.Int64)))
 	run := f.submit(ramps(count, threshold.OwnPartialBytes*4))
-	all, given := must(run.NewReducer()), int64(0)
+	all, given := must.Get(run.NewReducer()), int64(0)
 	var first *jobs.Outcome
 	for o, err := range run.Outcomes(f.Context()) {
-		check(t, err)
-		check(t, all.Add(f.Context(), o))
+		must.Succeed(t, err)
+		must.Succeed(t, all.Add(f.Context(), o))
 		first, given = cmp.Or(first, o), given+o.Count
-		sum := must(all.Reductions())[0]
+		sum := must.Get(all.Reductions())[0]
 		if holdsRamps(t, sum); sum.Jobs < given {
 			t.Errorf("it has %d jobs of %d", sum.Jobs, given)
 		}
 	}
-	late := must(run.NewReducer()) // what it is given has been replaced
-	check(t, late.Add(f.Context(), first))
-	check(t, run.Delete(f.Context()))
-	holdsRamps(t, must(late.Reductions())[0])
-	if sum := must(all.Reductions())[0]; holdsRamps(t, sum) != count*(count-1)/2 || sum.Jobs != count {
+	late := must.Get(run.NewReducer()) // what it is given has been replaced
+	must.Succeed(t, late.Add(f.Context(), first))
+	must.Succeed(t, run.Delete(f.Context()))
+	holdsRamps(t, must.Get(late.Reductions())[0])
+	if sum := must.Get(all.Reductions())[0]; holdsRamps(t, sum) != count*(count-1)/2 || sum.Jobs != count {
 		t.Errorf("the sum of %d jobs is wrong", sum.Jobs)
 	}
 }
@@ -245,31 +246,31 @@ func TestASnapshotHasTheReductionsOfJustItsOutcomes(t *testing.T) {
 	f.worker(slowed(time.Second, new(atomic.Int64)))
 	run := f.submit(ramps(30, 1<<19))
 	for _, err := range run.Outcomes(f.Context()) {
-		check(t, err)
+		must.Succeed(t, err)
 		break
 	}
-	outcomes := must(run.Snapshot(f.Context(), func(from *io.SectionReader) (*io.SectionReader, error) {
+	outcomes := must.Get(run.Snapshot(f.Context(), func(from *io.SectionReader) (*io.SectionReader, error) {
 		f.reductions(run)
 		data := make([]byte, from.Size())
 		_, err := from.ReadAt(data, 0)
 		return io.NewSectionReader(bytes.NewReader(data), 0, from.Size()), err
 	}))
-	reducer := must(must(run.Space(f.Context())).NewReducer())
+	reducer := must.Get(must.Get(run.Space(f.Context())).NewReducer())
 	var count, want int64
 	for o, err := range outcomes {
-		check(t, err)
-		check(t, reducer.Add(f.Context(), o))
+		must.Succeed(t, err)
+		must.Succeed(t, reducer.Add(f.Context(), o))
 		count, want = count+o.Count, want+o.Count*(2*o.First+o.Count-1)/2
 	}
-	check(t, run.Delete(f.Context()))
-	if sum := must(reducer.Reductions())[0]; holdsRamps(t, sum) != uint64(want) || sum.Jobs != count {
+	must.Succeed(t, run.Delete(f.Context()))
+	if sum := must.Get(reducer.Reductions())[0]; holdsRamps(t, sum) != uint64(want) || sum.Jobs != count {
 		t.Errorf("the sum of %d jobs is not that of the %d in the snapshot", sum.Jobs, count)
 	}
 }
 
 // scales returns jobs whose sum comes to have all the digits that doubles can: about 280 bytes for an element, where 14 are foreseen.
 func scales(elements int64) jobs.Spec {
-	g := must(graph.New("scales").Code("kernel void f(global double *y, int a) { y[get_global_id(0)] = ldexp(1.0 / 3, 50 * a - 1000); }").
+	g := must.Get(graph.New("scales").Code("kernel void f(global double *y, int a) { y[get_global_id(0)] = ldexp(1.0 / 3, 50 * a - 1000); }").
 		Param("a", "").Param("n", "").Buffer("y", "double[n]").Steps(graph.Kernel("f(y, a)", "n")).Output("total = sum(y)").Build())
 	return jobs.Spec{Graph: g, Set: []jobs.Arg{jobs.Param("n", graph.Int(elements))}, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(39))}}
 }
@@ -280,16 +281,16 @@ func TestARunThatOutgrowsItsClaimEndsOrTakesTheRoomOfFetchedRuns(t *testing.T) {
 
 	huge := f.submit(scales(1 << 17))
 	f.reductions(huge)
-	failures := must(huge.Failures(f.Context(), 1))
+	failures := must.Get(huge.Failures(f.Context(), 1))
 	if len(failures) == 0 || !strings.Contains(failures[0].Failure.Message, "larger than could be foreseen") {
 		t.Errorf("a run that cannot fit has the failures %v", failures)
 	}
-	check(t, huge.Delete(f.Context()))
+	must.Succeed(t, huge.Delete(f.Context()))
 
-	bulk := must(graph.New("bulk").Buffer("y", "long[2000000]").Steps(graph.Fill("y = 1")).Output("y").Build())
+	bulk := must.Get(graph.New("bulk").Buffer("y", "long[2000000]").Steps(graph.Fill("y = 1")).Output("y").Build())
 	fetched := f.submit(jobs.Spec{Graph: bulk})
 	f.reductions(fetched)
-	check(t, fetched.Fetched(f.Context()))
+	must.Succeed(t, fetched.Fetched(f.Context()))
 	if got := f.reductions(f.submit(scales(1 << 15)))[0]; got.Jobs != 40 {
 		t.Errorf("%d jobs are summed", got.Jobs)
 	}
@@ -300,16 +301,16 @@ func TestACompleteRunKeepsOneLargeReductionForEachDevice(t *testing.T) {
 	f := newFleet(t)
 	run := f.submit(ramps(24, elements))
 	// A worker died while it stored its own.
-	streams := must(runstore.Open(f.Context(), f.Conn())).Records
+	streams := must.Get(runstore.Open(f.Context(), f.Conn())).Records
 	dead := records.Block{Count: 8 * elements, Each: 1, Apart: true, Write: func(w io.Writer, _, n int64) error {
 		_, err := w.Write(make([]byte, n))
 		return err
 	}}
-	must(streams.UploadResults(f.Context(), records.Key(run.Fingerprint()), streams.Access, files.Results{}, []records.Block{dead}))
+	must.Get(streams.UploadResults(f.Context(), records.Key(run.Fingerprint()), streams.Access, files.Results{}, []records.Block{dead}))
 
 	f.worker(slowed(time.Second, new(atomic.Int64)))
 	f.reductions(run)
-	check(t, run.Fetched(f.Context()))
+	must.Succeed(t, run.Fetched(f.Context()))
 	if stored := f.brokerBytes("CLFLEET_DATA"); stored > 5*elements {
 		t.Errorf("%d bytes are stored", stored)
 	}

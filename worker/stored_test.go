@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -35,15 +36,15 @@ func TestAStoreOfFormat1(t *testing.T) {
 		writeStore(t, *storeTo)
 	}
 	f := newFleet(t)
-	file := must(os.Open("testdata/format1.jsonl"))
+	file := must.Get(os.Open("testdata/format1.jsonl"))
 	defer file.Close()
 	for lines := json.NewDecoder(file); lines.More(); {
 		var m message
-		check(t, lines.Decode(&m))
-		must(f.Conn().JS.PublishMsg(t.Context(), &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}))
+		must.Succeed(t, lines.Decode(&m))
+		must.Get(f.Conn().JS.PublishMsg(t.Context(), &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}))
 	}
 	states := map[string]jobs.State{}
-	for _, s := range must(f.Runs(t.Context(), jobs.RunFilter{})) {
+	for _, s := range must.Get(f.Runs(t.Context(), jobs.RunFilter{})) {
 		states[s.Run] = s.State
 	}
 	if want := map[string]jobs.State{
@@ -51,26 +52,26 @@ func TestAStoreOfFormat1(t *testing.T) {
 	}; !maps.Equal(states, want) {
 		t.Fatalf("the store has %v, want %v", states, want)
 	}
-	run := func(id string) *jobs.Run { return must(f.Client.Run(t.Context(), id)) }
+	run := func(id string) *jobs.Run { return must.Get(f.Client.Run(t.Context(), id)) }
 	f.worker(Config{})
 	for _, id := range []string{"sweep", "open", "unfinished"} {
 		f.succeeds(run(id))
-		for difference, err := range jobs.Compare(t.Context(), run(id), must(run(id).Replay(t.Context(), jobs.ReplayOptions{}))) {
+		for difference, err := range jobs.Compare(t.Context(), run(id), must.Get(run(id).Replay(t.Context(), jobs.ReplayOptions{}))) {
 			t.Errorf("the replay of %s: %+v, %v", id, difference, err)
 		}
 	}
 	f.failsOnly(run("failures"), 1, executor.OutOfBounds, "y")
-	f.failsOnly(must(run("failures").Replay(t.Context(), jobs.ReplayOptions{Failed: true})), 1, executor.OutOfBounds, "y")
+	f.failsOnly(must.Get(run("failures").Replay(t.Context(), jobs.ReplayOptions{Failed: true})), 1, executor.OutOfBounds, "y")
 	if failed := f.failures(run("cancelled")); len(failed) != 1 || failed[0].Count != 3 || failed[0].Failure.Code != executor.Cancelled {
 		t.Errorf("the cancelled run has %+v", failed)
 	}
-	f.succeeds(must(run("cancelled").Replay(t.Context(), jobs.ReplayOptions{Failed: true})))
+	f.succeeds(must.Get(run("cancelled").Replay(t.Context(), jobs.ReplayOptions{Failed: true})))
 }
 
 func writeStore(t *testing.T, path string) {
 	// So small a payload makes a blob of an input of a few hundred bytes.
 	f, ctx := newFleet(t, func(o *server.Options) { o.MaxPayload = 8<<10 + 256 }), t.Context()
-	g := must(graph.New("squares").Code("kernel void k(global long *y, global const long *x, long a, long bad) { y[a == bad] = a * x[a]; }").
+	g := must.Get(graph.New("squares").Code("kernel void k(global long *y, global const long *x, long a, long bad) { y[a == bad] = a * x[a]; }").
 		Param("a", "").Param("bad", "-1").Input("x", "long[n]").Buffer("y", "long[1]").Steps(graph.Kernel("k(y, x, a, bad)", "1")).Output("y").Build())
 	spec := func(id string, length int, more ...jobs.Arg) jobs.Spec {
 		x := make([]int64, length)
@@ -80,32 +81,32 @@ func writeStore(t *testing.T, path string) {
 			Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(2))},
 		}
 	}
-	check(t, f.submit(spec("cancelled", 3)).Cancel(ctx))
+	must.Succeed(t, f.submit(spec("cancelled", 3)).Cancel(ctx))
 	w := f.worker(Config{})
 	sweep := f.submit(spec("sweep", 40))
 	f.succeeds(sweep)
-	check(t, sweep.Fetched(ctx))
+	must.Succeed(t, sweep.Fetched(ctx))
 	f.failures(f.submit(spec("failures", 3, jobs.Param("bad", graph.Int(1)))))
-	open := must(f.Open(ctx, jobs.Spec{Graph: g, Options: jobs.Options{ID: "open"}}))
+	open := must.Get(f.Open(ctx, jobs.Spec{Graph: g, Options: jobs.Options{ID: "open"}}))
 	for a := range int64(2) {
-		must(open.Add(ctx, jobs.Param("a", graph.Int(a)), jobs.Input("x", graph.ArrayOf([]int64{0, 1}))))
-		check(t, open.Flush(ctx))
+		must.Get(open.Add(ctx, jobs.Param("a", graph.Int(a)), jobs.Input("x", graph.ArrayOf([]int64{0, 1}))))
+		must.Succeed(t, open.Flush(ctx))
 	}
-	check(t, open.Seal(ctx))
+	must.Succeed(t, open.Seal(ctx))
 	f.succeeds(open.Run)
-	check(t, w.Drain(ctx))
+	must.Succeed(t, w.Drain(ctx))
 
 	f.submit(spec("unfinished", 3))
 	in := f.intake()
 	claim, _, err := in.Next(ctx, ctx)
-	check(t, errors.Join(err, claim.Split(ctx, divide(claim.Jobs, 2), runstore.Hint{})))
+	must.Succeed(t, errors.Join(err, claim.Split(ctx, divide(claim.Jobs, 2), runstore.Hint{})))
 	in.Close()
 
-	file := must(os.Create(path))
+	file := must.Get(os.Create(path))
 	for _, stream := range []string{"CLFLEET_RUNS", "CLFLEET_JOBS", "CLFLEET_DATA"} {
-		dump(t, must(f.Conn().JS.Stream(ctx, stream)), file)
+		dump(t, must.Get(f.Conn().JS.Stream(ctx, stream)), file)
 	}
-	check(t, file.Close())
+	must.Succeed(t, file.Close())
 }
 
 func dump(t *testing.T, stream jetstream.Stream, w io.Writer) {
@@ -114,8 +115,8 @@ func dump(t *testing.T, stream jetstream.Stream, w io.Writer) {
 		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && strings.Contains(m.Subject, ".reserve.") {
 			continue
 		}
-		check(t, err)
+		must.Succeed(t, err)
 		maps.DeleteFunc(m.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-") })
-		check(t, json.NewEncoder(w).Encode(message{m.Subject, m.Header, m.Data}))
+		must.Succeed(t, json.NewEncoder(w).Encode(message{m.Subject, m.Header, m.Data}))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -30,7 +31,7 @@ func TestATransientRunIsReadOnceAndEndsWithItsClient(t *testing.T) {
 	owner := f.member("", home)
 	spec, _ := frames(t, 5, jobs.Copy)
 	large, sweep := owner.submit(transient(spec)), owner.submit(transient(squares(100_000, crash, 7, 7)))
-	for _, err := range must(f.Client.Run(t.Context(), large.ID())).Results(t.Context()) {
+	for _, err := range must.Get(f.Client.Run(t.Context(), large.ID())).Results(t.Context()) {
 		if !errors.Is(err, jobs.ErrTransient) {
 			t.Fatalf("another client's read gave %v", err)
 		}
@@ -43,9 +44,9 @@ func TestATransientRunIsReadOnceAndEndsWithItsClient(t *testing.T) {
 	if n := f.brokerBytes("CLFLEET_DATA") + f.brokerBytes("CLFLEET_JOBS"); n > 0 {
 		t.Errorf("%d bytes went to disk", n)
 	}
-	check(t, owner.Close())
+	must.Succeed(t, owner.Close())
 	_, err := os.Stat(memoryOf(large))
-	if runs := must(f.Runs(t.Context(), jobs.RunFilter{})); len(runs) > 0 || err == nil || f.brokerBytes("CLFLEET_TRANSIENT_DATA") > 0 {
+	if runs := must.Get(f.Runs(t.Context(), jobs.RunFilter{})); len(runs) > 0 || err == nil || f.brokerBytes("CLFLEET_TRANSIENT_DATA") > 0 {
 		t.Errorf("a closed client has left %v", runs)
 	}
 }
@@ -55,16 +56,16 @@ func TestAnOpenTransientRunHoldsOnlyWhatIsUnread(t *testing.T) {
 	f := newFleet(t)
 	f.worker(Config{})
 	for _, size := range []int{200 << 10, frameSize} { // through the broker, and through shared memory
-		w := must(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
+		w := must.Get(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
 		add := func(job int64) {
-			must(w.Add(t.Context(), jobs.Input("x", graph.ArrayOf(frame(job, 0)[:size]))))
+			must.Get(w.Add(t.Context(), jobs.Input("x", graph.ArrayOf(frame(job, 0)[:size]))))
 			if job == n-1 {
-				check(t, w.Seal(t.Context()))
+				must.Succeed(t, w.Seal(t.Context()))
 			}
 		}
 		add(0)
 		for result, err := range w.Results(t.Context()) {
-			if check(t, err); string(result.Output("y").Data) != string(frame(result.Job, 1)[:size]) {
+			if must.Succeed(t, err); string(result.Output("y").Data) != string(frame(result.Job, 1)[:size]) {
 				t.Fatalf("job %d is wrong", result.Job)
 			}
 			if result.Job < n-1 {
@@ -75,10 +76,10 @@ func TestAnOpenTransientRunHoldsOnlyWhatIsUnread(t *testing.T) {
 		if held := filesIn(memoryOf(w.Run), ""); len(held) > 8 || inBroker > 40<<20 {
 			t.Errorf("the run holds %d files, and %d bytes of the broker", len(held), inBroker)
 		}
-		if s := must(w.Status(t.Context())); s.State != jobs.Succeeded || s.Done != n {
+		if s := must.Get(w.Status(t.Context())); s.State != jobs.Succeeded || s.Done != n {
 			t.Errorf("the status is %+v", s)
 		}
-		check(t, w.Delete(t.Context()))
+		must.Succeed(t, w.Delete(t.Context()))
 	}
 }
 
@@ -92,15 +93,15 @@ func TestATransientJobRunsAgainWhenItsWorkerGoes(t *testing.T) {
 	}))
 	spec, _ := frames(t, 3, jobs.Copy)
 	r := f.submit(transient(spec))
-	f.await("a job has begun", began.Load)
-	check(t, leaving.Drain(ended()))
+	must.Eventually(f, "a job has begun", began.Load)
+	must.Succeed(t, leaving.Drain(ended()))
 	f.worker(Config{})
 	f.allIncremented(r)
 }
 
 func TestATransientRunEndsWithItsBroker(t *testing.T) {
 	server := brokertest.Server(t)
-	c := must(jobs.Connect(t.Context(), jobs.Config{Server: server.URL, Home: home}))
+	c := must.Get(jobs.Connect(t.Context(), jobs.Config{Server: server.URL, Home: home}))
 	defer c.Close()
 	f := fleet{t, c}
 	r := f.submit(transient(squares(3, behave, 0, 0)))
@@ -117,9 +118,9 @@ func TestATransientRunEndsWithItsBroker(t *testing.T) {
 func TestATransientRunOfASilentClientIsDeleted(t *testing.T) {
 	f := newFleet(t)
 	r := f.submit(transient(squares(3, behave, 0, 0)))
-	janitor := must(runstore.Open(t.Context(), f.Conn()))
+	janitor := must.Get(runstore.Open(t.Context(), f.Conn()))
 	janitor.Ages.Upload = 0
-	check(t, errors.Join(janitor.Records.Purge(t.Context(), records.Reconciled), janitor.Reconcile(t.Context())))
+	must.Succeed(t, errors.Join(janitor.Records.Purge(t.Context(), records.Reconciled), janitor.Reconcile(t.Context())))
 	if _, err := r.Status(t.Context()); !errors.Is(err, jobs.ErrDeleted) || f.brokerBytes("CLFLEET_TRANSIENT_JOBS") > 0 {
 		t.Errorf("its status gave %v", err)
 	}
@@ -129,25 +130,25 @@ func TestATransientRunReadsSharedMemoryWhereItLies(t *testing.T) {
 	const size, n = 5 << 20, 3
 	f := newFleet(t)
 	f.worker(Config{})
-	memory := must(f.Alloc(n * size))
+	memory := must.Get(f.Alloc(n * size))
 	var each []graph.Array
 	for job := range int64(n) {
 		data := memory.Bytes()[job*size:][:size]
 		copy(data, frame(job, 0))
 		each = append(each, graph.ArrayOf(data))
 	}
-	w := must(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
+	w := must.Get(f.Open(t.Context(), transient(jobs.Spec{Graph: increment})))
 	for _, a := range each {
-		must(w.Add(t.Context(), jobs.Input("x", a)))
+		must.Get(w.Add(t.Context(), jobs.Input("x", a)))
 	}
-	check(t, w.Seal(t.Context()))
+	must.Succeed(t, w.Seal(t.Context()))
 	for _, r := range []*jobs.Run{w.Run, f.submit(transient(jobs.Spec{Graph: increment, Each: []jobs.Arg{jobs.Input("x", each...)}}))} {
 		if copies := filesIn(memoryOf(r), "in-"); copies != nil {
 			t.Errorf("the run has made %v", copies)
 		}
 		for o, err := range r.Outcomes(t.Context()) {
-			check(t, err)
-			check(t, o.Outputs[0].Use(t.Context(), func(y []byte) error {
+			must.Succeed(t, err)
+			must.Succeed(t, o.Outputs[0].Use(t.Context(), func(y []byte) error {
 				for i := range o.Count {
 					if string(y[i*size:][:frameSize]) != string(frame(o.First+i, 1)) || y[(i+1)*size-1] != 1 {
 						t.Errorf("job %d is wrong", o.First+i)
@@ -156,7 +157,7 @@ func TestATransientRunReadsSharedMemoryWhereItLies(t *testing.T) {
 				return nil
 			}))
 		}
-		check(t, r.Delete(t.Context()))
+		must.Succeed(t, r.Delete(t.Context()))
 	}
 	if string(each[1].Data[:frameSize]) != string(frame(1, 0)) {
 		t.Error("the input was changed")

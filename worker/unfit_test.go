@@ -13,6 +13,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -36,7 +37,7 @@ func TestJobsGoWhereTheyFitAndFailOnlyIfTheyFitNowhere(t *testing.T) {
 	r := f.submit(sized(sizes...))
 	f.failsOnly(r, 41, executor.OutOfMemory, "1.0 MiB")
 	f.failsOnly(r, 41, executor.OutOfMemory, "4.0 MiB")
-	check(t, small.Healthy())
+	must.Succeed(t, small.Healthy())
 }
 
 // meddled is a device whose requests first go to a function, which may fail them.
@@ -69,17 +70,17 @@ func TestAFaultOfTheMachineIsChargedToNoJob(t *testing.T) {
 			return fault
 		}))
 		r := f.submit(squares(5, behave, 0, 0))
-		f.await("it says that it is unwell", func() bool {
-			return w.Healthy() != nil && strings.Contains(must(r.Status(t.Context())).Waiting, "is unwell")
+		must.Eventually(f, "it says that it is unwell", func() bool {
+			return w.Healthy() != nil && strings.Contains(must.Get(r.Status(t.Context())).Waiting, "is unwell")
 		})
 		cured.Store(true)
 		f.succeeds(r)
-		check(t, w.Healthy())
+		must.Succeed(t, w.Healthy())
 	}
 }
 
 func TestAProgramThatBreaksTheCompilerIsPaidForOnce(t *testing.T) {
-	g := must(graph.New("square").Code("kernel void k(global long *y, long a) { *y = a * a; }").Options("-DBAD=${bad}").
+	g := must.Get(graph.New("square").Code("kernel void k(global long *y, long a) { *y = a * a; }").Options("-DBAD=${bad}").
 		Param("a", "").Param("bad", "").Buffer("y", "long[1]").Steps(graph.Kernel("k(y, a)", "1")).Output("y").Build())
 	for text, breakIt := range map[string]func(context.Context, Executor) error{
 		"did not finish":   func(ctx context.Context, _ Executor) error { <-ctx.Done(); return context.Cause(ctx) },
@@ -110,7 +111,7 @@ func TestAProgramThatBreaksTheCompilerIsPaidForOnce(t *testing.T) {
 			r := f.submit(spec)
 			failure := f.failures(r)[0].Failure
 			// Two batches may meet it side by side, and it counts only when it is met alone.
-			if s := must(r.Status(t.Context())); s.Failed != bad || paid.Load() > 5 || failure.Code != executor.Build || !strings.Contains(failure.Message, text) {
+			if s := must.Get(r.Status(t.Context())); s.Failed != bad || paid.Load() > 5 || failure.Code != executor.Build || !strings.Contains(failure.Message, text) {
 				t.Errorf("after %d compiles: %+v, with %v", paid.Load(), s, failure)
 			}
 		}
@@ -120,13 +121,13 @@ func TestAProgramThatBreaksTheCompilerIsPaidForOnce(t *testing.T) {
 func TestAWorkerWithoutStreamsIsNotReadyUntilItHasMadeThem(t *testing.T) {
 	f := newFleet(t)
 	w := f.worker(Config{Device: []string{NoDevice}})
-	check(t, f.Conn().JS.DeleteStream(t.Context(), "CLFLEET_JOBS"))
+	must.Succeed(t, f.Conn().JS.DeleteStream(t.Context(), "CLFLEET_JOBS"))
 	if err := w.Ready(t.Context()); err == nil {
 		t.Error("it is ready without a stream")
 	}
 	f.worker(Config{})
-	check(t, f.Conn().JS.DeleteStream(t.Context(), "CLFLEET_JOBS"))
-	f.await("it is ready", func() bool { return w.Ready(t.Context()) == nil })
+	must.Succeed(t, f.Conn().JS.DeleteStream(t.Context(), "CLFLEET_JOBS"))
+	must.Eventually(f, "it is ready", func() bool { return w.Ready(t.Context()) == nil })
 	f.succeeds(f.submit(squares(3, behave, 0, 0)))
 }
 
@@ -134,18 +135,18 @@ func TestAWorkerOnASmallMaxPayloadRunsAndIsListed(t *testing.T) {
 	f := newFleet(t, func(o *server.Options) { o.MaxPayload = 4 << 10 })
 	f.worker(Config{})
 	f.succeeds(f.submit(squares(10_000, behave, 0, 0)))
-	if all := must(f.Workers(t.Context())); len(all) != 1 {
+	if all := must.Get(f.Workers(t.Context())); len(all) != 1 {
 		t.Errorf("%d workers are listed", len(all))
 	}
 }
 
 func TestAWorkerThatTheServerRefusesSaysSo(t *testing.T) {
 	f := newFleet(t)
-	cfg := must(f.Conn().JS.Stream(t.Context(), "CLFLEET_JOBS")).CachedInfo().Config
+	cfg := must.Get(f.Conn().JS.Stream(t.Context(), "CLFLEET_JOBS")).CachedInfo().Config
 	cfg.MaxConsumers = 1
-	check(t, f.Conn().JS.DeleteStream(t.Context(), cfg.Name))
-	must(f.Conn().JS.CreateStream(t.Context(), cfg))
+	must.Succeed(t, f.Conn().JS.DeleteStream(t.Context(), cfg.Name))
+	must.Get(f.Conn().JS.CreateStream(t.Context(), cfg))
 	f.worker(Config{})
 	r := f.submit(squares(1, behave, 0, 0))
-	f.await("the status has the reason", func() bool { return strings.Contains(must(r.Status(t.Context())).Waiting, "maximum consumers") })
+	must.Eventually(f, "the status has the reason", func() bool { return strings.Contains(must.Get(r.Status(t.Context())).Waiting, "maximum consumers") })
 }

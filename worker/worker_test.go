@@ -14,6 +14,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/telemetry"
@@ -24,24 +25,10 @@ import (
 var home string
 
 func TestMain(m *testing.M) {
-	home = must(os.MkdirTemp("", "worker"))
+	home = must.Get(os.MkdirTemp("", "worker"))
 	code := m.Run()
 	_ = os.RemoveAll(home)
 	os.Exit(code)
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // What the jobs from `from` to `to` do.
@@ -52,7 +39,7 @@ const (
 	overrun
 )
 
-var square = must(graph.New("square").Code(`
+var square = must.Get(graph.New("square").Code(`
 kernel void square(global long *y, long a, int how, long from, long to, long spins, ulong nowhere) {
 	volatile long spun = 0;
 	while (spun < spins) spun++;
@@ -86,8 +73,8 @@ type fleet struct {
 func newFleet(t *testing.T, options ...brokertest.Option) fleet {
 	cfg := jobs.Config(brokertest.Server(t, options...).Config())
 	cfg.Home = home
-	c := must(jobs.Connect(t.Context(), cfg))
-	t.Cleanup(func() { check(t, c.Close()) })
+	c := must.Get(jobs.Connect(t.Context(), cfg))
+	t.Cleanup(func() { must.Succeed(t, c.Close()) })
 	return fleet{t, c}
 }
 
@@ -102,19 +89,19 @@ func (f fleet) worker(cfg Config) *Worker {
 		cfg.Device = []string{"cpu"}
 	}
 	w, err := Start(f.Context(), f.Client, cfg)
-	check(f.T, err)
-	f.Cleanup(func() { check(f.T, w.Drain(ended())) })
+	must.Succeed(f.T, err)
+	f.Cleanup(func() { must.Succeed(f.T, w.Drain(ended())) })
 	return w
 }
 
 // intake is that of a worker that the test plays by hand.
 func (f fleet) intake(shares ...string) *intake.Intake {
-	store := must(runstore.Open(f.Context(), f.Conn()))
+	store := must.Get(runstore.Open(f.Context(), f.Conn()))
 	store.Records.Access.Shares = shares
-	return must(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Class: "hand"}, intake.Lanes(jobs.DefaultQueue)))
+	return must.Get(intake.Open(f.Context(), store, intake.Device{Worker: "worker", Label: "device", Class: "hand"}, intake.Lanes(jobs.DefaultQueue)))
 }
 
-func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must(f.Submit(f.Context(), spec)) }
+func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must.Get(f.Submit(f.Context(), spec)) }
 
 // failures checks every result, and returns the outcomes of the jobs that have none.
 func (f fleet) failures(r *jobs.Run) (failed []*jobs.Outcome) {
@@ -123,14 +110,14 @@ func (f fleet) failures(r *jobs.Run) (failed []*jobs.Outcome) {
 	defer cancel()
 	var settled int64
 	for o, err := range r.Outcomes(ctx) {
-		check(f.T, err)
+		must.Succeed(f.T, err)
 		if settled += o.Count; o.Failure != nil {
 			failed = append(failed, o)
 			continue
 		}
 		var data bytes.Buffer
-		check(f.T, o.Outputs[0].Copy(ctx, &data))
-		ys := must(graph.Elements[int64](graph.Array{Type: graph.Long, Shape: []int{data.Len() / 8}, Data: data.Bytes()}))
+		must.Succeed(f.T, o.Outputs[0].Copy(ctx, &data))
+		ys := must.Get(graph.Elements[int64](graph.Array{Type: graph.Long, Shape: []int{data.Len() / 8}, Data: data.Bytes()}))
 		for i := range o.Count {
 			if job, y := o.First+i, ys[i*o.Outputs[0].Len()]; y != job*job {
 				f.Fatalf("job %d gave %d", job, y)
@@ -161,18 +148,9 @@ func (f fleet) failsOnly(r *jobs.Run, job int64, code executor.Code, text string
 	}
 }
 
-func (f fleet) await(what string, done func() bool) {
-	f.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			f.Fatal("gave up waiting until " + what)
-		}
-	}
-}
-
 // awaitKernel returns when a batch is on the worker's device.
 func (f fleet) awaitKernel(w *Worker) {
-	f.await("a batch runs", func() bool { return w.Info(f.Context()).Devices[0].Pool.Leased > 0 })
+	must.Eventually(f, "a batch runs", func() bool { return w.Info(f.Context()).Devices[0].Pool.Leased > 0 })
 }
 
 func TestOneBadJobHarmsNoOther(t *testing.T) {
@@ -194,7 +172,7 @@ func TestOneBadJobHarmsNoOther(t *testing.T) {
 func TestAnOverrunThatEndsTheExecutorIsOutOfBounds(t *testing.T) {
 	f := newFleet(t)
 	f.worker(Config{})
-	g := must(graph.New("runaway").Code("kernel void k(global int *x) { x[get_global_id(0)] += 1; }").
+	g := must.Get(graph.New("runaway").Code("kernel void k(global int *x) { x[get_global_id(0)] += 1; }").
 		Buffer("x", "int[4]").Steps(graph.Kernel("k(x)", "1073741824")).Output("x").Build())
 	f.failsOnly(f.submit(jobs.Spec{Graph: g}), 0, executor.OutOfBounds, "x")
 }
@@ -203,10 +181,10 @@ func TestDriverSettingsReachTheExecutor(t *testing.T) {
 	t.Setenv("MY_DRIVER_MODE", "careful")
 	cfg := Config{DriverEnv: []string{"MY_DRIVER_"}, NoWorkarounds: true}
 	pid := newFleet(t).worker(cfg).devices[0].process.Load().executor.(*executor.Process).PID()
-	if environment := must(os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))); !bytes.Contains(environment, []byte("MY_DRIVER_MODE=careful")) {
+	if environment := must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))); !bytes.Contains(environment, []byte("MY_DRIVER_MODE=careful")) {
 		t.Error("the executor lacks the variable")
 	}
-	if !must(cfg.executor(home)).NoWorkarounds {
+	if !must.Get(cfg.executor(home)).NoWorkarounds {
 		t.Error("the executor would use workarounds")
 	}
 }
@@ -216,7 +194,7 @@ func TestARunWhoseEveryJobIsBadIsGivenUp(t *testing.T) {
 	f.worker(Config{})
 	r := f.submit(squares(1e9, overrun, 0, 1e9))
 	f.failures(r)
-	if s := must(r.Status(t.Context())); s.Failed < 100 || s.Failed > 200 || s.Failed+s.Cancelled != 1e9 || !strings.Contains(s.Reason, "none succeeded") {
+	if s := must.Get(r.Status(t.Context())); s.Failed < 100 || s.Failed > 200 || s.Failed+s.Cancelled != 1e9 || !strings.Contains(s.Reason, "none succeeded") {
 		t.Errorf("status %+v", s)
 	}
 	// One that only starts badly is not.
@@ -229,10 +207,10 @@ func TestABuildErrorEndsABillionJobsInAFewRecords(t *testing.T) {
 	f := newFleet(t)
 	f.worker(Config{})
 	for code, source := range map[executor.Code]string{executor.Build: "kernel void k(global int *y, long a) { oops; }", executor.Invalid: "kernel void k(global int *y) {}"} {
-		g := must(graph.New("bad").Code(source).Param("a", "").Buffer("y", "int[1]").Steps(graph.Kernel("k(y, a)", "1")).Output("y").Build())
+		g := must.Get(graph.New("bad").Code(source).Param("a", "").Buffer("y", "int[1]").Steps(graph.Kernel("k(y, a)", "1")).Output("y").Build())
 		r := f.submit(jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(1e9))}})
 		failed := f.failures(r)
-		if s := must(r.Status(t.Context())); s.Failed != 1e9 || len(failed) > 10 || failed[len(failed)-1].Failure.Code != code {
+		if s := must.Get(r.Status(t.Context())); s.Failed != 1e9 || len(failed) > 10 || failed[len(failed)-1].Failure.Code != code {
 			t.Errorf("status %+v in %d records, want %s", s, len(failed), code)
 		}
 	}
@@ -254,7 +232,7 @@ func TestCancelFreesTheDeviceOfAnEndlessKernel(t *testing.T) {
 	endless := f.submit(squares(1, hang, 0, 0))
 	f.awaitKernel(w)
 	next := f.submit(squares(10, behave, 0, 0))
-	check(t, endless.Cancel(t.Context()))
+	must.Succeed(t, endless.Cancel(t.Context()))
 	f.failsOnly(endless, 0, executor.Cancelled, "cancelled")
 	f.succeeds(next)
 }
@@ -268,7 +246,7 @@ func TestRunsShareAWorkerAndHighPriorityOvertakes(t *testing.T) {
 	urgent.Priority = jobs.High
 	f.succeeds(f.submit(urgent))
 	f.succeeds(f.submit(squares(1000, behave, 0, 0)))
-	if s := must(long.Status(t.Context())); s.State != jobs.Running {
+	if s := must.Get(long.Status(t.Context())); s.State != jobs.Running {
 		t.Errorf("the long run: %+v", s)
 	}
 }
@@ -289,7 +267,7 @@ func TestEveryDeviceWorks(t *testing.T) {
 			break
 		}
 	}
-	check(t, r.Cancel(t.Context()))
+	must.Succeed(t, r.Cancel(t.Context()))
 	f.failures(r) // checks the results
 }
 
@@ -300,20 +278,20 @@ func TestDrainFinishesAndAStopHandsBack(t *testing.T) {
 	f.awaitKernel(w)
 	drained := make(chan error)
 	go func() { drained <- w.Drain(t.Context()) }()
-	f.await("it drains", func() bool { return !r.Served(t.Context()) })
-	if s := must(r.Status(t.Context())); s.State == jobs.Waiting && s.Done == 0 && w.Info(t.Context()).Devices[0].Batches > 0 {
+	must.Eventually(f, "it drains", func() bool { return !r.Served(t.Context()) })
+	if s := must.Get(r.Status(t.Context())); s.State == jobs.Waiting && s.Done == 0 && w.Info(t.Context()).Devices[0].Batches > 0 {
 		t.Errorf("while its job runs: %+v", s)
 	}
-	check(t, <-drained)
-	if s := must(r.Status(t.Context())); s.Done != 1 {
+	must.Succeed(t, <-drained)
+	if s := must.Get(r.Status(t.Context())); s.Done != 1 {
 		t.Fatalf("after a drain: %+v", s)
 	}
 
 	r = f.submit(slow(1, 1_000_000_000))
 	for range maxAttempts + 2 { // none of these counts against the job
 		w = f.worker(Config{})
-		f.await("it is taken", func() bool { return w.Info(t.Context()).Devices[0].Batches > 0 })
-		check(t, w.Drain(ended()))
+		must.Eventually(f, "it is taken", func() bool { return w.Info(t.Context()).Devices[0].Batches > 0 })
+		must.Succeed(t, w.Drain(ended()))
 	}
 	f.worker(Config{})
 	f.succeeds(r)
@@ -322,20 +300,20 @@ func TestDrainFinishesAndAStopHandsBack(t *testing.T) {
 func TestResetsInMidRunLoseNoJob(t *testing.T) {
 	f := newFleet(t)
 	w := f.worker(Config{})
-	r := must(f.Open(t.Context(), jobs.Spec{Graph: square, Set: []jobs.Arg{jobs.Param("spins", graph.Int(1_000_000))}}))
+	r := must.Get(f.Open(t.Context(), jobs.Spec{Graph: square, Set: []jobs.Arg{jobs.Param("spins", graph.Int(1_000_000))}}))
 	var job int64
 	for _, level := range []opencl.ResetLevel{opencl.ResetSoft, opencl.ResetContext, opencl.ResetHard, opencl.ResetFull} {
 		for range 200 {
-			job = must(r.Add(t.Context(), jobs.Param("a", graph.Int(job)))) + 1
+			job = must.Get(r.Add(t.Context(), jobs.Param("a", graph.Int(job)))) + 1
 		}
 		f.awaitKernel(w)
-		if reports := must(f.Reset(t.Context(), w.ID(), level)); len(reports) != 1 || reports[0].Level != level || len(reports[0].Actions) == 0 {
+		if reports := must.Get(f.Reset(t.Context(), w.ID(), level)); len(reports) != 1 || reports[0].Level != level || len(reports[0].Actions) == 0 {
 			t.Errorf("%s: %+v", level, reports)
 		}
 	}
-	check(t, r.Seal(t.Context()))
+	must.Succeed(t, r.Seal(t.Context()))
 	f.succeeds(r.Run)
-	if all := must(f.Workers(t.Context())); len(all) != 1 || all[0].ID != w.ID() || all[0].Devices[0].Restarts != 1 {
+	if all := must.Get(f.Workers(t.Context())); len(all) != 1 || all[0].ID != w.ID() || all[0].Devices[0].Restarts != 1 {
 		t.Errorf("workers: %+v", all)
 	}
 }
@@ -345,15 +323,15 @@ func TestAnExecutorThatHasLoadedManyKernelsIsReplaced(t *testing.T) {
 	d := f.worker(Config{}).devices[0]
 	d.process.Load().compiled.Store(maxCompiled - 1)
 	// Its batches are short, so there is always a second beside the one that ends.
-	r := must(f.Open(t.Context(), jobs.Spec{Graph: square, Set: []jobs.Arg{jobs.Param("spins", graph.Int(1_000_000))}}))
+	r := must.Get(f.Open(t.Context(), jobs.Spec{Graph: square, Set: []jobs.Arg{jobs.Param("spins", graph.Int(1_000_000))}}))
 	var job int64
-	f.await("it is replaced", func() bool {
+	must.Eventually(f, "it is replaced", func() bool {
 		for range 20 {
-			job = must(r.Add(t.Context(), jobs.Param("a", graph.Int(job)))) + 1
+			job = must.Get(r.Add(t.Context(), jobs.Param("a", graph.Int(job)))) + 1
 		}
 		return d.restarts.Load() > 0
 	})
-	check(t, r.Seal(t.Context()))
+	must.Succeed(t, r.Seal(t.Context()))
 	f.succeeds(r.Run)
 	if n := d.restarts.Load(); n != 1 {
 		t.Errorf("%d restarts", n)
@@ -363,30 +341,30 @@ func TestAnExecutorThatHasLoadedManyKernelsIsReplaced(t *testing.T) {
 func TestALocalWorkerWorksOnItsOwnRunUntilAnotherComes(t *testing.T) {
 	f := newFleet(t)
 	foreign, own := f.submit(squares(5, behave, 0, 0)), f.submit(squares(5, behave, 0, 0))
-	stop := must(Assist(t.Context(), own, Config{Device: []string{"cpu"}}))
+	stop := must.Get(Assist(t.Context(), own, Config{Device: []string{"cpu"}}))
 	defer stop()
 	f.succeeds(own)
-	if s := must(foreign.Status(t.Context())); s.State != jobs.Queued {
+	if s := must.Get(foreign.Status(t.Context())); s.State != jobs.Queued {
 		t.Errorf("another run: %+v", s)
 	}
 	f.worker(Config{})
 	f.succeeds(foreign)
-	f.await("the local worker leaves", func() bool { return len(must(f.Workers(t.Context()))) == 1 })
+	must.Eventually(f, "the local worker leaves", func() bool { return len(must.Get(f.Workers(t.Context()))) == 1 })
 }
 
 func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 	f := newFleet(t)
 	w := f.worker(Config{})
 	ctx, span := f.Tracing().Tracer().Start(t.Context(), "caller")
-	r := must(f.Submit(ctx, squares(1000, overrun, 500, 500)))
+	r := must.Get(f.Submit(ctx, squares(1000, overrun, 500, 500)))
 	span.End()
 	f.failures(r)
-	replay := must(r.Replay(t.Context(), jobs.ReplayOptions{Failed: true}))
+	replay := must.Get(r.Replay(t.Context(), jobs.ReplayOptions{Failed: true}))
 	f.failures(replay)
-	check(t, w.Drain(t.Context()))
-	check(t, f.Tracing().Flush(t.Context()))
+	must.Succeed(t, w.Drain(t.Context()))
+	must.Succeed(t, f.Tracing().Flush(t.Context()))
 
-	tree := must(telemetry.Read(t.Context(), f.Conn(), r.TraceID())).Tree()
+	tree := must.Get(telemetry.Read(t.Context(), f.Conn(), r.TraceID())).Tree()
 	seen := map[string]bool{}
 	var walk func(path string, spans []*telemetry.Span)
 	walk = func(path string, spans []*telemetry.Span) {
@@ -399,7 +377,7 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 	walk("", tree.Roots)
 	want := []string{"caller/send default/wait in queue", "process default failed=true queue=false", "square failed=false queue=true"}
 	var otlp strings.Builder
-	check(t, telemetry.WriteOTLP(&otlp, must(telemetry.Read(t.Context(), f.Conn(), r.TraceID()))))
+	must.Succeed(t, telemetry.WriteOTLP(&otlp, must.Get(telemetry.Read(t.Context(), f.Conn(), r.TraceID()))))
 	if strings.Contains(otlp.String(), "messaging.batch.message_count") {
 		t.Error("a span of one message has a count of messages")
 	}
@@ -411,7 +389,7 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 			t.Errorf("no span %q in %v", name, seen)
 		}
 	}
-	if links := must(telemetry.Read(t.Context(), f.Conn(), replay.TraceID())).Tree().Roots[0].Links; !slices.Contains(links, r.TraceID().String()) {
+	if links := must.Get(telemetry.Read(t.Context(), f.Conn(), replay.TraceID())).Tree().Roots[0].Links; !slices.Contains(links, r.TraceID().String()) {
 		t.Errorf("the replay links to %v", links)
 	}
 }
@@ -419,7 +397,7 @@ func TestARunIsOneTraceUnderItsCallersSpan(t *testing.T) {
 // wrapped is a worker on a real device that is seen through wrap.
 func wrapped(wrap func(Executor) Executor) Config {
 	return Config{Launch: func(ctx context.Context, device string) (Executor, error) {
-		p, err := executor.Start(ctx, device, must(Config{}.executor(home)))
+		p, err := executor.Start(ctx, device, must.Get(Config{}.executor(home)))
 		return wrap(p), err
 	}}
 }
@@ -475,9 +453,9 @@ func TestAJobThatKillsItsWorkersIsCharged(t *testing.T) {
 	// The workers before this one wrote their attempts, and died.
 	in := f.intake()
 	claim, _, err := in.Next(t.Context(), t.Context())
-	check(t, err)
+	must.Succeed(t, err)
 	for range maxAttempts {
-		must(claim.Attempt(t.Context()))
+		must.Get(claim.Attempt(t.Context()))
 	}
 	in.Close()
 	f.worker(Config{})
@@ -489,7 +467,7 @@ func TestASharedInputIsFetchedOnceAndThenGivesWay(t *testing.T) {
 	use := func(hash string) (filled bool) {
 		m := &batchMemory{inputs: inputs, device: 1 << 30}
 		defer m.release()
-		data := must(m.Shared(hash, 400<<10, func(dst []byte) error { filled = true; copy(dst, hash); return nil }))
+		data := must.Get(m.Shared(hash, 400<<10, func(dst []byte) error { filled = true; copy(dst, hash); return nil }))
 		if !strings.HasPrefix(string(data), hash) {
 			t.Errorf("the data of %s is that of another", hash)
 		}

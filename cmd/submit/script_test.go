@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
@@ -104,24 +104,17 @@ func holds(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
 // standingWorker serves the queue that its argument names, until Ctrl-C.
 func standingWorker() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	client := must(jobs.Connect(ctx, jobs.Config{}))
+	client := must.Get(jobs.Connect(ctx, jobs.Config{}))
 	defer client.Close()
 	cfg := worker.Config{Queue: os.Args[1:]}
-	w := must(worker.Start(ctx, client, cfg))
+	w := must.Get(worker.Start(ctx, client, cfg))
 	fmt.Println(w.ID())
 	<-ctx.Done()
-	must(0, w.Drain(ctx))
+	must.Do(w.Drain(ctx))
 }
 
 // goProgram ID LENGTH... stores an open run of scale.yaml with a job for each
@@ -129,20 +122,20 @@ func standingWorker() {
 // seals the run only on Ctrl-C.
 func goProgram() {
 	ctx := context.Background()
-	client := must(jobs.Connect(ctx, jobs.Config{}))
+	client := must.Get(jobs.Connect(ctx, jobs.Config{}))
 	defer client.Close()
 	options := jobs.Options{ID: os.Args[1], Meta: []byte(os.Getenv("META"))}
-	w := must(client.Open(ctx, jobs.Spec{Graph: must(jobfile.Load("scale.yaml")), Options: options}))
+	w := must.Get(client.Open(ctx, jobs.Spec{Graph: must.Get(jobfile.Load("scale.yaml")), Options: options}))
 	for i, length := range os.Args[2:] {
-		x := graph.ArrayOf([]float32{1, 2, 3}[:must(strconv.Atoi(length))])
-		must(w.Add(ctx, jobs.Input("x", x), jobs.Param("a", graph.Int(int64(i+1)))))
+		x := graph.ArrayOf([]float32{1, 2, 3}[:must.Get(strconv.Atoi(length))])
+		must.Get(w.Add(ctx, jobs.Input("x", x), jobs.Param("a", graph.Int(int64(i+1)))))
 	}
-	must(0, w.Flush(ctx))
+	must.Do(w.Flush(ctx))
 	if os.Getenv("HOLD") != "" {
 		held, stop := signal.NotifyContext(ctx, os.Interrupt)
 		defer stop()
-		must(0, os.WriteFile("held", nil, 0o600))
+		must.Do(os.WriteFile("held", nil, 0o600))
 		<-held.Done()
 	}
-	must(0, w.Seal(ctx))
+	must.Do(w.Seal(ctx))
 }

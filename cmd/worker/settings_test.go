@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/settings"
 )
 
@@ -21,13 +22,6 @@ const (
 	repository   = "../.."
 	settingsPage = repository + "/docs/settings.md"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // The worker has every setting that submit has, so its options make the whole table.
 func TestSettingsTable(t *testing.T) {
@@ -59,7 +53,7 @@ func TestSettingsTable(t *testing.T) {
 		fmt.Fprintf(&want, "| `%s` | `--%s` | %s |\n", variable, f.Name, meaning)
 	})
 
-	page := string(must(os.ReadFile(settingsPage)))
+	page := string(must.Get(os.ReadFile(settingsPage)))
 	got := regexp.MustCompile(`(?m)^\| Variable \| Flag .*\n(\|.*\n)*`).FindString(page)
 	switch {
 	case got == want.String():
@@ -77,7 +71,7 @@ func TestSettingsTable(t *testing.T) {
 func TestVariablesAreListed(t *testing.T) {
 	read := regexp.MustCompile(`os\.(?:Getenv|LookupEnv)\("(\w+)"\)`)
 	set := regexp.MustCompile(`\b(CLFLEET_\w+)[=:]`)
-	page, tree := string(must(os.ReadFile(settingsPage))), os.DirFS(repository)
+	page, tree := string(must.Get(os.ReadFile(settingsPage))), os.DirFS(repository)
 	for folder, pattern := range map[string]*regexp.Regexp{
 		"cmd": read, "gpu": read, "internal": read, "jobs": read, "telemetry": read, "worker": read, "deploy": set, "docs": set,
 	} {

@@ -9,13 +9,14 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/settings"
 )
 
 func parse(flags ...string) (opts options) {
 	set := pflag.NewFlagSet("worker", pflag.ContinueOnError)
-	must(0, settings.Bind(set, &opts))
-	must(0, set.Parse(flags))
+	must.Do(settings.Bind(set, &opts))
+	must.Do(set.Parse(flags))
 	return opts
 }
 
@@ -25,7 +26,7 @@ func TestSlurmsWorkersGetTheSettingsForTheirWork(t *testing.T) {
 		"--acquire-timeout=0s", "--driver-priority=low", "--target-hit-rate=0.75", "--no-workarounds", "--log-level=debug",
 	}
 	head := parse(append(work, "--listen=:4222", "--http=:9090", "--slurm-workers=8", "--slurm-option=--gpus=1")...)
-	got := parse(must(settings.Flags(head.forNodes(Connection{Join: "join.json"})))...)
+	got := parse(must.Get(settings.Flags(head.forNodes(Connection{Join: "join.json"})))...)
 	if want := parse(append(work, "--join=join.json", "--exit-when-idle=2m")...); !reflect.DeepEqual(got, want) || got.LogLevel != slog.LevelDebug {
 		t.Errorf("got %+v\nwant %+v", got, want)
 	}

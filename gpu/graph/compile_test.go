@@ -10,6 +10,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestBuildNamesTheFault(t *testing.T) {
@@ -50,7 +51,7 @@ func TestBuildNamesTheFault(t *testing.T) {
 
 // everything uses each part of a graph.
 func everything() *graph.Graph {
-	return must(builder().FS(tree).Source("src/main.cl").Include("lib").Options("-DK=${k} -w").Param("k", "2").Require("k > 0").
+	return must.Get(builder().FS(tree).Source("src/main.cl").Include("lib").Options("-DK=${k} -w").Param("k", "2").Require("k > 0").
 		Input("img", "image2d(unorm8[h, w, 4])").Input("cfg", "record").Steps(
 		graph.Write("a = x").WithID("in"),
 		graph.For("i in range(0, k, 1)",
@@ -63,14 +64,14 @@ func everything() *graph.Graph {
 }
 
 func TestArguments(t *testing.T) {
-	p := must(graph.Compile(everything()))
+	p := must.Get(graph.Compile(everything()))
 	args := p.Nodes()[3].Args
 	var kinds []graph.ArgKind
 	for _, a := range args {
 		kinds = append(kinds, a.Kind)
 	}
 	want := []graph.ArgKind{graph.ArgArray, graph.ArgScalar, graph.ArgNull, graph.ArgLocal, graph.ArgVector, graph.ArgSampler, graph.ArgArray, graph.ArgArray}
-	if !reflect.DeepEqual(kinds, want) || !args[0].Bytes || must(p.NewEnv().LocalBytes(args[3])) != 32 || len(args[4].Values) != 2 ||
+	if !reflect.DeepEqual(kinds, want) || !args[0].Bytes || must.Get(p.NewEnv().LocalBytes(args[3])) != 32 || len(args[4].Values) != 2 ||
 		args[5].Sampler != (graph.Sampler{Normalized: true, Addressing: 0x1133, Filter: 0x1141}) {
 		t.Errorf("got %+v", args)
 	}
@@ -78,8 +79,8 @@ func TestArguments(t *testing.T) {
 
 func TestGraphSurvivesTheWire(t *testing.T) {
 	var back graph.Graph
-	check(msgpack.Unmarshal(must(msgpack.Marshal(everything())), &back))
-	if must(graph.Compile(&back)).Hash() != everything().Hash() {
+	must.Do(msgpack.Unmarshal(must.Get(msgpack.Marshal(everything())), &back))
+	if must.Get(graph.Compile(&back)).Hash() != everything().Hash() {
 		t.Error("the hash changed")
 	}
 }
@@ -123,7 +124,7 @@ func TestCache(t *testing.T) {
 	cache, plans := graph.NewCache(2), make([]*graph.Plan, 8)
 	var wg sync.WaitGroup
 	for i := range plans {
-		wg.Go(func() { plans[i] = must(cache.Compile(everything())) })
+		wg.Go(func() { plans[i] = must.Get(cache.Compile(everything())) })
 	}
 	wg.Wait()
 	for _, p := range plans {
@@ -133,9 +134,9 @@ func TestCache(t *testing.T) {
 	}
 	g := everything()
 	for _, g.Name = range []string{"second", "third"} {
-		must(cache.Compile(g))
+		must.Get(cache.Compile(g))
 	}
-	if must(cache.Compile(everything())) == plans[0] {
+	if must.Get(cache.Compile(everything())) == plans[0] {
 		t.Error("the oldest plan stayed beyond the limit")
 	}
 }
@@ -164,11 +165,11 @@ func TestHostileGraphs(t *testing.T) {
 // FuzzCompile mutates a graph as JSON, whose mutations mostly still decode.
 func FuzzCompile(f *testing.F) {
 	noise := strings.NewReplacer(`,"Line":0,"Col":0`, "", `,"Steps":null`, "", `,"After":null`, "")
-	f.Add(noise.Replace(string(must(json.Marshal(everything())))))
+	f.Add(noise.Replace(string(must.Get(json.Marshal(everything())))))
 	batch := sweepOf("k", ints(1, 2, 2, 0))
 	batch.Inputs["img"] = graph.ArrayOf(make([]uint8, 4), 1, 1, 4)
 	batch.Inputs["cfg"] = graph.Array{Type: graph.Record, ItemSize: 12, Shape: []int{1}}
-	check(firstGroup(must(graph.Compile(everything())), batch).Err)
+	must.Do(firstGroup(must.Get(graph.Compile(everything())), batch).Err)
 	f.Fuzz(func(t *testing.T, text string) {
 		var g graph.Graph
 		if json.Unmarshal([]byte(text), &g) != nil {
@@ -183,7 +184,7 @@ func FuzzCompile(f *testing.F) {
 		for group := range p.Groups(batch) {
 			jobs += group.Count
 			if group.Err == nil {
-				checkProgram(t, must(p.Program(group.Options)))
+				checkProgram(t, must.Get(p.Program(group.Options)))
 			}
 		}
 		if jobs != batch.Count {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func ints(values ...int64) (column []graph.Value) {
@@ -144,11 +145,11 @@ func TestEnvFollowsJobsOfSeveralBatches(t *testing.T) {
 	env.Bind([]graph.Job{{Group: &swept, Index: 2}, {Group: &lone}, {Group: &swept, Index: 1}})
 	for job := range 3 {
 		env.Focus(job)
-		check(env.Let(p.Nodes()[0]))
+		must.Do(env.Let(p.Nodes()[0]))
 	}
 	for job, want := range []float64{5.5, 8, 4.5} {
 		env.Focus(job)
-		if got := must(env.Eval(args[1].Values[0])).Float(); got != want {
+		if got := must.Get(env.Eval(args[1].Values[0])).Float(); got != want {
 			t.Errorf("job %d has %v, want %v", job, got, want)
 		}
 	}
@@ -176,7 +177,7 @@ func TestALoopMakesThePassesOfItsRange(t *testing.T) {
 			want.Passes++
 		}
 		p := plan(builder().Steps(graph.For(fmt.Sprintf("i in range(%d, %d, %d)", start, stop, step), kernel("one(a)"))).Output("a"))
-		if got := must(p.NewEnv().Loop(p.Nodes()[0])); got != want {
+		if got := must.Get(p.NewEnv().Loop(p.Nodes()[0])); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	})
@@ -202,7 +203,7 @@ func TestOptionsAreValidC(t *testing.T) {
 		"18446744073709551615": "-DA=18446744073709551615UL -DB=18446744073709551615UL",
 		"-9223372036854775808": "-DA=(-9223372036854775807L-1) -DB=(-9223372036854775807L-1)",
 	} {
-		if got := firstGroup(p, sweepOf("k", []graph.Value{must(graph.ParseValue(value))})).Options; got != want {
+		if got := firstGroup(p, sweepOf("k", []graph.Value{must.Get(graph.ParseValue(value))})).Options; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -211,10 +212,10 @@ func TestOptionsAreValidC(t *testing.T) {
 func TestShapesKnownInAdvance(t *testing.T) {
 	p := plan(graph.New("g").Code("").Param("c", "2 * 2").Param("m", "w + 1").Options("-DM=${m}").
 		Input("img", "float[h, w, c]").Input("sq", "int[s, s, 3]").Buffer("o", "int[m]").Steps(graph.Barrier()).Output("o"))
-	if got := must(p.RawShape("img", 24, map[string]graph.Value{"h": graph.Int(2)})); !slices.Equal(got, []int{2, 3, 4}) {
+	if got := must.Get(p.RawShape("img", 24, map[string]graph.Value{"h": graph.Int(2)})); !slices.Equal(got, []int{2, 3, 4}) {
 		t.Errorf("img has %v", got)
 	}
-	if got := must(p.RawShape("sq", 75, nil)); !slices.Equal(got, []int{5, 5, 3}) {
+	if got := must.Get(p.RawShape("sq", 75, nil)); !slices.Equal(got, []int{5, 5, 3}) {
 		t.Errorf("sq has %v", got)
 	}
 	_, err := p.RawShape("img", 24, nil)
@@ -233,7 +234,7 @@ func TestPutIsExactOrRefuses(t *testing.T) {
 	var buf [8]byte
 	for bits := range 1 << 16 {
 		v := graph.Half.Get([]byte{byte(bits), byte(bits >> 8)})
-		check(graph.Half.Put(buf[:], v))
+		must.Do(graph.Half.Put(buf[:], v))
 		if int(buf[0])|int(buf[1])<<8 != bits && !math.IsNaN(v.Float()) {
 			t.Fatalf("the half %#x comes back as %x", bits, buf[:2])
 		}
@@ -258,7 +259,7 @@ func TestPutIsExactOrRefuses(t *testing.T) {
 		{graph.Half, "65519", "65504.0"},
 		{graph.Half, "65520", ""},
 	} {
-		if err := c.t.Put(buf[:], must(graph.ParseValue(c.in))); (err != nil) != (c.want == "") || err == nil && c.t.Get(buf[:]).String() != c.want {
+		if err := c.t.Put(buf[:], must.Get(graph.ParseValue(c.in))); (err != nil) != (c.want == "") || err == nil && c.t.Get(buf[:]).String() != c.want {
 			t.Errorf("%s as %s gives %v, %v", c.in, c.t, c.t.Get(buf[:]), err)
 		}
 	}
@@ -279,7 +280,7 @@ func BenchmarkGroups(b *testing.B) {
 			b.Run(fmt.Sprint(name, "/", jobs), func(b *testing.B) {
 				b.ReportAllocs()
 				for b.Loop() {
-					check(firstGroup(p, batch).Err)
+					must.Do(firstGroup(p, batch).Err)
 				}
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*jobs), "ns/job")
 			})

@@ -10,6 +10,7 @@ import (
 	"testing/fstest"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func file(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text)} }
@@ -49,7 +50,7 @@ var includes = []struct{ text, options, want string }{
 func TestOnlyReachedHeadersTravel(t *testing.T) {
 	for _, c := range includes {
 		var got []string
-		for _, h := range must(withSource(c.text, c.options).Build()).Headers {
+		for _, h := range must.Get(withSource(c.text, c.options).Build()).Headers {
 			got = append(got, h.Name)
 		}
 		slices.Sort(got)
@@ -70,7 +71,7 @@ func TestMacroBombIsRefused(t *testing.T) {
 
 func TestProgramText(t *testing.T) {
 	p := plan(withSource("#include \\\n \"/etc/passwd\"\n%:include <../../x>\n#include <stddef.h>\nint x;", ""))
-	program := must(p.Program(`-DT="unsigned int" -w -D F -UG -DS="a -I/etc"`))
+	program := must.Get(p.Program(`-DT="unsigned int" -w -D F -UG -DS="a -I/etc"`))
 	for _, want := range []string{"#define T unsigned int\n", "#define F 1\n", "#undef G\n", "#line 1 \"src/main.cl\"\n#error", "job\"\n\n#error", "\n#include <stddef.h>\nint x;"} {
 		if !strings.Contains(program.Text, want) || program.Options != "-w" {
 			t.Errorf("no %q in %q, or the options are %q", want, program.Text, program.Options)
@@ -79,10 +80,10 @@ func TestProgramText(t *testing.T) {
 }
 
 func TestEditedHeaderChangesTheText(t *testing.T) {
-	g := must(withSource(`#include "a.h"`, "").Build())
-	before := must(must(graph.Compile(g)).Program(""))
+	g := must.Get(withSource(`#include "a.h"`, "").Build())
+	before := must.Get(must.Get(graph.Compile(g)).Program(""))
 	g.Headers[1].Text = "int edited;"
-	if after := must(must(graph.Compile(g)).Program("")); after.Text == before.Text || after.Hash == before.Hash {
+	if after := must.Get(must.Get(graph.Compile(g)).Program("")); after.Text == before.Text || after.Hash == before.Hash {
 		t.Error("a driver's cache would not see the edit")
 	}
 }
@@ -105,7 +106,7 @@ func FuzzIncludes(f *testing.F) {
 		if err != nil {
 			return
 		}
-		program := must(must(graph.Compile(g)).Program(""))
+		program := must.Get(must.Get(graph.Compile(g)).Program(""))
 		checkProgram(t, program)
 		if len(g.Headers) == 0 && strings.Count(program.Text, "\n") != 6+strings.Count(g.Sources[1].Text, "\n") {
 			t.Errorf("lines moved: %q", program.Text)

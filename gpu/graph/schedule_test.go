@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // builder declares the inputs x and y and the buffers a to f, all long[n].
@@ -20,7 +21,7 @@ func builder() *graph.Builder {
 	return b
 }
 
-func plan(b *graph.Builder) *graph.Plan { return must(graph.Compile(must(b.Build()))) }
+func plan(b *graph.Builder) *graph.Plan { return must.Get(graph.Compile(must.Get(b.Build()))) }
 
 func kernel(call string) graph.Step { return graph.Kernel(call, "n") }
 
@@ -156,10 +157,10 @@ func BenchmarkPlan(b *testing.B) {
 			name := fmt.Sprint("t", i)
 			build.Buffer(name, "long[n]").Steps(kernel("two(x, "+name+")"), kernel("two("+name+", a)"))
 		}
-		g := must(build.Build())
+		g := must.Get(build.Build())
 		b.Run(fmt.Sprint(steps), func(b *testing.B) {
 			for b.Loop() {
-				must(graph.Compile(g)).Schedule(graph.ScheduleOptions{ReadOnly: access})
+				must.Get(graph.Compile(g)).Schedule(graph.ScheduleOptions{ReadOnly: access})
 			}
 		})
 	}

@@ -5,18 +5,8 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // access describes the kernels that a machine knows: each mixes all its
 // arguments into those that it may write.
@@ -47,7 +37,7 @@ func simulate(p *graph.Plan, s *graph.Schedule, b graph.Batch, n int, seed uint6
 		switch info := p.Arrays()[i]; {
 		case !place.Used || place.Owner != i:
 		case info.Input:
-			m.memory[i] = slices.Clone(must(graph.Elements[int64](b.Inputs[info.Name])))
+			m.memory[i] = slices.Clone(must.Get(graph.Elements[int64](b.Inputs[info.Name])))
 		case place.Zero:
 			m.memory[i] = make([]int64, n)
 		default:
@@ -137,26 +127,26 @@ func (m *machine) step(t graph.Task) {
 		m.kernel(n)
 	case graph.StepFill:
 		first, count, err := m.env.Range(n.Dst)
-		check(err)
+		must.Do(err)
 		values, dst := make([]int64, count), m.array(n.Dst.Array)
-		check(m.env.Fill(n, first, graph.ArrayOf(values).Data))
+		must.Do(m.env.Fill(n, first, graph.ArrayOf(values).Data))
 		m.enqueue(func() { copy(dst[first:], values) })
 	case graph.StepCopy, graph.StepWrite, graph.StepRead:
 		to, from, count, err := m.env.Copy(n)
-		check(err)
+		must.Do(err)
 		dst, src := m.array(n.Dst.Array), m.array(n.Src.Array)
 		m.enqueue(func() { copy(dst[to:to+count], src[from:]) })
 	case graph.StepSwap:
 		m.env.Swap(0, n)
 	case graph.StepLet:
-		check(m.env.Let(n))
+		must.Do(m.env.Let(n))
 	case graph.StepFor:
-		loop := must(m.env.Loop(n))
+		loop := must.Get(m.env.Loop(n))
 		for pass := range loop.Passes {
 			m.env.Pass(n, loop, pass)
 			m.run(t.Body)
 			m.current = t.Queue
-			if must(m.env.Until(n)) {
+			if must.Get(m.env.Until(n)) {
 				break
 			}
 		}
@@ -165,14 +155,14 @@ func (m *machine) step(t graph.Task) {
 }
 
 func (m *machine) kernel(n *graph.Node) {
-	if must(m.env.Launch(n)).Empty() {
+	if must.Get(m.env.Launch(n)).Empty() {
 		return
 	}
 	var all, written [][]int64
 	mix := int64(n.Index)
 	for i, a := range n.Args {
 		if a.Kind == graph.ArgScalar {
-			mix += int64(must(m.env.Eval(a.Values[0])).Bits)
+			mix += int64(must.Get(m.env.Eval(a.Values[0])).Bits)
 			continue
 		}
 		all = append(all, m.array(a.Array))

@@ -12,21 +12,22 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestTwoDevicesHaveTheirOwnIDs(t *testing.T) {
 	if !inChild(t, "POCL_DEVICES=pthread pthread") {
 		return
 	}
-	if devices := must(opencl.Select("pocl")); len(devices) != 2 {
+	if devices := must.Get(opencl.Select("pocl")); len(devices) != 2 {
 		t.Fatalf("got %d PoCL devices, want 2", len(devices))
 	}
 	for _, id := range []string{"pocl-cpu-0", "pocl-cpu-1"} {
-		a := must(opencl.OpenBest(opencl.Options{}, id))
+		a := must.Get(opencl.OpenBest(opencl.Options{}, id))
 		if info := a.Info(); a.ID() != id || info.Type != opencl.TypeCPU || a.Name() == "" || !a.Available() || info.GlobalMemory <= 0 {
 			t.Errorf("opened %+v for %s", info, id)
 		}
-		check(a.Close())
+		must.Do(a.Close())
 		if a.Available() {
 			t.Error("available after Close")
 		}
@@ -50,10 +51,10 @@ func TestGoKeepsItsSignalsAndKernelsMayDivideByZero(t *testing.T) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM)
 	r := newRig(t, opencl.Options{})
-	check(r.launch(r.kernel("divide"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int32](1), opencl.Scalar[int32](0)))
-	check(r.Synchronize(r.ctx))
+	must.Do(r.launch(r.kernel("divide"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int32](1), opencl.Scalar[int32](0)))
+	must.Do(r.Synchronize(r.ctx))
 
-	check(must(os.FindProcess(os.Getpid())).Signal(syscall.SIGTERM))
+	must.Do(must.Get(os.FindProcess(os.Getpid())).Signal(syscall.SIGTERM))
 	<-signals
 	defer func() {
 		if recover() == nil {
@@ -70,9 +71,9 @@ func TestResetLevelsDiffer(t *testing.T) {
 			r := newRig(t, opencl.Options{})
 			k, y := r.kernel("scale"), upload[int32](r, 1)
 			var e *opencl.Event
-			check(r.q.Launch(k, opencl.Global(1), []opencl.Arg{y.Arg(), y.Arg(), opencl.Scalar[int32](2)}, opencl.Sync{Event: &e}))
+			must.Do(r.q.Launch(k, opencl.Global(1), []opencl.Arg{y.Arg(), y.Arg(), opencl.Scalar[int32](2)}, opencl.Sync{Event: &e}))
 
-			report := must(r.Reset(r.ctx, must(opencl.ParseResetLevel(name))))
+			report := must.Get(r.Reset(r.ctx, must.Get(opencl.ParseResetLevel(name))))
 			if len(report.Actions) != []int{1, 3, 5, 6}[i] || report.Duration <= 0 {
 				t.Errorf("report: %+v", report)
 			}
@@ -84,9 +85,9 @@ func TestResetLevelsDiffer(t *testing.T) {
 			}
 
 			y.Release()
-			r.q = must(r.NewQueue(opencl.QueueProperties{}))
+			r.q = must.Get(r.NewQueue(opencl.QueueProperties{}))
 			y = upload[int32](r, 3)
-			check(r.launch(r.kernel("scale"), 1, y.Arg(), y.Arg(), opencl.Scalar[int32](2)))
+			must.Do(r.launch(r.kernel("scale"), 1, y.Arg(), y.Arg(), opencl.Scalar[int32](2)))
 			expect(r, y, 6)
 		})
 	}
@@ -101,7 +102,7 @@ func TestResetKeepsEverythingIfCancelled(t *testing.T) {
 	cancel()
 	_, err := r.Reset(ctx, opencl.ResetSoft)
 	wantError(t, err, context.Canceled)
-	check(gate.Complete())
+	must.Do(gate.Complete())
 	expect(r, y, 7)
 }
 
@@ -131,7 +132,7 @@ func TestPoisonLastsUntilAHardReset(t *testing.T) {
 	}
 	wantError(t, r.FailWith(illegalAccess), opencl.ErrPoisoned)
 	for _, level := range []opencl.ResetLevel{opencl.ResetContext, opencl.ResetHard} {
-		must(r.Reset(r.ctx, level))
+		must.Get(r.Reset(r.ctx, level))
 		if h := r.Health(); h.Available != (level == opencl.ResetHard) || h.Poisoned == h.Available {
 			t.Errorf("after a %s reset: %+v", level, h)
 		}
@@ -141,7 +142,7 @@ func TestPoisonLastsUntilAHardReset(t *testing.T) {
 func TestAFaultIsNeverSilent(t *testing.T) {
 	if os.Getenv(childVariable) != "" {
 		r := newRig(t, opencl.Options{})
-		check(r.launch(r.kernel("outside"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int64](1<<44)))
+		must.Do(r.launch(r.kernel("outside"), 1, upload[int32](r, 0).Arg(), opencl.Scalar[int64](1<<44)))
 		fmt.Println(r.q.Finish(r.ctx), "poisoned:", r.Health().Poisoned)
 		return
 	}

@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // spinner returns a function that enqueues a warmed-up kernel of n steps.
 func spinner(r *rig) func(n uint32) {
 	k, y := r.kernel("spin"), upload[uint32](r, 1)
-	launch := func(n uint32) { check(r.launch(k, 1, y.Arg(), opencl.Scalar(n))) }
+	launch := func(n uint32) { must.Do(r.launch(k, 1, y.Arg(), opencl.Scalar(n))) }
 	launch(0)
-	check(r.q.Finish(r.ctx))
+	must.Do(r.q.Finish(r.ctx))
 	return launch
 }
 
@@ -26,7 +27,7 @@ func BenchmarkLaunch(b *testing.B) {
 	for i := uint32(0); b.Loop(); i++ {
 		launch(i % 2)
 		if i%1024 == 0 {
-			check(r.q.Finish(r.ctx))
+			must.Do(r.q.Finish(r.ctx))
 		}
 	}
 }
@@ -37,7 +38,7 @@ func BenchmarkLaunchToDone(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		launch(0)
-		check(r.q.Finish(r.ctx))
+		must.Do(r.q.Finish(r.ctx))
 	}
 }
 
@@ -50,9 +51,9 @@ func BenchmarkWait(b *testing.B) {
 			r.Adapt(polling)
 			start := processorTime()
 			for b.Loop() {
-				gate := must(r.NewUserEvent())
-				time.AfterFunc(d, func() { check(gate.Complete()) })
-				check(gate.Wait(r.ctx))
+				gate := must.Get(r.NewUserEvent())
+				time.AfterFunc(d, func() { must.Do(gate.Complete()) })
+				must.Do(gate.Wait(r.ctx))
 				gate.Release()
 			}
 			reportLoad(b, start)
@@ -66,14 +67,14 @@ func BenchmarkWaitForKernel(b *testing.B) {
 	launch, start := spinner(r), processorTime()
 	for b.Loop() {
 		launch(2e7)
-		check(r.q.Finish(r.ctx))
+		must.Do(r.q.Finish(r.ctx))
 	}
 	reportLoad(b, start)
 }
 
 func processorTime() time.Duration {
 	var usage syscall.Rusage
-	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	must.Do(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
@@ -88,8 +89,8 @@ func BenchmarkPool(b *testing.B) {
 	replace := func() {
 		i, scale := random.IntN(len(live)), int64(1024)<<random.IntN(10)
 		live[i].Release()
-		live[i] = must(r.q.Alloc(scale+random.Int64N(scale), plain, now))
-		check(r.q.Finish(r.ctx))
+		live[i] = must.Get(r.q.Alloc(scale+random.Int64N(scale), plain, now))
+		must.Do(r.q.Finish(r.ctx))
 	}
 	for range 2000 {
 		replace()
@@ -135,7 +136,7 @@ func BenchmarkBuild(b *testing.B) {
 	r.kernel("spin")
 	b.Run("memory", func(b *testing.B) {
 		for b.Loop() {
-			must(r.Build(r.ctx, source)).Release()
+			must.Get(r.Build(r.ctx, source)).Release()
 		}
 	})
 	b.Run("restarted", func(b *testing.B) {
@@ -144,7 +145,7 @@ func BenchmarkBuild(b *testing.B) {
 			restarted := newRig(b, opts)
 			restarted.kernel("spin")
 			compiles += restarted.CacheStats().Compiles
-			check(restarted.Close())
+			must.Do(restarted.Close())
 		}
 		b.ReportMetric(float64(compiles), "compiles")
 	})

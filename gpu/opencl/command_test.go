@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // noise returns bytes in which any shift shows.
@@ -21,17 +22,17 @@ func noise(size int64) []byte {
 // await runs a command that must wait for a gate, and returns its times. It waits
 // for nothing but the command's own event.
 func (r *rig) await(enqueue func(opencl.Sync) error) opencl.Times {
-	gate := must(r.NewUserEvent())
+	gate := must.Get(r.NewUserEvent())
 	defer gate.Release()
 	var done *opencl.Event
-	check(enqueue(opencl.Sync{After: []*opencl.Event{gate.Event}, Event: &done}))
+	must.Do(enqueue(opencl.Sync{After: []*opencl.Event{gate.Event}, Event: &done}))
 	defer done.Release()
-	if must(done.Done()) {
+	if must.Get(done.Done()) {
 		r.tb.Error("the command did not wait for its event")
 	}
-	check(gate.Complete())
-	check(done.Wait(r.ctx))
-	return must(done.Times())
+	must.Do(gate.Complete())
+	must.Do(done.Wait(r.ctx))
+	return must.Get(done.Times())
 }
 
 func TestTransfersMatchAModel(t *testing.T) {
@@ -41,8 +42,8 @@ func TestTransfersMatchAModel(t *testing.T) {
 	data := noise(size)
 	src := upload(r, data...)
 	queues := []*opencl.Queue{
-		must(r.NewQueue(opencl.QueueProperties{Profiling: true})),
-		must(r.NewQueue(opencl.QueueProperties{Profiling: true, OutOfOrder: true})),
+		must.Get(r.NewQueue(opencl.QueueProperties{Profiling: true})),
+		must.Get(r.NewQueue(opencl.QueueProperties{Profiling: true, OutOfOrder: true})),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		draw := func(least, most int64) int64 { return rapid.Int64Range(least, most).Draw(t, "n") }
@@ -56,7 +57,7 @@ func TestTransfersMatchAModel(t *testing.T) {
 		copy(want[to:][:length], source[from:])
 
 		got := make([]byte, size)
-		dst := must(opencl.Alloc[byte](r.ctx, r.q, size, plain))
+		dst := must.Get(opencl.Alloc[byte](r.ctx, r.q, size, plain))
 		defer dst.Release()
 		times := r.await(func(s opencl.Sync) error {
 			switch how {
@@ -70,7 +71,7 @@ func TestTransfersMatchAModel(t *testing.T) {
 			return q.Copy(dst.Buffer, to, src.Buffer, from, length, s)
 		})
 		if how != "read" {
-			got = must(dst.Read(r.ctx, r.q))
+			got = must.Get(dst.Read(r.ctx, r.q))
 		}
 		if !bytes.Equal(got, want) {
 			t.Fatalf("%s of %d bytes: got %v, want %v", how, length, got, want)
@@ -85,13 +86,13 @@ func TestTransfersMatchAModel(t *testing.T) {
 func TestTimesCoverEveryPart(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	r.CutAt(128)
-	y := must(opencl.Alloc[byte](r.ctx, r.q, 1024, plain))
-	q := must(r.NewQueue(opencl.QueueProperties{Profiling: true}))
+	y := must.Get(opencl.Alloc[byte](r.ctx, r.q, 1024, plain))
+	q := must.Get(r.NewQueue(opencl.QueueProperties{Profiling: true}))
 	var filled *opencl.Event
-	check(q.Fill(y.Buffer, []byte{1}, 0, 1024, opencl.Sync{Event: &filled}))
-	check(filled.Wait(r.ctx))
+	must.Do(q.Fill(y.Buffer, []byte{1}, 0, 1024, opencl.Sync{Event: &filled}))
+	must.Do(filled.Wait(r.ctx))
 	first, last := filled.PartTimes()
-	if got := must(filled.Times()); got.Queued != first.Queued || got.Started != first.Started || got.Ended != last.Ended {
+	if got := must.Get(filled.Times()); got.Queued != first.Queued || got.Started != first.Started || got.Ended != last.Ended {
 		t.Errorf("got %+v, from %+v to %+v", got, first, last)
 	}
 }
@@ -101,23 +102,23 @@ func TestImagesMoveInParts(t *testing.T) {
 	r.CutAt(128)
 	for _, depth := range []int{0, 5} {
 		desc := opencl.ImageDesc{Width: 4, Height: 19, Depth: depth, Channels: 4, Type: opencl.ChannelUint8}
-		first, second := must(r.NewImage(desc)), must(r.NewImage(desc))
-		between := must(r.q.Alloc(desc.Size()+16, plain, now))
+		first, second := must.Get(r.NewImage(desc)), must.Get(r.NewImage(desc))
+		between := must.Get(r.q.Alloc(desc.Size()+16, plain, now))
 		pixels, got := noise(desc.Size()), make([]byte, desc.Size())
 		expectPixels := func(want []byte) {
 			t.Helper()
-			check(r.q.ReadImage(first, got, now))
-			check(r.q.Finish(r.ctx))
+			must.Do(r.q.ReadImage(first, got, now))
+			must.Do(r.q.Finish(r.ctx))
 			if !bytes.Equal(got, want) {
 				t.Errorf("%+v holds %v, want %v", desc, got, want)
 			}
 		}
-		check(r.q.WriteImage(first, pixels, now))
-		check(r.q.CopyImage(second, first, now))
-		check(r.q.ClearImage(first, now))
+		must.Do(r.q.WriteImage(first, pixels, now))
+		must.Do(r.q.CopyImage(second, first, now))
+		must.Do(r.q.ClearImage(first, now))
 		expectPixels(make([]byte, desc.Size()))
-		check(r.q.CopyFromImage(between, 16, second, now))
-		check(r.q.CopyToImage(first, between, 16, now))
+		must.Do(r.q.CopyFromImage(between, 16, second, now))
+		must.Do(r.q.CopyToImage(first, between, 16, now))
 		expectPixels(pixels)
 	}
 }
@@ -127,9 +128,9 @@ func TestCommandsWithoutEventsAllocateNothing(t *testing.T) {
 	k, x, y := r.kernel("scale"), upload[int32](r, 1), upload[int32](r, 2)
 	args, pattern := []opencl.Arg{y.Arg(), x.Arg(), opencl.Scalar[int32](1)}, []byte{1}
 	allocations := testing.AllocsPerRun(100, func() {
-		check(r.q.Launch(k, opencl.Global(1), args, now))
-		check(r.q.Fill(x.Buffer, pattern, 0, 4, now))
-		check(r.q.Copy(y.Buffer, 0, x.Buffer, 0, 4, now))
+		must.Do(r.q.Launch(k, opencl.Global(1), args, now))
+		must.Do(r.q.Fill(x.Buffer, pattern, 0, 4, now))
+		must.Do(r.q.Copy(y.Buffer, 0, x.Buffer, 0, 4, now))
 	})
 	if allocations != 0 {
 		t.Errorf("three commands made %v allocations", allocations)
@@ -143,15 +144,15 @@ func TestSixGibibytes(t *testing.T) {
 	}
 	const size = 6 << 30
 	r := newRig(t, opencl.Options{})
-	q := must(r.NewQueue(opencl.QueueProperties{Profiling: true}))
-	first, second := must(r.NewBuffer(size, plain)), must(r.NewBuffer(size, plain))
+	q := must.Get(r.NewQueue(opencl.QueueProperties{Profiling: true}))
+	first, second := must.Get(r.NewBuffer(size, plain)), must.Get(r.NewBuffer(size, plain))
 	host := make([]byte, size)
 	run := func(name string, enqueue func(opencl.Sync) error) {
 		var done *opencl.Event
-		check(enqueue(opencl.Sync{Event: &done}))
+		must.Do(enqueue(opencl.Sync{Event: &done}))
 		defer done.Release()
-		check(done.Wait(r.ctx))
-		t.Logf("%s: %v", name, must(done.Times()).Duration())
+		must.Do(done.Wait(r.ctx))
+		t.Logf("%s: %v", name, must.Get(done.Times()).Duration())
 	}
 	expectRepeats := func(b *opencl.Buffer, want []byte) {
 		t.Helper()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -46,31 +47,20 @@ type rig struct {
 
 func newRig(tb testing.TB, opts opencl.Options) *rig {
 	a := opencltest.Open(tb, opts)
-	return &rig{a, tb, tb.Context(), must(a.NewQueue(opencl.QueueProperties{}))}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
+	return &rig{a, tb, tb.Context(), must.Get(a.NewQueue(opencl.QueueProperties{}))}
 }
 
 func (r *rig) kernel(name string) *opencl.Kernel {
-	return must(must(r.Build(r.ctx, source)).Kernel(name))
+	return must.Get(must.Get(r.Build(r.ctx, source)).Kernel(name))
 }
 
 func upload[T opencl.Element](r *rig, values ...T) opencl.Array[T] {
-	return must(opencl.AllocFrom(r.ctx, r.q, values, opencl.MemOptions{}))
+	return must.Get(opencl.AllocFrom(r.ctx, r.q, values, opencl.MemOptions{}))
 }
 
 func expect[T opencl.Element](r *rig, a opencl.Array[T], want ...T) {
 	r.tb.Helper()
-	if got := must(a.Read(r.ctx, r.q)); !slices.Equal(got, want) {
+	if got := must.Get(a.Read(r.ctx, r.q)); !slices.Equal(got, want) {
 		r.tb.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -81,8 +71,8 @@ func (r *rig) launch(k *opencl.Kernel, items int, args ...opencl.Arg) error {
 
 // stall holds back the queue's later commands until the event is completed.
 func (r *rig) stall(q *opencl.Queue) *opencl.UserEvent {
-	gate := must(r.NewUserEvent())
-	check(q.Barrier(opencl.Sync{After: []*opencl.Event{gate.Event}}))
+	gate := must.Get(r.NewUserEvent())
+	must.Do(q.Barrier(opencl.Sync{After: []*opencl.Event{gate.Event}}))
 	return gate
 }
 

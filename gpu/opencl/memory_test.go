@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var (
@@ -23,7 +24,7 @@ func TestTransfersStayInBounds(t *testing.T) {
 	wantText(t, r.q.Fill(y.Buffer, make([]byte, 3), 0, 3, now), "power of two")
 	wantText(t, r.q.Fill(y.Buffer, nil, 0, 4, now), "power of two")
 	wantText(t, newRig(t, opencl.Options{}).q.Read(y.Buffer, 0, make([]byte, 1), now), "another accelerator")
-	check(y.Write(r.ctx, r.q, []byte{9}))
+	must.Do(y.Write(r.ctx, r.q, []byte{9}))
 	expect(r, y, 9, 2, 3, 4)
 	expect(r, upload[float64](r))
 }
@@ -34,14 +35,14 @@ func TestPoolNeverShowsEarlierData(t *testing.T) {
 	for _, start := range [][]int32{nil, {1, 2, 3}} {
 		upload(r, slices.Repeat([]int32{-1}, 128)...).Release()
 		before := r.MemoryStats()
-		x := must(opencl.Alloc[int32](r.ctx, r.q, 3, plain))
+		x := must.Get(opencl.Alloc[int32](r.ctx, r.q, 3, plain))
 		if start != nil {
-			check(r.q.Fill(x.Buffer, []byte{7}, 0, 12, now))
+			must.Do(r.q.Fill(x.Buffer, []byte{7}, 0, 12, now))
 			x.Release()
 			x = upload(r, start...)
 		}
 		// The kernel reads past the array, into the rest of its size class.
-		check(r.launch(k, 128, y.Arg(), x.Arg(), opencl.Scalar[int32](1)))
+		must.Do(r.launch(k, 128, y.Arg(), x.Arg(), opencl.Scalar[int32](1)))
 		expect(r, y, append(start, make([]int32, 128-len(start))...)...)
 		x.Release()
 		if after := r.MemoryStats(); after.Allocations != before.Allocations || after.Reuses == before.Reuses {
@@ -52,15 +53,15 @@ func TestPoolNeverShowsEarlierData(t *testing.T) {
 
 func TestPoolWaitsForABuffersWork(t *testing.T) {
 	r := newRig(t, opencl.Options{})
-	slow, old := must(r.NewQueue(opencl.QueueProperties{})), upload[byte](r, 0)
+	slow, old := must.Get(r.NewQueue(opencl.QueueProperties{})), upload[byte](r, 0)
 	gate := r.stall(slow)
-	check(slow.Fill(old.Buffer, []byte{9}, 0, 1, now))
+	must.Do(slow.Fill(old.Buffer, []byte{9}, 0, 1, now))
 	old.Release()
 	y := upload[byte](r, 1)
-	check(gate.Complete())
-	check(slow.Finish(r.ctx))
+	must.Do(gate.Complete())
+	must.Do(slow.Finish(r.ctx))
 	expect(r, y, 1)
-	must(r.AllocDirty(1, plain))
+	must.Get(r.AllocDirty(1, plain))
 	if r.MemoryStats().Reuses != 1 {
 		t.Errorf("the finished buffer was not reused: %+v", r.MemoryStats())
 	}
@@ -107,7 +108,7 @@ func TestSubBufferKeepsItsParent(t *testing.T) {
 	whole := upload(r, append(make([]byte, align), 1, 2, 3)...)
 	_, err := whole.Sub(1, 2)
 	wantText(t, err, "multiple of")
-	part := opencl.Array[byte]{Buffer: must(whole.Sub(align, 3))}
+	part := opencl.Array[byte]{Buffer: must.Get(whole.Sub(align, 3))}
 	whole.Release()
 	upload(r, make([]byte, align+3)...).Release()
 	expect(r, part, 1, 2, 3)
@@ -119,18 +120,18 @@ func TestSubBufferKeepsItsParent(t *testing.T) {
 
 func TestHostMemory(t *testing.T) {
 	r := newRig(t, opencl.Options{})
-	pinned := must(r.NewPinned(r.ctx, 4))
+	pinned := must.Get(r.NewPinned(r.ctx, 4))
 	pinned.Bytes()[0] = 21
 	x, host := upload[int32](r, 0), []int32{0}
-	check(r.q.Write(x.Buffer, 0, pinned.Bytes(), now))
-	y := must(r.WrapHost(opencl.AsBytes(host), opencl.WriteOnly))
-	check(r.launch(r.kernel("scale"), 1, y.Arg(), x.Arg(), opencl.Scalar[int32](2)))
-	mapped := must(r.q.Map(y, 0, 4, now))
-	check(r.q.Finish(r.ctx))
+	must.Do(r.q.Write(x.Buffer, 0, pinned.Bytes(), now))
+	y := must.Get(r.WrapHost(opencl.AsBytes(host), opencl.WriteOnly))
+	must.Do(r.launch(r.kernel("scale"), 1, y.Arg(), x.Arg(), opencl.Scalar[int32](2)))
+	mapped := must.Get(r.q.Map(y, 0, 4, now))
+	must.Do(r.q.Finish(r.ctx))
 	if mapped[0] != 42 || host[0] != 42 {
 		t.Errorf("mapped %v, host %v", mapped, host)
 	}
-	check(r.q.Unmap(y, mapped, now))
+	must.Do(r.q.Unmap(y, mapped, now))
 	y.Release()
 	pinned.Release()
 	pinned.Release()
@@ -142,24 +143,24 @@ func TestHostMemory(t *testing.T) {
 func TestImages(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	desc := opencl.ImageDesc{Width: 2, Height: 1, Channels: 4, Type: opencl.ChannelFloat}
-	first, flat := must(r.NewImage(desc)), must(r.NewImage(desc))
-	deep := must(r.NewImage(opencl.ImageDesc{Width: 1, Height: 1, Depth: 2, Channels: 4, Type: opencl.ChannelUnorm8, Access: opencl.ReadOnly}))
+	first, flat := must.Get(r.NewImage(desc)), must.Get(r.NewImage(desc))
+	deep := must.Get(r.NewImage(opencl.ImageDesc{Width: 1, Height: 1, Depth: 2, Channels: 4, Type: opencl.ChannelUnorm8, Access: opencl.ReadOnly}))
 	pixels := []float32{2, 0, 0, 0, 4, 0, 0, 0}
-	check(r.q.WriteImage(first, opencl.AsBytes(pixels), now))
-	check(r.q.CopyImage(flat, first, now))
-	check(r.q.CopyToImage(deep, upload[byte](r, 0, 0, 0, 0, 255, 0, 0, 0).Buffer, 0, now))
-	sampler := must(r.NewSampler(opencl.SamplerDesc{Addressing: opencl.AddressClampToEdge, Linear: true}))
+	must.Do(r.q.WriteImage(first, opencl.AsBytes(pixels), now))
+	must.Do(r.q.CopyImage(flat, first, now))
+	must.Do(r.q.CopyToImage(deep, upload[byte](r, 0, 0, 0, 0, 255, 0, 0, 0).Buffer, 0, now))
+	sampler := must.Get(r.NewSampler(opencl.SamplerDesc{Addressing: opencl.AddressClampToEdge, Linear: true}))
 	k, y := r.kernel("sample"), upload[float32](r, 0, 0)
-	check(r.launch(k, 1, y.Arg(), flat.Arg(), deep.Arg(), sampler.Arg()))
+	must.Do(r.launch(k, 1, y.Arg(), flat.Arg(), deep.Arg(), sampler.Arg()))
 	expect(r, y, 3, 1)
 	wantText(t, r.launch(k, 1, y.Arg(), y.Arg(), deep.Arg(), sampler.Arg()), "image2d_t flat", "a buffer")
 
 	back := upload(r, make([]float32, 8)...)
-	check(r.q.CopyFromImage(back.Buffer, 0, flat, now))
+	must.Do(r.q.CopyFromImage(back.Buffer, 0, flat, now))
 	expect(r, back, pixels...)
-	check(r.q.ClearImage(flat, now))
-	check(r.q.ReadImage(flat, opencl.AsBytes(pixels), now))
-	check(r.q.Finish(r.ctx))
+	must.Do(r.q.ClearImage(flat, now))
+	must.Do(r.q.ReadImage(flat, opencl.AsBytes(pixels), now))
+	must.Do(r.q.Finish(r.ctx))
 	if slices.Max(pixels) != 0 {
 		t.Errorf("a cleared image holds %v", pixels)
 	}

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const ms = time.Millisecond
@@ -57,7 +58,7 @@ func TestMergedProfilesEqualOne(t *testing.T) {
 			profiles[2].Add(r)
 		}
 		var sent opencl.Profile
-		check(json.Unmarshal(must(json.Marshal(profiles[1])), &sent))
+		must.Do(json.Unmarshal(must.Get(json.Marshal(profiles[1])), &sent))
 		merged := profiles[0].Clone()
 		merged.Merge(&sent)
 		if !reflect.DeepEqual(*merged, profiles[2]) {
@@ -92,7 +93,7 @@ func TestReport(t *testing.T) {
 		"p99.9=5ms is missed, with 0 of 1": {},
 		"p50=1s holds, with 1 of 1":        {},
 	} {
-		p := opencl.Profile{Objectives: []opencl.Objective{must(opencl.ParseObjective("p99.9=5ms")), must(opencl.ParseObjective("P50 = 1s"))}}
+		p := opencl.Profile{Objectives: []opencl.Objective{must.Get(opencl.ParseObjective("p99.9=5ms")), must.Get(opencl.ParseObjective("P50 = 1s"))}}
 		r.Latency = 10 * ms
 		p.Add(r)
 		if !strings.Contains(p.Text(), want) || p.Objectives[0].Met != 0 {

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const answerCode = "kernel void answer(global int *y) { y[0] = ANSWER; }"
@@ -23,9 +24,9 @@ func answering(n int) opencl.Source {
 
 func (r *rig) expectAnswer(s opencl.Source, want int32) {
 	r.tb.Helper()
-	p, y := must(r.Build(r.ctx, s)), upload[int32](r, 0)
+	p, y := must.Get(r.Build(r.ctx, s)), upload[int32](r, 0)
 	defer p.Release()
-	check(r.launch(must(p.Kernel("answer")), 1, y.Arg()))
+	must.Do(r.launch(must.Get(p.Kernel("answer")), 1, y.Arg()))
 	expect(r, y, want)
 }
 
@@ -47,15 +48,15 @@ func TestSignatures(t *testing.T) {
 	if p := r.kernel("sample").Params[1]; p.Type != "image2d_t" || p.Access != opencl.ReadOnly {
 		t.Errorf("got %+v", p)
 	}
-	_, err := must(r.Build(r.ctx, source)).Kernel("scales")
+	_, err := must.Get(r.Build(r.ctx, source)).Kernel("scales")
 	wantText(t, err, `"scales"`, "sample, scale, sizes")
 }
 
 func TestKernelNamedLikeABuiltInFunction(t *testing.T) {
 	r := newRig(t, opencl.Options{})
-	p := must(r.Build(r.ctx, opencl.Source{Code: "kernel void sign(global int *y, int step) { y[0] = step; }"}))
-	k, y := must(p.Kernel("sign")), upload[int32](r, 0)
-	check(r.launch(k, 1, y.Arg(), opencl.Scalar[int32](3)))
+	p := must.Get(r.Build(r.ctx, opencl.Source{Code: "kernel void sign(global int *y, int step) { y[0] = step; }"}))
+	k, y := must.Get(p.Kernel("sign")), upload[int32](r, 0)
+	must.Do(r.launch(k, 1, y.Arg(), opencl.Scalar[int32](3)))
 	expect(r, y, 3)
 	if names := p.KernelNames(); !slices.Equal(names, []string{"sign"}) || k.Name != "sign" || k.Params[1].Name != "step" {
 		t.Errorf("the program has %q, with %+v", names, k.KernelInfo)
@@ -99,7 +100,7 @@ func TestManyCallersShareOneBuild(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	var group sync.WaitGroup
 	for range 16 {
-		group.Go(func() { must(r.Build(r.ctx, answering(1))).Release() })
+		group.Go(func() { must.Get(r.Build(r.ctx, answering(1))).Release() })
 	}
 	group.Wait()
 	if s := r.CacheStats(); s.Compiles != 1 || s.MemoryHits != 15 {
@@ -109,14 +110,14 @@ func TestManyCallersShareOneBuild(t *testing.T) {
 
 func TestForgottenProgramLivesWhileHeld(t *testing.T) {
 	r := newRig(t, opencl.Options{CachePrograms: 1})
-	held := must(r.Build(r.ctx, answering(1)))
+	held := must.Get(r.Build(r.ctx, answering(1)))
 	r.expectAnswer(answering(2), 2)
 	if h := r.Handles(); h.Programs != 1 {
 		t.Errorf("the idle program stayed beyond the limit: %+v", h)
 	}
-	must(r.Reset(r.ctx, opencl.ResetContext))
-	k, y := must(held.Kernel("answer")), upload[int32](r, 0)
-	check(r.launch(k, 1, y.Arg()))
+	must.Get(r.Reset(r.ctx, opencl.ResetContext))
+	k, y := must.Get(held.Kernel("answer")), upload[int32](r, 0)
+	must.Do(r.launch(k, 1, y.Arg()))
 	expect(r, y, 1)
 	held.Release()
 	held.Release()
@@ -144,7 +145,7 @@ func testDiskCache(t *testing.T, adapt func(*opencl.Adapter)) {
 		if got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
-		info := must(must(r.Build(r.ctx, answering(3))).Kernel("answer")).KernelInfo
+		info := must.Get(must.Get(r.Build(r.ctx, answering(3))).Kernel("answer")).KernelInfo
 		if signature.Name != "" && !reflect.DeepEqual(info, signature) {
 			t.Errorf("the signature changed from %+v to %+v", signature, info)
 		}
@@ -154,12 +155,12 @@ func testDiskCache(t *testing.T, adapt func(*opencl.Adapter)) {
 	restart(opencl.CacheStats{Compiles: 1})
 	restart(opencl.CacheStats{DiskHits: 1})
 
-	entry := must(filepath.Glob(filepath.Join(opts.CacheDir, "*.program")))[0]
-	check(os.Truncate(entry, must(os.Stat(entry)).Size()/2))
+	entry := must.Get(filepath.Glob(filepath.Join(opts.CacheDir, "*.program")))[0]
+	must.Do(os.Truncate(entry, must.Get(os.Stat(entry)).Size()/2))
 	restart(opencl.CacheStats{Compiles: 1, Corrupt: 1})
 	r := restart(opencl.CacheStats{DiskHits: 1})
 
-	must(r.Reset(r.ctx, opencl.ResetContext))
+	must.Get(r.Reset(r.ctx, opencl.ResetContext))
 	opts.CacheBytes = 10
 	restart(opencl.CacheStats{Compiles: 1, DiskErrors: 1})
 }

@@ -11,6 +11,7 @@ import (
 	"weak"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestEventsOrderWorkAcrossQueues(t *testing.T) {
@@ -24,11 +25,11 @@ func testEvents(t *testing.T, adapt func(*opencl.Adapter)) {
 	r := newRig(t, opencl.Options{})
 	r.Adapt(adapt)
 	k, y := r.kernel("scale"), upload[int32](r, 1)
-	other := must(r.NewQueue(opencl.QueueProperties{OutOfOrder: true, Profiling: true, Priority: opencl.PriorityHigh}))
+	other := must.Get(r.NewQueue(opencl.QueueProperties{OutOfOrder: true, Profiling: true, Priority: opencl.PriorityHigh}))
 	gate := r.stall(r.q)
 	var filled, scaled *opencl.Event
-	check(r.q.Fill(y.Buffer, []byte{5, 0, 0, 0}, 0, 4, opencl.Sync{Event: &filled}))
-	check(other.Launch(k, opencl.Global(1), []opencl.Arg{y.Arg(), y.Arg(), opencl.Scalar[int32](3)},
+	must.Do(r.q.Fill(y.Buffer, []byte{5, 0, 0, 0}, 0, 4, opencl.Sync{Event: &filled}))
+	must.Do(other.Launch(k, opencl.Global(1), []opencl.Arg{y.Arg(), y.Arg(), opencl.Scalar[int32](3)},
 		opencl.Sync{After: []*opencl.Event{nil, filled}, Event: &scaled}))
 
 	cause := errors.New("enough")
@@ -36,14 +37,14 @@ func testEvents(t *testing.T, adapt func(*opencl.Adapter)) {
 	defer cancel()
 	wantError(t, scaled.Wait(ctx), cause)
 	wantError(t, other.Finish(ctx), cause)
-	if must(other.Done()) || must(scaled.Done()) || scaled.Running() {
+	if must.Get(other.Done()) || must.Get(scaled.Done()) || scaled.Running() {
 		t.Error("the launch did not wait for its event")
 	}
 
-	check(gate.Complete())
-	check(scaled.Wait(r.ctx))
+	must.Do(gate.Complete())
+	must.Do(scaled.Wait(r.ctx))
 	expect(r, y, 15)
-	if times := must(scaled.Times()); times.Started < times.Queued || times.Duration() <= 0 || !scaled.Running() {
+	if times := must.Get(scaled.Times()); times.Started < times.Queued || times.Duration() <= 0 || !scaled.Running() {
 		t.Errorf("times: %+v", times)
 	}
 
@@ -70,23 +71,23 @@ func TestReleasedQueueSaysSo(t *testing.T) {
 func TestCloseDoesNotWaitForAUserEvent(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	r.stall(r.q)
-	check(r.Close())
+	must.Do(r.Close())
 	wantError(t, r.q.Finish(r.ctx), opencl.ErrReleased)
 }
 
 func TestHostMemoryLivesUntilItsTransferEnds(t *testing.T) {
 	r := newRig(t, opencl.Options{})
-	y := must(opencl.Alloc[byte](r.ctx, r.q, 1<<16, opencl.MemOptions{}))
+	y := must.Get(opencl.Alloc[byte](r.ctx, r.q, 1<<16, opencl.MemOptions{}))
 	gate := r.stall(r.q)
 	data := make([]byte, y.Len())
 	alive := weak.Make(&data[0])
-	check(r.q.Write(y.Buffer, 0, data, opencl.Sync{}))
+	must.Do(r.q.Write(y.Buffer, 0, data, opencl.Sync{}))
 	runtime.GC()
 	if alive.Value() == nil {
 		t.Error("the memory was collected under a pending write")
 	}
-	check(gate.Complete())
-	check(r.q.Finish(r.ctx))
+	must.Do(gate.Complete())
+	must.Do(r.q.Finish(r.ctx))
 	runtime.GC()
 	if alive.Value() != nil {
 		t.Error("the queue still holds the memory")
@@ -95,12 +96,12 @@ func TestHostMemoryLivesUntilItsTransferEnds(t *testing.T) {
 
 func TestReleasingABusyQueueLosesNoWork(t *testing.T) {
 	r := newRig(t, opencl.Options{})
-	y, q := upload[byte](r, 0), must(r.NewQueue(opencl.QueueProperties{}))
+	y, q := upload[byte](r, 0), must.Get(r.NewQueue(opencl.QueueProperties{}))
 	gate := r.stall(q)
-	check(q.Fill(y.Buffer, []byte{9}, 0, 1, opencl.Sync{}))
+	must.Do(q.Fill(y.Buffer, []byte{9}, 0, 1, opencl.Sync{}))
 	q.Release()
-	check(gate.Complete())
-	check(r.Synchronize(r.ctx))
+	must.Do(gate.Complete())
+	must.Do(r.Synchronize(r.ctx))
 	expect(r, y, 9)
 }
 
@@ -110,12 +111,12 @@ func TestGoroutinesShareAKernel(t *testing.T) {
 	var group sync.WaitGroup
 	for g := range int32(8) {
 		group.Go(func() {
-			q := must(r.NewQueue(opencl.QueueProperties{OutOfOrder: g%2 == 0}))
+			q := must.Get(r.NewQueue(opencl.QueueProperties{OutOfOrder: g%2 == 0}))
 			defer q.Release()
 			for i := range int32(50) {
-				y, a := must(opencl.Alloc[int32](r.ctx, q, 2, opencl.MemOptions{})), 100*g+i
-				check(q.Launch(k, opencl.Global(2), []opencl.Arg{y.Arg(), x.Arg(), opencl.Scalar(a)}, opencl.Sync{}))
-				if got := must(y.Read(r.ctx, q)); !slices.Equal(got, []int32{a, 2 * a}) {
+				y, a := must.Get(opencl.Alloc[int32](r.ctx, q, 2, opencl.MemOptions{})), 100*g+i
+				must.Do(q.Launch(k, opencl.Global(2), []opencl.Arg{y.Arg(), x.Arg(), opencl.Scalar(a)}, opencl.Sync{}))
+				if got := must.Get(y.Read(r.ctx, q)); !slices.Equal(got, []int32{a, 2 * a}) {
 					t.Errorf("times %d gave %v", a, got)
 				}
 				y.Release()
@@ -132,9 +133,9 @@ func TestEveryKindOfArgument(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	k, y := r.kernel("mixed"), upload[float32](r, 0, 0, 0, 0)
 	v := opencl.Bytes(opencl.AsBytes([]float32{0, 0, 0, 10}))
-	check(r.launch(k, 4, y.Arg(), opencl.Arg{}, opencl.Local(16), v))
+	must.Do(r.launch(k, 4, y.Arg(), opencl.Arg{}, opencl.Local(16), v))
 	expect(r, y, 13, 12, 11, 10)
-	check(r.launch(k, 4, y.Arg(), upload[float32](r, 100).Arg(), opencl.Local(16), v))
+	must.Do(r.launch(k, 4, y.Arg(), upload[float32](r, 100).Arg(), opencl.Local(16), v))
 	expect(r, y, 113, 112, 111, 110)
 
 	wantText(t, r.launch(k, 4, y.Arg()), "kernel mixed: takes 4 arguments, got 1: (y, maybe, scratch, v)")
@@ -150,9 +151,9 @@ func TestRanges(t *testing.T) {
 	r := newRig(t, opencl.Options{})
 	k, y := r.kernel("sizes"), upload[int32](r, 0, 0, 0)
 	launch := func(items opencl.Range) error { return r.q.Launch(k, items, []opencl.Arg{y.Arg()}, opencl.Sync{}) }
-	check(launch(opencl.Global(8, 0)))
+	must.Do(launch(opencl.Global(8, 0)))
 	expect(r, y, 0, 0, 0)
-	check(launch(opencl.Range{Dims: 2, Global: [3]int{48, 20}, Offset: [3]int{0, 5}}))
+	must.Do(launch(opencl.Range{Dims: 2, Global: [3]int{48, 20}, Offset: [3]int{0, 5}}))
 	local := k.LocalSize(48, 20)
 	expect(r, y, int32(local[0]), int32(local[1]), 5)
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var chunk = bytes.Repeat([]byte("clfleet "), 32<<10)
@@ -26,7 +27,7 @@ func onSmallDisk(t *testing.T, test func(cfg broker.Config)) {
 // fill adds to data.doomed until there is no room, and returns how many chunks were taken.
 func fill(t *testing.T, conn *broker.Conn) (taken int) {
 	t.Helper()
-	eventually(t, func() error {
+	must.Retry(t, func() error {
 		err := publish(conn, "data.doomed", chunk)
 		for ; err == nil; err = publish(conn, "data.doomed", chunk) {
 			taken++
@@ -43,16 +44,16 @@ func fill(t *testing.T, conn *broker.Conn) (taken int) {
 func deleteMakesRoom(t *testing.T, conn *broker.Conn, kept int) {
 	t.Helper()
 	stream := ensure(t, conn)
-	eventually(t, func() error { return publish(conn, "data.tombstone", []byte("small")) })
+	must.Retry(t, func() error { return publish(conn, "data.tombstone", []byte("small")) })
 	if used, limit, err := conn.Capacity(t.Context()); err != nil || limit-used >= int64(len(chunk)) {
 		t.Errorf("a full store holds %d of %d, %v", used, limit, err)
 	}
-	check(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject("data.doomed")))
-	eventually(t, func() error { return publish(conn, "data.new", chunk) })
+	must.Succeed(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject("data.doomed")))
+	must.Retry(t, func() error { return publish(conn, "data.new", chunk) })
 
-	consumer := must(stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{FilterSubject: "data.kept"}))
+	consumer := must.Get(stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{FilterSubject: "data.kept"}))
 	for i := range kept {
-		if !bytes.Equal(must(consumer.Next()).Data(), chunk) {
+		if !bytes.Equal(must.Get(consumer.Next()).Data(), chunk) {
 			t.Fatalf("chunk %d is damaged", i)
 		}
 	}
@@ -62,8 +63,8 @@ func deleteMakesRoom(t *testing.T, conn *broker.Conn, kept int) {
 func mix(t *testing.T, conn *broker.Conn, n int) {
 	ensure(t, conn)
 	for range n {
-		eventually(t, func() error { return publish(conn, "data.kept", chunk) })
-		eventually(t, func() error { return publish(conn, "data.doomed", chunk) })
+		must.Retry(t, func() error { return publish(conn, "data.kept", chunk) })
+		must.Retry(t, func() error { return publish(conn, "data.doomed", chunk) })
 	}
 }
 
@@ -73,7 +74,7 @@ func hog(t *testing.T, home string) (remove func()) {
 	if err := os.WriteFile(path, make([]byte, 64<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("filling the disk: %v", err)
 	}
-	return func() { check(t, os.Remove(path)) }
+	return func() { must.Succeed(t, os.Remove(path)) }
 }
 
 func TestStoreLimit(t *testing.T) {
@@ -105,17 +106,17 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 		conn := brokertest.Connect(t, cfg)
 		mix(t, conn, 40)
 		fill(t, conn)
-		check(t, ensure(t, conn).Purge(t.Context(), jetstream.WithPurgeSubject("data.doomed")))
+		must.Succeed(t, ensure(t, conn).Purge(t.Context(), jetstream.WithPurgeSubject("data.doomed")))
 		for range 80 {
-			eventually(t, func() error { return publish(conn, "data.doomed", chunk) })
+			must.Retry(t, func() error { return publish(conn, "data.doomed", chunk) })
 		}
 
 		// Frozen, the broker has no chance to see it coming, so a write really fails.
 		pid := lifeIn(cfg.Home).PID
-		check(t, syscall.Kill(pid, syscall.SIGSTOP))
+		must.Succeed(t, syscall.Kill(pid, syscall.SIGSTOP))
 		hog(t, cfg.Home)
-		must(conn.JS.PublishAsync("data.doomed", chunk))
-		check(t, syscall.Kill(pid, syscall.SIGCONT))
+		must.Get(conn.JS.PublishAsync("data.doomed", chunk))
+		must.Succeed(t, syscall.Kill(pid, syscall.SIGCONT))
 		fill(t, conn)
 		deleteMakesRoom(t, conn, 40)
 	})
@@ -138,15 +139,15 @@ func TestDiskWithNoRoomAtAll(t *testing.T) {
 		conn := brokertest.Connect(t, cfg)
 		mix(t, conn, 10)
 		killed := lifeIn(cfg.Home)
-		check(t, syscall.Kill(killed.PID, syscall.SIGSTOP))
-		check(t, os.Remove(filepath.Join(cfg.Home, "broker", "reserve")))
+		must.Succeed(t, syscall.Kill(killed.PID, syscall.SIGSTOP))
+		must.Succeed(t, os.Remove(filepath.Join(cfg.Home, "broker", "reserve")))
 		makeRoom := hog(t, cfg.Home)
-		check(t, syscall.Kill(killed.PID, syscall.SIGKILL))
+		must.Succeed(t, syscall.Kill(killed.PID, syscall.SIGKILL))
 		killed.awaitExit(t)
 		refused(t, cfg, "no space left")
 
 		makeRoom()
-		eventually(t, func() error { return publish(conn, "data.new", chunk) })
+		must.Retry(t, func() error { return publish(conn, "data.new", chunk) })
 		if n := ensure(t, conn).CachedInfo().State.Msgs; n < 21 {
 			t.Errorf("%d of 21 messages are left", n)
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // life is what the embedded broker says of itself in its folder.
@@ -36,7 +37,7 @@ func lifeIn(home string) (l life) {
 
 func (l life) awaitExit(t testing.TB) {
 	t.Helper()
-	eventually(t, func() error {
+	must.Retry(t, func() error {
 		if syscall.Kill(l.PID, 0) == nil {
 			return errors.New("the broker still runs")
 		}
@@ -68,7 +69,7 @@ func TestEmbeddedIsSharedAndOutlivesItsStarter(t *testing.T) {
 		racers.Go(func() { conns[i], errs[i] = broker.Connect(t.Context(), cfg) })
 	}
 	racers.Wait()
-	check(t, errors.Join(errs...))
+	must.Succeed(t, errors.Join(errs...))
 	last := conns[0]
 	for _, conn := range conns[1:] {
 		if !conn.Embedded || conn.NATS.ConnectedServerId() != last.NATS.ConnectedServerId() {
@@ -77,21 +78,21 @@ func TestEmbeddedIsSharedAndOutlivesItsStarter(t *testing.T) {
 		conn.Close()
 	}
 	first := lifeIn(cfg.Home)
-	if group := must(syscall.Getpgid(first.PID)); group == syscall.Getpgrp() {
+	if group := must.Get(syscall.Getpgid(first.PID)); group == syscall.Getpgrp() {
 		t.Error("a Ctrl-C would reach the broker")
 	}
 
 	time.Sleep(3 * time.Second) // longer than it lingers
 	ensure(t, last)
 	big := bytes.Repeat([]byte{7}, 512<<10)
-	eventually(t, func() error { return publish(last, "data.a", big) })
+	must.Retry(t, func() error { return publish(last, "data.a", big) })
 	if lifeIn(cfg.Home) != first {
 		t.Error("the broker left while it had a client")
 	}
 	last.Close()
 	first.awaitExit(t)
 
-	if got := must(ensure(t, brokertest.Connect(t, cfg)).GetMsg(t.Context(), 1)).Data; !bytes.Equal(got, big) {
+	if got := must.Get(ensure(t, brokertest.Connect(t, cfg)).GetMsg(t.Context(), 1)).Data; !bytes.Equal(got, big) {
 		t.Error("the message did not survive")
 	}
 }
@@ -102,14 +103,14 @@ func TestArrivalAsTheBrokerLeaves(t *testing.T) {
 	cfg := embedded(t)
 	brokertest.Connect(t, cfg).Close()
 	leaving := lifeIn(cfg.Home)
-	address := must(os.Open(filepath.Join(cfg.Home, "broker", "address")))
+	address := must.Get(os.Open(filepath.Join(cfg.Home, "broker", "address")))
 	defer address.Close()
-	check(t, syscall.Flock(int(address.Fd()), syscall.LOCK_SH)) // returns as its shutdown begins
+	must.Succeed(t, syscall.Flock(int(address.Fd()), syscall.LOCK_SH)) // returns as its shutdown begins
 
 	conn := brokertest.Connect(t, cfg)
 	ensure(t, conn)
 	leaving.awaitExit(t)
-	check(t, publish(conn, "data.a", nil))
+	must.Succeed(t, publish(conn, "data.a", nil))
 	if n := conn.NATS.Stats().Reconnects; n != 0 {
 		t.Errorf("%d reconnections", n)
 	}
@@ -122,15 +123,15 @@ func TestKilledBrokerIsRestartedAndLosesNothing(t *testing.T) {
 	stream := ensure(t, conn)
 	for i := range 3 {
 		subject := fmt.Sprint("data.", i)
-		eventually(t, func() error { return publish(conn, subject, []byte(subject)) })
+		must.Retry(t, func() error { return publish(conn, subject, []byte(subject)) })
 		killed := lifeIn(cfg.Home)
-		check(t, syscall.Kill(killed.PID, syscall.SIGKILL))
+		must.Succeed(t, syscall.Kill(killed.PID, syscall.SIGKILL))
 		killed.awaitExit(t)
 	}
-	eventually(t, func() error { return errors.Join(publish(other, "data.x", nil), publish(conn, "data.x", nil)) })
+	must.Retry(t, func() error { return errors.Join(publish(other, "data.x", nil), publish(conn, "data.x", nil)) })
 	for i := range 3 {
 		subject := fmt.Sprint("data.", i)
-		if got := must(stream.GetLastMsgForSubject(t.Context(), subject)).Data; string(got) != subject {
+		if got := must.Get(stream.GetLastMsgForSubject(t.Context(), subject)).Data; string(got) != subject {
 			t.Errorf("%s holds %q", subject, got)
 		}
 	}
@@ -141,17 +142,17 @@ func TestDeadBrokersPortIsNotDialled(t *testing.T) {
 	cfg := embedded(t)
 	brokertest.Connect(t, cfg).Close()
 	dead := lifeIn(cfg.Home)
-	check(t, syscall.Kill(dead.PID, syscall.SIGKILL))
+	must.Succeed(t, syscall.Kill(dead.PID, syscall.SIGKILL))
 	dead.awaitExit(t)
 	var successor net.Listener
-	eventually(t, func() (err error) {
+	must.Retry(t, func() (err error) {
 		successor, err = new(net.ListenConfig).Listen(t.Context(), "tcp", dead.Addr)
 		return err
 	})
 	defer successor.Close()
 
 	ensure(t, brokertest.Connect(t, cfg))
-	check(t, successor.(*net.TCPListener).SetDeadline(time.Now().Add(50*time.Millisecond)))
+	must.Succeed(t, successor.(*net.TCPListener).SetDeadline(time.Now().Add(50*time.Millisecond)))
 	if _, err := successor.Accept(); err == nil {
 		t.Error("the client went to the process that took the port")
 	}
@@ -164,11 +165,11 @@ func TestEmbeddedIsPrivate(t *testing.T) {
 	t.Setenv("NATS_PASSWORD", secret)
 	cfg := embedded(t)
 	dir := filepath.Join(cfg.Home, "broker")
-	check(t, os.MkdirAll(dir, 0o755))
+	must.Succeed(t, os.MkdirAll(dir, 0o755))
 	t.Setenv("CLFLEET_HOME", cfg.Home)
 	brokertest.Connect(t, broker.Config{})
 
-	if mode := must(os.Stat(dir)).Mode().Perm(); mode != 0o700 {
+	if mode := must.Get(os.Stat(dir)).Mode().Perm(); mode != 0o700 {
 		t.Errorf("the folder has mode %v", mode)
 	}
 	l := lifeIn(cfg.Home)
@@ -176,7 +177,7 @@ func TestEmbeddedIsPrivate(t *testing.T) {
 		t.Errorf("connecting to %s without the token: %v", l.Addr, err)
 	}
 	for _, name := range []string{"cmdline", "environ"} {
-		if text := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", l.PID, name)))); strings.Contains(text, l.Token) || strings.Contains(text, secret) {
+		if text := string(must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/%s", l.PID, name)))); strings.Contains(text, l.Token) || strings.Contains(text, secret) {
 			t.Errorf("the broker's %s holds a secret", name)
 		}
 	}
@@ -187,8 +188,8 @@ func TestUnusableHome(t *testing.T) {
 	refused(t, broker.Config{Home: tempFile(t, nil)}, "CLFLEET_HOME")
 
 	cfg := embedded(t)
-	check(t, os.MkdirAll(filepath.Join(cfg.Home, "broker"), 0o700))
-	check(t, os.WriteFile(filepath.Join(cfg.Home, "broker", "jetstream"), nil, 0o600))
+	must.Succeed(t, os.MkdirAll(filepath.Join(cfg.Home, "broker"), 0o700))
+	must.Succeed(t, os.WriteFile(filepath.Join(cfg.Home, "broker", "jetstream"), nil, 0o600))
 	refused(t, cfg, "JetStream")
 }
 
@@ -197,7 +198,7 @@ func TestHomeSharedWithAnotherMachine(t *testing.T) {
 	cfg := embedded(t)
 	brokertest.Connect(t, cfg)
 	path := filepath.Join(cfg.Home, "broker", "address")
-	check(t, os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte(`"network":"`), []byte(`"network":"other`), 1), 0o600))
+	must.Succeed(t, os.WriteFile(path, bytes.Replace(must.Get(os.ReadFile(path)), []byte(`"network":"`), []byte(`"network":"other`), 1), 0o600))
 	refused(t, cfg, "CLFLEET_JOIN")
 }
 
@@ -206,15 +207,15 @@ func TestDeletedHomeStartsAfresh(t *testing.T) {
 	cfg := embedded(t)
 	conn := brokertest.Connect(t, cfg)
 	ensure(t, conn)
-	check(t, publish(conn, "data.old", nil))
+	must.Succeed(t, publish(conn, "data.old", nil))
 	conn.Close()
 	old := lifeIn(cfg.Home)
-	eventually(t, func() error { return os.RemoveAll(cfg.Home) })
+	must.Retry(t, func() error { return os.RemoveAll(cfg.Home) })
 
 	conn = brokertest.Connect(t, cfg)
 	ensure(t, conn)
 	old.awaitExit(t)
-	check(t, syscall.Kill(lifeIn(cfg.Home).PID, syscall.SIGKILL))
+	must.Succeed(t, syscall.Kill(lifeIn(cfg.Home).PID, syscall.SIGKILL))
 	if n := ensure(t, brokertest.Connect(t, cfg)).CachedInfo().State.LastSeq; n != 0 {
 		t.Errorf("the old broker wrote into the new store, up to sequence %d", n)
 	}
@@ -225,7 +226,7 @@ func BenchmarkColdStart(b *testing.B) {
 		cfg := embedded(b)
 		conn := brokertest.Connect(b, cfg)
 		ensure(b, conn)
-		check(b, publish(conn, "data.a", nil))
+		must.Succeed(b, publish(conn, "data.a", nil))
 		b.StopTimer()
 		conn.Close()
 		stopBroker(b, cfg.Home)
@@ -246,28 +247,28 @@ func BenchmarkBulk(b *testing.B) {
 				start := time.Now()
 				for range total / window {
 					for range window / size {
-						must(conn.JS.PublishAsync("data.a", chunk))
+						must.Get(conn.JS.PublishAsync("data.a", chunk))
 					}
 					<-conn.JS.PublishAsyncComplete()
 				}
 				put, start = put+time.Since(start), time.Now()
-				consumer := must(stream.CreateConsumer(b.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true}))
+				consumer := must.Get(stream.CreateConsumer(b.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true}))
 				for n := 0; n < total; {
-					for msg := range must(consumer.Fetch(window / size)).Messages() {
+					for msg := range must.Get(consumer.Fetch(window / size)).Messages() {
 						n += len(msg.Data())
 					}
 				}
 				get += time.Since(start)
-				check(b, stream.DeleteConsumer(b.Context(), consumer.CachedInfo().Name))
-				check(b, stream.Purge(b.Context()))
+				must.Succeed(b, stream.DeleteConsumer(b.Context(), consumer.CachedInfo().Name))
+				must.Succeed(b, stream.Purge(b.Context()))
 			}
 			b.ReportMetric(float64(b.N*total>>20)/put.Seconds(), "put-MiB/s")
 			b.ReportMetric(float64(b.N*total>>20)/get.Seconds(), "get-MiB/s")
 			pid := lifeIn(cfg.Home).PID
 			var peak, user, system float64
-			_, status, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "VmHWM:")
-			must(fmt.Sscan(status, &peak))
-			must(fmt.Sscan(strings.Join(strings.Fields(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))))[13:15], " "), &user, &system))
+			_, status, _ := strings.Cut(string(must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "VmHWM:")
+			must.Get(fmt.Sscan(status, &peak))
+			must.Get(fmt.Sscan(strings.Join(strings.Fields(string(must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))))[13:15], " "), &user, &system))
 			b.ReportMetric(peak/1024, "broker-peak-MiB")
 			b.ReportMetric((user+system)*10/float64(b.N), "broker-cpu-ms/op")
 		})

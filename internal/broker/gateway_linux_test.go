@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 type joinFile struct {
@@ -21,31 +22,31 @@ type joinFile struct {
 // listen opens a broker, and returns its connection and its join file's path and content.
 func listen(t *testing.T, cfg broker.Config, addr string) (conn *broker.Conn, path string, file joinFile) {
 	conn = brokertest.Connect(t, cfg)
-	eventually(t, func() (err error) {
+	must.Retry(t, func() (err error) {
 		path, err = conn.Listen(t.Context(), addr)
 		return err
 	})
-	check(t, json.Unmarshal(must(os.ReadFile(path)), &file))
+	must.Succeed(t, json.Unmarshal(must.Get(os.ReadFile(path)), &file))
 	return conn, path, file
 }
 
 // copied returns the settings of a machine that has a copy of the file.
 func (f joinFile) copied(t *testing.T) broker.Config {
-	return broker.Config{Join: tempFile(t, must(json.Marshal(f))), Home: t.TempDir()}
+	return broker.Config{Join: tempFile(t, must.Get(json.Marshal(f))), Home: t.TempDir()}
 }
 
 func TestJoinSurvivesRestarts(t *testing.T) {
 	cfg := embedded(t)
 	host, path, file := listen(t, cfg, "127.0.0.1:0")
-	if mode := must(os.Stat(path)).Mode().Perm(); mode != 0o600 {
+	if mode := must.Get(os.Stat(path)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the join file has mode %v", mode)
 	}
 	t.Setenv("CLFLEET_JOIN", file.copied(t).Join)
 	guest := brokertest.Connect(t, broker.Config{Home: t.TempDir()})
 	t.Setenv("CLFLEET_JOIN", "")
 	ensure(t, guest)
-	eventually(t, func() error { return publish(guest, "data.a", chunk) })
-	if got := must(ensure(t, host).GetMsg(t.Context(), 1)).Data; guest.Embedded || !bytes.Equal(got, chunk) {
+	must.Retry(t, func() error { return publish(guest, "data.a", chunk) })
+	if got := must.Get(ensure(t, host).GetMsg(t.Context(), 1)).Data; guest.Embedded || !bytes.Equal(got, chunk) {
 		t.Error("the guest has another broker")
 	}
 	if _, limit, err := guest.Capacity(t.Context()); err != nil || limit == broker.Unbounded {
@@ -56,17 +57,17 @@ func TestJoinSurvivesRestarts(t *testing.T) {
 	}
 
 	killed := lifeIn(cfg.Home)
-	check(t, syscall.Kill(killed.PID, syscall.SIGKILL))
+	must.Succeed(t, syscall.Kill(killed.PID, syscall.SIGKILL))
 	killed.awaitExit(t)
-	eventually(t, func() error { return publish(guest, "data.b", nil) })
+	must.Retry(t, func() error { return publish(guest, "data.b", nil) })
 
 	host.Close()
 	stopBroker(t, cfg.Home)
 	host, _, _ = listen(t, cfg, file.Addresses[0])
-	eventually(t, func() error { return publish(guest, "data.c", nil) })
+	must.Retry(t, func() error { return publish(guest, "data.c", nil) })
 
 	host.Close()
-	check(t, os.Remove(path))
+	must.Succeed(t, os.Remove(path))
 	listen(t, cfg, file.Addresses[0])
 	refused(t, file.copied(t), "certificate")
 }
@@ -98,6 +99,6 @@ func TestListenAdmitsNobodyWithoutTheJoinFile(t *testing.T) {
 	refused(t, broker.Config{Join: tempFile(t, []byte(secret))}, "not a join file")
 
 	// As an editor on Windows saves it.
-	saved := "\uFEFF" + string(bytes.ReplaceAll(must(os.ReadFile(path)), []byte("\n"), []byte("\r\n")))
+	saved := "\uFEFF" + string(bytes.ReplaceAll(must.Get(os.ReadFile(path)), []byte("\n"), []byte("\r\n")))
 	brokertest.Connect(t, broker.Config{Join: tempFile(t, []byte(saved))})
 }

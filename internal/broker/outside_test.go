@@ -25,6 +25,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const secret = "s3cr3t"
@@ -39,37 +40,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// eventually repeats try until it succeeds.
-func eventually(t testing.TB, try func() error) {
-	t.Helper()
-	deadline := time.Now().Add(time.Minute)
-	for err := try(); err != nil; err = try() {
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
 // ensure returns the stream that takes the subjects data.*.
 func ensure(t testing.TB, conn *broker.Conn) jetstream.Stream {
 	t.Helper()
 	stream, err := conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "DATA", Subjects: []string{"data.*"}}, 1)
-	check(t, err)
+	must.Succeed(t, err)
 	return stream
 }
 
@@ -95,12 +70,12 @@ func refused(t *testing.T, cfg broker.Config, hint string) {
 
 func tempFile(t *testing.T, data []byte) string {
 	path := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(path, data, 0o600))
+	must.Succeed(t, os.WriteFile(path, data, 0o600))
 	return path
 }
 
 func TestCredentials(t *testing.T) {
-	user := must(nkeys.CreateUser())
+	user := must.Get(nkeys.CreateUser())
 	password := func(o *server.Options) { o.Username, o.Password = "ada", secret }
 	token := func(o *server.Options) { o.Authorization = secret }
 	operator, creds := operatorMode(t)
@@ -113,8 +88,8 @@ func TestCredentials(t *testing.T) {
 		"token as user": {token, map[string]string{"NATS_USER": secret}},
 		"creds":         {operator, map[string]string{"NATS_CREDS": creds}},
 		"nkey": {
-			func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: must(user.PublicKey())}} },
-			map[string]string{"NATS_NKEY": tempFile(t, must(user.Seed()))},
+			func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: must.Get(user.PublicKey())}} },
+			map[string]string{"NATS_NKEY": tempFile(t, must.Get(user.Seed()))},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -135,17 +110,17 @@ func TestCredentials(t *testing.T) {
 
 // operatorMode returns a server that trusts signed users, and one's credentials file.
 func operatorMode(t *testing.T) (brokertest.Option, string) {
-	operator, system := must(nkeys.CreateOperator()), must(must(nkeys.CreateAccount()).PublicKey())
-	account, user := must(nkeys.CreateAccount()), must(nkeys.CreateUser())
-	claims := jwt.NewAccountClaims(must(account.PublicKey()))
+	operator, system := must.Get(nkeys.CreateOperator()), must.Get(must.Get(nkeys.CreateAccount()).PublicKey())
+	account, user := must.Get(nkeys.CreateAccount()), must.Get(nkeys.CreateUser())
+	claims := jwt.NewAccountClaims(must.Get(account.PublicKey()))
 	claims.Limits.DiskStorage = 1 << 30
 	resolver := &server.MemAccResolver{}
-	check(t, resolver.Store(claims.Subject, must(claims.Encode(operator))))
-	check(t, resolver.Store(system, must(jwt.NewAccountClaims(system).Encode(operator))))
-	userJWT := must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account))
+	must.Succeed(t, resolver.Store(claims.Subject, must.Get(claims.Encode(operator))))
+	must.Succeed(t, resolver.Store(system, must.Get(jwt.NewAccountClaims(system).Encode(operator))))
+	userJWT := must.Get(jwt.NewUserClaims(must.Get(user.PublicKey())).Encode(account))
 	return func(o *server.Options) {
-		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{must(operator.PublicKey())}, resolver, system
-	}, tempFile(t, must(jwt.FormatUserConfig(userJWT, must(user.Seed()))))
+		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{must.Get(operator.PublicKey())}, resolver, system
+	}, tempFile(t, must.Get(jwt.FormatUserConfig(userJWT, must.Get(user.Seed()))))
 }
 
 func TestMutualTLS(t *testing.T) {
@@ -154,7 +129,7 @@ func TestMutualTLS(t *testing.T) {
 	for _, first := range []bool{false, true} {
 		t.Run(fmt.Sprint("first=", first), func(t *testing.T) {
 			cfg := brokertest.Server(t, func(o *server.Options) {
-				o.TLSConfig = must(server.GenTLSConfig(&server.TLSConfigOpts{CertFile: cert, KeyFile: key, CaFile: cert, Verify: true}))
+				o.TLSConfig = must.Get(server.GenTLSConfig(&server.TLSConfigOpts{CertFile: cert, KeyFile: key, CaFile: cert, Verify: true}))
 				o.TLSHandshakeFirst, o.TLSTimeout = first, 30
 			}).Config()
 			cfg.TLSFirst = first
@@ -172,8 +147,8 @@ func TestMutualTLS(t *testing.T) {
 func loopbackCertificate() (certPEM, keyPEM []byte) {
 	public, private, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(time.Hour)}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must.Get(x509.CreateCertificate(rand.Reader, template, template, public, private))}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must.Get(x509.MarshalPKCS8PrivateKey(private))})
 }
 
 func TestErrorsHoldNoSecret(t *testing.T) {
@@ -216,15 +191,15 @@ func TestReconnectsAndLogsNoSecret(t *testing.T) {
 		Server: strings.Replace(node.URL, "//", "//"+secret+"@", 1), Logger: slog.New(slog.NewTextHandler(&log, nil)),
 	})
 	stream := ensure(t, conn)
-	check(t, publish(conn, "data.a", []byte("kept")))
+	must.Succeed(t, publish(conn, "data.a", []byte("kept")))
 	node.Restart()
-	eventually(t, func() error {
+	must.Retry(t, func() error {
 		if !strings.Contains(log.String(), "reconnected") {
 			return errors.New("no reconnection in the log")
 		}
 		return nil
 	})
-	if got := must(stream.GetMsg(t.Context(), 1)).Data; string(got) != "kept" || strings.Contains(log.String(), secret) {
+	if got := must.Get(stream.GetMsg(t.Context(), 1)).Data; string(got) != "kept" || strings.Contains(log.String(), secret) {
 		t.Errorf("read %q, and logged:\n%s", got, &log)
 	}
 }
@@ -234,7 +209,7 @@ func TestJetStreamOff(t *testing.T) {
 }
 
 func TestConnectFollowsItsContext(t *testing.T) {
-	silent := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	silent := must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	defer silent.Close()
 	t.Setenv("NATS_TIMEOUT", "1h")
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestEnsureStreamKeepsAnOperatorsChanges(t *testing.T) {
@@ -19,7 +20,7 @@ func TestEnsureStreamKeepsAnOperatorsChanges(t *testing.T) {
 		t.Errorf("created %+v", cfg)
 	}
 	cfg.MaxBytes = 12345
-	must(conn.JS.UpdateStream(t.Context(), cfg))
+	must.Get(conn.JS.UpdateStream(t.Context(), cfg))
 	if got := ensure(t, conn).CachedInfo().Config.MaxBytes; got != 12345 {
 		t.Errorf("MaxBytes became %d", got)
 	}
@@ -41,15 +42,15 @@ func TestCluster(t *testing.T) {
 			return err
 		})
 	}
-	check(t, racers.Wait())
+	must.Succeed(t, racers.Wait())
 	if got := ensure(t, conn).CachedInfo().Config.Replicas; got != 3 {
 		t.Errorf("%d replicas", got)
 	}
-	eventually(t, func() error { return publish(conn, "data.a", []byte("kept")) })
+	must.Retry(t, func() error { return publish(conn, "data.a", []byte("kept")) })
 
 	single := nodes.Config()
 	single.Replicas = 1
-	if got := must(brokertest.Connect(t, single).EnsureStream(t.Context(), jetstream.StreamConfig{Name: "ONE"}, 1)); got.CachedInfo().Config.Replicas != 1 {
+	if got := must.Get(brokertest.Connect(t, single).EnsureStream(t.Context(), jetstream.StreamConfig{Name: "ONE"}, 1)); got.CachedInfo().Config.Replicas != 1 {
 		t.Error("the setting for replicas was ignored")
 	}
 	if _, limit, err := conn.Capacity(t.Context()); err != nil || limit != broker.Unbounded {
@@ -78,14 +79,14 @@ func TestCapacityOfAnOutsideServer(t *testing.T) {
 		}
 	}
 	conn := node.Connect()
-	must(conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "reserving", MaxBytes: 8 << 20}, 1))
-	check(t, publish(conn, "reserving", make([]byte, 1000)))
+	must.Get(conn.EnsureStream(t.Context(), jetstream.StreamConfig{Name: "reserving", MaxBytes: 8 << 20}, 1))
+	must.Succeed(t, publish(conn, "reserving", make([]byte, 1000)))
 
 	expect(node.Config(), serverLimit)
-	if n := must(conn.JS.AccountInfo(t.Context())).Streams; n != 1 {
+	if n := must.Get(conn.JS.AccountInfo(t.Context())).Streams; n != 1 {
 		t.Errorf("asking left %d streams", n)
 	}
 	expect(broker.Config{Server: node.URL, StoreLimit: 1 << 20}, 1<<20)
-	check(t, node.Server.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {MaxStore: 16 << 20}}))
+	must.Succeed(t, node.Server.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": {MaxStore: 16 << 20}}))
 	expect(node.Config(), 16<<20)
 }

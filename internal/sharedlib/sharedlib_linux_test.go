@@ -8,14 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/clfleet/clfleet/internal/must"
+)
 
 func put(t *testing.T, path string, content []byte) string {
 	t.Helper()
@@ -34,7 +29,7 @@ func systemLibrary(t *testing.T, name string) []byte {
 	if found == nil {
 		t.Fatalf("%s is not installed", name)
 	}
-	return must(os.ReadFile(found[0]))
+	return must.Get(os.ReadFile(found[0]))
 }
 
 func deactivate(t *testing.T) {
@@ -157,23 +152,23 @@ func TestMain(m *testing.M) {
 
 func TestAProgramFindsTheEnvironmentThatItIsIn(t *testing.T) {
 	deactivate(t)
-	self := must(os.ReadFile("/proc/self/exe"))
+	self := must.Get(os.ReadFile("/proc/self/exe"))
 	for mark, isOne := range map[string]bool{
 		"conda-meta/history": true, "pyvenv.cfg": true, "clfleet-1.dist-info/RECORD": true,
 		"lib/python3.12/site-packages/clfleet-1.dist-info/RECORD": true, "go.mod": false,
 	} {
-		root, link := must(filepath.EvalSymlinks(t.TempDir())), t.TempDir()+"/print-roots"
+		root, link := must.Get(filepath.EvalSymlinks(t.TempDir())), t.TempDir()+"/print-roots"
 		put(t, filepath.Join(root, mark), nil)
 		if err := os.Symlink(put(t, root+"/bin/submit", self), link); err != nil {
 			t.Fatal(err)
 		}
-		if got := string(must(exec.CommandContext(t.Context(), link).Output())); (got == root) != isOne {
+		if got := string(must.Get(exec.CommandContext(t.Context(), link).Output())); (got == root) != isOne {
 			t.Errorf("beside %s it searches %q", mark, got)
 		}
 		if err := os.Chmod(root, 0o777|os.ModeSticky); err != nil {
 			t.Fatal(err)
 		}
-		if got := string(must(exec.CommandContext(t.Context(), link).Output())); got != "" {
+		if got := string(must.Get(exec.CommandContext(t.Context(), link).Output())); got != "" {
 			t.Errorf("in a folder like /tmp it searches %q", got)
 		}
 	}

@@ -25,6 +25,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/telemetry"
 	"github.com/clfleet/clfleet/telemetry/forward"
 )
@@ -113,7 +114,7 @@ func serve(t *testing.T, protocol string) *backend {
 		return b
 	}
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(t, err)
+	must.Succeed(t, err)
 	server := grpc.NewServer()
 	collectorpb.RegisterTraceServiceServer(server, b)
 	go server.Serve(listener) //nolint:errcheck // It ends with Stop.
@@ -122,29 +123,13 @@ func serve(t *testing.T, protocol string) *backend {
 	return b
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for " + what)
-		}
-	}
-}
-
 func TestOnlyWhatTheBackendTookIsAcknowledged(t *testing.T) {
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		t.Run(protocol, func(t *testing.T) {
 			b, node := serve(t, protocol), brokertest.Server(t)
 			conn := node.Connect()
 			tracing, err := telemetry.Start(t.Context(), conn, "test")
-			check(t, err)
+			must.Succeed(t, err)
 			defer tracing.Shutdown(t.Context()) //nolint:errcheck // Nothing is left to flush.
 			record := func(names ...string) {
 				for _, name := range names {
@@ -156,7 +141,7 @@ func TestOnlyWhatTheBackendTookIsAcknowledged(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				done := make(chan error, 1)
 				go func() { done <- forward.Run(ctx, conn) }()
-				return func() { cancel(); check(t, <-done) }
+				return func() { cancel(); must.Succeed(t, <-done) }
 			}
 			onlyPoisonIsLeft := func() bool {
 				consumer, err := conn.JS.Consumer(t.Context(), telemetry.StreamName, forward.Consumer)
@@ -166,26 +151,26 @@ func TestOnlyWhatTheBackendTookIsAcknowledged(t *testing.T) {
 			b.down.Store(true)
 			record("poison", "partial", "early")
 			stop := run()
-			await(t, "retries", func() bool { return b.refused.Load() >= 5 })
+			must.Eventually(t, "retries", func() bool { return b.refused.Load() >= 5 })
 			b.down.Store(false)
-			await(t, "the outage's spans", func() bool { return b.count("early") > 0 && onlyPoisonIsLeft() })
+			must.Eventually(t, "the outage's spans", func() bool { return b.count("early") > 0 && onlyPoisonIsLeft() })
 			stop()
 
 			record("later")
 			defer run()()
-			await(t, "a second forwarder", func() bool { return b.count("later") > 0 })
+			must.Eventually(t, "a second forwarder", func() bool { return b.count("later") > 0 })
 			if b.count("early") != 1 || b.count("partial") != 1 {
 				t.Errorf("early was sent %d times, partial %d", b.count("early"), b.count("partial"))
 			}
 
 			node.Restart()
-			await(t, "the broker", conn.NATS.IsConnected)
+			must.Eventually(t, "the broker", conn.NATS.IsConnected)
 			record("after a restart")
-			await(t, "spans after a restart", func() bool { return b.count("after a restart") > 0 })
+			must.Eventually(t, "spans after a restart", func() bool { return b.count("after a restart") > 0 })
 
-			check(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
+			must.Succeed(t, conn.JS.DeleteStream(t.Context(), telemetry.StreamName))
 			record("in a new stream")
-			await(t, "spans in a new stream", func() bool { return b.count("in a new stream") > 0 })
+			must.Eventually(t, "spans in a new stream", func() bool { return b.count("in a new stream") > 0 })
 		})
 	}
 }
@@ -196,18 +181,18 @@ func TestARejectionIsFinalAndAPauseIsKept(t *testing.T) {
 			b := serve(t, protocol)
 			conn := brokertest.Server(t, func(o *server.Options) { o.JetStreamLimits.MaxRequestBatch = 4 }).Connect()
 			tracing, err := telemetry.Start(t.Context(), conn, "test")
-			check(t, err)
+			must.Succeed(t, err)
 			for _, name := range []string{"bad", "hasty"} {
 				_, span := tracing.Tracer().Start(t.Context(), name)
 				span.End()
 			}
-			check(t, tracing.Shutdown(t.Context()))
+			must.Succeed(t, tracing.Shutdown(t.Context()))
 			ctx, stop := context.WithCancel(t.Context())
 			done := make(chan error)
 			go func() { done <- forward.Run(ctx, conn) }()
-			await(t, "the second try", func() bool { return b.count("hasty") == 2 })
+			must.Eventually(t, "the second try", func() bool { return b.count("hasty") == 2 })
 			stop()
-			check(t, <-done)
+			must.Succeed(t, <-done)
 			if pause := b.times["hasty"][1].Sub(b.times["hasty"][0]); pause < 2*time.Second || b.count("bad") != 1 {
 				t.Errorf("the pause was %v, and the bad span was sent %d times", pause, b.count("bad"))
 			}

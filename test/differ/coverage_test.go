@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // usage is what some cases have used, as "kind of thing: its name".
@@ -121,7 +123,7 @@ func schemaKeys() []string {
 		object
 		Definitions struct{ Step object }
 	}
-	check(json.Unmarshal(must(os.ReadFile("../../schema/job.schema.json")), &schema))
+	must.Do(json.Unmarshal(must.Get(os.ReadFile("../../schema/job.schema.json")), &schema))
 	return slices.AppendSeq(slices.Collect(maps.Keys(schema.Properties)), maps.Keys(schema.Definitions.Step.Properties))
 }
 

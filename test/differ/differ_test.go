@@ -14,6 +14,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var (
@@ -98,11 +99,11 @@ func describe(t *testing.T, c *testCase, seed int) string {
 // commands returns the folder with submit and worker.
 func commands(t *testing.T) string {
 	if *commandsFlag != "" {
-		return must(filepath.Abs(*commandsFlag))
+		return must.Get(filepath.Abs(*commandsFlag))
 	}
 	// Looking at the sources that this package does not import lets go test's cache see that it depends on them.
 	for _, folder := range []string{"cmd", "gpu", "internal", "worker", "python/src"} {
-		check(filepath.WalkDir("../../"+folder, func(path string, _ fs.DirEntry, err error) error {
+		must.Do(filepath.WalkDir("../../"+folder, func(path string, _ fs.DirEntry, err error) error {
 			if err == nil {
 				_, err = os.Stat(path)
 			}
@@ -114,15 +115,4 @@ func commands(t *testing.T) string {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return dir
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
 }

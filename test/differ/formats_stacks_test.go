@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // readZarr reads an output's array. A chunk that it lacks has the fill value.
@@ -26,7 +28,7 @@ func readZarr(folder fs.FS) array {
 			}
 		} `json:"chunk_grid"`
 	}
-	check(json.Unmarshal(must(fs.ReadFile(folder, "zarr.json")), &meta))
+	must.Do(json.Unmarshal(must.Get(fs.ReadFile(folder, "zarr.json")), &meta))
 	t, chunk := typeOfKind(meta.Type[0], integersIn(meta.Type)[0]/8), meta.Grid.Configuration.Chunk
 	whole, counts := zeros(t, meta.Shape...), make([]int, len(chunk))
 	if meta.Fill == "NaN" {
@@ -35,7 +37,7 @@ func readZarr(folder fs.FS) array {
 	for axis, size := range chunk {
 		counts[axis] = (meta.Shape[axis] + size - 1) / size
 	}
-	decoder := must(zstd.NewReader(nil))
+	decoder := must.Get(zstd.NewReader(nil))
 	defer decoder.Close()
 	for nth := range product(counts) {
 		place := indexOf(nth, counts)
@@ -43,7 +45,7 @@ func readZarr(folder fs.FS) array {
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		pasteChunk(whole, array{t, chunk, must(decoder.DecodeAll(must(file, err), nil))}, place)
+		pasteChunk(whole, array{t, chunk, must.Get(decoder.DecodeAll(must.Get(file, err), nil))}, place)
 	}
 	return whole
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // This file reads and writes array files without the product's code. It panics on a file that it cannot read.
@@ -25,8 +27,8 @@ func encodeArray(a array, format fileFormat) []byte {
 	case npzFile:
 		var file bytes.Buffer
 		archive := zip.NewWriter(&file)
-		must(must(archive.Create("only.npy")).Write(encodeArray(a, npyFile)))
-		check(archive.Close())
+		must.Get(must.Get(archive.Create("only.npy")).Write(encodeArray(a, npyFile)))
+		must.Do(archive.Close())
 		return file.Bytes()
 	case fortranFile:
 		return encodeNPY(a.typ.descr, "True", a.shape, transposed(a))
@@ -77,7 +79,7 @@ func encodePNG(a array) []byte {
 		picture = &image.Gray16{Pix: byteSwapped(a), Stride: 2 * a.shape[1], Rect: bounds}
 	}
 	var file bytes.Buffer
-	check(png.Encode(&file, picture))
+	must.Do(png.Encode(&file, picture))
 	return file.Bytes()
 }
 
@@ -98,12 +100,12 @@ func decodeNPY(file []byte) array {
 
 func integersIn(text string) []int {
 	digits := strings.FieldsFunc(text, func(r rune) bool { return r < '0' || r > '9' })
-	return mapped(digits, func(field string) int { return must(strconv.Atoi(field)) })
+	return mapped(digits, func(field string) int { return must.Get(strconv.Atoi(field)) })
 }
 
 func decodePNG(file []byte) array {
 	const depthAt, colorTypeAt = 24, 25
-	picture := must(png.Decode(bytes.NewReader(file)))
+	picture := must.Get(png.Decode(bytes.NewReader(file)))
 	channels := map[byte][]int{0: {0}, 4: {0, 3}, 2: {0, 1, 2}, 6: {0, 1, 2, 3}}[file[colorTypeAt]]
 	size := picture.Bounds().Size()
 	a := array{typ: map[byte]*element{8: ucharType, 16: ushortType}[file[depthAt]], shape: []int{size.Y, size.X}}

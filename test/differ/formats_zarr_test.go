@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // writeZarr writes an array in compressed chunks of some shape, and leaves out those that are all zero.
@@ -19,7 +21,7 @@ func (w workspace) writeZarr(name string, a array, seed uint64) {
 	for axis, size := range chunk {
 		counts[axis] = (a.shape[axis] + size - 1) / size
 	}
-	w.write(name+"/.zarray", must(json.Marshal(map[string]any{
+	w.write(name+"/.zarray", must.Get(json.Marshal(map[string]any{
 		"zarr_format": 2, "shape": append([]int{}, a.shape...), "chunks": append([]int{}, chunk...), "dtype": a.typ.descr, "order": "C",
 		"fill_value": 0, "filters": nil, "compressor": map[string]any{"id": "zlib", "level": 1},
 	})))
@@ -34,9 +36,9 @@ func (w workspace) writeZarr(name string, a array, seed uint64) {
 			continue
 		}
 		var file bytes.Buffer
-		z := must(zlib.NewWriterLevel(&file, zlib.BestSpeed))
-		must(z.Write(own.data))
-		check(z.Close())
+		z := must.Get(zlib.NewWriterLevel(&file, zlib.BestSpeed))
+		must.Get(z.Write(own.data))
+		must.Do(z.Close())
 		w.write(name+"/"+strings.ReplaceAll(strings.Trim(fmt.Sprint(place), "[]"), " ", "."), file.Bytes())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // Generated cases have few and modest arguments, and most of their results end up in a float.
@@ -23,7 +24,7 @@ func TestFunctionsAreRoundedOnce(t *testing.T) {
 		} {
 			want := (&scope{}).eval(e)
 			g := graph.New("functions").Require(e.String()+" == "+want.String()).Buffer("x", "int[1]").Steps(graph.Fill("x = 1")).Output("x")
-			for group := range must(graph.Compile(must(g.Build()))).Groups(graph.Batch{Count: 1}) {
+			for group := range must.Get(graph.Compile(must.Get(g.Build()))).Groups(graph.Batch{Count: 1}) {
 				if group.Err != nil {
 					t.Fatal(group.Err)
 				}

@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A rule says how a case comes to stand at a threshold: what has that size, and what the case must do with it.
@@ -188,8 +190,8 @@ var uncrossed = map[string]string{
 // thresholds returns the constants of internal/threshold.
 func thresholds() map[string]int {
 	files := token.NewFileSet()
-	file := must(parser.ParseFile(files, "../../internal/threshold/threshold.go", nil, 0))
-	scope := must(new(types.Config).Check("threshold", files, []*ast.File{file}, nil)).Scope()
+	file := must.Get(parser.ParseFile(files, "../../internal/threshold/threshold.go", nil, 0))
+	scope := must.Get(new(types.Config).Check("threshold", files, []*ast.File{file}, nil)).Scope()
 	sizes := map[string]int{}
 	for _, name := range scope.Names() {
 		size, _ := exact.Int64Val(exact.ToInt(scope.Lookup(name).(*types.Const).Val()))

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A command is the values that a job file is run with.
@@ -190,8 +192,8 @@ type workspace struct {
 
 func (w workspace) write(name string, data []byte) {
 	file := filepath.Join(w.dir, name)
-	check(os.MkdirAll(filepath.Dir(file), 0o700))
-	check(os.WriteFile(file, data, 0o600))
+	must.Do(os.MkdirAll(filepath.Dir(file), 0o700))
+	must.Do(os.WriteFile(file, data, 0o600))
 }
 
 // writeFiles writes the job file, its sources and the command's files, and returns the command.
@@ -332,6 +334,6 @@ func encodeTable(columns []*column) []byte {
 		}
 	}
 	var text bytes.Buffer
-	check(csv.NewWriter(&text).WriteAll(rows))
+	must.Do(csv.NewWriter(&text).WriteAll(rows))
 	return text.Bytes()
 }

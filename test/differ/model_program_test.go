@@ -5,13 +5,15 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 //go:embed testdata/kernels
 var kernelFiles embed.FS
 
 func kernelFile(name string) string {
-	return string(must(kernelFiles.ReadFile("testdata/kernels/" + name)))
+	return string(must.Get(kernelFiles.ReadFile("testdata/kernels/" + name)))
 }
 
 // A program is the OpenCL C of a job file. There are few, since each takes a driver long to compile.

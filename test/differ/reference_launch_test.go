@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A device runs the reference's kernels as they are written, on one queue.
@@ -22,7 +23,7 @@ type build struct {
 }
 
 func newDevice(a *opencl.Accelerator) *device {
-	return &device{a, must(a.NewQueue(opencl.QueueProperties{})), map[build]*opencl.Program{}}
+	return &device{a, must.Get(a.NewQueue(opencl.QueueProperties{})), map[build]*opencl.Program{}}
 }
 
 func (j *job) kernel(name string) *opencl.Kernel {
@@ -36,9 +37,9 @@ func (j *job) kernel(name string) *opencl.Kernel {
 		if p.header != "" {
 			source.Headers = []opencl.Header{{Name: path.Base(p.header), Text: kernelFile(p.header)}}
 		}
-		j.device.programs[b] = must(j.device.Build(context.Background(), source))
+		j.device.programs[b] = must.Get(j.device.Build(context.Background(), source))
 	}
-	return must(j.device.programs[b].Kernel(name))
+	return must.Get(j.device.programs[b].Kernel(name))
 }
 
 // launch gives each array a new buffer, runs the kernel, and reads every buffer back.
@@ -74,9 +75,9 @@ func (j *job) launch(s *step) {
 	if j.storedNaN {
 		panic(undecided("a kernel may see the payload of a NaN"))
 	}
-	check(l.queue.Launch(j.kernel(s.kernel), r, l.args, opencl.Sync{}))
+	must.Do(l.queue.Launch(j.kernel(s.kernel), r, l.args, opencl.Sync{}))
 	for _, read := range l.reads {
-		check(read())
+		must.Do(read())
 	}
 }
 
@@ -89,7 +90,7 @@ type launch struct {
 }
 
 func (l *launch) release() {
-	check(l.queue.Finish(context.Background()))
+	must.Do(l.queue.Finish(context.Background()))
 	for _, release := range l.releases {
 		release()
 	}
@@ -129,10 +130,10 @@ func (j *job) argument(l *launch, a argument) opencl.Arg {
 }
 
 func (l *launch) buffer(data []byte) opencl.Arg {
-	b := must(l.NewBuffer(int64(max(len(data), 1)), opencl.MemOptions{}))
+	b := must.Get(l.NewBuffer(int64(max(len(data), 1)), opencl.MemOptions{}))
 	l.releases = append(l.releases, b.Release)
 	if len(data) > 0 {
-		check(l.queue.Write(b, 0, data, opencl.Sync{}))
+		must.Do(l.queue.Write(b, 0, data, opencl.Sync{}))
 		l.reads = append(l.reads, func() error { return l.queue.Read(b, 0, data, opencl.Sync{}) })
 	}
 	return b.Arg()
@@ -151,9 +152,9 @@ func (l *launch) image(a array, dimensions int) opencl.Arg {
 	if dimensions == 3 {
 		d.Depth = a.shape[0]
 	}
-	image := must(l.NewImage(d))
+	image := must.Get(l.NewImage(d))
 	l.releases = append(l.releases, image.Release)
-	check(l.queue.WriteImage(image, a.data, opencl.Sync{}))
+	must.Do(l.queue.WriteImage(image, a.data, opencl.Sync{}))
 	l.reads = append(l.reads, func() error { return l.queue.ReadImage(image, a.data, opencl.Sync{}) })
 	return image.Arg()
 }
@@ -171,7 +172,7 @@ func (l *launch) sampler(words []string) opencl.Arg {
 			d.Addressing = addressing
 		}
 	}
-	sampler := must(l.NewSampler(d))
+	sampler := must.Get(l.NewSampler(d))
 	l.releases = append(l.releases, sampler.Release)
 	return sampler.Arg()
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -23,7 +24,7 @@ func specOf(c *testCase, dir string) (jobs.Spec, error) {
 	if err != nil {
 		return jobs.Spec{}, err
 	}
-	parsed, err := sweep.Parse(must(graph.Compile(g)), values)
+	parsed, err := sweep.Parse(must.Get(graph.Compile(g)), values)
 	if err != nil {
 		return jobs.Spec{}, err
 	}
@@ -44,8 +45,8 @@ func (f *fleet) runGo(ctx context.Context, c *testCase, dir string) results {
 	if _, invalid := errors.AsType[*jobs.InvalidError](err); invalid {
 		return results{ending: refused, message: err.Error()}
 	}
-	check(err)
-	defer func() { check(run.Delete(f.t.Context())) }()
+	must.Do(err)
+	defer func() { must.Do(run.Delete(f.t.Context())) }()
 
 	got := results{ending: succeeded, failures: map[int]string{}, items: map[string]item{}}
 	read := got.readStored
@@ -71,7 +72,7 @@ func (c *testCase) returns(name string) bool {
 
 func (r *results) readStored(ctx context.Context, run *jobs.Run, c *testCase) ([]jobs.Reduction, error) {
 	for result, err := range run.Results(ctx) {
-		if must(result, err).Failure != nil {
+		if must.Get(result, err).Failure != nil {
 			r.fail(result.Job, result.Failure)
 			continue
 		}
@@ -86,9 +87,9 @@ func (r *results) readStored(ctx context.Context, run *jobs.Run, c *testCase) ([
 
 // readTransient reads each outcome once, for both its arrays and the reductions.
 func (r *results) readTransient(ctx context.Context, run *jobs.Run, c *testCase) ([]jobs.Reduction, error) {
-	reducer := must(run.NewReducer())
+	reducer := must.Get(run.NewReducer())
 	for outcome, err := range run.Outcomes(ctx) {
-		check(reducer.Add(ctx, must(outcome, err)))
+		must.Do(reducer.Add(ctx, must.Get(outcome, err)))
 		if outcome.Failure != nil {
 			for nth := range outcome.Count {
 				r.fail(outcome.First+nth, outcome.Failure)
@@ -96,7 +97,7 @@ func (r *results) readTransient(ctx context.Context, run *jobs.Run, c *testCase)
 		}
 		for _, o := range filtered(outcome.Outputs, func(o jobs.Output) bool { return c.returns(o.Name) }) {
 			data := make([]byte, outcome.Count*o.Size())
-			check(o.ReadInto(ctx, data))
+			must.Do(o.ReadInto(ctx, data))
 			for nth := range outcome.Count {
 				a := o.Array
 				a.Data = data[nth*o.Size():][:o.Size()]

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -23,8 +24,8 @@ type pythonDriver struct {
 
 func (f *fleet) startPython(home string) *pythonDriver {
 	cmd := exec.Command(*pythonFlag, "-B", "testdata/driver.py", filepath.Join(f.commands, "submit"), home)
-	cmd.Env = append(os.Environ(), "PYTHONPATH="+must(filepath.Abs("../../python/src")))
-	requests, replies := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+must.Get(filepath.Abs("../../python/src")))
+	requests, replies := must.Get(cmd.StdinPipe()), must.Get(cmd.StdoutPipe())
 	return &pythonDriver{start(cmd), requests, json.NewDecoder(replies)}
 }
 
@@ -100,8 +101,8 @@ func (f *fleet) runPython(ctx context.Context, c *testCase, dir string) results 
 func (f *fleet) runDirect(ctx context.Context, c *testCase, dir string) (got results) {
 	if f.lone == nil {
 		home := f.t.TempDir()
-		check(os.Symlink(filepath.Join(f.home, "kernels"), filepath.Join(home, "kernels")))
-		f.lone, f.loneClient = f.startPython(home), must(jobs.Connect(ctx, jobs.Config{Home: home}))
+		must.Do(os.Symlink(filepath.Join(f.home, "kernels"), filepath.Join(home, "kernels")))
+		f.lone, f.loneClient = f.startPython(home), must.Get(jobs.Connect(ctx, jobs.Config{Home: home}))
 	}
 	tickets := func() uint64 {
 		stream, err := f.loneClient.Conn().JS.Stream(ctx, "CLFLEET_TRANSIENT_JOBS")
@@ -135,7 +136,7 @@ func (driver *pythonDriver) run(ctx context.Context, c *testCase, dir string, va
 
 func (driver *pythonDriver) ask(ctx context.Context, request pythonRequest) results {
 	defer context.AfterFunc(ctx, driver.stop)()
-	check(json.NewEncoder(driver.requests).Encode(request))
+	must.Do(json.NewEncoder(driver.requests).Encode(request))
 	var reply pythonReply
 	if err := driver.replies.Decode(&reply); err != nil {
 		driver.stop()
@@ -143,7 +144,7 @@ func (driver *pythonDriver) ask(ctx context.Context, request pythonRequest) resu
 	}
 	got := results{reply.Ending, reply.Message, reply.Failures, map[string]item{}}
 	for name, file := range reply.Arrays {
-		got.items[name] = item{array: decodeNPY(must(os.ReadFile(filepath.Join(request.Dir, file))))}
+		got.items[name] = item{array: decodeNPY(must.Get(os.ReadFile(filepath.Join(request.Dir, file))))}
 	}
 	for name, rows := range reply.Tables {
 		got.items[name] = item{rows: rows}

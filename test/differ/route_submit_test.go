@@ -12,6 +12,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // commandLine returns the arguments of submit.
@@ -67,19 +69,19 @@ func expectFolder(a *answer) results {
 func readFolder(dir string) results {
 	got := results{items: map[string]item{}}
 	folder := os.DirFS(dir)
-	check(fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
+	must.Do(fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case name == ".clfleet" || name == "." && errors.Is(err, fs.ErrNotExist):
 			return fs.SkipDir
 		case path.Ext(name) == ".zarr":
-			got.items[name] = item{array: readZarr(must(fs.Sub(folder, name)))}
+			got.items[name] = item{array: readZarr(must.Get(fs.Sub(folder, name)))}
 			return fs.SkipDir
 		case err != nil || entry.IsDir():
 			return err
 		case name == "failed.jsonl":
-			got.failures = decodeFailures(must(fs.ReadFile(folder, name)))
+			got.failures = decodeFailures(must.Get(fs.ReadFile(folder, name)))
 		default:
-			got.items[name] = decodeFile(path.Ext(name), must(fs.ReadFile(folder, name)))
+			got.items[name] = decodeFile(path.Ext(name), must.Get(fs.ReadFile(folder, name)))
 		}
 		return nil
 	}))
@@ -97,7 +99,7 @@ func decodeFile(extension string, file []byte) item {
 	case ".tif":
 		return item{array: decodeTIFF(file)}
 	case ".csv":
-		return item{rows: must(csv.NewReader(bytes.NewReader(file)).ReadAll())}
+		return item{rows: must.Get(csv.NewReader(bytes.NewReader(file)).ReadAll())}
 	default:
 		return item{array: array{data: file}}
 	}
@@ -110,7 +112,7 @@ func decodeFailures(file []byte) map[int]string {
 			Job, Last int
 			Code      string
 		}
-		check(json.Unmarshal(line, &failure))
+		must.Do(json.Unmarshal(line, &failure))
 		for job := failure.Job; job <= failure.Last; job++ {
 			codes[job] += failure.Code // so that a job that is listed twice shows
 		}

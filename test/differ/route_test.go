@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -84,10 +85,10 @@ func newFleet(t *testing.T, commands, home string) *fleet {
 	}
 	t.Setenv("CLFLEET_HOME", home)
 	t.Setenv("CLFLEET_DEVICE", strings.Join(strings.Fields(os.Getenv("CLFLEET_TEST_DEVICE")), ","))
-	f.client = must(jobs.Connect(t.Context(), jobs.Config{Home: home}))
+	f.client = must.Get(jobs.Connect(t.Context(), jobs.Config{Home: home}))
 	t.Cleanup(func() {
 		f.stop()
-		check(f.client.Close())
+		must.Do(f.client.Close())
 	})
 	f.startWorker()
 	return f
@@ -96,7 +97,7 @@ func newFleet(t *testing.T, commands, home string) *fleet {
 func (f *fleet) startWorker() {
 	ctx := f.t.Context()
 	before, _, err := f.client.Fleet(ctx)
-	check(err)
+	must.Do(err)
 	// It would go by itself if this process were killed.
 	f.worker = start(exec.Command(filepath.Join(f.commands, "worker"), "--share", f.cases, "--exit-when-idle", "10m", "--log-level", "warn"))
 	for serving := before; !hasNewWorker(serving, before); time.Sleep(20 * time.Millisecond) {
@@ -104,7 +105,7 @@ func (f *fleet) startWorker() {
 			f.t.Fatalf("the worker did not start:\n%s", f.worker.log.String())
 		}
 		serving, _, err = f.client.Fleet(ctx)
-		check(err)
+		must.Do(err)
 	}
 }
 
@@ -123,7 +124,7 @@ func (f *fleet) stop() {
 	}
 	if f.lone != nil {
 		f.lone.stop()
-		check(f.loneClient.Close())
+		must.Do(f.loneClient.Close())
 		f.lone = nil
 	}
 	f.worker.stop()
@@ -136,7 +137,7 @@ const patience = 3 * time.Minute
 func (f *fleet) run(c *testCase) (got results) {
 	f.runs++
 	dir := filepath.Join(f.cases, fmt.Sprint(f.runs))
-	defer func() { check(os.RemoveAll(dir)) }()
+	defer func() { must.Do(os.RemoveAll(dir)) }()
 	ctx, cancel := context.WithTimeout(f.worker.alive, patience)
 	defer cancel()
 	func() {
@@ -152,7 +153,7 @@ func (f *fleet) run(c *testCase) (got results) {
 	}
 	f.stop()
 	got = results{ending: crashed, message: got.message + "\nThe worker said:\n" + f.worker.log.String()}
-	for _, status := range must(f.client.Runs(f.t.Context(), jobs.RunFilter{})) {
+	for _, status := range must.Get(f.client.Runs(f.t.Context(), jobs.RunFilter{})) {
 		f.delete(status.Run)
 	}
 	f.startWorker()
@@ -169,7 +170,7 @@ func (f *fleet) delete(id string) {
 		err = run.Delete(f.t.Context())
 	}
 	if !errors.Is(err, jobs.ErrNotFound) && !errors.Is(err, jobs.ErrDeleted) {
-		check(err)
+		must.Do(err)
 	}
 }
 
@@ -184,7 +185,7 @@ func start(cmd *exec.Cmd) *process {
 	alive, ended := context.WithCancel(context.Background())
 	p := &process{cmd: cmd, alive: alive}
 	cmd.Stderr, cmd.WaitDelay = &p.log, time.Second
-	check(cmd.Start())
+	must.Do(cmd.Start())
 	go func() {
 		_ = cmd.Wait() // its log says more
 		ended()

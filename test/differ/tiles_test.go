@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
@@ -201,7 +202,7 @@ func (c *tiledCase) writeFiles(dir string, seed int) (values []assignment) {
 func (f *fleet) runTiled(c *tiledCase, seed int) results {
 	f.runs++
 	dir := filepath.Join(f.cases, fmt.Sprint(f.runs))
-	defer func() { check(os.RemoveAll(dir)) }()
+	defer func() { must.Do(os.RemoveAll(dir)) }()
 	ctx, cancel := context.WithTimeout(f.worker.alive, patience)
 	defer cancel()
 	run := map[language]func(context.Context, *tiledCase, string, []assignment) results{shell: f.submitTiled, golang: f.goTiled, python: f.pythonTiled}
@@ -225,7 +226,7 @@ func (f *fleet) submitTiled(ctx context.Context, c *tiledCase, dir string, value
 }
 
 func (f *fleet) goTiled(ctx context.Context, c *tiledCase, dir string, values []assignment) results {
-	parsed := must(sweep.ParseIn(dir, must(graph.Compile(must(jobfile.LoadIn(dir, jobFileName)))), mapped(values, func(a assignment) sweep.Assignment {
+	parsed := must.Get(sweep.ParseIn(dir, must.Get(graph.Compile(must.Get(jobfile.LoadIn(dir, jobFileName)))), mapped(values, func(a assignment) sweep.Assignment {
 		return sweep.Assignment{Mode: sweepModes[a.mode], Text: a.text}
 	})))
 	spec := parsed.Spec
@@ -233,24 +234,24 @@ func (f *fleet) goTiled(ctx context.Context, c *tiledCase, dir string, values []
 	if c.route.placement == inPlace {
 		spec.Placement, spec.Folder = jobs.InPlace, filepath.Join(dir, "out")
 	}
-	run := must(f.client.Submit(ctx, spec))
-	defer func() { check(run.Delete(f.t.Context())) }()
+	run := must.Get(f.client.Submit(ctx, spec))
+	defer func() { must.Do(run.Delete(f.t.Context())) }()
 	got := results{ending: succeeded, failures: map[int]string{}, items: map[string]item{}}
-	joiner, reducer := must(run.Space(ctx)).NewJoiner(), must(run.NewReducer())
+	joiner, reducer := must.Get(run.Space(ctx)).NewJoiner(), must.Get(run.NewReducer())
 	for tile, err := range run.Outcomes(ctx) {
-		check(reducer.Add(ctx, must(tile, err)))
-		for _, whole := range must(joiner.Add(ctx, tile)) {
+		must.Do(reducer.Add(ctx, must.Get(tile, err)))
+		for _, whole := range must.Get(joiner.Add(ctx, tile)) {
 			if whole.Failure != nil {
 				got.fail(whole.First, whole.Failure)
 			}
 			for _, o := range whole.Outputs {
 				o.Data = make([]byte, o.Size())
-				check(o.ReadInto(ctx, o.Data))
+				must.Do(o.ReadInto(ctx, o.Data))
 				got.add(o.Name, whole.First, o.Array)
 			}
 		}
 	}
-	got.items["odd"] = fromGraph(must(reducer.Reductions())[0].Array)
+	got.items["odd"] = fromGraph(must.Get(reducer.Reductions())[0].Array)
 	return got
 }
 

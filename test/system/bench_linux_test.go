@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -36,7 +37,7 @@ func (f *bench) named(l load) load {
 func (f *bench) detach(l load, args ...string) *jobs.Run {
 	l = f.named(l)
 	f.submit(0, f.command(l, append(args, "--detach")...)...)
-	return must(f.client.Run(f.Context(), l.id))
+	return must.Get(f.client.Run(f.Context(), l.id))
 }
 
 // worst reports the longest time that a trial gives, since promises are about the worst case.
@@ -58,7 +59,7 @@ func timed(f func()) time.Duration {
 // first waits for a run's first outcome.
 func first(r *jobs.Run) {
 	for _, err := range r.Outcomes(context.Background()) {
-		must(0, err)
+		must.Do(err)
 		return
 	}
 }
@@ -67,7 +68,7 @@ func BenchmarkDeadWorkersJobRestarts(b *testing.B) {
 	f := newBench(b)
 	f.worst(func() time.Duration {
 		r, doomed := f.detach(endless("")), f.w
-		defer func() { f.check(r.Delete(b.Context())) }()
+		defer func() { must.Succeed(f, r.Delete(b.Context())) }()
 		doomed.awaitKernel()
 		f.w = f.worker()
 		time.Sleep(2 * time.Second) // until it has renewed its claim
@@ -82,7 +83,7 @@ func BenchmarkCancelFreesTheDevice(b *testing.B) {
 		r := f.detach(endless(""))
 		f.w.awaitKernel()
 		next := f.detach(load{jobs: 1})
-		return timed(func() { must(0, r.Cancel(b.Context())); first(next) })
+		return timed(func() { must.Do(r.Cancel(b.Context())); first(next) })
 	})
 }
 
@@ -101,7 +102,7 @@ func BenchmarkOneBadJobInAMillion(b *testing.B) {
 			f := newBench(b)
 			f.worst(func() time.Duration {
 				l := f.named(load{jobs: 1_000_000, how: how, from: 777_777, to: 777_777})
-				defer func() { f.check(f.verifyFiles(l)) }()
+				defer func() { must.Succeed(f, f.verifyFiles(l)) }()
 				return timed(func() { f.submit(min(how, 1), f.command(l, "--timeout", "1s")...) })
 			})
 		})
@@ -113,7 +114,7 @@ func BenchmarkEveryJobCrashes(b *testing.B) {
 	f.worst(func() time.Duration {
 		l := f.named(load{jobs: 1e9, how: crash, to: 1e9})
 		took := timed(func() { f.submit(1, f.command(l)...) })
-		s := must(must(f.client.Run(b.Context(), l.id)).Status(b.Context()))
+		s := must.Get(must.Get(f.client.Run(b.Context(), l.id)).Status(b.Context()))
 		if b.ReportMetric(float64(s.Failed), "crashed"); !strings.Contains(s.Reason, "none succeeded") {
 			b.Errorf("status %+v", s)
 		}
@@ -128,7 +129,7 @@ func BenchmarkHighPriorityResultBehindABillionJobs(b *testing.B) {
 		time.Sleep(time.Second)
 		r := f.detach(load{jobs: 1}, "--priority", "high")
 		first(r)
-		return must(r.Status(b.Context())).Updated.Sub(r.Created())
+		return must.Get(r.Status(b.Context())).Updated.Sub(r.Created())
 	})
 }
 
@@ -140,7 +141,7 @@ func BenchmarkTwoRunsShareTwoWorkers(b *testing.B) {
 	for b.Loop() {
 		time.Sleep(5 * time.Second)
 	}
-	done := func(r *jobs.Run) float64 { return float64(must(r.Status(b.Context())).Done) }
+	done := func(r *jobs.Run) float64 { return float64(must.Get(r.Status(b.Context())).Done) }
 	a, c := done(short), 100*done(long)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(100*a/(a+c), "%short")

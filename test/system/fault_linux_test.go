@@ -18,6 +18,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -121,7 +122,7 @@ func newStorm(t *testing.T) *storm {
 		s.proxies, direct, cabled = append(s.proxies, p), append(direct, n.address), append(cabled, p.Addr().String())
 	}
 	m.spool = m.path("spool")
-	m.check(os.Mkdir(m.spool, 0o700))
+	must.Succeed(m, os.Mkdir(m.spool, 0o700))
 	s.observer = m.connect(strings.Join(direct, ","))
 	s.machine, s.client = m.with("NATS_URL="+strings.Join(cabled, ","), "CLFLEET_SPOOL="+m.spool, "CLFLEET_SHARE="+m.dir), m.connect(strings.Join(cabled, ","))
 	// The first compile takes seconds, which the faults would seldom leave it.
@@ -166,7 +167,7 @@ func (s *storm) submitUntilDone(in *slot, l load) error {
 		in.Store(p)
 		switch code := p.wait(); {
 		case code == 0 && l.inPlace: // its results go with its files
-			return errors.Join(verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l), s.verifyFiles(l))
+			return errors.Join(verifyResults(s.Context(), must.Get(s.observer.Run(s.Context(), l.id)), l), s.verifyFiles(l))
 		case code == 0:
 			return s.verifyFiles(l)
 		case !p.wasStruck():
@@ -183,21 +184,21 @@ func (p *process) wasStruck() bool {
 
 // audit reads the raw stream, where each job must be in exactly one record of results.
 func (s *storm) audit() {
-	stream := must(s.observer.Conn().JS.Stream(s.Context(), "CLFLEET_DATA"))
-	consumer := must(stream.OrderedConsumer(s.Context(), jetstream.OrderedConsumerConfig{FilterSubjects: []string{"clfleet.data.*.out.*.*"}, HeadersOnly: true}))
-	messages := must(consumer.Messages())
+	stream := must.Get(s.observer.Conn().JS.Stream(s.Context(), "CLFLEET_DATA"))
+	consumer := must.Get(stream.OrderedConsumer(s.Context(), jetstream.OrderedConsumerConfig{FilterSubjects: []string{"clfleet.data.*.out.*.*"}, HeadersOnly: true}))
+	messages := must.Get(consumer.Messages())
 	defer messages.Stop()
 	subjects, results := map[string]bool{}, map[string][]records.Range{}
 	for more := true; more; {
-		msg := must(messages.Next(jetstream.NextMaxWait(patience)))
-		more = must(msg.Metadata()).NumPending > 0
+		msg := must.Get(messages.Next(jetstream.NextMaxWait(patience)))
+		more = must.Get(msg.Metadata()).NumPending > 0
 		if subjects[msg.Subject()] {
 			s.Errorf("%s is stored twice", msg.Subject())
 		}
 		subjects[msg.Subject()] = true
 		var key string
 		var span records.Range
-		must(fmt.Sscanf(strings.ReplaceAll(msg.Subject(), ".", " "), "clfleet data %s out %d %d", &key, &span.First, &span.Last))
+		must.Get(fmt.Sscanf(strings.ReplaceAll(msg.Subject(), ".", " "), "clfleet data %s out %d %d", &key, &span.First, &span.Last))
 		if msg.Headers().Get("Clfleet-Counts") != "" {
 			results[key] = append(results[key], span)
 		}
@@ -213,12 +214,12 @@ func (s *storm) audit() {
 		}
 		// Results that were right when they were fetched must have survived the later faults.
 		if !l.inPlace {
-			s.check(verifyResults(s.Context(), must(s.observer.Run(s.Context(), l.id)), l))
+			must.Succeed(s, verifyResults(s.Context(), must.Get(s.observer.Run(s.Context(), l.id)), l))
 		}
-		s.check(r.Delete(s.Context()))
+		must.Succeed(s, r.Delete(s.Context()))
 	}
 	// Killed submitters may have left uploads, but no attempt's results outlast their run.
-	if left := must(filepath.Glob(s.path("spool/*/out-*"))); len(left) > 0 {
+	if left := must.Get(filepath.Glob(s.path("spool/*/out-*"))); len(left) > 0 {
 		s.Errorf("the spool still has %v", left)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // framed is a load whose inputs and results are each large enough for a file.
@@ -28,7 +29,7 @@ func TestMachinesThatCannotReachTheSpoolStillWork(t *testing.T) {
 	joined.fetch(here)
 	joined.fetch(there)
 	joined.submit(0, m.command(sent, "--in-place")...)
-	m.check(m.verifyFiles(sent))
+	must.Succeed(m, m.verifyFiles(sent))
 }
 
 // TestFaultsOfFolders takes the spool and an output folder away from runs that are already stored.
@@ -36,7 +37,7 @@ func TestFaultsOfFolders(t *testing.T) {
 	brokertest.OnSmallDisk(t, func(small string) {
 		m := newMachine(t)
 		spool := filepath.Join(small, "spool")
-		m.check(os.Mkdir(spool, 0o700))
+		must.Succeed(m, os.Mkdir(spool, 0o700))
 		m = m.with("NATS_URL="+m.node("server", "").address, "CLFLEET_SPOOL="+spool)
 		copied, full, vanished := framed("copied"), framed("full"), framed("vanished")
 		m.submit(0, m.command(copied, "--detach")...)
@@ -44,7 +45,7 @@ func TestFaultsOfFolders(t *testing.T) {
 		m.submit(0, m.command(vanished, "--detach", "--in-place", "--out", "gone")...)
 
 		var disk syscall.Statfs_t
-		m.check(errors.Join(syscall.Statfs(small, &disk), os.RemoveAll(m.path("gone"))))
+		must.Succeed(m, errors.Join(syscall.Statfs(small, &disk), os.RemoveAll(m.path("gone"))))
 		_ = os.WriteFile(filepath.Join(small, "hog"), make([]byte, int64(disk.Bavail)*disk.Bsize), 0o600) // the refusal shows that it is full
 		m.submit(3, m.command(framed("refused"))...)
 		m.start("worker", "--share", m.dir, "--share", small)
@@ -52,7 +53,7 @@ func TestFaultsOfFolders(t *testing.T) {
 			m.fetch(l)
 			m.submit(0, "delete", l.id)
 		}
-		if left := must(os.ReadDir(spool)); len(left) > 0 {
+		if left := must.Get(os.ReadDir(spool)); len(left) > 0 {
 			t.Errorf("the spool still has %v", left)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -42,7 +43,7 @@ type node struct {
 func (m *machine) node(name, more string) *node {
 	n := &node{name: name, address: freeAddress(), monitor: freeAddress(), process: &process{machine: m}}
 	config := fmt.Sprintf("server_name: %s\nlisten: %s\nhttp: %s\njetstream { store_dir: %[1]s, sync_interval: always }\n%[4]s\n", name, n.address, n.monitor, more)
-	m.check(os.WriteFile(m.path(name+".conf"), []byte(config), 0o600))
+	must.Succeed(m, os.WriteFile(m.path(name+".conf"), []byte(config), 0o600))
 	n.restart()
 	n.says("Server is ready")
 	return n
@@ -64,8 +65,8 @@ func (m *machine) cluster() (nodes []*node) {
 func (m *machine) connect(url string) *jobs.Client {
 	m.Helper()
 	c, err := jobs.Connect(m.Context(), jobs.Config{Server: url, Home: m.path("home"), Spool: m.spool})
-	m.check(err)
-	m.Cleanup(func() { m.check(c.Close()) })
+	must.Succeed(m, err)
+	m.Cleanup(func() { must.Succeed(m, c.Close()) })
 	return c
 }
 
@@ -88,7 +89,7 @@ func get(address, path string) (code int, body string) {
 		return 0, err.Error()
 	}
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 // scrape is the text of /metrics.
@@ -102,7 +103,7 @@ func (w standing) scrape() scrape {
 // sum adds up the series that start with a pattern.
 func (s scrape) sum(pattern string) (total float64) {
 	for _, match := range regexp.MustCompile(`(?m)^`+pattern+`.* (\S+)$`).FindAllStringSubmatch(string(s), -1) {
-		total += must(strconv.ParseFloat(match[1], 64))
+		total += must.Get(strconv.ParseFloat(match[1], 64))
 	}
 	return total
 }
@@ -110,7 +111,7 @@ func (s scrape) sum(pattern string) (total float64) {
 // awaitKernel returns when a batch is on the worker's device.
 func (w standing) awaitKernel() {
 	w.machine.Helper()
-	w.machine.await("a batch runs", func() bool { return w.scrape().sum(`clfleet_pool_queues\{.*state="leased"`) > 0 })
+	must.Eventually(w.machine, "a batch runs", func() bool { return w.scrape().sum(`clfleet_pool_queues\{.*state="leased"`) > 0 })
 }
 
 // withServer returns a machine whose programs use a server, and so never work on their own runs.

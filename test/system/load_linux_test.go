@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -114,7 +115,7 @@ func (m *machine) verifyFiles(l load) error {
 
 // runOpen adds a load's jobs from Go in ten bursts, and checks their results meanwhile.
 func runOpen(ctx context.Context, c *jobs.Client, l load, pause time.Duration) (*jobs.Run, error) {
-	spec := jobs.Spec{Graph: must(jobfile.Load("testdata/mix.yaml")), Options: jobs.Options{ID: l.id}}
+	spec := jobs.Spec{Graph: must.Get(jobfile.Load("testdata/mix.yaml")), Options: jobs.Options{ID: l.id}}
 	for name, value := range l.params() {
 		spec.Set = append(spec.Set, jobs.Param(name, graph.Int(int64(value))))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/disk/disktest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // TestANodeWithOtherMountsFailsNoJobAndUsesNoOtherFile gives a worker its own mounts, as another node has.
@@ -21,10 +22,10 @@ func TestANodeWithOtherMountsFailsNoJobAndUsesNoOtherFile(t *testing.T) {
 		commands := map[load][]string{}
 		mount := func(l load) {
 			dir := m.path(l.id + "-data")
-			m.check(syscall.Mount("tmpfs", dir, "tmpfs", 0, ""))
-			m.Cleanup(func() { m.check(syscall.Unmount(dir, syscall.MNT_DETACH)) })
+			must.Succeed(m, syscall.Mount("tmpfs", dir, "tmpfs", 0, ""))
+			m.Cleanup(func() { must.Succeed(m, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 		}
-		m.check(errors.Join(os.Mkdir(m.path("lacking-data"), 0o700), os.Mkdir(m.path("own-data"), 0o700)))
+		must.Succeed(m, errors.Join(os.Mkdir(m.path("lacking-data"), 0o700), os.Mkdir(m.path("own-data"), 0o700)))
 
 		// The worker keeps the mounts of this moment: a bare mount point, and a disk with the same inode numbers.
 		mount(own)
@@ -34,20 +35,20 @@ func TestANodeWithOtherMountsFailsNoJobAndUsesNoOtherFile(t *testing.T) {
 		node := m.with()
 		node.ownMounts = true
 		node.start("worker", "--share", m.dir).says("msg=serving")
-		written := must(os.Stat(decoy)).ModTime()
-		m.check(os.Remove(m.path("own.npy")))
+		written := must.Get(os.Stat(decoy)).ModTime()
+		must.Succeed(m, os.Remove(m.path("own.npy")))
 		for _, l := range []load{lacking, own} {
 			mount(l)
 			command, input := m.commandOnMount(l)
-			m.check(os.Chtimes(input, time.Time{}, written))
+			must.Succeed(m, os.Chtimes(input, time.Time{}, written))
 			commands[l] = command
 		}
 
 		m.submit(0, append(commands[own], "--detach")...)
-		m.await("the run waits", func() bool { return strings.Contains(m.submit(0, "status", own.id), "another mount") })
+		must.Eventually(m, "the run waits", func() bool { return strings.Contains(m.submit(0, "status", own.id), "another mount") })
 		m.fetch(own)
 		m.submit(0, commands[lacking]...)
-		m.check(m.verifyFiles(lacking))
+		must.Succeed(m, m.verifyFiles(lacking))
 	})
 }
 
@@ -57,17 +58,17 @@ func TestAWorkerWhoseMountRoundsTimesReadsTheFiles(t *testing.T) {
 			brokertest.OnSmallDisk(t, func(string) {
 				m, l := withServer(t), framed("rounded")
 				server, data := t.TempDir(), m.path("rounded-data")
-				m.check(os.Mkdir(data, 0o700))
-				m.check(syscall.Mount(disktest.Mount(t, server, disktest.Faults{Tick: tick}), data, "", syscall.MS_BIND, ""))
+				must.Succeed(m, os.Mkdir(data, 0o700))
+				must.Succeed(m, syscall.Mount(disktest.Mount(t, server, disktest.Faults{Tick: tick}), data, "", syscall.MS_BIND, ""))
 				node := m.with()
 				node.ownMounts = true
 				node.start("worker", "--share", m.dir).says("msg=serving")
-				m.check(errors.Join(syscall.Unmount(data, 0), syscall.Mount(server, data, "", syscall.MS_BIND, "")))
-				t.Cleanup(func() { m.check(syscall.Unmount(data, syscall.MNT_DETACH)) })
+				must.Succeed(m, errors.Join(syscall.Unmount(data, 0), syscall.Mount(server, data, "", syscall.MS_BIND, "")))
+				t.Cleanup(func() { must.Succeed(m, syscall.Unmount(data, syscall.MNT_DETACH)) })
 
 				command, _ := m.commandOnMount(l)
 				m.submit(0, append(command, "--detach")...) // so nobody else can give it the file
-				m.await("the run ends", func() bool { return strings.Contains(m.submit(0, "status", l.id), "succeeded") })
+				must.Eventually(m, "the run ends", func() bool { return strings.Contains(m.submit(0, "status", l.id), "succeeded") })
 				m.fetch(l)
 				m.pipeline(data)
 			})
@@ -81,12 +82,12 @@ func TestAnUpdateSeesAWriteWithinTheSameSecond(t *testing.T) {
 		m.worker()
 		m.submit(0, m.command(l, "--id", "warm", "--out", "warm")...)
 		coarse := disktest.Mount(t, t.TempDir(), disktest.Faults{Tick: time.Second})
-		m.check(errors.Join(os.Remove(m.path("out.npy")), os.Symlink(filepath.Join(coarse, "x.npy"), m.path("out.npy"))))
+		must.Succeed(m, errors.Join(os.Remove(m.path("out.npy")), os.Symlink(filepath.Join(coarse, "x.npy"), m.path("out.npy"))))
 		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(1050 * time.Millisecond)))
 		m.submit(0, m.command(l, "--update")...)
 		l.seed++
 		m.submit(0, m.command(l, "--update", "--id", "again")...)
-		m.check(m.verifyFiles(l))
+		must.Succeed(m, m.verifyFiles(l))
 	})
 }
 
@@ -95,19 +96,19 @@ func TestARepeatedIDSeesAnotherFileWithTheSameTimes(t *testing.T) {
 		m, l := newMachine(t), load{id: "out", jobs: 2, in: 300_000, out: 4, own: true, inPlace: true}
 		coarse := disktest.Mount(t, t.TempDir(), disktest.Faults{Tick: time.Second})
 		command, link := m.command(l), m.path("out.npy")
-		data := must(os.ReadFile(link))
+		data := must.Get(os.ReadFile(link))
 		write := func(folder string) time.Time {
 			path := filepath.Join(coarse, folder, "x.npy")
 			data[len(data)-1]++
-			m.check(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
-			return must(os.Stat(path)).ModTime()
+			must.Succeed(m, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
+			return must.Get(os.Stat(path)).ModTime()
 		}
-		m.await("two files are of one second", func() bool { return write("night").Equal(write("next")) })
+		must.Eventually(m, "two files are of one second", func() bool { return write("night").Equal(write("next")) })
 		night := filepath.Join(coarse, "night")
-		m.check(errors.Join(os.Remove(link), os.Symlink(filepath.Join(night, "x.npy"), link)))
+		must.Succeed(m, errors.Join(os.Remove(link), os.Symlink(filepath.Join(night, "x.npy"), link)))
 		m.submit(0, command...)
 		m.submit(0, command...)
-		m.check(errors.Join(os.Rename(night, night+"~"), os.Rename(filepath.Join(coarse, "next"), night)))
+		must.Succeed(m, errors.Join(os.Rename(night, night+"~"), os.Rename(filepath.Join(coarse, "next"), night)))
 		m.submit(2, command...)
 	})
 }
@@ -116,6 +117,6 @@ func TestARepeatedIDSeesAnotherFileWithTheSameTimes(t *testing.T) {
 func (m *machine) commandOnMount(l load) (args []string, input string) {
 	args, link := m.command(l, "--in-place"), m.path(l.id+".npy")
 	input = filepath.Join(m.path(l.id+"-data"), "x.npy")
-	m.check(errors.Join(os.WriteFile(input, must(os.ReadFile(link)), 0o600), os.Remove(link), os.Symlink(input, link)))
+	must.Succeed(m, errors.Join(os.WriteFile(input, must.Get(os.ReadFile(link)), 0o600), os.Remove(link), os.Symlink(input, link)))
 	return args, input
 }

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // patience bounds every wait. Only a test that fails takes that long.
@@ -28,16 +30,16 @@ var scratch string
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == natsServer {
-		s := must(server.NewServer(must(server.ProcessConfigFile(os.Args[1]))))
+		s := must.Get(server.NewServer(must.Get(server.ProcessConfigFile(os.Args[1]))))
 		s.ConfigureLogger()
 		s.Start()
 		s.WaitForShutdown()
 		return
 	}
 	if scratch = os.Getenv(scratchVariable); scratch == "" {
-		scratch = must(os.MkdirTemp("", "system"))
+		scratch = must.Get(os.MkdirTemp("", "system"))
 		defer os.RemoveAll(scratch)
-		must(0, os.Setenv(scratchVariable, scratch))
+		must.Do(os.Setenv(scratchVariable, scratch))
 		build := exec.Command("go", "build", "-o", scratch+"/", "../../cmd/submit", "../../cmd/worker")
 		if out, err := build.CombinedOutput(); err != nil {
 			log.Panicf("%v\n%s", err, out)
@@ -61,13 +63,6 @@ func stat(path string, _ fs.DirEntry, err error) error {
 	return err
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // A machine is a folder and an environment to run programs in. With no NATS_URL they use its embedded broker.
 type machine struct {
 	testing.TB
@@ -89,8 +84,8 @@ type machine struct {
 func newMachine(t testing.TB) *machine {
 	t.Helper()
 	m := &machine{TB: t, dir: t.TempDir()}
-	m.check(noteSources())
-	m.check(os.CopyFS(m.dir, os.DirFS("testdata")))
+	must.Succeed(m, noteSources())
+	must.Succeed(m, os.CopyFS(m.dir, os.DirFS("testdata")))
 	m.useHome(m.path("home"))
 	m.env = append(m.env, "PATH="+os.Getenv("PATH"), "CLFLEET_DEVICE=cpu")
 	if vendors, ok := os.LookupEnv("OCL_ICD_VENDORS"); ok {
@@ -101,10 +96,10 @@ func newMachine(t testing.TB) *machine {
 
 func (m *machine) useHome(home string) {
 	kernels := filepath.Join(scratch, "kernels")
-	m.check(errors.Join(os.MkdirAll(home, 0o700), os.MkdirAll(kernels, 0o700), os.Symlink(kernels, filepath.Join(home, "kernels"))))
+	must.Succeed(m, errors.Join(os.MkdirAll(home, 0o700), os.MkdirAll(kernels, 0o700), os.Symlink(kernels, filepath.Join(home, "kernels"))))
 	m.env = append(m.env, "CLFLEET_HOME="+home)
 	m.Cleanup(func() {
-		m.await("the embedded broker has left", func() bool { return len(processesWith("clfleet-broker\x00"+home)) == 0 })
+		must.Eventually(m, "the embedded broker has left", func() bool { return len(processesWith("clfleet-broker\x00"+home)) == 0 })
 	})
 }
 
@@ -115,22 +110,6 @@ func (m *machine) with(env ...string) *machine {
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 
-func (m *machine) check(err error) {
-	m.Helper()
-	if err != nil {
-		m.Fatal(err)
-	}
-}
-
-func (m *machine) await(what string, done func() bool) {
-	m.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			m.Fatal("gave up waiting until " + what)
-		}
-	}
-}
-
 type process struct {
 	*exec.Cmd
 	machine *machine
@@ -140,14 +119,14 @@ type process struct {
 
 // start runs submit, worker or nats-server. The process is killed when the test ends.
 func (m *machine) start(program string, args ...string) *process {
-	out := must(os.CreateTemp(m.dir, program+"-*.log"))
+	out := must.Get(os.CreateTemp(m.dir, program+"-*.log"))
 	defer out.Close()
 	p := &process{machine: m, log: out.Name(), ended: make(chan struct{}), Cmd: &exec.Cmd{
 		Path: filepath.Join(scratch, program), Args: append([]string{program}, args...), Dir: m.dir, Env: m.env, Stdout: out, Stderr: out,
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: m.user},
 	}}
 	if program == natsServer {
-		p.Path = must(os.Executable())
+		p.Path = must.Get(os.Executable())
 	}
 	if m.ownMounts {
 		p.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
@@ -203,7 +182,7 @@ func (p *process) running() bool {
 	}
 }
 
-func (p *process) output() string { return string(must(os.ReadFile(p.log))) }
+func (p *process) output() string { return string(must.Get(os.ReadFile(p.log))) }
 
 // wait returns the exit code, or -1 after a signal.
 func (p *process) wait() int {
@@ -229,7 +208,7 @@ func (p *process) exits(code int) string {
 func (p *process) says(pattern string) string {
 	p.machine.Helper()
 	var match []string
-	p.machine.await(fmt.Sprint(p.Args, " says ", pattern), func() bool {
+	must.Eventually(p.machine, fmt.Sprint(p.Args, " says ", pattern), func() bool {
 		alive := p.running()
 		if match = regexp.MustCompile(pattern).FindStringSubmatch(p.output()); match == nil && !alive {
 			p.machine.Fatalf("%v ended without saying %s:\n%s", p.Args, pattern, p.output())
@@ -243,7 +222,7 @@ func (p *process) says(pattern string) string {
 func (p *process) executors() (found []*os.Process) {
 	for _, pid := range processesWith("clfleet-executor") {
 		// The handle is taken first, so that it cannot name a later process with the same id.
-		if child := must(os.FindProcess(pid)); status(pid, "PPid") == float64(p.Process.Pid) {
+		if child := must.Get(os.FindProcess(pid)); status(pid, "PPid") == float64(p.Process.Pid) {
 			found = append(found, child)
 		}
 	}
@@ -257,7 +236,7 @@ func procFile(pid int, name string) string {
 
 // processesWith lists the processes whose command line holds some text.
 func processesWith(text string) (pids []int) {
-	for _, entry := range must(os.ReadDir("/proc")) {
+	for _, entry := range must.Get(os.ReadDir("/proc")) {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(procFile(pid, "cmdline"), text) {
 			pids = append(pids, pid)
 		}

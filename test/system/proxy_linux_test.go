@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A proxy is the cable between a server and its clients.
@@ -19,7 +21,7 @@ type proxy struct {
 }
 
 func (m *machine) proxy(server string) *proxy {
-	p := &proxy{Listener: must(net.Listen("tcp", "127.0.0.1:0")), conns: map[net.Conn]bool{}}
+	p := &proxy{Listener: must.Get(net.Listen("tcp", "127.0.0.1:0")), conns: map[net.Conn]bool{}}
 	var pumps sync.WaitGroup
 	pumps.Go(func() {
 		for client, err := p.Accept(); err == nil; client, err = p.Accept() {

@@ -9,12 +9,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // loginNode returns a machine with the same home, no device, and stand-ins for Slurm's commands. scripts/check-slurm has real ones.
 func (m *machine) loginNode() *machine {
-	m.check(os.Mkdir(m.path("jobs"), 0o700))
-	fakes := must(filepath.Abs("../../cmd/worker/internal/slurm/testdata"))
+	must.Succeed(m, os.Mkdir(m.path("jobs"), 0o700))
+	fakes := must.Get(filepath.Abs("../../cmd/worker/internal/slurm/testdata"))
 	return &machine{TB: m.TB, dir: m.dir, env: []string{
 		"PATH=" + fakes + ":" + os.Getenv("PATH"), "FAKE_SLURM=" + m.dir, "CLFLEET_HOME=" + m.path("home"), "OCL_ICD_VENDORS=" + m.TempDir(),
 	}}
@@ -45,7 +47,7 @@ func TestALoginNodeWithoutADeviceAsksSlurmForAWorker(t *testing.T) {
 		t.Fatalf("the job: %v\n%s", err, output)
 	}
 	submit.exits(0)
-	login.check(login.verifyFiles(l))
+	must.Succeed(login, login.verifyFiles(l))
 	head.signal(syscall.SIGTERM)
 	head.exits(0)
 	if state := node.slurmState("2"); state != "CANCELLED" {
@@ -72,7 +74,7 @@ func TestRequestsAreCancelledWhenTheTerminalGoes(t *testing.T) {
 			login.script = c.script
 			head := login.start("worker", "--listen", freeAddress(), "--slurm-workers", "1")
 			login.script = ""
-			login.await("a request is pending", func() bool { return strings.Contains(login.submit(0, "status"), "1 pending") })
+			must.Eventually(login, "a request is pending", func() bool { return strings.Contains(login.submit(0, "status"), "1 pending") })
 			for _, s := range c.signals {
 				head.signal(s)
 			}

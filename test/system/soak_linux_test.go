@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -70,22 +71,22 @@ func (s *soak) round() {
 	for i, l := range []load{sweep, files, blobs} {
 		l.salt = 3*(s.rounds-1) + i // a program that no cache has
 		s.submit(0, s.command(l)...)
-		s.check(s.verifyFiles(l))
+		must.Succeed(s, s.verifyFiles(l))
 	}
 	open := s.load(5000, 16, 16)
 	open.own = true
 	_, err := runOpen(s.Context(), s.client, open, time.Millisecond)
-	s.check(err)
+	must.Succeed(s, err)
 
 	// Jobs that fail without harm to the executor: a build error, and an overrun.
 	broken, over := s.load(100_000, 1, 1), s.load(1000, 1, 1)
-	source := strings.Replace(string(must(os.ReadFile(s.path("mix.yaml")))), "SALT)", fmt.Sprint("oops", s.rounds, ")"), 1)
-	s.check(os.WriteFile(s.path("broken.yaml"), []byte(source), 0o600))
+	source := strings.Replace(string(must.Get(os.ReadFile(s.path("mix.yaml")))), "SALT)", fmt.Sprint("oops", s.rounds, ")"), 1)
+	must.Succeed(s, os.WriteFile(s.path("broken.yaml"), []byte(source), 0o600))
 	s.submit(1, slices.Replace(s.command(broken), 1, 2, "broken.yaml")...)
-	s.check(os.RemoveAll(s.path(broken.id)))
+	must.Succeed(s, os.RemoveAll(s.path(broken.id)))
 	over.how, over.from, over.to = overrun, 7, 7
 	s.submit(1, s.command(over)...)
-	s.check(s.verifyFiles(over))
+	must.Succeed(s, s.verifyFiles(over))
 
 	for _, stop := range []string{"cancel", "delete"} {
 		endless := s.load(10_000_000, 1, 1)
@@ -102,11 +103,11 @@ func (s *soak) round() {
 		bad.how, bad.jobs, args = hang, 2, append(args, "--timeout", "300ms")
 	}
 	s.submit(1, s.command(bad, args...)...)
-	s.check(s.verifyFiles(bad))
+	must.Succeed(s, s.verifyFiles(bad))
 
 	for i := first; i <= s.runs; i++ {
 		if r, err := s.client.Run(s.Context(), fmt.Sprint("run", i)); err == nil {
-			s.check(r.Delete(s.Context()))
+			must.Succeed(s, r.Delete(s.Context()))
 		}
 	}
 }
@@ -115,7 +116,7 @@ func (s *soak) sample() {
 	add := func(name string, value float64) { s.samples[name] = append(s.samples[name], value) }
 	system := func(name string, pid int) {
 		add(name+" MiB", (status(pid, "RssAnon")+status(pid, "RssShmem"))/1024)
-		add(name+" descriptors", float64(len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))))))
+		add(name+" descriptors", float64(len(must.Get(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))))))
 		add(name+" threads", status(pid, "Threads"))
 	}
 	for name, w := range map[string]standing{"worker": s.calm, "worker of bad kernels": s.rough} {
@@ -124,7 +125,7 @@ func (s *soak) sample() {
 	}
 	system("executor", s.calm.executors()[0].Pid)
 	add("executor OpenCL handles", s.calm.scrape().sum("clfleet_opencl_handles"))
-	for _, w := range must(s.client.Workers(s.Context())) {
+	for _, w := range must.Get(s.client.Workers(s.Context())) {
 		if w.Queues[0] == jobs.DefaultQueue {
 			add("executor goroutines", float64(w.Devices[0].Goroutines))
 		}
@@ -132,7 +133,7 @@ func (s *soak) sample() {
 	system("broker", s.broker.Process.Pid)
 	_, stacks := get(s.broker.monitor, "/stacksz")
 	add("broker goroutines", float64(strings.Count(stacks, "\ngoroutine ")))
-	info := must(s.client.Conn().JS.AccountInfo(s.Context()))
+	info := must.Get(s.client.Conn().JS.AccountInfo(s.Context()))
 	add("broker consumers", float64(info.Consumers))
 	for stream := range s.client.Conn().JS.ListStreams(s.Context()).Info() {
 		add(stream.Config.Name+" messages", float64(stream.State.Msgs))
@@ -143,7 +144,7 @@ func (s *soak) sample() {
 	_, heap := get(s.profiler, "/debug/pprof/heap?gc=1&debug=1")
 	_, inUse, _ := strings.Cut(heap, "# HeapAlloc = ")
 	var bytes float64
-	must(fmt.Sscan(inUse, &bytes))
+	must.Get(fmt.Sscan(inUse, &bytes))
 	add("broker live heap MiB", bytes/(1<<20))
 }
 

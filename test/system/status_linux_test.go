@@ -7,15 +7,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // awaitStatus returns the first status that holds, of the run whose id is "run".
 func (m *machine) awaitStatus(what string, holds func(jobs.Status) bool) (s jobs.Status) {
 	m.Helper()
-	m.await(what, func() bool {
+	must.Eventually(m, what, func() bool {
 		s = jobs.Status{}
-		m.check(json.Unmarshal([]byte(m.submit(0, "status", "run", "--json")), &s))
+		must.Succeed(m, json.Unmarshal([]byte(m.submit(0, "status", "run", "--json")), &s))
 		return holds(s)
 	})
 	return s
@@ -23,7 +24,7 @@ func (m *machine) awaitStatus(what string, holds func(jobs.Status) bool) (s jobs
 
 func (m *machine) awaitWorkers(pattern string) {
 	m.Helper()
-	m.await("the workers show "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(m.submit(0, "workers")) })
+	must.Eventually(m, "the workers show "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(m.submit(0, "workers")) })
 }
 
 func TestALoneJobIsRunningOnceAWorkerHasIt(t *testing.T) {
@@ -58,7 +59,7 @@ func TestStatusFollowsAWorkerThatFreezesAndDies(t *testing.T) {
 
 	w = m.worker()
 	m.awaitStatus("it moves again", moving)
-	m.await("the backlog has a time", func() bool { return w.scrape().sum("clfleet_backlog_seconds") > 0 })
+	must.Eventually(m, "the backlog has a time", func() bool { return w.scrape().sum("clfleet_backlog_seconds") > 0 })
 	m.awaitWorkers(`(?s) ok .* lost, `)
 	m.submit(0, "cancel", "run")
 	s = m.awaitStatus("it has ended", func(s jobs.Status) bool { return s.State.Final() })

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -99,7 +100,7 @@ func (s *storm) revive() {
 func (s *storm) busy() bool {
 	time.Sleep(20 * time.Millisecond)
 	nc := s.observer.Conn().NATS
-	sub := must(nc.SubscribeSync(nats.NewInbox()))
+	sub := must.Get(nc.SubscribeSync(nats.NewInbox()))
 	defer sub.Unsubscribe()
 	for err := nc.PublishRequest("clfleet.workers", sub.Subject, nil); err == nil; {
 		var msg *nats.Msg
@@ -131,10 +132,10 @@ func (s *storm) unmount() (heal func()) {
 	if !s.unmounted.TryLock() {
 		return nil
 	}
-	must(0, os.Rename(s.path("spool"), s.path("unmounted")))
+	must.Do(os.Rename(s.path("spool"), s.path("unmounted")))
 	return func() {
 		defer s.unmounted.Unlock()
-		must(0, os.Rename(s.path("unmounted"), s.path("spool")))
+		must.Do(os.Rename(s.path("unmounted"), s.path("spool")))
 	}
 }
 

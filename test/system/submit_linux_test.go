@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestCtrlCOnTheFirstSubmitSparesTheSecond(t *testing.T) {
@@ -21,13 +22,13 @@ func TestCtrlCOnTheFirstSubmitSparesTheSecond(t *testing.T) {
 	second.says("is stored")
 	thaw := freeze(second.Process) // so that it cannot finish first
 	// A terminal signals the whole group, with any child that has not left it.
-	m.check(syscall.Kill(-first.Process.Pid, syscall.SIGINT))
+	must.Succeed(m, syscall.Kill(-first.Process.Pid, syscall.SIGINT))
 	if out := first.exits(1); !strings.Contains(out, "cancelled") {
 		t.Errorf("the first said:\n%s", out)
 	}
 	thaw()
 	second.exits(0)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 }
 
 // bulky has inputs of so many MiB.
@@ -50,7 +51,7 @@ func repeatKilledUpload(t *testing.T, detached bool) {
 	m = m.with("NATS_URL="+broker.address, "CLFLEET_STORE_LIMIT=48MiB")
 	m.worker()
 	l, client := bulky("run", 32), m.connect(broker.address)
-	stored := func() int { return int(must(client.Conn().JS.AccountInfo(t.Context())).Store >> 20) }
+	stored := func() int { return int(must.Get(client.Conn().JS.AccountInfo(t.Context())).Store >> 20) }
 	cable.left.Store(24 << 20)
 	args := m.command(l)
 	first := args
@@ -58,14 +59,14 @@ func repeatKilledUpload(t *testing.T, detached bool) {
 		first = append(slices.Clip(args), "--detach")
 	}
 	dying := m.with("NATS_URL="+cable.Addr().String()).start("submit", first...)
-	m.await("half is stored", func() bool { return cable.stalled.Load() && stored() >= 16 })
+	must.Eventually(m, "half is stored", func() bool { return cable.stalled.Load() && stored() >= 16 })
 	dying.kill()
 	if detached {
 		m.submit(2, "status", l.id)
 	}
 
 	m.submit(0, args...)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 	if mib := stored(); mib > 36 {
 		t.Errorf("the store holds %d MiB for a run of 32", mib)
 	}
@@ -83,7 +84,7 @@ func TestADiskThatAnotherProgramFills(t *testing.T) {
 		m.useHome(dir)
 		m.survivesBeingFull(func() {
 			var disk syscall.Statfs_t
-			m.check(syscall.Statfs(dir, &disk))
+			must.Succeed(m, syscall.Statfs(dir, &disk))
 			_ = os.WriteFile(filepath.Join(dir, "hog"), make([]byte, int64(disk.Bavail)*disk.Bsize), 0o600) // the refusal shows that it is full
 		})
 	})
@@ -102,7 +103,7 @@ func (m *machine) survivesBeingFull(fill func()) {
 	m.submit(0, "cancel", "cancelled")
 	m.submit(0, "delete", deleted.id)
 	m.submit(0, m.command(refused)...)
-	m.check(m.verifyFiles(refused))
+	must.Succeed(m, m.verifyFiles(refused))
 	m.fetch(kept)
 	if out := m.submit(1, "get", "cancelled", "--json"); !strings.Contains(out, `"cancelled":1000`) {
 		m.Errorf("the cancelled run:\n%s", out)

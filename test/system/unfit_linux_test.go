@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const (
@@ -30,7 +32,7 @@ func (m *machine) limited(limit string) *machine {
 
 // apart returns the same machine with a home of its own, whose compile cache is empty.
 func (m *machine) apart() (other *machine, home string) {
-	home = must(os.MkdirTemp(m.dir, "home"))
+	home = must.Get(os.MkdirTemp(m.dir, "home"))
 	return m.with("CLFLEET_HOME=" + home), home
 }
 
@@ -50,12 +52,12 @@ func TestAnUnfitWorkerCostsNoJob(t *testing.T) {
 		"cache removed": {func(m *machine) standing {
 			other, home := m.apart()
 			w := other.worker()
-			m.check(os.RemoveAll(filepath.Join(home, "kernels")))
+			must.Succeed(m, os.RemoveAll(filepath.Join(home, "kernels")))
 			return w
 		}, unwell, true},
 		"no descriptors": {func(m *machine) standing {
 			w := m.worker()
-			m.check(unix.Prlimit(w.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil))
+			must.Succeed(m, unix.Prlimit(w.Process.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil))
 			return w
 		}, unwell, false},
 	} {
@@ -69,11 +71,11 @@ func TestAnUnfitWorkerCostsNoJob(t *testing.T) {
 			if test.heals {
 				bad.says("the device is well again")
 			} else if test.says == unwell {
-				m.await("it is listed as unwell", func() bool { return strings.Contains(m.submit(0, "workers"), "unwell: ") })
+				must.Eventually(m, "it is listed as unwell", func() bool { return strings.Contains(m.submit(0, "workers"), "unwell: ") })
 			}
 			thaw()
 			submit.exits(0)
-			m.check(m.verifyFiles(l))
+			must.Succeed(m, m.verifyFiles(l))
 		})
 	}
 }
@@ -100,7 +102,7 @@ func TestAHungDriverIsReplaced(t *testing.T) {
 	submit := m.start("submit", m.command(l)...)
 	w.awaitProbe("/healthz", http.StatusServiceUnavailable, "the driver hangs")
 	submit.exits(0)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 	w.awaitProbe("/healthz", http.StatusOK, "ok")
 }
 
@@ -116,7 +118,7 @@ func TestAFrozenWorkerStoresNoTimeout(t *testing.T) {
 	time.Sleep(21 * time.Second)
 	thaw()
 	submit.exits(0)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 }
 
 func TestALocalRunDoesNotWaitForAWorkerThatTakesNothing(t *testing.T) {
@@ -128,7 +130,7 @@ func TestALocalRunDoesNotWaitForAWorkerThatTakesNothing(t *testing.T) {
 	runs := func(id string) {
 		l := load{id: id, jobs: 10, in: 1, out: 1}
 		m.submit(0, m.command(l)...)
-		m.check(m.verifyFiles(l))
+		must.Succeed(m, m.verifyFiles(l))
 	}
 	thaw := freeze(w.Process)
 	runs("frozen")
@@ -153,7 +155,7 @@ func TestAWorkerLeavesWhenIdleAndALoginNodeRunsNothing(t *testing.T) {
 	node := newMachine(t).with("CLFLEET_JOIN=" + host.says(`join_file=(\S+)`))
 	node.start("worker", "--queue", "cluster", "--exit-when-idle", "1s").exits(0)
 	submit.exits(0)
-	login.check(login.verifyFiles(l))
+	must.Succeed(login, login.verifyFiles(l))
 }
 
 func TestARunOutlivesARestoreOfItsServer(t *testing.T) {
@@ -163,17 +165,17 @@ func TestARunOutlivesARestoreOfItsServer(t *testing.T) {
 	m = m.with("NATS_URL=" + broker.address)
 	workers, l := []standing{m.worker(), m.worker()}, load{id: "run", jobs: 600, in: 1, out: 1, spins: 20_000_000}
 	copyAfter := func(jobs float64, from, to string) {
-		m.await(fmt.Sprint(jobs, " jobs are done"), func() bool {
+		must.Eventually(m, fmt.Sprint(jobs, " jobs are done"), func() bool {
 			return workers[0].scrape().sum("clfleet_jobs_total")+workers[1].scrape().sum("clfleet_jobs_total") >= jobs
 		})
 		broker.kill()
-		m.check(os.RemoveAll(m.path(to)))
-		m.check(os.CopyFS(m.path(to), os.DirFS(m.path(from))))
+		must.Succeed(m, os.RemoveAll(m.path(to)))
+		must.Succeed(m, os.CopyFS(m.path(to), os.DirFS(m.path(from))))
 		broker.restart()
 	}
 	submit := m.start("submit", m.command(l)...)
 	copyAfter(1, "broker", "backup")
 	copyAfter(300, "backup", "broker")
 	submit.exits(0)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // endless is one job that never ends.
@@ -25,14 +27,14 @@ func slow(id string, jobs int) load {
 func (w standing) hold(l load) (release func()) {
 	release = freeze(w.executors()[0])
 	w.machine.submit(0, w.machine.command(l, "--detach")...)
-	w.machine.await("a batch is with the executor", func() bool { return w.scrape().sum("clfleet_device_busy_seconds") > 0 })
+	must.Eventually(w.machine, "a batch is with the executor", func() bool { return w.scrape().sum("clfleet_device_busy_seconds") > 0 })
 	return release
 }
 
 func (m *machine) fetch(l load) {
 	m.Helper()
 	m.submit(0, "get", l.id, "--out", l.id)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 }
 
 func TestAKilledWorkerLosesNoJob(t *testing.T) {
@@ -43,10 +45,10 @@ func TestAKilledWorkerLosesNoJob(t *testing.T) {
 	submit := m.start("submit", m.command(l)...)
 	executor := doomed.executors()[0]
 	doomed.kill()
-	m.await("its executor is gone", func() bool { return procFile(executor.Pid, "cmdline") == "" })
+	must.Eventually(m, "its executor is gone", func() bool { return procFile(executor.Pid, "cmdline") == "" })
 	m.worker()
 	submit.exits(0)
-	m.check(m.verifyFiles(l))
+	must.Succeed(m, m.verifyFiles(l))
 }
 
 func TestOneSignalDrainsAndTwoStop(t *testing.T) {
@@ -74,7 +76,7 @@ func TestOneSignalDrainsAndTwoStop(t *testing.T) {
 
 func (w standing) awaitProbe(path string, code int, text string) {
 	w.machine.Helper()
-	w.machine.await(path+" says "+text, func() bool {
+	must.Eventually(w.machine, path+" says "+text, func() bool {
 		got, body := get(w.http, path)
 		return got == code && strings.Contains(body, text)
 	})
@@ -84,12 +86,12 @@ func TestMetricsAndProbesTellTheTruth(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	broker, drivers := m.node("broker", ""), m.path("drivers")
-	m.check(os.CopyFS(drivers, os.DirFS(cmp.Or(os.Getenv("OCL_ICD_VENDORS"), "/etc/OpenCL/vendors"))))
+	must.Succeed(m, os.CopyFS(drivers, os.DirFS(cmp.Or(os.Getenv("OCL_ICD_VENDORS"), "/etc/OpenCL/vendors"))))
 	m = m.with("NATS_URL="+broker.address, "OCL_ICD_VENDORS="+drivers)
 	w := m.worker()
 	shows := func(series string, want float64) {
 		t.Helper()
-		m.await(fmt.Sprint(series, " is ", want), func() bool {
+		must.Eventually(m, fmt.Sprint(series, " is ", want), func() bool {
 			s := w.scrape()
 			return s.sum(series) == want && strings.Contains(string(s), "clfleet_device_up")
 		})
@@ -112,11 +114,11 @@ func TestMetricsAndProbesTellTheTruth(t *testing.T) {
 	broker.restart()
 	w.awaitProbe("/readyz", http.StatusOK, "ok")
 
-	m.check(os.Rename(drivers, drivers+".gone"))
+	must.Succeed(m, os.Rename(drivers, drivers+".gone"))
 	kill(w.executors()[0])
 	w.awaitProbe("/healthz", http.StatusServiceUnavailable, "device")
 	w.awaitProbe("/readyz", http.StatusServiceUnavailable, "device")
-	m.check(os.Rename(drivers+".gone", drivers))
+	must.Succeed(m, os.Rename(drivers+".gone", drivers))
 	w.awaitProbe("/healthz", http.StatusOK, "ok")
 	shows("clfleet_device_up", 1)
 }
@@ -126,8 +128,8 @@ func (m *machine) revealsNo(secret string, w standing, queue string) {
 	m.Helper()
 	l := load{id: "run", jobs: 100, in: 1, out: 1, how: overrun}
 	seen := map[string]string{"submit's output": m.submit(1, m.command(l, "--queue", queue)...)}
-	m.check(m.verifyFiles(l))
-	m.await("the trace has the worker's spans", func() bool {
+	must.Succeed(m, m.verifyFiles(l))
+	must.Eventually(m, "the trace has the worker's spans", func() bool {
 		seen["the trace"] = m.submit(0, "trace", l.id, "--format", "otlp")
 		return strings.Contains(seen["the trace"], "process "+queue)
 	})
@@ -136,8 +138,8 @@ func (m *machine) revealsNo(secret string, w standing, queue string) {
 	if pids := processesWith(secret); pids != nil {
 		m.Errorf("the command lines of %v hold the secret", pids)
 	}
-	for _, log := range must(filepath.Glob(m.path("*.log"))) {
-		seen[log] = string(must(os.ReadFile(log)))
+	for _, log := range must.Get(filepath.Glob(m.path("*.log"))) {
+		seen[log] = string(must.Get(os.ReadFile(log)))
 	}
 	for where, text := range seen {
 		if strings.Contains(text, secret) || text == "" {
@@ -164,10 +166,10 @@ func TestListenAdmitsOnlyTheJoinFile(t *testing.T) {
 	host := newMachine(t).worker("--listen", address, "--log-level", "debug")
 	path := host.says(`join_file=(\S+)`)
 	var join struct{ Token string }
-	host.machine.check(json.Unmarshal(must(os.ReadFile(path)), &join))
+	must.Succeed(host.machine, json.Unmarshal(must.Get(os.ReadFile(path)), &join))
 
 	guest := newMachine(t)
-	guest.check(os.WriteFile(guest.path("wrong.json"), []byte(strings.Replace(string(must(os.ReadFile(path))), join.Token, "wrong", 1)), 0o600))
+	must.Succeed(guest, os.WriteFile(guest.path("wrong.json"), []byte(strings.Replace(string(must.Get(os.ReadFile(path))), join.Token, "wrong", 1)), 0o600))
 	guest.with("CLFLEET_JOIN=wrong.json").start("worker").exits(3)
 	guest.with("NATS_URL=" + address).start("worker").exits(3)
 	guest.with("NATS_URL="+address).submit(3, "status")

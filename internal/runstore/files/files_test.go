@@ -15,39 +15,33 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
 	access := &Access{Disk: OnDisk(t.TempDir())}
-	must(0, access.Disk.Make("run", ""))
+	must.Do(access.Disk.Make("run", ""))
 	pool := make([]byte, 10<<20)
-	must(rand.NewChaCha8([32]byte{}).Read(pool))
+	must.Get(rand.NewChaCha8([32]byte{}).Read(pool))
 	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{disk.Page, Block, Block + 1, bufferSize, bufferSize + disk.Page}))
 	rapid.Check(t, func(t *rapid.T) {
 		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
 		path := access.Disk.Path("run", "file")
-		file := must(access.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, disk.Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
+		file := must.Get(access.Create(path, Layout{rapid.SampledFrom([]int64{0, 64, disk.Page}).Draw(t, "gap"), int64(len(data)), rapid.Bool().Draw(t, "final")}))
 		defer access.Remove(path) //nolint:errcheck // the next Create would fail
 		for rest := data; len(rest) > 0; {
-			rest = rest[must(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]
+			rest = rest[must.Get(file.Write(rest[:min(len(rest), max(sizes.Draw(t, "write"), len(rest)/4))])):]
 		}
-		r := must(file.Commit())
+		r := must.Get(file.Commit())
 		from := rapid.IntRange(0, len(data)-1).Draw(t, "from")
 		got := make([]byte, rapid.IntRange(1, len(data)-from).Draw(t, "length"))
 		if err := r.Read(access.ReadAt, got, int64(from)); err != nil || !bytes.Equal(got, data[from:][:len(got)]) {
 			t.Fatalf("the bytes differ: %v", err)
 		}
 		at := from + rapid.IntRange(0, len(got)-1).Draw(t, "damage")
-		raw := must(os.OpenFile(access.Name(path), os.O_WRONLY, 0))
+		raw := must.Get(os.OpenFile(access.Name(path), os.O_WRONLY, 0))
 		defer raw.Close()
-		must(raw.WriteAt([]byte{^data[at]}, r.Offset+int64(at)))
+		must.Get(raw.WriteAt([]byte{^data[at]}, r.Offset+int64(at)))
 		if err := r.Read(access.ReadAt, got, int64(from)); !errors.Is(err, ErrChanged) {
 			t.Fatalf("a changed byte gave %v", err)
 		}
@@ -59,15 +53,15 @@ func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
 	base := t.TempDir()
 	at := func(name string) string { return filepath.Join(base, name) }
 	for _, dir := range []string{"share", "share-2/.clfleet/results-K", "spool/K", "private/.clfleet/results-K", "out/.clfleet/results-K"} {
-		must(0, os.MkdirAll(at(dir), 0o700))
+		must.Do(os.MkdirAll(at(dir), 0o700))
 	}
 	secrets := []string{"private/secret", "private/.clfleet/results-K/secret", "share-2/secret", "share-2/.clfleet/results-K/secret", "out/secret", "secret"}
 	for _, name := range secrets {
-		must(0, os.WriteFile(at(name), []byte("secret"), 0o600))
+		must.Do(os.WriteFile(at(name), []byte("secret"), 0o600))
 	}
 	for _, dir := range []string{"share", "spool/K", "out/.clfleet/results-K"} {
-		must(0, errors.Join(os.Symlink(at("private"), at(dir+"/absolute")), os.Symlink(at("private/secret"), at(dir+"/link")),
-			os.Symlink(must(filepath.Rel(at(dir), at("private"))), at(dir+"/relative")), syscall.Mkfifo(at(dir+"/pipe"), 0o600),
+		must.Do(errors.Join(os.Symlink(at("private"), at(dir+"/absolute")), os.Symlink(at("private/secret"), at(dir+"/link")),
+			os.Symlink(must.Get(filepath.Rel(at(dir), at("private"))), at(dir+"/relative")), syscall.Mkfifo(at(dir+"/pipe"), 0o600),
 			os.WriteFile(at(dir+"/noted"+noteSuffix), []byte("0 ../secret"), 0o600)))
 	}
 	access := &Access{Disk: OnDisk(at("spool")), Shares: []string{at("share")}, Results: Results{at("out"), "K"}}
@@ -81,7 +75,7 @@ func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
 					t.Fatalf("%q was read", path)
 				}
 				if file, err := access.Create(path, Layout{}); err == nil {
-					made := must(filepath.EvalSymlinks(file.file.Name()))
+					made := must.Get(filepath.EvalSymlinks(file.file.Name()))
 					if !access.Covers(made) && !strings.HasPrefix(made, at("spool/")) {
 						t.Fatalf("%q was written as %s", path, made)
 					}
@@ -94,18 +88,18 @@ func TestNoPathLeadsOutOfWhatWasShared(t *testing.T) {
 			}
 		}
 		for _, name := range secrets {
-			must(os.Stat(at(name)))
+			must.Get(os.Stat(at(name)))
 		}
 	})
 }
 
 func TestTheMemoryOfADeadClientIsFreed(t *testing.T) {
 	s := Spool{t.TempDir(), memoryPrefix}
-	leave := must(s.Occupy("alive"))
+	leave := must.Get(s.Occupy("alive"))
 	defer leave()
-	must(0, os.MkdirAll(filepath.Join(s.Dir, "dead", spareFolder), 0o700))
+	must.Do(os.MkdirAll(filepath.Join(s.Dir, "dead", spareFolder), 0o700))
 	s.RemoveUnoccupied()
-	if left := must(filepath.Glob(filepath.Join(s.Dir, "*"))); len(left) != 2 || filepath.Base(left[0]) != "alive" {
+	if left := must.Get(filepath.Glob(filepath.Join(s.Dir, "*"))); len(left) != 2 || filepath.Base(left[0]) != "alive" {
 		t.Errorf("there are %v", left)
 	}
 }

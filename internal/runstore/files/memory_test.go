@@ -9,12 +9,14 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestOnlyTheFoldersOfTheDeadAreRemoved(t *testing.T) {
 	spool := Spool{Dir: t.TempDir(), prefix: memoryPrefix}
-	must(0, os.Mkdir(filepath.Join(spool.Dir, "dead"), 0o700))
-	must(0, os.WriteFile(filepath.Join(spool.Dir, "starting"+lockSuffix), nil, 0o600))
+	must.Do(os.Mkdir(filepath.Join(spool.Dir, "dead"), 0o700))
+	must.Do(os.WriteFile(filepath.Join(spool.Dir, "starting"+lockSuffix), nil, 0o600))
 	if keys := spool.RemoveUnoccupied(); !slices.Equal(keys, []string{"dead"}) {
 		t.Errorf("it removed %v", keys)
 	}
@@ -24,7 +26,7 @@ func TestOnlyTheFoldersOfTheDeadAreRemoved(t *testing.T) {
 		owners.Go(func() {
 			for i := range 150 {
 				key := strconv.Itoa(1000*owner + i)
-				leave := must(spool.Occupy(key))
+				leave := must.Get(spool.Occupy(key))
 				if keys := spool.RemoveUnoccupied(); keys != nil {
 					t.Errorf("it removed %v, whose owners live", keys)
 				}

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestRoundedTimesFitAndHideNoWrite(t *testing.T) {
@@ -43,12 +44,12 @@ func TestRoundedTimesFitAndHideNoWrite(t *testing.T) {
 
 func TestOnlyWhoHasTheSubmittersMountSaysThatAFileChanged(t *testing.T) {
 	keepingTimes := func(path string, write func() error) error {
-		before := must(os.Stat(path))
+		before := must.Get(os.Stat(path))
 		for { // until the system's clock for files has moved
 			if err := errors.Join(write(), os.Chtimes(path, time.Time{}, before.ModTime())); err != nil {
 				return err
 			}
-			if VersionOf(must(os.Stat(path))) != VersionOf(before) {
+			if VersionOf(must.Get(os.Stat(path))) != VersionOf(before) {
 				return nil
 			}
 		}
@@ -68,16 +69,16 @@ func TestOnlyWhoHasTheSubmittersMountSaysThatAFileChanged(t *testing.T) {
 	} {
 		share := t.TempDir()
 		path := filepath.Join(share, "night", "frame")
-		must(0, errors.Join(os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("old"), 0o600), os.Mkdir(filepath.Join(share, "day"), 0o700)))
-		here := VersionOf(must(os.Stat(path)))
+		must.Do(errors.Join(os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("old"), 0o600), os.Mkdir(filepath.Join(share, "day"), 0o700)))
+		here := VersionOf(must.Get(os.Stat(path)))
 		here.Mount = new(disk.Mounts).Of(share).ID
 		elsewhere := here
 		elsewhere.Mount++
 		readers := []*Access{{Shares: []string{share}}, Own}
 		for _, a := range readers {
-			must(0, errors.Join(a.ReadAt(path, here, make([]byte, 3), 0), a.ReadAt(path, elsewhere, make([]byte, 3), 0)))
+			must.Do(errors.Join(a.ReadAt(path, here, make([]byte, 3), 0), a.ReadAt(path, elsewhere, make([]byte, 3), 0)))
 		}
-		must(0, change(path))
+		must.Do(change(path))
 		for _, a := range readers {
 			if err := a.ReadAt(path, here, make([]byte, 3), 0); !errors.Is(err, ErrChanged) {
 				t.Errorf("%s on the submitter's mount gave %v", name, err)
@@ -92,10 +93,10 @@ func TestOnlyWhoHasTheSubmittersMountSaysThatAFileChanged(t *testing.T) {
 func TestVersionsOfFormat3StillFit(t *testing.T) {
 	share := t.TempDir()
 	path, access := filepath.Join(share, "frame"), &Access{Shares: []string{share}}
-	must(0, errors.Join(os.WriteFile(path, []byte("old"), 0o600), os.Mkdir(filepath.Join(share, "unmounted"), 0o700)))
-	v := Version{Size: 3, Modified: must(os.Stat(path)).ModTime().UnixNano()}
-	must(0, access.ReadAt(path, v, nil, 0))
-	must(0, os.Chtimes(path, time.Time{}, time.Unix(5, 0)))
+	must.Do(errors.Join(os.WriteFile(path, []byte("old"), 0o600), os.Mkdir(filepath.Join(share, "unmounted"), 0o700)))
+	v := Version{Size: 3, Modified: must.Get(os.Stat(path)).ModTime().UnixNano()}
+	must.Do(access.ReadAt(path, v, nil, 0))
+	must.Do(os.Chtimes(path, time.Time{}, time.Unix(5, 0)))
 	for name, want := range map[string]error{"frame": ErrChanged, "gone": ErrChanged, "unmounted/frame": ErrOutOfReach, "unmounted/night/frame": ErrOutOfReach} {
 		if err := access.ReadAt(filepath.Join(share, name), v, nil, 0); !errors.Is(err, want) {
 			t.Errorf("%s gave %v", name, err)

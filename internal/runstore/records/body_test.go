@@ -16,29 +16,23 @@ import (
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
 	server, share, ctx := brokertest.Server(t), t.TempDir(), t.Context()
 	cfg := server.Config()
 	cfg.Spool = t.TempDir()
-	near, far := must(Open(ctx, brokertest.Connect(t, cfg))), must(Open(ctx, server.Connect()))
+	near, far := must.Get(Open(ctx, brokertest.Connect(t, cfg))), must.Get(Open(ctx, server.Connect()))
 	near.Access.Shares = []string{share}
-	defer must(near.Serve(near.Access))()
-	must(0, near.conn.NATS.Flush())
-	must(0, near.Access.Disk.Make("spooled", ""))
+	defer must.Get(near.Serve(near.Access))()
+	must.Do(near.conn.NATS.Flush())
+	must.Do(near.Access.Disk.Make("spooled", ""))
 	pool, path := make([]byte, 3<<20), filepath.Join(share, "file")
-	must(rand.NewChaCha8([32]byte{}).Read(pool))
-	must(0, os.WriteFile(path, pool, 0o600))
-	version := files.VersionOf(must(os.Stat(path)))
+	must.Get(rand.NewChaCha8([32]byte{}).Read(pool))
+	must.Do(os.WriteFile(path, pool, 0o600))
+	version := files.VersionOf(must.Get(os.Stat(path)))
 
 	rapid.Check(t, func(t *rapid.T) {
 		var parts []Body
@@ -48,39 +42,39 @@ func TestABodyOfAnyExtentsReadsTheSameNearAndFar(t *testing.T) {
 			data := pool[len(parts):][:size]
 			part := near.Refer(files.Range{Path: path, Offset: int64(len(parts)), Size: size, Version: version})
 			if key := rapid.SampledFrom([]Key{"", "spooled", "sent"}).Draw(t, "key"); key != "" {
-				part = must(near.Upload(ctx, key, size, Bytes(data)))
+				part = must.Get(near.Upload(ctx, key, size, Bytes(data)))
 			}
 			parts, want = append(parts, part), append(want, data...)
 		}
 		subject := Key("sent").Outcome(Range{})
-		must(0, Put(ctx, near, Draft[int]{Subject: subject, Key: "sent", Body: near.Join(parts...)}))
+		must.Do(Put(ctx, near, Draft[int]{Subject: subject, Key: "sent", Body: near.Join(parts...)}))
 		from := rapid.Int64Range(0, int64(len(want))).Draw(t, "from")
 		n := rapid.Int64Range(0, int64(len(want))-from).Draw(t, "n")
 		for _, s := range []*Streams{near, far} {
-			_, body, err := Decode[int](ctx, must(s.Get(ctx, subject)))
+			_, body, err := Decode[int](ctx, must.Get(s.Get(ctx, subject)))
 			var copied bytes.Buffer
-			must(0, errors.Join(err, body.Copy(ctx, &copied, from, n)))
-			for _, got := range [][]byte{copied.Bytes(), must(body.Slice(ctx, from, n)), must(io.ReadAll(body.Open(ctx, from, n)))} {
+			must.Do(errors.Join(err, body.Copy(ctx, &copied, from, n)))
+			for _, got := range [][]byte{copied.Bytes(), must.Get(body.Slice(ctx, from, n)), must.Get(io.ReadAll(body.Open(ctx, from, n)))} {
 				if !bytes.Equal(got, want[from:from+n]) {
 					t.Fatal("the bytes differ")
 				}
 			}
 		}
-		must(0, errors.Join(near.Join(parts...).Discard(ctx), near.Purge(ctx, subject)))
+		must.Do(errors.Join(near.Join(parts...).Discard(ctx), near.Purge(ctx, subject)))
 	})
 }
 
 func TestOnlyWhatWasSharedIsServed(t *testing.T) {
 	server, dir, ctx := brokertest.Server(t), t.TempDir(), t.Context()
-	near, far := must(Open(ctx, server.Connect())), must(Open(ctx, server.Connect()))
+	near, far := must.Get(Open(ctx, server.Connect())), must.Get(Open(ctx, server.Connect()))
 	share, secret := filepath.Join(dir, "share"), filepath.Join(dir, "secret")
-	must(0, errors.Join(os.Mkdir(share, 0o700), os.WriteFile(secret, []byte("secret"), 0o600),
+	must.Do(errors.Join(os.Mkdir(share, 0o700), os.WriteFile(secret, []byte("secret"), 0o600),
 		os.Symlink("../secret", filepath.Join(share, "link")), os.WriteFile(filepath.Join(share, "open"), []byte("open"), 0o600)))
-	defer must(near.Serve(&files.Access{Shares: []string{share}}))()
-	must(0, near.conn.NATS.Flush())
+	defer must.Get(near.Serve(&files.Access{Shares: []string{share}}))()
+	must.Do(near.conn.NATS.Flush())
 	read := func(path string) ([]byte, error) { return far.Refer(files.Range{Path: path, Size: 4}).Slice(ctx, 0, 4) }
 	for _, path := range []string{secret, share + "/link", share + "/../secret", "spool/../" + secret} {
-		if got := string(must(read(share + "/open"))); got != "open" {
+		if got := string(must.Get(read(share + "/open"))); got != "open" {
 			t.Fatalf("the shared file reads as %q", got)
 		}
 		if _, err := read(path); !errors.Is(err, files.ErrOutOfReach) {
@@ -90,8 +84,8 @@ func TestOnlyWhatWasSharedIsServed(t *testing.T) {
 
 	// An answer must not become a stored record.
 	nc, subject := far.conn.NATS, Key("run").Outcome(Range{})
-	answers := must(nc.SubscribeSync(subject))
-	must(0, nc.PublishRequest(findSubject, subject, must(Encode(fileRequest{Path: share + "/open", Size: 4}))))
+	answers := must.Get(nc.SubscribeSync(subject))
+	must.Do(nc.PublishRequest(findSubject, subject, must.Get(Encode(fileRequest{Path: share + "/open", Size: 4}))))
 	if _, err := answers.NextMsg(200 * time.Millisecond); !errors.Is(err, nats.ErrTimeout) {
 		t.Errorf("waiting on a stream's subject gave %v", err)
 	}
@@ -106,7 +100,7 @@ func TestAListKeepsEveryVersion(t *testing.T) {
 			}
 			extents = append(extents, extent{start: int64(nth), size: 1, file: &files.Range{Path: "/a", Size: 1, Version: v}})
 		}
-		if again := must(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
+		if again := must.Get(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
 			t.Fatalf("%+v came back as %+v", extents, again)
 		}
 	})
@@ -128,7 +122,7 @@ func FuzzExtents(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again := must(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
+		if again := must.Get(parseExtents(encodeExtents(extents))); !reflect.DeepEqual(again, extents) {
 			t.Fatalf("%+v came back as %+v", extents, again)
 		}
 		body := Body{extents: extents}

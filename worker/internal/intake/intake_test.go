@@ -13,6 +13,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -20,13 +21,6 @@ import (
 )
 
 // These tests play the device by hand, to choose the order of events. Package worker uses a real one.
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 type fleet struct {
 	*testing.T
@@ -36,27 +30,20 @@ type fleet struct {
 
 func newFleet(t *testing.T) fleet {
 	t.Parallel()
-	c := must(jobs.Connect(t.Context(), jobs.Config(brokertest.Server(t).Config())))
+	c := must.Get(jobs.Connect(t.Context(), jobs.Config(brokertest.Server(t).Config())))
 	t.Cleanup(func() { _ = c.Close() })
-	return fleet{t, c, must(runstore.Open(t.Context(), c.Conn()))}
-}
-
-func (f fleet) check(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
+	return fleet{t, c, must.Get(runstore.Open(t.Context(), c.Conn()))}
 }
 
 func sweep(n int64, needs ...string) jobs.Spec {
-	g := must(graph.New("g").Code("kernel void f(global char *y, long a) {}").Needs(needs...).Param("a", "0").Param("b", "0").
+	g := must.Get(graph.New("g").Code("kernel void f(global char *y, long a) {}").Needs(needs...).Param("a", "0").Param("b", "0").
 		Buffer("y", "char[1]").Steps(graph.Kernel("f(y, a + b)", "1")).Output("y").Build())
 	return jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(0), graph.Int(n-1))}}
 }
 
-func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must(f.client.Submit(f.Context(), spec)) }
+func (f fleet) submit(spec jobs.Spec) *jobs.Run { return must.Get(f.client.Submit(f.Context(), spec)) }
 
-func (f fleet) status(r *jobs.Run) jobs.Status { return must(r.Status(f.Context())) }
+func (f fleet) status(r *jobs.Run) jobs.Status { return must.Get(r.Status(f.Context())) }
 
 // awaitWaiting waits until the run's reason to wait has some text.
 func (f fleet) awaitWaiting(r *jobs.Run, text string) {
@@ -70,7 +57,7 @@ func (f fleet) awaitWaiting(r *jobs.Run, text string) {
 
 // written counts the messages that a stream has ever stored.
 func (f fleet) written(stream string) uint64 {
-	return must(f.store.Conn.JS.Stream(f.Context(), stream)).CachedInfo().State.LastSeq
+	return must.Get(f.store.Conn.JS.Stream(f.Context(), stream)).CachedInfo().State.LastSeq
 }
 
 type hand struct {
@@ -81,7 +68,7 @@ type hand struct {
 // hand opens a device whose class is also its type.
 func (f fleet) hand(class string) hand {
 	device := Device{Worker: "w", Label: "a " + class, Class: class, Info: opencl.Info{Type: opencl.DeviceType(class)}}
-	in := must(Open(f.Context(), f.store, device, Lanes(jobs.DefaultQueue)))
+	in := must.Get(Open(f.Context(), f.store, device, Lanes(jobs.DefaultQueue)))
 	f.Cleanup(in.Close)
 	return hand{f, in}
 }
@@ -125,11 +112,11 @@ func failing(c *Claim, scope executor.Scope, message string, dependsOn ...string
 	return &executor.Result{Parts: []executor.Part{{Count: int(c.Jobs.Count()), Failure: f, Static: true, DependsOn: dependsOn}}}
 }
 
-func (h hand) complete(c *Claim) { h.check(c.Complete(h.Context(), succeeding(c, 1))) }
+func (h hand) complete(c *Claim) { must.Succeed(h, c.Complete(h.Context(), succeeding(c, 1))) }
 
 // cut splits a claim before a job.
 func (h hand) cut(c *Claim, at int64) {
-	h.check(c.Split(h.Context(), []records.Range{{First: c.Jobs.First, Last: at - 1}, {First: at, Last: c.Jobs.Last}}, runstore.Hint{}))
+	must.Succeed(h, c.Split(h.Context(), []records.Range{{First: c.Jobs.First, Last: at - 1}, {First: at, Last: c.Jobs.Last}}, runstore.Hint{}))
 }
 
 // A frozen worker wakes after its batch went to another.
@@ -138,7 +125,7 @@ func TestTheFirstOutcomeStands(t *testing.T) {
 	r := h.submit(sweep(4))
 	twice := func() (frozen, other *Claim) {
 		frozen = h.claim()
-		h.check(frozen.delivery.Msg.Nak())
+		must.Succeed(h, frozen.delivery.Msg.Nak())
 		other = h.claim()
 		if !other.Redelivered || other.Jobs != frozen.Jobs {
 			t.Fatalf("got %v after %v", other.Jobs, frozen.Jobs)
@@ -151,7 +138,7 @@ func TestTheFirstOutcomeStands(t *testing.T) {
 	h.complete(h.claim())
 	frozen, other = twice()
 	h.complete(other)
-	h.check(frozen.Fail(t.Context(), &executor.Failure{Code: executor.Timeout}))
+	must.Succeed(h, frozen.Fail(t.Context(), &executor.Failure{Code: executor.Timeout}))
 	if s, n := h.status(r), h.written("CLFLEET_DATA"); s.Done != 4 || n != 3 {
 		t.Errorf("%d outcomes, want a split and two results: %+v", n, s)
 	}
@@ -164,9 +151,9 @@ func TestATicketWhoseOutcomeStandsNeverRuns(t *testing.T) {
 	h.cut(root, 2)
 	h.complete(h.claim())
 	h.complete(h.claim())
-	h.check(r.Fetched(t.Context()))
+	must.Succeed(h, r.Fetched(t.Context()))
 	// A broker that was killed brings back a ticket that had been purged. Its children are then published anew.
-	h.check(h.store.Requeue(t.Context(), root.batch))
+	must.Succeed(h, h.store.Requeue(t.Context(), root.batch))
 	h.idles()
 }
 
@@ -176,10 +163,10 @@ func TestAWorkerDiesBetweenASplitAndItsChildren(t *testing.T) {
 		r := h.submit(sweep(4))
 		claim := h.claim()
 		split := runstore.Outcome{Children: []records.Range{{First: 0, Last: 2}, {First: 3, Last: 3}}}
-		h.check(records.Create(t.Context(), h.store.Records, records.Draft[runstore.Outcome]{Subject: claim.Run.Root.Key.Outcome(claim.Jobs), Head: split}))
+		must.Succeed(h, records.Create(t.Context(), h.store.Records, records.Draft[runstore.Outcome]{Subject: claim.Run.Root.Key.Outcome(claim.Jobs), Head: split}))
 		claim.Release(t.Context())
 		if cancel {
-			h.check(r.Cancel(t.Context()))
+			must.Succeed(h, r.Cancel(t.Context()))
 		} else {
 			h.complete(h.claim())
 			h.complete(h.claim())
@@ -204,16 +191,16 @@ func TestCancelAndDeleteStopAClaim(t *testing.T) {
 	h := newFleet(t).hand("cpu")
 	r := h.submit(sweep(5))
 	claim, ctx := h.next(time.Minute)
-	h.check(r.Cancel(t.Context()))
+	must.Succeed(h, r.Cancel(t.Context()))
 	<-ctx.Done()
 	if f, ok := errors.AsType[*executor.Failure](context.Cause(ctx)); !ok || f.Code != executor.Cancelled {
 		t.Errorf("cause %v", context.Cause(ctx))
 	}
-	h.check(claim.Stopped(t.Context(), context.Cause(ctx)))
+	must.Succeed(h, claim.Stopped(t.Context(), context.Cause(ctx)))
 
 	r = h.submit(sweep(5))
 	_, ctx = h.next(time.Minute)
-	h.check(r.Delete(t.Context()))
+	must.Succeed(h, r.Delete(t.Context()))
 	<-ctx.Done()
 	if !errors.Is(context.Cause(ctx), jobs.ErrDeleted) {
 		t.Errorf("cause %v", context.Cause(ctx))
@@ -252,21 +239,21 @@ func TestAStaticFailureEndsABillionJobs(t *testing.T) {
 		r := h.submit(sweep(1e9))
 		h.cut(h.claim(), 1)
 		claim := h.claim()
-		h.check(claim.Complete(t.Context(), failing(claim, executor.ScopeProgram, "", dependsOn)))
+		must.Succeed(h, claim.Complete(t.Context(), failing(claim, executor.ScopeProgram, "", dependsOn)))
 		if s := h.status(r); s.Failed != want {
 			t.Errorf("a failure that depends on %s failed %d jobs, want %d", dependsOn, s.Failed, want)
 		}
-		h.check(r.Cancel(t.Context()))
+		must.Succeed(h, r.Cancel(t.Context()))
 	}
 }
 
 // addRaw opens a run, and gives it three jobs in a message of the test's own.
 func (f fleet) addRaw(m *nats.Msg) *jobs.Run {
-	w := must(f.client.Open(f.Context(), jobs.Spec{Graph: sweep(1).Graph}))
+	w := must.Get(f.client.Open(f.Context(), jobs.Spec{Graph: sweep(1).Graph}))
 	m.Subject = records.Lane{Queue: "default", Priority: "normal", Key: records.Key(w.Fingerprint())}.Add(0)
 	m.Header.Set(records.HeaderJobs, "3")
-	must(f.store.Conn.JS.PublishMsg(f.Context(), m))
-	f.check(w.Seal(f.Context()))
+	must.Get(f.store.Conn.JS.PublishMsg(f.Context(), m))
+	must.Succeed(f, w.Seal(f.Context()))
 	return w.Run
 }
 
@@ -281,12 +268,12 @@ func TestUnreadableTicketsGetAStoredFailure(t *testing.T) {
 		"a head of":         {Header: nats.Header{"Clfleet-Format": {"1"}, "Clfleet-Head": {"99999999999 1000 k b"}}},
 	} {
 		runs[want] = h.addRaw(m)
-		must(h.store.Conn.JS.Publish(t.Context(), "clfleet.job.default.normal.x.y", nil))
+		must.Get(h.store.Conn.JS.Publish(t.Context(), "clfleet.job.default.normal.x.y", nil))
 	}
 	h.submit(sweep(1))
 	h.complete(h.claim())
 	for want, r := range runs {
-		failed := must(r.Failures(t.Context(), 9))
+		failed := must.Get(r.Failures(t.Context(), 9))
 		if len(failed) != 1 || failed[0].Count != 3 || failed[0].Failure.Code != executor.Invalid || !strings.Contains(failed[0].Failure.Message, want) {
 			t.Errorf("got %+v, want %q", failed, want)
 		}
@@ -297,15 +284,15 @@ func TestARunOfANewerFormatIsLeftForANewerWorker(t *testing.T) {
 	h := newFleet(t).hand("cpu")
 	r := h.addRaw(&nats.Msg{Header: nats.Header{"Clfleet-Format": {"99"}}, Data: []byte("from the future")})
 	h.idles()
-	h.check(h.store.Reconcile(t.Context()))
+	must.Succeed(h, h.store.Reconcile(t.Context()))
 	h.awaitWaiting(r, "format 99")
 	if s, n := h.status(r), h.written("CLFLEET_JOBS"); s.Failed != 0 || n != 3 {
 		t.Errorf("%d tickets, want the first, its seal and its copy: %+v", n, s)
 	}
 	// A newer worker is of another class, and finds the message as it was.
-	reroutes := must(h.hand("newer").in.reroutes(t.Context(), Lanes("default")))
-	d := must(h.store.Records.Queue(reroutes[0]).Take(t.Context(), time.Second))
-	if at := must(records.ParseAddress(d.Record)); at.Jobs.Count() != 3 || string(d.Msg.Data) != "from the future" {
+	reroutes := must.Get(h.hand("newer").in.reroutes(t.Context(), Lanes("default")))
+	d := must.Get(h.store.Records.Queue(reroutes[0]).Take(t.Context(), time.Second))
+	if at := must.Get(records.ParseAddress(d.Record)); at.Jobs.Count() != 3 || string(d.Msg.Data) != "from the future" {
 		t.Errorf("it finds jobs %v in %q", at.Jobs, d.Msg.Data)
 	}
 }
@@ -325,8 +312,8 @@ func TestARunWaitsForADeviceWithItsNeeds(t *testing.T) {
 	if f.status(needy).Done != 4 || f.status(plain).Done != 1 {
 		t.Errorf("%+v, %+v", f.status(needy), f.status(plain))
 	}
-	f.check(f.store.Reconcile(t.Context()))
-	if left := must(f.store.Records.Reroutes(t.Context())); left != nil {
+	must.Succeed(f, f.store.Reconcile(t.Context()))
+	if left := must.Get(f.store.Records.Reroutes(t.Context())); left != nil {
 		t.Errorf("the reroutes of %v outlive their run", left)
 	}
 }
@@ -334,10 +321,10 @@ func TestARunWaitsForADeviceWithItsNeeds(t *testing.T) {
 // refuse does what a worker does with a source that it cannot build.
 func (h hand) refuse(c *Claim) {
 	result := failing(c, executor.ScopeDevice, "no use on a "+h.in.device.Class)
-	if must(c.Elsewhere(h.Context())) {
-		h.check(c.Refuse(h.Context(), result))
+	if must.Get(c.Elsewhere(h.Context())) {
+		must.Succeed(h, c.Refuse(h.Context(), result))
 	} else {
-		h.check(c.Complete(h.Context(), result))
+		must.Succeed(h, c.Complete(h.Context(), result))
 	}
 }
 
@@ -352,7 +339,7 @@ func TestJobsFailWhenEveryClassHasRefusedWithEachOnesReason(t *testing.T) {
 		t.Fatalf("before the last class has tried: %+v", s)
 	}
 	gpu.refuse(gpu.claim())
-	message := must(r.Failures(t.Context(), 1))[0].Failure.Message
+	message := must.Get(r.Failures(t.Context(), 1))[0].Failure.Message
 	if s := f.status(r); s.Failed != 1e9 || !strings.Contains(message, "on a cpu: build: no use on a cpu\non a gpu: build: no use on a gpu") {
 		t.Errorf("%+v, with %q", s, message)
 	}
@@ -364,7 +351,7 @@ func TestRefusedJobsFailWhenTheOtherClassLeaves(t *testing.T) {
 	cpu.refuse(cpu.claim())
 	gpu.in.Close()
 	cpu.refuse(cpu.claim())
-	if failed := must(r.Failures(t.Context(), 1)); len(failed) != 1 || failed[0].Failure.Message != "no use on a cpu" {
+	if failed := must.Get(r.Failures(t.Context(), 1)); len(failed) != 1 || failed[0].Failure.Message != "no use on a cpu" {
 		t.Errorf("got %+v", failed)
 	}
 }
@@ -392,8 +379,8 @@ func TestOnlyADeviceThatWouldTakeWorkServes(t *testing.T) {
 	r := f.submit(sweep(1))
 	// A frozen worker is subscribed, and silent.
 	lane := records.Lane{Queue: "default", Key: records.Any}
-	must(f.store.Conn.NATS.QueueSubscribeSync(lane.Served(), "workers"))
-	must(f.store.Conn.NATS.SubscribeSync(lane.ServedByAll()))
+	must.Get(f.store.Conn.NATS.QueueSubscribeSync(lane.Served(), "workers"))
+	must.Get(f.store.Conn.NATS.SubscribeSync(lane.ServedByAll()))
 	f.awaitWaiting(r, "does not answer")
 	h := f.hand("cpu")
 	for range 4 { // whichever is asked first
@@ -416,15 +403,15 @@ func TestAResultWaitsForRoomAndStatusSaysSo(t *testing.T) {
 	claim := h.claim()
 	// There is room for the result's two chunks, and not for its outcome.
 	js := h.store.Conn.JS
-	cfg := must(js.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
+	cfg := must.Get(js.Stream(t.Context(), "CLFLEET_DATA")).CachedInfo().Config
 	cfg.MaxMsgs = 2
-	must(js.UpdateStream(t.Context(), cfg))
+	must.Get(js.UpdateStream(t.Context(), cfg))
 	stored := make(chan error)
 	go func() { stored <- claim.Complete(t.Context(), succeeding(claim, 3<<19)) }()
 	h.awaitWaiting(r, "full")
 	cfg.MaxMsgs++
-	must(js.UpdateStream(t.Context(), cfg))
-	h.check(<-stored)
+	must.Get(js.UpdateStream(t.Context(), cfg))
+	must.Succeed(h, <-stored)
 	// Had the refusal come on a retry, the outcome might have been stored and named those chunks.
 	if n := h.written(cfg.Name); n != 3 || h.status(r).Done != 1 {
 		t.Errorf("%d messages were stored: %+v", n, h.status(r))
@@ -452,9 +439,9 @@ func TestARootThatMakesItsReaderPanicFailsItsJobsAndNoOthers(t *testing.T) {
 	if _, _, err := h.in.Next(t.Context(), t.Context()); !panics.Is(err) {
 		t.Fatalf("got %v, want a panic", err)
 	}
-	f.check(f.store.Reconcile(t.Context()))
+	must.Succeed(f, f.store.Reconcile(t.Context()))
 	for o, err := range bad.Outcomes(t.Context()) {
-		f.check(err)
+		must.Succeed(f, err)
 		if o.Count != 1000 || o.Failure == nil || o.Failure.Code != executor.Internal {
 			t.Errorf("%d jobs ended with %v", o.Count, o.Failure)
 		}

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // markup would leave an element of this class behind, were it taken for HTML.
@@ -43,14 +45,14 @@ func openBrowser(t *testing.T, address string) browser {
 	t.Cleanup(cancel)
 	tab, cancel := chromedp.NewContext(allocator)
 	t.Cleanup(cancel)
-	check(t, chromedp.Do(tab, chromedp.Navigate(link(address, "/?"))))
+	must.Succeed(t, chromedp.Do(tab, chromedp.Navigate(link(address, "/?"))))
 	return browser{t, tab}
 }
 
 func (b browser) eval(expression string) string {
 	b.Helper()
 	text, err := chromedp.Run(b.tab, chromedp.Evaluate[string]("String("+expression+")"))
-	check(b, err)
+	must.Succeed(b, err)
 	return text
 }
 
@@ -64,7 +66,7 @@ func (b browser) sees(selector string, texts ...string) {
 		}
 	}()
 	for _, text := range texts {
-		eventually(b.T, fmt.Sprintf("%s showed %q", selector, text), func() bool {
+		must.Eventually(b.T, fmt.Sprintf("%s showed %q", selector, text), func() bool {
 			shown = b.eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))
 			return strings.Contains(shown, text)
 		})
@@ -73,7 +75,7 @@ func (b browser) sees(selector string, texts ...string) {
 
 func (b browser) click(selector string) {
 	b.Helper()
-	check(b, chromedp.Do(b.tab, chromedp.Click(chromedp.CSS(selector))))
+	must.Succeed(b, chromedp.Do(b.tab, chromedp.Click(chromedp.CSS(selector))))
 }
 
 // is waits until an expression has a value.
@@ -85,7 +87,7 @@ func (b browser) is(expression, want string) {
 			b.Logf("it is %s", got)
 		}
 	}()
-	eventually(b.T, expression+" was "+want, func() bool {
+	must.Eventually(b.T, expression+" was "+want, func() bool {
 		got = b.eval(expression)
 		return got == want
 	})
@@ -111,7 +113,7 @@ type relay struct {
 }
 
 func newRelay(t *testing.T, to string) *relay {
-	l := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	l := must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = l.Close() })
 	r := &relay{address: l.Addr().String()}
 	go func() {

@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"context"
 	"encoding/json"
 	"net"
 	"net/http"
@@ -17,6 +16,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
 )
@@ -27,31 +27,17 @@ const patience = 2 * time.Minute
 var home string
 
 func TestMain(m *testing.M) {
-	home = must(os.MkdirTemp("", "dashboard"))
+	home = must.Get(os.MkdirTemp("", "dashboard"))
 	defer os.RemoveAll(home)
 	m.Run()
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func connect(t testing.TB, cfg broker.Config) *jobs.Client {
 	if cfg.Server != "" {
 		cfg.Home = home
 	}
-	c := must(jobs.Connect(t.Context(), jobs.Config(cfg)))
-	t.Cleanup(func() { check(t, c.Close()) })
+	c := must.Get(jobs.Connect(t.Context(), jobs.Config(cfg)))
+	t.Cleanup(func() { must.Succeed(t, c.Close()) })
 	return c
 }
 
@@ -59,10 +45,10 @@ const token = "a token; with=anything"
 
 // serve returns the address of a dashboard that runs until the test ends.
 func serve(t *testing.T, c *jobs.Client) string {
-	l := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	l := must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	served := make(chan error)
 	go func() { served <- Serve(t.Context(), l, c, Access{Token: token}) }()
-	t.Cleanup(func() { check(t, <-served) })
+	t.Cleanup(func() { must.Succeed(t, <-served) })
 	return l.Addr().String()
 }
 
@@ -72,20 +58,20 @@ func link(address, path string) string {
 
 func startWorker(t *testing.T, c *jobs.Client, cfg worker.Config) *worker.Worker {
 	cfg.Device = []string{"cpu"}
-	w := must(worker.Start(t.Context(), c, cfg))
-	t.Cleanup(func() { check(t, w.Drain(t.Context())) })
+	w := must.Get(worker.Start(t.Context(), c, cfg))
+	t.Cleanup(func() { must.Succeed(t, w.Drain(t.Context())) })
 	return w
 }
 
 const kernel = "kernel void f(global long *y, long a) { *y = a; }"
 
 func sweep(id, name, code string, n int64) jobs.Spec {
-	g := must(graph.New(name).Code(code).Param("a", "0").Buffer("y", "long[1]").Steps(graph.Kernel("f(y, a)", "1")).Output("y").Build())
+	g := must.Get(graph.New(name).Code(code).Param("a", "0").Buffer("y", "long[1]").Steps(graph.Kernel("f(y, a)", "1")).Output("y").Build())
 	return jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(n))}, Options: jobs.Options{ID: id}}
 }
 
 func status(method, link string) int {
-	response, err := http.DefaultClient.Do(must(http.NewRequest(method, link, nil)))
+	response, err := http.DefaultClient.Do(must.Get(http.NewRequest(method, link, nil)))
 	if err != nil {
 		panic(err)
 	}
@@ -117,7 +103,7 @@ func TestOnlyKnownHostsWithTheTokenAreAnswered(t *testing.T) {
 			t.Errorf("%s got %d and %v", target, w.Code, w.Header())
 		}
 	}
-	cookie := must(http.ParseSetCookie(ask(access, "localhost", "/?token=right").Header().Get("Set-Cookie")))
+	cookie := must.Get(http.ParseSetCookie(ask(access, "localhost", "/?token=right").Header().Get("Set-Cookie")))
 	if ask(access, "localhost", "/api/fleet", cookie).Code != 200 || ask(Access{Token: "new"}, "localhost", "/api/fleet", cookie).Code != 403 {
 		t.Error("the cookie does not last exactly as long as its token")
 	}
@@ -128,7 +114,7 @@ func TestOnlyKnownHostsWithTheTokenAreAnswered(t *testing.T) {
 
 func TestRoutes(t *testing.T) {
 	c := connect(t, brokertest.Server(t).Config())
-	must(c.Submit(t.Context(), sweep("a.b", "sweep", kernel, 1)))
+	must.Get(c.Submit(t.Context(), sweep("a.b", "sweep", kernel, 1)))
 	address := serve(t, c)
 	for request, want := range map[string]int{
 		"GET /?": 200, "GET /healthz?": 200, "GET /api/run?id=a.b&": 200, "GET /api/results?id=a.b&": 200,
@@ -153,36 +139,36 @@ func requests(c *jobs.Client, use func()) uint64 {
 func TestWatchingIsCheap(t *testing.T) {
 	server, ctx := brokertest.Server(t), t.Context()
 	t.Setenv("OTEL_SDK_DISABLED", "true") // spans would reach the store at a time of their own
-	run := must(connect(t, server.Config()).Submit(ctx, sweep("ended", "sweep", kernel, 5)))
-	check(t, run.Cancel(ctx))
+	run := must.Get(connect(t, server.Config()).Submit(ctx, sweep("ended", "sweep", kernel, 5)))
+	must.Succeed(t, run.Cancel(ctx))
 
 	c := connect(t, server.Config())
-	stored := must(server.Server.Jsz(nil)).Bytes
+	stored := must.Get(server.Server.Jsz(nil)).Bytes
 	p := newPoller(c)
-	check(t, p.readStore(ctx))
+	must.Succeed(t, p.readStore(ctx))
 	lists, details := newLists(ctx, p), newDetails(ctx, p)
-	firstPage := func() page { return must(lists.page(httptest.NewRequest(http.MethodGet, "/", nil))) }
-	if d := must(details.get("ended")); len(firstPage().Runs) != 1 || d.Failures[0].Count != 5 {
+	firstPage := func() page { return must.Get(lists.page(httptest.NewRequest(http.MethodGet, "/", nil))) }
+	if d := must.Get(details.get("ended")); len(firstPage().Runs) != 1 || d.Failures[0].Count != 5 {
 		t.Errorf("the run is %+v", d)
 	}
-	must(newResults(ctx, c).get("ended"))
-	if now := must(server.Server.Jsz(nil)).Bytes; now != stored {
+	must.Get(newResults(ctx, c).get("ended"))
+	if now := must.Get(server.Server.Jsz(nil)).Bytes; now != stored {
 		t.Errorf("watching took the store from %d to %d bytes", stored, now)
 	}
 
 	time.Sleep(rest(0))
 	if n := requests(c, func() {
-		check(t, p.readStore(ctx))
+		must.Succeed(t, p.readStore(ctx))
 		p.overview()
 		firstPage()
-		must(details.get("ended"))
+		must.Get(details.get("ended"))
 	}); n != 1 {
 		t.Errorf("watching an idle store took %d requests", n)
 	}
 
-	check(t, run.Delete(ctx))
-	check(t, p.readStore(ctx))
-	eventually(t, "the deleted run left the list", func() bool { return len(firstPage().Runs) == 0 })
+	must.Succeed(t, run.Delete(ctx))
+	must.Succeed(t, p.readStore(ctx))
+	must.Eventually(t, "the deleted run left the list", func() bool { return len(firstPage().Runs) == 0 })
 }
 
 func TestUnfinishedRunsComeFirstAndOneThatEndsStaysInView(t *testing.T) {
@@ -207,25 +193,25 @@ func TestThroughputCountsEveryJobOfAnyNumberOfRuns(t *testing.T) {
 	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
 	address := serve(t, c)
 	read := func() (o overview, counted int64) {
-		response := must(http.Get(link(address, "/api/fleet?"))) //nolint:bodyclose // on the next line
+		response := must.Get(http.Get(link(address, "/api/fleet?"))) //nolint:bodyclose // on the next line
 		defer response.Body.Close()
-		check(t, json.NewDecoder(response.Body).Decode(&o))
+		must.Succeed(t, json.NewDecoder(response.Body).Decode(&o))
 		for _, s := range o.Throughput {
 			counted += s.Jobs
 		}
 		return o, counted
 	}
 	for range 80 {
-		must(c.Submit(ctx, sweep("", "sweep", kernel, 10)))
+		must.Get(c.Submit(ctx, sweep("", "sweep", kernel, 10)))
 	}
-	eventually(t, "all were in the backlog", func() bool { o, _ := read(); return o.Unfinished == 80 && o.Backlog == 800 })
+	must.Eventually(t, "all were in the backlog", func() bool { o, _ := read(); return o.Unfinished == 80 && o.Backlog == 800 })
 	startWorker(t, c, worker.Config{})
 	passing := sweep("", "sweep", kernel, 7)
 	passing.Transient = true
-	for _, err := range must(c.Submit(ctx, passing)).Outcomes(ctx) {
-		check(t, err)
+	for _, err := range must.Get(c.Submit(ctx, passing)).Outcomes(ctx) {
+		must.Succeed(t, err)
 	}
-	eventually(t, "807 jobs were counted", func() bool { _, counted := read(); return counted == 807 })
+	must.Eventually(t, "807 jobs were counted", func() bool { _, counted := read(); return counted == 807 })
 }
 
 func TestSamplesLastAsLongAsTheChart(t *testing.T) {
@@ -263,26 +249,15 @@ func BenchmarkList(b *testing.B) {
 	c, ctx := connect(b, brokertest.Server(b).Config()), b.Context()
 	spec := sweep("", "sweep", kernel, 1)
 	for range 10_000 {
-		check(b, must(c.Submit(ctx, spec)).Cancel(ctx))
+		must.Succeed(b, must.Get(c.Submit(ctx, spec)).Cancel(ctx))
 	}
 	for name, target := range map[string]string{"first page": "/", "search": "/?search=no+such+name"} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				p := newPoller(c)
-				check(b, p.readStore(ctx))
-				must(newLists(ctx, p).page(httptest.NewRequest(http.MethodGet, target, nil)))
+				must.Succeed(b, p.readStore(ctx))
+				must.Get(newLists(ctx, p).page(httptest.NewRequest(http.MethodGet, target, nil)))
 			}
 		})
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for ; !holds(); time.Sleep(50 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("it never happened that %s", what)
-		}
 	}
 }

@@ -15,15 +15,16 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func drawn(a graph.Array, format string) figure {
-	return must(layoutOf(a, format).draw(bytes.NewReader(a.Data)))
+	return must.Get(layoutOf(a, format).draw(bytes.NewReader(a.Data)))
 }
 
 func pictureOf(f figure) image.Image {
 	_, text, _ := strings.Cut(f.Image, ",")
-	return must(png.Decode(bytes.NewReader(must(base64.StdEncoding.DecodeString(text)))))
+	return must.Get(png.Decode(bytes.NewReader(must.Get(base64.StdEncoding.DecodeString(text)))))
 }
 
 func TestFigures(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
 )
@@ -48,12 +49,12 @@ func TestAWorkersSensorsSharesRefusalsAndLoss(t *testing.T) {
 
 	needy := sweep("needy", "sweep", kernel, 1)
 	needy.Graph.Needs = []string{"cl_absent"}
-	must(c.Submit(t.Context(), needy))
+	must.Get(c.Submit(t.Context(), needy))
 	b.sees("#workers", "refused jobs of needy", "lacks what the run needs: cl_absent")
 
 	leaving := startWorker(t, c, worker.Config{})
 	b.sees("#workers", leaving.ID())
-	check(t, leaving.Drain(t.Context()))
+	must.Succeed(t, leaving.Drain(t.Context()))
 	own.Conn().NATS.Close() // as a kill would
 	b.sees("#workers", gpu.ID(), "lost", "last heard at ")
 	b.is(howMany("#workers tbody tr"), "1")
@@ -63,12 +64,12 @@ func TestAWorkersSensorsSharesRefusalsAndLoss(t *testing.T) {
 func TestThroughAJoinFile(t *testing.T) {
 	t.Parallel()
 	host := connect(t, broker.Config{Home: t.TempDir()})
-	join := must(host.Conn().Listen(t.Context(), "127.0.0.1:0"))
+	join := must.Get(host.Conn().Listen(t.Context(), "127.0.0.1:0"))
 	w := startWorker(t, host, worker.Config{})
 	// This output lies in the host's spool, which the guest does not have.
 	spec := sweep("far", "sweep", kernel, 2)
 	spec.Graph.Buffers[0].Value.Text = "long[1000, 500]"
-	must(host.Submit(t.Context(), spec))
+	must.Get(host.Submit(t.Context(), spec))
 
 	b := openBrowser(t, serve(t, connect(t, broker.Config{Home: t.TempDir(), Join: join})))
 	b.sees("#workers", w.ID())
@@ -86,12 +87,12 @@ func TestWhileAClusterLosesAServer(t *testing.T) {
 	cfg.Server = leader().URL // it learns of the others
 	b := openBrowser(t, serve(t, connect(t, cfg)))
 
-	writer := must(c.Open(ctx, jobs.Spec{Graph: sweep("", "sweep", kernel, 1).Graph, Options: jobs.Options{ID: "across"}}))
+	writer := must.Get(c.Open(ctx, jobs.Spec{Graph: sweep("", "sweep", kernel, 1).Graph, Options: jobs.Options{ID: "across"}}))
 	add := func() {
 		for range 50 {
-			must(writer.Add(ctx))
+			must.Get(writer.Add(ctx))
 		}
-		check(t, writer.Flush(ctx))
+		must.Succeed(t, writer.Flush(ctx))
 	}
 	add()
 	b.open("across")
@@ -101,7 +102,7 @@ func TestWhileAClusterLosesAServer(t *testing.T) {
 		.observe(document.body, { subtree: true, childList: true, characterData: true })`)
 	leader().Stop()
 	add()
-	check(t, writer.Seal(ctx))
+	must.Succeed(t, writer.Seal(ctx))
 	b.sees(row("across"), "succeeded", "100 jobs")
 	b.sees("#summary", "succeeded", "100 jobs")
 	b.sees("#workers", w.ID(), "idle")

@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/worker"
 )
@@ -25,8 +26,8 @@ func TestInBrowser(t *testing.T) {
 	b.sees("main", "No run is stored", "No worker is connected")
 	b.is("location.search", "")
 
-	must(c.Submit(ctx, sweep("good", markup, kernel, 20_000)))
-	must(c.Submit(ctx, sweep("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
+	must.Get(c.Submit(ctx, sweep("good", markup, kernel, 20_000)))
+	must.Get(c.Submit(ctx, sweep("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
 	b.sees(row("good"), markup, "queued", "0% of 20,000 jobs", `no worker serves the queue "default"`)
 	b.sees("#figures", "20.3K", "jobs in 2 runs")
 
@@ -46,14 +47,14 @@ func TestInBrowser(t *testing.T) {
 	b.is(howMany(".injected"), "0")
 
 	b.eval(`getSelection().selectAllChildren(document.querySelector("#workers .name"))`)
-	must(c.Submit(ctx, sweep("later", "later", kernel, 1)))
+	must.Get(c.Submit(ctx, sweep("later", "later", kernel, 1)))
 	b.sees(row("later"), "succeeded")
 	b.is("getSelection().toString().trim()", w.ID())
 
 	// The console would also have any request that the page's policy refused.
 	b.eval(`console.log("end")`)
 	for message, err := range console {
-		if check(t, err); message.Text == "end" {
+		if must.Succeed(t, err); message.Text == "end" {
 			break
 		}
 		t.Errorf("the console says: %s", message)
@@ -67,7 +68,7 @@ func TestInBrowser(t *testing.T) {
 	}
 	server.Start()
 	b.sees("#link", "Live")
-	check(t, must(c.Run(ctx, "good")).Delete(ctx))
+	must.Succeed(t, must.Get(c.Run(ctx, "good")).Delete(ctx))
 	b.sees("#detail", "run good: not found")
 }
 
@@ -79,7 +80,7 @@ func TestAFrozenBrokerOrDashboardIsSaidAndTheDataKept(t *testing.T) {
 	cfg.Server = toBroker.address
 	toDashboard := newRelay(t, serve(t, connect(t, cfg)))
 	w := startWorker(t, c, worker.Config{})
-	must(c.Submit(t.Context(), sweep("kept", "sweep", kernel, 100)))
+	must.Get(c.Submit(t.Context(), sweep("kept", "sweep", kernel, 100)))
 	b := openBrowser(t, toDashboard.address)
 	b.open("kept")
 	b.sees("#detail", "succeeded", "store")
@@ -101,13 +102,13 @@ func TestAFrozenBrokerOrDashboardIsSaidAndTheDataKept(t *testing.T) {
 func TestAnyRunCanBeFoundAndOpenedFromTheKeyboard(t *testing.T) {
 	t.Parallel()
 	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
-	oldest := must(c.Submit(ctx, sweep("oldest", "Needle", kernel, 1)))
+	oldest := must.Get(c.Submit(ctx, sweep("oldest", "Needle", kernel, 1)))
 	for i := range 120 {
-		check(t, must(c.Submit(ctx, sweep(fmt.Sprint("hay-", i), "hay", kernel, 1))).Cancel(ctx))
+		must.Succeed(t, must.Get(c.Submit(ctx, sweep(fmt.Sprint("hay-", i), "hay", kernel, 1))).Cancel(ctx))
 	}
 	b := openBrowser(t, serve(t, c))
 	b.sees(row("oldest"), "queued")
-	check(t, oldest.Cancel(ctx))
+	must.Succeed(t, oldest.Cancel(ctx))
 	b.sees("#runs tbody tr", "oldest", "cancelled")
 
 	for _, shown := range []string{"1 to 25", "26 to 50", "51 to 75", "76 to 100"} {
@@ -129,15 +130,15 @@ func TestAnyRunCanBeFoundAndOpenedFromTheKeyboard(t *testing.T) {
 	b.sees("#runs", "No run matches")
 
 	choose("search", "", "input")
-	must(c.Submit(ctx, sweep("wanted", "chosen", kernel, 1)))
+	must.Get(c.Submit(ctx, sweep("wanted", "chosen", kernel, 1)))
 	b.is(ids, "wanted")
-	check(t, chromedp.Do(b.tab, chromedp.Focus(chromedp.CSS("#state")), chromedp.KeyEvent(kb.Tab)))
-	must(c.Submit(ctx, sweep("newcomer", "other", kernel, 1)))
+	must.Succeed(t, chromedp.Do(b.tab, chromedp.Focus(chromedp.CSS("#state")), chromedp.KeyEvent(kb.Tab)))
+	must.Get(c.Submit(ctx, sweep("newcomer", "other", kernel, 1)))
 	b.is(ids, "newcomer,wanted")
-	check(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Enter)))
+	must.Succeed(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Enter)))
 	b.is("document.title", "chosen wanted: queued · clfleet")
 	b.is("document.activeElement.id", "detail")
-	check(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent(kb.Enter)))
+	must.Succeed(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent(kb.Enter)))
 	b.is("document.title + document.activeElement.text", "clfleetwanted")
 }
 
@@ -145,7 +146,7 @@ func TestARunsPageHasWhatItMadeAndWhatFailedOnAPhoneToo(t *testing.T) {
 	t.Parallel()
 	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
 	startWorker(t, c, worker.Config{})
-	g := must(graph.New(strings.Repeat("a long name ", 6)).Code(`
+	g := must.Get(graph.New(strings.Repeat("a long name ", 6)).Code(`
 kernel void spin(global int *n) { *n += 1; }
 kernel void paint(global uchar *rgb, global float *field, global int *y, long a) {
 	int i = get_global_id(0);
@@ -157,7 +158,7 @@ kernel void paint(global uchar *rgb, global float *field, global int *y, long a)
 		Steps(graph.For("i in range(300)", graph.Kernel("spin(n)", "1")), graph.Kernel("paint(rgb, field, y, a)", "side * side")).
 		Output("rgb.png", "field", "total = sum(y)", "passes = max(n)").Build())
 	id := strings.Repeat("long-id.", 8)
-	must(c.Submit(ctx, jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(30))}, Options: jobs.Options{ID: id, Profile: true}}))
+	must.Get(c.Submit(ctx, jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(30))}, Options: jobs.Options{ID: id, Profile: true}}))
 	b := openBrowser(t, serve(t, c))
 	b.open(id)
 	b.sees("#summary", "a=1 … 30", "side=4", "out_of_bounds 3 jobs", "job 9\ta=10", "job 19\ta=20", "job 29\ta=30")
@@ -167,9 +168,9 @@ kernel void paint(global uchar *rgb, global float *field, global int *y, long a)
 
 	unserved := sweep("unserved", "sweep", kernel, 1)
 	unserved.Queue = strings.Repeat("q", 60)
-	must(c.Submit(ctx, unserved))
+	must.Get(c.Submit(ctx, unserved))
 	b.sees(row("unserved"), "no worker serves")
-	check(t, chromedp.Do(b.tab, chromedp.EmulateViewport(360, 740)))
+	must.Succeed(t, chromedp.Do(b.tab, chromedp.EmulateViewport(360, 740)))
 	b.is(`[...document.querySelectorAll("body :not(svg *)")]
 		.filter((e) => e.getBoundingClientRect().right > 360 || e.clientWidth && e.scrollWidth > e.clientWidth + 1).map((e) => e.outerHTML.slice(0, 80))`, "")
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestCheckOption(t *testing.T) {
@@ -24,7 +26,7 @@ func TestCheckOption(t *testing.T) {
 
 func TestTheScriptKeepsEachWordAsItIs(t *testing.T) {
 	words := []string{"a b", "it's", "$HOME", "`id`", "two\n#SBATCH lines", `\`, "", "*"}
-	got := must(exec.Command("sh", "-c", script(append([]string{"printf", "%s|"}, words...))).Output())
+	got := must.Get(exec.Command("sh", "-c", script(append([]string{"printf", "%s|"}, words...))).Output())
 	if want := strings.Join(words, "|") + "|"; string(got) != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -32,7 +34,7 @@ func TestTheScriptKeepsEachWordAsItIs(t *testing.T) {
 
 func TestTheScriptHasTheDefaultsOfTheDeployedOne(t *testing.T) {
 	shared := regexp.MustCompile(`(?m)^(#SBATCH --(time|signal)|unset ).*`)
-	deployed := shared.FindAllString(string(must(os.ReadFile("../../../../deploy/slurm/worker.sbatch"))), -1)
+	deployed := shared.FindAllString(string(must.Get(os.ReadFile("../../../../deploy/slurm/worker.sbatch"))), -1)
 	if ours := shared.FindAllString(scriptHead, -1); len(ours) != 3 || !slices.Equal(ours, deployed) {
 		t.Errorf("ours has %q, and worker.sbatch %q", ours, deployed)
 	}

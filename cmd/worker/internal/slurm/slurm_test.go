@@ -12,15 +12,9 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // A cluster is a real broker, and the stand-ins for Slurm's commands that testdata has.
 type cluster struct {
@@ -30,18 +24,18 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	c := &cluster{T: t, dir: t.TempDir(), client: must(jobs.Connect(t.Context(), jobs.Config(brokertest.Server(t).Config())))}
-	t.Cleanup(func() { must(0, c.client.Close()) })
-	must(0, os.Mkdir(filepath.Join(c.dir, "jobs"), 0o700))
+	c := &cluster{T: t, dir: t.TempDir(), client: must.Get(jobs.Connect(t.Context(), jobs.Config(brokertest.Server(t).Config())))}
+	t.Cleanup(func() { must.Do(c.client.Close()) })
+	must.Do(os.Mkdir(filepath.Join(c.dir, "jobs"), 0o700))
 	t.Setenv("FAKE_SLURM", c.dir)
-	t.Setenv("PATH", must(filepath.Abs("testdata"))+":"+os.Getenv("PATH"))
+	t.Setenv("PATH", must.Get(filepath.Abs("testdata"))+":"+os.Getenv("PATH"))
 	t.Setenv("SQUEUE_PARTITION", "mine") // a habit of the user's, which must hide no request
 	return c
 }
 
 // start returns a function that ends the allocator as a kill would.
 func (c *cluster) start(queue string) (a *Allocator, kill func()) {
-	a = must(Start(c.client, Config{
+	a = must.Get(Start(c.client, Config{
 		Workers: 3, Options: []string{"--gpus=1"}, Queues: []string{queue}, Command: []string{"worker"},
 		Logs: filepath.Join(c.dir, "logs"), Round: 20 * time.Millisecond, Logger: slog.New(slog.DiscardHandler),
 	}))
@@ -51,11 +45,11 @@ func (c *cluster) start(queue string) (a *Allocator, kill func()) {
 }
 
 func (c *cluster) submit(queue string, n int64) *jobs.Run {
-	g := must(graph.New("from-the-run").Param("a", "1").Code("kernel void f(global long *y, long a) { *y = a; }").
+	g := must.Get(graph.New("from-the-run").Param("a", "1").Code("kernel void f(global long *y, long a) { *y = a; }").
 		Buffer("y", "long[1]").Steps(graph.Kernel("f(y, a)", "1")).Output("y").Build())
 	spec := jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(n))}}
 	spec.Queue = queue
-	return must(c.client.Submit(c.Context(), spec))
+	return must.Get(c.client.Submit(c.Context(), spec))
 }
 
 func (c *cluster) read(name string) string {
@@ -66,8 +60,8 @@ func (c *cluster) read(name string) string {
 // write replaces a file at once, since the commands may be reading it.
 func (c *cluster) write(name, text string) {
 	draft := filepath.Join(c.dir, "draft")
-	must(0, os.WriteFile(draft, []byte(text+"\n"), 0o600))
-	must(0, os.Rename(draft, filepath.Join(c.dir, name)))
+	must.Do(os.WriteFile(draft, []byte(text+"\n"), 0o600))
+	must.Do(os.Rename(draft, filepath.Join(c.dir, name)))
 }
 
 func (c *cluster) await(want string, got func() string, matches func(got, want string) bool) {
@@ -81,7 +75,7 @@ func (c *cluster) await(want string, got func() string, matches func(got, want s
 
 func (c *cluster) states() string {
 	var all string
-	for i := range must(os.ReadDir(filepath.Join(c.dir, "jobs"))) {
+	for i := range must.Get(os.ReadDir(filepath.Join(c.dir, "jobs"))) {
 		all += c.read(fmt.Sprintf("jobs/%d/state", i+1))
 	}
 	return strings.Join(strings.Fields(all), " ")
@@ -94,7 +88,7 @@ func (c *cluster) awaitStates(want string) {
 
 func (c *cluster) awaitReason(run *jobs.Run, part string) {
 	c.Helper()
-	c.await(part, func() string { return must(run.Status(c.Context())).Waiting }, strings.Contains)
+	c.await(part, func() string { return must.Get(run.Status(c.Context())).Waiting }, strings.Contains)
 }
 
 func (c *cluster) calls(command string) int { return strings.Count(c.read("calls"), command) }
@@ -112,7 +106,7 @@ func TestRequestsFollowTheWaitingJobs(t *testing.T) {
 	elsewhere := c.submit("other", 100)
 	small := c.submit("gpu", 2)
 	c.awaitReason(small, "Slurm has started 0 of at most 3 workers, with 2 pending (1: Resources, 2: Resources)")
-	if s := must(elsewhere.Status(t.Context())); s.Slurm != "" || elsewhere.Served(t.Context()) || !small.Served(t.Context()) {
+	if s := must.Get(elsewhere.Status(t.Context())); s.Slurm != "" || elsewhere.Served(t.Context()) || !small.Served(t.Context()) {
 		t.Errorf("Slurm is asked for the wrong queue: %+v", s)
 	}
 	want := "--parsable\n--job-name=" + a.name + "\n--no-requeue\n--output=" + c.dir + "/logs/%j.log\n--gpus=1\n" + script([]string{"worker"})
@@ -122,10 +116,10 @@ func TestRequestsFollowTheWaitingJobs(t *testing.T) {
 
 	large := c.submit("gpu", 100)
 	c.awaitStates("PENDING PENDING PENDING")
-	must(0, large.Delete(t.Context()))
+	must.Do(large.Delete(t.Context()))
 	c.awaitStates("PENDING PENDING CANCELLED")
 	c.write("jobs/2/state", "RUNNING")
-	must(0, small.Cancel(t.Context()))
+	must.Do(small.Cancel(t.Context()))
 	c.awaitStates("CANCELLED RUNNING CANCELLED")
 
 	c.write("logs/2.log", "idle; draining")
@@ -146,7 +140,7 @@ func TestARestartFindsItsOwnRequests(t *testing.T) {
 	c.awaitReason(run, "started 1 of at most 3 workers, with 2 pending")
 	c.awaitRounds(3)
 	c.awaitStates("RUNNING PENDING PENDING")
-	must(0, a.Stop(t.Context()))
+	must.Do(a.Stop(t.Context()))
 	c.awaitStates("CANCELLED CANCELLED CANCELLED")
 }
 
@@ -161,9 +155,9 @@ func TestARefusalIsShownAndWaitedOut(t *testing.T) {
 		t.Errorf("five tries came within %v, and the waits between them are %v", took, least)
 	}
 	c.awaitReason(run, "as sbatch failed: Batch job submission failed: Invalid account")
-	must(0, os.Remove(filepath.Join(c.dir, "refusal")))
+	must.Do(os.Remove(filepath.Join(c.dir, "refusal")))
 	c.awaitReason(run, "3 pending")
-	if s := must(run.Status(t.Context())); strings.Contains(s.Slurm, "failed") {
+	if s := must.Get(run.Status(t.Context())); strings.Contains(s.Slurm, "failed") {
 		t.Errorf("the refusal is still shown: %s", s.Slurm)
 	}
 }
@@ -198,7 +192,7 @@ func TestNothingIsAskedForWhileSlurmsQueueIsUnknown(t *testing.T) {
 	if n := c.calls("sbatch"); n > 0 {
 		t.Errorf("sbatch ran %d times", n)
 	}
-	must(0, os.Remove(filepath.Join(c.dir, "outage")))
+	must.Do(os.Remove(filepath.Join(c.dir, "outage")))
 	c.awaitStates("PENDING")
 }
 
@@ -209,9 +203,9 @@ func TestStopCancelsARequestThatWasUnderWay(t *testing.T) {
 	a, _ := c.start("gpu")
 	c.await("sbatch", func() string { return c.read("calls") }, strings.Contains)
 	var stopping sync.WaitGroup
-	stopping.Go(func() { must(0, a.Stop(t.Context())) })
-	c.await("", func() string { return must(run.Status(t.Context())).Slurm }, strings.EqualFold)
-	must(0, os.Remove(filepath.Join(c.dir, "busy")))
+	stopping.Go(func() { must.Do(a.Stop(t.Context())) })
+	c.await("", func() string { return must.Get(run.Status(t.Context())).Slurm }, strings.EqualFold)
+	must.Do(os.Remove(filepath.Join(c.dir, "busy")))
 	stopping.Wait()
 	c.awaitStates("CANCELLED")
 }
