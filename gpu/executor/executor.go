@@ -1,10 +1,3 @@
-// Package executor runs a plan for batches of jobs on one OpenCL device.
-//
-// An [Executor] works in this process. A [Process] is one in a confined child,
-// which survives kernels that crash or never end. Both cut a [Request] into
-// chunks that fit the device, keep the arrays of a chunk's jobs far apart, and let
-// those jobs share every launch that can be shared safely. A job's results are the
-// same, bit for bit, as if it had run alone.
 package executor
 
 import (
