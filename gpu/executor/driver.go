@@ -13,15 +13,6 @@ import (
 // suitDriver adapts each kernel to what the driver gets wrong. A test runs only
 // for a kernel that it bears on.
 func (c compiler) suitDriver(p *program) error {
-	var unoptimised *opencl.Program // once it is needed
-	withoutOptimising := func(name string) (k *opencl.Kernel, err error) {
-		if unoptimised == nil {
-			if unoptimised, err = c.build(p, variant{unoptimised: true}); err != nil {
-				return nil, err
-			}
-		}
-		return unoptimised.Kernel(name)
-	}
 	for _, call := range p.calls {
 		if call == nil {
 			continue
@@ -29,14 +20,7 @@ func (c compiler) suitDriver(p *program) error {
 		if err := cmp.Or(c.suitLocals(call), c.warnOfShortLoops(p, call)); err != nil {
 			return err
 		}
-		risk, test, err := c.findRisk(call, withoutOptimising)
-		if err != nil {
-			return err
-		}
-		if risk != nil {
-			err = c.workAround(p, call, risk, test, withoutOptimising)
-		}
-		if err != nil {
+		if err := c.workAround(p, call); err != nil {
 			return err
 		}
 	}
@@ -70,13 +54,13 @@ func (c compiler) warnOfShortLoops(p *program, call *call) error {
 	}
 	passes, err := c.executor.driver.Passes(c.ctx, drivertest.LongLoop)
 	if err == nil && !passes {
-		p.note(fmt.Sprintf("%s: this driver ends a kernel's loops early, so %s gives wrong results if they are long; use PoCL on a processor", call.node.Pos, call.node.Kernel))
+		p.notes = addNote(p.notes, fmt.Sprintf("%s: this driver ends a kernel's loops early, so %s gives wrong results if they are long; use PoCL on a processor", call.node.Pos, call.node.Kernel))
 	}
 	return err
 }
 
 // findRisk returns what the driver may miscompile in a kernel, or nil, and the test that shows that.
-func (c compiler) findRisk(call *call, withoutOptimising func(string) (*opencl.Kernel, error)) (*traits.Finding, drivertest.Test, error) {
+func (c compiler) findRisk(p *program, call *call) (*traits.Finding, drivertest.Test, error) {
 	if c.executor.cfg.NoWorkarounds {
 		return nil, drivertest.Test{}, nil
 	}
@@ -96,18 +80,23 @@ func (c compiler) findRisk(call *call, withoutOptimising func(string) (*opencl.K
 	}
 	// The fault takes a variable out of local memory, and so shows in the kernel's size. PoCL
 	// gives no size for the variables of a kernel that is called, and in versions 5 and 6 for none.
-	plain, err := withoutOptimising(call.node.Kernel)
+	plain, err := c.unoptimised(p, call)
 	if err != nil {
 		return nil, test, err
 	}
-	sized := call.traits.CalledLocal == nil && plain.LocalMemory > 0
-	if sized && plain.LocalMemory <= call.kernel.Kernel.LocalMemory {
+	sized := call.traits.CalledLocal == nil && plain.kernel.Kernel.LocalMemory > 0
+	if sized && plain.kernel.Kernel.LocalMemory <= call.kernel.Kernel.LocalMemory {
 		return nil, test, nil
 	}
 	return risk, test, nil
 }
 
-func (c compiler) workAround(p *program, call *call, risk *traits.Finding, test drivertest.Test, withoutOptimising func(string) (*opencl.Kernel, error)) error {
+// workAround builds a call's kernel without optimising, if the driver may otherwise miscompile it.
+func (c compiler) workAround(p *program, call *call) error {
+	risk, test, err := c.findRisk(p, call)
+	if err != nil || risk == nil {
+		return err
+	}
 	cured, err := c.executor.driver.Passes(c.ctx, test.With(noOptimising))
 	if err != nil {
 		return err
@@ -116,14 +105,25 @@ func (c compiler) workAround(p *program, call *call, risk *traits.Finding, test 
 	if !cured {
 		return noCure(problem)
 	}
-	k, err := withoutOptimising(call.node.Kernel)
+	plain, err := c.unoptimised(p, call)
 	if err != nil {
 		return err
 	}
-	call.kernel = queues.NewKernel(c.executor.acc, k)
-	call.unoptimised = true
-	p.note(problem + builtUnoptimised)
+	*call = *plain
+	p.notes = addNote(p.notes, problem+builtUnoptimised)
 	return nil
+}
+
+// unoptimised returns a call's twin whose kernel is built so. After the first, the accelerator has the build at hand.
+func (c compiler) unoptimised(p *program, call *call) (*call, error) {
+	built, err := c.build(p, variant{unoptimised: true})
+	if err != nil {
+		return nil, err
+	}
+	twin := *call
+	twin.unoptimised = true
+	twin.kernel, err = queues.KernelOf(c.executor.acc, built, call.node.Kernel)
+	return &twin, err
 }
 
 const builtUnoptimised = "; it is built with " + noOptimising + ", which is slower"

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
-	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
@@ -79,15 +78,5 @@ func (c compiler) buildFarCall(p *program, key farKey) (*call, error) {
 	if cured, err := c.executor.driver.Passes(c.ctx, test.With(noOptimising)); err != nil || !cured {
 		return nil, err
 	}
-	built, err := c.build(p, variant{unoptimised: true})
-	if err != nil {
-		return nil, err
-	}
-	k, err := built.Kernel(key.call.node.Kernel)
-	if err != nil {
-		return nil, err
-	}
-	twin := *key.call
-	twin.kernel, twin.unoptimised = queues.NewKernel(c.executor.acc, k), true
-	return &twin, nil
+	return c.unoptimised(p, key.call)
 }

@@ -48,12 +48,6 @@ type program struct {
 	farCalls map[farKey]*call
 }
 
-func (p *program) note(text string) {
-	if !slices.Contains(p.notes, text) {
-		p.notes = append(p.notes, text)
-	}
-}
-
 func (p *program) free() {
 	for _, built := range p.builds {
 		built.Release()
@@ -111,11 +105,9 @@ func (c compiler) describe(p *program, options string) (err error) {
 	}
 	kernels := map[string]*queues.Kernel{}
 	for n := range kernelNodes(p.plan) {
-		k, err := built.Kernel(n.Kernel)
-		if err != nil {
+		if kernels[n.Kernel], err = queues.KernelOf(c.executor.acc, built, n.Kernel); err != nil {
 			return n.Pos.Errorf("%v", err)
 		}
-		kernels[n.Kernel] = queues.NewKernel(c.executor.acc, k)
 	}
 	types, err := c.ask(p, kernels, scan)
 	if err != nil {

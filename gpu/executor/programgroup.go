@@ -151,7 +151,7 @@ func (s *sorter) placePacked(f *programGroup, in graph.InputInfo, packed graph.T
 	}
 	a := &f.arrays[in.Array]
 	a.Packed = packed
-	if !f.schedule.Arrays[in.Array].Written && memory.UnpacksInPlace(s.memoryBackend) {
+	if !f.schedule.Arrays[in.Array].Written && memory.IsDevice(s.memoryBackend) { // which can unpack without a slot
 		a.Kind = memory.ReadOnly
 	}
 	return nil

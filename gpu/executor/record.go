@@ -52,12 +52,18 @@ func newRecorder(req *Request, profiling bool) *recorder {
 	return r
 }
 
+// addNote keeps the first few notes, once each.
+func addNote(notes []string, text string) []string {
+	if len(notes) == maxNotes || slices.Contains(notes, text) {
+		return notes
+	}
+	return append(notes, text)
+}
+
 func (r *recorder) note(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.result.Notes) < maxNotes && !slices.Contains(r.result.Notes, text) {
-		r.result.Notes = append(r.result.Notes, text)
-	}
+	r.result.Notes = addNote(r.result.Notes, text)
 }
 
 func (r *recorder) notef(format string, args ...any) { r.note(fmt.Sprintf(format, args...)) }

@@ -125,9 +125,7 @@ func (r *Result) append(next *Result) {
 		r.Printf += next.Printf
 	}
 	for _, note := range next.Notes {
-		if len(r.Notes) < maxNotes && !slices.Contains(r.Notes, note) {
-			r.Notes = append(r.Notes, note)
-		}
+		r.Notes = addNote(r.Notes, note)
 	}
 	if len(r.Spans) < maxHostSpans+maxDeviceSpans {
 		r.Spans = append(r.Spans, next.Spans...)

@@ -102,11 +102,9 @@ func (c compiler) wrapperKernels(p *program, key wrapperKey) (map[string]*queues
 	}
 	kernels := map[string]*queues.Kernel{}
 	for _, name := range names {
-		k, err := built.Kernel(name)
-		if err != nil {
+		if kernels[name], err = queues.KernelOf(c.executor.acc, built, name); err != nil {
 			return nil, err
 		}
-		kernels[name] = queues.NewKernel(c.executor.acc, k)
 	}
 	return kernels, nil
 }

@@ -1,21 +1,20 @@
 package graph
 
 import (
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/singleflight"
+	"context"
+
+	"github.com/clfleet/clfleet/gpu/internal/refcache"
 )
 
 // A Cache keeps the most recently used plans, by name and content. It is safe
 // for concurrent use.
 type Cache struct {
-	plans    *lru.Cache[string, *Plan]
-	compiles singleflight.Group
+	plans *refcache.Cache[string, *Plan]
 }
 
 // NewCache returns a cache that holds up to the given number of plans, and at least one.
 func NewCache(plans int) *Cache {
-	cache, _ := lru.New[string, *Plan](max(plans, 1)) // fails only for a size below 1
-	return &Cache{plans: cache}
+	return &Cache{refcache.New[string](refcache.Limits{Entries: max(plans, 1)}, func(*Plan) {})}
 }
 
 // Compile is [Compile], done once for equal graphs however many ask at once.
@@ -23,17 +22,10 @@ func (c *Cache) Compile(g *Graph) (*Plan, error) {
 	if err := g.withinLimits(); err != nil {
 		return nil, err
 	}
-	key := g.Hash()
-	result, err, _ := c.compiles.Do(key, func() (any, error) {
-		if p, ok := c.plans.Get(key); ok {
-			return p, nil
-		}
-		p, err := Compile(g)
-		if err == nil {
-			c.plans.Add(key, p)
-		}
-		return p, err
-	})
-	p, _ := result.(*Plan)
-	return p, err
+	plan, err := c.plans.Get(context.Background(), g.Hash(), 0, func() (*Plan, error) { return Compile(g) })
+	if err != nil {
+		return nil, err
+	}
+	defer plan.Release()
+	return plan.Value(), nil
 }

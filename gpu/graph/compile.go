@@ -63,11 +63,16 @@ func (g *Graph) pos(t Text) Pos {
 	return Pos{File: fmt.Sprintf("%.200s: in %.60q", g.origin(), t.Text)}
 }
 
+func (c *compiler) checkName(name string, at Pos) {
+	if !expr.IsName(name) || len(name) > maxNameBytes {
+		c.failf(at, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
+	}
+}
+
 // declare brings a name into scope.
 func (c *compiler) declare(name string, s *symbol) {
+	c.checkName(name, s.pos)
 	switch old := c.scope[name]; {
-	case !expr.IsName(name) || len(name) > maxNameBytes:
-		c.failf(s.pos, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
 	case name == "null":
 		c.failf(s.pos, "null is reserved; choose another name")
 	case old != nil:

@@ -1,6 +1,9 @@
 package graph
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // maxBy bounds the names of one By.
 const maxBy = 64
@@ -46,10 +49,8 @@ func (r *reader) byNames(isColumn func(name string) bool) (names []string) {
 	for {
 		start := r.Offset()
 		name := r.Name("the name of a param or a column")
-		for _, earlier := range names {
-			if earlier == name {
-				r.Failf(start, "%s is named twice", name)
-			}
+		if slices.Contains(names, name) {
+			r.Failf(start, "%s is named twice", name)
 		}
 		if len(names) == maxBy || len(name) > maxNameBytes {
 			r.Failf(start, "by takes up to %d names of up to %d bytes", maxBy, maxNameBytes)

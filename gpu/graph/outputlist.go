@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/clfleet/clfleet/gpu/graph/internal/expr"
 )
 
 var (
@@ -93,11 +91,12 @@ func splitOutput(t Text) (name, format string, what Text) {
 
 func (l *outputList) claimFile(t Text, name, format string) {
 	file, _, assigned := strings.Cut(t.Text, "=")
-	switch at := l.c.graph.pos(t); {
-	case !assigned && strings.ContainsAny(name, "(["):
+	at := l.c.graph.pos(t)
+	if !assigned && strings.ContainsAny(name, "([") {
 		l.c.failf(at, "this output needs a name: write NAME = %.60s", strings.TrimSpace(t.Text))
-	case !expr.IsName(name) || len(name) > maxNameBytes:
-		l.c.failf(at, "%.60q is not a name: use up to %d ASCII letters, digits and _, not starting with a digit", name, maxNameBytes)
+	}
+	l.c.checkName(name, at)
+	switch {
 	case !slices.Contains(outputFormats, format):
 		l.c.failf(at, "unknown output format %q%s", format, Suggest(format, outputFormats))
 	case l.files[name+"."+format]:

@@ -115,14 +115,14 @@ func (a *deviceArena) watch(q *queues.Queue, jobs int) error { return a.launchCh
 func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, results Place) error {
 	// Half of the guard after the last job is the next one's. Rounding keeps the checks for chunks of like size.
 	jobs = min(int(roomClass(int64(jobs+1))), a.w.layout.Jobs)
-	kernels, err := a.w.helpers()
+	kernels, err := a.w.store.helpers.Kernels(a.w.queues)
 	if err == nil && !a.checks.current(a.w.slots, jobs) {
 		err = a.renewChecks(q, jobs)
 	}
 	results.Buffer = cmp.Or(results.Buffer, a.checks.results)
 	for i := 0; i < len(a.checks.all) && err == nil; i++ {
 		c := &a.checks.all[i]
-		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels.check, Place{Buffer: c.table}, len(c.guards),
+		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels["check"], Place{Buffer: c.table}, len(c.guards),
 			c.buffer.Arg(), results.Buffer.Arg(), opencl.Scalar(results.At+resultBytes*int64(i)))
 	}
 	return err

@@ -3,11 +3,8 @@ package memory
 import (
 	"cmp"
 	_ "embed"
-	"fmt"
 	"math/bits"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
@@ -33,55 +30,10 @@ type row struct {
 	fills    int32
 }
 
+// helperSource has the kernels that do many small moves in one launch, and check guards.
+//
 //go:embed helpers.cl
 var helperSource string
-
-// helpers are the kernels that do many small moves in one launch, and check guards.
-type helpers struct {
-	kernels atomic.Pointer[helperKernels] // nil until they are needed
-	mu      sync.Mutex                    // is held to build them
-}
-
-type helperKernels struct {
-	program                       *opencl.Program
-	move, transfer, check, unpack *queues.Kernel
-}
-
-// helpers returns the kernels, and builds them if it has to.
-func (w *Workspace) helpers() (*helperKernels, error) {
-	h, acc := &w.store.helpers, w.store.acc
-	if kernels := h.kernels.Load(); kernels != nil {
-		return kernels, nil
-	}
-	err := w.queues.Compile(func() error {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.kernels.Load() != nil {
-			return nil
-		}
-		program, err := acc.Build(w.queues.Context(), opencl.Source{Code: helperSource + unpackSource})
-		if err != nil {
-			return fmt.Errorf("building the executor's own kernels: %w", err)
-		}
-		move, errMove := program.Kernel("move")
-		transfer, errTransfer := program.Kernel("transfer")
-		check, errCheck := program.Kernel("check")
-		unpack, errUnpack := program.Kernel("unpack")
-		if err := cmp.Or(errMove, errTransfer, errCheck, errUnpack); err != nil {
-			program.Release()
-			return err
-		}
-		h.kernels.Store(&helperKernels{program, queues.NewKernel(acc, move), queues.NewKernel(acc, transfer), queues.NewKernel(acc, check), queues.NewKernel(acc, unpack)})
-		return nil
-	})
-	return h.kernels.Load(), err
-}
-
-func (h *helpers) clear() {
-	if kernels := h.kernels.Swap(nil); kernels != nil {
-		kernels.program.Release()
-	}
-}
 
 // appendRows adds the rows of a move.
 func appendRows(rows []row, m *Move) []row {
@@ -95,13 +47,14 @@ func appendRows(rows []row, m *Move) []row {
 	return rows
 }
 
-func tableOf(rows []row) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(rows))), len(rows)*int(unsafe.Sizeof(row{})))
+// tableOf returns rows as the kernels read them, without a copy.
+func tableOf[T row | block](rows []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(rows))), len(rows)*int(unsafe.Sizeof(rows[0])))
 }
 
 // moveByKernel does moves with a launch for each pair of buffers among them.
 func (w *Workspace) moveByKernel(q *queues.Queue, what queues.Command, moves []Move) error {
-	kernels, err := w.helpers()
+	kernels, err := w.store.helpers.Kernels(w.queues)
 	if err != nil {
 		return err
 	}
@@ -121,7 +74,7 @@ func (w *Workspace) moveByKernel(q *queues.Queue, what queues.Command, moves []M
 		if err != nil {
 			return err
 		}
-		if err := w.launchRows(q, what, kernels.move, table, len(w.rows), to.Arg(), from.Arg()); err != nil {
+		if err := w.launchRows(q, what, kernels["move"], table, len(w.rows), to.Arg(), from.Arg()); err != nil {
 			return err
 		}
 	}

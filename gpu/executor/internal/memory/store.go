@@ -36,7 +36,7 @@ type Store struct {
 	reserved     atomic.Int64
 	blocks       shm.Pool // of scratch memory
 	pins         pins
-	helpers      helpers
+	helpers      queues.Helpers
 	cachedInputs *refcache.Cache[cachedInputKey, cachedInput]
 
 	mu       sync.Mutex
@@ -49,6 +49,7 @@ func NewStore(acc *opencl.Accelerator, limit int64) *Store {
 	s := &Store{acc: acc, limit: limit, room: semaphore.NewWeighted(limit)}
 	s.blocks.Private = true
 	s.pins.acc = acc
+	s.helpers = queues.Helpers{Device: acc, Source: helperSource + unpackSource}
 	s.cachedInputs = refcache.New[cachedInputKey](refcache.Limits{Entries: maxCachedInputs, Bytes: limit / 2}, cachedInput.free)
 	return s
 }
@@ -196,7 +197,7 @@ func (s *Store) Trim() {
 func (s *Store) Clear() {
 	s.Trim()
 	s.pins.clear()
-	s.helpers.clear()
+	s.helpers.Clear()
 }
 
 // Unshare is told of a block of the host's memory before that is unmapped.

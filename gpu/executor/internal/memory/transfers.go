@@ -3,7 +3,6 @@ package memory
 import (
 	"cmp"
 	"iter"
-	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -63,9 +62,9 @@ func (w *Workspace) transfer(q *queues.Queue, what queues.Command, transfers []t
 	if w.scratchSlots != nil || !suitKernel(transfers) || !w.arena.movesByKernel(q) {
 		return w.arena.move(q, what, w.movesOf(transfers))
 	}
-	kernels, err := w.helpers()
+	kernels, err := w.store.helpers.Kernels(w.queues)
 	for i := 0; i < len(transfers) && err == nil; i++ {
-		err = w.launchTransfer(q, what, kernels.transfer, &transfers[i])
+		err = w.launchTransfer(q, what, kernels["transfer"], &transfers[i])
 	}
 	return err
 }
@@ -90,7 +89,7 @@ func (w *Workspace) offsetsOf(q *queues.Queue, array int) (*opencl.Buffer, error
 	for job, place := range w.places[array] {
 		offsets[job] = place.At
 	}
-	data := unsafe.Slice((*byte)(unsafe.Pointer(&offsets[0])), 8*len(offsets))
+	data := opencl.AsBytes(offsets)
 	buffer, err := w.store.acc.NewBuffer(int64(len(data)), opencl.MemOptions{})
 	if err != nil {
 		return nil, err

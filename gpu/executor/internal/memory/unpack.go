@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"encoding/binary"
 	"errors"
-	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -38,12 +37,6 @@ type unpacking struct {
 	from, to graph.Type
 	blocks   []block
 	largest  int64 // the most bytes that a block decodes to
-}
-
-// UnpacksInPlace reports whether an input that is Packed and only read can do without a slot.
-func UnpacksInPlace(m Backend) bool {
-	_, ownMemory := m.(*device)
-	return ownMemory
 }
 
 // unpack sends an input's chunks to the device, and decodes them into its places.
@@ -121,8 +114,8 @@ func (w *Workspace) launchUnpack(q *queues.Queue, u *unpacking, chunks, arrays *
 		return ErrPacked
 	}
 	const verdict = 8 // bytes
-	blocks := unsafe.Slice((*byte)(unsafe.Pointer(&u.blocks[0])), len(u.blocks)*int(unsafe.Sizeof(block{})))
-	kernels, errKernels := w.helpers()
+	blocks := tableOf(u.blocks)
+	kernels, errKernels := w.store.helpers.Kernels(w.queues)
 	table, errScratch := w.allocScratch(verdict + int64(len(blocks)))
 	if err := cmp.Or(errKernels, errScratch); err != nil {
 		return err
@@ -132,11 +125,11 @@ func (w *Workspace) launchUnpack(q *queues.Queue, u *unpacking, chunks, arrays *
 	if err := w.arena.publish(q, table); err != nil {
 		return err
 	}
-	lanes := min(unpackLanes, kernels.unpack.Kernel.GroupLimit())
+	lanes := min(unpackLanes, kernels["unpack"].Kernel.GroupLimit())
 	r := opencl.Range{Dims: 1, Global: [3]int{len(u.blocks) * lanes, 1, 1}, Local: [3]int{lanes, 1, 1}}
 	w.args = append(w.args[:0], table.place.Buffer.Arg(), opencl.Scalar(table.place.At), chunks.Arg(), arrays.Arg(), opencl.Local(int(u.largest)),
 		opencl.Scalar(int32(u.from.Size())), flag(u.from.IsSigned()), opencl.Scalar(int32(u.to.Size())), flag(u.to.IsFloat() && !u.from.IsFloat()))
-	if err := q.Launch(queues.Command{Direction: opencl.OnDevice}, kernels.unpack, r, w.args); err != nil {
+	if err := q.Launch(queues.Command{Direction: opencl.OnDevice}, kernels["unpack"], r, w.args); err != nil {
 		return err
 	}
 	if err := cmp.Or(w.Settle(q), w.arena.collect(q, table.part(0, verdict)), q.Finish()); err != nil {

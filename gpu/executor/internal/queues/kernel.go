@@ -23,13 +23,17 @@ type variant struct {
 	offset, wide bool
 }
 
-// NewKernel returns a kernel of a device.
-func NewKernel(acc *opencl.Accelerator, k *opencl.Kernel) *Kernel {
+// KernelOf returns a kernel of a program that was built for a device.
+func KernelOf(acc *opencl.Accelerator, program *opencl.Program, name string) (*Kernel, error) {
+	k, err := program.Kernel(name)
+	if err != nil {
+		return nil, err
+	}
 	kernel := &Kernel{Kernel: k}
 	if acc.Adapter().CompilesAtLaunch {
 		kernel.compiled = map[variant]bool{}
 	}
-	return kernel
+	return kernel, nil
 }
 
 func (k *Kernel) needsCompiling(v variant) bool {

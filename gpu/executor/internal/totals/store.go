@@ -6,7 +6,6 @@
 package totals
 
 import (
-	"cmp"
 	_ "embed"
 	"errors"
 	"sync"
@@ -60,8 +59,7 @@ type Store struct {
 	used  atomic.Int64
 	off   atomic.Bool
 
-	building sync.Mutex // guards kernels
-	kernels  *kernels
+	helpers queues.Helpers
 
 	mu     sync.Mutex // guards totals
 	totals map[key]*Total
@@ -72,17 +70,12 @@ type key struct {
 	reduced int
 }
 
-type kernels struct {
-	program            *opencl.Program
-	measure, add, keep *queues.Kernel
-}
-
 //go:embed kernels.cl
 var source string
 
 // NewStore returns a store whose totals take at most limit bytes.
 func NewStore(acc *opencl.Accelerator, limit int64) *Store {
-	return &Store{acc: acc, limit: limit, totals: map[key]*Total{}}
+	return &Store{acc: acc, limit: limit, helpers: queues.Helpers{Device: acc, Source: source}, totals: map[key]*Total{}}
 }
 
 // Find returns a request's total for one of Plan.Reduced, or nil.
@@ -109,10 +102,7 @@ func (s *Store) drop(unwanted func(key) bool) {
 // Clear frees all that the store has on the device. No window may be running.
 func (s *Store) Clear() {
 	s.drop(func(key) bool { return true })
-	if s.kernels != nil {
-		s.kernels.program.Release()
-		s.kernels = nil
-	}
+	s.helpers.Clear()
 }
 
 // GiveWay is for a job that has found too little memory. If totals have any, it
@@ -145,30 +135,11 @@ func (s *Store) release(buffers ...*opencl.Buffer) {
 	}
 }
 
-// build returns the kernels, or nil on a device that cannot build them.
-func (s *Store) build(set *queues.Set) *kernels {
-	s.building.Lock()
-	defer s.building.Unlock()
-	if s.kernels != nil {
-		return s.kernels
-	}
-	err := set.Compile(func() error {
-		program, err := s.acc.Build(set.Context(), opencl.Source{Code: source})
-		if err != nil {
-			return err
-		}
-		measure, errMeasure := program.Kernel("measure")
-		add, errAdd := program.Kernel("add")
-		keep, errKeep := program.Kernel("keep")
-		if err := cmp.Or(errMeasure, errAdd, errKeep); err != nil {
-			program.Release()
-			return err
-		}
-		s.kernels = &kernels{program, queues.NewKernel(s.acc, measure), queues.NewKernel(s.acc, add), queues.NewKernel(s.acc, keep)}
-		return nil
-	})
+// kernels returns nil on a device that cannot build them, which leaves all later jobs to the host.
+func (s *Store) kernels(set *queues.Set) map[string]*queues.Kernel {
+	kernels, err := s.helpers.Kernels(set)
 	if err != nil && set.Context().Err() == nil {
 		s.off.Store(true)
 	}
-	return s.kernels
+	return kernels
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -121,7 +120,7 @@ func (t *Total) Fetch(q *queues.Queue, f *Fetch, to []byte) error {
 
 // Add adds staged jobs, and waits for that. Its error may be ErrDeclined.
 func (t *Total) Add(set *queues.Set, runs []Run) (err error) {
-	q, kernels := set.Main(), t.store.build(set)
+	q, kernels := set.Main(), t.store.kernels(set)
 	table, shares, jobs := t.tableOf(runs)
 	if kernels == nil || table == nil {
 		return ErrDeclined
@@ -134,7 +133,7 @@ func (t *Total) Add(set *queues.Set, runs []Run) (err error) {
 	if onDevice == nil || bits == nil {
 		return ErrDeclined
 	}
-	if err := q.Write(queues.Command{}, onDevice, 0, bytesOf(table)); err != nil {
+	if err := q.Write(queues.Command{}, onDevice, 0, opencl.AsBytes(table)); err != nil {
 		return err
 	}
 	launch := func(k *queues.Kernel, more ...opencl.Arg) error {
@@ -146,7 +145,7 @@ func (t *Total) Add(set *queues.Set, runs []Run) (err error) {
 	found := []int32{0, int32(8*t.like.Type.Size() - 1), 0} // as the kernel measure has them
 	if slices.Contains(t.kinds, reduce.NonFinites) {
 		found = []int32{math.MaxInt32, math.MinInt32, 0}
-		if err := cmp.Or(q.Write(queues.Command{}, bits, 0, bytesOf(slices.Clone(found))), launch(kernels.measure, bits.Arg()), q.Read(bits, 0, bytesOf(found)), q.Finish()); err != nil {
+		if err := cmp.Or(q.Write(queues.Command{}, bits, 0, opencl.AsBytes(slices.Clone(found))), launch(kernels["measure"], bits.Arg()), q.Read(bits, 0, opencl.AsBytes(found)), q.Finish()); err != nil {
 			return err
 		}
 	}
@@ -251,13 +250,13 @@ func (t *Total) cover(q *queues.Queue, spans []Span) error {
 	return nil
 }
 
-func (t *Total) addTo(s Span, kernels *kernels, launch func(*queues.Kernel, ...opencl.Arg) error) error {
+func (t *Total) addTo(s Span, kernels map[string]*queues.Kernel, launch func(*queues.Kernel, ...opencl.Arg) error) error {
 	arg := func(number int) opencl.Arg { return t.digits[digit{s.Kind, number}].Arg() }
 	if s.Kind.IsExtreme() {
-		return launch(kernels.keep, arg(0), arg(s.Digits-1), opencl.Scalar(int32(s.Digits-1)), opencl.Scalar(s.Kind.Flip()))
+		return launch(kernels["keep"], arg(0), arg(s.Digits-1), opencl.Scalar(int32(s.Digits-1)), opencl.Scalar(s.Kind.Flip()))
 	}
 	for number := s.Lowest; number < s.Lowest+s.Digits; number++ {
-		if err := launch(kernels.add, arg(number), opencl.Scalar(int32(number)), opencl.Scalar(int32(s.Kind.Power()))); err != nil {
+		if err := launch(kernels["add"], arg(number), opencl.Scalar(int32(number)), opencl.Scalar(int32(s.Kind.Power()))); err != nil {
 			return err
 		}
 	}
@@ -275,8 +274,4 @@ func formatOf(t graph.Type) int32 {
 	default:
 		return int32(t.Size())
 	}
-}
-
-func bytesOf[T int32 | int64](values []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), len(values)*int(unsafe.Sizeof(values[0])))
 }
