@@ -136,3 +136,23 @@ func TestAResetBetweenWindowsGivesNoWrongSum(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestWindowsWithoutFirstsAreNumberedOn(t *testing.T) {
+	plan := compile(t, graph.New("late").Input("x", "uint[n]").Output("job = argmax(x)"))
+	window := func(values ...uint32) Window {
+		return Window{Batches: request(plan, len(values), nil, inputs{"x": graph.ArrayOf(values, 1)}).Batches}
+	}
+	req := Request{Plan: plan, First: 10, Windows: slices.Values([]Window{window(1, 2), window(3, 9, 4)})}
+	if got := reductionOf[int64](t, mustRun(t, open(t, Config{}), req), 0); !slices.Equal(got, []int64{13}) {
+		t.Errorf("the greatest is in job %v, want 13", got)
+	}
+}
+
+func TestWindowsCanBeOnlyChecked(t *testing.T) {
+	plan := compile(t, graph.New("checked").Code(basics).Buffer("x", "int[4]").Steps(graph.Kernel("add(x, 1)", "4")).Output("total = sum(x)"))
+	w := Window{Batches: request(plan, 2, nil, nil).Batches}
+	result := mustRun(t, open(t, Config{}), Request{Plan: plan, Windows: slices.Values([]Window{w, w}), CheckOnly: true, Explain: true})
+	if summary(result) != "0+4 ok" || result.Reduced != nil || result.ReadOnly["add"] == nil || len(result.Sharing) != 1 {
+		t.Errorf("got %s, %+v", summary(result), result)
+	}
+}

@@ -58,7 +58,7 @@ type Request struct {
 	totals totals.Call
 }
 
-// A Window is the next jobs of a Request.
+// A Window is the next jobs of a Request. Without Firsts, their numbers follow those before.
 type Window struct {
 	Batches []graph.Batch
 	Firsts  []int64

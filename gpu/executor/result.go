@@ -25,7 +25,7 @@ func (s *resultLayout) assemble(reply *windowReply, block []byte, reducer *reduc
 	if result.Parts = parts; len(failed) > 0 {
 		slices.SortFunc(parts, byFirstJob)
 	}
-	if reducer == nil {
+	if reducer == nil || s.req.CheckOnly {
 		return nil
 	}
 	start := time.Now()

@@ -64,6 +64,7 @@ func (r runner) runWindows(ctx context.Context, req Request, all *Result) error 
 			result.Busy += waited
 		}
 		all.append(result)
+		req.First += int64(result.Jobs())
 		if req.Paused != nil {
 			req.Paused()
 		}
@@ -121,6 +122,7 @@ func (r *Result) append(next *Result) {
 		}
 	}
 	r.memory = append(r.memory, next.memory...)
+	r.ReadOnly, r.Sharing = next.ReadOnly, next.Sharing
 	if len(r.Printf) < printout.Limit {
 		r.Printf += next.Printf
 	}
