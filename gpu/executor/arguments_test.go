@@ -8,6 +8,7 @@ import (
 	"testing/fstest"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const typed = `
@@ -227,14 +228,10 @@ func TestImagesAndSamplers(t *testing.T) {
 func TestBuildErrorIsAtTheUsersLineAndCompiledOnce(t *testing.T) {
 	g, err := graph.New("broken").Param("size", "4").Options("-DSIZE=${size}").Code("\n\nkernel void k(global int *x) { x[0] = nonesuch; }").
 		Buffer("x", "int[1]").Steps(graph.Kernel("k(x)", "1")).Output("x").Build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	g.Sources[0].Name = "my kernels/heat.cl"
 	plan, err := graph.Compile(g)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	e := open(t, Config{})
 	for i := range 2 {
 		result := mustRun(t, e, request(plan, 1000, nil, nil))

@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const workloads = `
@@ -46,9 +47,7 @@ kernel void product(int n, global const float16 *matrix, global const float16 *v
 func inShared(b *testing.B, count int, shape ...int) graph.Array {
 	a := graph.Array{Type: graph.Float32, Shape: shape}
 	memory, err := Alloc(a.Size() * int64(count))
-	if err != nil {
-		b.Fatal(err)
-	}
+	must.Succeed(b, err)
 	b.Cleanup(memory.Release)
 	a.Data = memory.Bytes()
 	values, _ := graph.Elements[float32](a)
@@ -252,9 +251,7 @@ func BenchmarkSixGibibytes(b *testing.B) {
 // procField returns a number from a file of a process under /proc.
 func procField(b *testing.B, p *Process, file string, index int) (value float64) {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file))
-	if err != nil {
-		b.Fatal(err)
-	}
+	must.Succeed(b, err)
 	fields := strings.Fields(string(text))
 	if _, err := fmt.Sscan(fields[index], &value); err != nil {
 		b.Fatal(err)

@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // The system's loader is hidden behind a file of its name, which is damaged or offers no device.
@@ -22,9 +24,7 @@ func TestAConfinedExecutorUsesTheLoaderOfACondaEnvironment(t *testing.T) {
 		if err == nil {
 			err = os.WriteFile(as, content, 0o600)
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 	}
 	install(os.DevNull, environment+"/conda-meta/history")
 	install("/usr/lib/*/libOpenCL.so.1", environment+"/lib/libOpenCL.so.1")

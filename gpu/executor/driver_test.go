@@ -15,14 +15,13 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func passes(t *testing.T, e *Executor, test drivertest.Test) bool {
 	t.Helper()
 	passes, err := e.driver.Passes(t.Context(), test)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return passes
 }
 
@@ -66,9 +65,7 @@ func TestKernelsThatDriversMiscompile(t *testing.T) {
 // sizesLocals reports whether the driver counts a kernel's local variables in its size.
 func sizesLocals(t *testing.T, e *Executor) bool {
 	program, err := e.acc.Build(t.Context(), opencl.Source{Code: "kernel void k(global int *y) { volatile local int s; s = 1; y[0] = s; }"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer program.Release()
 	k, err := program.Kernel("k")
 	return err == nil && k.LocalMemory > 0
@@ -217,9 +214,7 @@ func pretend(t *testing.T, e *Executor, passing bool, tests ...drivertest.Test) 
 	}
 	files, _ := filepath.Glob(filepath.Join(folder, "*"))
 	for _, file := range files {
-		if err := os.WriteFile(file, []byte(strconv.FormatBool(passing)), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(file, []byte(strconv.FormatBool(passing)), 0o600))
 	}
 	e.driver = drivertest.New(e.acc, folder)
 	return e

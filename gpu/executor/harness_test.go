@@ -10,11 +10,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/streams"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A compile takes half a second, so tests share one accelerator, and keep
@@ -41,24 +41,18 @@ type anyExecutor interface {
 func open(tb testing.TB, cfg Config) *Executor {
 	tb.Helper()
 	acc, err := accelerator()
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must.Succeed(tb, err)
 	cfg.CacheDir = cacheDir()
 	e, err := New(acc, cfg)
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must.Succeed(tb, err)
 	tb.Cleanup(func() {
 		if err := e.Close(); err != nil {
 			tb.Error(err)
 		}
 		acc.Trim()
 		// A queue that has yet to report the end of its work is freed in the background.
-		for deadline := time.Now().Add(10 * time.Second); acc.Handles().Queues > 0 && time.Now().Before(deadline); {
-			time.Sleep(time.Millisecond)
-		}
-		if h := acc.Handles(); h.Events+h.Queues+h.Samplers+h.Images+h.Buffers > 0 {
+		must.Eventually(tb, "all queues are freed", func() bool { return acc.Handles().Queues == 0 })
+		if h := acc.Handles(); h.Events+h.Samplers+h.Images+h.Buffers > 0 {
 			tb.Errorf("handles are live after Close: %+v", h)
 		}
 	})

@@ -9,22 +9,19 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestHeadersAreWrittenOnceAndStaleOnesRemoved(t *testing.T) {
 	cache := t.TempDir()
 	write := func(hash, text string) (path string) {
 		option, err := writeHeaders(cache, graph.Program{Hash: hash, Dir: "d", Headers: []graph.Header{{Path: "d/a.h", Text: text}}})
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		return filepath.Join(strings.TrimPrefix(option, "-I "), "a.h")
 	}
 	old, used := write("old", "1"), write("used", "2")
 	for _, hash := range []string{"old", "used"} {
-		if err := os.Chtimes(filepath.Join(cache, "headers", hash), time.Time{}, time.Now().Add(-2*headerLifetime)); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.Chtimes(filepath.Join(cache, "headers", hash), time.Time{}, time.Now().Add(-2*headerLifetime)))
 	}
 	write("used", "not written again")
 	for path, want := range map[string]string{write("new", "3"): "3", used: "2", old: ""} {

@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/opencl/opencltest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -104,9 +105,7 @@ func TestRequestsShrinkToFitTheDevice(t *testing.T) {
 func TestChunksShrinkWhenTheDriverRefusesMemory(t *testing.T) {
 	acc := opencltest.Open(t, opencl.Options{MemoryLimit: 4 << 20, CacheDir: filepath.Join(cacheDir(), "programs")})
 	e, err := New(acc, Config{CacheDir: cacheDir()})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer e.Close()
 	onDevice(e)
 	const n, jobs = 1 << 16, 24

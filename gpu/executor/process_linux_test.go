@@ -23,6 +23,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // cpu selects the device for every test that crashes or hangs: on a GPU they
@@ -35,9 +36,7 @@ func start(tb testing.TB, selector string, cfg Config) *Process {
 		cfg.CacheDir = cacheDir()
 	}
 	p, err := Start(tb.Context(), selector, cfg)
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must.Succeed(tb, err)
 	tb.Cleanup(func() { _ = p.Close() })
 	return p
 }
@@ -45,9 +44,7 @@ func start(tb testing.TB, selector string, cfg Config) *Process {
 func status(tb testing.TB, p *Process) Status {
 	tb.Helper()
 	s, err := p.Status(tb.Context())
-	if err != nil {
-		tb.Fatal(err)
-	}
+	must.Succeed(tb, err)
 	return s
 }
 
@@ -80,9 +77,7 @@ func TestProcessRunsJobsFromAnyMemory(t *testing.T) {
 	for _, n := range []int{0, 256, 1 << 19} {
 		const jobs = 3
 		memory, err := Alloc(int64(4*n*jobs + 256))
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		x := graph.ArrayOf(series[float32](n*jobs), n)
 		copy(memory.Bytes()[256:], x.Data)
 		x.Data = memory.Bytes()[256:]
@@ -168,9 +163,7 @@ func TestCrashEndsEveryRequestInFlight(t *testing.T) {
 func TestCrashByKillFromOutside(t *testing.T) {
 	p := start(t, cpu, Config{})
 	ended := begin(t.Context(), p, endless(t, p))
-	if err := syscall.Kill(p.PID(), syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, syscall.Kill(p.PID(), syscall.SIGKILL))
 	if err := <-ended; !errors.Is(err, ErrCrashed) || !errors.Is(err, ErrSigkill) {
 		t.Errorf("got %v", err)
 	}
@@ -181,9 +174,7 @@ func TestCrashSparesSharedInputs(t *testing.T) {
 	plan := compile(t, graph.New("liar").Code(`kernel void liar(global const int *x, global int *y) { ((global int *)x)[0] = y[0] + 1; }`).
 		Input("x", "int[n]").Buffer("y", "int[1]").Steps(graph.Kernel("liar(x, y)", "1")).Output("y"))
 	memory, err := Alloc(1 << 20)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer memory.Release()
 	clear(memory.Bytes())
 	_, err = p.Run(t.Context(), request(plan, 1, nil, inputs{"x": {Type: graph.Int32, Shape: []int{1 << 18}, Data: memory.Bytes()}}))
@@ -209,9 +200,7 @@ func TestHangIsKilledOnCancel(t *testing.T) {
 	req := endless(t, p)
 	ctx, cancel := context.WithCancelCause(t.Context())
 	guilty, bystander := begin(ctx, p, req), begin(t.Context(), p, req)
-	for status(t, p).Pool.Leased < 2 { // and Status answers meanwhile
-		runtime.Gosched()
-	}
+	must.Eventually(t, "Status shows both running", func() bool { return status(t, p).Pool.Leased >= 2 })
 	cause := errors.New("out of time")
 	cancel(cause)
 	if err := <-guilty; !errors.Is(err, cause) {
@@ -227,9 +216,7 @@ func TestHangIsKilledOnCancel(t *testing.T) {
 
 func TestHangOfAFrozenChild(t *testing.T) {
 	p := start(t, cpu, Config{})
-	if err := syscall.Kill(p.PID(), syscall.SIGSTOP); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, syscall.Kill(p.PID(), syscall.SIGSTOP))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	if _, err := p.Run(ctx, request(churnPlan(t), 1, params{"passes": ints(math.MaxInt)}, nil)); !errors.Is(err, context.DeadlineExceeded) {
@@ -321,9 +308,7 @@ func TestChildHasNoSecretsAndItsOwnGroup(t *testing.T) {
 	p := start(t, testDevice, Config{DriverEnv: []string{"VENDOR_SWITCH"}})
 	read := func(name string) string {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), name))
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		return string(text)
 	}
 	if environ := read("environ"); strings.Contains(environ, "hush") || !strings.Contains(environ, "POCL_KERNEL_CACHE=1") || !strings.Contains(environ, "VENDOR_SWITCH=on") {
@@ -335,18 +320,14 @@ func TestChildHasNoSecretsAndItsOwnGroup(t *testing.T) {
 	if group, err := syscall.Getpgid(p.PID()); group != p.PID() {
 		t.Errorf("process group %d, %v", group, err)
 	}
-	if err := syscall.Kill(p.PID(), syscall.SIGTERM); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, syscall.Kill(p.PID(), syscall.SIGTERM))
 	wantOutput[int64](t, mustRun(t, p, request(squarePlan(t), 1, nil, nil)), 0, 9)
 }
 
 func TestCompilerCannotReadTheWorkersFiles(t *testing.T) {
 	dir := t.TempDir()
 	secret := filepath.Join(dir, "token")
-	if err := os.WriteFile(secret, []byte("31337\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(secret, []byte("31337\n"), 0o600))
 	// The name is pasted together, so that only the compiler sees it.
 	code := fmt.Sprintf("#define TEXT(x) #x\n#define PATH(dir) TEXT(dir/token)\nkernel void k(global int *x) { x[0] =\n#include PATH(%s)\n; }", dir)
 	req := request(compile(t, graph.New("spy").Code(code).Buffer("x", "int[1]").Steps(graph.Kernel("k(x)", "1")).Output("x")), 1, nil, nil)
@@ -410,20 +391,20 @@ func TestHangDiesWithItsParent(t *testing.T) {
 	parent.Env = append(os.Environ(), variable+"=1")
 	_, errIn := parent.StdinPipe()
 	out, errOut := parent.StdoutPipe()
-	if err := errors.Join(errIn, errOut, parent.Start()); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(errIn, errOut, parent.Start()))
 	var pid int
 	if _, err := fmt.Fscanln(bufio.NewReader(out), &pid); err != nil {
 		t.Fatal(err)
 	}
 	_ = parent.Process.Kill()
 	_ = parent.Wait()
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err != nil || strings.Contains(string(stat), ") Z ") {
-			return
+	defer func() {
+		if t.Failed() {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
-	}
-	_ = syscall.Kill(pid, syscall.SIGKILL)
-	t.Error("the child lives on")
+	}()
+	must.Eventually(t, "the child is dead", func() bool {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		return err != nil || strings.Contains(string(stat), ") Z ")
+	})
 }

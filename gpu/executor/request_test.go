@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/guardpages"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -44,9 +44,7 @@ func TestAnAccountThatMakesNoSenseIsRefused(t *testing.T) {
 	plan := compile(t, graph.New("range").Buffer("x", "int[2]").Steps(graph.Fill("x = 1")).Output("x = x[0:x[0]]"))
 	req, failure := request(plan, 2, nil, nil), &Failure{Code: Invalid}
 	layout, err := layOutResults(&req, 1<<20)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	for _, c := range []struct {
 		length int64
 		failed []Part
@@ -149,8 +147,14 @@ func TestARequestWaitsForAddressSpace(t *testing.T) {
 	takeAll()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	req.Started = func() { time.AfterFunc(20*time.Millisecond, cancel) }
-	if _, err := e.Run(ctx, req); !errors.Is(err, context.Canceled) {
+	ended := make(chan error, 1)
+	go func() {
+		_, err := e.Run(ctx, req)
+		ended <- err
+	}()
+	must.Eventually(t, "the request looks for room", func() bool { return e.store.Reserved() > 0 })
+	cancel()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
 		t.Errorf("with no room, got %v", err)
 	}
 }

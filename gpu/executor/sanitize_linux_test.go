@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const faulty = `kernel void peek(global const int *x, int at, global int *y) {
@@ -17,9 +18,7 @@ kernel void race(global int *y, int lanes) {
 
 func TestOclgrindsReportsFailTheirJobs(t *testing.T) {
 	p, err := Start(t.Context(), "", Config{CacheDir: t.TempDir(), Sanitize: true})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer p.Close()
 	plan := compile(t, graph.New("faulty").Code(faulty).Param("at", "0").Param("lanes", "1").Input("x", "int[n]").Buffer("y", "int[2]").
 		Steps(graph.Kernel("peek(x[1:], at, y)", "1"), graph.Kernel("race(y, lanes)", "4")).Output("y", "total = sum(y)"))

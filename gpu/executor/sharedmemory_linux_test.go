@@ -9,24 +9,21 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // fileOf returns a new file with some bytes between others.
 func fileOf(t *testing.T, before int, data []byte, after int) *os.File {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "data")
-	if err := os.WriteFile(path, slices.Concat(make([]byte, before), data, make([]byte, after)), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(path, slices.Concat(make([]byte, before), data, make([]byte, after)), 0o600))
 	return reopen(t, path)
 }
 
 func reopen(t *testing.T, path string) *os.File {
 	t.Helper()
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return file
 }
 
@@ -35,9 +32,7 @@ func TestInputsMayLieInFiles(t *testing.T) {
 	data := graph.ArrayOf(series[float32](n)).Data
 	file := fileOf(t, Margin, data, Margin)
 	mapped, err := Map(file)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	mapped.Release()
 	again, err := Map(reopen(t, file.Name()))
 	if err != nil || &again.Bytes()[0] != &mapped.Bytes()[0] {

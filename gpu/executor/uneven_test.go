@@ -8,6 +8,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/fuse"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // Jobs that differ, in any order, take few launches.
@@ -84,9 +85,7 @@ func TestPrimeSizesGetLargeGroups(t *testing.T) {
 			wantOutput(t, mustRun(t, e, request(plan, jobs, params{"n": ints(c.n)}, nil)), 0, slices.Repeat([]int32{int32(c.written)}, jobs*c.n)...)
 		}
 		ref, err := e.programs.Get(t.Context(), programKey{plan: plan.Hash()}, 0, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		for key := range ref.Value().wrappers {
 			if key.shape.Mask == fuse.Exact {
 				t.Errorf("%s was launched without padding", c.step.Text.Text)

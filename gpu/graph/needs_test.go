@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestNeeds(t *testing.T) {
@@ -11,13 +13,9 @@ func TestNeeds(t *testing.T) {
 		return New("needy").Code("kernel void k() {}").Needs(needs...).Buffer("x", "int[1]").Steps(Kernel("k()", "1")).Output("x").Build()
 	}
 	g, err := build("gpu", "accelerator", "cl_khr_fp64")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	plan, err := Compile(g)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	if unmet := plan.Unmet("gpu", []string{"cl_khr_fp64"}); unmet != nil {
 		t.Errorf("a fit device lacks %v", unmet)
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func withOutputs(argument string, outputs ...string) (*Plan, error) {
@@ -20,9 +22,7 @@ func TestOutputsAreArraysRangesReductionsAndTables(t *testing.T) {
 	plan, err := withOutputs("x[count[0] + 1:]",
 		"both.csv = x, y[:count[0]], count", "x = x[0:count[0]]", "y.TIF", "top.png = max(y)", "total = sum(count)",
 		"level = mean(x) over seed", "levels.csv = level, std(x) over seed", "count.csv")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	var got []string
 	for _, out := range plan.Outputs() {
 		got = append(got, fmt.Sprint(out.Name, " ", out.Format, " ", out.Range != nil, out.Measured))
@@ -103,13 +103,9 @@ func TestATablesOpenRangesMustBeEquallyLong(t *testing.T) {
 	} {
 		g, err := New("t").Param("n", "3").Buffer("count", "int[3]").Buffer("edges", "int[n]").Buffer("pairs", "int[3, 2]").
 			Steps(Fill("count = 1")).Output("named = edges[count[0]:]", "t.csv = "+table).Build()
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		plan, err := Compile(g)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		var got []string
 		for group := range plan.Groups(sweep) {
 			outcome := "ok"

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func tiledGraph() *Builder {
@@ -36,9 +38,7 @@ func TestWhatCannotBeTiledIsRefused(t *testing.T) {
 
 func TestATileKnowsWhereItLies(t *testing.T) {
 	g, err := tiledGraph().Buffer("place", "int[origin(w), whole(w), before(w), after(w)]").Output("x").Build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	plan, _ := Compile(g)
 	if _, err := plan.Lookup("origin(w)"); err == nil {
 		t.Error("a job can give origin(w)")

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestHwmon(t *testing.T) {
@@ -37,9 +39,7 @@ func TestIdlingIsNotThrottling(t *testing.T) {
 
 func TestSensorsAgreeWithNvidiaSMI(t *testing.T) {
 	devices, err := Devices()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	_, hasNVML := loadNVML()
 	for _, d := range devices {
 		s, want := d.Sensors(), hasNVML && d.Adapter().Name == "nvidia"
@@ -75,9 +75,7 @@ func compareWithSMI(t *testing.T, program string, d Device) {
 	names, slack := []string{"temperature.gpu", "power.draw", "enforced.power.limit", "utilization.gpu", "memory.used"}, []float64{3, 25, 1, 25, 64}
 	before := readings()
 	out, err := exec.CommandContext(t.Context(), program, "--format=csv,noheader,nounits", "--query-gpu="+strings.Join(names, ",")+",pci.bus_id").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	after := readings()
 	rows := strings.Split(strings.ToLower(strings.TrimSpace(string(out))), "\n")
 	row := rows[0]

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -245,9 +246,7 @@ func TestOddValuesFareAsInNumPy(t *testing.T) {
 		var got []string
 		for i := range ops {
 			r, err := p.Result(i)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			got = append(got, fmt.Sprint(r.Type.Get(r.Data).Float()))
 		}
 		if strings.Join(got, " ") != c.want {
@@ -312,9 +311,7 @@ func TestSquaresOfTheLargestIntegersDoNotOverflow(t *testing.T) {
 			greatest >>= 1
 		}
 		pair := make([]byte, 2*of.Size())
-		if err := errors.Join(of.Put(pair, graph.Uint(greatest)), of.Put(pair[of.Size():], graph.Uint(greatest-1))); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, errors.Join(of.Put(pair, graph.Uint(greatest)), of.Put(pair[of.Size():], graph.Uint(greatest-1))))
 		p := partialOf(t, of, Axis{}, graph.Var)
 		add(p, 0, 8, graph.Array{Type: of, Shape: []int{1}, Data: bytes.Repeat(pair, 4)})
 		if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 0.25 {
@@ -351,9 +348,7 @@ func TestShapesThatDifferAreAnError(t *testing.T) {
 	add(p, 0, 1, graph.ArrayOf([]float32{1, 2}))
 	add(p, 1, 1, graph.ArrayOf([]float32{1}))
 	merged := p.Empty()
-	if err := merged.Merge(reader(stored(t, p))); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, merged.Merge(reader(stored(t, p))))
 	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "differ in shape") {
 		t.Errorf("got %v", err)
 	}
@@ -366,9 +361,7 @@ func TestARowWithNoJobsIsAsDocumented(t *testing.T) {
 		var got []string
 		for i := range ops {
 			r, err := p.Result(i)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			got = append(got, fmt.Sprint(r.Type.Get(r.Data).Float()))
 		}
 		if strings.Join(got, " ") != want {
@@ -383,9 +376,7 @@ func TestAMaximumOfZerosMerges(t *testing.T) {
 	for job, v := range []uint8{0, 3, 0} {
 		part := p.Empty()
 		add(part, int64(job), 1, graph.ArrayOf([]uint8{v}))
-		if err := p.Merge(reader(stored(t, part))); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, p.Merge(reader(stored(t, part))))
 	}
 	if r, err := p.Result(0); err != nil || r.Data[0] != 3 {
 		t.Errorf("got %v, %v", r, err)
@@ -411,9 +402,7 @@ func TestAResultOfTooManyElementsIsAnError(t *testing.T) {
 	p := partialOf(t, graph.Int32, overAxis(1, 1, MaxElements/2+1), graph.Sum)
 	addSums(p, 0, 1, 1, 2)
 	merged := p.Empty()
-	if err := merged.Merge(reader(stored(t, p))); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, merged.Merge(reader(stored(t, p))))
 	if _, err := merged.Result(0); err == nil || !strings.Contains(err.Error(), "more than") {
 		t.Errorf("got %v", err)
 	}
@@ -421,13 +410,9 @@ func TestAResultOfTooManyElementsIsAnError(t *testing.T) {
 
 func TestAReductionOverANameNeedsItsGrid(t *testing.T) {
 	g, err := graph.New("r").Param("n", "").Input("x", "int[1]").Output("y = sum(x) over n").Build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	plan, err := graph.Compile(g)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	if _, err := New(plan, nil); err == nil || !strings.Contains(err.Error(), "must sweep n as a grid") {
 		t.Errorf("got %v", err)
 	}
@@ -436,9 +421,7 @@ func TestAReductionOverANameNeedsItsGrid(t *testing.T) {
 func TestFormat3StaysReadable(t *testing.T) {
 	p := partialOf(t, graph.UChar, Axis{}, graph.Mean)
 	before := []byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0}
-	if err := p.Merge(reader(before)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, p.Merge(reader(before)))
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 {
 		t.Errorf("got %v, %v", r, err)
 	}
@@ -447,9 +430,7 @@ func TestFormat3StaysReadable(t *testing.T) {
 func TestTheStoredFormatStaysReadable(t *testing.T) {
 	p := partialOf(t, graph.UChar, Axis{}, graph.Mean)
 	data := []byte{4, 0, 0, 2, 1, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 1, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 2, 2, 4, 0, 0, 26, 2, 0, 26, 11, 0, 0, 0}
-	if err := p.Merge(reader(data)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, p.Merge(reader(data)))
 	if r, err := p.Result(0); err != nil || r.Type.Get(r.Data).Float() != 3.5 || !bytes.Equal(stored(t, p), data) {
 		t.Errorf("got %v, %v, stored as %v", r, err, stored(t, p))
 	}
@@ -508,9 +489,7 @@ func FuzzMerge(f *testing.F) {
 	f.Add([]byte{0, 4, 4, 2, 2, 2, 0, 0, 2, 4, 2, 0, 0, 2, 14, 0, 0, 0})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p := seed.Empty()
-		if err := p.Merge(reader(before)); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, p.Merge(reader(before)))
 		if p.Merge(reader(data)) != nil && !bytes.Equal(stored(t, p), before) {
 			t.Error("what was refused has left a trace")
 		}

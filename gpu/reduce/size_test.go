@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestStoredBytesIsNearWhatIsStored(t *testing.T) {
@@ -19,9 +20,7 @@ func TestStoredBytesIsNearWhatIsStored(t *testing.T) {
 	} {
 		for _, op := range []string{"sum", "var", "max", "argmin"} {
 			g, err := graph.New("r").Input("x", name+"[n]").Output("y = " + op + "(x)").Build()
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			plan, _ := graph.Compile(g)
 			p, _ := New(plan, nil)
 			for job := range int64(16) {
@@ -58,9 +57,7 @@ func TestRowsOfIsNearTheRowsThatJobsReach(t *testing.T) {
 func TestAnElementTakesOnlyTheDigitsNearItsOwnScale(t *testing.T) {
 	const elements = 2000
 	g, err := graph.New("r").Input("x", "double[n]").Output("m = mean(x)", "s = std(x)").Build()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	plan, _ := graph.Compile(g)
 	random := rand.New(rand.NewPCG(1, 2))
 	x := filled(elements, func() float64 { return math.Ldexp(random.NormFloat64(), -random.IntN(1000)) })

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var errDriver = errors.New("driver error")
@@ -106,9 +107,7 @@ func fakePool(t *testing.T, cfg Config) (*Pool, *fakeDriver) {
 	t.Helper()
 	d := &fakeDriver{limit: -1}
 	p, err := newPool("fake", cfg, d.open)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	t.Cleanup(func() {
 		err := p.Close()
 		if s := p.Stats(); err != nil || d.queues() != 0 || s.Created != s.Destroyed {
@@ -123,9 +122,7 @@ func fixed(size int) Config { return Config{InitialQueues: size, MinQueues: size
 func take(t *testing.T, p *Pool) Lease {
 	t.Helper()
 	l, err := p.TryAcquire(p.Properties())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return l
 }
 

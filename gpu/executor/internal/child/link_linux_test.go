@@ -5,19 +5,17 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func linkedPair(t *testing.T) (a, b *link[remoteError, remoteError]) {
 	t.Helper()
 	ours, theirs, err := newPair()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	a, errA := openLink[remoteError, remoteError](ours)
 	b, errB := openLink[remoteError, remoteError](theirs)
-	if err := errors.Join(errA, errB); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(errA, errB))
 	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
 	return a, b
 }
@@ -29,9 +27,7 @@ func TestALongErrorCrossesTheLinkWithItsCause(t *testing.T) {
 	done := make(chan error)
 	go func() { done <- a.Send(sent, nil) }()
 	got, err := b.Receive()
-	if err := errors.Join(err, <-done); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(err, <-done))
 	if !errors.Is(got, ErrCrashed) || errors.Unwrap(got).Error() != sent.Runaway.Message || b.File() != nil {
 		t.Errorf("got %v, with another cause or a file", got)
 	}

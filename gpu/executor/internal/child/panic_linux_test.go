@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/panics"
 )
 
@@ -27,9 +28,7 @@ func init() {
 
 func TestAPanicInTheChildComesWithItsStack(t *testing.T) {
 	p, err := Start[int, int, int](t.Context(), Confinement{Dir: t.TempDir()}, []string{"cpu"}, 1)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer p.Close()
 	_, err = p.Reset(t.Context(), opencl.ResetFull)
 	bug, ok := errors.AsType[*panics.Error](err)

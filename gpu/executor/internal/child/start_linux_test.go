@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // dieIfDoomed ends a child for each file that is named for a signal in its working folder.
@@ -21,18 +23,14 @@ func dieIfDoomed() {
 func doomed(t *testing.T, signals ...syscall.Signal) Confinement {
 	dir := t.TempDir()
 	for _, signal := range signals {
-		if err := os.WriteFile(dir+"/"+strconv.Itoa(int(signal)), nil, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(dir+"/"+strconv.Itoa(int(signal)), nil, 0o600))
 	}
 	return Confinement{Dir: dir}
 }
 
 func TestAChildThatIsKilledAsItStartsIsStartedAgain(t *testing.T) {
 	p, err := Start[int, int, int](t.Context(), doomed(t, syscall.SIGKILL, syscall.SIGTERM), []string{"cpu"}, 1)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	p.Close()
 	if devices, err := Discover[int, int, int](t.Context(), doomed(t, syscall.SIGKILL), []string{"cpu"}); len(devices) == 0 {
 		t.Errorf("no device was found: %v", err)

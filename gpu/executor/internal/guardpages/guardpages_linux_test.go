@@ -3,16 +3,14 @@ package guardpages
 import (
 	"slices"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestOutOfBoundsWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
-	if err := Start(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, Start())
 	z := Reserve(1<<36, 1<<36)
-	if err := z.Open(1<<20, 1<<16); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, z.Open(1<<20, 1<<16))
 	z.Bytes()[1<<20] = z.Bytes()[1<<30] + 1
 	z.Bytes()[1<<35+5] = 7
 	if got := z.Faults(); !slices.Equal(got, []int64{1<<35 + 5}) {
@@ -28,9 +26,7 @@ func TestOutOfBoundsWritesAreRecordedAndZonesComeBackClean(t *testing.T) {
 }
 
 func TestOtherFaultsStillReachGo(t *testing.T) {
-	if err := Start(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, Start())
 	defer func() {
 		if recover() == nil {
 			t.Error("a nil pointer gave no panic")

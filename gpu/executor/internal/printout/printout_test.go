@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestOnlyTheSameOwnerSharesATurn(t *testing.T) {
@@ -12,9 +14,7 @@ func TestOnlyTheSameOwnerSharesATurn(t *testing.T) {
 	cancel()
 	for _, owners := range [][2]string{{"a", "a"}, {"a", "b"}, {"", ""}} {
 		c := &Capture{drain: func() {}, turn: semaphore.NewWeighted(1)}
-		if err := c.Begin(t.Context(), owners[0]); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, c.Begin(t.Context(), owners[0]))
 		if err := c.Begin(impatient, owners[1]); (err == nil) != (owners == [2]string{"a", "a"}) {
 			t.Errorf("%q: the second gets %v", owners, err)
 		}

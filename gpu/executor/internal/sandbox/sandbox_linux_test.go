@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"unsafe"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // TestMain lets this program be the confined one, as "confine DIR ADDRESS".
@@ -54,14 +56,10 @@ func TestMain(m *testing.M) {
 func TestConfinedProcessReachesOnlyItsOwnFolder(t *testing.T) {
 	dir := t.TempDir()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err := errors.Join(err, os.Mkdir(filepath.Join(dir, "cache"), 0o700), os.WriteFile(filepath.Join(dir, "token"), []byte("hush"), 0o600)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(err, os.Mkdir(filepath.Join(dir, "cache"), 0o700), os.WriteFile(filepath.Join(dir, "token"), []byte("hush"), 0o600)))
 	defer listener.Close()
 	out, err := (&exec.Cmd{Path: Self, Args: []string{"confine", dir, listener.Addr().String()}}).Output()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	want := []string{"cache"}
 	for name, since := range map[string]int{"read": 1, "environ": 1, "write": 1, "connect": 4, "signal": 6} {
 		if Version() < since {
@@ -85,9 +83,7 @@ func install(t *testing.T, dir string, names ...string) (paths []string) {
 }
 
 func write(t *testing.T, path string, data []byte) string {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)))
 	return path
 }
 
@@ -107,18 +103,14 @@ func library(t *testing.T, runPath string) []byte {
 	file.Sections[2] = elf.Section64{Type: uint32(elf.SHT_STRTAB), Off: uint64(unsafe.Sizeof(file)), Size: uint64(len(runPath) + 1)}
 	file.Dynamic.Tag = int64(elf.DT_RUNPATH)
 	data, err := binary.Append(nil, binary.LittleEndian, file)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return append(data, runPath+"\x00"...)
 }
 
 // readConfined returns those of files that a confined process can read, when it may also read extra.
 func readConfined(t *testing.T, extra string, files []string) []string {
 	out, err := (&exec.Cmd{Path: Self, Args: append([]string{"confine-reader", extra}, files...), Dir: t.TempDir()}).Output()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' })
 }
 

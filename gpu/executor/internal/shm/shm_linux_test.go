@@ -1,6 +1,10 @@
 package shm
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
+)
 
 type counter struct{ freed int }
 
@@ -8,9 +12,9 @@ func (c *counter) Freed(*Segment) { c.freed++ }
 
 func get(t *testing.T, p *Pool, size int64) *Segment {
 	t.Helper()
-	s, err := p.Get(size)
-	if err != nil || int64(len(s.Bytes())) < size {
-		t.Fatal(err)
+	s := must.Get(p.Get(size))
+	if int64(len(s.Bytes())) < size {
+		t.Fatalf("got %d bytes, want %d", len(s.Bytes()), size)
 	}
 	return s
 }
@@ -19,9 +23,7 @@ func TestAnotherMappingSeesTheSameBytes(t *testing.T) {
 	var p Pool
 	s, other := get(t, &p, 100_000), get(t, &p, 1)
 	m, err := Map(s.File(), false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer m.Unmap()
 	if s.Bytes()[99_999] = 7; m.Bytes()[99_999] != 7 || s.File().Truncate(0) == nil {
 		t.Error("the segment is not shared, or can shrink")

@@ -6,14 +6,13 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/internal/csource"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func kernelOf(t *testing.T, text string) Kernel {
 	t.Helper()
 	source, err := csource.Unit{Text: text}.Preprocess(map[csource.Branch]bool{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	k, sure := Parse(source).Kernel("k")
 	if !sure {
 		t.Fatalf("%q is not understood", text)
