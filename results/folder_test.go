@@ -16,6 +16,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/must"
@@ -317,13 +318,23 @@ func TestCancellingAHugeSweepWritesLittle(t *testing.T) {
 	})
 }
 
+// npyOfTexts is a .npy file of NumPy's type <U20.
+func npyOfTexts(texts ...string) string {
+	var characters []rune
+	for _, text := range texts {
+		characters = append(characters, []rune(text+strings.Repeat("\x00", 20-len(text)))...)
+	}
+	return string(arrayfile.Header(graph.Array{Type: graph.Record, ItemSize: 80, Shape: []int{len(texts)}}, "'<U20'")) + string(graph.ArrayOf(characters).Data)
+}
+
 func TestSweptParamsKeepEveryBit(t *testing.T) {
 	most := graph.Uint(math.MaxUint64)
 	for want, values := range map[string][]graph.Value{
-		npy([]uint64{1, math.MaxUint64}):   {graph.Int(1), most},
-		npy([]int64{-1, math.MaxInt64}):    {graph.Int(-1), graph.Int(math.MaxInt64)},
-		npy([]float64{1, 2.5}):             {graph.Int(1), graph.Float(2.5)},
-		npy([]float64{-1, math.MaxUint64}): {graph.Int(-1), most},
+		npy([]uint64{1, math.MaxUint64}):                                 {graph.Int(1), most},
+		npy([]int64{-1, math.MaxInt64}):                                  {graph.Int(-1), graph.Int(math.MaxInt64)},
+		npy([]float64{1, 2.5}):                                           {graph.Int(1), graph.Float(2.5)},
+		npy([]float64{-1, 1 << 63}):                                      {graph.Int(-1), graph.Uint(1 << 63)},
+		npyOfTexts("-9223372036854775808", "-1", "18446744073709551615"): {graph.Int(math.MinInt64), graph.Int(-1), most},
 	} {
 		to := newTarget(t)
 		must.Get(to.write(spaceOf(rowsOf(jobs.Param("a", values...)), "y")))

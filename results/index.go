@@ -1,7 +1,9 @@
 package results
 
 import (
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -36,13 +38,14 @@ func (w *writer) startIndex() {
 var errWider = errors.New("a value needs a wider type")
 
 // writeParam writes each job's value as int64 or, if that does not hold them all, as uint64 or float64.
+// Integers that none of these holds, such as -1 beside 2^64 - 1, are written as text.
 func (w *writer) writeParam(name string, p graph.NameInfo) (err error) {
-	types := []graph.Type{graph.Long, graph.ULong, graph.Double}
+	types := []graph.Type{graph.Long, graph.ULong, graph.Double, graph.Record}
 	if p.AlwaysFloat {
 		types = types[2:]
 	}
 	for _, t := range types {
-		err = w.draft.create(file{Name: name}, func(out io.Writer) error { return w.writeValues(out, p.Name, t) })
+		err = w.draft.create(file{Name: name}, func(out io.Writer) error { return w.writeValues(out, p, t) })
 		if !errors.Is(err, errWider) {
 			break
 		}
@@ -50,24 +53,47 @@ func (w *writer) writeParam(name string, p graph.NameInfo) (err error) {
 	return err
 }
 
-func (w *writer) writeValues(out io.Writer, param string, t graph.Type) error {
+// writeValues writes a .npy of numbers of a type or, for Record, of their digits.
+func (w *writer) writeValues(out io.Writer, p graph.NameInfo, t graph.Type) error {
 	l := w.layout.sweep
-	data := arrayfile.Header(graph.Array{Type: t, Shape: []int{int(l.Jobs)}}, "")
+	all := graph.Array{Type: t, Shape: []int{int(l.Jobs)}}
+	if t == graph.Record {
+		all.ItemSize = 4 * mostDigits
+	}
+	data := arrayfile.Header(all, fmt.Sprintf("'<U%d'", mostDigits))
 	for first := int64(0); first < l.Jobs; first += threshold.ValueReadJobs {
-		values, err := l.Values(w.ctx, param, first, min(threshold.ValueReadJobs, l.Jobs-first))
-		if err != nil {
+		values, err := l.Values(w.ctx, p.Name, first, min(threshold.ValueReadJobs, l.Jobs-first))
+		switch {
+		case err != nil:
 			return err
-		}
-		if typeFor(t, values) != t {
+		case t == graph.Record:
+			data = appendDigits(data, values)
+		case p.AlwaysFloat || holds(t, values): // jobs get the same roundings
+			data = appendValues(data, t, values)
+		default:
 			return errWider
 		}
-		data = appendValues(data, t, values)
 		if _, err := out.Write(data); err != nil {
 			return err
 		}
 		data = data[:0]
 	}
 	return w.ctx.Err()
+}
+
+// mostDigits is the length of the longest integer, with its sign.
+const mostDigits = 20
+
+// appendDigits appends integers as NumPy's texts of mostDigits characters.
+func appendDigits(data []byte, values []graph.Value) []byte {
+	for _, v := range values {
+		var text [mostDigits]byte
+		copy(text[:], v.String())
+		for _, character := range text {
+			data = binary.LittleEndian.AppendUint32(data, uint32(character))
+		}
+	}
+	return data
 }
 
 func (w *writer) listJobs(name string) error {

@@ -155,7 +155,7 @@ func columnOf(kind cellKind, cells []cell) Column {
 		}
 	}
 	t := typeFor(graph.Long, values)
-	if numeric && (t != graph.Double || !slices.ContainsFunc(values, arrayfile.NoDouble)) {
+	if numeric && holds(t, values) {
 		return Column{Numbers: graph.Array{Type: t, Shape: []int{len(values)}, Data: appendValues(nil, t, values)}}
 	}
 	for i := 0; kind == number && i < len(values); i++ {
@@ -181,6 +181,14 @@ func typeFor(least graph.Type, values []graph.Value) graph.Type {
 		return graph.ULong
 	}
 	return least
+}
+
+// holds reports whether long, ulong or double has every digit of some values.
+func holds(t graph.Type, values []graph.Value) bool {
+	if t == graph.Double {
+		return !slices.ContainsFunc(values, arrayfile.NoDouble)
+	}
+	return typeFor(t, values) == t
 }
 
 // appendValues appends values as elements of a type from typeFor.
