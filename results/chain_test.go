@@ -178,6 +178,14 @@ func TestAChainCarriesLabelsAndColumns(t *testing.T) {
 	p.wantRefusal(sweep.Each, "k=first/out:y", "takes one element")
 }
 
+func TestAChainCarriesASeedThatDiffersOnlyInItsLastDigit(t *testing.T) {
+	p := &pipeline{t, newFleet(t), t.TempDir()}
+	put(filepath.Join(p.dir, "first/job.yaml"), `{params: {seed: 0}, buffers: {y: "int[1]"}, steps: [fill: y = 7], outputs: [y]}`)
+	put(filepath.Join(p.dir, "job.yaml"), `{params: {seed: 0}, inputs: {x: "int[1]"}, outputs: [t.csv = x]}`)
+	p.first("--each seed=9007199254740993")
+	p.wantTable("--each x=first/out:y --each seed=9007199254740992", "job,x_index,seed,x_seed,x\n0,0,9007199254740992,9007199254740993,7\n")
+}
+
 func TestAnIndexColumnCountsInTheWholeStack(t *testing.T) {
 	p := newPipeline(t, newFleet(t), `in: "int[1]"`, `one, "t.csv = in"`)
 	put(filepath.Join(p.dir, "first/all.npy"), npy([]int32{0, 1, 2, 3, 4, 5, 6, 7}, 2, 4, 1))

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/arrayfile"
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -85,11 +86,19 @@ func (c *column) gives(cells []string) bool {
 		return false
 	}
 	for row, cell := range cells {
-		if v, err := graph.ParseValue(strings.TrimSpace(cell)); err != nil || v.Float() != c.value(int64(row)).Float() {
+		if v, err := graph.ParseValue(strings.TrimSpace(cell)); err != nil || !sameNumber(v, c.value(int64(row))) {
 			return false
 		}
 	}
 	return true
+}
+
+// sameNumber takes 2 for 2.0, and tells apart the integers that one float stands for.
+func sameNumber(a, b graph.Value) bool {
+	if arrayfile.NoDouble(a) || arrayfile.NoDouble(b) {
+		return a == b
+	}
+	return a.Float() == b.Float()
 }
 
 // labelNotes warns of two folders that may be out of step.

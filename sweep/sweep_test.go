@@ -177,6 +177,24 @@ func TestPatternsAreSortedNaturallyAndNotesAreMerged(t *testing.T) {
 	}
 }
 
+func TestAnIntegerThatAFloatParamRoundsIsNoted(t *testing.T) {
+	t.Chdir(t.TempDir())
+	save("t.npy", []int64{1 << 53, 1<<53 + 1})
+	const rounded = "t has a float default, so 9007199254740993 arrives as 9007199254740992; an integer default keeps every digit"
+	for _, c := range []struct{ fallback, line, want string }{
+		{"0.0", "--each t=t.npy", rounded},
+		{"0.0", "t=9007199254740993", rounded},
+		{"0.0", "t=t.npy[0]", ""},
+		{"0", "--each t=t.npy", ""},
+	} {
+		g := must.Get(graph.New("test").Param("t", c.fallback).Buffer("y", "double[1]").Steps(graph.Fill("y = t")).Output("y").Build())
+		s := must.Get(Parse(must.Get(graph.Compile(g)), command(c.line)))
+		if got := strings.Join(s.Notes, "\n"); got != c.want {
+			t.Errorf("%s, with the default %s: got the notes %q", c.line, c.fallback, got)
+		}
+	}
+}
+
 func TestFilesStreamInOrderAndStopAtAFault(t *testing.T) {
 	t.Chdir(t.TempDir())
 	var want []int32

@@ -91,6 +91,9 @@ func checkDigits(values []graph.Value, where func(i int) string) error {
 func (c *column) setValues(values []graph.Value) {
 	c.count, c.arg = int64(len(values)), jobs.Param(c.Name, values...)
 	c.value = func(row int64) graph.Value { return values[row] }
+	if i := slices.IndexFunc(values, arrayfile.NoDouble); i >= 0 && c.AlwaysFloat {
+		c.notes = append(c.notes, fmt.Sprintf("%s has a float default, so %v arrives as %.0f; an integer default keeps every digit", c.Name, values[i], values[i].Float()))
+	}
 }
 
 func parseList(text string) ([]graph.Value, error) {
