@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
@@ -200,5 +201,26 @@ func (w *writer) noteEarlier(m *manifest) {
 	}
 	if n := count[outdatedFile]; n > 0 {
 		tell(w.note, fmt.Sprintf("%s has %s with earlier results of jobs that have since failed", filepath.Join(w.Dir, w.layout.outdatedFolder()), Count(n, "file")))
+	}
+}
+
+// noteOtherJobFiles names the files, such as jobs.csv, that go with another job file's results and are about to give way.
+func (w *writer) noteOtherJobFiles(occupants []occupant) {
+	going := map[string]int64{} // their stamps, by name
+	for _, o := range occupants {
+		if o.job < 0 && !slices.ContainsFunc(w.stays, func(f *file) bool { return f.Name == o.Name }) {
+			going[o.Name] = o.Stamp
+		}
+	}
+	for _, path := range catalog.Manifests(w.Dir) {
+		var other struct{ Files []*file }
+		if path == filepath.Join(w.Dir, w.layout.hiddenFile("manifest")) || catalog.ReadManifest(path, &other) != nil {
+			continue
+		}
+		for _, f := range other.Files {
+			if stamp, goes := going[f.Name]; goes && stamp == f.Stamp {
+				tell(w.note, fmt.Sprintf("%s no longer describes the results that another job file has there; give each job file a folder of its own", filepath.Join(w.Dir, f.Name)))
+			}
+		}
 	}
 }

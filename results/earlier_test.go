@@ -115,6 +115,28 @@ func TestOurOwnNamesGiveWayToTheUsers(t *testing.T) {
 	}
 }
 
+func TestReplacingTheIndexOfAnotherJobFileIsNoted(t *testing.T) {
+	l := newLab(t, "")
+	for _, step := range []struct {
+		output, values string
+		noted          bool
+	}{
+		{"p", "1,2", false},
+		{"p", "1,2,3", false},
+		{"q", "1,2,3", false}, // the file serves both
+		{"p", "1,2", true},
+		{"q", "1,2,3", true},
+		{"q", "4", false},
+	} {
+		put(filepath.Join(l.dir, "job.yaml"), `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [`+step.output+`.bin = y]}`)
+		var notes string
+		must.Get(Folder{Dir: l.out, Update: true}.Run(t.Context(), l.client, specIn(l.dir, "--each a="+step.values), Wait{Note: func(note string) { notes += note + "\n" }}))
+		if strings.Contains(notes, "jobs.csv no longer describes") != step.noted {
+			t.Errorf("%s of %s: got the notes %q", step.output, step.values, notes)
+		}
+	}
+}
+
 func TestAReplayOutlivesItsOriginal(t *testing.T) {
 	l := newLab(t, `{params: {a: 1}, buffers: {y: "int[1]"}, steps: [fill: y = a], outputs: [y]}`)
 	spec := specIn(l.dir, "--each a=1,2")

@@ -45,6 +45,7 @@ func (w *writer) publish(m *manifest, r *Report) error {
 	}
 	m.Files = slices.Concat(w.draft.files, w.stays)
 	r.Files = w.layout.summary(m.Files)
+	w.noteOtherJobFiles(occupants)
 	earlier := w.sortEarlier(m, r, occupants)
 	if err := w.moveOutdated(earlier.outdated); err != nil {
 		return err
