@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -250,19 +249,7 @@ func (d *draft) close() error { return errors.Join(os.RemoveAll(d.dir), d.inUse.
 func diskTasks() int { return runtime.GOMAXPROCS(0) + 4 }
 
 // inParallel calls do for each number below n, and returns the first error.
-func inParallel(n int, do func(i int) error) error {
-	var next atomic.Int64
-	tasks := panics.NewGroup()
-	for range min(n, diskTasks()) {
-		tasks.Go(func() (err error) {
-			for i := int(next.Add(1) - 1); i < n && err == nil; i = int(next.Add(1) - 1) {
-				err = do(i)
-			}
-			return err
-		})
-	}
-	return tasks.Wait()
-}
+func inParallel(n int, do func(i int) error) error { return panics.Each(n, diskTasks(), do) }
 
 var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
 

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -86,21 +84,13 @@ func openAll[N comparable, T any](names []N, open func(N) (T, error)) (files []T
 		first[name] = i
 	}
 	files, faults = make([]T, len(names)), make([]error, len(names))
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	for range min(readers(), len(names)) {
-		wg.Go(func() {
-			for i := int(next.Add(1) - 1); i < len(names); i = int(next.Add(1) - 1) {
-				if first[names[i]] == i {
-					faults[i] = panics.Catch(func() (err error) {
-						files[i], err = open(names[i])
-						return err
-					})
-				}
-			}
-		})
-	}
-	wg.Wait()
+	_ = panics.Each(len(names), readers(), func(i int) error { // a file's fault stops no other
+		defer panics.Recover(&faults[i])
+		if first[names[i]] == i {
+			files[i], faults[i] = open(names[i])
+		}
+		return nil
+	})
 	for i, name := range names {
 		files[i], faults[i] = files[first[name]], faults[first[name]]
 	}

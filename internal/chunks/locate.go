@@ -48,15 +48,10 @@ func (a Array) Located() (Array, error) {
 // locateAll uses all cores, since each chunk may be a file.
 func (p *Part) locateAll() error {
 	const together = 1024
-	if len(p.Locations) <= together {
-		return p.locate(0, len(p.Locations))
-	}
-	cores := panics.NewGroup()
-	cores.SetLimit(runtime.GOMAXPROCS(0))
-	for first := 0; first < len(p.Locations); first += together {
-		cores.Go(func() error { return p.locate(first, min(first+together, len(p.Locations))) })
-	}
-	return cores.Wait()
+	count := len(p.Locations)
+	return panics.Each((count+together-1)/together, runtime.GOMAXPROCS(0), func(i int) error {
+		return p.locate(i*together, min((i+1)*together, count))
+	})
 }
 
 func (p *Part) locate(first, end int) (err error) {

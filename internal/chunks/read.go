@@ -1,14 +1,12 @@
 package chunks
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/clfleet/clfleet/internal/chunks/codec"
 	"github.com/clfleet/clfleet/internal/hostmemory"
@@ -176,23 +174,13 @@ func (r *Reading) runTasks(ctx context.Context, tasks []*task, do action) (err e
 		largest = max(largest, t.part.Grid.chunkBytes())
 	}
 	groups := groupTasks(tasks)
-	faults := make([]error, len(groups))
-	var next atomic.Int64
-	work := func() {
-		for i := next.Add(1) - 1; i < int64(len(groups)); i = next.Add(1) - 1 {
-			faults[i] = cmp.Or(context.Cause(ctx), panics.Catch(func() error { return r.runGroup(ctx, groups[i], do) }))
-			if faults[i] != nil {
-				next.Store(int64(len(groups)))
-			}
+	cores := min(runtime.GOMAXPROCS(0), int(hostmemory.Fit(MaxChunkBytes, 8)/largest))
+	return panics.Each(len(groups), cores, func(i int) error {
+		if err := context.Cause(ctx); err != nil {
+			return err
 		}
-	}
-	var cores sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(groups), int(hostmemory.Fit(MaxChunkBytes, 8)/largest)) - 1 {
-		cores.Go(work)
-	}
-	work()
-	cores.Wait()
-	return cmp.Or(faults...)
+		return r.runGroup(ctx, groups[i], do)
+	})
 }
 
 // groupTasks puts small chunks that lie close together into one read, since each read opens a file.

@@ -6,11 +6,14 @@
 package panics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -61,3 +64,25 @@ func WithContext(ctx context.Context) (Group, context.Context) {
 
 // Go calls f in a new goroutine.
 func (g Group) Go(f func() error) { g.Group.Go(func() error { return Catch(f) }) }
+
+// Each calls do for each number below n, on up to so many goroutines, of which the caller's is one.
+// It starts no more calls once one has failed, and returns the error or the panic of the lowest number.
+func Each(n, goroutines int, do func(i int) error) error {
+	faults := make([]error, n)
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1) - 1); i < n; i = int(next.Add(1) - 1) {
+			faults[i] = Catch(func() error { return do(i) })
+			if faults[i] != nil {
+				next.Store(int64(n))
+			}
+		}
+	}
+	var others sync.WaitGroup
+	for range min(goroutines, n) - 1 {
+		others.Go(work)
+	}
+	work()
+	others.Wait()
+	return cmp.Or(faults...)
+}

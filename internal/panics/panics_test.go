@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -28,5 +29,30 @@ func TestAGoroutinesPanicIsItsGroupsErrorAndIsLoggedWithItsStack(t *testing.T) {
 	Log(log, err)
 	if got := text.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "boom") || !strings.Contains(got, "panics.explode") {
 		t.Errorf("logged %s", got)
+	}
+}
+
+func TestEachCallsEveryNumberOnceAndReturnsTheLowestFault(t *testing.T) {
+	for _, goroutines := range []int{0, 1, 4} {
+		calls := make([]int, 100)
+		err := Each(len(calls), goroutines, func(i int) error {
+			calls[i]++
+			return nil
+		})
+		if err != nil || slices.Min(calls) != 1 || slices.Max(calls) != 1 {
+			t.Errorf("%d goroutines made the calls %v, and the error %v", goroutines, calls, err)
+		}
+		err = Each(100, goroutines, func(i int) error {
+			switch {
+			case i == 40:
+				return explode()
+			case i > 40:
+				return io.EOF
+			}
+			return nil
+		})
+		if !Is(err) {
+			t.Errorf("%d goroutines gave the error %v", goroutines, err)
+		}
 	}
 }

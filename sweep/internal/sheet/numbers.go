@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"runtime"
 	"strings"
-	"sync"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/panics"
@@ -31,14 +31,12 @@ type numbers struct {
 // It refuses a cell such as 1,500 unless the other cells show what it means.
 func (t *Table) Numbers(columns ...int) ([][]graph.Value, error) {
 	read := make([]numbers, len(columns))
-	var readers sync.WaitGroup
-	for i, column := range columns {
-		readers.Go(func() {
-			defer panics.Recover(&read[i].err)
-			read[i] = t.readNumbers(column)
-		})
+	if err := panics.Each(len(columns), runtime.GOMAXPROCS(0), func(i int) error {
+		read[i] = t.readNumbers(columns[i])
+		return nil
+	}); err != nil {
+		return nil, err
 	}
-	readers.Wait()
 
 	values := make([][]graph.Value, len(columns))
 	var point, comma marks
