@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -90,5 +91,6 @@ func (l arrayLayout) runs(start, shape []int) iter.Seq2[int64, int64] {
 	for axis := range box {
 		box[axis] = chunks.Span(start[axis], shape[axis])
 	}
-	return chunks.Runs(box, l.Array.Shape, l.Array.ElementSize())
+	size := l.Array.ElementSize() // an element's bytes count as a last axis
+	return chunks.Rows(append(box, chunks.Span(0, size)), append(slices.Clip(l.Array.Shape), size))
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/inorder"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -77,7 +78,7 @@ func (s Section) WriteTo(w io.Writer) (int64, error) {
 	case f.stream != nil:
 		return f.writeStream(w)
 	}
-	data := chunks.Borrow(s.Size())
+	data := scratch.Borrow(s.Size())
 	defer data.Release()
 	reading := chunks.Reading{Store: chunks.Files{}}
 	reading.Add(data.Bytes, s.stack, s.first, s.count)
@@ -124,7 +125,7 @@ func (f *File) writeStream(w io.Writer) (written int64, _ error) {
 	err := f.stream(func(r io.Reader) error {
 		size, total := int64(f.from.Size), f.Array().Len()
 		step := max(threshold.PullBytes/size, 1)
-		buffer := chunks.Borrow(min(step, total) * size)
+		buffer := scratch.Borrow(min(step, total) * size)
 		defer buffer.Release()
 		for first := int64(0); first < total && writeErr == nil; first += step {
 			data := buffer.Bytes[:min(step, total-first)*size]

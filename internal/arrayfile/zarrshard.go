@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // entryBytes is the size of a chunk's offset and length in a shard's index.
@@ -61,7 +62,7 @@ func (s *zarrShards) open(path string) (shard, error) {
 	if s.indexFirst {
 		offset, found.start, found.end = 0, uint64(size), uint64(file.Version.Size)
 	}
-	stored := chunks.Borrow(size)
+	stored := scratch.Borrow(size)
 	defer stored.Release()
 	if err := (chunks.Files{}).ReadAt(context.Background(), stored.Bytes, file, offset); err != nil {
 		return found, err

@@ -131,6 +131,31 @@ func Indexes(shape []int) iter.Seq[[]int] {
 	}
 }
 
+// Rows yields the first element and the length of each run of a box's elements in an array, in C order. The box has no steps.
+func Rows(box []Range, shape []int) iter.Seq2[int64, int64] {
+	return func(yield func(first, count int64) bool) {
+		if slices.Contains(ShapeOf(box), 0) {
+			return
+		}
+		outer := len(box) // the axes before it are looped over
+		for outer > 0 && (outer == len(box) || box[outer].Count == shape[outer]) {
+			outer--
+		}
+		at, count := make([]int, len(box)), elements(ShapeOf(box[outer:]))
+		for axis, r := range box {
+			at[axis] = r.Start
+		}
+		for index := range Indexes(ShapeOf(box[:outer])) {
+			for axis, i := range index {
+				at[axis] = box[axis].at(i)
+			}
+			if !yield(Ravel(at, shape), count) {
+				return
+			}
+		}
+	}
+}
+
 // Ravel returns how many items come before an index, in C order.
 func Ravel(index, shape []int) (flat int64) {
 	for axis, i := range index {

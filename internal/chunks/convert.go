@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // A Cast fills dst from little-endian elements. It stops at a value that does not fit.
@@ -57,7 +58,7 @@ func castThroughFloat(widen func([]byte) float32) func(Type) Cast {
 	return func(to Type) Cast {
 		narrow := castFrom[float32](to)
 		return func(dst, src []byte) *Misfit {
-			wide := Borrow(2 * int64(len(src)))
+			wide := scratch.Borrow(2 * int64(len(src)))
 			defer wide.Release()
 			floats := view[float32](wide.Bytes)
 			for i := range floats {

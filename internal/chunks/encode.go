@@ -3,10 +3,10 @@ package chunks
 import (
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // A Corner is an array that lies at the start of a chunk, as outputs are stored: with zeros
@@ -32,20 +32,17 @@ func (c Corner) chunkSize() int64 { return elements(c.Chunk) * int64(c.ElementSi
 
 // Encode writes the chunk, for elements that read puts into a slice. Equal elements give equal bytes.
 func (c Corner) Encode(w io.Writer, read func([]byte) error) error {
-	plain := Borrow(c.Size())
+	plain := scratch.Borrow(c.Size())
 	defer plain.Release()
 	if err := read(plain.Bytes); err != nil {
 		return err
 	}
 	whole := plain
 	if c.Size() < c.chunkSize() {
-		whole = Borrow(c.chunkSize())
+		whole = scratch.Borrow(c.chunkSize())
 		defer whole.Release()
 		clear(whole.Bytes)
-		rest := plain.Bytes
-		for offset, n := range Runs(All(c.Shape), c.Chunk, c.ElementSize) {
-			rest = rest[copy(whole.Bytes[offset:][:n], rest):]
-		}
+		Paste(whole.Bytes, c.Chunk, make([]int, len(c.Chunk)), plain.Bytes, c.Shape, c.ElementSize)
 	}
 	return codec.EncodeZstd(w, whole.Bytes)
 }
@@ -53,41 +50,16 @@ func (c Corner) Encode(w io.Writer, read func([]byte) error) error {
 // Decode is the inverse of Encode.
 func (c Corner) Decode(encoded []byte) ([]byte, error) {
 	whole := make([]byte, c.chunkSize())
-	n, err := codec.Decode(whole, encoded, []codec.Codec{{Name: "zstd"}})
+	n, err := codec.Decode(whole, encoded, []codec.Codec{codec.Zstd()})
 	if err != nil {
 		return nil, err
 	}
 	if n < len(whole) {
 		return nil, fmt.Errorf("a chunk of %d bytes holds %d", len(whole), n)
 	}
-	plain := whole[:0]
-	for offset, n := range Runs(All(c.Shape), c.Chunk, c.ElementSize) {
-		plain = append(plain, whole[offset:][:n]...)
+	plain, size := whole[:0], int64(c.ElementSize)
+	for first, count := range Rows(All(c.Shape), c.Chunk) {
+		plain = append(plain, whole[first*size:][:count*size]...)
 	}
 	return plain, nil
-}
-
-// Runs yields the offset and size of each stretch of bytes that a box has in an array, in C order. Its steps must be 1.
-func Runs(box []Range, shape []int, elementSize int) iter.Seq2[int64, int64] {
-	return func(yield func(offset, size int64) bool) {
-		counts := ShapeOf(box)
-		if elements(counts) == 0 {
-			return
-		}
-		outer := max(len(shape)-1, 0)
-		for outer > 0 && counts[outer] == shape[outer] {
-			outer--
-		}
-		size, first := elements(counts[outer:])*int64(elementSize), make([]int, len(shape))
-		for index := range Indexes(counts[:outer]) {
-			clear(first)
-			copy(first, index)
-			for axis, r := range box {
-				first[axis] += r.Start
-			}
-			if !yield(Ravel(first, shape)*int64(elementSize), size) {
-				return
-			}
-		}
-	}
 }

@@ -2,6 +2,8 @@ package chunks
 
 import (
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // A loop is one axis of a copy. Its steps are in elements.
@@ -68,26 +70,26 @@ func (c copier) copy(p paste, src []byte, first int64) *Misfit {
 		longest := slices.Index(loops, slices.MaxFunc(loops, func(a, b loop) int { return int(a.count - b.count) }))
 		loops[last], loops[longest] = loops[longest], loops[last]
 	}
-	scratch := Borrow(min(piece, loops[len(loops)-1].count) * (c.from + c.to))
-	defer scratch.Release()
-	misfit := c.copyLoops(p.dst, src, p.start-first, loops, scratch.Bytes)
+	buffer := scratch.Borrow(min(piece, loops[len(loops)-1].count) * (c.from + c.to))
+	defer buffer.Release()
+	misfit := c.copyLoops(p.dst, src, p.start-first, loops, buffer.Bytes)
 	if misfit != nil {
 		misfit.Index += int(first)
 	}
 	return misfit
 }
 
-func (c copier) copyLoops(dst, src []byte, start int64, loops []loop, scratch []byte) *Misfit {
+func (c copier) copyLoops(dst, src []byte, start int64, loops []loop, buffer []byte) *Misfit {
 	l, step := loops[0], int64(1)
 	if len(loops) == 1 {
-		step = int64(len(scratch)) / (c.from + c.to)
+		step = int64(len(buffer)) / (c.from + c.to)
 	}
 	for i := int64(0); i < l.count; i += step {
 		var misfit *Misfit
 		if len(loops) > 1 {
-			misfit = c.copyLoops(dst[i*l.to*c.to:], src, start+i*l.from, loops[1:], scratch)
+			misfit = c.copyLoops(dst[i*l.to*c.to:], src, start+i*l.from, loops[1:], buffer)
 		} else {
-			misfit = c.copyRow(dst[i*l.to*c.to:], src, start+i*l.from, loop{min(step, l.count-i), l.from, l.to}, scratch)
+			misfit = c.copyRow(dst[i*l.to*c.to:], src, start+i*l.from, loop{min(step, l.count-i), l.from, l.to}, buffer)
 		}
 		if misfit != nil {
 			return misfit
@@ -96,9 +98,9 @@ func (c copier) copyLoops(dst, src []byte, start int64, loops []loop, scratch []
 	return nil
 }
 
-// copyRow gathers and scatters through scratch where elements do not lie side by side.
-func (c copier) copyRow(dst, src []byte, start int64, l loop, scratch []byte) *Misfit {
-	in, out := scratch[:l.count*c.from], scratch[int64(len(scratch))-l.count*c.to:]
+// copyRow gathers and scatters through a buffer where elements do not lie side by side.
+func (c copier) copyRow(dst, src []byte, start int64, l loop, buffer []byte) *Misfit {
+	in, out := buffer[:l.count*c.from], buffer[int64(len(buffer))-l.count*c.to:]
 	if l.from == 1 {
 		in = src[start*c.from:][:len(in)]
 	} else {
@@ -138,5 +140,17 @@ func move(dst, src []byte, start int64, l loop, size int64) {
 func moveEach[T number](dst, src []T, start int64, l loop) {
 	for i := range l.count {
 		dst[i*l.to] = src[start+i*l.from]
+	}
+}
+
+// Paste copies an array of a shape into a whole one, from an index on. Both are in C order.
+func Paste(whole []byte, wholeShape, start []int, part []byte, shape []int, elementSize int) {
+	box := All(shape)
+	for axis := range box {
+		box[axis].Start = start[axis]
+	}
+	size := int64(elementSize)
+	for first, count := range Rows(box, wholeShape) {
+		part = part[copy(whole[first*size:][:count*size], part):]
 	}
 }

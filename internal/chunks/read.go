@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 	"github.com/clfleet/clfleet/internal/hostmemory"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -204,7 +205,7 @@ func (r *Reading) runGroup(ctx context.Context, group []*task, do action) error 
 	first, last := group[0].at, group[len(group)-1].at
 	read := func(dst []byte, offset int64) error { return r.Store.ReadAt(ctx, dst, first.File, offset) }
 	if len(group) > 1 {
-		stored := Borrow(last.Offset + last.Size - first.Offset)
+		stored := scratch.Borrow(last.Offset + last.Size - first.Offset)
 		defer stored.Release()
 		readAlone := read
 		readAll := sync.OnceValue(func() error { return readAlone(stored.Bytes, first.Offset) }) // a Cache may have them all
@@ -246,7 +247,7 @@ func (t *task) run(read func(dst []byte, offset int64) error) error {
 	if p := t.pastes[0]; len(t.pastes) == 1 && p.straight() && p.loops[0].count == end-first && g.Type.Is(t.stack.Type) {
 		return t.load(p.dst[:(end-first)*size], first*size, read)
 	}
-	chunk := Borrow((end - first) * size)
+	chunk := scratch.Borrow((end - first) * size)
 	defer chunk.Release()
 	if err := t.load(chunk.Bytes, first*size, read); err != nil {
 		return err
@@ -313,7 +314,7 @@ func (t *task) load(dst []byte, offset int64, read func(dst []byte, offset int64
 }
 
 func (t *task) decode(dst []byte, read func(dst []byte, offset int64) error) error {
-	stored := Borrow(t.at.Size)
+	stored := scratch.Borrow(t.at.Size)
 	defer stored.Release()
 	if err := read(stored.Bytes, t.at.Offset); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package chunks
 
 import (
-	"iter"
 	"slices"
 )
 
@@ -58,41 +57,4 @@ func (s *Stack) Chunking() Chunking {
 // RawChunking is that of elements that lie side by side, in C order.
 func RawChunking(shape []int, elementSize int) Chunking {
 	return Chunking{Chunk: Slab(shape, elementSize), Shifted: make([]bool, len(shape))}
-}
-
-// Rows yields the first element and the length of each run of a box's elements in an array, in C order. The box has no steps.
-func Rows(box []Range, shape []int) iter.Seq2[int64, int64] {
-	return func(yield func(first, count int64) bool) {
-		if slices.Contains(ShapeOf(box), 0) {
-			return
-		}
-		outer := len(box) // the axes before it are looped over
-		for outer > 0 && (outer == len(box) || box[outer].Count == shape[outer]) {
-			outer--
-		}
-		at, count := make([]int, len(box)), elements(ShapeOf(box[outer:]))
-		for axis, r := range box {
-			at[axis] = r.Start
-		}
-		for index := range Indexes(ShapeOf(box[:outer])) {
-			for axis, i := range index {
-				at[axis] = box[axis].at(i)
-			}
-			if !yield(Ravel(at, shape), count) {
-				return
-			}
-		}
-	}
-}
-
-// Paste copies an array of a shape into a whole one, from an index on. Both are in C order.
-func Paste(whole []byte, wholeShape, start []int, part []byte, shape []int, elementSize int) {
-	box := All(shape)
-	for axis := range box {
-		box[axis].Start = start[axis]
-	}
-	size := int64(elementSize)
-	for first, count := range Rows(box, wholeShape) {
-		part = part[copy(whole[first*size:][:count*size], part):]
-	}
 }

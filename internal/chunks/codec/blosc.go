@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // The flags of a Blosc frame. The three highest bits name its compressor.
@@ -74,23 +76,22 @@ func decodeBlosc(dst, src []byte) (int, error) {
 }
 
 func (f bloscFrame) decodeBlock(dst, src []byte) (rest []byte, err error) {
-	var buffer scratch
-	defer buffer.release()
+	buffer := scratch.Borrow(len(dst))
+	defer buffer.Release()
 	items := len(dst) / f.itemSize
 	switch {
 	case f.flags&bloscShuffled != 0 && f.itemSize > 1:
-		shuffled := buffer.take(len(dst))
-		if rest, err = f.decompressBlock(shuffled, src); err != nil {
+		if rest, err = f.decompressBlock(buffer.Bytes, src); err != nil {
 			return nil, err
 		}
-		unshuffle(dst, shuffled, f.itemSize)
+		unshuffle(dst, buffer.Bytes, f.itemSize)
 		return rest, nil
 	case f.flags&bloscBitshuffled != 0 && items%8 == 0: // Blosc leaves other blocks as they are
 		if rest, err = f.decompressBlock(dst, src); err != nil {
 			return nil, err
 		}
 		whole := dst[:items*f.itemSize]
-		unshuffleBits(whole, whole, buffer.take(len(whole)), f.itemSize)
+		unshuffleBits(whole, whole, buffer.Bytes[:len(whole)], f.itemSize)
 		return rest, nil
 	}
 	return f.decompressBlock(dst, src)

@@ -8,9 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"slices"
-	"sync"
+
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 // A Codec is one step by which a chunk was encoded. Its names and arguments are a stored format.
@@ -91,20 +91,26 @@ func Decode(dst, src []byte, codecs []Codec) (n int, err error) {
 	if len(codecs) == 0 {
 		return copyAll(dst, src)
 	}
-	// Stages take turns with two buffers.
-	var buffers [2]scratch
-	defer buffers[0].release()
-	defer buffers[1].release()
-	for i, c := range slices.Backward(codecs) {
-		out := slices.Clip(dst)
-		if i > 0 {
-			out = buffers[i%2].take(encodedRoom(len(dst), codecs[:i]))
-		}
-		n, err = formats[c.Name].decode(out, slices.Clip(src), c.Args)
+	// Each stage but the last fills a buffer, which is given back once the next has read it.
+	previous := scratch.Borrow(0)
+	defer func() { previous.Release() }()
+	for i := len(codecs) - 1; i > 0; i-- {
+		out := scratch.Borrow(encodedRoom(len(dst), codecs[:i]))
+		n, err = codecs[i].decode(out.Bytes, src)
+		previous.Release()
+		previous = out
 		if err != nil {
-			return 0, fmt.Errorf("%s: %w", c.Name, err)
+			return 0, err
 		}
-		src = out[:n]
+		src = out.Bytes[:n]
+	}
+	return codecs[0].decode(dst, src)
+}
+
+func (c Codec) decode(dst, src []byte) (int, error) {
+	n, err := formats[c.Name].decode(slices.Clip(dst), slices.Clip(src), c.Args)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", c.Name, err)
 	}
 	return n, nil
 }
@@ -153,26 +159,4 @@ func (decode decoder) fill(dst, src []byte) error {
 		return errTooShort
 	}
 	return nil
-}
-
-// pools holds idle buffers, by the power of two that is their size.
-var pools [bits.UintSize]sync.Pool
-
-// A scratch is a borrowed buffer, which still holds what its last user left.
-type scratch struct{ buffer *[]byte }
-
-func (s *scratch) take(size int) []byte {
-	s.release()
-	power := bits.Len(uint(max(size, 1) - 1))
-	if s.buffer, _ = pools[power].Get().(*[]byte); s.buffer == nil {
-		s.buffer = new(make([]byte, 1<<power))
-	}
-	return (*s.buffer)[:size:size]
-}
-
-func (s *scratch) release() {
-	if s.buffer != nil {
-		pools[bits.Len(uint(len(*s.buffer)-1))].Put(s.buffer)
-		s.buffer = nil
-	}
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 func (s sample) outermost() string {
@@ -199,14 +201,13 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		// Bytes that were not written would be those of the buffers.
-		var buffer scratch
 		for size := 1; size <= 1<<17; size *= 2 {
-			dirty := buffer.take(size)
+			dirty := scratch.Borrow(size)
 			for i := 0; i < size; i += 1 + i/64 {
-				dirty[i]++
+				dirty.Bytes[i]++
 			}
+			dirty.Release()
 		}
-		buffer.release()
 		if second, err := decodeWithin(t, int(size), 0xff, src, codecs); err != nil || !bytes.Equal(first, second) {
 			t.Fatalf("%v gives other bytes the second time, or the error %v", codecs, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/huff0"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -27,9 +28,9 @@ func EncodeZstd(w io.Writer, data []byte) error {
 	if err != nil {
 		return err
 	}
-	var buffer scratch
-	defer buffer.release()
-	frame := buffer.take(e.MaxEncodedSize(len(data)))[:0]
+	buffer := scratch.Borrow(e.MaxEncodedSize(len(data)))
+	defer buffer.Release()
+	frame := buffer.Bytes[:0]
 	if len(data) < threshold.SampledChunkBytes || matchesPay(e, sampleOf(data), frame) {
 		frame = e.EncodeAll(data, frame)
 	} else {

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+
+	"github.com/clfleet/clfleet/internal/chunks/scratch"
 )
 
 func decodeShuffle(dst, src []byte, args []int) (int, error) {
@@ -104,9 +106,9 @@ func decodeBitBlocks(dst, src []byte, itemSize, blockItems int, next blockReader
 	}
 	shuffled := len(dst) - len(dst)%(8*itemSize)
 	blockSize := min(blockItems*itemSize, shuffled)
-	var buffer scratch
-	defer buffer.release()
-	room := buffer.take(2 * blockSize)
+	buffer := scratch.Borrow(2 * blockSize)
+	defer buffer.Release()
+	room := buffer.Bytes
 	for block := range slices.Chunk(dst[:shuffled], max(blockSize, 1)) {
 		rows, rest, err := next(room[:len(block)], src)
 		if err != nil {
