@@ -136,7 +136,7 @@ func (w *writer) upgrade(ctx context.Context) error {
 	}
 	w.present = m
 	defer lock(w.Dir)()
-	return m.write(w.Dir, w.layout.hiddenFile("manifest"))
+	return catalog.WriteManifest(filepath.Join(w.Dir, w.layout.hiddenFile("manifest")), m)
 }
 
 func (c *keyColumn) setRange(plan *graph.Plan, text string) error {

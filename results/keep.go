@@ -29,9 +29,9 @@ func (w *writer) keep(m *manifest) (err error) {
 		return err
 	}
 	w.startIndex()
-	runs := runsOf(r.from)
-	for _, run := range runs {
-		m.Kept.Add(run[1], run[2])
+	kept := stretchesOf(r.from)
+	for _, some := range kept {
+		m.Kept.Add(some.now, some.count)
 	}
 	for o := range w.layout.jobFiles() {
 		for job := range w.layout.sweep.Jobs {
@@ -42,32 +42,37 @@ func (w *writer) keep(m *manifest) (err error) {
 	}
 	for i, s := range r.stacks {
 		if s.draftArray != nil {
-			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], runsOf(r.sweep)) })
+			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], stretchesOf(r.sweep)) })
 		}
 	}
 	if w.rowFile != nil {
-		err = w.readEarlier(r.find(rowsFile, ""), func(earlier *os.File) (err error) {
-			for i := 0; i < len(runs) && err == nil; i++ {
-				err = w.tables.rows.addEarlier(r.Rows, earlier, runs[i][0], runs[i][1], runs[i][2])
+		err = w.readEarlier(r.find(rowsFile, ""), func(earlier *os.File) error {
+			for _, some := range kept {
+				if err := w.tables.rows.addEarlier(r.Rows, earlier, some.before, some.now, some.count); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		})
 	}
 	return errors.Join(err, w.keepReductions())
 }
 
-// runsOf lists the jobs that are kept: the first earlier job, the first now, and how many follow on in both.
-func runsOf(from []int64) (runs [][3]int64) {
+// A stretch is consecutive jobs that are kept, and that were consecutive before too.
+type stretch struct{ before, now, count int64 }
+
+// stretchesOf lists the jobs that are kept. from has the earlier number of each job, or -1.
+func stretchesOf(from []int64) (all []stretch) {
 	for job, old := range from {
 		switch {
 		case old < 0:
 		case job > 0 && old > 0 && from[job-1] == old-1:
-			runs[len(runs)-1][2]++
+			all[len(all)-1].count++
 		default:
-			runs = append(runs, [3]int64{old, int64(job), 1})
+			all = append(all, stretch{before: old, now: int64(job), count: 1})
 		}
 	}
-	return runs
+	return all
 }
 
 // readEarlier calls read with one of the folder's files, which must be as its manifest has it throughout.
@@ -117,17 +122,17 @@ func (w *writer) keepFile(earlier *file, f file) {
 	})
 }
 
-func (w *writer) keepRows(from, to stack, runs [][3]int64) error {
+func (w *writer) keepRows(from, to stack, kept []stretch) error {
 	if catalog.IsZarr(to.Name) {
-		return w.keepChunks(from, to, runs)
+		return w.keepChunks(from, to, kept)
 	}
 	size := from.row().Size()
 	buffer := files.NewBuffer()
 	defer buffer.Release()
 	return w.readEarlier(from.file, func(earlier *os.File) error {
-		for _, run := range runs {
-			rows := io.NewSectionReader(earlier, from.Offset+run[0]*size, run[2]*size)
-			if err := w.draft.fill(to.file, to.Offset+run[1]*size, rows.Size(), func(out io.Writer) error {
+		for _, some := range kept {
+			rows := io.NewSectionReader(earlier, from.Offset+some.before*size, some.count*size)
+			if err := w.draft.fill(to.file, to.Offset+some.now*size, rows.Size(), func(out io.Writer) error {
 				_, err := io.CopyBuffer(out, rows, buffer.Bytes)
 				return errors.Join(err, w.ctx.Err())
 			}); err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"path/filepath"
@@ -19,10 +18,7 @@ import (
 // MaxUpdated is the most jobs that a command with Update may have.
 const MaxUpdated = 10_000_000
 
-func digestOf(data []byte) digest {
-	sum := sha256.Sum256(data)
-	return digest(sum[:])
-}
+func digestOf(data []byte) digest { return digest(jobs.VersionOf(data)) }
 
 // keys gives each job of a command two digests. Jobs with the same key have the same results. Those with the
 // same name are the same job to a person, as they have the same swept values and files, whatever has been edited since.

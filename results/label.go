@@ -2,6 +2,7 @@ package results
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"runtime"
 	"slices"
@@ -140,8 +141,4 @@ func isFormula(cell string) bool {
 	return strings.HasPrefix(cell, "=") || strings.IndexAny(cell, "+-@") == 0 && strings.ContainsAny(cell, "(|!")
 }
 
-func padded(job int64, width int) string {
-	const zeros = "0000000000000000000"
-	digits := strconv.FormatInt(job, 10)
-	return zeros[:max(0, width-len(digits))] + digits
-}
+func padded(job int64, width int) string { return fmt.Sprintf("%0*d", width, job) }

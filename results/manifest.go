@@ -85,11 +85,6 @@ func (m *manifest) dropChanged(dir string) error {
 	return err
 }
 
-// write replaces the manifest at a path from dir. It is not synced: after a crash, an older one or none only makes jobs run again.
-func (m *manifest) write(dir, name string) error {
-	return catalog.WriteManifest(filepath.Join(dir, name), m)
-}
-
 // find returns the first file of a kind, and of an output if it has one, or nil.
 func (m *manifest) find(kind fileKind, output string) *file {
 	if i := slices.IndexFunc(m.Files, func(f *file) bool { return f.Kind == kind && f.Output == output }); i >= 0 {

@@ -121,12 +121,12 @@ func (w *writer) writeZarr(f file, a graph.Array, write func(io.Writer) error) e
 
 // keepChunks copies the chunks of the rows that an update keeps. A link would change
 // the versions of the earlier ones, also where the array turns out to stay as it is.
-func (w *writer) keepChunks(from, to stack, runs [][3]int64) error {
+func (w *writer) keepChunks(from, to stack, kept []stretch) error {
 	var names [][2]string // before and now
-	for _, run := range runs {
-		for nth := range run[2] {
-			before := slices.Collect(from.zarr().Chunks(from.startOf(run[0]+nth), from.rowShape()))
-			for i, now := range slices.Collect(to.zarr().Chunks(to.startOf(run[1]+nth), to.rowShape())) {
+	for _, some := range kept {
+		for nth := range some.count {
+			before := slices.Collect(from.zarr().Chunks(from.startOf(some.before+nth), from.rowShape()))
+			for i, now := range slices.Collect(to.zarr().Chunks(to.startOf(some.now+nth), to.rowShape())) {
 				names = append(names, [2]string{before[i].Name, now.Name})
 			}
 		}

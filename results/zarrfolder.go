@@ -12,14 +12,6 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
-// sameParts is sameBytes for what may be Zarr arrays.
-func sameParts(a, b string) bool {
-	first, errFirst := catalog.PartsOf(a)
-	second, errSecond := catalog.PartsOf(b)
-	return errFirst == nil && errSecond == nil && slices.Equal(first, second) &&
-		!slices.ContainsFunc(first, func(name string) bool { return !sameBytes(filepath.Join(a, name), filepath.Join(b, name)) })
-}
-
 // beginFolder makes an empty Zarr array.
 func (d *draft) beginFolder(f file) (*file, error) {
 	if err := d.mkdir(f.Name); err != nil {

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -132,11 +131,7 @@ func (c *column) labels() (labels []string) {
 			continue
 		}
 		for index := range chunks.Indexes(set.axes[i]) {
-			own := slices.Clip(words)
-			for _, n := range index {
-				own = append(own, strconv.Itoa(n))
-			}
-			labels = append(labels, strings.Join(own, "_"))
+			labels = append(labels, numbered(strings.Join(words, "_"), index))
 		}
 	}
 	return labels

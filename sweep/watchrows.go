@@ -133,12 +133,13 @@ func (c *column) keepRows(rows int64) error {
 	set.files, set.shapes, set.axes = set.files[:last+1], set.shapes[:last+1], set.axes[:last+1]
 	if extra := int(set.ends[last] - rows); extra > 0 {
 		f := set.files[last]
+		tooMany := fmt.Errorf("%s has more jobs than the lists that go with it", f)
 		if len(set.axes[last]) != 1 {
-			return fmt.Errorf("%s has more jobs than the lists that go with it", f)
+			return tooMany
 		}
 		some, err := f.Rows(0, f.Shape[0]-extra)
 		if err != nil {
-			return fmt.Errorf("%s has more jobs than the lists that go with it", f)
+			return tooMany
 		}
 		set.files[last], set.axes[last] = some, some.Shape[:1]
 	}

@@ -10,7 +10,10 @@ import (
 )
 
 // HasWriter reports whether the array is in an HDF5 file that is being written under SWMR.
-func (f *File) HasWriter() bool { return f.growing() }
+// Its bytes then change around the array's values, so a run must have those.
+func (f *File) HasWriter() bool {
+	return f.file.Growing || slices.ContainsFunc(f.others, func(other *chunks.File) bool { return other.Growing })
+}
 
 // InFolder reports whether the array is a folder, where chunks may appear without a sign.
 func (f *File) InFolder() bool { return f.inFolder }

@@ -138,7 +138,7 @@ func (f *File) open() error {
 func (f *File) locate() error {
 	f.splitComplex()
 	f.Shape = f.array.Shape
-	if at, ok := f.array.Range(); ok && f.unchanged(f.array.Parts[0].Grid.Type) && !f.growing() {
+	if at, ok := f.array.Range(); ok && f.unchanged(f.array.Parts[0].Grid.Type) && !f.HasWriter() {
 		f.plain, f.array = &at, chunks.Array{}
 		return nil
 	}

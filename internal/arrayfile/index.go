@@ -117,7 +117,7 @@ func (f *File) applyIndex() error {
 	case f.Raw():
 		return errors.New("a raw file has no shape to take an index of; save it with np.save")
 	case x.eachFirst() && rank == f.pageRank && rank == f.input.Rank: // it has one page
-		f.array = f.array.Rearrange(append([]int{chunks.NewAxis}, chunks.Axes(rank)...))
+		f.array = f.array.WithFirstAxis()
 	}
 	kept, err := f.cut(x)
 	if err != nil {

@@ -20,7 +20,7 @@ func Join(pattern, key string, files []*File, in Input) (*File, error) {
 		}
 		arrays[i] = s.Array
 		if len(f.Shape) == in.Rank-1 {
-			arrays[i] = s.Array.Rearrange(append([]int{chunks.NewAxis}, chunks.Axes(len(f.Shape))...))
+			arrays[i] = s.Array.WithFirstAxis()
 		}
 		switch shape := arrays[i].Shape; {
 		case f.Stars > 0:

@@ -79,7 +79,7 @@ func (f *File) compose(c Composition, pieces []*File) error {
 	for i, p := range pieces {
 		arrays[i] = p.array
 		if c.NewAxis {
-			arrays[i] = p.array.Rearrange(append([]int{chunks.NewAxis}, chunks.Axes(len(p.array.Shape))...))
+			arrays[i] = p.array.WithFirstAxis()
 		}
 		if i > 0 && (!slices.Equal(arrays[i].Shape[1:], arrays[0].Shape[1:]) || p.from.Size != f.from.Size) {
 			return fmt.Errorf("its jobs' arrays have the shapes %s and %s, so they do not make one array",

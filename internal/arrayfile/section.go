@@ -22,12 +22,7 @@ func (f *File) Range() (_ chunks.Location, ok bool) {
 }
 
 // Mapped reports whether another process can read the array, from its Stack.
-func (f *File) Mapped() bool { return f.held == nil && !f.array.Produced() && !f.growing() }
-
-// growing reports whether a file has a writer. Its bytes then change around the array's values, so a run must have those.
-func (f *File) growing() bool {
-	return f.file.Growing || slices.ContainsFunc(f.others, func(other *chunks.File) bool { return other.Growing })
-}
+func (f *File) Mapped() bool { return f.held == nil && !f.array.Produced() && !f.HasWriter() }
 
 // Stack returns the map of the array. Its shape is Shape, or another with as many elements if it is a Range.
 func (f *File) Stack(shape []int, leading int) (_ *chunks.Stack, err error) {

@@ -39,7 +39,7 @@ func ReadManifest[M any](path string, m *M) error {
 	return nil
 }
 
-// WriteManifest replaces a manifest at once.
+// WriteManifest replaces a manifest at once. It is not synced: after a crash, an older one or none only makes jobs run again.
 func WriteManifest[M any](path string, m *M) error {
 	data, err := msgpack.Marshal(m)
 	if err != nil {

@@ -100,6 +100,11 @@ func (a Array) Rearrange(axes []int) Array {
 	return Array{Shape: picked(a.Shape, axes, 1), Parts: parts}
 }
 
+// WithFirstAxis returns the array as the one item of a new first axis.
+func (a Array) WithFirstAxis() Array {
+	return a.Rearrange(append([]int{NewAxis}, Axes(len(a.Shape))...))
+}
+
 // Present is Rearrange for a grid whose axes are not those that the file's own readers give. Messages then use theirs.
 func (a Array) Present(axes []int) Array {
 	a = a.Rearrange(axes)

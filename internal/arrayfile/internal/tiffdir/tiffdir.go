@@ -33,16 +33,13 @@ type Reader struct {
 	err      error
 }
 
-// ErrNotTIFF means that a file lacks the signature.
-var ErrNotTIFF = errors.New("not a TIFF, whatever its name says")
-
 // Open reads the header. The Reader is then before the first directory.
 func Open(file io.ReaderAt, size int64) (*Reader, error) {
 	r := &Reader{file: file, size: size, seen: map[int64]bool{}, budget: 4*size + 1<<20}
 	magic := string(r.read(0, 4))
 	r.word = map[string]int{"II*\x00": 4, "MM\x00*": 4, "II+\x00": 8, "MM\x00+": 8}[magic]
 	if r.err == nil && r.word == 0 {
-		return nil, ErrNotTIFF
+		return nil, errors.New("not a TIFF, whatever its name says")
 	}
 	r.BigEndian = strings.HasPrefix(magic, "MM")
 	r.next = r.number(r.read(int64(r.word), int64(r.word)))
