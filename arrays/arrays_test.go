@@ -6,14 +6,13 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestArraysReadBackAndSurviveABadWrite(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, name := range []string{"a.npy", "a.TIFF", "a.png"} {
-		if err := Write(name, graph.ArrayOf([]uint16{1, 2, 3, 60000}, 2, 2)); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, Write(name, graph.ArrayOf([]uint16{1, 2, 3, 60000}, 2, 2)))
 	}
 	for name, c := range map[string]struct {
 		array graph.Array

@@ -31,18 +31,14 @@ func TestHeadersReachARealCompiler(t *testing.T) {
 		files[name] = &fstest.MapFile{Data: []byte(text)}
 	}
 	user, worker := filepath.Join(t.TempDir(), "user"), t.TempDir()
-	if err := os.CopyFS(user, files); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.CopyFS(user, files))
 	g := must.Get(Load(filepath.Join(user, "job/j.yaml")))
 	program := must.Get(must.Get(graph.Compile(g)).Program(g.Options.Text))
 	clear(files)
 	for _, h := range program.Headers {
 		files[h.Path] = &fstest.MapFile{Data: []byte(h.Text)}
 	}
-	if err := errors.Join(os.RemoveAll(user), os.CopyFS(worker, files)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(os.RemoveAll(user), os.CopyFS(worker, files)))
 	device := must.Get(opencl.OpenBest(opencl.Options{}))
 	defer device.Close()
 	_, err := device.Build(t.Context(), opencl.Source{Code: program.Text, Options: "-I " + worker + "/" + program.Dir})

@@ -51,9 +51,7 @@ func TestSchemaMatchesTheReader(t *testing.T) {
 			Arrays struct{ AdditionalProperties struct{ Pattern string } }
 		}
 	}
-	if err := json.Unmarshal(must.Get(os.ReadFile("../schema/job.schema.json")), &schema); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, json.Unmarshal(must.Get(os.ReadFile("../schema/job.schema.json")), &schema))
 	step := schema.Definitions.Step
 	for o, keys := range map[*object][]string{&schema.object: topKeys, &step: allStepKeys()} {
 		if got, want := slices.Sorted(maps.Keys(o.Properties)), slices.Sorted(slices.Values(keys)); !slices.Equal(got, want) {

@@ -33,12 +33,8 @@ func TestEverySavedFormGivesOneGraph(t *testing.T) {
 		"no last LF": strings.TrimSpace(plain),
 	} {
 		path := filepath.Join(t.TempDir(), "my données", "heat.yaml")
-		if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.Mkdir(filepath.Dir(path), 0o700))
+		must.Succeed(t, os.WriteFile(path, []byte(text), 0o600))
 		if g, err := Load(path); err != nil || g.Hash() != want {
 			t.Errorf("%s gives another graph: %v", name, err)
 		}

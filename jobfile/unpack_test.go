@@ -16,9 +16,7 @@ import (
 func reload(t *testing.T, g *graph.Graph) *graph.Graph {
 	t.Helper()
 	files, jobFile, err := Unpack(g)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	folder := fstest.MapFS{}
 	for name, text := range files {
 		if !filepath.IsLocal(name) {

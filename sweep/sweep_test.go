@@ -52,9 +52,7 @@ func save[T graph.Element](name string, data []T, shape ...int) {
 		arrayfile.Output{Format: strings.ToLower(filepath.Ext(name)[1:])}.Write(&file, a, bytes.NewReader(a.Data)),
 		os.MkdirAll(filepath.Dir(name), 0o700),
 		os.WriteFile(name, file.Bytes(), 0o600))
-	if err != nil {
-		panic(err)
-	}
+	must.Do(err)
 }
 
 func samples(t *testing.T) {
@@ -100,9 +98,7 @@ func TestJobsAndShapes(t *testing.T) {
 	} {
 		t.Run(c.line, func(t *testing.T) {
 			s, err := Parse(c.plan, command(c.line))
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			if summary, err := s.Spec.Check(); err != nil || summary.Jobs != c.jobs || s.Jobs != c.jobs {
 				t.Fatalf("got %d and %d jobs, and %v", summary.Jobs, s.Jobs, err)
 			}

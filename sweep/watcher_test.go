@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobfile"
 )
 
@@ -28,13 +29,9 @@ func newScan(t *testing.T, assignments ...Assignment) *scan {
 	s.write("job.yaml", []byte(`{params: {k: 0}, inputs: {a: "ushort[h, 64]", b: "ushort[n, 64]"}, outputs: [a, b]}`))
 	s.write("b.npy", frameFile(t, "npy"))
 	g, err := jobfile.LoadIn(s.dir, "job.yaml")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	plan, err := graph.Compile(g)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	s.Watcher = NewWatcher(s.dir, plan, assignments)
 	return s
 }
@@ -44,9 +41,7 @@ const frameElements = 64 * 64
 func frameFile(t *testing.T, format string) []byte {
 	var file bytes.Buffer
 	frame := graph.ArrayOf(slices.Repeat([]uint16{0x101}, frameElements), 64, 64)
-	if err := (arrayfile.Output{Format: format, Name: "a"}).Write(&file, frame, bytes.NewReader(frame.Data)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, (arrayfile.Output{Format: format, Name: "a"}).Write(&file, frame, bytes.NewReader(frame.Data)))
 	return file.Bytes()
 }
 
@@ -116,9 +111,7 @@ func TestAFileWaitsForItsWriterToCloseIt(t *testing.T) {
 	s.write("f1.npy", frameFile(t, "npy"))
 	s.write("f2.npy", frameFile(t, "npy"))
 	writer, err := os.OpenFile(filepath.Join(s.dir, "f1.npy"), os.O_RDWR, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	s.want("f2.npy", "f1.npy: it is still being written")
 	_ = writer.Close()
 	s.want("f1.npy f2.npy", "")

@@ -20,6 +20,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var (
@@ -30,9 +31,7 @@ var (
 // h5py returns a command that runs a program, in a folder, in the Python that has hdf5plugin.
 func h5py(t testing.TB, dir, program string, args ...string) *exec.Cmd {
 	path, err := filepath.Abs(cmp.Or(os.Getenv("PYTHON"), "../../bin/python/bin/python"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	cmd := exec.Command(path, append([]string{"-c", program}, args...)...)
 	cmd.Dir, cmd.Stderr = dir, os.Stderr
 	return cmd
@@ -58,9 +57,7 @@ type hdf5Case struct {
 
 func checkHDF5Cases(t *testing.T, args ...string) (dir string) {
 	script, err := os.ReadFile("testdata/hdf5.py")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	dir = writeHDF5(t, string(script), args...)
 	var cases []hdf5Case
 	if text, err := os.ReadFile(filepath.Join(dir, "cases.json")); err != nil || json.Unmarshal(text, &cases) != nil || len(cases) == 0 {
@@ -195,9 +192,7 @@ func startWriter(t *testing.T, dir, program string) (step func()) {
 	cmd := h5py(t, dir, "import h5py\n"+program)
 	stdin, _ := cmd.StdinPipe()
 	stdout, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -230,9 +225,7 @@ while True:
 		for _, name := range []string{"growing.h5", "follows.h5"} {
 			want = append(want, bytes.Repeat(le(frames), 3*6*7)...)
 			f, _, err := readIn(name, in)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			step() // which writes the last chunk again
 			var got bytes.Buffer
 			if _, err := f.WriteTo(&got); err != nil || !bytes.Equal(got.Bytes(), want) || len(f.Notes()) != 1 || f.Mapped() {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // However an array is cut into items, they are what WriteTo writes.
@@ -28,9 +29,7 @@ func FuzzHold(f *testing.F) {
 		}
 		for row := range held.Items() {
 			item, release, err := held.ReadItems(row, 1)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			items.Write(item)
 			release()
 		}

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestIndexesAreThoseOfNumPy(t *testing.T) {
@@ -45,9 +46,7 @@ for nth, index in enumerate(sys.argv[1:]):
 func TestANameIsPartedFromItsKey(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{"odd.npy[1]", "12:30.npy", "scan.dat"} {
-		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 	for name, key := range map[string]string{
 		"odd.npy[1]": "", "odd.npy[1][2:3]": "[2:3]", "12:30.npy": "", "12:30.npy[1:2]": "[1:2]", "f[0-9].npy": "", "*:*.npy": "",

@@ -20,6 +20,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -40,9 +41,7 @@ func plain(descr, shape string, data []byte) []byte {
 
 func encode[T any](order binary.ByteOrder, values []T) []byte {
 	data, err := binary.Append(nil, order, values)
-	if err != nil {
-		panic(err)
-	}
+	must.Do(err)
 	return data
 }
 
@@ -64,9 +63,7 @@ func npz(method uint16, members ...string) []byte {
 func read(t testing.TB, name string, content []byte, in Input) (*File, []byte, error) {
 	t.Helper()
 	path, key := SplitKey("", filepath.Join(t.TempDir(), name))
-	if err := os.WriteFile(path, content, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(path, content, 0o600))
 	in.Name = "x"
 	f, err := Open(path, key, in)
 	if err != nil {
@@ -217,9 +214,7 @@ func TestRecordsKeepPaddingAndBecomeLittleEndian(t *testing.T) {
 	item := []byte{1, 2, 4, 3, 6, 5, 8, 7, 9, 10, 12, 11, 13, 14}
 	content := npy(3, "{'descr': "+descr+", 'fortran_order': False, 'shape': (2,)}", slices.Repeat(item, 2))
 	f, got, err := read(t, "a.npy", content, Input{Type: graph.Record, Rank: 1})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	slices.Sort(item)
 	if !bytes.Equal(got, slices.Repeat(item, 2)) || f.Array().ItemSize != len(item) {
 		t.Errorf("got %v in items of %d bytes", got, f.Array().ItemSize)
@@ -289,13 +284,9 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 
 func TestFileThatChangesAfterItsCheck(t *testing.T) {
 	f, _, err := read(t, "a.npy", plain("'<f4'", "(2, 3)", make([]byte, 24)), Input{Type: graph.Float32, Rank: 2})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	later := time.Now().Add(time.Second)
-	if err := errors.Join(os.WriteFile(f.Path, plain("'<f4'", "(3, 2)", make([]byte, 24)), 0o600), os.Chtimes(f.Path, later, later)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(os.WriteFile(f.Path, plain("'<f4'", "(3, 2)", make([]byte, 24)), 0o600), os.Chtimes(f.Path, later, later)))
 	_, err = f.WriteTo(io.Discard)
 	wantError(t, err, "changed")
 }
@@ -317,13 +308,9 @@ func TestFileThatChangesWhileItIsRead(t *testing.T) {
 	old := time.Now().Add(-time.Minute)
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the last section is read after the first is written
 	content := plain("'<f4'", fmt.Sprintf("(%d,)", threshold.DecodeSectionBytes), make([]byte, 4*threshold.DecodeSectionBytes))
-	if err := errors.Join(os.WriteFile(path, content, 0o600), os.Chtimes(path, old, old)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, errors.Join(os.WriteFile(path, content, 0o600), os.Chtimes(path, old, old)))
 	f, err := Open(path, "", Input{Type: graph.Float32, Rank: 1})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	_, err = f.WriteTo(&meddler{path})
 	wantError(t, err, "a.npy", "changed")
 	_, err = f.WriteTo(io.Discard) // its shape and size are as they were
@@ -341,9 +328,7 @@ func TestReadValuesKeepsEveryBit(t *testing.T) {
 		{"'<f4'", le[float32](0.1, 2), []graph.Value{graph.Float(float64(float32(0.1))), graph.Float(2)}},
 	} {
 		path := filepath.Join(t.TempDir(), "a.npy")
-		if err := os.WriteFile(path, plain(c.descr, "(2,)", c.data), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(path, plain(c.descr, "(2,)", c.data), 0o600))
 		if got, err := ReadValues("", path, "", "a"); err != nil || !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, %v", c.descr, got, err)
 		}
@@ -406,9 +391,7 @@ func BenchmarkRead(b *testing.B) {
 			for err == nil && b.Loop() {
 				_, err = f.WriteTo(io.Discard)
 			}
-			if err != nil {
-				b.Fatal(err)
-			}
+			must.Succeed(b, err)
 		})
 	}
 }

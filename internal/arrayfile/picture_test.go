@@ -17,6 +17,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var (
@@ -37,9 +38,7 @@ type pictureCase struct {
 // toolsPython is the Python that has tifffile with imagecodecs, and Pillow.
 func toolsPython(t testing.TB) string {
 	path, err := filepath.Abs(cmp.Or(os.Getenv("PYTHON"), "../../bin/python/bin/python"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return path
 }
 
@@ -92,9 +91,7 @@ func TestSuggestedCommandsWork(t *testing.T) {
 	texts := map[string]string{".txt": "1 2\n3 4\n", ".tsv": "1\t2\n3\t4\n", ".csv": "\ufeff1,2\r\n3,4\r\n", ".json": "[[1, 2], [3, 4]]"}
 	for extension := range recipes {
 		name := filepath.Join(dir, "it's $a"+extension)
-		if err := os.WriteFile(name, []byte(texts[extension]), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(name, []byte(texts[extension]), 0o600))
 		check(name, Input{Type: graph.UChar, Rank: 2}, []byte{1, 2, 3, 4})
 	}
 	const pixels = 9 * 11
@@ -117,9 +114,7 @@ func FuzzPictures(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, content []byte, format, last uint8) {
 		path := filepath.Join(dir, "fuzzed"+extensions[int(format)%len(extensions)])
-		if err := os.WriteFile(path, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(path, content, 0o600))
 		file, err := Open(path, "", Input{Type: graph.Double, Rank: 2 + int(last/4%2), Last: int(last % 4)})
 		large := func(p chunks.Part) bool { return slices.Max(p.Grid.Chunk) > 1<<10 }
 		if err != nil || file.Array().Size() > 1<<20 || slices.ContainsFunc(file.array.Parts, large) {

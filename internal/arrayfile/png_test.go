@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/pngfile"
 )
 
@@ -76,9 +77,7 @@ func TestPNGGivesStoredValues(t *testing.T) {
 				wantError(t, err, "a.PNG", c.err)
 				return
 			}
-			if err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, err)
 			if !bytes.Equal(got, c.want) || !slices.Equal(f.Shape, append([]int{1, 2}, c.channels...)) || len(f.Notes()) != c.notes {
 				t.Errorf("got %v of the shape %v, with the notes %q", got, f.Shape, f.Notes())
 			}

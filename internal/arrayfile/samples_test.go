@@ -15,6 +15,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // python runs the system's Python, which has the packages that make test installs.
@@ -30,9 +31,7 @@ func python(t testing.TB, dir string, args ...string) {
 // samples returns a folder of files that tifffile and tiffcp wrote.
 func samples(t testing.TB) string {
 	script, err := os.ReadFile("testdata/samples.py")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	dir := t.TempDir()
 	python(t, dir, "-c", string(script))
 	return dir
@@ -41,9 +40,7 @@ func samples(t testing.TB) string {
 func contents(t testing.TB, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return data
 }
 
@@ -66,9 +63,7 @@ var numberTypes = []graph.Type{
 // inputLike declares an input for just what a .npy holds.
 func inputLike(t *testing.T, path string) Input {
 	f, err := inspect(path, "", Input{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	in := Input{Name: "x", Type: graph.Record, Rank: len(f.Shape)}
 	if i := slices.IndexFunc(numberTypes, func(t graph.Type) bool { return chunks.TypeOf(t).Code() == f.from.Code() }); i >= 0 {
 		in.Type = numberTypes[i]
@@ -96,9 +91,7 @@ func checkSamples(t *testing.T, dir string) {
 		path, in := strings.TrimSuffix(reference, ".npy"), inputLike(t, reference)
 		name := filepath.Base(path)
 		want, wantData, err := readPath(reference, in)
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		got, data, err := readPath(path, in)
 		if err != nil {
 			t.Error(err)
@@ -149,15 +142,11 @@ func checkShapes(t *testing.T, dir string) {
 
 func checkRefusals(t *testing.T, dir string) {
 	for _, name := range []string{"text.tif"} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte("these are just words"), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte("these are just words"), 0o600))
 	}
 	damaged := contents(t, filepath.Join(dir, "large.tif"))
 	clear(damaged[len(damaged)/2:][:2000])
-	if err := os.WriteFile(filepath.Join(dir, "damaged.tif"), damaged, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, "damaged.tif"), damaged, 0o600))
 	for name, want := range map[string]string{
 		"damaged.tif":  "is damaged",
 		"text.tif":     "not a TIFF",

@@ -20,6 +20,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var (
@@ -29,9 +30,7 @@ var (
 
 func TestZarrBoxesEqualNumPys(t *testing.T) {
 	interpreter, err := filepath.Abs(cmp.Or(os.Getenv("PYTHON"), "../../bin/python/bin/python"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	cmd := exec.Command(interpreter, "-c", string(contents(t, "testdata/zarrs.py")), fmt.Sprint(*zarrSeed), fmt.Sprint(*zarrCount))
 	cmd.Dir, cmd.Stderr = t.TempDir(), os.Stderr
 	out, err := cmd.Output()
@@ -68,9 +67,7 @@ func store(t testing.TB, files map[string]string) string {
 	dir := filepath.Join(t.TempDir(), "a.zarr")
 	for name, text := range files {
 		path := filepath.Join(dir, name)
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)))
 	}
 	return dir
 }
@@ -180,9 +177,7 @@ func TestZarrDamageFailsOnlyItsOwnChunks(t *testing.T) {
 func TestZarrChunkOutOfReachIsNotFill(t *testing.T) {
 	for _, target := range []string{"nowhere", "1", "."} {
 		dir := store(t, map[string]string{".zarray": zarr2("")})
-		if err := os.Symlink(target, filepath.Join(dir, "1")); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.Symlink(target, filepath.Join(dir, "1")))
 		if _, _, err := readPath(dir, zarrBytes); err == nil || !strings.Contains(err.Error(), "a.zarr/1") {
 			t.Errorf("a link to %s: got %v", target, err)
 		}
@@ -243,9 +238,7 @@ func FuzzZarr(f *testing.F) {
 	dir := store(f, map[string]string{"c/0": ""})
 	f.Fuzz(func(t *testing.T, metadata, chunk string) {
 		for name, text := range map[string]string{"zarr.json": metadata, "c/0": chunk, "0": chunk} {
-			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		}
 		for _, to := range []graph.Type{graph.Double, graph.Record} {
 			file, err := Open(dir, "[:3, ...]", Input{Name: "x", Type: to, Last: 2})

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"testing/fstest"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func TestMain(m *testing.M) {
@@ -42,9 +44,7 @@ func TestLimitInVersion2(t *testing.T) {
 			"fs/job_1/step_batch/task_0/memory.max": {Data: []byte(c.task + "\n")},
 		})
 		self, selfErr := os.Executable()
-		if err := errors.Join(err, selfErr); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, errors.Join(err, selfErr))
 		child := exec.Command("sh", "-c", `mount --bind cgroup /proc/$$/cgroup && mount --bind mountinfo /proc/$$/mountinfo || exit 77; exec "$0" limit`, self)
 		child.Dir, child.SysProcAttr = dir, &syscall.SysProcAttr{
 			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,

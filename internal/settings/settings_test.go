@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/settings"
 )
 
@@ -107,13 +108,9 @@ func TestBadVariable(t *testing.T) {
 
 func TestHelpRevealsNoSecret(t *testing.T) {
 	c, first, err := bind(t, map[string]string{"CLFLEET_SERVER": "nats://me:hunter2@broker"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	second := pflag.NewFlagSet("same target", pflag.ContinueOnError)
-	if err := settings.Bind(second, &c); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, settings.Bind(second, &c))
 	for _, flags := range []*pflag.FlagSet{first, second} {
 		help := flags.FlagUsages()
 		if strings.Contains(help, "hunter2") {

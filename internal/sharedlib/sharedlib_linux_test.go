@@ -14,12 +14,8 @@ import (
 
 func put(t *testing.T, path string, content []byte) string {
 	t.Helper()
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(path, content, 0o700); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Succeed(t, os.WriteFile(path, content, 0o700))
 	return path
 }
 
@@ -97,9 +93,7 @@ func TestAWheelServesWhereTheSystemsLibraryIsTooOld(t *testing.T) {
 	var c struct {
 		Version func() string `symbol:"TIFFGetVersion"`
 	}
-	if err := load(Source{Files: []string{"libc.so.6"}, Wheel: "pillow.libs/libtiff-*.so*"}, &c); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, load(Source{Files: []string{"libc.so.6"}, Wheel: "pillow.libs/libtiff-*.so*"}, &c))
 	if version := c.Version(); !strings.HasPrefix(version, "LIBTIFF") {
 		t.Errorf("its version is %q", version)
 	}
@@ -159,15 +153,11 @@ func TestAProgramFindsTheEnvironmentThatItIsIn(t *testing.T) {
 	} {
 		root, link := must.Get(filepath.EvalSymlinks(t.TempDir())), t.TempDir()+"/print-roots"
 		put(t, filepath.Join(root, mark), nil)
-		if err := os.Symlink(put(t, root+"/bin/submit", self), link); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.Symlink(put(t, root+"/bin/submit", self), link))
 		if got := string(must.Get(exec.CommandContext(t.Context(), link).Output())); (got == root) != isOne {
 			t.Errorf("beside %s it searches %q", mark, got)
 		}
-		if err := os.Chmod(root, 0o777|os.ModeSticky); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.Chmod(root, 0o777|os.ModeSticky))
 		if got := string(must.Get(exec.CommandContext(t.Context(), link).Output())); got != "" {
 			t.Errorf("in a folder like /tmp it searches %q", got)
 		}

@@ -10,14 +10,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // A constant that the product no longer uses would have tests probe a size that decides nothing.
 func TestEachIsExplainedAndUsed(t *testing.T) {
 	file, err := parser.ParseFile(token.NewFileSet(), "threshold.go", nil, parser.ParseComments)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	used := usedNames(t)
 	for node := range ast.Preorder(file) {
 		spec, ok := node.(*ast.ValueSpec)
@@ -52,8 +52,6 @@ func usedNames(t *testing.T) map[string]bool {
 		}
 		return err
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	return used
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/internal/chunks"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var dhw = []string{"d", "h", "w"}
@@ -32,9 +33,7 @@ func TestTilesCoverEachArrayOnce(t *testing.T) {
 		size := three(1, 5)
 		tiles := New(dhw, extents, []Array{volume(three(1, 3), 4)}, map[string]int{"d": size[0], "h": size[1], "w": size[2]})
 		tiles.Block = three(1, 4)
-		if err := tiles.Check(); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, tiles.Check())
 		for sweepJob := range int64(3) {
 			e := extents.Of(sweepJob)
 			covered := make([]int, product(e.Whole))

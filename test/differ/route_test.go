@@ -100,13 +100,14 @@ func (f *fleet) startWorker() {
 	must.Do(err)
 	// It would go by itself if this process were killed.
 	f.worker = start(exec.Command(filepath.Join(f.commands, "worker"), "--share", f.cases, "--exit-when-idle", "10m", "--log-level", "warn"))
-	for serving := before; !hasNewWorker(serving, before); time.Sleep(20 * time.Millisecond) {
+	must.Eventually(f.t, "the worker serves", func() bool {
 		if f.worker.hasEnded() {
 			f.t.Fatalf("the worker did not start:\n%s", f.worker.log.String())
 		}
-		serving, _, err = f.client.Fleet(ctx)
+		serving, _, err := f.client.Fleet(ctx)
 		must.Do(err)
-	}
+		return hasNewWorker(serving, before)
+	})
 }
 
 func hasNewWorker(now, before []jobs.WorkerInfo) bool {

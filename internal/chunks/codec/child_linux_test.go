@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 // resetChildren ends them all, and has them count as failed at that time.
@@ -94,9 +96,7 @@ func TestALargerChunkGetsALargerSlot(t *testing.T) {
 
 func TestADeadChildLosesNothingAndIsReplaced(t *testing.T) {
 	c := startChild(t)
-	if err := c.cmd.Process.Kill(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, c.cmd.Process.Kill())
 	for _, wantChild := range []bool{false, true} {
 		dst := make([]byte, 4)
 		if _, err := Decode(dst, deflated([]byte("acbd")), []Codec{Shuffle(2), Zlib()}); err != nil || string(dst) != "abcd" {
@@ -111,9 +111,7 @@ func TestADeadChildLosesNothingAndIsReplaced(t *testing.T) {
 
 func TestGoInflatesWhereTheLibraryDoesNotLoad(t *testing.T) {
 	c, folder := startChild(t), t.TempDir()
-	if err := os.WriteFile(folder+"/libdeflate.so.0", []byte("not a library"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(folder+"/libdeflate.so.0", []byte("not a library"), 0o600))
 	t.Setenv("LD_LIBRARY_PATH", folder)
 	resetChildren(time.Time{})
 	dst := make([]byte, 3)
@@ -124,13 +122,10 @@ func TestGoInflatesWhereTheLibraryDoesNotLoad(t *testing.T) {
 
 func awaitExit(t *testing.T, pid int) {
 	t.Helper()
-	for {
+	must.Eventually(t, "the child has exited", func() bool {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		if err != nil || strings.Contains(string(stat), ") Z ") {
-			return
-		}
-		time.Sleep(time.Millisecond)
-	}
+		return err != nil || strings.Contains(string(stat), ") Z ")
+	})
 }
 
 func TestAnIdleChildEnds(t *testing.T) {
@@ -144,18 +139,14 @@ func TestAnIdleChildEnds(t *testing.T) {
 func TestAChildEndsWithItsSocket(t *testing.T) {
 	c := startChild(t)
 	c.idle.Stop()
-	if err := c.socket.Close(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, c.socket.Close())
 	awaitExit(t, c.cmd.Process.Pid)
 }
 
 func TestEveryThreadOfAChildIsConfined(t *testing.T) {
 	folder := fmt.Sprintf("/proc/%d/task/", startChild(t).cmd.Process.Pid)
 	threads, err := os.ReadDir(folder)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	for _, thread := range threads {
 		if status, err := os.ReadFile(folder + thread.Name() + "/status"); err != nil || !bytes.Contains(status, []byte("Seccomp:\t2")) {
 			t.Errorf("thread %s has no filter: %v\n%s", thread.Name(), err, status)
@@ -188,7 +179,7 @@ func init() {
 	}
 	locked.Wait()
 	runtime.GC()
-	time.Sleep(time.Millisecond)
+	time.Sleep(time.Millisecond) // timers make system calls of their own
 	os.Exit(0)
 }
 

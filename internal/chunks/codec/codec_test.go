@@ -19,6 +19,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/clfleet/clfleet/internal/chunks/scratch"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func (s sample) outermost() string {
@@ -146,9 +147,7 @@ func TestMemoryFollowsTheChunkAndNotItsClaims(t *testing.T) {
 	zeros := make([]byte, 32<<20)
 	var unsized bytes.Buffer
 	w, err := zstd.NewWriter(&unsized, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	_, _ = w.Write(zeros) // to memory
 	_ = w.Close()
 	for name, s := range map[string]sample{

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -17,9 +18,7 @@ func TestEncodedChunksAreDecodedAgain(t *testing.T) {
 				data[i] = byte(random.IntN(values))
 			}
 			var chosen bytes.Buffer
-			if err := EncodeZstd(&chosen, data); err != nil {
-				t.Fatal(err)
-			}
+			must.Succeed(t, EncodeZstd(&chosen, data))
 			for _, frame := range [][]byte{chosen.Bytes(), appendLiteralFrame(nil, data)} {
 				got := make([]byte, size)
 				if n, err := decodeZstd(got, frame); err != nil || !bytes.Equal(got[:n], data) {

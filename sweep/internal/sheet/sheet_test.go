@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 func wanted(name string) bool { return name == "a" || name == "b" }
@@ -22,9 +23,7 @@ func wanted(name string) bool { return name == "a" || name == "b" }
 // read returns the numbers of the columns a and b.
 func read(t testing.TB, content string) ([][]graph.Value, error) {
 	path := filepath.Join(t.TempDir(), "t.csv")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o600))
 	text, err := ReadText(path)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/disk"
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 const writer = `
@@ -41,9 +42,7 @@ type sample struct {
 // locateAll checks all chunks, and so returns an Index that has all its blocks.
 func (s sample) locateAll(t testing.TB) *Index {
 	file, err := os.Open(s.Path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	defer file.Close()
 	info, _ := file.Stat()
 	super, _ := FindSuperblock(file)
