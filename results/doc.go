@@ -10,4 +10,5 @@
 // manifest gives each result the key of its job, which covers the program, the values and
 // the version of every file. An update is a comparison of keys: it runs the jobs whose keys
 // the manifest lacks, under the numbers of the whole command, and keeps the rest.
+// On the wire those jobs are numbered from 0, so that workers balance them as any others.
 package results

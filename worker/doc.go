@@ -4,4 +4,7 @@
 // never ends costs only that process. A device takes a batch when it can start
 // it, splits one that is too large or has a bad job in it, stores the outcome
 // and then acks. A worker can run inside any program.
+//
+// A job is charged with a crash only if it failed alone, in a new executor, and a trivial
+// kernel works.
 package worker
