@@ -27,7 +27,7 @@ var bin string
 func TestMain(m *testing.M) {
 	bin = must.Get(os.MkdirTemp("", "examples"))
 	defer os.RemoveAll(bin)
-	if out, err := exec.Command("go", "build", "-o", bin, "../cmd/submit", "./search").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", bin, "../cmd/submit", "../cmd/worker", "./search").CombinedOutput(); err != nil {
 		log.Panicf("%v\n%s", err, out)
 	}
 	m.Run()
@@ -37,15 +37,16 @@ func TestMain(m *testing.M) {
 type shell struct {
 	*testing.T
 	dir string
+	env []string // replaces variables of the usual environment
 }
 
 func newShell(t *testing.T) shell {
 	t.Parallel()
 	// The test cache sees only what this process opens, and not what went into bin.
-	for _, folder := range []string{"cmd", "examples", "gpu", "internal", "jobfile", "jobs", "sweep", "telemetry", "worker"} {
+	for _, folder := range []string{"cmd", "examples", "gpu", "internal", "jobfile", "jobs", "python/src", "results", "sweep", "telemetry", "worker"} {
 		must.Do(filepath.WalkDir("../"+folder, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
-	sh := shell{t, t.TempDir()}
+	sh := shell{T: t, dir: t.TempDir()}
 	must.Do(os.Symlink(must.Get(os.Getwd()), sh.path("examples")))
 	return sh
 }
@@ -54,13 +55,20 @@ func (sh shell) path(name string) string { return filepath.Join(sh.dir, name) }
 
 func (sh shell) write(name, text string) { must.Do(os.WriteFile(sh.path(name), []byte(text), 0o600)) }
 
+func (sh shell) command(line string) *exec.Cmd {
+	cmd := exec.CommandContext(sh.Context(), "sh", "-ec", line)
+	cmd.Dir = sh.dir
+	cmd.Env = append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "CLFLEET_HOME="+sh.path(".home"), "NATS_URL=", "CLFLEET_SERVER=", "CLFLEET_JOIN=")
+	cmd.Env = append(cmd.Env, sh.env...)
+	return cmd
+}
+
 // run returns the standard output of a command line, which must succeed.
 func (sh shell) run(line string) string {
 	sh.Helper()
-	cmd := exec.CommandContext(sh.Context(), "sh", "-ec", line)
+	cmd := sh.command(line)
 	var stderr bytes.Buffer
-	cmd.Dir, cmd.Stderr = sh.dir, &stderr
-	cmd.Env = append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "CLFLEET_HOME="+sh.path(".home"), "NATS_URL=", "CLFLEET_SERVER=", "CLFLEET_JOIN=")
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		sh.Fatalf("%s: %v\n%s%s", line, err, out, &stderr)
