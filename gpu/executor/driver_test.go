@@ -25,6 +25,12 @@ func passes(t *testing.T, e *Executor, test drivertest.Test) bool {
 	return passes
 }
 
+// hasNoCure reports whether the driver fails a test both with optimising and without, so that jobs at risk are refused.
+func hasNoCure(t *testing.T, e *Executor, test drivertest.Test) bool {
+	t.Helper()
+	return !passes(t, e, test) && !passes(t, e, test.With(noOptimising))
+}
+
 func worksAround(result *Result) bool { return hasNote(result, noOptimising) }
 
 func TestKernelsThatDriversMiscompile(t *testing.T) {
@@ -59,6 +65,26 @@ func TestKernelsThatDriversMiscompile(t *testing.T) {
 				t.Errorf("notes: %q", result.Notes)
 			}
 		})
+	}
+}
+
+// PoCL 7 runs none of such a kernel unless the function is inlined.
+func TestFunctionsKnowTheirWorkItemWithoutOptimising(t *testing.T) {
+	const code = `int place(void) { return get_local_id(0); }
+		kernel void k(global int *out, int v) {
+			local int s;
+			s = 0;
+			barrier(CLK_LOCAL_MEM_FENCE);
+			if (place() == 3) s += v;
+			barrier(CLK_LOCAL_MEM_FENCE);
+			out[place()] = s;
+		}`
+	e := open(t, Config{})
+	for _, attribute := range []string{"", "__attribute__((noinline)) "} {
+		for _, options := range []string{"", noOptimising, noOptimising + " -Werror"} {
+			result := mustRun(t, e, request(planOf(t, attribute+code, options, "8"), 2, params{"v": ints(7)}, nil))
+			wantOutput(t, result, 0, slices.Repeat([]int32{7}, 16)...)
+		}
 	}
 }
 

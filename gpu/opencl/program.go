@@ -109,6 +109,9 @@ func (a *Accelerator) programFromText(text string) (uintptr, error) {
 // compile builds from source. key is the hash of all that the program depends on.
 func (a *Accelerator) compile(s Source, key string) (*built, error) {
 	options := cl.Text(strings.TrimSpace(s.Options + " -cl-kernel-arg-info"))
+	if a.device.needsInlining(s.Options) {
+		s.Code = beginInlining + strings.TrimPrefix(s.Code, "\ufeff") + endInlining
+	}
 	if len(s.Headers) > 0 {
 		// Drivers have caches of their own, which do not all look at headers.
 		s.Code += "\n\n// " + key
