@@ -61,6 +61,10 @@ func TestFusedJobsEqualLoneJobs(t *testing.T) {
 	locals := [][3]int{1: {3, 1, 1}, 2: {2, 3, 1}, 3: {2, 1, 3}}
 	tables := [][]int32{series[int32](1 << 10), series[int32](threshold.InterleavedInputBytes/4 + 1)} // the second interleaves the jobs
 	onEveryPath(t, Config{}, func(t *testing.T, e *Executor) {
+		offsets := []int{1, 5, 70000}
+		if hasNoCure(t, e, drivertest.FarOffset) {
+			offsets = offsets[:2]
+		}
 		rapid.Check(t, func(t *rapid.T) {
 			dims := rapid.IntRange(1, 3).Draw(t, "dims")
 			global, local, offset := [3]int{1, 1, 1}, [3]int{1, 1, 1}, [3]int{}
@@ -73,7 +77,7 @@ func TestFusedJobsEqualLoneJobs(t *testing.T) {
 					global[d] = local[d] * rapid.IntRange(1, 4).Draw(t, "groups")
 				}
 				if shifted {
-					offset[d] = rapid.SampledFrom([]int{1, 5, 70000}).Draw(t, "offset")
+					offset[d] = rapid.SampledFrom(offsets).Draw(t, "offset")
 				}
 			}
 			jobs := rapid.IntRange(2, 9).Draw(t, "jobs")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -102,7 +103,12 @@ func TestDeepLaunchesKeepTheirWrapper(t *testing.T) {
 	for _, n := range []int{threshold.StackedDepthItems, threshold.StackedDepthItems + 1, 200_000} {
 		want := slices.Concat([]int32{0}, series[int32](2 * n)[n:])
 		for _, jobs := range []int{1, 2} {
-			wantOutput(t, mustRun(t, e, request(plan, jobs, params{"n": ints(n)}, nil)), 0, slices.Repeat(want, jobs)...)
+			result := mustRun(t, e, request(plan, jobs, params{"n": ints(n)}, nil))
+			if n >= threshold.WideLaunchItems && hasNoCure(t, e, drivertest.DeepLaunch) {
+				wantFailure(t, result, Build, "past 16 bits")
+				continue
+			}
+			wantOutput(t, result, 0, slices.Repeat(want, jobs)...)
 		}
 	}
 }

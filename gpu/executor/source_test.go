@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/internal/csource"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -143,7 +144,13 @@ func TestAJobSeesItsOwnSizeHoweverItAsks(t *testing.T) {
 				"twice.h": {Data: []byte("__attribute__((noinline)) int NAME(void) {\n#if ASKS == 0\nreturn 1;\n#else\nreturn get_global_size(0);\n#endif\n}")},
 			}
 			plan := compile(t, graph.New("width").FS(files).Source("k.cl").Param("n", "").Buffer("y", "int[128]").Steps(graph.Kernel("k(y)", "n")).Output("y"))
-			wantOutput(t, mustRun(t, e, request(plan, len(sizes), params{"n": ints(sizes...)}, nil)), 0, want...)
+			result := mustRun(t, e, request(plan, len(sizes), params{"n": ints(sizes...)}, nil))
+			// The scanner cannot follow this one, and so has to suspect a barrier.
+			if name == "pasting by digraphs" && hasNoCure(t, e, drivertest.BranchBarrier) {
+				wantFailure(t, result, Build, "past what clfleet can follow")
+				return
+			}
+			wantOutput(t, result, 0, want...)
 		})
 	}
 }
