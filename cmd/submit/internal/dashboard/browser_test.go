@@ -35,11 +35,11 @@ func openBrowser(t *testing.T, address string) browser {
 		t.Fatal("Chromium is not on the PATH: `make test` installs it")
 	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 1000), chromedp.WSURLReadTimeout(patience),
+		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 1000), chromedp.WSURLReadTimeout(must.Patience),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // it does not start as root with one
-	bounded, cancel := context.WithTimeout(context.Background(), 5*patience)
+	bounded, cancel := context.WithTimeout(context.Background(), 3*must.Patience)
 	t.Cleanup(cancel)
 	allocator, cancel := chromedp.NewExecAllocator(bounded, options...)
 	t.Cleanup(cancel)
@@ -96,7 +96,16 @@ func (b browser) is(expression, want string) {
 func (b browser) open(run string) {
 	b.Helper()
 	b.sees(row(run), run)
-	b.click(row(run) + " a")
+	b.click(row(run) + " .name")
+}
+
+// fitsAPhone makes the window narrow. Only tables of values may then scroll sideways.
+func (b browser) fitsAPhone() {
+	b.Helper()
+	must.Succeed(b, chromedp.Do(b.tab, chromedp.EmulateViewport(360, 740)))
+	b.is(`[...document.querySelectorAll("body :not(svg *, .values *)")]
+		.filter((e) => e.getBoundingClientRect().right > 360 || !e.matches(".values") && e.clientWidth && e.scrollWidth > e.clientWidth + 1)
+		.map((e) => e.outerHTML.slice(0, 80))`, "")
 }
 
 // row is the selector of a run in the list.

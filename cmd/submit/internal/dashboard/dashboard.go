@@ -40,6 +40,7 @@ func Serve(ctx context.Context, l net.Listener, client *jobs.Client, access Acce
 	mux.Handle("GET /api/runs", api(lists.page))
 	mux.Handle("GET /api/run", api(func(r *http.Request) (detail, error) { return details.get(r.FormValue("id")) }))
 	mux.Handle("GET /api/results", api(func(r *http.Request) (made, error) { return results.get(r.FormValue("id")) }))
+	mux.Handle("GET /api/picture", pictures(results))
 	mux.Handle("GET "+healthPath, api(func(*http.Request) (string, error) { return "ok", fleet.health() }))
 
 	server := &http.Server{Handler: access.guard(mux), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
@@ -52,6 +53,20 @@ func Serve(ctx context.Context, l net.Listener, client *jobs.Client, access Acce
 		return err
 	}
 	return nil
+}
+
+// pictures serves those that a run's results name. They come apart, so that the page fetches each only when it changes.
+func pictures(results *cache[string, made]) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		m, _ := results.get(r.FormValue("id")) // the page hears of an error with the results
+		png := m.picture(r.FormValue("key"))
+		if png == nil {
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "image/png")
+		_, _ = w.Write(png) // the browser has gone
+	}
 }
 
 // api answers with a value as JSON, or with an error as text.

@@ -21,8 +21,6 @@ import (
 	"github.com/clfleet/clfleet/worker"
 )
 
-const patience = 2 * time.Minute
-
 // home is shared, so that each kernel is compiled once.
 var home string
 
@@ -65,7 +63,8 @@ func startWorker(t *testing.T, c *jobs.Client, cfg worker.Config) *worker.Worker
 
 const kernel = "kernel void f(global long *y, long a) { *y = a; }"
 
-func sweep(id, name, code string, n int64) jobs.Spec {
+// counting returns a run whose jobs have the values from 1 to n.
+func counting(id, name, code string, n int64) jobs.Spec {
 	g := must.Get(graph.New(name).Code(code).Param("a", "0").Buffer("y", "long[1]").Steps(graph.Kernel("f(y, a)", "1")).Output("y").Build())
 	return jobs.Spec{Graph: g, Each: []jobs.Arg{jobs.Range("a", graph.Int(1), graph.Int(n))}, Options: jobs.Options{ID: id}}
 }
@@ -114,12 +113,13 @@ func TestOnlyKnownHostsWithTheTokenAreAnswered(t *testing.T) {
 
 func TestRoutes(t *testing.T) {
 	c := connect(t, brokertest.Server(t).Config())
-	must.Get(c.Submit(t.Context(), sweep("a.b", "sweep", kernel, 1)))
+	must.Get(c.Submit(t.Context(), counting("a.b", "sweep", kernel, 1)))
 	address := serve(t, c)
 	for request, want := range map[string]int{
 		"GET /?": 200, "GET /healthz?": 200, "GET /api/run?id=a.b&": 200, "GET /api/results?id=a.b&": 200,
 		"GET /api/runs?page=-1&state=asleep&": 200, "GET /api/runs?page=99999999999999999999&": 200,
 		"GET /api/run?id=absent&": 404, "GET /api/results?id=*&": 404, "GET /api/run?": 404, "GET /dashboard.go?": 404,
+		"GET /api/picture?id=a.b&key=absent&": 404, "GET /api/picture?id=absent&": 404,
 		"POST /api/fleet?": 405, "DELETE /api/run?id=a.b&": 405,
 	} {
 		method, path, _ := strings.Cut(request, " ")
@@ -139,7 +139,7 @@ func requests(c *jobs.Client, use func()) uint64 {
 func TestWatchingIsCheap(t *testing.T) {
 	server, ctx := brokertest.Server(t), t.Context()
 	t.Setenv("OTEL_SDK_DISABLED", "true") // spans would reach the store at a time of their own
-	run := must.Get(connect(t, server.Config()).Submit(ctx, sweep("ended", "sweep", kernel, 5)))
+	run := must.Get(connect(t, server.Config()).Submit(ctx, counting("ended", "sweep", kernel, 5)))
 	must.Succeed(t, run.Cancel(ctx))
 
 	c := connect(t, server.Config())
@@ -202,11 +202,11 @@ func TestThroughputCountsEveryJobOfAnyNumberOfRuns(t *testing.T) {
 		return o, counted
 	}
 	for range 80 {
-		must.Get(c.Submit(ctx, sweep("", "sweep", kernel, 10)))
+		must.Get(c.Submit(ctx, counting("", "sweep", kernel, 10)))
 	}
 	must.Eventually(t, "all were in the backlog", func() bool { o, _ := read(); return o.Unfinished == 80 && o.Backlog == 800 })
 	startWorker(t, c, worker.Config{})
-	passing := sweep("", "sweep", kernel, 7)
+	passing := counting("", "sweep", kernel, 7)
 	passing.Transient = true
 	for _, err := range must.Get(c.Submit(ctx, passing)).Outcomes(ctx) {
 		must.Succeed(t, err)
@@ -247,7 +247,7 @@ func TestEachMessageIsShownOnce(t *testing.T) {
 // BenchmarkList reads a store of 10,000 ended runs: its first page, and all of it for a name that none has.
 func BenchmarkList(b *testing.B) {
 	c, ctx := connect(b, brokertest.Server(b).Config()), b.Context()
-	spec := sweep("", "sweep", kernel, 1)
+	spec := counting("", "sweep", kernel, 1)
 	for range 10_000 {
 		must.Succeed(b, must.Get(c.Submit(ctx, spec)).Cancel(ctx))
 	}

@@ -2,15 +2,11 @@ package dashboard
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
-	"github.com/clfleet/clfleet/telemetry"
 )
-
-const shownRows = 500
 
 // detail is what the page shows of the run that is open, but for what it made.
 type detail struct {
@@ -20,17 +16,6 @@ type detail struct {
 	Waterfall waterfall   `json:"waterfall"`
 
 	listed time.Time // see store
-}
-
-type waterfall struct {
-	// Absent says why there is none.
-	Absent   string            `json:"absent,omitempty"`
-	Trace    string            `json:"trace"`
-	Duration time.Duration     `json:"duration_ns"`
-	Rows     []telemetry.Row   `json:"rows"`
-	MoreRows int               `json:"more_rows"`
-	Phases   []telemetry.Phase `json:"phases"`
-	Note     string            `json:"note"`
 }
 
 func newDetails(serving context.Context, fleet *poller) *cache[string, detail] {
@@ -61,20 +46,4 @@ func readDetail(ctx context.Context, client *jobs.Client, id string) (d detail, 
 	}
 	d.Waterfall, err = readWaterfall(ctx, run)
 	return d, err
-}
-
-func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
-	trace, err := telemetry.Read(ctx, run.Client().Conn(), run.TraceID())
-	if errors.Is(err, jobs.ErrUnavailable) {
-		return waterfall{}, err
-	}
-	if err != nil {
-		return waterfall{Absent: err.Error()}, nil //nolint:nilerr // the rest of the run can be shown
-	}
-	tree := trace.Tree()
-	rows, totals := tree.Rows(), tree.Totals()
-	return waterfall{
-		Trace: tree.Trace, Duration: tree.Duration, Rows: rows[:min(len(rows), shownRows)], MoreRows: max(len(rows)-shownRows, 0),
-		Phases: totals.Phases, Note: totals.Note(),
-	}, nil
 }

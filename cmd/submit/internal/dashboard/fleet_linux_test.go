@@ -47,7 +47,7 @@ func TestAWorkersSensorsSharesRefusalsAndLoss(t *testing.T) {
 	close(hot)
 	b.sees("#workers", "87 °C · 698 W · 100% in use", "throttled · power cap · heat")
 
-	needy := sweep("needy", "sweep", kernel, 1)
+	needy := counting("needy", "sweep", kernel, 1)
 	needy.Graph.Needs = []string{"cl_absent"}
 	must.Get(c.Submit(t.Context(), needy))
 	b.sees("#workers", "refused jobs of needy", "lacks what the run needs: cl_absent")
@@ -67,14 +67,14 @@ func TestThroughAJoinFile(t *testing.T) {
 	join := must.Get(host.Conn().Listen(t.Context(), "127.0.0.1:0"))
 	w := startWorker(t, host, worker.Config{})
 	// This output lies in the host's spool, which the guest does not have.
-	spec := sweep("far", "sweep", kernel, 2)
+	spec := counting("far", "sweep", kernel, 2)
 	spec.Graph.Buffers[0].Value.Text = "long[1000, 500]"
 	must.Get(host.Submit(t.Context(), spec))
 
 	b := openBrowser(t, serve(t, connect(t, broker.Config{Home: t.TempDir(), Join: join})))
 	b.sees("#workers", w.ID())
 	b.open("far")
-	b.sees("#detail", "succeeded", "y of job 1 a=2", "long[1000, 500], from 0 to 2", "process default")
+	b.sees("#detail", "succeeded", "y.npy", "job 1 a=2", "long[1000, 500], from 0 to 2", "process default")
 	b.sees("#link", "Live")
 }
 
@@ -87,7 +87,7 @@ func TestWhileAClusterLosesAServer(t *testing.T) {
 	cfg.Server = leader().URL // it learns of the others
 	b := openBrowser(t, serve(t, connect(t, cfg)))
 
-	writer := must.Get(c.Open(ctx, jobs.Spec{Graph: sweep("", "sweep", kernel, 1).Graph, Options: jobs.Options{ID: "across"}}))
+	writer := must.Get(c.Open(ctx, jobs.Spec{Graph: counting("", "sweep", kernel, 1).Graph, Options: jobs.Options{ID: "across"}}))
 	add := func() {
 		for range 50 {
 			must.Get(writer.Add(ctx))

@@ -15,10 +15,11 @@ const pageSize = 25
 
 // page is some of the runs that a search finds.
 type page struct {
-	Now   time.Time     `json:"now"`
-	Runs  []jobs.Status `json:"runs"`  // null until the poller has read the store
-	First int           `json:"first"` // counted from 0
-	More  bool          `json:"more"`
+	Now    time.Time     `json:"now"`
+	Runs   []jobs.Status `json:"runs"`   // null until the poller has read the store
+	Number int           `json:"number"` // the one that was asked for, or else the last; counted from 0
+	First  int           `json:"first"`  // of its runs, counted from 0
+	More   bool          `json:"more"`
 }
 
 // query asks for enough runs to fill a page, counted from 0.
@@ -72,9 +73,12 @@ func (l lists) page(r *http.Request) (page, error) {
 	}
 	filter := q.filter()
 	runs := slices.DeleteFunc(arrange(store, ended.runs), func(s jobs.Status) bool { return !filter.Matches(s) })
-	first := q.page * pageSize
-	runs = runs[min(first, len(runs)):]
-	return page{time.Now(), append([]jobs.Status{}, runs[:min(len(runs), pageSize)]...), first, len(runs) > pageSize}, nil
+	shown := min(q.page, max(len(runs)-1, 0)/pageSize)
+	runs = runs[shown*pageSize:]
+	return page{
+		Now: time.Now(), Runs: append([]jobs.Status{}, runs[:min(len(runs), pageSize)]...),
+		Number: shown, First: shown * pageSize, More: len(runs) > pageSize,
+	}, nil
 }
 
 // arrange puts the runs that have begun first, then the queued, then the ended. Each

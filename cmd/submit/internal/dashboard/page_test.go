@@ -26,8 +26,8 @@ func TestInBrowser(t *testing.T) {
 	b.sees("main", "No run is stored", "No worker is connected")
 	b.is("location.search", "")
 
-	must.Get(c.Submit(ctx, sweep("good", markup, kernel, 20_000)))
-	must.Get(c.Submit(ctx, sweep("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
+	must.Get(c.Submit(ctx, counting("good", markup, kernel, 20_000)))
+	must.Get(c.Submit(ctx, counting("broken", "broken", "#error "+markup+"\n"+kernel, 300)))
 	b.sees(row("good"), markup, "queued", "0% of 20,000 jobs", `no worker serves the queue "default"`)
 	b.sees("#figures", "20.3K", "jobs in 2 runs")
 
@@ -47,7 +47,7 @@ func TestInBrowser(t *testing.T) {
 	b.is(howMany(".injected"), "0")
 
 	b.eval(`getSelection().selectAllChildren(document.querySelector("#workers .name"))`)
-	must.Get(c.Submit(ctx, sweep("later", "later", kernel, 1)))
+	must.Get(c.Submit(ctx, counting("later", "later", kernel, 1)))
 	b.sees(row("later"), "succeeded")
 	b.is("getSelection().toString().trim()", w.ID())
 
@@ -80,7 +80,7 @@ func TestAFrozenBrokerOrDashboardIsSaidAndTheDataKept(t *testing.T) {
 	cfg.Server = toBroker.address
 	toDashboard := newRelay(t, serve(t, connect(t, cfg)))
 	w := startWorker(t, c, worker.Config{})
-	must.Get(c.Submit(t.Context(), sweep("kept", "sweep", kernel, 100)))
+	must.Get(c.Submit(t.Context(), counting("kept", "sweep", kernel, 100)))
 	b := openBrowser(t, toDashboard.address)
 	b.open("kept")
 	b.sees("#detail", "succeeded", "store")
@@ -102,44 +102,64 @@ func TestAFrozenBrokerOrDashboardIsSaidAndTheDataKept(t *testing.T) {
 func TestAnyRunCanBeFoundAndOpenedFromTheKeyboard(t *testing.T) {
 	t.Parallel()
 	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
-	oldest := must.Get(c.Submit(ctx, sweep("oldest", "Needle", kernel, 1)))
+	oldest := must.Get(c.Submit(ctx, counting("oldest", "Needle", kernel, 1)))
 	for i := range 120 {
-		must.Succeed(t, must.Get(c.Submit(ctx, sweep(fmt.Sprint("hay-", i), "hay", kernel, 1))).Cancel(ctx))
+		must.Succeed(t, must.Get(c.Submit(ctx, counting(fmt.Sprint("hay-", i), "hay", kernel, 1))).Cancel(ctx))
 	}
 	b := openBrowser(t, serve(t, c))
 	b.sees(row("oldest"), "queued")
 	must.Succeed(t, oldest.Cancel(ctx))
 	b.sees("#runs tbody tr", "oldest", "cancelled")
 
+	const firstRowInView = `(({ top, bottom }) => top > 50 && bottom < innerHeight)(document.querySelector("#runs tbody tr").getBoundingClientRect())`
 	for _, shown := range []string{"1 to 25", "26 to 50", "51 to 75", "76 to 100"} {
 		b.sees("#pages", shown)
+		b.is(firstRowInView, "true")
+		b.eval("scrollTo(0, 1e6)")
+		b.is(firstRowInView, "false")
 		b.click("#next")
 	}
 	b.sees("main", "101 to 121", "hay-0")
-	b.is(`document.getElementById("next").disabled`, "true")
+	b.is(`document.activeElement.id + " " + document.activeElement.ariaDisabled`, "next true")
+
+	// Clicks that come faster than pages stop at the last one.
+	b.click("#previous")
+	b.sees("#pages", "76 to 100")
+	b.eval(`[1, 2, 3].forEach(() => document.getElementById("next").click())`)
+	b.sees("#pages", "101 to 121")
+	b.is("location.search", "?page=4")
 
 	choose := func(id, value, event string) {
 		b.eval(fmt.Sprintf("(e => { e.value = %q; e.dispatchEvent(new Event(%q)); })(document.getElementById(%q))", value, event, id))
 	}
-	const ids = `[...document.querySelectorAll("#runs a")].map((a) => a.text)`
+	const ids = `[...document.querySelectorAll("#runs a .id")].map((id) => id.innerText)`
 	choose("search", "neeD", "input")
 	b.is(ids, "oldest")
 	choose("search", "y-10", "input")
 	b.is(ids+".length", "11")
+	choose("search", "hay", "input")
+	choose("state", "cancelled", "change")
+	b.sees("#pages", "1 to 25")
+	b.click("#next")
+	b.open("hay-90")
+	must.Succeed(t, chromedp.Do(b.tab, chromedp.Reload()))
+	b.sees("main", "Runs 26 to 50", "hay-90")
+	b.is(`[document.getElementById("search").value, document.getElementById("state").value, location.hash]`, "hay,cancelled,#hay-90")
+	b.click(".close")
 	choose("state", "queued", "change")
 	b.sees("#runs", "No run matches")
 
 	choose("search", "", "input")
-	must.Get(c.Submit(ctx, sweep("wanted", "chosen", kernel, 1)))
+	must.Get(c.Submit(ctx, counting("wanted", "chosen", kernel, 1)))
 	b.is(ids, "wanted")
 	must.Succeed(t, chromedp.Do(b.tab, chromedp.Focus(chromedp.CSS("#state")), chromedp.KeyEvent(kb.Tab)))
-	must.Get(c.Submit(ctx, sweep("newcomer", "other", kernel, 1)))
+	must.Get(c.Submit(ctx, counting("newcomer", "other", kernel, 1)))
 	b.is(ids, "newcomer,wanted")
 	must.Succeed(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Enter)))
 	b.is("document.title", "chosen wanted: queued · clfleet")
 	b.is("document.activeElement.id", "detail")
 	must.Succeed(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Tab), chromedp.KeyEvent(kb.Enter)))
-	b.is("document.title + document.activeElement.text", "clfleetwanted")
+	b.is("document.title + document.activeElement.text", "clfleetchosenwanted")
 }
 
 func TestARunsPageHasWhatItMadeAndWhatFailedOnAPhoneToo(t *testing.T) {
@@ -162,15 +182,18 @@ kernel void paint(global uchar *rgb, global float *field, global int *y, long a)
 	b := openBrowser(t, serve(t, c))
 	b.open(id)
 	b.sees("#summary", "a=1 to 30 (30 values)", "side=4", "out_of_bounds 3 jobs", "job 9\ta=10", "job 19\ta=20", "job 29\ta=30")
-	b.sees("#results", "rgb of job 0 a=1", "float[4, 4], from 0 to 15", "405\ntotal of 27 jobs", "300\npasses", "Profile", "% of the time", "spin\t", "paint\t")
+	b.sees("#results", "rgb.png uchar[4, 4, 3]", "job 0 a=1", "float[4, 4], from 0 to 15", "total.npy long[1] of 27 jobs\n405", "passes.npy int[1] of 27 jobs\n300",
+		"Profile", "% of the time", "spin\t", "paint\t")
 	b.sees("#waterfall", "FAILED: ", "paint", "spin (")
-	b.is(`[...document.querySelectorAll("#results img")].map((img) => img.naturalWidth).join("")`, "44444444")
+	b.is(`[...document.querySelectorAll("#results figure > button img")].map((img) => img.naturalWidth).join("")`, "44444444")
 
-	unserved := sweep("unserved", "sweep", kernel, 1)
+	unserved := counting("unserved", "sweep", kernel, 1)
 	unserved.Queue = strings.Repeat("q", 60)
 	must.Get(c.Submit(ctx, unserved))
 	b.sees(row("unserved"), "no worker serves")
-	must.Succeed(t, chromedp.Do(b.tab, chromedp.EmulateViewport(360, 740)))
-	b.is(`[...document.querySelectorAll("body :not(svg *)")]
-		.filter((e) => e.getBoundingClientRect().right > 360 || e.clientWidth && e.scrollWidth > e.clientWidth + 1).map((e) => e.outerHTML.slice(0, 80))`, "")
+	b.sees("#workers", "% hits")
+	const headings = `[...document.querySelectorAll("#workers td .bar")].map((bar) => bar.previousSibling).filter((e) => e.checkVisibility()).map((e) => e.innerText)`
+	b.is(headings, "")
+	b.fitsAPhone()
+	b.is(headings, "Command queues,Jobs' memory")
 }

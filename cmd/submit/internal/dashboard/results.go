@@ -1,36 +1,34 @@
 package dashboard
 
 import (
-	"bytes"
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/runstore"
+	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/telemetry"
 )
 
 const (
-	shownJobs     = 4
-	shownPictures = 12
-	// largestPicture bounds what is read to draw one.
-	largestPicture = 256 << 20
 	// readingAtOnce is how long a reading goes on before it shows what it has.
 	readingAtOnce = 3 * time.Second
-	// picturePatience is how long a picture may take, as when its file is out of reach.
-	picturePatience = 10 * time.Second
+	// outputPatience is how long an outcome's outputs may take, as when their file is out of reach.
+	outputPatience = 10 * time.Second
 )
+
+var errOutOfReach = fmt.Errorf("it could not be read within %v", outputPatience)
 
 // made is what a run has made so far.
 type made struct {
-	Pictures   []figure `json:"pictures"`
-	Reductions []figure `json:"reductions"`
+	Files []file `json:"files"`
+	// Absent says why there are none.
+	Absent string `json:"absent,omitempty"`
 	// These are for a run with a profile.
 	Steps      []telemetry.Phase `json:"steps"`
 	Bottleneck string            `json:"bottleneck,omitempty"`
@@ -38,45 +36,70 @@ type made struct {
 	reader *reader
 }
 
-// A reader goes through a run's outcomes once, however often it is asked.
+// A file shows an output, a table or a reduction.
+type file struct {
+	Name    string           `json:"name"`
+	About   string           `json:"about"` // its types and shapes
+	Table   *results.Excerpt `json:"table,omitempty"`
+	Text    string           `json:"text,omitempty"`
+	Figures []figure         `json:"figures,omitempty"`
+	Problem string           `json:"problem,omitempty"`
+}
+
+// picture returns the PNG of one of the figures, or nil.
+func (m made) picture(key string) []byte {
+	for _, file := range m.Files {
+		for _, f := range file.Figures {
+			if f.Key == key {
+				return f.png
+			}
+		}
+	}
+	return nil
+}
+
+// A reader goes through a run's outcomes once, however often it is asked, and only as far as the page needs.
 type reader struct {
 	run      *jobs.Run
+	space    *jobs.Space
 	bookmark jobs.Bookmark
-	reducer  *jobs.Reducer
+	seen     runstore.Coverage // by their places among the jobs that run
 	profile  opencl.Profile
-	looked   int64 // jobs whose outputs were looked at
-	pictures []figure
+	// These are nil until a job's shapes are known.
+	outputs    []*output
+	reductions *reductions
 }
 
 func newResults(serving context.Context, client *jobs.Client) *cache[string, made] {
 	read := func(ctx context.Context, id string, earlier made) (made, error) {
 		run, err := client.Run(ctx, id)
-		if err != nil || run.Options().Transient { // its results are its submitter's alone
+		if err != nil {
 			return made{}, err
 		}
-		if earlier.reader == nil || earlier.reader.run.Fingerprint() != run.Fingerprint() {
-			reducer, err := run.NewReducer()
-			if err != nil {
-				return made{}, err
-			}
-			earlier = made{reader: &reader{run: run, reducer: reducer}}
+		if run.Options().Transient {
+			return made{Absent: "A transient run's results go only to its submitter."}, nil
 		}
-		if news, err := earlier.reader.catchUp(ctx); !news || err != nil {
+		r := earlier.reader
+		if r == nil || r.run.Fingerprint() != run.Fingerprint() {
+			r = &reader{run: run}
+		}
+		news, err := r.catchUp(ctx)
+		if err != nil || !news && r == earlier.reader {
 			return earlier, err
 		}
-		return earlier.reader.made(), nil
+		return r.made(ctx), nil
 	}
 	// Few are kept, as a reducer can be large. Reading one again costs little.
 	return newCache(serving, 4, read, func(made) bool { return false })
 }
 
-// wantsMore reports whether another outcome could add to what is shown.
-func (r *reader) wantsMore() bool {
-	return r.looked < shownJobs || len(r.run.Plan().Reductions()) > 0 || r.run.Options().Profile
-}
-
 // catchUp reads on for a while, and reports whether there was anything new.
 func (r *reader) catchUp(ctx context.Context) (news bool, err error) {
+	if r.space == nil {
+		if err := r.begin(ctx); err != nil {
+			return false, err
+		}
+	}
 	if !r.wantsMore() {
 		return false, nil
 	}
@@ -84,71 +107,107 @@ func (r *reader) catchUp(ctx context.Context) (news bool, err error) {
 	var takeErr error
 	err = r.run.OutcomesSince(ctx, &r.bookmark, func(batch []*jobs.Outcome) bool {
 		news = true
-		for _, o := range batch {
-			r.profile.Merge(o.Profile)
-			takeErr = cmp.Or(takeErr, r.reducer.Add(ctx, o), r.drawFirstJobs(ctx, o))
+		if takeErr == nil {
+			takeErr = r.take(ctx, batch)
 		}
 		return takeErr == nil && r.wantsMore() && time.Since(start) < readingAtOnce
 	})
-	return news, cmp.Or(takeErr, err)
+	if takeErr != nil {
+		return news, takeErr
+	}
+	return news, err
 }
 
-func (r *reader) drawFirstJobs(ctx context.Context, o *jobs.Outcome) error {
-	for nth := int64(0); o.Failure == nil && nth < o.Count && r.looked < shownJobs; nth++ {
-		r.looked++
-		values, err := r.run.Given(ctx, o.First+nth, 1)
-		if err != nil {
+func (r *reader) begin(ctx context.Context) (err error) {
+	r.space, err = r.run.Space(ctx)
+	if err != nil || r.space.Jobs == 0 {
+		return err
+	}
+	return r.learnShapes(ctx, r.space.Only.Nth(0))
+}
+
+// learnShapes decides from one job how all are shown, unless that job fails its checks.
+func (r *reader) learnShapes(ctx context.Context, job int64) error {
+	shapes, err := r.space.Shapes(ctx, job)
+	if err != nil || shapes.Err != nil {
+		return err
+	}
+	r.outputs = newOutputs(ctx, r.space, job, shapes)
+	r.reductions, err = newReductions(r.run, r.space, shapes)
+	return err
+}
+
+// wantsMore reports whether another outcome could add to what is shown.
+func (r *reader) wantsMore() bool {
+	if r.reductions == nil || r.reductions.reducer != nil || r.run.Options().Profile {
+		return true
+	}
+	return slices.ContainsFunc(r.outputs, func(o *output) bool {
+		wanted := records.Range{Last: r.space.Only.Below(o.wantsBelow()) - 1}
+		return len(r.seen.Gaps(wanted)) > 0
+	})
+}
+
+func (r *reader) take(ctx context.Context, batch []*jobs.Outcome) error {
+	for _, o := range batch {
+		if err := r.prepareFor(ctx, o); err != nil {
 			return err
 		}
-		for i, output := range o.Outputs {
-			shape := layoutOf(output.Array, r.run.Plan().Outputs()[i].Format)
-			if !shape.isPicture() || len(r.pictures) == shownPictures {
-				continue
-			}
-			f, err := drawOutput(ctx, output.Jobs(nth, 1), shape)
-			if err != nil {
-				f.Text, r.looked = err.Error(), shownJobs // other jobs would fare no better
-			}
-			f.job, f.Name, f.Of = o.First+nth, output.Name, fmt.Sprintf("job %d %s", o.First+nth, jobs.Values(values[0]).Swept())
-			r.pictures = append(r.pictures, f)
+	}
+	for _, o := range batch {
+		first := r.space.Only.Below(o.First)
+		r.seen.Add(records.Range{First: first, Last: first + o.Count - 1})
+		r.profile.Merge(o.Profile)
+		if err := r.takeOutputs(ctx, o); err != nil {
+			return err
+		}
+		if r.reductions == nil { // no job has succeeded
+			continue
+		}
+		if err := r.reductions.take(ctx, o); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func drawOutput(ctx context.Context, output jobs.Output, shape layout) (figure, error) {
-	if output.Size() > largestPicture {
-		return figure{}, fmt.Errorf("it is not drawn, as it has over %s", humanize.IBytes(largestPicture))
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, picturePatience, fmt.Errorf("it could not be read within %v", picturePatience))
+// takeOutputs leaves an output's error with that output, unless it is the broker's, and so will pass.
+func (r *reader) takeOutputs(ctx context.Context, o *jobs.Outcome) error {
+	patient, cancel := context.WithTimeoutCause(ctx, outputPatience, errOutOfReach)
 	defer cancel()
-	data := output.Open(ctx)
-	defer data.Close()
-	return shape.draw(data)
+	for _, output := range r.outputs {
+		output.take(patient, r.space, o)
+		if errors.Is(output.err, jobs.ErrUnavailable) {
+			return output.err
+		}
+	}
+	return nil
 }
 
-func (r *reader) made() made {
-	m := made{Pictures: slices.Clone(r.pictures), reader: r}
-	slices.SortStableFunc(m.Pictures, func(a, b figure) int { return cmp.Compare(a.job, b.job) })
-
-	reductions, fault := r.reducer.Reductions()
-	for i, reduction := range reductions {
-		if reduction.Jobs == 0 && fault == nil {
-			continue
-		}
-		f, err := figure{}, fault
-		if reduction.Data != nil {
-			f, err = layoutOf(reduction.Array, r.run.Plan().Reductions()[i].Format).draw(bytes.NewReader(reduction.Data))
-		}
+// prepareFor follows an open run as it grows, and learns the shapes if the first job did not give them.
+func (r *reader) prepareFor(ctx context.Context, o *jobs.Outcome) (err error) {
+	if o.First+o.Count > r.space.Jobs {
+		r.space, err = r.run.Space(ctx)
 		if err != nil {
-			f.Text = err.Error()
+			return err
 		}
-		f.Name, f.Of = r.run.Plan().Reductions()[i].Name, results.Count(reduction.Jobs, "job")
-		if info := r.run.Plan().Reductions()[i]; info.By != nil {
-			f.Of += " in " + results.Count(reduction.Axis.Rows, "group") + ", " + info.Key()
-		}
-		m.Reductions = append(m.Reductions, f)
 	}
+	if r.reductions == nil && o.Failure == nil {
+		return r.learnShapes(ctx, o.First)
+	}
+	return nil
+}
+
+func (r *reader) made(ctx context.Context) made {
+	m := made{reader: r}
+	if r.reductions == nil {
+		m.Absent = "No job has a result."
+		return m
+	}
+	for _, o := range r.outputs {
+		m.Files = append(m.Files, o.show(ctx, r.space))
+	}
+	m.Files = append(m.Files, r.reductions.show(ctx, r.space)...)
 
 	for name, stat := range r.profile.Steps {
 		m.Steps = append(m.Steps, telemetry.Phase{Name: name, Count: stat.Count, Total: stat.Total})

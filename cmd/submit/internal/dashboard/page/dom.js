@@ -34,9 +34,20 @@ export function stack(total, ...pieces) {
   return bar(total, ...pieces.map(([kind, length]) => [kind, (end += length) - length, length]));
 }
 
+/** Spreads labels evenly along the axis "x" or "y". */
+export function axis(name, labels) {
+  return h(`div.${name}`, labels.map((label) => h("span", label)));
+}
+
+/** Gives the children of a .chart: shapes in a square of 100, between labelled axes. */
+export function plot(yLabels, xLabels, ...shapes) {
+  const grid = svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" });
+  return [axis("y", yLabels), svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, grid, ...shapes), axis("x", xLabels)];
+}
+
 /** Makes a table whose rows become cards on a narrow screen. */
 export function table(columns, rows) {
-  return h("table", h("thead", h("tr", columns)), h("tbody", rows));
+  return h("table.cards", h("thead", h("tr", columns)), h("tbody", rows));
 }
 
 /** Gives parent these children. Nodes stay where they can, and with them selection, focus and scrolling. */

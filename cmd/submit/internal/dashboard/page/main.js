@@ -1,4 +1,4 @@
-// Keeps the page in step with the server. The address's fragment is the id of the open run.
+// Keeps the page in step with the server. The address's fragment is the id of the open run, and its query is the search.
 
 import { h, show } from "./dom.js";
 import { clock } from "./format.js";
@@ -12,7 +12,8 @@ import { workers } from "./workers.js";
 const part = (id) => document.getElementById(id);
 const chosen = () => location.hash.slice(1);
 let page = 0; // of the runs
-const search = () => new URLSearchParams({ search: part("search").value.trim(), state: part("state").value, page }).toString();
+const search = () => new URLSearchParams(
+  Object.entries({ search: part("search").value.trim(), state: part("state").value, page }).filter(([, value]) => value)).toString();
 let read = Date.now(); // when what is shown was true
 
 async function get(path, seconds = 60) {
@@ -49,11 +50,12 @@ async function showRuns() {
   const list = await get(`api/runs?${asked}`).catch((error) => complain("runs", error));
   if (!list?.runs || asked !== search()) return;
   complain("runs", null);
-  show(part("runs"), runs(list, chosen(), Boolean(part("search").value || part("state").value || page)));
+  if (page !== list.number) setPage(list.number); // it was past the end
+  show(part("runs"), runs(list, chosen(), Boolean(search())));
   part("pages").hidden = page === 0 && !list.more;
   part("shown").textContent = list.runs.length ? `Runs ${list.first + 1} to ${list.first + list.runs.length}` : "";
-  part("previous").disabled = page === 0;
-  part("next").disabled = !list.more;
+  part("previous").ariaDisabled = page === 0; // a disabled button would lose the focus
+  part("next").ariaDisabled = !list.more;
 }
 
 async function showRun() {
@@ -79,7 +81,7 @@ async function showResults() {
   const made = await get(`api/results?${new URLSearchParams({ id })}`).catch((error) => error);
   if (id !== chosen() || made.gone) return;
   complain("results", made instanceof Error && made);
-  if (!(made instanceof Error)) show(part("results"), results(made));
+  if (!(made instanceof Error)) show(part("results"), results(id, made));
 }
 
 function blankRun(why) {
@@ -91,9 +93,21 @@ function blankRun(why) {
   }
 }
 
-function turnTo(number) {
+function setPage(number) {
   page = number;
+  history.replaceState(null, "", location.pathname + (search() && `?${search()}`) + location.hash);
+}
+
+function searchAgain() {
+  setPage(0);
   showRuns();
+}
+
+async function turn(button, pages) {
+  if (button.ariaDisabled === "true") return;
+  setPage(Math.max(page + pages, 0));
+  await showRuns();
+  part("list").scrollIntoView();
 }
 
 async function repeat(update, milliseconds) {
@@ -106,18 +120,22 @@ async function repeat(update, milliseconds) {
 
 addEventListener("hashchange", ({ oldURL }) => {
   blankRun("Reading…");
-  const left = [...part("runs").querySelectorAll("a")].find((link) => link.href === oldURL);
+  const left = [...part("runs").querySelectorAll("a")].find((link) => link.hash === new URL(oldURL).hash);
   (chosen() ? part("detail") : left)?.focus();
+  setPage(page); // going back brings an older search into the address
   showRun();
   showResults();
   showRuns();
 });
-part("search").addEventListener("input", () => turnTo(0));
-part("state").addEventListener("change", () => turnTo(0));
-part("previous").addEventListener("click", () => turnTo(Math.max(page - 1, 0)));
-part("next").addEventListener("click", () => turnTo(page + 1));
+part("search").addEventListener("input", searchAgain);
+part("state").addEventListener("change", searchAgain);
+part("previous").addEventListener("click", ({ target }) => turn(target, -1));
+part("next").addEventListener("click", ({ target }) => turn(target, 1));
 
-history.replaceState(null, "", location.pathname + location.hash); // a cookie has the token now
+const query = new URLSearchParams(location.search);
+part("search").value = query.get("search") ?? "";
+part("state").value = query.get("state") ?? "";
+setPage(Number(query.get("page")) || 0); // which drops the token: a cookie has it now
 blankRun("Reading…");
 repeat(showFleet, 1000);
 repeat(showRuns, 1000);

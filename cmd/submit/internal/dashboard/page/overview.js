@@ -1,6 +1,6 @@
 // The fleet's figures, and its throughput over time.
 
-import { h, svg } from "./dom.js";
+import { h, plot, svg } from "./dom.js";
 import { bytes, compact, count, roughly, whole } from "./format.js";
 
 // Jobs end in batches, so one sample alone is jagged.
@@ -38,12 +38,7 @@ export function chart(fleet) {
   const top = [1, 2, 4, 6, 8, 10].map((n) => n * 10 ** Math.floor(Math.log10(peak))).find((n) => n >= peak);
   const x = (at) => (100 - (end - at) / (10 * span)).toFixed(2);
   const line = points.map((p) => `${x(p.at)},${(100 - (100 * p.rate) / top).toFixed(2)}`).join(" ");
-  return [
-    h("div.y", [top, top / 2, 0].map((n) => h("span", n ? `${compact(n)}/s` : "0"))),
-    svg("svg", { class: "plot", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-      svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
-      svg("polygon", { points: points.length ? `${x(points[0].at)},100 ${line} 100,100` : "" }),
-      svg("polyline", { points: line })),
-    h("div.x", h("span", `${roughly(span)} ago`), h("span", `${roughly(span / 2)} ago`), h("span", "now")),
-  ];
+  return plot([`${compact(top)}/s`, `${compact(top / 2)}/s`, "0"], [`${roughly(span)} ago`, `${roughly(span / 2)} ago`, "now"],
+    svg("polygon", { points: points.length ? `${x(points[0].at)},100 ${line} 100,100` : "" }),
+    svg("polyline", { points: line }));
 }

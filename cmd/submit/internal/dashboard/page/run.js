@@ -35,5 +35,6 @@ export function summary(id, detail, why) {
       status.replay_of && [" · replay of ", link(status.replay_of)]),
     h("p.line.params", params?.map((param) => h("code", param))),
     ...failures(detail),
+    h("h3", "Outputs ", h("span.quiet", `${count(status.done, "job")} succeeded`)),
   ];
 }

@@ -29,7 +29,7 @@ export function runs(list, chosen, searched) {
     return searched ? h("p.empty", "No run matches.") : h("p.empty", "No run is stored. Start one with ", h("code", "submit run job.yaml"), ".");
   }
   const rows = list.runs.map((run) => withAttributes(h(run.run === chosen ? "tr.chosen" : "tr",
-    h("td.half", h("div.name", run.name || "unnamed"), link(run.run)),
+    h("td.half", withAttributes(h("a", h("div.name", run.name || "unnamed"), h("span.id.quiet", run.run)), { href: `#${run.run}` })),
     h("td.half", state(run), h("div.quiet", `on ${run.queue}`, run.priority !== "normal" && `, ${run.priority} priority`)),
     h("td",
       stack(run.jobs, [ended(run) ? "done" : "active", run.done], ["failed", run.failed], ["cancelled", run.cancelled]),

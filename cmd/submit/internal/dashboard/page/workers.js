@@ -32,10 +32,14 @@ function load({ pool, ...d }, now) {
   if (!d.name) return instead(null);
   return [
     h("td.half",
+      h("div.heading", "Command queues"),
       stack(pool.size, ["active", pool.leased], ["folded", pool.pending]),
       h("div.quiet", `${pool.size - pool.idle} of ${pool.size} in use · ${percent(pool.hit_rate)} hits`,
         pool.waiters > 0 && h("span.warn", ` · ${pool.waiters} waiting`), restarts)),
-    h("td.half", stack(d.memory_limit, ["active", d.memory]), h("div.quiet", `${bytes(d.memory)} of ${bytes(d.memory_limit)}`)),
+    h("td.half",
+      h("div.heading", "Jobs' memory"),
+      stack(d.memory_limit, ["active", d.memory]),
+      h("div.quiet", `${bytes(d.memory)} of ${bytes(d.memory_limit)}`)),
     h("td", sensors(d.sensors)),
   ];
 }

@@ -1,0 +1,61 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+	"github.com/clfleet/clfleet/telemetry"
+)
+
+const shownRows = 500
+
+type waterfall struct {
+	// Absent says why there is none.
+	Absent   string            `json:"absent,omitempty"`
+	Trace    string            `json:"trace"`
+	Duration time.Duration     `json:"duration_ns"`
+	Rows     []spanRow         `json:"rows"`
+	MoreRows int               `json:"more_rows"`
+	Phases   []telemetry.Phase `json:"phases"` // which add up to the Duration
+	// These are the batches that were sampled and ran, and their jobs.
+	Batches int   `json:"batches"`
+	Jobs    int64 `json:"jobs"`
+}
+
+// A spanRow has a bar on the axis of the whole trace, also where its own is on that of its batch.
+type spanRow struct {
+	telemetry.Row
+	InTrace [2]float64 `json:"in_trace"` // from and to, between 0 and 1
+}
+
+func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
+	trace, err := telemetry.Read(ctx, run.Client().Conn(), run.TraceID())
+	if errors.Is(err, jobs.ErrUnavailable) {
+		return waterfall{}, err
+	}
+	if err != nil {
+		return waterfall{Absent: err.Error()}, nil //nolint:nilerr // the rest of the run can be shown
+	}
+	tree := trace.Tree()
+	rows, totals := tree.Rows(), tree.Totals()
+	return waterfall{
+		Trace: tree.Trace, Duration: tree.Duration, Rows: placeInTrace(rows[:min(len(rows), shownRows)]), MoreRows: max(len(rows)-shownRows, 0),
+		Phases: shareOut(tree), Batches: totals.Batches, Jobs: totals.Jobs,
+	}, nil
+}
+
+func placeInTrace(rows []telemetry.Row) (placed []spanRow) {
+	var batch telemetry.Row
+	for _, row := range rows {
+		if !row.InBatch {
+			batch = row // if the next rows are in one
+			placed = append(placed, spanRow{row, [2]float64{row.From, row.To}})
+			continue
+		}
+		length := batch.To - batch.From
+		placed = append(placed, spanRow{row, [2]float64{batch.From + row.From*length, batch.From + row.To*length}})
+	}
+	return placed
+}
