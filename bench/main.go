@@ -24,7 +24,7 @@ import (
 
 type bench struct {
 	bin, peers, chart string
-	only, kind        string
+	only              string
 	duration          time.Duration
 	repeats, frames   int
 	broker            []string // the flags that name an outside one, while there is one
@@ -48,7 +48,6 @@ func run(ctx context.Context) (err error) {
 	flag.StringVar(&b.peers, "peers", "bench/peers/run", "the peers' run `script`; empty measures clfleet alone")
 	flag.StringVar(&b.chart, "chart", "", "write the peers suite's chart to this SVG `file`")
 	flag.StringVar(&b.only, "only", "", "`names` of the workloads to run, separated by commas")
-	flag.StringVar(&b.kind, "kind", "", "measure only stored or only transient open runs")
 	flag.DurationVar(&b.duration, "duration", 3*time.Second, "length of a timed run")
 	flag.IntVar(&b.repeats, "repeats", 3, "timed runs, of which the median counts")
 	flag.IntVar(&b.frames, "frames", 256, "frames of 8 MiB in the workloads of files")

@@ -109,7 +109,7 @@ func pick(all map[string]measurement, field func(measurement) float64) map[strin
 func (b *bench) onFleet(ctx context.Context, name string, w workload, measure func(*driver, time.Duration) (float64, error)) (stored, transient float64, err error) {
 	once := func(kind string) (value float64, err error) {
 		w.transient = kind == "transient"
-		if b.kind != "" && b.kind != kind || w.share != nil && !w.transient {
+		if w.share != nil && !w.transient {
 			return 0, nil
 		}
 		err = b.withFleet(ctx, func(f fleet) error {

@@ -16,24 +16,24 @@ func (b *bench) usePython() error {
 	return os.Setenv("PATH", b.bin+string(os.PathListSeparator)+os.Getenv("PATH"))
 }
 
-// hostsSuite measures clfleet beside a hand-written PyOpenCL host. hosts/hosts.py has both sides, and prints the table.
-func (b *bench) hostsSuite(ctx context.Context) error {
+// script runs a suite that is written in Python, and prints its own table.
+func (b *bench) script(ctx context.Context, args ...string) error {
 	if err := b.usePython(); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, b.peers, "hosts", "--rows="+b.only, fmt.Sprint("--frames=", b.frames), fmt.Sprint("--repeats=", b.repeats))
+	cmd := exec.CommandContext(ctx, b.peers, args...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd.Run()
 }
 
-// volumesSuite measures a stencil from Zarr to Zarr beside Dask. hosts/volumes.py runs both commands, and prints the table.
+// hostsSuite measures clfleet beside a hand-written PyOpenCL host. hosts/hosts.py has both sides.
+func (b *bench) hostsSuite(ctx context.Context) error {
+	return b.script(ctx, "hosts", "--rows="+b.only, fmt.Sprint("--frames=", b.frames), fmt.Sprint("--repeats=", b.repeats))
+}
+
+// volumesSuite measures a stencil from Zarr to Zarr beside Dask. hosts/volumes.py runs both commands.
 func (b *bench) volumesSuite(ctx context.Context) error {
-	if err := b.usePython(); err != nil {
-		return err
-	}
-	cmd := exec.CommandContext(ctx, b.peers, "volumes", fmt.Sprint("--runs=", b.repeats+1))
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	return cmd.Run()
+	return b.script(ctx, "volumes", fmt.Sprint("--runs=", b.repeats+1))
 }
 
 // pythonSuite measures the Python client beside the peers. peers/ours.py has its side.

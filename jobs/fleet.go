@@ -151,28 +151,18 @@ func nextAnswer(heard []WorkerInfo, expected []runstore.Device) time.Duration {
 
 // rollCall ends when no worker answers for as long as patience gives.
 func (c *Client) rollCall(ctx context.Context, patience func(heard []WorkerInfo) time.Duration) ([]WorkerInfo, error) {
-	nc := c.Conn().NATS
-	sub, err := nc.SubscribeSync(nc.NewInbox())
-	if err == nil {
-		defer func() { _ = sub.Unsubscribe() }()
-		err = nc.PublishRequest(records.RollCall, sub.Subject, nil)
-	}
 	workers := []WorkerInfo{}
-	for err == nil {
-		var m *nats.Msg
-		m, err = records.NextMsg(ctx, sub, patience(workers))
-		if err != nil {
-			break
-		}
+	err := c.store.Records.Ask(ctx, records.RollCall, nil, rollCallFirst, func(m *nats.Msg) time.Duration {
 		if info, err := records.Unmarshal[WorkerInfo](m.Data); err == nil {
 			workers = append(workers, info)
 		}
-	}
-	if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrNoResponders) {
+		return patience(workers)
+	})
+	if err != nil && !errors.Is(err, nats.ErrNoResponders) {
 		return nil, err
 	}
 	// The silence may be the broker's.
-	if err := nc.FlushTimeout(5 * time.Second); err != nil {
+	if err := c.Conn().NATS.FlushTimeout(5 * time.Second); err != nil {
 		return nil, fmt.Errorf("%w: it does not answer: %w", ErrUnavailable, err)
 	}
 	slices.SortFunc(workers, func(a, b WorkerInfo) int { return strings.Compare(a.ID, b.ID) })

@@ -28,10 +28,10 @@ func (c *Client) Alloc(size int64) (*Memory, error) {
 }
 
 // Bytes must not be used after Release.
-func (m *Memory) Bytes() []byte { return m.block.Bytes() }
+func (m *Memory) Bytes() []byte { return m.block.Data }
 
 // File returns where another process of this user can map the Bytes.
-func (m *Memory) File() (path string, offset int64) { return m.block.File() }
+func (m *Memory) File() (path string, offset int64) { return m.block.File, m.block.Offset }
 
 // Release frees the memory. A second call does nothing.
 func (m *Memory) Release() {

@@ -34,13 +34,13 @@ func (o Output) Chunk(wanted chunks.Corner) (Output, bool) {
 func (o Output) encoded() (Output, records.Encoding) {
 	file, as := o.body.Encoded(o.offset, o.size)
 	like := graph.Array{Type: graph.UChar, Shape: []int{int(file.Size())}}
-	return Output{Name: o.Name, Array: like, body: file, reach: o.reach, size: file.Size()}, as
+	return Output{Name: o.Name, Array: like, body: file, access: o.access, size: file.Size()}, as
 }
 
 // Loose reports whether the output is just one hidden file in the run's Options.Folder, which Moved can free.
 func (o Output) Loose() bool {
 	file, ok := o.body.File(o.offset, o.size)
-	return ok && o.reach.Results.Has(file.Path)
+	return ok && o.access.Results.Has(file.Path)
 }
 
 // Link gives a Loose output's file a second name, so that no byte is copied. The
@@ -48,7 +48,7 @@ func (o Output) Loose() bool {
 // false if the output does not start at that offset, or the file cannot be linked.
 func (o Output) Link(path string, offset int64) bool {
 	file, ok := o.body.File(o.offset, o.size)
-	return ok && file.Offset == offset && o.reach.Link(file, path)
+	return ok && file.Offset == offset && o.access.Link(file, path)
 }
 
 // Sum returns the checksum of a Loose output.

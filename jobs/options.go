@@ -23,14 +23,6 @@ const (
 	Low    Priority = "low"
 )
 
-// ParsePriority returns the priority with this name.
-func ParsePriority(name string) (Priority, error) {
-	if !slices.Contains(runstore.Priorities, name) {
-		return "", &InvalidError{fmt.Errorf("the priority %q is not high, normal or low", name)}
-	}
-	return Priority(name), nil
-}
-
 // What the zero Options stand for.
 const (
 	DefaultQueue   = "default"
@@ -79,8 +71,8 @@ func (o Options) withDefaults() Options {
 }
 
 func (o Options) check() error {
-	if _, err := ParsePriority(string(o.Priority)); err != nil {
-		return err
+	if !slices.Contains(runstore.Priorities, string(o.Priority)) {
+		return &InvalidError{fmt.Errorf("the priority %q is not high, normal or low", o.Priority)}
 	}
 	if o.Timeout <= 0 {
 		return &InvalidError{errors.New("the timeout must be positive")}

@@ -38,7 +38,7 @@ type Output struct {
 	graph.Array // one job's type and shape, without Data
 
 	body         records.Body
-	reach        *files.Access
+	access       *files.Access
 	offset, size int64
 }
 

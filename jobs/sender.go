@@ -45,7 +45,7 @@ func (w *Writer) ending(held context.Context) error {
 	if !errors.Is(cause, ErrDeleted) {
 		return cause
 	}
-	// A run loses its hold when it is deleted, and also when it was cancelled and is complete.
+	// A run loses its reservation when it is deleted, and also when it was cancelled and is complete.
 	ctx, cancel := runstore.Detach(held)
 	defer cancel()
 	_, err := w.stored.Aborted(ctx)
@@ -53,7 +53,7 @@ func (w *Writer) ending(held context.Context) error {
 }
 
 func (w *Writer) store(ctx context.Context, first int64, p *pending) error {
-	jobs := records.Range{First: first, Last: first + p.jobs - 1}
+	jobs := span(first, p.jobs)
 	var size int64
 	for i := range p.columns {
 		p.columns[i].Len, p.columns[i].Offset = p.jobs, size

@@ -107,7 +107,7 @@ func (s *Space) Values(ctx context.Context, param string, first, count int64) (a
 	if first < 0 || count < 1 || count > s.Jobs-first {
 		return nil, &InvalidError{fmt.Errorf("%d jobs from %d on are not all among the run's %d", count, first, s.Jobs)}
 	}
-	err := s.eachTable(ctx, records.Range{First: first, Last: first + count - 1}, func(t table.Table, some records.Range) error {
+	err := s.eachTable(ctx, span(first, count), func(t table.Table, some records.Range) error {
 		values, err := t.Values(ctx, param, some)
 		all = append(all, values...)
 		return err

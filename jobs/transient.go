@@ -40,6 +40,6 @@ func (t *transients) endAll() {
 	ctx, cancel := runstore.Detach(context.Background())
 	defer cancel()
 	for _, lease := range leases {
-		_ = lease.End(ctx) // else the fleet deletes it, once its hold is stale
+		_ = lease.End(ctx) // else the fleet deletes it, once its reservation is stale
 	}
 }

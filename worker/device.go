@@ -51,10 +51,7 @@ type device struct {
 }
 
 func (w *Worker) openDevice(ctx context.Context, selector string, lanes []records.Lane, cfg executor.Config) (*device, error) {
-	estimates, err := lru.New[records.Key, *estimate](256)
-	if err != nil {
-		return nil, err
-	}
+	estimates, _ := lru.New[records.Key, *estimate](256) // fails only for a size below 1
 	e, err := w.launch(ctx, selector)
 	if err != nil {
 		return nil, err

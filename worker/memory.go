@@ -142,13 +142,8 @@ type batchMemory struct {
 	chunks  *chunkCache
 }
 
-// Load finds these only at run time.
-var (
-	_ table.Mapper     = (*batchMemory)(nil)
-	_ table.BandCache  = (*batchMemory)(nil)
-	_ table.ChunkCache = (*batchMemory)(nil)
-	_ table.Unpacker   = (*batchMemory)(nil)
-)
+// Load finds this only at run time.
+var _ table.Cache = (*batchMemory)(nil)
 
 func (b *batch) newMemory() *batchMemory {
 	unpacks := b.device.info.Type == opencl.TypeGPU && !b.estimate.hostDecodes.Load()
@@ -189,17 +184,17 @@ func (m *batchMemory) Shared(hash string, size int64, fill func([]byte) error) (
 	return m.share(m.inputs.acquire(hash, size, ""), fill)
 }
 
-// BandBytes implements table.BandCache. The cache has room for the band before too.
+// BandBytes implements table.Cache. The cache has room for the band before too.
 func (m *batchMemory) BandBytes() int64 { return min(m.inputs.limit/2, m.device) }
 
-// Band implements table.BandCache.
+// Band implements table.Cache.
 func (m *batchMemory) Band(input, key string, size int64, fill func([]byte) error) ([]byte, error) {
 	e := m.inputs.acquire(key, size, input)
 	m.inputs.trim(sharedInputAge) // to make room before it is filled
 	return m.share(e, fill)
 }
 
-// Chunks implements table.ChunkCache.
+// Chunks implements table.Cache.
 func (m *batchMemory) Chunks(run string, size int64) *chunks.Cache {
 	if m.chunks == nil {
 		m.chunks = m.inputs.chunks.acquire(run, size, m.inputs.limit)
@@ -227,10 +222,10 @@ func (m *batchMemory) share(e *sharedInput, fill func([]byte) error) ([]byte, er
 	return e.memory.Bytes(), nil
 }
 
-// Unpacks implements table.Unpacker. Each chunk crosses the bus by itself, which a small array is not worth.
+// Unpacks implements table.Cache. Each chunk crosses the bus by itself, which a small array is not worth.
 func (m *batchMemory) Unpacks(size int64) bool { return m.unpacks && size >= threshold.OwnCommandBytes }
 
-// Mapped implements table.Mapper.
+// Mapped implements table.Cache.
 func (m *batchMemory) Mapped(mapping files.Mapping) { m.mapped = append(m.mapped, mapping) }
 
 func (m *batchMemory) release() {

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"time"
 
@@ -32,21 +31,12 @@ type loading struct {
 	err    error
 }
 
-// cuts yields the jobs of each window. A job of unknown cost has one to itself.
-func (s *stream) cuts() iter.Seq[records.Range] {
-	b := s.batch
-	return func(yield func(records.Range) bool) {
-		for first := b.jobs.First; first <= b.jobs.Last; {
-			last := min(first+b.fit.Window-1-(first-b.bandStart)%b.fit.Window, b.jobs.Last)
-			if b.probes && first == b.jobs.First {
-				last = first
-			}
-			if !yield(records.Range{First: first, Last: last}) {
-				return
-			}
-			first = last + 1
-		}
+// windowFrom returns the jobs of the window that starts with one. A job of unknown cost has one to itself.
+func (b *batch) windowFrom(first int64) records.Range {
+	if b.probes && first == b.jobs.First {
+		return records.Range{First: first, Last: first}
 	}
+	return records.Range{First: first, Last: min(first+b.fit.Window-1-(first-b.bandStart)%b.fit.Window, b.jobs.Last)}
 }
 
 func (s *stream) start(ctx context.Context, jobs records.Range) *loading {
@@ -63,23 +53,19 @@ func (s *stream) start(ctx context.Context, jobs records.Range) *loading {
 func (s *stream) windows(yield func(executor.Window) bool) {
 	b, begun := s.batch, time.Now()
 	ctx, cancel := context.WithCancel(b.ctx)
-	next, stop := iter.Pull(s.cuts())
+	next := b.jobs.First
 	var queue []*loading
 	defer func() {
 		cancel()
-		stop()
 		for _, w := range queue {
 			<-w.read
 			w.memory.release()
 		}
 	}()
 	for {
-		for len(queue) <= windowsAhead {
-			jobs, more := next()
-			if !more {
-				break
-			}
-			queue = append(queue, s.start(ctx, jobs))
+		for len(queue) <= windowsAhead && next <= b.jobs.Last {
+			jobs := b.windowFrom(next)
+			queue, next = append(queue, s.start(ctx, jobs)), jobs.Last+1
 		}
 		if len(queue) == 0 || overruns(time.Since(begun), queue[0].jobs.First-b.jobs.First, queue[0].jobs.Count(), b.longest) {
 			return

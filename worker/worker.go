@@ -228,9 +228,7 @@ func (w *Worker) Drain(ctx context.Context) (err error) {
 	w.loops.Wait()
 	w.closing.Do(func() {
 		w.tellProgress()
-		for _, sub := range w.subscriptions {
-			_ = sub.Unsubscribe() // fails only where it is gone already
-		}
+		broker.Unsubscribe(w.subscriptions...)
 		if w.stopServing != nil {
 			w.stopServing()
 		}

@@ -242,4 +242,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// Unsubscribe ends subscriptions, of which some may be nil or have ended.
+func Unsubscribe(all ...*nats.Subscription) {
+	for _, sub := range all {
+		_ = sub.Unsubscribe() // fails only for those
+	}
+}
+
 func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }

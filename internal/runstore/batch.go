@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -115,12 +114,9 @@ func (s *Store) publishChildren(ctx context.Context, b Batch, split Outcome) err
 	if err := s.publish(ctx, b.Lane.Main(), t, split.Children[0]); err != nil {
 		return err
 	}
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(parallelWrites)
-	for _, child := range split.Children[1:] {
-		g.Go(func() error { return s.publish(ctx, b.Lane.Main(), t, child) })
-	}
-	return g.Wait()
+	return forAll(ctx, split.Children[1:], func(ctx context.Context, child records.Range) error {
+		return s.publish(ctx, b.Lane.Main(), t, child)
+	})
 }
 
 func (s *Store) publish(ctx context.Context, lane records.Lane, t Ticket, jobs records.Range) error {

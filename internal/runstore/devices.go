@@ -76,38 +76,24 @@ const (
 
 // Ask asks the devices that take from a lane whether they would take this run's batches.
 func (r *Run) Ask(ctx context.Context, lane records.Lane) (service Service) {
-	nc := r.store.Conn.NATS
-	answers, err := nc.SubscribeSync(nc.NewInbox())
-	if err != nil {
-		return service
+	hear := func(m *nats.Msg) time.Duration {
+		answer := string(m.Data)
+		if answer == "" || answer == AnswerFull {
+			service = Service{Served: true, Full: answer == AnswerFull}
+			return 0
+		}
+		if file, ok := strings.CutPrefix(answer, AnswerFile); ok {
+			service.File = file
+		}
+		service.Excuse = answer
+		return firstAnswer / 3
 	}
-	defer answers.Unsubscribe()
 	// One device is enough when all is well, and a large fleet is spared the rest.
-	for _, round := range []struct {
-		subject string
-		wait    time.Duration
-	}{{lane.Served(), firstAnswer}, {lane.ServedByAll(), anyAnswer}} {
-		err := nc.PublishRequest(round.subject, answers.Subject, []byte(r.Root.Key))
-		for wait := round.wait; err == nil; wait = firstAnswer / 3 {
-			var m *nats.Msg
-			m, err = records.NextMsg(ctx, answers, wait)
-			if err != nil {
-				break
-			}
-			answer := string(m.Data)
-			if answer == "" || answer == AnswerFull {
-				return Service{Served: true, Full: answer == AnswerFull}
-			}
-			if file, ok := strings.CutPrefix(answer, AnswerFile); ok {
-				service.File = file
-			}
-			service.Excuse = answer
-		}
-		if errors.Is(err, nats.ErrNoResponders) {
-			return service
-		}
+	err := r.store.Records.Ask(ctx, lane.Served(), []byte(r.Root.Key), firstAnswer, hear)
+	if err == nil && !service.Served {
+		err = r.store.Records.Ask(ctx, lane.ServedByAll(), []byte(r.Root.Key), anyAnswer, hear)
 	}
-	if service.Excuse == "" {
+	if service == (Service{}) && !errors.Is(err, nats.ErrNoResponders) && !r.store.Conn.NATS.IsClosed() {
 		return Service{Silent: true, Excuse: "a worker is connected, and does not answer"}
 	}
 	return service

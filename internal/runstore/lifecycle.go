@@ -96,12 +96,7 @@ func (s *Store) take(ctx context.Context, due step, r *Run, state State) error {
 }
 
 // Advance settles an aborted run, and frees the reservation of a complete one. It leaves what takes time to come due to Reconcile.
-func (r *Run) Advance(ctx context.Context) error {
-	_, err := r.advance(ctx)
-	return err
-}
-
-func (r *Run) advance(ctx context.Context) (State, error) {
+func (r *Run) Advance(ctx context.Context) (State, error) {
 	// Workers may still win some batches of an aborted run with a split, so it can take several rounds.
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
 		state, err := r.State(ctx)
@@ -203,7 +198,7 @@ func (r *Run) Abort(ctx context.Context, f *Fault) error {
 	if err := records.Urgently(ctx, r.store.Records, abort, records.Ensure); err != nil {
 		return err
 	}
-	if err := r.Advance(ctx); !errors.Is(err, records.ErrFull) {
+	if _, err := r.Advance(ctx); !errors.Is(err, records.ErrFull) {
 		return err
 	}
 	return nil // the abort is stored; workers and readers settle it once there is room
@@ -211,7 +206,7 @@ func (r *Run) Abort(ctx context.Context, f *Fault) error {
 
 // Fetched starts a complete run's retention.
 func (r *Run) Fetched(ctx context.Context) error {
-	state, err := r.advance(ctx)
+	state, err := r.Advance(ctx)
 	if err != nil {
 		return err
 	}

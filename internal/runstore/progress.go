@@ -63,7 +63,7 @@ func (p *Progress) clone() Progress {
 	return copied
 }
 
-// countRecord adds a record from a run's outcomes to t, and returns the jobs
+// countRecord adds a record from a run's outcomes to p, and returns the jobs
 // that it settles: none for a split, and never one that an earlier record did.
 func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Record) ([]Settlement, error) {
 	p.Seq, p.SeqTime = record.Seq, record.Time
@@ -121,13 +121,13 @@ func (r *Run) countPart(ctx context.Context, s Settlement) (counts Progress, err
 	return counts, err
 }
 
-// covers reports whether every job that the run will ever have is settled in t.
+// covers reports whether every job that the run will ever have is settled in p.
 func (r *Run) covers(p *Progress) bool {
 	n, sealed := r.Jobs()
 	return sealed && (n == 0 || p.Covered.contains(records.Range{Last: n - 1}))
 }
 
-// catchUp adds the outcomes stored since t was counted. seen, if set, is shown each record.
+// catchUp adds the outcomes stored since p was counted. seen, if set, is shown each record.
 func (r *Run) catchUp(ctx context.Context, p *Progress, seen func(*records.Record, []Settlement) (more bool)) error {
 	query := records.Query{Filter: r.Root.Key.Outcomes(), After: p.Seq, AfterTime: p.SeqTime, HeadersOnly: true}
 	for record, err := range r.store.Records.Scan(ctx, query) {

@@ -122,12 +122,12 @@ func (r *Run) Follow(ctx context.Context, headersOnly bool, visit func(Settlemen
 	return r.follow(ctx, headersOnly, Progress{}, visit, nil)
 }
 
-// follow starts after the records that t has counted. counted, if set, is told of each record that is done with.
+// follow starts after the records that p has counted. counted, if set, is told of each record that is done with.
 func (r *Run) follow(ctx context.Context, headersOnly bool, p Progress, visit func(Settlement) bool, counted func(*Progress) error) error {
 	cursor := r.store.Records.Follow(records.Query{Filter: r.Root.Key.Outcomes(), HeadersOnly: headersOnly, After: p.Seq})
 	defer cursor.Close()
 	defer r.remember(&p)
-	visited := slices.Clone(p.Covered) // unlike t, it outlasts a store that goes back
+	visited := slices.Clone(p.Covered) // unlike p, it outlasts a store that goes back
 	for !r.covers(&p) {
 		record, err := r.await(ctx, cursor)
 		if errors.Is(err, records.ErrRewound) {
@@ -192,7 +192,7 @@ func (r *Run) await(ctx context.Context, cursor *records.Cursor) (*records.Recor
 func (r *Run) nudge(ctx context.Context) (State, error) {
 	state, err := r.State(ctx)
 	if err == nil && state.Phase == Aborted {
-		err = r.Advance(ctx)
+		_, err = r.Advance(ctx)
 	} else if err == nil {
 		err = r.store.Reconcile(ctx)
 	}

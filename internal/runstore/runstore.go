@@ -10,6 +10,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/hostmemory"
+	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -67,5 +68,12 @@ func CheckID(id string) error {
 	return nil
 }
 
-// parallelWrites is how many small records one caller writes at once.
-const parallelWrites = 16
+// forAll writes a small record for each item, several at once.
+func forAll[T any](ctx context.Context, items []T, write func(context.Context, T) error) error {
+	g, ctx := panics.WithContext(ctx)
+	g.SetLimit(16)
+	for _, item := range items {
+		g.Go(func() error { return write(ctx, item) })
+	}
+	return g.Wait()
+}

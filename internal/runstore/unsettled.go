@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -127,13 +126,4 @@ func (r *Run) reissue(ctx context.Context, state State) error {
 		r.store.Conn.Logger().Warn("jobs have lost their ticket, and get a new one", "run", r.Root.ID, "first", b.Jobs.First, "last", b.Jobs.Last)
 		return r.store.Requeue(ctx, b)
 	})
-}
-
-func forAll(ctx context.Context, batches []Batch, do func(context.Context, Batch) error) error {
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(parallelWrites)
-	for _, b := range batches {
-		g.Go(func() error { return do(ctx, b) })
-	}
-	return g.Wait()
 }

@@ -64,10 +64,11 @@ func (a *Access) Locate(at Range) (path string, ok bool) {
 
 // Shared is memory of this process that others can map.
 type Shared struct {
-	at      Range
-	file    string // as the system names it
-	data    []byte
-	release func()
+	Data    []byte // valid until Release
+	File    string // as the system names it
+	Offset  int64  // of the Data there
+	Release func() // is called once
+	path    string // as a record names the file
 }
 
 // sharedName is that of the one file in a Shared's folder. No run recycles it.
@@ -101,25 +102,16 @@ func (s Spool) Alloc(key string, size int64) (*Shared, error) {
 		leave()
 		return nil, fmt.Errorf("cannot map %d bytes of shared memory", size)
 	}
-	return &Shared{at, filepath.Join(s.Dir, key, sharedName), mapping.Data, func() { mapping.Release(); leave() }}, nil
+	return &Shared{mapping.Data, filepath.Join(s.Dir, key, sharedName), at.Offset, func() { mapping.Release(); leave() }, at.Path}, nil
 }
-
-// Bytes is valid until Release.
-func (s *Shared) Bytes() []byte { return s.data }
-
-// File returns where the Bytes lie.
-func (s *Shared) File() (path string, offset int64) { return s.file, s.at.Offset }
-
-// Release is called once.
-func (s *Shared) Release() { s.release() }
 
 // Find returns the range of data, if all of it lies in this memory.
 func (s *Shared) Find(data []byte) (Range, bool) {
-	offset := address(data) - address(s.data)
-	if offset > uintptr(len(s.data)) || len(data) > len(s.data)-int(offset) {
+	offset := address(data) - address(s.Data)
+	if offset > uintptr(len(s.Data)) || len(data) > len(s.Data)-int(offset) {
 		return Range{}, false
 	}
-	return Range{Path: s.at.Path, Offset: s.at.Offset + int64(offset), Size: int64(len(data))}, true
+	return Range{Path: s.path, Offset: s.Offset + int64(offset), Size: int64(len(data))}, true
 }
 
 func address(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }

@@ -1,6 +1,6 @@
 // Package files keeps a run's bytes in files: the spool's, and the user's own.
 //
-// A path in a record is a submitter's text, so every file is opened through a
+// A path in a record is a submitter's text, so every file is opened through an
 // [Access], which knows what this process may touch.
 package files
 
@@ -130,11 +130,16 @@ func (r Range) readBlocks(from Source, p []byte, offset int64) error {
 
 // Copy writes the whole range to w.
 func (r Range) Copy(from Source, w io.Writer) error {
+	return Copy(w, r.Size, func(p []byte, offset int64) error { return r.Read(from, p, offset) })
+}
+
+// Copy writes so many bytes to w, which read gives a Buffer at a time.
+func Copy(w io.Writer, size int64, read func(p []byte, offset int64) error) error {
 	buffer := NewBuffer()
 	defer buffer.Release()
-	for offset := int64(0); offset < r.Size; offset += bufferSize {
-		piece := buffer.Bytes[:min(bufferSize, r.Size-offset)]
-		if err := r.Read(from, piece, offset); err != nil {
+	for offset := int64(0); offset < size; offset += bufferSize {
+		piece := buffer.Bytes[:min(bufferSize, size-offset)]
+		if err := read(piece, offset); err != nil {
 			return err
 		}
 		if _, err := w.Write(piece); err != nil {

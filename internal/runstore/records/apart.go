@@ -3,8 +3,6 @@ package records
 import (
 	"context"
 	"strings"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // apartPrefix starts the name of each blob of a Block that lies apart, so that those of dead attempts can be found.
@@ -15,24 +13,15 @@ type Blobs map[string]int64
 
 // BlobsApart lists a stored run's blobs that lie apart, whether or not a record names them.
 func (s *Streams) BlobsApart(ctx context.Context, key Key) (Blobs, error) {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	stream, err := s.conn.JS.Stream(ctx, dataStream.Name)
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(key.chunk("*", "*")))
-	if err != nil {
-		return nil, err
-	}
+	subjects, err := s.subjects(ctx, key.chunk("*", "*"))
 	blobs := Blobs{}
-	for subject := range info.State.Subjects {
+	for _, subject := range subjects {
 		tokens := strings.Split(subject, ".")
 		if name := tokens[len(tokens)-2]; strings.HasPrefix(name, apartPrefix) {
 			blobs[name]++
 		}
 	}
-	return blobs, nil
+	return blobs, err
 }
 
 // Bytes is the most that they hold.

@@ -136,8 +136,8 @@ func (b Body) exactly(offset, n int64) (extent, bool) {
 
 // Map returns n bytes from offset on, if they are in shared memory and worth it.
 func (b Body) Map(offset, n int64) (files.Mapping, bool) {
-	e, at := b.within(offset, n)
-	if e == nil || n < threshold.SpooledBytes/2 {
+	at, ok := b.mappable(offset, n)
+	if !ok {
 		return files.Mapping{}, false
 	}
 	return b.access.Map(at)
@@ -145,22 +145,22 @@ func (b Body) Map(offset, n int64) (files.Mapping, bool) {
 
 // Locate returns where another process can map what Map would return.
 func (b Body) Locate(offset, n int64) (path string, start int64, ok bool) {
-	e, at := b.within(offset, n)
-	if e == nil || n < threshold.SpooledBytes/2 {
+	at, ok := b.mappable(offset, n)
+	if !ok {
 		return "", 0, false
 	}
 	path, ok = b.access.Locate(at)
 	return path, at.Offset, ok
 }
 
-// within returns the extent of a file that has all of n bytes from offset on, or nil, and their range there.
-func (b Body) within(offset, n int64) (*extent, files.Range) {
+// mappable returns where n bytes from offset on lie, if one file has them all and they are worth a mapping.
+func (b Body) mappable(offset, n int64) (files.Range, bool) {
 	rest := b.from(offset)
-	if offset < 0 || len(rest) == 0 || rest[0].file == nil || offset+n > rest[0].start+rest[0].size {
-		return nil, files.Range{}
+	if offset < 0 || n < threshold.SpooledBytes/2 || len(rest) == 0 || rest[0].file == nil || offset+n > rest[0].start+rest[0].size {
+		return files.Range{}, false
 	}
-	e := &rest[0]
-	return e, files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Version: e.file.Version}
+	e := rest[0]
+	return files.Range{Path: e.file.Path, Offset: e.file.Offset + offset - e.start, Size: n, Version: e.file.Version}, true
 }
 
 // DiscardTail frees the body's last n bytes, which were a Block that lay apart.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Lane is the tickets of one queue and priority, of one run, or of Any or AnyTransient.
@@ -69,36 +68,23 @@ func (l Lane) RerouteRecord() string { return reroutePrefix + l.tokens() }
 // NewReroute is where the devices of the lane's queue hear that there is a new reroute.
 func (l Lane) NewReroute() string { return "clfleet.detour." + l.Queue }
 
-const (
-	reroutePrefix = controlPrefix + "detour."
-	// RerouteRecords matches every RerouteRecord.
-	RerouteRecords = reroutePrefix + ">"
-)
+const reroutePrefix = controlPrefix + "detour."
 
-// ParseRerouteRecord is the inverse of RerouteRecord.
-func ParseRerouteRecord(subject string) (Lane, bool) {
+// parseRerouteRecord is the inverse of RerouteRecord.
+func parseRerouteRecord(subject string) (Lane, bool) {
 	return parseLane(strings.Split(strings.TrimPrefix(subject, reroutePrefix), "."))
 }
 
 // Reroutes returns the lanes that have a RerouteRecord, in any queue. It does not wait for a broker that is down.
 func (s *Streams) Reroutes(ctx context.Context) ([]Lane, error) {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	stream, err := s.conn.JS.Stream(ctx, controlStream.Name)
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(RerouteRecords))
-	if err != nil {
-		return nil, err
-	}
+	subjects, err := s.subjects(ctx, reroutePrefix+">")
 	var lanes []Lane
-	for subject := range info.State.Subjects {
-		if l, ok := ParseRerouteRecord(subject); ok {
+	for _, subject := range subjects {
+		if l, ok := parseRerouteRecord(subject); ok {
 			lanes = append(lanes, l)
 		}
 	}
-	return lanes, nil
+	return lanes, err
 }
 
 // Cut is the subject of a ticket for jobs whose values are stored elsewhere.

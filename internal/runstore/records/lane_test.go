@@ -17,7 +17,7 @@ func FuzzAddress(f *testing.F) {
 		if err != nil || again.Jobs.First != a.Jobs.First || again.Lane.Main() != a.Lane.Main() || again.Added != a.Added {
 			t.Fatalf("%q is %+v, and then %+v, %v", subject, a, again, err)
 		}
-		if lane, ok := ParseRerouteRecord(a.Lane.RerouteRecord()); !ok || lane != again.Lane {
+		if lane, ok := parseRerouteRecord(a.Lane.RerouteRecord()); !ok || lane != again.Lane {
 			t.Fatalf("the reroute record of %+v is that of %+v", a.Lane, lane)
 		}
 	})

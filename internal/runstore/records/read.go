@@ -103,18 +103,7 @@ func (b Body) Copy(ctx context.Context, w io.Writer, offset, n int64) error {
 	if err := b.check(offset, n); err != nil {
 		return err
 	}
-	buffer := files.NewBuffer()
-	defer buffer.Release()
-	for end := offset + n; offset < end; offset += int64(len(buffer.Bytes)) {
-		piece := buffer.Bytes[:min(int64(len(buffer.Bytes)), end-offset)]
-		if err := b.ReadAt(ctx, piece, offset); err != nil {
-			return err
-		}
-		if _, err := w.Write(piece); err != nil {
-			return err
-		}
-	}
-	return nil
+	return files.Copy(w, n, func(p []byte, done int64) error { return b.ReadAt(ctx, p, offset+done) })
 }
 
 // trustedSize is the most that is allocated for a size that a message claims.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
@@ -62,7 +63,7 @@ func (s *Streams) Serve(access *files.Access) (stop func(), err error) {
 	finds, findErr := s.conn.NATS.Subscribe(findSubject, handle)
 	reads, readErr := s.conn.NATS.Subscribe(own, handle)
 	stop = func() {
-		_, _ = finds.Unsubscribe(), reads.Unsubscribe() // fail only where they are gone already
+		broker.Unsubscribe(finds, reads)
 		mu.Lock()
 		defer mu.Unlock()
 		stopped = true
@@ -180,44 +181,29 @@ func (s *Streams) hasVerdict(folder string) bool {
 
 // find returns where to ask for a file. Without such a place, it returns the most telling fault.
 func (s *Streams) find(ctx context.Context, request fileRequest, fault error) (server string, _ error) {
-	nc := s.conn.NATS
-	answers, err := nc.SubscribeSync(nc.NewInbox())
-	if err != nil {
-		return "", err
-	}
-	defer answers.Unsubscribe()
 	// The last byte stands for the rest.
 	last := min(request.Size, 1)
 	request.Offset, request.Size = request.Offset+request.Size-last, last
 	question, err := Encode(request)
-	if err == nil {
-		err = nc.PublishRequest(findSubject, answers.Subject, question)
+	if err != nil {
+		return "", err
 	}
-	for wait := firstAnswer; err == nil; wait = nextAnswer {
-		var answer *nats.Msg
-		answer, err = NextMsg(ctx, answers, wait)
-		if err != nil {
-			break
-		}
+	// Where the question cannot be put, this machine's own fault stands.
+	_ = s.Ask(ctx, findSubject, question, firstAnswer, func(answer *nats.Msg) time.Duration {
 		remote := faultIn(answer, request.Path)
-		if server := answer.Header.Get(headerServer); remote == nil && isServer(server) {
-			return server, nil
+		if at := answer.Header.Get(headerServer); remote == nil && isServer(at) {
+			server, fault = at, nil
+			return 0
 		}
 		if errors.Is(remote, files.ErrChanged) && !errors.Is(fault, files.ErrChanged) {
 			fault = remote
 		}
 		if errors.Is(fault, files.ErrChanged) && s.hasVerdict(path.Dir(request.Path)) {
-			break
+			return 0
 		}
-	}
-	return "", fault
-}
-
-// NextMsg waits so long for a subscription's next message.
-func NextMsg(ctx context.Context, sub *nats.Subscription, wait time.Duration) (*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	return sub.NextMsgWithContext(ctx)
+		return nextAnswer
+	})
+	return server, fault
 }
 
 func (s *Streams) fetch(ctx context.Context, server string, request fileRequest, p []byte) error {

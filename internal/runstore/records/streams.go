@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -192,6 +194,21 @@ func (s *Streams) info(ctx context.Context, name string) (info *jetstream.Stream
 		return err
 	})
 	return info, err
+}
+
+// subjects returns those that match a filter and have records. It does not wait for a broker that is down.
+func (s *Streams) subjects(ctx context.Context, filter string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	stream, err := s.conn.JS.Stream(ctx, streamOf(filter))
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, err
+	}
+	return slices.Collect(maps.Keys(info.State.Subjects)), nil
 }
 
 // Now is the broker's clock, which dates every record.

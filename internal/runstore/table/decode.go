@@ -13,26 +13,11 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
-// A BandCache is a Memory that keeps bands from one batch to the next. A band is the decoded
-// items that share their chunks, such as all sinograms of a file that is chunked by projection.
-type BandCache interface {
-	// BandBytes is the most that those of one job may have together. The chunks of a larger one are decoded once for each part of it.
-	BandBytes() int64
-	// Band is Memory.Shared for a band of an input.
-	Band(input, key string, size int64, fill func([]byte) error) ([]byte, error)
-}
-
-// An Unpacker is a Memory whose user may take inputs that are [graph.Array.Packed].
-type Unpacker interface {
-	// Unpacks reports whether it wants arrays of a size so.
-	Unpacks(size int64) bool
-}
-
 // A decoding fills a batch's memory with items of a column that has a Map.
 type decoding struct {
 	*reader
-	job     int64     // the number of the first
-	cache   BandCache // or nil
+	job     int64 // the number of the first
+	cache   Cache // or nil
 	reading chunks.Reading
 	direct  int64 // the items of the reading
 }
@@ -42,7 +27,7 @@ type decoding struct {
 func (r *reader) decode(ctx context.Context, dst []byte, nth int64, jobs records.Range, like graph.Array, mem Memory) (graph.Type, error) {
 	all := r.distinct(jobs)
 	d := &decoding{reader: r, job: jobs.First, reading: chunks.Reading{Store: r.index}}
-	d.cache, _ = mem.(BandCache)
+	d.cache, _ = mem.(Cache)
 	each := like.Size()
 	for items := range r.Stored.Ranges(records.Range{First: nth, Last: nth + int64(len(dst))/each - 1}) {
 		for item := items.First; item <= items.Last; {
@@ -57,7 +42,7 @@ func (r *reader) decode(ctx context.Context, dst []byte, nth int64, jobs records
 			dst, item = dst[count*each:], item+count
 		}
 	}
-	if device, ok := mem.(Unpacker); ok && d.direct == jobs.Count() && device.Unpacks(each) {
+	if d.cache != nil && d.direct == jobs.Count() && d.cache.Unpacks(each) {
 		if packed := d.reading.Pack(ctx); packed != 0 {
 			return packed, nil
 		}

@@ -32,11 +32,20 @@ type Memory interface {
 	Shared(hash string, size int64, fill func([]byte) error) ([]byte, error)
 }
 
-// A Mapper is a Memory whose user can take inputs where they lie, in memory that is not its own.
-type Mapper interface {
+// A Cache is the Memory of a worker, which keeps what was decoded from one batch to the next, and spares copies.
+type Cache interface {
 	Memory
-	// Mapped gives it a mapping to release when the batch is over.
+	// Band is Shared for a band of an input: the decoded items that share their chunks,
+	// such as all sinograms of a file that is chunked by projection.
+	Band(input, key string, size int64, fill func([]byte) error) ([]byte, error)
+	// BandBytes is the most that one job's bands may have together. The chunks of a larger one are decoded once for each part of it.
+	BandBytes() int64
+	// Chunks returns the decoded chunks that a run's tiles share, which want so much room.
+	Chunks(owner string, size int64) *chunks.Cache
+	// Mapped gives it the mapping of an input that is taken where it lies, to release when the batch is over.
 	Mapped(files.Mapping)
+	// Unpacks reports whether it wants arrays of a size [graph.Array.Packed].
+	Unpacks(size int64) bool
 }
 
 // inputAlignment suits every OpenCL type, so a CPU device can use an input where it lies.
@@ -139,16 +148,16 @@ func (r *reader) loadValues(ctx context.Context, b graph.Batch, jobs records.Ran
 	return readDistinct(r, b.Params[r.Name], 1, jobs, r.valueReader(ctx))
 }
 
-// mapInput gives a batch an input's data with no copy, if its arrays lie in order where the Mapper can take them.
+// mapInput gives a batch an input's data with no copy, if its arrays lie in order where a Cache can take them.
 func (r *reader) mapInput(b graph.Batch, jobs records.Range, mem Memory) {
-	mapper, ok := mem.(Mapper)
+	cache, ok := mem.(Cache)
 	n, item := r.distinct(jobs), r.item(jobs.First)
 	if !ok || !r.IsInput() || r.Map != nil || r.Cut != nil || r.shared() || n != r.copies(jobs) || item+n > r.items {
 		return
 	}
 	start, end := r.span(item)
 	if mapping, ok := r.body.Map(start, n*(end-start)); ok {
-		mapper.Mapped(mapping)
+		cache.Mapped(mapping)
 		a := b.Inputs[r.Name]
 		a.Data = mapping.Data
 		b.Inputs[r.Name] = a

@@ -21,7 +21,7 @@ type Table struct {
 	columns []*reader
 	// Only is the numbers of the jobs that are run.
 	Only *Subset
-	// Owner tells the run from all others, in a BandCache.
+	// Owner tells the run from all others, in a Cache.
 	Owner string
 	// Tiles, if set, makes each job a tile, and so a batch of its own.
 	Tiles *tiling.Tiling

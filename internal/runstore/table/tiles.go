@@ -10,12 +10,6 @@ import (
 	"github.com/clfleet/clfleet/internal/tiling"
 )
 
-// A ChunkCache is a Memory that keeps decoded chunks from one batch of a run to the next.
-type ChunkCache interface {
-	// Chunks returns the cache of a run, which wants one of a size.
-	Chunks(owner string, size int64) *chunks.Cache
-}
-
 // cutFits reports whether the column can be cut into some tiles.
 func (c *Column) cutFits(tiles *tiling.Tiling) bool {
 	if c.Cut == nil {
@@ -61,7 +55,7 @@ func (t Table) setTile(b graph.Batch, job int64) {
 
 // chunkCache returns nil unless tiles share chunks, and the memory keeps those.
 func (r *reader) chunkCache(mem Memory) *chunks.Cache {
-	if cache, ok := mem.(ChunkCache); ok && r.tiles.CacheBytes > 0 {
+	if cache, ok := mem.(Cache); ok && r.tiles.CacheBytes > 0 {
 		return cache.Chunks(r.owner, r.tiles.CacheBytes)
 	}
 	return nil

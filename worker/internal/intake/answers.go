@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
@@ -29,7 +30,7 @@ func (in *Intake) answer(m *nats.Msg) {
 
 // Retire tells whoever asks that the device takes no more batches, and which runs it still works on.
 func (in *Intake) Retire() {
-	defer unsubscribe(in.answers) // last, so that no run is left without an answer
+	defer broker.Unsubscribe(in.answers...) // last, so that no run is left without an answer
 	in.answers = nil
 	for _, lane := range in.lanesInHand() {
 		sub, _ := in.store.Conn.NATS.Subscribe(lane.Served(), func(m *nats.Msg) { // without it, the run seems to wait
@@ -53,10 +54,4 @@ func (in *Intake) lanesInHand() (lanes []records.Lane) {
 		}
 	}
 	return lanes
-}
-
-func unsubscribe(all []*nats.Subscription) {
-	for _, sub := range all {
-		_ = sub.Unsubscribe() // fails only where it is gone already
-	}
 }

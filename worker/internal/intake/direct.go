@@ -26,6 +26,5 @@ func (c *Claim) completeDirect(o runstore.Outcome, size int64, result *executor.
 			data = append(data, a.Data...)
 		}
 	}
-	o.Worker, o.Device = c.intake.device.Worker, c.intake.device.Label
-	return c.direct.Complete(o, records.Inline(data))
+	return c.direct.Complete(c.signed(o), records.Inline(data))
 }

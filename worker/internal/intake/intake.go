@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -125,11 +126,11 @@ func (in *Intake) NoteChronic() { in.deviceList.setListed(in.deviceList.worked.L
 
 // Close ends the intake, after its claims have been ended.
 func (in *Intake) Close() {
-	unsubscribe(in.answers)
+	broker.Unsubscribe(in.answers...)
 	in.stop()
 	in.duties.Wait()
 	in.lanes.close()
-	unsubscribe(in.hints)
+	broker.Unsubscribe(in.hints...)
 }
 
 // Next waits for a batch that needs running, and deals with all others itself.

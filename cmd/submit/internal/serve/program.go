@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -151,7 +150,7 @@ func (o options) ofRun(op string) (jobs.Options, error) {
 	}
 	run := jobs.Options{
 		ID: o.ID, Queue: o.Queue, Priority: jobs.Priority(o.Priority), Profile: o.Profile, Alone: o.Alone, Transient: transient,
-		Timeout: time.Duration(math.Ceil(min(o.Timeout*float64(time.Second), 1<<62))), Folder: string(o.Out), Tile: o.Tile,
+		Timeout: o.Timeout.duration(), Folder: string(o.Out), Tile: o.Tile,
 	}
 	switch {
 	case o.InPlace != nil && *o.InPlace:

@@ -1,6 +1,11 @@
 package serve
 
-import "github.com/clfleet/clfleet/jobs"
+import (
+	"math"
+	"time"
+
+	"github.com/clfleet/clfleet/jobs"
+)
 
 // protocol changes with the meaning of any frame. python/src/clfleet/_protocol.py is the other end.
 const protocol = 3
@@ -19,7 +24,7 @@ type order struct {
 	Values  []value `json:"values"`
 	Run     string  `json:"run"`
 	Size    int64   `json:"size"`
-	Idle    float64 `json:"idle"` // the seconds after which a watch ends
+	Idle    seconds `json:"idle"` // after which a watch ends
 
 	Progress  bool `json:"progress"` // Python shows it
 	Taken     bool `json:"taken"`    // Python waits to hear that the values have been read
@@ -33,7 +38,7 @@ type options struct {
 	Transient *bool          `json:"transient"`
 	Queue     string         `json:"queue"`
 	Priority  string         `json:"priority"`
-	Timeout   float64        `json:"timeout"` // in seconds
+	Timeout   seconds        `json:"timeout"`
 	ID        string         `json:"id"`
 	Profile   bool           `json:"profile"`
 	Alone     bool           `json:"alone"`
@@ -41,6 +46,12 @@ type options struct {
 	InPlace   *bool          `json:"in_place"`
 	Out       []byte         `json:"out"`
 	Tile      map[string]int `json:"tile"`
+}
+
+type seconds float64
+
+func (s seconds) duration() time.Duration {
+	return time.Duration(math.Ceil(min(float64(s)*float64(time.Second), 1<<62)))
 }
 
 // A value is what a name was given. It has one of the last four fields.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/results"
 )
@@ -81,28 +82,17 @@ const (
 	nextProgress  = 100 * time.Millisecond
 )
 
-// showProgress reports on so many jobs until stop is called, if that takes a while.
+// showProgress reports on so many jobs until stop is called, if that takes a while. Until then it costs no goroutine.
 func (r *request) showProgress(jobs int64) (stop func()) {
 	if !r.order.Progress {
 		return func() {}
 	}
-	return repeat(r.ctx, firstProgress, nextProgress, func(context.Context) {
-		r.send(reply{Op: "progress", Count: r.settled.Load(), Jobs: max(jobs, r.total.Load())})
-	})
-}
-
-// repeat calls do after a first wait, and then at intervals. Until then it costs no goroutine.
-func repeat(ctx context.Context, first, every time.Duration, do func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(r.ctx)
 	ended := make(chan struct{})
-	timer := time.AfterFunc(first, func() {
+	timer := time.AfterFunc(firstProgress, func() {
 		defer close(ended)
-		for ctx.Err() == nil {
-			do(ctx)
-			select {
-			case <-ctx.Done():
-			case <-time.After(every):
-			}
+		for err := ctx.Err(); err == nil; err = broker.Sleep(ctx, nextProgress) {
+			r.send(reply{Op: "progress", Count: r.settled.Load(), Jobs: max(jobs, r.total.Load())})
 		}
 	})
 	return func() {

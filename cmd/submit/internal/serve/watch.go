@@ -3,8 +3,6 @@ package serve
 import (
 	"context"
 	"errors"
-	"math"
-	"time"
 
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/results"
@@ -26,7 +24,7 @@ func (r *request) watch() (reply, error) {
 	folder := results.Folder{Dir: string(r.order.Path), Overwrite: r.order.Overwrite}
 	report, err := folder.Watch(r.ctx, r.server.client, results.Watch{
 		Jobs:         sweep.NewWatcher(string(r.order.Folder), r.program.plan, assignments),
-		ExitWhenIdle: time.Duration(math.Ceil(min(r.order.Idle*float64(time.Second), 1<<62))),
+		ExitWhenIdle: r.order.Idle.duration(),
 		Spec: func(spec jobs.Spec) jobs.Spec {
 			spec.Options = options
 			return spec

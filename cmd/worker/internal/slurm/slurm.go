@@ -74,7 +74,7 @@ func Start(client *jobs.Client, cfg Config) (*Allocator, error) {
 			_ = m.Respond([]byte(*a.summary.Load())) // the asker times out
 		})
 		if err != nil {
-			a.unsubscribe()
+			broker.Unsubscribe(a.subscriptions...)
 			return nil, err
 		}
 		a.subscriptions = append(a.subscriptions, sub)
@@ -92,19 +92,13 @@ func Start(client *jobs.Client, cfg Config) (*Allocator, error) {
 func (a *Allocator) Stop(ctx context.Context) error {
 	defer a.abort()
 	defer context.AfterFunc(ctx, a.abort)()
-	a.unsubscribe()
+	broker.Unsubscribe(a.subscriptions...)
 	a.stop()
 	a.loop.Wait()
 	if err := a.cancelAll(ctx); err != nil {
 		return fmt.Errorf("%w; `scancel --name %s` cancels the requests that are left", err, a.name)
 	}
 	return nil
-}
-
-func (a *Allocator) unsubscribe() {
-	for _, sub := range a.subscriptions {
-		_ = sub.Unsubscribe() // fails only where it is gone already
-	}
 }
 
 func (a *Allocator) run(ctx context.Context) {

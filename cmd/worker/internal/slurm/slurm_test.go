@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/broker"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
 	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
@@ -39,7 +40,7 @@ func (c *cluster) start(queue string) (a *Allocator, kill func()) {
 		Workers: 3, Options: []string{"--gpus=1"}, Queues: []string{queue}, Command: []string{"worker"},
 		Logs: filepath.Join(c.dir, "logs"), Round: 20 * time.Millisecond, Logger: slog.New(slog.DiscardHandler),
 	}))
-	kill = sync.OnceFunc(func() { a.unsubscribe(); a.stop(); a.loop.Wait() })
+	kill = sync.OnceFunc(func() { broker.Unsubscribe(a.subscriptions...); a.stop(); a.loop.Wait() })
 	c.Cleanup(kill)
 	return a, kill
 }
