@@ -57,7 +57,7 @@ func (w *Writer) AddBatch(ctx context.Context, b graph.Batch) (int64, error) {
 	return w.added - int64(b.Count), nil
 }
 
-// firstJob returns the values of a batch's first job, if its columns are as long as they should be.
+// firstJob returns the values of a batch's first job, if its columns are as long as they should be and have only numbers.
 func firstJob(b graph.Batch) (args []Arg, err error) {
 	if b.Count < 1 {
 		return nil, fmt.Errorf("a batch has %d jobs", b.Count)
@@ -68,6 +68,9 @@ func firstJob(b graph.Batch) (args []Arg, err error) {
 	for name, values := range b.Params {
 		if len(values) != 1 && len(values) != b.Count {
 			return nil, fmt.Errorf("%s has %d values for %d jobs", name, len(values), b.Count)
+		}
+		if err := checkValues(name, values); err != nil {
+			return nil, err
 		}
 		args = append(args, Param(name, values[0]))
 	}

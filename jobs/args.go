@@ -113,10 +113,8 @@ func (a *Arg) check(name graph.NameInfo) error {
 	case !isInput && name.Kind == graph.NameInput:
 		return fmt.Errorf("%s takes an array (%s), not a number", a.name, name.Input.Decl)
 	}
-	for _, v := range a.values {
-		if !v.Valid() {
-			return fmt.Errorf("%s: make values with graph.Int, graph.Uint or graph.Float", a.name)
-		}
+	if err := checkValues(a.name, a.values); err != nil {
+		return err
 	}
 	for i := int64(0); a.source != nil && i < a.n; i++ {
 		like, _ := a.source.Describe(i)
@@ -130,6 +128,15 @@ func (a *Arg) check(name graph.NameInfo) error {
 		}
 		if int64(len(array.Data)) != array.Size() {
 			return fmt.Errorf("%s has %d bytes, and %v%v needs %d", a.name, len(array.Data), array.Type, array.Shape, array.Size())
+		}
+	}
+	return nil
+}
+
+func checkValues(name string, values []graph.Value) error {
+	for _, v := range values {
+		if !v.Valid() {
+			return fmt.Errorf("%s: make values with graph.Int, graph.Uint or graph.Float", name)
 		}
 	}
 	return nil

@@ -163,3 +163,13 @@ func TestAddBatchMakesTheJobsThatAddWould(t *testing.T) {
 	serve(t, c, "w", 10, 0, nil)
 	wantIdentity(t, w.Run, added)
 }
+
+func TestAddBatchChecksEveryValue(t *testing.T) {
+	t.Parallel()
+	w := must.Get(newClient(t).Open(t.Context(), Spec{Graph: scale(true)}, "a"))
+	batch := graph.Batch{Count: 2, Params: map[string][]graph.Value{"a": {graph.Float(1), {}}}, Inputs: map[string]graph.Array{"x": ones(1)}}
+	if _, err := w.AddBatch(t.Context(), batch); !errors.As(err, new(*InvalidError)) {
+		t.Errorf("a batch whose second job has no value gave %v", err)
+	}
+	must.Succeed(t, w.Delete(t.Context()))
+}
