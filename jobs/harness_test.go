@@ -130,7 +130,6 @@ func serve(t testing.TB, c *Client, name string, size, wrong int64, fails func(i
 		for ctx.Err() == nil {
 			d, err := queue.Take(ctx, 50*time.Millisecond)
 			if err != nil {
-				time.Sleep(time.Millisecond)
 				continue
 			}
 			b, err := runstore.ReadBatch(ctx, d.Record)

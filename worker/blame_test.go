@@ -66,7 +66,7 @@ func TestAFailureIsChargedOnlyWhenNothingWiderIsToBlame(t *testing.T) {
 }
 
 func TestABatchThatRunsAloneHasNoCompany(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	check := func(t *rapid.T) {
 		a := newAdmission()
 		var running atomic.Int64
 		var crowded atomic.Bool
@@ -90,7 +90,8 @@ func TestABatchThatRunsAloneHasNoCompany(t *testing.T) {
 		if crowded.Load() || a.awaitRoom(context.Background()) != nil {
 			t.Fatal("a batch had company")
 		}
-	})
+	}
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, check) })
 }
 
 func TestAFreezeIsNotAJobsTime(t *testing.T) {

@@ -34,9 +34,7 @@ func TestSettingsTable(t *testing.T) {
 	}
 	flags := pflag.NewFlagSet("worker", pflag.ContinueOnError)
 	flags.SortFlags = false
-	if err := settings.Bind(flags, new(defaults)); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, settings.Bind(flags, new(defaults)))
 	isList := map[string]bool{} // by description
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[options]()) {
 		isList[field.Tag.Get("desc")] = field.Type.Kind() == reflect.Slice
@@ -58,9 +56,7 @@ func TestSettingsTable(t *testing.T) {
 	switch {
 	case got == want.String():
 	case *update && got != "":
-		if err := os.WriteFile(settingsPage, []byte(strings.Replace(page, got, want.String(), 1)), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, os.WriteFile(settingsPage, []byte(strings.Replace(page, got, want.String(), 1)), 0o644))
 	default:
 		t.Errorf("the table in docs/settings.md is out of date: run `go test ./cmd/worker -run SettingsTable -update`. It should be:\n%s", &want)
 	}

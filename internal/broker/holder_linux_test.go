@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/clfleet/clfleet/internal/must"
 )
 
 var silent = slog.New(slog.DiscardHandler)
@@ -20,13 +22,9 @@ var silent = slog.New(slog.DiscardHandler)
 func heldElsewhere(t *testing.T) (string, *holder) {
 	dir := t.TempDir()
 	other, err := hold(t.Context(), dir, silence, silent)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	other.machine = "login2+1+1+"
-	if err := other.renew(); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, other.renew())
 	return dir, other
 }
 
@@ -52,9 +50,7 @@ func TestOnlyThisHostsOldHoldIsTakenAtOnce(t *testing.T) {
 	t.Parallel()
 	dir, other := heldElsewhere(t)
 	own, err := machineName(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	host, _, _ := strings.Cut(own, "+")
 	at := func(t time.Time) string { return "+1+1+" + strconv.FormatInt(t.UnixNano(), timeBase) }
 	const patience = time.Hour
@@ -64,9 +60,7 @@ func TestOnlyThisHostsOldHoldIsTakenAtOnce(t *testing.T) {
 			t.Errorf("%s counts as dead", name)
 		}
 	}
-	if err := other.rename(host + old); err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, other.rename(host+old))
 	if _, err := hold(t.Context(), dir, patience, silent); err != nil {
 		t.Error(err)
 	}

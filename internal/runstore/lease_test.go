@@ -8,6 +8,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
@@ -15,9 +16,7 @@ func TestAWriterThatRenewsDuringTheReleaseStillLosesItsReservation(t *testing.T)
 	ctx := t.Context()
 	check := func(err error) {
 		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 	}
 	store, err := Open(ctx, brokertest.Server(t).Connect())
 	check(err)

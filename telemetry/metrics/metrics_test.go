@@ -9,19 +9,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/telemetry/metrics"
 )
 
 func TestEachProviderHasItsOwnPage(t *testing.T) {
 	for range 2 {
 		provider, handler, err := metrics.New(t.Context(), "worker")
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		jobs, err := provider.Meter("test").Int64Counter("clfleet.jobs", metric.WithDescription("Jobs run."))
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		jobs.Add(t.Context(), 3)
 
 		page := httptest.NewRecorder()

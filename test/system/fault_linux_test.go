@@ -93,6 +93,7 @@ func TestFaults(t *testing.T) {
 		go func() { defer feeders.Add(-1); s.feed(i, next) }()
 	}
 	counts := s.rage()
+	// The feeders bound their own waits, and their last runs may take longer than must.Patience.
 	for ; feeders.Load() > 0; time.Sleep(100 * time.Millisecond) {
 		s.revive()
 	}
@@ -190,7 +191,7 @@ func (s *storm) audit() {
 	defer messages.Stop()
 	subjects, results := map[string]bool{}, map[string][]records.Range{}
 	for more := true; more; {
-		msg := must.Get(messages.Next(jetstream.NextMaxWait(patience)))
+		msg := must.Get(messages.Next(jetstream.NextMaxWait(must.Patience)))
 		more = must.Get(msg.Metadata()).NumPending > 0
 		if subjects[msg.Subject()] {
 			s.Errorf("%s is stored twice", msg.Subject())

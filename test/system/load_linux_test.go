@@ -88,9 +88,7 @@ func (m *machine) command(l load, more ...string) []string {
 	if l.own {
 		x, args = graph.ArrayOf(l.input(0, l.jobs), l.jobs, l.in), append(args, "--each")
 	}
-	if err := os.WriteFile(m.path(l.id+".npy"), append(arrayfile.Header(x, ""), x.Data...), 0o600); err != nil {
-		panic(err)
-	}
+	must.Do(os.WriteFile(m.path(l.id+".npy"), append(arrayfile.Header(x, ""), x.Data...), 0o600))
 	return append(append(args, "x="+l.id+".npy"), more...)
 }
 
@@ -123,7 +121,7 @@ func runOpen(ctx context.Context, c *jobs.Client, l load, pause time.Duration) (
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*must.Patience)
 	defer cancel()
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {

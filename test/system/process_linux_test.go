@@ -22,9 +22,6 @@ import (
 	"github.com/clfleet/clfleet/internal/must"
 )
 
-// patience bounds every wait. Only a test that fails takes that long.
-const patience = 3 * time.Minute
-
 // scratch holds the programs, and a compile cache that all tests share.
 var scratch string
 
@@ -134,9 +131,7 @@ func (m *machine) start(program string, args ...string) *process {
 	if setup := m.setup(); setup != "" {
 		p.Path, p.Args = "/bin/sh", slices.Concat([]string{"sh", "-c", setup + `exec "$@"`, "sh", p.Path}, args)
 	}
-	if err := p.Start(); err != nil {
-		panic(err)
-	}
+	must.Do(p.Start())
 	go func() {
 		_ = p.Wait() // ProcessState says more
 		close(p.ended)
@@ -188,7 +183,7 @@ func (p *process) output() string { return string(must.Get(os.ReadFile(p.log))) 
 func (p *process) wait() int {
 	select {
 	case <-p.ended:
-	case <-time.After(patience):
+	case <-time.After(must.Patience):
 		p.signal(syscall.SIGQUIT)
 		<-p.ended
 	}

@@ -4,7 +4,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/clfleet/clfleet/internal/must"
 )
@@ -16,12 +15,14 @@ type proxy struct {
 	// left is the bytes that may pass before the proxy stalls by itself, if it is positive.
 	left atomic.Int64
 
-	mu    sync.Mutex
-	conns map[net.Conn]bool
+	mu     sync.Mutex
+	conns  map[net.Conn]bool
+	healed sync.Cond
 }
 
 func (m *machine) proxy(server string) *proxy {
 	p := &proxy{Listener: must.Get(net.Listen("tcp", "127.0.0.1:0")), conns: map[net.Conn]bool{}}
+	p.healed.L = &p.mu
 	var pumps sync.WaitGroup
 	pumps.Go(func() {
 		for client, err := p.Accept(); err == nil; client, err = p.Accept() {
@@ -37,7 +38,7 @@ func (m *machine) proxy(server string) *proxy {
 			pumps.Go(func() { p.pump(upstream, client) })
 		}
 	})
-	m.Cleanup(func() { _ = p.Close(); p.cut(); p.stalled.Store(false); pumps.Wait() })
+	m.Cleanup(func() { _ = p.Close(); p.heal(); pumps.Wait() })
 	return p
 }
 
@@ -48,9 +49,11 @@ func (p *proxy) pump(to, from net.Conn) {
 		if left := p.left.Add(-int64(n)); left <= 0 && left > -int64(n) {
 			p.stalled.Store(true)
 		}
+		p.mu.Lock()
 		for p.stalled.Load() {
-			time.Sleep(10 * time.Millisecond)
+			p.healed.Wait()
 		}
+		p.mu.Unlock()
 		if _, err := to.Write(buffer[:n]); err != nil {
 			return
 		}
@@ -72,5 +75,13 @@ func (p *proxy) stall() (heal func()) {
 	if p.stalled.Swap(true) {
 		return nil
 	}
-	return func() { p.cut(); p.stalled.Store(false) }
+	return p.heal
+}
+
+func (p *proxy) heal() {
+	p.cut()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stalled.Store(false)
+	p.healed.Broadcast()
 }

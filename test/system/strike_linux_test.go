@@ -68,7 +68,7 @@ func (s *storm) rage() map[string]int {
 		}
 		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond)
 		var heal func()
-		for deadline := time.Now().Add(patience); heal == nil && !s.Failed(); nth = (nth + 1) % 3 {
+		for deadline := time.Now().Add(must.Patience); heal == nil && !s.Failed(); nth = (nth + 1) % 3 {
 			s.revive()
 			if s.busy() {
 				heal = f.strike(s, nth)

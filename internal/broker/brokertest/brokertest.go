@@ -5,16 +5,15 @@ package brokertest
 import (
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/clfleet/clfleet/internal/broker"
+	"github.com/clfleet/clfleet/internal/must"
 )
-
-const timeout = time.Minute
 
 // An Option changes a server's options before its first start.
 type Option func(*server.Options)
@@ -50,12 +49,10 @@ func Server(t testing.TB, options ...Option) *Node {
 func (n *Node) Start() {
 	n.t.Helper()
 	s, err := server.NewServer(n.opts.Clone())
-	if err != nil {
-		n.t.Fatal(err)
-	}
+	must.Succeed(n.t, err)
 	n.Server = s
 	s.Start()
-	if !s.ReadyForConnections(timeout) {
+	if !s.ReadyForConnections(must.Patience) {
 		n.t.Fatal("nats-server did not start")
 	}
 }
@@ -94,9 +91,7 @@ func Cluster(t testing.TB, options ...Option) Nodes {
 	var routes []string
 	for range 3 {
 		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 		ports, routes = append(ports, l), append(routes, "nats://"+l.Addr().String())
 	}
 	var nodes Nodes
@@ -124,15 +119,12 @@ func (ns Nodes) Leader(stream string) *Node {
 
 func (ns Nodes) await(what string, leads func(*server.Server) bool) *Node {
 	ns[0].t.Helper()
-	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		for _, n := range ns {
-			if n.Server.Running() && leads(n.Server) {
-				return n
-			}
-		}
-	}
-	ns[0].t.Fatalf("%s has no leader", what)
-	return nil
+	leader := -1
+	must.Eventually(ns[0].t, what+" has a leader", func() bool {
+		leader = slices.IndexFunc(ns, func(n *Node) bool { return n.Server.Running() && leads(n.Server) })
+		return leader >= 0
+	})
+	return ns[leader]
 }
 
 // URL lists every server, as NATS_URL would.
@@ -159,9 +151,7 @@ func (ns Nodes) Connect() *broker.Conn {
 func Connect(t testing.TB, cfg broker.Config) *broker.Conn {
 	t.Helper()
 	conn, err := broker.Connect(t.Context(), cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, err)
 	t.Cleanup(conn.Close)
 	return conn
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
 	"github.com/clfleet/clfleet/internal/chunks/codec"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/internal/tiling"
 )
 
@@ -53,9 +54,7 @@ func TestTilesDecodeEachChunkSeldom(t *testing.T) {
 				for job := range tiles.PerJob {
 					box, reading := r.Box(tiles.Tile(job), shape), chunks.Reading{Store: store, Cache: cache}
 					reading.AddTile(make([]byte, box[0].Count*box[1].Count*box[2].Count), stack, 0, box, r.nextBoxes(job, shape)...)
-					if err := reading.Run(t.Context()); err != nil {
-						t.Fatal(err)
-					}
+					must.Succeed(t, reading.Run(t.Context()))
 				}
 				if each := float64(store.reads.Load()) / float64(6*across*across); each < 1 || each > 1.5 {
 					t.Errorf("each chunk is decoded %.2f times with %+v", each, tiles)

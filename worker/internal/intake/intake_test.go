@@ -3,6 +3,7 @@ package intake
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -48,11 +49,12 @@ func (f fleet) status(r *jobs.Run) jobs.Status { return must.Get(r.Status(f.Cont
 // awaitWaiting waits until the run's reason to wait has some text.
 func (f fleet) awaitWaiting(r *jobs.Run, text string) {
 	f.Helper()
-	for deadline := time.Now().Add(time.Minute); !strings.Contains(f.status(r).Waiting, text); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			f.Fatalf("the run waits for %q, want %q", f.status(r).Waiting, text)
+	must.Retry(f, func() error {
+		if reason := f.status(r).Waiting; !strings.Contains(reason, text) {
+			return fmt.Errorf("the run waits for %q, want %q", reason, text)
 		}
-	}
+		return nil
+	})
 }
 
 // written counts the messages that a stream has ever stored.

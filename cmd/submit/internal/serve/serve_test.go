@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/clfleet/clfleet/internal/broker/brokertest"
+	"github.com/clfleet/clfleet/internal/must"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -18,9 +19,7 @@ import (
 func ask(t *testing.T, conn net.Conn, o order) (last reply, said string) {
 	t.Helper()
 	check := func(err error) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		must.Succeed(t, err)
 	}
 	if o.ID != connecting {
 		head, err := json.Marshal(o)
@@ -74,9 +73,7 @@ func TestBadOrdersAreRefused(t *testing.T) {
 		t.Errorf("without a program: %+v", last)
 	}
 	go func() { _, _ = io.Copy(io.Discard, ours) }()
-	if _, err := ours.Write([]byte("GET / HTTP/1.1\r\n")); err != nil {
-		t.Fatal(err)
-	}
+	must.Get(ours.Write([]byte("GET / HTTP/1.1\r\n")))
 	if err := <-served; !errors.Is(err, errFrame) {
 		t.Errorf("with no frame: %v", err)
 	}

@@ -67,11 +67,12 @@ func (c *cluster) write(name, text string) {
 
 func (c *cluster) await(want string, got func() string, matches func(got, want string) bool) {
 	c.Helper()
-	for deadline := time.Now().Add(time.Minute); !matches(got(), want); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.Fatalf("got %q, want %q", got(), want)
+	must.Retry(c, func() error {
+		if now := got(); !matches(now, want) {
+			return fmt.Errorf("got %q, want %q", now, want)
 		}
-	}
+		return nil
+	})
 }
 
 func (c *cluster) states() string {
