@@ -12,6 +12,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/sweep"
 )
 
@@ -58,15 +59,12 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	for _, note := range s.Notes {
 		a.note(note)
 	}
-	names := make([]string, len(missing))
-	for i, name := range missing {
-		names[i] = name.Name
-	}
 	if s.Spec.Graph == nil {
-		a.note("the kernels are not compiled: give " + strings.Join(names, ", "))
+		a.note("the kernels are not compiled: give " + namesOf(missing))
 		return nil, nil
 	}
-	if s.Spec.Tile = tile; len(tile) > 0 && len(missing) == 0 {
+	s.Spec.Tile = tile
+	if len(tile) > 0 && len(missing) == 0 {
 		if _, err := s.Spec.Check(); err != nil {
 			return nil, err
 		}
@@ -77,7 +75,12 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 		}
 		a.note("a run needs more: " + err.Error())
 	}
-	batch, err := s.Spec.Sample()
+	return a.compile(ctx, plan, s.Spec, missing)
+}
+
+// compile tries the first job on a device, if this machine has one. Values are made up for the names that are missing.
+func (a *app) compile(ctx context.Context, plan *graph.Plan, spec jobs.Spec, missing []graph.NameInfo) (graph.Access, error) {
+	batch, err := spec.Sample()
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +90,8 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	if errors.Is(err, opencl.ErrNoDevice) && len(a.worker.Device) == 0 {
 		a.note(fmt.Sprintf("the kernels are not compiled: %v", err))
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	device, err := executor.Start(ctx, devices[0].ID, config)
@@ -101,7 +105,7 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 	}
 	defer result.Release()
 	if len(missing) > 0 {
-		a.note("made-up shapes and values stand in for " + strings.Join(names, ", "))
+		a.note("made-up shapes and values stand in for " + namesOf(missing))
 	}
 	for _, note := range result.Notes {
 		a.note(note)
@@ -122,12 +126,20 @@ func (a *app) check(ctx context.Context, plan *graph.Plan, assignments []sweep.A
 		a.note("the halos are checked only with real inputs")
 		return result.ReadOnly, nil
 	}
-	found, err := s.Spec.CheckHalos(ctx, device)
+	found, err := spec.CheckHalos(ctx, device)
 	if err != nil {
 		return nil, err
 	}
 	a.say("%s", found)
 	return result.ReadOnly, nil
+}
+
+func namesOf(infos []graph.NameInfo) string {
+	var names []string
+	for _, info := range infos {
+		names = append(names, info.Name)
+	}
+	return strings.Join(names, ", ")
 }
 
 func (a *app) saySharing(kernels []executor.Sharing) {

@@ -33,7 +33,7 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 		if err != nil {
 			return nil, err
 		}
-		if len(c.Differences) < listed {
+		if len(c.Differences) < listedInJSON {
 			c.Differences = append(c.Differences, d)
 		}
 		if end := max(d.Job, d.Last) + 1; end > next {
@@ -43,7 +43,7 @@ func (a *app) compare(ctx context.Context, original, replay *jobs.Run, show bool
 	}
 	n, _ := replay.Jobs()
 	if show && len(c.Differences) > shownDifferences {
-		a.note(fmt.Sprintf("only the first %d differences are shown; --json has %d", shownDifferences, listed))
+		a.note(fmt.Sprintf("only the first %d differences are shown; --json has %d", shownDifferences, listedInJSON))
 	}
 	if c.Different == 0 {
 		a.say("every job matches run %s, bit for bit", original.ID())

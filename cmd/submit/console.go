@@ -44,6 +44,8 @@ func (c *console) say(format string, args ...any) {
 
 func (c *console) note(text string) { c.say("%s", tell.Note(text)) }
 
+func (c *console) waiting(reason string) { c.say("waiting: %s", reason) }
+
 func (c *console) print(format string, args ...any) error {
 	return c.write(os.Stdout, tell.Line(format, args...))
 }

@@ -3,32 +3,20 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/hostmemory"
-	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/internal/settings"
 	"github.com/clfleet/clfleet/internal/version"
 	"github.com/clfleet/clfleet/jobs"
-	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/worker"
-)
-
-const (
-	exitFailed      = 1 // a job failed, or the results could not be written
-	exitUsage       = 2 // nothing was submitted
-	exitUnavailable = 3 // no broker, no room or no device
 )
 
 // localBatchMemory keeps submit small while it also works on its run.
@@ -105,7 +93,10 @@ Exit codes: 0 success, 1 a job failed, 2 bad input, 3 no broker, room or device.
 			return err
 		}
 		a.started = true
-		return usage(cmp.Or(badSetting, a.worker.Validate()))
+		if badSetting != nil {
+			return usage(badSetting)
+		}
+		return usage(a.worker.Validate())
 	}
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
@@ -146,49 +137,20 @@ func (a *app) onRuns(use func(context.Context, *jobs.Run) error) func(*cobra.Com
 		return a.connect(ctx, func(client *jobs.Client) error {
 			var errs []error
 			for _, id := range ids {
-				run, err := client.Run(ctx, id)
-				if errors.Is(err, jobs.ErrNotFound) {
-					err = fmt.Errorf("%w; `submit status` lists the runs", err)
-				} else if err == nil {
-					err = use(ctx, run)
-				}
-				errs = append(errs, err)
+				errs = append(errs, onRun(ctx, client, id, use))
 			}
 			return errors.Join(errs...)
 		})
 	}
 }
 
-// errReported ends a command whose failed jobs or differences have been printed.
-var errReported = errors.New("not every job succeeded")
-
-// usageError is a fault in the command line or in a file that it names.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usage(err error) error {
-	if err == nil {
-		return nil
+func onRun(ctx context.Context, client *jobs.Client, id string, use func(context.Context, *jobs.Run) error) error {
+	run, err := client.Run(ctx, id)
+	if errors.Is(err, jobs.ErrNotFound) {
+		return fmt.Errorf("%w; `submit status` lists the runs", err)
 	}
-	return usageError{err}
-}
-
-func is[E error](err error) bool {
-	_, ok := errors.AsType[E](err)
-	return ok
-}
-
-func exitCode(err error) int {
-	switch {
-	case is[usageError](err), is[*jobs.InvalidError](err), is[*results.RefusedError](err),
-		errors.Is(err, jobs.ErrConflict), errors.Is(err, jobs.ErrNotFound):
-		return exitUsage
-	case errors.Is(err, jobs.ErrUnavailable), errors.Is(err, jobs.ErrFull), errors.Is(err, opencl.ErrNoDevice):
-		return exitUnavailable
-	case errors.Is(err, errReported), panics.Is(err), errors.Is(err, jobs.ErrDeleted), errors.Is(err, jobs.ErrChanged), errors.Is(err, reduce.ErrOverflow),
-		errors.Is(err, results.ErrInexact), is[*fs.PathError](err), is[*os.LinkError](err):
-		return exitFailed
+	if err != nil {
+		return err
 	}
-	return exitUnavailable
+	return use(ctx, run)
 }

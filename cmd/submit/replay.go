@@ -115,7 +115,8 @@ func (a *app) replaySince(ctx context.Context, f *replayFlags) error {
 			if errors.Is(err, jobs.ErrNotFound) {
 				a.note("it has left the store since the list was made")
 				continue
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			ended, err := a.replay(ctx, original, f)

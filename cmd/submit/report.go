@@ -17,8 +17,8 @@ import (
 	"github.com/clfleet/clfleet/telemetry"
 )
 
-// listed is how many errors or differences the JSON holds.
-const listed = 100
+// listedInJSON is how many errors or differences the JSON holds.
+const listedInJSON = 100
 
 // summary is what --json prints for a run.
 type summary struct {
@@ -48,7 +48,7 @@ type jobError struct {
 func firstErrors(ctx context.Context, r *results.Report) ([]jobError, error) {
 	errs := []jobError{}
 	for _, f := range r.Failures {
-		for ; f.Job <= f.Last && f.Code != results.Unfinished && len(errs) < listed; f.Job++ {
+		for ; f.Job <= f.Last && f.Code != results.Unfinished && len(errs) < listedInJSON; f.Job++ {
 			named, err := r.Named(ctx, f)
 			if err != nil {
 				return nil, err

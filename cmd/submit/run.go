@@ -10,42 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/local"
-	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/jobfile"
 	"github.com/clfleet/clfleet/jobs"
 	"github.com/clfleet/clfleet/results"
 	"github.com/clfleet/clfleet/sweep"
 )
-
-// jobArgs is the part of a command line that says which jobs to run.
-type jobArgs struct {
-	swept []sweep.Assignment
-	tile  tileFlag
-}
-
-func (j *jobArgs) bind(cmd *cobra.Command) {
-	cmd.Args, cmd.ValidArgsFunction = needs("a job file", 1, -1), completeJobFile
-	cmd.Flags().SortFlags = false
-	cmd.Flags().Var(sweepFlag{sweep.Each, &j.swept}, "each", "a job per value of `NAME=VALUES`; several go together row by row")
-	cmd.Flags().Var(sweepFlag{sweep.Rows, &j.swept}, "rows", "a job per row of `FILE.csv`, whose columns are named after params and inputs")
-	cmd.Flags().Var(sweepFlag{sweep.Grid, &j.swept}, "grid", "every job once for each value of `NAME=VALUES`")
-	j.tile = tileFlag{}
-	cmd.Flags().Var(j.tile, "tile", "a tile's size without its halo, as `DIM=SIZE,...`; other dimensions stay whole (default: by shapes and chunks)")
-}
-
-// load reads the job file, and joins the other arguments to the flags.
-func (j *jobArgs) load(args []string) (*graph.Plan, []sweep.Assignment, error) {
-	g, err := jobfile.Load(args[0])
-	if err != nil {
-		return nil, nil, usage(err)
-	}
-	var all []sweep.Assignment
-	for _, text := range args[1:] {
-		all = append(all, sweep.Assignment{Mode: sweep.Set, Text: text})
-	}
-	plan, err := graph.Compile(g)
-	return plan, append(all, j.swept...), usage(err)
-}
 
 type runFlags struct {
 	jobArgs
@@ -109,6 +77,23 @@ Ctrl-C cancels the run. If submit dies in any other way, the run stays stored.`,
 	return cmd
 }
 
+// validate refuses flags that do not go together.
+func (f *runFlags) validate() error {
+	if f.Timeout <= 0 {
+		return errors.New("--timeout must be above zero, as in 90s or 12h")
+	}
+	if f.update && f.out == "" {
+		return errors.New("--update needs --out, the folder to bring up to date")
+	}
+	if f.watch && f.out == "" {
+		return errors.New("--watch needs --out, the folder to keep up to date")
+	}
+	if f.idle < 0 || f.idle > 0 && !f.watch {
+		return errors.New("--exit-when-idle goes with --watch, and takes a time such as 5m")
+	}
+	return nil
+}
+
 // place sets where the run's files are. Only a command that waits can be sure that somebody reaches them.
 func (f *runFlags) place() {
 	switch {
@@ -127,17 +112,8 @@ const aloneHelp = "give each job launches and arrays of its own, to hunt a kerne
 
 func (a *app) run(ctx context.Context, args []string, f *runFlags) error {
 	began := time.Now()
-	if f.Timeout <= 0 {
-		return usage(errors.New("--timeout must be above zero, as in 90s or 12h"))
-	}
-	if f.update && f.out == "" {
-		return usage(errors.New("--update needs --out, the folder to bring up to date"))
-	}
-	if f.watch && f.out == "" {
-		return usage(errors.New("--watch needs --out, the folder to keep up to date"))
-	}
-	if f.idle < 0 || f.idle > 0 && !f.watch {
-		return usage(errors.New("--exit-when-idle goes with --watch, and takes a time such as 5m"))
+	if err := f.validate(); err != nil {
+		return usage(err)
 	}
 	plan, assignments, err := f.load(args)
 	if err != nil {

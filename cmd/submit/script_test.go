@@ -15,7 +15,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -59,13 +58,19 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 
 // await PATTERN PROGRAM ARG... repeats a command until its output matches.
 func await(ts *testscript.TestScript, _ bool, args []string) {
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if ts.Exec(args[1], args[2:]...) == nil && regexp.MustCompile(args[0]).MatchString(ts.ReadFile("stdout")) {
-			return
-		}
-	}
-	ts.Fatalf("the output never matched")
+	must.Eventually(script{ts: ts}, "the output matched", func() bool {
+		return ts.Exec(args[1], args[2:]...) == nil && regexp.MustCompile(args[0]).MatchString(ts.ReadFile("stdout"))
+	})
 }
+
+// script lets a wait that gives up fail a script's line.
+type script struct {
+	testing.TB
+	ts *testscript.TestScript
+}
+
+func (script) Helper()             {}
+func (s script) Fatal(args ...any) { s.ts.Fatalf("%s", fmt.Sprint(args...)) }
 
 // encodeArray makes a file's content from FILE TYPE SHAPE VALUE..., with a shape
 // such as 2x3 and a type such as float or record:8.

@@ -31,7 +31,8 @@ func (a *app) traceCommand() *cobra.Command {
 			t, err := telemetry.Read(ctx, run.Client().Conn(), run.TraceID())
 			if errors.Is(err, telemetry.ErrNotFound) {
 				return usage(fmt.Errorf("run %s: %w", run.ID(), err))
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			if t.Unreadable > 0 {

@@ -35,7 +35,7 @@ func (w *waiter) wait(ctx context.Context, write func(results.Wait) (results.Rep
 	report, err := write(results.Wait{
 		Assist:  w.assist,
 		Note:    w.note,
-		Waiting: func(reason string) { w.say("waiting: %s", reason) },
+		Waiting: w.waiting,
 		Started: func(run *jobs.Run) {
 			w.run, w.started = run, true
 			interrupted, release := w.signals.takeInterrupt()

@@ -55,7 +55,7 @@ func (a *app) watch(ctx context.Context, watcher *sweep.Watcher, f *runFlags) er
 			},
 		}, results.Wait{
 			Assist: warm.Assist, Note: a.note,
-			Waiting: func(reason string) { a.say("waiting: %s", reason) },
+			Waiting: a.waiting,
 			Started: func(run *jobs.Run) {
 				current.Store(run)
 				w.run, w.remarks = run, tell.Remarks{}

@@ -69,6 +69,13 @@ func TestContrast(t *testing.T) {
 	}
 }
 
+func TestRoundingMakesNoContrast(t *testing.T) {
+	flat := drawn(graph.ArrayOf(slices.Repeat([]float64{0.1}, 7*3000), 7, 3000), "npy")
+	if flat.About != "double[7, 3000], from 0.1 to 0.1" || at(flat, 0, 0) != at(flat, 0, 2) {
+		t.Errorf("got %s, with %v and %v", flat.About, at(flat, 0, 0), at(flat, 0, 2))
+	}
+}
+
 func TestTheMiddlePlaneIsDrawn(t *testing.T) {
 	numbers := make([]int32, 600)
 	for i := range numbers {

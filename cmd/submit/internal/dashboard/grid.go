@@ -59,8 +59,7 @@ func (g *grid) add(ctx context.Context, box jobs.Output, start []int) error {
 		top = start[g.down]
 	}
 	rows, columns, cell := g.sides(box.Shape)
-	kind := g.array.Type.Stored()
-	cellBytes := cell * kind.Size()
+	cellBytes := cell * g.array.ElementSize()
 	buffer := make([]byte, cellsAtOnce*cellBytes)
 	for row := range rows {
 		for first := 0; first < columns; first += cellsAtOnce {
@@ -68,22 +67,36 @@ func (g *grid) add(ctx context.Context, box jobs.Output, start []int) error {
 			if _, err := io.ReadFull(data, buffer[:cells*cellBytes]); err != nil {
 				return err
 			}
-			for nth := range cells {
-				i := g.index((top+row)/g.block, (left+first+nth)/g.block)
-				for channel := range min(g.channels, cell) {
-					g.addElement(i+channel, kind.Get(buffer[nth*cellBytes+channel*kind.Size():]).Float())
-				}
-			}
+			g.addCells(top+row, left+first, buffer[:cells*cellBytes], cell)
 		}
 	}
 	g.filled += int64(rows) * int64(columns)
 	return nil
 }
 
+// addCells adds some of a row of the plane, from a column on. Each has cell elements.
+func (g *grid) addCells(row, column int, data []byte, cell int) {
+	kind, size := g.array.Type.Stored(), g.array.ElementSize()
+	for len(data) > 0 {
+		cells := min(g.block-column%g.block, len(data)/(cell*size)) // in this square
+		square := data[:cells*cell*size]
+		for channel := range min(g.channels, cell) {
+			i := g.index(row/g.block, column/g.block) + channel
+			for at := channel * size; at < len(square); at += cell * size {
+				g.addElement(i, kind.Get(square[at:]).Float())
+			}
+		}
+		column, data = column+cells, data[len(square):]
+	}
+}
+
 func (g *grid) addElement(i int, x float64) {
-	if isFinite(x) {
-		g.sums[i] += x
-		g.counts[i]++
+	if !isFinite(x) {
+		return
+	}
+	g.sums[i] += x
+	g.counts[i]++
+	if x < g.least || x > g.most {
 		g.least, g.most = min(g.least, x), max(g.most, x)
 	}
 }
@@ -93,5 +106,5 @@ func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 // mean returns that of one channel of a cell, if it has one.
 func (g *grid) mean(i int) (mean float64, ok bool) {
 	mean = g.sums[i] / float64(g.counts[i])
-	return mean, isFinite(mean)
+	return min(max(mean, g.least), g.most), g.counts[i] > 0 // a sum is rounded, and may overflow
 }

@@ -129,6 +129,7 @@ func TestTheExamplesShowEveryOutput(t *testing.T) {
 	b.is(enlarged, "true")
 
 	b.fitsAPhone()
+	b.is(`[...document.querySelectorAll(".values th:last-child")].map((th) => th.getBoundingClientRect().right <= 360)`, "true,true")
 }
 
 func TestATableGrowsWithExactNumbersAndWithoutFailedJobs(t *testing.T) {
