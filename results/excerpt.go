@@ -61,7 +61,7 @@ func (f *FirstRows) WantsBelow() int64 {
 // Put takes each outcome once, in any order.
 func (f *FirstRows) Put(ctx context.Context, o *jobs.Outcome) error {
 	if o.Failure != nil {
-		return nil
+		return nil //nolint:nilerr // a job's failure is a value, and gives no row
 	}
 	for nth := int64(0); nth < o.Count && o.First+nth < f.WantsBelow(); nth++ {
 		k, err := f.read(ctx, o, nth)
