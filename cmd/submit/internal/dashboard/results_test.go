@@ -179,15 +179,17 @@ func TestRowsNamesStayText(t *testing.T) {
 	b.is(howMany(".injected"), "0")
 }
 
-// gated is an executor that runs only the batch with job 0 until its gate opens.
+// gated is an executor that runs only the tile whose input starts with 0 until its gate opens.
 type gated struct {
 	worker.Executor
 	open <-chan struct{}
 }
 
 func (e gated) Run(ctx context.Context, request executor.Request) (*executor.Result, error) {
-	if request.First > 0 {
-		<-e.open
+	for _, batch := range request.Batches {
+		if x, ok := batch.Inputs["x"]; ok && x.Type.Get(x.Data) != graph.Int(0) {
+			<-e.open
+		}
 	}
 	return e.Executor.Run(ctx, request)
 }
