@@ -48,6 +48,8 @@ func newShell(t *testing.T) shell {
 	}
 	sh := shell{T: t, dir: t.TempDir()}
 	must.Do(os.Symlink(must.Get(os.Getwd()), sh.path("examples")))
+	// The broker lingers after its last client, and may still be writing to its home.
+	t.Cleanup(func() { must.Retry(t, func() error { return os.RemoveAll(sh.path(".home")) }) })
 	return sh
 }
 
