@@ -16,6 +16,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/must"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 func passes(t *testing.T, e *Executor, test drivertest.Test) bool {
@@ -263,6 +264,17 @@ func TestOtherDriversVerdicts(t *testing.T) {
 		if result := run(e, loop); hasNote(result, "loops early") != (e.info.Type == opencl.TypeCPU) {
 			t.Errorf("notes: %q", result.Notes)
 		}
+	})
+	t.Run("many short loops do not make a long one", func(t *testing.T) {
+		const jobs, rounds = threshold.TinyChunkJobs, 20_000
+		const code = "kernel void k(global uint *out, int v) { uint n = 0; for (int i = 0; i < v; i++) n = n * n + i; out[0] = n; }"
+		plan := compile(t, graph.New("hash").Code(code).Param("v", "").Buffer("out", "uint[1]").Steps(graph.Kernel("k(out, v)", "1")).Output("out"))
+		var want uint32
+		for i := range uint32(rounds) {
+			want = want*want + i
+		}
+		e := pretend(t, open(t, Config{}), false, drivertest.LongLoop)
+		wantOutput(t, mustRun(t, e, request(plan, jobs, params{"v": ints(rounds)}, nil)), 0, slices.Repeat([]uint32{want}, jobs)...)
 	})
 	t.Run("barriers have no cure", func(t *testing.T) {
 		e := pretend(t, open(t, Config{}), false, drivertest.BranchBarrier, drivertest.BranchBarrier.With(noOptimising))

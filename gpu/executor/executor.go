@@ -146,7 +146,11 @@ func (e *Executor) findMemoryBackend(ctx context.Context) (memory.Backend, error
 		if err != nil {
 			return nil, err
 		}
-		if host, err := e.store.Host(e.inputsReadOnly); direct && err == nil {
+		longLoops, err := e.driver.Passes(ctx, drivertest.LongLoop)
+		if err != nil {
+			return nil, err
+		}
+		if host, err := e.store.Host(e.inputsReadOnly, longLoops); direct && err == nil {
 			memoryBackend = host
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/gpu/reduce"
@@ -41,6 +42,10 @@ func TestADeviceReducesToTheBitsOfTheHost(t *testing.T) {
 	// With little memory the device declines some windows, and takes others.
 	for _, limit := range []int64{0, 24 << 20} {
 		onEveryPath(t, Config{MemoryLimit: limit}, func(t *testing.T, e *Executor) {
+			// Such a driver is for processors, and cannot run the kernels that serve a GPU's memory.
+			if !inHost(t, e) && !passes(t, e, drivertest.LongLoop) {
+				return
+			}
 			rapid.Check(t, func(t *rapid.T) { checkReductions(t, e) })
 		})
 	}

@@ -22,13 +22,15 @@ const (
 type host struct {
 	store          *Store
 	inputsReadOnly bool
+	longLoops      bool
 	waits          atomic.Int64
 }
 
 // Host returns the backend for the host's memory, for a device that can use it. If
 // no kernel can change the memory that inputs are in, even small ones stay there.
-func (s *Store) Host(inputsReadOnly bool) (Backend, error) {
-	return &host{store: s, inputsReadOnly: inputsReadOnly}, guardpages.Start()
+// A driver without long loops gets none of ours, which it would end early too.
+func (s *Store) Host(inputsReadOnly, longLoops bool) (Backend, error) {
+	return &host{store: s, inputsReadOnly: inputsReadOnly, longLoops: longLoops}, guardpages.Start()
 }
 
 func (h *host) ReadsInPlace(data []byte, size int64) bool {
@@ -58,7 +60,7 @@ func (h *host) plan(d Demand, limit int64) Layout {
 	target := max(threshold.HostChunkBytes, min(shared, 16*threshold.HostChunkBytes))
 	cached := min(target/max(bytesOf(d.Arrays, Slotted, ReadOnly, Image), 1), (limit-shared)/max(perJob, 1))
 	addressed := min(guardpages.Size()/3/l.stride(), threshold.HostChunkJobs, int64(threshold.HostChunkArrays/max(slots, 1)))
-	if d.inScratchSlots() && cached > 1 {
+	if h.longLoops && d.inScratchSlots() && cached > 1 {
 		return h.planScratchSlots(l, int(min(cached, int64(d.Jobs))), int(addressed))
 	}
 	if addressed < cached {

@@ -140,7 +140,7 @@ func (a *hostArena) transfersOf(ranges []Range, out bool) []transfer {
 func (a *hostArena) readsBehind() bool { return false }
 
 func (a *hostArena) movesByKernel(q *queues.Queue) bool {
-	return q.Busy() && a.host.waits.Load() >= threshold.HostMoveWaits
+	return a.host.longLoops && q.Busy() && a.host.waits.Load() >= threshold.HostMoveWaits
 }
 
 // move has the host do moves itself, unless it would have to wait for the queue.
