@@ -10,14 +10,15 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 )
 
-// Totals is where the time of a trace's batches went.
+// Totals is where the time of a trace went.
 type Totals struct {
-	Batches int   // that ran
+	Batches int   // that were sampled, and ran
 	Jobs    int64 // in them
-	Phases  []Phase
+	// Phases add up to the length of the trace. The longest comes first.
+	Phases []Phase
 }
 
-// Phase is the sum of the spans with one name.
+// Phase is the time that went to the spans with one name. Time that no span names has a Count of 0.
 type Phase struct {
 	Name  string        `json:"name"`
 	Count int64         `json:"count"`
@@ -34,40 +35,29 @@ func (s *Phase) add(span *Span) {
 	s.Total += span.Duration
 }
 
-// Totals sums up the phases of the batches, the longest first. It leaves out
-// the steps, which are a part of the phase "run", and timed in only some batches.
-func (t *Tree) Totals() (totals Totals) {
-	phases := map[string]*Phase{}
-	var visit func(spans []*Span)
-	visit = func(spans []*Span) {
-		for _, span := range spans {
-			if span.jobs() == "" {
-				visit(span.Children)
-				continue
-			}
-			for _, phase := range span.Children {
-				if phase.Queue == "" {
-					phases[phase.Name] = cmp.Or(phases[phase.Name], &Phase{Name: printable(phase.Name, maxLabel)})
-					phases[phase.Name].add(phase)
-				}
-			}
-			if span.stored() {
-				totals.Batches++
-				totals.Jobs += span.number(LastJobKey) - span.number(FirstJobKey) + 1
-			}
+// Totals shares out the length of the trace among its phases, so that each moment counts once.
+// Compiling comes before other work, and waiting counts only while no sampled batch works.
+func (t *Tree) Totals() Totals {
+	totals := Totals{Phases: shareOut(t)}
+	totals.countBatches(t.Roots)
+	return totals
+}
+
+func (t *Totals) countBatches(spans []*Span) {
+	for _, span := range spans {
+		if span.jobs() == "" {
+			t.countBatches(span.Children)
+		} else if span.stored() {
+			t.Batches++
+			t.Jobs += span.number(LastJobKey) - span.number(FirstJobKey) + 1
 		}
 	}
-	visit(t.Roots)
-	for _, phase := range phases {
-		totals.Phases = append(totals.Phases, *phase)
-	}
-	slices.SortFunc(totals.Phases, LongestFirst)
-	return totals
 }
 
 // Note says what the waterfall and the totals cover.
 func (t Totals) Note() string {
-	return fmt.Sprintf("Batches are sampled: these totals cover %d, with %d of the jobs. Each batch's phases are drawn to its own scale.", t.Batches, t.Jobs)
+	return fmt.Sprintf("Batches are sampled: these totals cover %d, with %d of the jobs. They wait while others run, and each moment counts once. "+
+		"Each batch's phases are drawn to its own scale.", t.Batches, t.Jobs)
 }
 
 func (s *Span) number(key attribute.Key) int64 {

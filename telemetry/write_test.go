@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -104,12 +105,55 @@ func TestALongSweepHasTotalsAndBarsThatCanBeSeen(t *testing.T) {
 	for _, want := range []string{
 		"jobs 0-9", "jobs 1300-1309", "jobs 3900-3909", "run 26s 750µs |" + strings.Repeat("▒", 24) + " |",
 		"step (300 more) 100µs 300µs", "process (36 more) 2s 36ms",
-		"Batches are sampled: these totals cover 40, with 400 of the jobs.", "TOTAL run 40 30ms store 40 10ms",
+		"Batches are sampled: these totals cover 40, with 400 of the jobs.", "TOTAL not traced 0 1m18s run 40 30ms store 40 10ms send 1 0s",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q is not in %s", want, got)
 		}
 	}
+}
+
+func TestTotalsIncludeWaitingAndCountEachMomentOnce(t *testing.T) {
+	// Two batches wait, and then run side by side. The driver compiles in the middle of that.
+	spans := []*tracepb.Span{span(1, 0, "send", 0, 3000)}
+	for job := range uint64(2) {
+		id := 10 * (job + 1)
+		jobs := []attribute.KeyValue{telemetry.FirstJobKey.String(fmt.Sprint(job)), telemetry.LastJobKey.String(fmt.Sprint(job))}
+		spans = append(spans,
+			span(id, 1, "wait in queue", 2000, 180_000, jobs...), span(id+1, 1, "process", 180_000, 240_000, jobs...),
+			span(id+2, id+1, "run", 180_000, 230_000), span(id+3, id+1, "compile", 185_000, 225_000),
+			span(id+4, id+1, "step", 225_000, 230_000, telemetry.QueueKey.String("0")),
+			span(id+5, id+1, "upload", 230_000, 232_000, telemetry.SummedKey.String("40")),
+			span(id+6, id+1, "read back", 230_100, 231_600, telemetry.SummedKey.String("40")),
+			span(id+7, id+1, "store", 234_000, 240_000))
+	}
+	const want = "PHASE COUNT TOTAL wait in queue 2 178ms compile 2 40ms run 2 10ms store 2 6ms " +
+		"send 1 2ms upload 80 2ms read back 80 1.5ms between phases 0 500µs"
+	if got := strings.Join(strings.Fields(written(t, telemetry.WriteWaterfall, traceOf(spans...))), " "); !strings.HasSuffix(got, want) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestTotalsAddUpToAnyTracesLength(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		id, moment := rapid.Uint64Range(1, 20), rapid.Uint64Range(0, 40)
+		name := rapid.SampledFrom([]string{"wait in queue", "compile", "run", "\x1b[2J"})
+		kind := rapid.SampledFrom([]attribute.Key{telemetry.FirstJobKey, telemetry.SummedKey, telemetry.QueueKey, telemetry.WorkerKey})
+		tree := traceOf(rapid.SliceOf(rapid.Custom(func(t *rapid.T) *tracepb.Span {
+			return span(id.Draw(t, "id"), id.Draw(t, "parent")-1, name.Draw(t, "name"), moment.Draw(t, "start"), moment.Draw(t, "end"),
+				kind.Draw(t, "kind").String("2"))
+		})).Draw(t, "spans")...).Tree()
+		left := tree.Duration
+		for _, phase := range tree.Totals().Phases {
+			left -= phase.Total
+			if phase.Total < 0 || strings.Contains(phase.Name, "\x1b") {
+				t.Fatalf("a phase is %+v", phase)
+			}
+		}
+		if left < 0 || left >= time.Microsecond { // shares are rounded down
+			t.Fatalf("%v of %v are left", left, tree.Duration)
+		}
+	})
 }
 
 func TestOTLPHasHexIDsAndNumericEnums(t *testing.T) {

@@ -42,7 +42,7 @@ func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
 	rows, totals := tree.Rows(), tree.Totals()
 	return waterfall{
 		Trace: tree.Trace, Duration: tree.Duration, Rows: placeInTrace(rows[:min(len(rows), shownRows)]), MoreRows: max(len(rows)-shownRows, 0),
-		Phases: shareOut(tree), Batches: totals.Batches, Jobs: totals.Jobs,
+		Phases: totals.Phases, Batches: totals.Batches, Jobs: totals.Jobs,
 	}, nil
 }
 
