@@ -39,7 +39,7 @@ func Serve(ctx context.Context, l net.Listener, client *jobs.Client, access Acce
 	mux.Handle("GET /api/fleet", api(func(*http.Request) (overview, error) { return fleet.overview(), nil }))
 	mux.Handle("GET /api/runs", api(lists.page))
 	mux.Handle("GET /api/run", api(func(r *http.Request) (detail, error) { return details.get(r.FormValue("id")) }))
-	mux.Handle("GET /api/results", api(func(r *http.Request) (made, error) { return results.get(r.FormValue("id")) }))
+	mux.Handle("GET /api/results", api(func(r *http.Request) (made, error) { return madeBy(r.FormValue("id"), details, results) }))
 	mux.Handle("GET /api/picture", pictures(results))
 	mux.Handle("GET "+healthPath, api(func(*http.Request) (string, error) { return "ok", fleet.health() }))
 

@@ -15,7 +15,8 @@ type detail struct {
 	Failures  []failure   `json:"failures"`
 	Waterfall waterfall   `json:"waterfall"`
 
-	listed time.Time // see store
+	fingerprint string
+	listed      time.Time // see store
 }
 
 func newDetails(serving context.Context, fleet *poller) *cache[string, detail] {
@@ -33,6 +34,7 @@ func readDetail(ctx context.Context, client *jobs.Client, id string) (d detail, 
 	if err != nil {
 		return d, err
 	}
+	d.fingerprint = run.Fingerprint()
 	d.Status, err = run.Status(ctx)
 	if err != nil {
 		return d, err

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,7 +22,8 @@ var errTooManyReduced = fmt.Errorf("it is not shown, as the run's reductions hav
 // reductions gathers those of a run.
 type reductions struct {
 	shapes  []graph.Array // in the order of the plan's
-	reducer *jobs.Reducer // nil if there are none, or they are too large
+	reducer *jobs.Reducer // nil if there are none, or there is an err
+	err     error         // why they are not shown
 }
 
 // newReductions returns a run's, given the shapes of one of its jobs.
@@ -36,24 +38,32 @@ func newReductions(run *jobs.Run, space *jobs.Space, shapes graph.Group) (_ *red
 		r.shapes = append(r.shapes, a)
 		elements += a.Len()
 	}
-	if r.shapes != nil && elements <= mostReduced {
+	if elements > mostReduced {
+		r.err = errTooManyReduced
+	} else if r.shapes != nil {
 		r.reducer, err = run.NewReducer()
 	}
 	return r, err
 }
 
+// take keeps an error, as of a file that has gone, unless it is the broker's or the reading's, and so will pass.
 func (r *reductions) take(ctx context.Context, o *jobs.Outcome) error {
 	if r.reducer == nil {
 		return nil
 	}
-	return r.reducer.Add(ctx, o)
+	err := r.reducer.Add(ctx, o)
+	if err == nil || errors.Is(err, jobs.ErrUnavailable) || ctx.Err() != nil {
+		return err
+	}
+	r.reducer, r.err = nil, err
+	return nil
 }
 
 // soFar returns each of the plan's reductions. The error is about those that have jobs and no Data, or else about all.
 func (r *reductions) soFar() ([]jobs.Reduction, error) {
 	none := make([]jobs.Reduction, len(r.shapes))
 	if r.reducer == nil {
-		return none, errTooManyReduced
+		return none, r.err
 	}
 	all, err := r.reducer.Reductions()
 	if all == nil {

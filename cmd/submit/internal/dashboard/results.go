@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/clfleet/clfleet/gpu/opencl"
 	"github.com/clfleet/clfleet/internal/runstore"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -29,6 +31,8 @@ type made struct {
 	Files []file `json:"files"`
 	// Absent says why there are none.
 	Absent string `json:"absent,omitempty"`
+	// Note says what they leave out.
+	Note string `json:"note,omitempty"`
 	// These are for a run with a profile.
 	Steps      []telemetry.Phase `json:"steps"`
 	Bottleneck string            `json:"bottleneck,omitempty"`
@@ -91,6 +95,20 @@ func newResults(serving context.Context, client *jobs.Client) *cache[string, mad
 	}
 	// Few are kept, as a reducer can be large. Reading one again costs little.
 	return newCache(serving, 4, read, func(made) bool { return false })
+}
+
+// madeBy returns what the run has made whose details are shown. Results that were slow
+// to read are kept for long, so they may be those of a run that has been deleted since.
+func madeBy(id string, details *cache[string, detail], results *cache[string, made]) (made, error) {
+	d, err := details.get(id)
+	if err != nil {
+		return made{}, err
+	}
+	m, err := results.get(id)
+	if m.reader != nil && m.reader.run.Fingerprint() != d.fingerprint {
+		return made{Absent: "Reading…"}, nil
+	}
+	return m, err
 }
 
 // catchUp reads on for a while, and reports whether there was anything new.
@@ -203,6 +221,10 @@ func (r *reader) made(ctx context.Context) made {
 	if r.reductions == nil {
 		m.Absent = "No job has a result."
 		return m
+	}
+	if sweep := r.space.Sweep(); sweep.Only.Below(sweep.Jobs) < sweep.Jobs {
+		m.Note = fmt.Sprintf("This run has only %s of its command's %s. Its tables and reductions leave out the others, which its folder may have.",
+			humanize.Comma(sweep.Only.Len()), results.Count(sweep.Jobs, "job"))
 	}
 	for _, o := range r.outputs {
 		m.Files = append(m.Files, o.show(ctx, r.space))

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"context"
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -177,6 +178,59 @@ func TestRowsNamesStayText(t *testing.T) {
 	b.open("names")
 	b.sees("#results", "drift\t"+markup+"\tmean_time", "0.1\t"+markup, "0.2\t=1+1\t", "0.3\t007\t")
 	b.is(howMany(".injected"), "0")
+}
+
+func TestAnUpdateSaysThatItsSumsAreNotTheFolders(t *testing.T) {
+	t.Parallel()
+	c, dir := connect(t, brokertest.Server(t).Config()), t.TempDir()
+	startWorker(t, c, worker.Config{})
+	for i, seeds := range []string{"seed=1..2", "seed=1..3"} {
+		spec := command(examples, fmt.Sprint("walk", i), "escape/job.yaml", "--rows", "escape/walkers.csv", "--grid", seeds)
+		must.Get(results.Folder{Dir: dir, Update: true}.Run(t.Context(), c, spec, results.Wait{}))
+	}
+	b := openBrowser(t, serve(t, c))
+	b.open("walk0")
+	b.sees("#results", "histogram.npy ulong[64] of 8 jobs")
+	b.is(howMany("#results .warn"), "0")
+	b.open("walk1")
+	b.sees("#results", "This run has only 4 of its command's 12 jobs.", "histogram.npy ulong[64] of 4 jobs")
+}
+
+func TestARunInPlaceWhoseFolderHasGoneStillHasItsOutputsNames(t *testing.T) {
+	t.Parallel()
+	c, dir := connect(t, brokertest.Server(t).Config()), t.TempDir()
+	startWorker(t, c, worker.Config{Share: []string{dir}})
+	g := must.Get(graph.New("large").Code("kernel void f(global int *y) { y[get_global_id(0)] = get_global_id(0); }").
+		Buffer("y", "int[1024, 1024]").Steps(graph.Kernel("f(y)", "1024 * 1024")).Output("y", "total = sum(y)").Build())
+	save(t, c, dir, jobs.Spec{Graph: g, Options: jobs.Options{ID: "gone", Placement: jobs.InPlace}})
+	must.Succeed(t, os.RemoveAll(filepath.Join(dir, "gone")))
+
+	m := must.Get(newResults(t.Context(), c).get("gone"))
+	for i, name := range []string{"y.npy", "total.npy"} {
+		if f := m.Files[i]; f.Name != name || !strings.Contains(f.Problem, "it is gone") {
+			t.Errorf("%s is %+v", name, f)
+		}
+	}
+}
+
+func TestADeletedRunsResultsAreNotShownForTheNextWithItsID(t *testing.T) {
+	t.Parallel()
+	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
+	run := must.Get(c.Submit(ctx, counting("twice", "first", kernel, 1)))
+	kept := newResults(ctx, c)
+	kept.current = func(made) bool { return true } // as after a slow reading
+	ask := func() (made, error) { return madeBy("twice", newDetails(ctx, newPoller(c)), kept) }
+	if m := must.Get(ask()); len(m.Files) != 1 {
+		t.Fatalf("the run has made %+v", m)
+	}
+	must.Succeed(t, run.Delete(ctx))
+	if _, err := ask(); !errors.Is(err, jobs.ErrNotFound) {
+		t.Errorf("the deleted run gives %v", err)
+	}
+	must.Get(c.Submit(ctx, counting("twice", "second", kernel, 2)))
+	if m := must.Get(ask()); m.Files != nil {
+		t.Errorf("the next run has made %+v", m)
+	}
 }
 
 // gated is an executor that runs only the tile whose input starts with 0 until its gate opens.

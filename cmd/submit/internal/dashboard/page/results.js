@@ -39,9 +39,10 @@ function file(id, { name, about, table, text, figures, problem }) {
     figures && h("div.gallery", figures.map((f) => figure(id, name, f))));
 }
 
-export function results(id, { files, absent, steps, bottleneck }) {
+export function results(id, { files, absent, note, steps, bottleneck }) {
   return [
     absent && h("p.empty", absent),
+    note && h("p.line.warn", note),
     files?.map((f) => file(id, f)),
     bottleneck && [h("h3", "Profile"), h("p.line", bottleneck), totals("Step", steps ?? [], ({ count }) => (count === 1 ? "once" : `${whole(count)} times`))],
   ].flat();
