@@ -17,7 +17,7 @@ func (c compiler) suitDriver(p *program) error {
 		if call == nil {
 			continue
 		}
-		if err := cmp.Or(c.suitLocals(call), c.warnOfShortLoops(p, call)); err != nil {
+		if err := cmp.Or(c.refuseDropped(p, call), c.suitLocals(call), c.warnOfShortLoops(p, call)); err != nil {
 			return err
 		}
 		if err := c.workAround(p, call); err != nil {
@@ -25,6 +25,21 @@ func (c compiler) suitDriver(p *program) error {
 		}
 	}
 	return nil
+}
+
+// drops reports whether the driver would run nothing of a kernel that is built with some options, and give no error.
+func (c compiler) drops(call *call, options string) bool {
+	return call.traits.HiddenID != nil && c.executor.info.NeedsInlining(options)
+}
+
+// refuseDropped fails for a kernel that the user's own options would have the driver drop.
+func (c compiler) refuseDropped(p *program, call *call) error {
+	if !c.drops(call, p.source.Options) {
+		return nil
+	}
+	cause := call.traits.HiddenID
+	message := fmt.Sprintf("%s: with %s this driver would run nothing of %s, as %s; leave that option out", cause.Pos, noOptimising, call.node.Kernel, cause.What)
+	return &Failure{Code: Build, Scope: ScopeDevice, Message: message}
 }
 
 // suitLocals keeps a kernel's local variables to one work-group, on a driver that
@@ -102,7 +117,7 @@ func (c compiler) workAround(p *program, call *call) error {
 		return err
 	}
 	problem := fmt.Sprintf("%s: this driver may miscompile %s, as %s", risk.Pos, call.node.Kernel, risk.What)
-	if !cured {
+	if !cured || c.drops(call, noOptimising) {
 		return noCure(problem)
 	}
 	plain, err := c.unoptimised(p, call)

@@ -81,11 +81,44 @@ func TestFunctionsKnowTheirWorkItemWithoutOptimising(t *testing.T) {
 			out[place()] = s;
 		}`
 	e := open(t, Config{})
-	for _, attribute := range []string{"", "__attribute__((noinline)) "} {
+	for _, attribute := range []string{
+		"",
+		"__attribute__((noinline)) ",
+		"__attribute((unused, optnone)) ",
+		"#define noinline __attribute__((noinline))\nnoinline ",
+		"#ifndef noinline\n#define noinline __attribute__((__noinline__))\n#endif\nnoinline ",
+	} {
 		for _, options := range []string{"", noOptimising, noOptimising + " -Werror"} {
 			result := mustRun(t, e, request(planOf(t, attribute+code, options, "8"), 2, params{"v": ints(7)}, nil))
 			wantOutput(t, result, 0, slices.Repeat([]int32{7}, 16)...)
 		}
+	}
+}
+
+// The driver's own functions cannot be inlined, so PoCL 7 must not get such a kernel without optimising.
+func TestAGroupsCopyIsRightOrRefused(t *testing.T) {
+	const (
+		start = "#define B barrier(CLK_LOCAL_MEM_FENCE);\nkernel void k(global int *out, int v) { local int t[8]; int me = get_local_id(0); "
+		end   = " B event_t copied = async_work_group_copy(out, t, 8, 0); wait_group_events(1, &copied); }"
+	)
+	e := open(t, Config{})
+	drops := e.info.NeedsInlining(noOptimising)
+	for _, c := range []struct {
+		name, body, options, refusal string
+		refused                      bool
+	}{
+		{name: "optimised", body: "t[me] = v;"},
+		{"by the user's option", "t[me] = v;", noOptimising, "as it calls async_work_group_copy; leave that option out", drops},
+		{"as a workaround", "local int s; s = 0; B if (me == 3) s += v; B t[me] = s;", "", "may miscompile k", drops && !passes(t, e, drivertest.LocalScalar)},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			result := mustRun(t, e, request(planOf(t, start+c.body+end, c.options, "8"), 2, params{"v": ints(7)}, nil))
+			if c.refused {
+				wantFailure(t, result, Build, c.refusal)
+				return
+			}
+			wantOutput(t, result, 0, slices.Repeat([]int32{7}, 16)...)
+		})
 	}
 }
 

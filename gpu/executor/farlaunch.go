@@ -75,6 +75,9 @@ func (c compiler) buildFarCall(p *program, key farKey) (*call, error) {
 	if sound, err := c.executor.driver.Passes(c.ctx, test); err != nil || sound {
 		return key.call, err
 	}
+	if c.drops(key.call, noOptimising) {
+		return nil, nil
+	}
 	if cured, err := c.executor.driver.Passes(c.ctx, test.With(noOptimising)); err != nil || !cured {
 		return nil, err
 	}

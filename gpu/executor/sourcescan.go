@@ -66,6 +66,7 @@ func (r *sourceScan) kernel(n *graph.Node) traits.Kernel {
 	}
 	k := r.outline
 	k.State, k.Local, k.CalledLocal = seen.State, seen.Local, seen.CalledLocal
+	k.HiddenID = cmp.Or(seen.HiddenID, k.HiddenID)
 	if r.closer {
 		k.SeesGroups, k.SeesSize, k.FusionBlocker = true, true, doubt
 	}

@@ -109,7 +109,7 @@ func (a *Accelerator) programFromText(text string) (uintptr, error) {
 // compile builds from source. key is the hash of all that the program depends on.
 func (a *Accelerator) compile(s Source, key string) (*built, error) {
 	options := cl.Text(strings.TrimSpace(s.Options + " -cl-kernel-arg-info"))
-	if a.device.needsInlining(s.Options) {
+	if a.device.NeedsInlining(s.Options) {
 		s.Code = beginInlining + strings.TrimPrefix(s.Code, "\ufeff") + endInlining
 	}
 	if len(s.Headers) > 0 {

@@ -39,6 +39,7 @@ type Kernel struct {
 	PlainLocal    *Finding // one that is not volatile
 	CalledLocal   *Finding // one in a kernel that it calls
 	BranchBarrier *Finding // a barrier that not all paths through it meet
+	HiddenID      *Finding // a call of a built-in function that asks for the work-item's id or a size by itself
 	State         *Finding // a write to a variable that outlives the launch
 
 	subGroups *Finding
@@ -92,6 +93,9 @@ func (k *Kernel) read(tokens []csource.Token) {
 			if strings.Contains(name, "sub_group") {
 				note(&k.subGroups, t, "it uses sub-groups, whose size the compiler chooses anew for a wrapper; require one with an attribute")
 			}
+			if hidesID(name) {
+				note(&k.HiddenID, t, "it calls "+name)
+			}
 		}
 	}
 }
@@ -121,6 +125,10 @@ func seesGroups(name string) bool {
 func isCollective(name string) bool {
 	return name == "barrier" || name == "wait_group_events" ||
 		hasPrefix(name, "work_group_", "async_work_group_", "sub_group_", "intel_sub_group_", "get_sub_group_", "get_num_sub_", "get_max_sub_", "get_enqueued_num_sub_")
+}
+
+func hidesID(collective string) bool {
+	return strings.HasPrefix(collective, "async_") || strings.Contains(collective, "sub_group") && collective != "sub_group_barrier"
 }
 
 var (
