@@ -46,17 +46,17 @@ func newReductions(run *jobs.Run, space *jobs.Space, shapes graph.Group) (_ *red
 	return r, err
 }
 
-// take keeps an error, as of a file that has gone, unless it is the broker's or the reading's, and so will pass.
+// take keeps the error of a file that cannot be read, so that the other outputs are still shown.
 func (r *reductions) take(ctx context.Context, o *jobs.Outcome) error {
 	if r.reducer == nil {
 		return nil
 	}
 	err := r.reducer.Add(ctx, o)
-	if err == nil || errors.Is(err, jobs.ErrUnavailable) || ctx.Err() != nil {
-		return err
+	if errors.Is(err, jobs.ErrChanged) || errors.Is(err, jobs.ErrOutOfReach) {
+		r.reducer, r.err = nil, err
+		return nil
 	}
-	r.reducer, r.err = nil, err
-	return nil
+	return err
 }
 
 // soFar returns each of the plan's reductions. The error is about those that have jobs and no Data, or else about all.
