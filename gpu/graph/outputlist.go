@@ -236,7 +236,13 @@ func (l *outputList) column(r *reader, table string) (TableColumn, wanted) {
 	if d, ok := l.byName[r.Token()]; ok && (r.Peek() == "," || r.Peek() == "") && l.hasFile(d) {
 		return TableColumn{r.Next(), d.index}, d.holds
 	}
-	w := r.wanted(func(name string) bool { return l.byName[name].holds.HasRows() })
+	w := r.wanted(func(name string) bool {
+		isColumn := l.byName[name].holds.HasRows()
+		if _, isGiven := l.c.plan.names[name]; isGiven && isColumn {
+			r.Failf(r.Offset(), "%s could belong to this by or be the next column, as an output has that name too; rename the output", name)
+		}
+		return isColumn
+	})
 	if r.Err != nil {
 		return TableColumn{}, w
 	}

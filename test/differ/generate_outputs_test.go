@@ -32,7 +32,8 @@ func (g *generator) addOutput(format string, contents ...*content) *output {
 	case format != "csv" && first.isWhole() && first.reduction == "" && !taken(first.array) && !g.oneIn(3):
 		o.name = first.array
 	case g.oneIn(25):
-		if clash := pick(g, []string{"jobs", "a", "n"}); !taken(clash) {
+		// After a by, the name of a param cannot also be that of a column.
+		if clash := pick(g, []string{"jobs", "a", "n"}); !taken(clash) && (clash == "jobs" || !first.hasRows()) {
 			o.name = clash
 		}
 	}
