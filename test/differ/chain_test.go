@@ -19,23 +19,20 @@ func mayChain(d *declaration, c *column) {
 
 // writeEarlierRun has a run copy an input's array, or a job for each of its stack, into a folder. The seed picks the output's format.
 func (c *column) writeEarlierRun(w workspace, a array) {
-	outputs := []string{"x", "x.zarr", "x.h5", "t.csv = x"}
+	// With one name for the input in both runs, their indices are one column.
+	outputs := []string{c.name, c.name + ".zarr", c.name + ".h5", "t.csv = " + c.name}
 	args := []string{"run", c.name + "-job.yaml", "--out", c.name + "-out", "--overwrite"}
 	shape := a.shape
 	if c.mode == setMode {
-		outputs = append(outputs, "x.bin", "x = max(y)")
+		outputs = append(outputs, c.name+".bin", c.name+" = max(y)")
 	} else {
 		args, shape = append(args, "--each"), shape[1:]
 	}
-	output, input := outputs[c.values[0].seed/4%uint64(len(outputs))], "x"
+	output, input := outputs[c.values[0].seed/4%uint64(len(outputs))], c.name
 	if strings.Contains(output, "max") && a.typ.kind != floating { // which would not keep a NaN's bits
 		input = "y"
 	} else if strings.Contains(output, "max") {
-		output = "x"
-	}
-	if c.mode != setMode { // the two runs' indices are then one column
-		output, input = strings.TrimSuffix(output, " = x")+" = "+c.name, c.name
-		output = strings.Replace(output, "t.csv = ", "t.csv = x = ", 1)
+		output = c.name
 	}
 	declared := a.typ.name + strings.ReplaceAll(fmt.Sprint(shape), " ", ", ")
 	w.write(c.name+"-job.yaml", fmt.Appendf(nil, "inputs: {%s: %q}\noutputs: [%q]\n", input, declared, output))

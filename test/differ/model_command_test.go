@@ -266,7 +266,7 @@ func (c *column) spell(w workspace) string {
 	cells := c.cells(w.prefix)
 	switch indexed := c.format == indexedNPY || c.format == indexedZarr; {
 	case c.format == earlierOutput:
-		return w.prefix + c.name + "-out:x"
+		return w.prefix + c.name + "-out:" + c.name
 	case c.format == joinedFiles:
 		return w.prefix + c.name + "-*.zarr"
 	case indexed && c.mode == setMode:
