@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/drivertest"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
 
@@ -43,6 +44,7 @@ func TestTinyJobsThatTakeTurnsGetWhatTheyWouldAlone(t *testing.T) {
 	req := tinyRequest(t, "", series[int](kinds), []int{0})
 	req.Alone = true
 	alone := mustRun(t, e, req)
+	hasScratchSlots := inHost(t, e) && passes(t, e, drivertest.LongLoop)
 	// With a name of the wrapper's, the driver refuses it, and each job needs slots of its own.
 	for name, prefix := range map[string]string{"in scratch slots": "", "refused": "typedef int clfleet_16;"} {
 		t.Run(name, func(t *testing.T) {
@@ -69,7 +71,7 @@ func TestTinyJobsThatTakeTurnsGetWhatTheyWouldAlone(t *testing.T) {
 				if got := reductionOf[int64](t, result, 0); !slices.Equal(got, total) {
 					t.Fatalf("the sum is %v, want %v", got, total)
 				}
-				if most := int64(3 * (len(v)/4096 + 1)); prefix == "" && inHost(t, e) && result.Launches > most {
+				if most := int64(3 * (len(v)/4096 + 1)); prefix == "" && hasScratchSlots && result.Launches > most {
 					t.Fatalf("%d jobs took %d launches", len(v), result.Launches)
 				}
 			})
