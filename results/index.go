@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
@@ -40,9 +41,9 @@ var errWider = errors.New("a value needs a wider type")
 // writeParam writes each job's value as int64 or, if that does not hold them all, as uint64 or float64.
 // Integers that none of these holds, such as -1 beside 2^64 - 1, are written as text.
 func (w *writer) writeParam(name string, p graph.NameInfo) (err error) {
-	types := []graph.Type{graph.Long, graph.ULong, graph.Double, graph.Record}
+	types := append(slices.Clip(numberTypes), graph.Record)
 	if p.AlwaysFloat {
-		types = types[2:]
+		types = []graph.Type{graph.Double}
 	}
 	for _, t := range types {
 		err = w.draft.create(file{Name: name}, func(out io.Writer) error { return w.writeValues(out, p, t) })

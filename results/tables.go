@@ -154,9 +154,10 @@ func columnOf(kind cellKind, cells []cell) Column {
 			numeric = err == nil && (c.text == "" || values[i].String() == c.text)
 		}
 	}
-	t := typeFor(graph.Long, values)
-	if numeric && holds(t, values) {
-		return Column{Numbers: graph.Array{Type: t, Shape: []int{len(values)}, Data: appendValues(nil, t, values)}}
+	for _, t := range numberTypes {
+		if numeric && holds(t, values) {
+			return Column{Numbers: graph.Array{Type: t, Shape: []int{len(values)}, Data: appendValues(nil, t, values)}}
+		}
 	}
 	for i := 0; kind == number && i < len(values); i++ {
 		texts[i] = values[i].String()
@@ -164,34 +165,23 @@ func columnOf(kind cellKind, cells []cell) Column {
 	return Column{Texts: texts}
 }
 
-// typeFor returns the first of long, ulong and double, from one of them on, that holds some values.
-func typeFor(least graph.Type, values []graph.Value) graph.Type {
-	var large, negative bool
-	for _, v := range values {
-		if v.IsFloat() {
-			return graph.Double
-		}
-		large = large || v.Kind == graph.KindUint
-		negative = negative || v.Kind == graph.KindInt && int64(v.Bits) < 0
-	}
-	switch {
-	case least == graph.Double, negative && (large || least == graph.ULong):
-		return graph.Double
-	case large:
-		return graph.ULong
-	}
-	return least
-}
+// numberTypes are tried in turn for the values that jobs were given.
+var numberTypes = []graph.Type{graph.Long, graph.ULong, graph.Double}
 
-// holds reports whether long, ulong or double has every digit of some values.
+// holds reports whether one of the numberTypes has every digit of some values. Only a double holds a float.
 func holds(t graph.Type, values []graph.Value) bool {
-	if t == graph.Double {
-		return !slices.ContainsFunc(values, arrayfile.NoDouble)
-	}
-	return typeFor(t, values) == t
+	return !slices.ContainsFunc(values, func(v graph.Value) bool {
+		switch t {
+		case graph.Long:
+			return v.Kind != graph.KindInt
+		case graph.ULong:
+			return v.IsFloat() || v.Kind == graph.KindInt && int64(v.Bits) < 0
+		}
+		return arrayfile.NoDouble(v)
+	})
 }
 
-// appendValues appends values as elements of a type from typeFor.
+// appendValues appends values as elements of a type that holds them.
 func appendValues(data []byte, t graph.Type, values []graph.Value) []byte {
 	for _, v := range values {
 		if t == graph.Double {
