@@ -133,31 +133,23 @@ func (s *rows) finish() error {
 	return s.out.Flush()
 }
 
-// read visits blocks with the data of each output. Neighbours in the file are read together.
+// read visits blocks with the data of each output.
 func (s *rows) read(blocks []block, visit func(b block, arrays []graph.Array) error) error {
 	var data []byte
-	var arrays []graph.Array
-	for len(blocks) > 0 {
-		n, end := 0, blocks[0].Offset
-		for ; n < len(blocks) && blocks[n].Offset == end; n++ {
-			end += blocks[n].Count * jobBytes(s.Likes[blocks[n].Like])
-		}
-		size := int(end - blocks[0].Offset)
-		data = slices.Grow(data[:0], size)[:size]
-		if _, err := s.file.ReadAt(data, blocks[0].Offset); err != nil && size > 0 {
+	for _, b := range blocks {
+		arrays := slices.Clone(s.Likes[b.Like])
+		size := b.Count * jobBytes(arrays)
+		data = slices.Grow(data[:0], int(size))[:size]
+		if _, err := s.file.ReadAt(data, b.Offset); err != nil && size > 0 {
 			return err
 		}
 		rest := data
-		for _, b := range blocks[:n] {
-			arrays = append(arrays[:0], s.Likes[b.Like]...)
-			for i, a := range arrays {
-				arrays[i].Data, rest = rest[:b.Count*a.Size()], rest[b.Count*a.Size():]
-			}
-			if err := visit(b, arrays); err != nil {
-				return err
-			}
+		for i, a := range arrays {
+			arrays[i].Data, rest = rest[:b.Count*a.Size()], rest[b.Count*a.Size():]
 		}
-		blocks = blocks[n:]
+		if err := visit(b, arrays); err != nil {
+			return err
+		}
 	}
 	return nil
 }
