@@ -104,7 +104,7 @@ func (w *writer) writeReduction(reduction int, name string, as arrayfile.Output)
 	if write == nil {
 		return err
 	}
-	return w.writeArray(shaped(file{Name: name}, result.Array), as, result.Array, write)
+	return w.writeArray(file{Name: name}, as, result.Array, write)
 }
 
 // rename changes the name of a file of the draft.

@@ -177,18 +177,6 @@ func (d *draft) fill(f *file, offset, size int64, write func(io.Writer) error) e
 	})
 }
 
-// adopt gives a header to a worker's file that was linked into the draft, and has the rest.
-func (d *draft) adopt(f file, header []byte, rest files.Sum) error {
-	return d.open(f.Name, 0, func(out *os.File) error {
-		var sum files.Sum
-		if _, err := io.MultiWriter(out, &sum).Write(header); err != nil {
-			return err
-		}
-		d.add(f, sum.Then(rest))
-		return nil
-	})
-}
-
 // sync gives the new files their modification time, and flushes all. It returns the new ones.
 func (d *draft) sync() (added []*file, _ error) {
 	var all, fresh, folders []string

@@ -32,7 +32,7 @@ func (l arrayLayout) zarr() arrayfile.Zarr { return arrayfile.NewZarr(l.Array, l
 // beginArray is for an array whose pieces have the shape of a tile, or less at its edges.
 func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []int) (*draftArray, error) {
 	if as.Format == "zarr" {
-		begun, err := w.draft.beginFolder(f)
+		begun, err := w.draft.beginParts(f)
 		if err != nil {
 			return nil, err
 		}
@@ -46,7 +46,7 @@ func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []i
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.Name, err)
 	}
-	begun, err := w.draft.begin(f, header, a.Size())
+	begun, err := w.draft.begin(shaped(f, a), header, a.Size())
 	return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Offset: int64(len(header)), Tile: tile}}, err
 }
 
@@ -80,7 +80,6 @@ func (w *writer) putBox(t *draftArray, start, shape []int, data jobs.Output) {
 			w.scatterSoon(waitingTile{t, start, shape, data})
 			return
 		}
-		w.noteMove(data, t.Name, t.Offset+offset)
 		w.copyInto(t.file, t.Offset+offset, data, size)
 	}
 }

@@ -102,24 +102,53 @@ func (w *writer) keepFile(earlier *file, f file) {
 		return
 	}
 	w.tasks.Go(func() error {
-		if catalog.IsZarr(f.Name) {
-			return w.keepZarr(earlier, f)
+		// A Zarr array cannot be linked, and some file systems have no links.
+		if catalog.IsZarr(f.Name) || os.Link(filepath.Join(w.Dir, earlier.Name), w.draft.path(f.Name)) != nil {
+			return w.copyFile(earlier, f)
 		}
-		return w.readEarlier(earlier, func(from *os.File) error {
-			if os.Link(from.Name(), w.draft.path(f.Name)) != nil { // some file systems have no links
-				return w.draft.create(f, func(out io.Writer) error {
-					_, err := io.Copy(out, from)
-					return err
-				})
-			}
-			f.Version, f.Stamp = earlier.Version, earlier.Stamp
-			w.draft.add(f, earlier.Sum)
-			if info, err := os.Lstat(w.draft.path(f.Name)); err != nil || !earlier.Is(info) {
-				return changedMeanwhile(from.Name())
-			}
-			return nil
+		f.Version, f.Stamp = earlier.Version, earlier.Stamp
+		w.draft.add(f, earlier.Sum)
+		if info, err := os.Lstat(w.draft.path(f.Name)); err != nil || !earlier.Is(info) {
+			return changedMeanwhile(filepath.Join(w.Dir, earlier.Name))
+		}
+		return nil
+	})
+}
+
+// copyFile copies a job's file to its new name.
+func (w *writer) copyFile(earlier *file, f file) error {
+	parts, err := catalog.PartsOf(filepath.Join(w.Dir, earlier.Name))
+	if err != nil {
+		return err
+	}
+	var names [][2]string
+	for _, part := range parts {
+		names = append(names, [2]string{part, part})
+	}
+	begun, err := w.draft.beginParts(f)
+	if err != nil {
+		return err
+	}
+	return w.copyParts(earlier, begun, names)
+}
+
+// copyParts copies parts, by their names before and now, from one of the folder's files to one of the draft's.
+func (w *writer) copyParts(from, to *file, names [][2]string) error {
+	err := inParallel(len(names), func(i int) error {
+		earlier, err := os.Open(filepath.Join(w.Dir, from.Name, names[i][0]))
+		if err != nil {
+			return err
+		}
+		defer earlier.Close()
+		return w.draft.createIn(to, names[i][1], func(out io.Writer) error {
+			_, err := io.Copy(out, earlier)
+			return errors.Join(err, w.ctx.Err())
 		})
 	})
+	if changed := w.checkSame(from); changed != nil {
+		return changed
+	}
+	return err
 }
 
 func (w *writer) keepRows(from, to stack, kept []stretch) error {

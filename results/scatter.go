@@ -10,7 +10,6 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/catalog"
-	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -142,26 +141,9 @@ func (b *boxWriter) Write(p []byte) (done int, _ error) {
 }
 
 // finishSum reads a file whose pieces were too small to be summed as they were written.
-func (w *writer) finishSum(t *draftArray) error {
-	if !t.unsummed {
-		return nil
-	}
-	f, err := os.Open(w.draft.path(t.Name))
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	const section = threshold.WriteSectionBytes
-	sums := make([]files.Sum, (t.Sum.Bytes+section-1)/section)
-	err = inParallel(len(sums), func(i int) error {
-		buffer := files.NewBuffer()
-		defer buffer.Release()
-		_, err := io.CopyBuffer(&sums[i], io.NewSectionReader(f, int64(i)*section, section), buffer.Bytes)
-		return err
-	})
-	t.Sum = files.Sum{}
-	for _, sum := range sums {
-		t.Sum = t.Sum.Then(sum)
+func (w *writer) finishSum(t *draftArray) (err error) {
+	if t.unsummed {
+		t.Sum, err = catalog.SumOf(w.draft.path(t.Name))
 	}
 	return err
 }

@@ -50,7 +50,7 @@ func (w *writer) putTile(tile jobs.Tile, outputs []jobs.Output) error {
 	}
 	for i, o := range w.layout.outputs {
 		if own := (tiledFile{i, tile.Job}); o.hasOwnFiles() && w.tiled[own] == nil {
-			begun, err := w.beginArray(shaped(w.layout.fileOf(o, tile.Job), wholes[i]), w.layout.formatOf(o), wholes[i], tileShape(i))
+			begun, err := w.beginArray(w.layout.fileOf(o, tile.Job), w.layout.formatOf(o), wholes[i], tileShape(i))
 			if err != nil {
 				return err
 			}

@@ -12,30 +12,23 @@ import (
 	"github.com/clfleet/clfleet/internal/runstore/files"
 )
 
-// beginFolder makes an empty Zarr array.
-func (d *draft) beginFolder(f file) (*file, error) {
-	if err := d.mkdir(f.Name); err != nil {
-		return nil, err
+// beginParts lists a file whose parts are yet to be written. A Zarr array has many, and any other file one, with an empty name.
+func (d *draft) beginParts(f file) (*file, error) {
+	if catalog.IsZarr(f.Name) {
+		if err := d.mkdir(f.Name); err != nil {
+			return nil, err
+		}
 	}
 	return d.add(f, files.Sum{}), nil
 }
 
-// createIn is create for a file of a folder that was begun.
+// createIn is create for a part of a file that was begun.
 func (d *draft) createIn(folder *file, name string, write func(io.Writer) error) error {
 	var sum files.Sum
 	if err := d.open(filepath.Join(folder.Name, name), os.O_CREATE|os.O_EXCL, func(out *os.File) error {
 		direct := files.NewDirectWriter(out, 0)
 		return errors.Join(write(io.MultiWriter(direct, &sum)), direct.Close())
 	}); err != nil {
-		return err
-	}
-	d.addPart(folder, name, sum)
-	return nil
-}
-
-// adoptIn is adopt for a file of a folder that was begun. It too needs a file that this user may write.
-func (d *draft) adoptIn(folder *file, name string, sum files.Sum) error {
-	if err := d.open(filepath.Join(folder.Name, name), 0, func(*os.File) error { return nil }); err != nil {
 		return err
 	}
 	d.addPart(folder, name, sum)
