@@ -2,13 +2,11 @@ package pngfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"image"
 	"image/color"
 	"image/png"
-	"io"
 	"slices"
 )
 
@@ -25,79 +23,66 @@ func Channels(colourType byte) int {
 	return 1 + slices.IndexFunc(kinds, func(k kind) bool { return k.colourType == colourType })
 }
 
-// chunkPixels is how many pixels are rearranged at once.
-const chunkPixels = 32 << 10
-
-// Decode writes a picture's samples, little-endian, with the channels of its
-// header or an opaque alpha more. It divides those of one byte by divisor.
-func Decode(w io.Writer, r io.Reader, channels int, divisor byte) error {
-	img, err := png.Decode(r)
+// Decode puts a picture's samples into dst, which has room for them, and returns how many bytes they are.
+// They are little-endian, with the channels of its header or an opaque alpha more. Those of one byte are divided by divisor.
+func Decode(dst, file []byte, channels int, divisor byte) (int, error) {
+	img, err := png.Decode(bytes.NewReader(file))
 	if err != nil {
-		return fmt.Errorf("truncated or damaged: %w", err)
+		return 0, fmt.Errorf("truncated or damaged: %w", err)
 	}
-	// The decoder gives RGBA only where every pixel is opaque, so none of
-	// these is premultiplied.
-	var pix []byte
-	var colours []byte
-	pixelSize, sampleSize := 4, 1
+	pixels, pixelSize, sampleSize := pixelsOf(img)
+	dst = dst[:len(pixels)/pixelSize*channels*sampleSize]
+	if len(dst) == len(pixels) && sampleSize == 1 {
+		copy(dst, pixels)
+	} else {
+		for channel, pick := range kinds[channels-1].picks {
+			for i := range sampleSize { // the decoder's samples are big-endian
+				copyEvery(dst[channel*sampleSize+i:], channels*sampleSize, pixels[(pick+1)*sampleSize-1-i:], pixelSize)
+			}
+		}
+	}
+	if divisor > 1 && sampleSize == 1 {
+		for i := range dst {
+			dst[i] /= divisor
+		}
+	}
+	return len(dst), nil
+}
+
+// pixelsOf returns grey or RGBA. The decoder gives an image.RGBA only where every pixel is opaque, so none is premultiplied.
+func pixelsOf(img image.Image) (pixels []byte, pixelSize, sampleSize int) {
 	switch m := img.(type) {
 	case *image.Gray:
-		pix, pixelSize = m.Pix, 1
+		return m.Pix, 1, 1
 	case *image.Gray16:
-		pix, pixelSize, sampleSize = m.Pix, 2, 2
+		return m.Pix, 2, 2
 	case *image.RGBA:
-		pix = m.Pix
+		return m.Pix, 4, 1
 	case *image.NRGBA:
-		pix = m.Pix
+		return m.Pix, 4, 1
 	case *image.RGBA64:
-		pix, pixelSize, sampleSize = m.Pix, 8, 2
+		return m.Pix, 8, 2
 	case *image.NRGBA64:
-		pix, pixelSize, sampleSize = m.Pix, 8, 2
-	case *image.Paletted:
-		pix, pixelSize = m.Pix, 1
-		for _, entry := range m.Palette {
-			c := color.NRGBAModel.Convert(entry).(color.NRGBA)
-			colours = append(colours, c.R, c.G, c.B, c.A)
-		}
+		return m.Pix, 8, 2
 	}
-	if pixelSize == channels && sampleSize == 1 && colours == nil && divisor == 1 {
-		_, err := w.Write(pix)
-		return err
+	m := img.(*image.Paletted)
+	var colours [256][4]byte
+	for i, entry := range m.Palette {
+		c := color.NRGBAModel.Convert(entry).(color.NRGBA)
+		colours[i] = [4]byte{c.R, c.G, c.B, c.A}
 	}
+	pixels = make([]byte, 4*len(m.Pix))
+	for i, index := range m.Pix {
+		*(*[4]byte)(pixels[4*i:]) = colours[index]
+	}
+	return pixels, 4, 1
+}
 
-	if pixelSize == 4 && channels == 3 { // the usual photograph, which is packed where it lies
-		rgb := pix[:0]
-		for ; len(pix) >= 4; pix = pix[4:] {
-			rgb = append(rgb, pix[0], pix[1], pix[2])
-		}
-		_, err := w.Write(rgb)
-		return err
+// copyEvery copies bytes that lie a step apart.
+func copyEvery(dst []byte, dstStep int, src []byte, srcStep int) {
+	for to, from := 0, 0; from < len(src); to, from = to+dstStep, from+srcStep {
+		dst[to] = src[from]
 	}
-	picks := kinds[channels-1].picks
-	out := make([]byte, 0, min(len(pix)/pixelSize, chunkPixels)*len(picks)*sampleSize)
-	for chunk := range slices.Chunk(pix, chunkPixels*pixelSize) {
-		out = out[:0]
-		for ; len(chunk) > 0; chunk = chunk[pixelSize:] {
-			pixel := chunk
-			if colours != nil {
-				pixel = colours[4*int(chunk[0]):]
-			}
-			for _, i := range picks {
-				switch {
-				case sampleSize == 2:
-					out = binary.LittleEndian.AppendUint16(out, binary.BigEndian.Uint16(pixel[2*i:]))
-				case divisor > 1:
-					out = append(out, pixel[i]/divisor)
-				default:
-					out = append(out, pixel[i])
-				}
-			}
-		}
-		if _, err := w.Write(out); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Samples returns what Encode was given for a file, which must have this shape.
@@ -106,7 +91,7 @@ func Samples(file []byte, s Shape) ([]byte, error) {
 	if !bytes.HasPrefix(file, s.header()) {
 		return nil, errors.New("the picture has another shape")
 	}
-	samples := bytes.NewBuffer(make([]byte, 0, s.Height*s.rowBytes()))
-	err := Decode(samples, bytes.NewReader(file), s.Channels, 1)
-	return samples.Bytes(), err
+	samples := make([]byte, s.Height*s.rowBytes())
+	_, err := Decode(samples, file, s.Channels, 1)
+	return samples, err
 }

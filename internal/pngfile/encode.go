@@ -3,7 +3,6 @@ package pngfile
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -64,8 +63,11 @@ func Encode(w io.Writer, s Shape, fill func(io.Writer) error) error {
 	e := &encoder{shape: s, strips: inorder.New(w, runtime.GOMAXPROCS(0)), rowsLeft: s.Height}
 	e.begin(make([]byte, s.rowBytes()))
 	fillErr := fill(e)
-	if err := cmp.Or(e.strips.Wait(), fillErr); err != nil {
+	if err := e.strips.Wait(); err != nil { // which is also why fill has failed
 		return err
+	}
+	if fillErr != nil {
+		return fillErr
 	}
 	if e.filling != nil {
 		return io.ErrUnexpectedEOF
@@ -138,24 +140,21 @@ func (e *encoder) send() bool {
 }
 
 // A strip is some rows, after the row above them. Its buffers are reused.
-type strip struct{ rows, filtered, compressed, chunk []byte }
+type strip struct {
+	rows, filtered, chunk []byte
+	compressed            bytes.Buffer
+}
 
 var strips = sync.Pool{New: func() any { return &strip{} }}
 
-// matchers are reused because each takes longer to set up than a small picture takes to write.
-var matchers = sync.Pool{New: func() any {
-	z, _ := flate.NewWriter(nil, 4) // the level is valid
-	return z
-}}
+// Compressors are reused because each takes longer to set up than a small picture takes to write.
+var forDrawings, forPhotographs = compressors(4), compressors(flate.HuffmanOnly)
 
-// appendMatched is appendCoded for data that repeats itself.
-func appendMatched(b, data []byte) []byte {
-	z, out := matchers.Get().(*flate.Writer), bytes.NewBuffer(b)
-	defer matchers.Put(z)
-	z.Reset(out)
-	_, _ = z.Write(data) // a bytes.Buffer takes every write
-	_ = z.Flush()
-	return out.Bytes()
+func compressors(level int) *sync.Pool {
+	return &sync.Pool{New: func() any {
+		z, _ := flate.NewWriter(nil, level) // the level is valid
+		return z
+	}}
 }
 
 func resize(buffer []byte, size int) []byte {
@@ -169,13 +168,19 @@ func (s *strip) compress(shape Shape) checksum {
 	for i := 0; shape.SampleSize == 2 && i < len(s.rows); i += 2 {
 		s.rows[i], s.rows[i+1] = s.rows[i+1], s.rows[i]
 	}
-	kind, compress := byte(averageFilter), appendCoded
+	kind, pool := byte(averageFilter), forPhotographs
 	if repeats(s.rows, rowBytes) {
-		kind, compress = upFilter, appendMatched
+		kind, pool = upFilter, forDrawings
 	}
 	s.filtered = resize(s.filtered, (len(s.rows)/rowBytes-1)*(1+rowBytes))
 	filter(s.filtered, s.rows, kind, rowBytes, rowBytes/shape.Width)
-	s.compressed = compress(s.compressed[:0], s.filtered)
-	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed)
+
+	z := pool.Get().(*flate.Writer)
+	defer pool.Put(z)
+	s.compressed.Reset()
+	z.Reset(&s.compressed)
+	_, _ = z.Write(s.filtered) // a bytes.Buffer takes every write
+	_ = z.Flush()
+	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed.Bytes())
 	return checksumOf(s.filtered)
 }

@@ -55,11 +55,7 @@ func decodePNG(dst, src []byte, args []int) (int, error) {
 			return 0, err
 		}
 	}
-	out := bytes.NewBuffer(dst[:0])
-	if err := pngfile.Decode(out, bytes.NewReader(src), channels, divisor); err != nil {
-		return 0, err
-	}
-	return copyAll(dst, out.Bytes())
+	return pngfile.Decode(dst, src, channels, divisor)
 }
 
 // maxScans bounds the time of a progressive JPEG, in which a few bytes can pass over all pixels.
