@@ -1,7 +1,6 @@
 package arrayfile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -49,7 +48,10 @@ func (r *hdf5Reader) mapDataset(file *hdf5File, stored *libhdf5.Dataset, hops in
 	case d.Layout == libhdf5.Chunked:
 		err = d.mapChunks()
 	case d.External != nil:
-		err = cmp.Or(r.checkSegments(d, size), d.produce())
+		if err := r.checkSegments(d, size); err != nil {
+			return nil, err
+		}
+		err = d.produce()
 	case d.Layout == libhdf5.Compact || d.Type.Converted || !d.hasPlainFill():
 		err = d.produce()
 	case d.Offset == 0:
@@ -203,13 +205,16 @@ func (r *hdf5Reader) chooseElement(d *dataset) (err error) {
 		t.Kind = 'i'
 	}
 	d.element, _, err = parseDtype(descrOf(t))
-	if size, _ := chunks.Product(d.inner, d.element.Size); err == nil && size != int64(d.Type.Size) {
+	if err != nil {
+		return err
+	}
+	if size, _ := chunks.Product(d.inner, d.element.Size); size != int64(d.Type.Size) {
 		return errors.New("damaged: the sizes in its type do not add up")
 	}
 	if t.Kind == 'E' {
 		d.element.Kind = 'E'
 	}
-	return err
+	return nil
 }
 
 // isComplex knows the records in which h5py and MATLAB keep complex numbers.

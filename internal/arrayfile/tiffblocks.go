@@ -2,7 +2,6 @@ package arrayfile
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -253,28 +252,17 @@ func (t *tiff) fill(sample chunks.Type) ([]byte, error) {
 	}
 	text := cmp.Or(strings.TrimSpace(t.noData), "0")
 	t.f.note("the parts of a TIFF that were never written are read as %.32s", text)
-	value, err := strconv.ParseFloat(text, 64)
-	var fill []byte
-	switch code := sample.Code(); {
-	case text == "0":
+	if text == "0" {
 		return nil, nil
-	case code == "f8":
-		fill = binary.LittleEndian.AppendUint64(nil, math.Float64bits(value))
-	case code == "f4":
-		fill = binary.LittleEndian.AppendUint32(nil, math.Float32bits(float32(value)))
-	case t.kind == 'i':
-		var n int64
-		n, err = strconv.ParseInt(text, 10, t.bits)
-		fill = binary.LittleEndian.AppendUint64(nil, uint64(n))[:sample.Size]
-	case t.kind == 'u':
-		var n uint64
-		n, err = strconv.ParseUint(text, 10, t.bits)
-		fill = binary.LittleEndian.AppendUint64(nil, n)[:sample.Size]
 	}
-	if err != nil || fill == nil {
+	var fill []byte
+	if sample.IsNumber() {
+		fill = encodeNumber(text, sample)
+	}
+	value, err := strconv.ParseFloat(text, 64) // which refuses what only Zarr may write
+	if err != nil || fill == nil || t.packed() && value >= math.Ldexp(1, t.bits) {
 		return nil, chunks.Unsupported("parts of it were never written, and %.32q for no data is not read as %s", text, sample)
 	}
-	sample.ToLittleEndian(fill) // which turns it into the grid's byte order just as well
 	return fill, nil
 }
 

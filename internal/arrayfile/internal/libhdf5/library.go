@@ -98,7 +98,7 @@ var c struct {
 	MemberOffset func(t id, member uint32) int                                           `symbol:"H5Tget_member_offset"`
 	MemberType   func(t id, member uint32) id                                            `symbol:"H5Tget_member_type"`
 	Native       func(t id, direction int32) id                                          `symbol:"H5Tget_native_type"`
-	DecodeType   func(encoded *byte, size int) id                                        `symbol:"H5Tdecode2 H5Tdecode"`
+	Double       *id                                                                     `symbol:"H5T_IEEE_F64LE_g"`
 	Free         func(memory *byte) int32                                                `symbol:"H5free_memory"`
 
 	Layout        func(settings id) int32                                                                                               `symbol:"H5Pget_layout"`

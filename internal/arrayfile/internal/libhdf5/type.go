@@ -60,19 +60,13 @@ func (f *File) chooseType(stored id) (t Type, as id, err error) {
 	case class == classInteger:
 		as = f.hold(c.Native(stored, narrowest))
 	case class == classFloat && floatOf(stored).exponent <= 11 && floatOf(stored).mantissa <= 52:
-		as = f.double()
+		as = *c.Double
 	default:
 		return t, 0, err
 	}
 	t, err = f.typeOf(as)
 	t.Converted = true
 	return t, as, err
-}
-
-// double makes that type from the form that files have, since the library's own is a variable and no function.
-func (f *File) double() id {
-	encoded := []byte{3, 0, 0x11, 0x20, 63, 0, 8, 0, 0, 0, 0, 0, 64, 0, 52, 11, 0, 52, 0xff, 3, 0, 0}
-	return f.hold(c.DecodeType(&encoded[0], len(encoded)))
 }
 
 // A float says where a type has its bits.
