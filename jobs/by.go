@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -50,6 +51,9 @@ func (s *Space) Grouped(name string) (Column, error) {
 	if _, err := s.Plan.Lookup(name); err == nil {
 		return Column{}, fmt.Errorf("the run gives %s no values; sweep it", name)
 	}
+	if index, ok := s.indexNamed(name); ok {
+		return index, nil
+	}
 	switch alike := slices.DeleteFunc(slices.Clone(s.Carried), func(c Column) bool { return !spelledAs(c.Name, name) }); {
 	case len(alike) == 1:
 		return alike[0], nil
@@ -63,6 +67,23 @@ func (s *Space) Grouped(name string) (Column, error) {
 		}
 	}
 	return Column{}, fmt.Errorf("the run has no swept name or carried column %q%s", name, graph.Suggest(name, swept))
+}
+
+// indexNamed returns a table's column of places in a stack, such as frame_index_0, as if it had been carried beside that input.
+func (s *Space) indexNamed(name string) (Column, bool) {
+	for _, c := range s.Stacked() {
+		for _, index := range c.Indices() {
+			if index.Name != name || c.Len > maxGrouped {
+				continue
+			}
+			cells := make([]string, c.Len)
+			for item := range c.Len {
+				cells[item] = strconv.FormatInt(int64(c.Origin.First)+int64(cmp.Or(c.Origin.Step, 1))*index.Item(item*c.Repeat), 10)
+			}
+			return Column{Name: name, Len: c.Len, Repeat: c.Repeat, Swept: true, Cells: cells}, true
+		}
+	}
+	return Column{}, false
 }
 
 // axisBy makes a factor of the columns that vary together, so that a grid costs nothing for each job.

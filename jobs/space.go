@@ -148,6 +148,13 @@ func (s *Space) ShapesDiffer(ctx context.Context, nth int) (bool, error) {
 	return false, nil
 }
 
+// Stacked returns the inputs whose arrays are cut from one stack.
+func (s *Space) Stacked() []Column {
+	return slices.DeleteFunc(slices.Clone(s.Columns), func(c Column) bool {
+		return !c.IsInput() || !c.Swept || c.Origin.PerJob || s.Open()
+	})
+}
+
 // Fields returns NumPy's description of the items of an input of records, or nothing.
 func (s *Space) Fields(input string) string {
 	for _, c := range s.Columns {

@@ -85,7 +85,7 @@ func (l *layout) reductionFile(r graph.ReductionInfo) (name, format string) {
 }
 
 func catalogColumns(ctx context.Context, l *jobs.Space) (all []catalog.Column, err error) {
-	for _, c := range sweptStacks(l) {
+	for _, c := range l.Stacked() {
 		all = append(all, indexColumns(c)...)
 	}
 	for _, c := range l.Columns {

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/clfleet/clfleet/arrays"
+	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/must"
 )
 
@@ -57,6 +59,23 @@ func TestGroupsNeedTheirColumns(t *testing.T) {
 		put(filepath.Join(dir, "wells.csv"), header+"\n1,p,A,B\n")
 		if _, err := specIn(dir, "--rows wells.csv").Space(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", header, err)
+		}
+	}
+}
+
+func TestGroupsByAPlaceInAStack(t *testing.T) {
+	client, dir := newFleet(t), t.TempDir()
+	must.Succeed(t, arrays.Write(filepath.Join(dir, "all.npy"), graph.ArrayOf([]int32{1, 2, 3, 40, 50, 60}, 2, 3, 1)))
+	for by, want := range map[string]string{
+		"x_index_0":    "x_index_0,sum_x\n0,12\n1,300\n",
+		"x_index_1":    "x_index_1,sum_x\n0,82\n1,104\n2,126\n",
+		"x_index_0, n": "x_index_0,n,sum_x\n0,7,6\n0,8,6\n1,7,150\n1,8,150\n",
+	} {
+		put(filepath.Join(dir, "job.yaml"), "params: {n: 0}\ninputs: {x: 'int[1]'}\noutputs:\n  - t.csv = sum(x) by "+by)
+		out := t.TempDir()
+		must.Get(Folder{Dir: out}.Run(t.Context(), client, specIn(dir, "--each x=all.npy[*,*] --grid n=7,8"), Wait{}))
+		if got := contents(out)["t.csv"]; got != want {
+			t.Errorf("by %s:\n%s", by, got)
 		}
 	}
 }

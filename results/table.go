@@ -76,7 +76,7 @@ func newTable(space *jobs.Space, r *rows, labels *labels) *tableBuilder {
 	for _, c := range files {
 		t.given = append(t.given, columnsOf(c)...)
 	}
-	for _, c := range sweptStacks(space) {
+	for _, c := range space.Stacked() {
 		t.given = append(t.given, columnsOf(c)...)
 	}
 	for _, p := range sweptParams(space) {
@@ -104,26 +104,9 @@ func columnsOf(c jobs.Column) (columns []givenColumn) {
 	return columns
 }
 
-// sweptStacks returns the inputs whose arrays are cut from one stack.
-func sweptStacks(space *jobs.Space) []jobs.Column {
-	return slices.DeleteFunc(slices.Clone(space.Columns), func(c jobs.Column) bool {
-		return !c.IsInput() || !c.Swept || c.Origin.PerJob || space.Open()
-	})
-}
-
 // indexColumns says where in its stack each job's array is, with a column for each starred axis.
 func indexColumns(c jobs.Column) (columns []catalog.Column) {
-	sizes := c.Origin.Stars
-	if sizes == nil {
-		sizes = []int{int(c.Len)}
-	}
-	repeat := c.Repeat * c.Len
-	for axis, size := range sizes {
-		repeat /= int64(size)
-		index := jobs.Column{Name: c.Name + "_index", Len: int64(size), Repeat: repeat}
-		if len(sizes) > 1 {
-			index.Name += "_" + strconv.Itoa(axis)
-		}
+	for _, index := range c.Indices() {
 		columns = append(columns, catalog.Column{Column: index, First: int64(c.Origin.First), Step: int64(cmp.Or(c.Origin.Step, 1))})
 	}
 	return columns

@@ -99,6 +99,24 @@ func (o *Origin) Name(item int64) string {
 	return name + ":" + o.Within
 }
 
+// Indices returns a column for each starred axis of an input's stack. A job's item there is its place along that axis.
+func (c *Column) Indices() (columns []Column) {
+	sizes := c.Origin.Stars
+	if sizes == nil {
+		sizes = []int{int(c.Len)}
+	}
+	repeat := c.Repeat * c.Len
+	for axis, size := range sizes {
+		repeat /= int64(size)
+		index := Column{Name: c.Name + "_index", Len: int64(size), Repeat: repeat}
+		if len(sizes) > 1 {
+			index.Name += "_" + strconv.Itoa(axis)
+		}
+		columns = append(columns, index)
+	}
+	return columns
+}
+
 // Unstar returns a name that ends in an index, with numbers in place of the index's stars.
 func Unstar(name string, numbers []int) string {
 	start := strings.LastIndexByte(name, '[') + 1
