@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sort"
 	"sync"
-	"sync/atomic"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -115,11 +114,11 @@ func (c *Column) Size() (total int64) {
 type reader struct {
 	Column
 	body    records.Body
-	first   int64                   // the job that takes item 0
-	items   int64                   // that the body has. The methods below count only those.
-	starts  []int64                 // the first item of each stack
-	offsets []int64                 // and where its data is
-	last    atomic.Pointer[excerpt] // that was read of a list of values
+	first   int64   // the job that takes item 0
+	items   int64   // that the body has. The methods below count only those.
+	starts  []int64 // the first item of each stack
+	offsets []int64 // and where its data is
+	list    pages   // of a param without bounds
 
 	tiles *tiling.Tiling
 
@@ -152,6 +151,9 @@ func newReader(c Column, body records.Body, size, first int64) (*reader, error) 
 	}
 	if c.Map != nil {
 		r.index = newIndex(&c, body)
+	}
+	if !c.IsInput() && c.From == nil {
+		r.list = newPages(body, c.Offset, c.Size())
 	}
 	return r, nil
 }
@@ -242,7 +244,7 @@ func (r *reader) valueReader(ctx context.Context) func(dst []graph.Value, item i
 			r.Generate(dst, item)
 			return nil
 		}
-		raw, err := r.listed(ctx, item*ValueSize, int64(len(dst))*ValueSize)
+		raw, err := r.list.read(ctx, item*ValueSize, int64(len(dst))*ValueSize)
 		if err != nil {
 			return err
 		}

@@ -11,24 +11,20 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/chunks"
-	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 )
 
 // An index reads the bytes of a column that has a Map. It is the chunks.Store of the stacks that it finds.
 type index struct {
 	Map
-	body   records.Body
-	offset int64 // of the column
+	pages
 	input  string
-	pages  *lru.Cache[int64, []byte]
 	stacks *lru.Cache[int64, *chunks.Stack] // by their first item
 }
 
 func newIndex(c *Column, body records.Body) *index {
-	x := &index{Map: *c.Map, body: body, offset: c.Offset, input: c.Name}
-	x.pages, _ = lru.New[int64, []byte](16) // these fail only for a size below 1
-	x.stacks, _ = lru.New[int64, *chunks.Stack](16)
+	x := &index{Map: *c.Map, pages: newPages(body, c.Offset, c.Map.IndexBytes), input: c.Name}
+	x.stacks, _ = lru.New[int64, *chunks.Stack](16) // fails only for a size below 1
 	return x
 }
 
@@ -41,22 +37,11 @@ func (x *index) malformed() error {
 }
 
 // slice returns bytes of the index, which must not be changed.
-func (x *index) slice(ctx context.Context, offset, size int64) (_ []byte, err error) {
+func (x *index) slice(ctx context.Context, offset, size int64) ([]byte, error) {
 	if offset < 0 || size < 0 || size > min(x.IndexBytes-offset, records.MaxHead) {
 		return nil, x.malformed()
 	}
-	start := offset - offset%files.Block
-	if offset+size > start+files.Block {
-		return x.body.Slice(ctx, x.offset+offset, size)
-	}
-	page, cached := x.pages.Get(start)
-	if !cached {
-		if page, err = x.body.Slice(ctx, x.offset+start, min(files.Block, x.IndexBytes-start)); err != nil {
-			return nil, err
-		}
-		x.pages.Add(start, page)
-	}
-	return page[offset-start:][:size], nil
+	return x.read(ctx, offset, size)
 }
 
 func number(b []byte) int64 { return int64(binary.LittleEndian.Uint64(b)) }

@@ -66,7 +66,7 @@ func (t Table) DropOrigins() {
 // Changed returns the table with the columns that change keeps, as it leaves their Repeat.
 func (t Table) Changed(change func(*Column) (keep bool)) (changed Table) {
 	for _, r := range t.columns {
-		own := &reader{Column: r.Column, body: r.body, first: r.first, items: r.items, starts: r.starts, offsets: r.offsets, index: r.index}
+		own := &reader{Column: r.Column, body: r.body, first: r.first, items: r.items, starts: r.starts, offsets: r.offsets, list: r.list, index: r.index}
 		if change(&own.Column) {
 			changed.columns = append(changed.columns, own)
 		}
