@@ -9,9 +9,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/runstore/table"
-	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // AddBatch is Add for consecutive jobs whose values lie side by side, and returns the
@@ -27,34 +25,11 @@ func (w *Writer) AddBatch(ctx context.Context, b graph.Batch) (int64, error) {
 	if err != nil {
 		return 0, &InvalidError{err}
 	}
-	size *= int64(b.Count)
 	columns, err := w.columnsOf(b)
 	if err != nil {
 		return 0, &InvalidError{err}
 	}
-	var body *records.Body
-	if size > min(w.limit, threshold.OwnSegmentBytes) && w.err == nil {
-		body, err = w.uploadLarge(ctx, columns)
-	}
-	p, err := w.room(ctx, size, body, err)
-	if err != nil {
-		return 0, err
-	}
-	for i, a := range args {
-		if a.arrays != nil {
-			like := a.arrays[0]
-			like.Type = w.fields[i].Input.Type
-			for range b.Count {
-				p.columns[i].Push(like)
-			}
-		}
-		if body == nil {
-			p.data[i] = append(p.data[i], columns[i]...)
-		}
-	}
-	p.jobs += int64(b.Count)
-	w.added += int64(b.Count)
-	return w.added - int64(b.Count), nil
+	return w.add(ctx, args, int64(b.Count), size*int64(b.Count), columns)
 }
 
 // firstJob returns the values of a batch's first job, if its columns are as long as they should be and have only numbers.

@@ -79,8 +79,6 @@ func (s arrays) Describe(i int64) (graph.Array, string) { return s[i], "" }
 
 func (s arrays) WriteTo(w io.Writer) (int64, error) { return WriteParts(w, s.Parts()) }
 
-func (arrays) Repeatable() {}
-
 func (s arrays) Parts() []Part {
 	parts := make([]Part, len(s))
 	for i := range s {

@@ -67,8 +67,8 @@ const filePatience = 20 * time.Second
 type Client struct {
 	store      *runstore.Store
 	tracing    *telemetry.Tracing
-	transients transients
-	memories   memories
+	transients owned[records.Key, *runstore.Lease]
+	memories   owned[*Memory, *files.Shared]
 	streams    *streams
 	workers    ownWorkers
 }
@@ -96,8 +96,16 @@ func Connect(ctx context.Context, cfg Config) (*Client, error) {
 // Close ends the client's calls, deletes its transient runs, frees its Memory, sends the spans that are still in memory, and disconnects. Stored runs go on.
 func (c *Client) Close() error {
 	c.EndCalls()
-	c.transients.endAll()
-	c.memories.releaseAll()
+	ctx, cancel := runstore.Detach(context.Background())
+	defer cancel()
+	for _, key := range c.transients.keys() {
+		if lease, found := c.transients.take(key); found {
+			_ = lease.End(ctx) // else the fleet deletes it, once its reservation is stale
+		}
+	}
+	for _, m := range c.memories.keys() {
+		m.Release()
+	}
 	_ = c.tracing.Shutdown(context.Background()) // lost spans fail nothing
 	c.store.Conn.Close()
 	return nil

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"iter"
 	"math"
 	"reflect"
@@ -84,9 +83,12 @@ func compareReductions(ctx context.Context, a, b *Run, yield func(Difference) bo
 	if len(a.Plan().Reductions()) == 0 {
 		return nil
 	}
-	left, errLeft := a.Reductions(ctx)
-	right, errRight := b.Reductions(ctx)
-	if err := cmp.Or(errLeft, errRight); err != nil {
+	left, err := a.Reductions(ctx)
+	if err != nil {
+		return err
+	}
+	right, err := b.Reductions(ctx)
+	if err != nil {
 		return err
 	}
 	jobs, _ := a.Jobs()
@@ -155,11 +157,7 @@ func compareOutcomes(ctx context.Context, x, y *Outcome, jobs records.Range) ([]
 			found = append(found, d)
 			continue
 		}
-		size := p.Size()
-		pr := p.body.Open(ctx, p.offset+(jobs.First-x.First)*size, jobs.Count()*size)
-		qr := q.body.Open(ctx, q.offset+(jobs.First-y.First)*size, jobs.Count()*size)
-		differences, err := compareArrays(pr, qr, p.Array, whole)
-		_, _ = pr.Close(), qr.Close() // closing a reader only stops its fetches
+		differences, err := compareArrays(ctx, p.Jobs(jobs.First-x.First, jobs.Count()), q.Jobs(jobs.First-y.First, jobs.Count()), whole)
 		if err != nil {
 			return nil, err
 		}
@@ -177,20 +175,19 @@ func verdict(o *Outcome) string {
 }
 
 // compareArrays compares the arrays of the jobs of whole, a block at a time.
-func compareArrays(x, y io.Reader, like graph.Array, whole Difference) (found []Difference, err error) {
-	width, size := int64(like.ElementSize()), like.Size()
-	total := size * (whole.Last - whole.Job + 1)
-	if total == 0 {
+func compareArrays(ctx context.Context, x, y Output, whole Difference) (found []Difference, _ error) {
+	width, size := int64(x.ElementSize()), x.Size()
+	if x.size == 0 {
 		return nil, nil
 	}
-	block := min(total, max(threshold.CompareBlockBytes/width, 1)*width)
+	block := min(x.size, max(threshold.CompareBlockBytes/width, 1)*width)
 	p, q := make([]byte, block), make([]byte, block)
-	for at := int64(0); at < total; at += block {
-		n := min(block, total-at)
-		if _, err := io.ReadFull(x, p[:n]); err != nil {
+	for at := int64(0); at < x.size; at += block {
+		n := min(block, x.size-at)
+		if err := x.body.ReadAt(ctx, p[:n], x.offset+at); err != nil {
 			return nil, err
 		}
-		if _, err := io.ReadFull(y, q[:n]); err != nil {
+		if err := y.body.ReadAt(ctx, q[:n], y.offset+at); err != nil {
 			return nil, err
 		}
 		if bytes.Equal(p[:n], q[:n]) {
@@ -205,7 +202,7 @@ func compareArrays(x, y io.Reader, like graph.Array, whole Difference) (found []
 				d.Job, d.Last = job, job
 				found = append(found, d)
 			}
-			found[len(found)-1].add(like.Type, p[i:], q[i:])
+			found[len(found)-1].add(x.Type, p[i:], q[i:])
 		}
 	}
 	return found, nil

@@ -13,9 +13,9 @@ import (
 )
 
 // A PartedSource is a Source whose data comes in parts. They are read on all
-// cores, and those that lie in files can stay there.
+// cores, and those that lie in files can stay there. It may be read several times.
 type PartedSource interface {
-	RepeatableSource
+	Source
 	// Parts returns what WriteTo writes, in order.
 	Parts() []Part
 }
@@ -136,4 +136,3 @@ func (s *fileSource) Describe(i int64) (graph.Array, string) {
 
 func (s *fileSource) WriteTo(w io.Writer) (int64, error) { return WriteParts(w, s.parts) }
 func (s *fileSource) Parts() []Part                      { return s.parts }
-func (*fileSource) Repeatable()                          {}

@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
@@ -45,10 +43,7 @@ type group struct {
 	parts   []Part
 	size    int64
 	inPlace bool
-
-	// These are set once it is stored.
-	body records.Body
-	sum  uint64
+	sum     uint64 // of its bytes, once they are read, or else of its file's version
 }
 
 func (in grouped) hash() string {
@@ -93,7 +88,6 @@ func (u upload) group(nth int) (in grouped, err error) {
 		total += g.size
 		if g.inPlace {
 			r := g.parts[0].fileRange()
-			g.body = u.store.Records.Refer(r)
 			text := fmt.Append(nil, r.Path, r.Offset, r.Size, struct{ Size, Modified int64 }{r.Version.Size, r.Version.Modified})
 			if in.way == hashOfFiles {
 				text = fmt.Append(text, r.Version.Changed, r.Version.Inode)
@@ -145,41 +139,35 @@ func (g *group) memory() (most int64) {
 	return most
 }
 
-// storeGroups reads the groups of the nth column side by side.
+// storeGroups reads the groups of the nth column side by side, and returns their body.
 // Of several faults, it returns that of the first group.
-func (u upload) storeGroups(ctx context.Context, nth int, all []*group) error {
-	cores := runtime.GOMAXPROCS(0)
+func (u upload) storeGroups(ctx context.Context, nth int, all []*group) (records.Body, error) {
 	limit := hostmemory.ForDecoding()
-	memory, faults := semaphore.NewWeighted(limit), make([]error, len(all))
-	var failed atomic.Bool
-	readers := panics.NewGroup()
-	readers.SetLimit(cores + 4) // some wait for the disk
-	for i, g := range all {
-		if g.inPlace {
-			continue
-		}
-		weight := min(g.memory(), limit)
-		faults[i] = memory.Acquire(ctx, weight)
-		if faults[i] != nil || failed.Load() {
-			break
-		}
-		readers.Go(func() error {
-			faults[i] = panics.Catch(func() error { return u.storeGroup(ctx, nth, g) })
-			memory.Release(weight)
-			failed.CompareAndSwap(false, faults[i] != nil)
+	memory := semaphore.NewWeighted(limit)
+	bodies := make([]records.Body, len(all))
+	goroutines := runtime.GOMAXPROCS(0) + 4 // some wait for the disk
+	err := panics.Each(len(all), goroutines, func(i int) (err error) {
+		if all[i].inPlace {
+			bodies[i] = u.store.Records.Refer(all[i].parts[0].fileRange())
 			return nil
-		})
-	}
-	panicked := readers.Wait()
-	return cmp.Or(panicked, cmp.Or(faults...))
+		}
+		weight := min(all[i].memory(), limit)
+		if err := memory.Acquire(ctx, weight); err != nil {
+			return err
+		}
+		defer memory.Release(weight)
+		bodies[i], err = u.storeGroup(ctx, nth, all[i])
+		return err
+	})
+	return u.store.Records.Join(bodies...), err
 }
 
-func (u upload) storeGroup(ctx context.Context, nth int, g *group) (err error) {
+func (u upload) storeGroup(ctx context.Context, nth int, g *group) (records.Body, error) {
 	column, sum := &u.layout.root.Columns[nth], xxhash.New()
 	items := g.size / max(column.Size()/column.Len, 1)
-	g.body, err = u.put(ctx, g.size, items, func(w io.Writer) error {
+	body, err := u.put(ctx, g.size, items, func(w io.Writer) error {
 		return u.layout.write(io.MultiWriter(w, sum), nth, g.size, func(w io.Writer) (int64, error) { return WriteParts(w, g.parts) })
 	})
 	g.sum = sum.Sum64()
-	return err
+	return body, err
 }

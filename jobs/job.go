@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"iter"
+	"math"
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -51,7 +52,8 @@ func (r *Run) Outcome(ctx context.Context, job int64) (*Outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	for o, err := range r.outcomesSoFar(ctx, want, nil) {
+	hasJob := func(s runstore.Settlement) bool { return s.Jobs.Contains(want) }
+	for o, err := range r.outcomesSoFar(ctx, 1, hasJob, nil) {
 		if err != nil || o.First <= job && job < o.First+o.Count {
 			return o, err
 		}
@@ -61,27 +63,33 @@ func (r *Run) Outcome(ctx context.Context, job int64) (*Outcome, error) {
 
 // OutcomesSoFar is Outcomes without the wait: it ends with the last one that is stored now.
 func (r *Run) OutcomesSoFar(ctx context.Context) iter.Seq2[*Outcome, error] {
-	return r.outcomesSoFar(ctx, records.Range{Last: MaxJobs - 1}, nil)
+	return r.outcomesSoFar(ctx, math.MaxInt, anyBatch, nil)
 }
 
-// outcomesSoFar reads the batches that have some of these jobs, and yields what a filter, if any, leaves of each.
-func (r *Run) outcomesSoFar(ctx context.Context, jobs records.Range, filter func([]*Outcome) []*Outcome) iter.Seq2[*Outcome, error] {
+func anyBatch(runstore.Settlement) bool { return true }
+
+// outcomesSoFar reads up to limit of the batches that are wanted, and yields the outcomes of those that keep, if set, keeps.
+func (r *Run) outcomesSoFar(ctx context.Context, limit int, wanted func(runstore.Settlement) bool, keep func(first *Outcome) bool) iter.Seq2[*Outcome, error] {
 	return func(yield func(*Outcome, error) bool) {
-		settlements, err := r.stored.Settled(ctx, jobs)
-		for i := 0; err == nil && i < len(settlements); i++ {
-			var outcomes []*Outcome
-			outcomes, err = r.read(ctx, settlements[i])
-			if err == nil && filter != nil {
-				outcomes = filter(outcomes)
+		settlements, err := r.stored.Settled(ctx, limit, wanted)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, s := range settlements {
+			outcomes, err := r.read(ctx, s)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if keep != nil && !keep(outcomes[0]) {
+				continue
 			}
 			for _, o := range outcomes {
 				if !yield(o, nil) {
 					return
 				}
 			}
-		}
-		if err != nil {
-			yield(nil, err)
 		}
 	}
 }

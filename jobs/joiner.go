@@ -3,7 +3,6 @@ package jobs
 import (
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/chunks"
@@ -109,26 +108,4 @@ func (own *joining) finish() *Outcome {
 		own.Outputs[i] = OutputOf(out.Name, out.Array)
 	}
 	return &own.Outcome
-}
-
-// joined is Outcomes for the jobs of the sweep.
-func (r *Run) joined(ctx context.Context) iter.Seq2[*Outcome, error] {
-	return func(yield func(*Outcome, error) bool) {
-		joiner := newSpace(r.Plan(), &r.stored.Root, r.stored.Table).NewJoiner()
-		for o, err := range r.Outcomes(ctx) {
-			var whole []*Outcome
-			if err == nil {
-				whole, err = joiner.Add(ctx, o)
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, o := range whole {
-				if !yield(o, nil) {
-					return
-				}
-			}
-		}
-	}
 }

@@ -87,18 +87,14 @@ func newest(runs []Status, limit int) []Status {
 // statuses leaves out the runs that fail the filter, are gone, or cannot be read by this release.
 func (c *Client) statuses(ctx context.Context, ids []string, filter RunFilter, fleet *survey) ([]Status, error) {
 	all := make([]Status, len(ids))
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(16)
-	for i, id := range ids {
-		g.Go(func() (err error) {
-			all[i], err = c.statusIf(ctx, id, filter, fleet)
-			if runstore.Gone(err) {
-				return nil
-			}
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
+	err := panics.Each(len(ids), 16, func(i int) (err error) {
+		all[i], err = c.statusIf(ctx, ids[i], filter, fleet)
+		if runstore.Gone(err) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(all, func(s Status) bool { return s.Run == "" || !filter.Matches(s) }), nil

@@ -1,8 +1,6 @@
 package jobs
 
 import (
-	"sync"
-
 	"github.com/clfleet/clfleet/internal/runstore/files"
 	"github.com/clfleet/clfleet/internal/runstore/records"
 	"github.com/clfleet/clfleet/internal/threshold"
@@ -23,7 +21,7 @@ func (c *Client) Alloc(size int64) (*Memory, error) {
 		return nil, err
 	}
 	m := &Memory{c, block}
-	c.memories.change(func(all map[*Memory]bool) { all[m] = true })
+	c.memories.add(m, block)
 	return m, nil
 }
 
@@ -35,58 +33,29 @@ func (m *Memory) File() (path string, offset int64) { return m.block.File, m.blo
 
 // Release frees the memory. A second call does nothing.
 func (m *Memory) Release() {
-	m.client.memories.change(func(all map[*Memory]bool) {
-		if all[m] {
-			m.block.Release()
-		}
-		delete(all, m)
-	})
-}
-
-// memories is all the Memory of a client.
-type memories struct {
-	mu  sync.Mutex
-	all map[*Memory]bool
-}
-
-func (ms *memories) change(f func(map[*Memory]bool)) {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	if ms.all == nil {
-		ms.all = map[*Memory]bool{}
+	if block, found := m.client.memories.take(m); found {
+		block.Release()
 	}
-	f(ms.all)
 }
 
-// find returns where data lies, if that is in shared memory and it is worth a reference.
-func (ms *memories) find(data []byte) (r files.Range, ok bool) {
+// findShared returns where data lies, if that is in a Memory and it is worth a reference.
+func (c *Client) findShared(data []byte) (files.Range, bool) {
 	if len(data) < threshold.SpooledBytes {
-		return r, false
+		return files.Range{}, false
 	}
-	ms.change(func(all map[*Memory]bool) {
-		for m := range all {
-			if !ok {
-				r, ok = m.block.Find(data)
-			}
+	for _, m := range c.memories.keys() {
+		if r, ok := m.block.Find(data); ok {
+			return r, true
 		}
-	})
-	return r, ok
-}
-
-func (ms *memories) releaseAll() {
-	ms.change(func(all map[*Memory]bool) {
-		for m := range all {
-			m.block.Release()
-		}
-		clear(all)
-	})
+	}
+	return files.Range{}, false
 }
 
 // lend lets the arrays of a transient run that lie in shared memory stay there.
-func (ms *memories) lend(l *layout) {
+func (c *Client) lend(l *layout) {
 	for _, parts := range l.parts {
 		for i, p := range parts {
-			if r, ok := ms.find(p.Bytes); ok {
+			if r, ok := c.findShared(p.Bytes); ok {
 				parts[i].lent = &r
 			}
 		}

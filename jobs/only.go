@@ -86,7 +86,6 @@ type someParts struct {
 }
 
 func (s someParts) WriteTo(w io.Writer) (int64, error) { return WriteParts(w, s.parts) }
-func (someParts) Repeatable()                          {}
 
 // An excerpt is ranges of a part that can only be read from its start, as a compressed one can.
 type excerpt struct {

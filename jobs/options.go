@@ -83,7 +83,7 @@ func (o Options) check() error {
 	if o.Folder != "" && (o.Placement == Copy || o.Transient) {
 		return &InvalidError{errors.New("only a stored run in place has a Folder for its results")}
 	}
-	return cmp.Or(ValidID(o.ID), ValidQueue(o.Queue))
+	return errors.Join(ValidID(o.ID), ValidQueue(o.Queue))
 }
 
 // NewID returns a run id that sorts by time.

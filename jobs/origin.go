@@ -41,7 +41,7 @@ func noteHash(c *Column, hash string) {
 // run have. It reads through the arrays that come from no file, if they can be read twice.
 func (c *Client) WithVersions(ctx context.Context, spec Spec) (Spec, error) {
 	lacks := func(a Arg) bool {
-		_, repeatable := a.input().(RepeatableSource)
+		_, repeatable := a.input().(PartedSource)
 		return repeatable && a.origin.Versions == nil
 	}
 	if !slices.ContainsFunc(slices.Concat(spec.Set, spec.Each, spec.Grid), lacks) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -143,17 +142,14 @@ func (r *Run) follow(ctx context.Context, visit func(runstore.Results) bool) err
 // cancellations, the first stored first. It does not wait for a run that is
 // still going, and passes over batches without a failure by their headers.
 func (r *Run) Failures(ctx context.Context, limit int) ([]*Outcome, error) {
-	settlements, err := r.stored.Failures(ctx, limit)
-	if err != nil {
-		return nil, err
-	}
 	var failures []*Outcome
-	for _, s := range settlements {
-		outcomes, err := r.read(ctx, s)
+	for o, err := range r.outcomesSoFar(ctx, limit, func(s runstore.Settlement) bool { return s.Failures }, nil) {
 		if err != nil {
 			return nil, err
 		}
-		failures = append(failures, slices.DeleteFunc(outcomes, func(o *Outcome) bool { return o.Failure == nil })...)
+		if o.Failure != nil {
+			failures = append(failures, o)
+		}
 		if len(failures) >= limit {
 			return failures[:limit], nil
 		}
@@ -204,15 +200,21 @@ type loaded struct {
 	data [][]byte
 }
 
-func (l *loaded) load(ctx context.Context) error {
-	for _, o := range l.Outputs {
-		data, err := o.body.Slice(ctx, o.offset, o.size)
-		if err != nil {
-			return err
+// load is Add, and reads the outputs into memory.
+func (j *Joiner) load(ctx context.Context, o *Outcome) (batches []*loaded, _ error) {
+	joined, err := j.Add(ctx, o)
+	for _, whole := range joined {
+		batch := &loaded{Outcome: whole}
+		for _, out := range whole.Outputs {
+			data, err := out.body.Slice(ctx, out.offset, out.size)
+			if err != nil {
+				return nil, err
+			}
+			batch.data = append(batch.data, data)
 		}
-		l.data = append(l.data, data)
+		batches = append(batches, batch)
 	}
-	return nil
+	return batches, err
 }
 
 // Device names the device that ran the job.
@@ -236,18 +238,22 @@ func (r Result) Output(name string) graph.Array {
 // Tiles are joined, so it yields the jobs of the sweep, with whole arrays.
 func (r *Run) Results(ctx context.Context) iter.Seq2[Result, error] {
 	return func(yield func(Result, error) bool) {
-		for o, err := range r.joined(ctx) {
-			batch := &loaded{Outcome: o}
-			if err == nil {
-				err = batch.load(ctx)
-			}
+		joiner := newSpace(r.Plan(), &r.stored.Root, r.stored.Table).NewJoiner()
+		for o, err := range r.Outcomes(ctx) {
 			if err != nil {
 				yield(Result{}, err)
 				return
 			}
-			for i := range o.Count {
-				if !yield(Result{o.First + i, o.Failure, batch}, nil) {
-					return
+			batches, err := joiner.load(ctx, o)
+			if err != nil {
+				yield(Result{}, err)
+				return
+			}
+			for _, batch := range batches {
+				for i := range batch.Count {
+					if !yield(Result{batch.First + i, batch.Failure, batch}, nil) {
+						return
+					}
 				}
 			}
 		}

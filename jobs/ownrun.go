@@ -126,7 +126,7 @@ func (c *Call) keepValues() error {
 func (c *Call) lasts(src Source) bool {
 	switch src := src.(type) {
 	case oneArray:
-		_, lent := c.program.client.memories.find(src.arrays[0].Data)
+		_, lent := c.program.client.findShared(src.arrays[0].Data)
 		return lent
 	case BatchSource:
 		return !c.alone

@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/runstore"
@@ -178,17 +179,17 @@ func (r *Run) Snapshot(ctx context.Context, copyOf Copier) (iter.Seq2[*Outcome, 
 			return nil, err
 		}
 	}
-	return r.outcomesSoFar(ctx, records.Range{Last: MaxJobs - 1}, apart.withCopy), nil
+	return r.outcomesSoFar(ctx, math.MaxInt, anyBatch, apart.giveCopy), nil
 }
 
-// withCopy gives a batch the copy of its reductions. It returns nil for one that came after the copies were made.
-func (p *partials) withCopy(batch []*Outcome) []*Outcome {
-	switch r := batch[0].reduced; {
-	case r == nil, r.name == "", !r.whole:
-	case !p.has(r.name):
-		return nil
-	case p.current[r.name] != nil:
-		r.copied = p.current[r.name].copied
+// giveCopy gives a batch's first outcome the copy of its reductions. It reports false for one that came after the copies were made.
+func (p *partials) giveCopy(first *Outcome) bool {
+	r := first.reduced
+	if r == nil || r.name == "" || !r.whole {
+		return true
 	}
-	return batch
+	if current := p.current[r.name]; current != nil {
+		r.copied = current.copied
+	}
+	return p.has(r.name)
 }

@@ -38,7 +38,7 @@ func (p Placement) Applies(bytes int64) bool {
 // place returns a checked layout as it is to be stored: in place with resolved paths, or else to be copied.
 func (c *Client) place(ctx context.Context, l *layout, o Options) (*layout, error) {
 	if o.Transient {
-		c.memories.lend(l)
+		c.lend(l)
 	}
 	copied := sync.OnceValues(func() (*layout, error) { return l.mapped(false) })
 	if !o.Placement.Applies(l.size + l.root.OutputBytes) {

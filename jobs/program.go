@@ -59,10 +59,10 @@ func (p *Program) follow(ctx context.Context, run *Run, visit func(*Outcome) err
 		defer stop()
 	}
 	for o, err := range run.Outcomes(ctx) {
-		if err == nil {
-			err = visit(o)
-		}
 		if err != nil {
+			return err
+		}
+		if err := visit(o); err != nil {
 			return err
 		}
 	}
@@ -103,12 +103,11 @@ func (p *Program) Future(ctx context.Context, args ...Arg) *Future {
 		defer take()
 		joiner := call.Space.NewJoiner()
 		f.err = call.Run(ctx, func(o *Outcome) error {
-			whole, err := joiner.Add(ctx, o)
-			if whole == nil {
-				return err
+			whole, err := joiner.load(ctx, o)
+			if whole != nil {
+				f.result = Result{Failure: whole[0].Failure, batch: whole[0]}
 			}
-			f.result = Result{Failure: whole[0].Failure, batch: &loaded{Outcome: whole[0]}}
-			return f.result.batch.load(ctx)
+			return err
 		})
 	})
 	<-taken

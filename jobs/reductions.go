@@ -24,10 +24,10 @@ func (r *Run) Reductions(ctx context.Context) ([]Reduction, error) {
 		return nil, err
 	}
 	for o, err := range r.Outcomes(ctx) {
-		if err == nil {
-			err = reducer.Add(ctx, o)
-		}
 		if err != nil {
+			return nil, err
+		}
+		if err := reducer.Add(ctx, o); err != nil {
 			return nil, err
 		}
 	}

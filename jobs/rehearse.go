@@ -6,21 +6,14 @@ import (
 	"os"
 )
 
-// A RepeatableSource is a Source whose WriteTo may be called twice. Inputs are
-// read through before another run is deleted to make room for them, and any
-// other Source is then copied to a temporary file.
-type RepeatableSource interface {
-	Source
-	Repeatable()
-}
-
-// rehearse returns the error that an upload would find in the inputs.
+// rehearse returns the error that an upload would find in the inputs, before another run is deleted
+// to make room for them. A Source without parts can be read only once, so it is copied to a temporary file.
 func (u upload) rehearse(ctx context.Context) error {
 	for i, src := range u.layout.sources {
 		var err error
-		switch src.(type) {
-		case nil, arrays:
-		case RepeatableSource:
+		switch _, inMemory := src.(arrays); {
+		case src == nil || inMemory:
+		case u.layout.parts[i] != nil:
 			_, _, err = u.input(ctx, i)
 		default:
 			err = u.layout.copyInput(i)

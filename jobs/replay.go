@@ -40,7 +40,7 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 	root := r.stored.Root
 	root.ID, root.ReplayOf, root.Merged = cmp.Or(opts.ID, NewID()), r.ID(), opts.Failed
 	root.Queue, root.Alone = cmp.Or(opts.Queue, root.Queue), root.Alone || opts.Alone
-	if err := cmp.Or(ValidID(root.ID), ValidQueue(root.Queue)); err != nil {
+	if err := errors.Join(ValidID(root.ID), ValidQueue(root.Queue)); err != nil {
 		return nil, err
 	}
 	root.Place, root.Fed = runstore.Place{}, false
@@ -51,12 +51,11 @@ func (r *Run) Replay(ctx context.Context, opts ReplayOptions) (*Run, error) {
 		return nil, err
 	}
 	if opts.Folder != "" && r.InPlace() {
-		root.Place.Folder, err = disk.RealPath(opts.Folder)
+		if root.Place.Folder, err = disk.RealPath(opts.Folder); err != nil {
+			return nil, &InvalidError{err}
+		}
 	}
-	if err == nil {
-		err = r.stored.CheckInputs(ctx)
-	}
-	if err != nil {
+	if err := r.stored.CheckInputs(ctx); err != nil {
 		return nil, &InvalidError{err}
 	}
 	upload, err := r.stored.Copy(ctx, &root, state)

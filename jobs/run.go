@@ -105,7 +105,7 @@ func (r *Run) Fetched(ctx context.Context) error {
 
 // Delete stops a run and frees its storage. Its id can then be used again.
 func (r *Run) Delete(ctx context.Context) error {
-	if lease := r.client.transients.take(r.stored.Root.Key); lease != nil {
+	if lease, found := r.client.transients.take(r.stored.Root.Key); found {
 		return lease.End(ctx)
 	}
 	return r.stored.Delete(ctx)

@@ -124,10 +124,10 @@ func (s Spec) layOut(compile func(*graph.Graph) (*graph.Plan, error)) (*layout, 
 	}}
 	var err error
 	l.plan, err = compile(s.Graph)
-	if err == nil {
-		err = l.addAll(s)
-	}
 	if err != nil {
+		return nil, &InvalidError{err}
+	}
+	if err := l.addAll(s); err != nil {
 		return nil, &InvalidError{err}
 	}
 	l.ungrouped = l.group()

@@ -109,3 +109,19 @@ func TestBadSpecsStoreNothing(t *testing.T) {
 		t.Errorf("%d messages were stored", n)
 	}
 }
+
+func TestGivenHasTheValuesOfEachJob(t *testing.T) {
+	t.Parallel()
+	run := must.Get(newClient(t).Submit(t.Context(), Spec{
+		Graph: scale(true),
+		Set:   []Arg{Input("x", ones(3))},
+		Each:  []Arg{Param("a", graph.Int(5), graph.Int(9), graph.Int(7))},
+	}))
+	given := must.Get(run.Given(t.Context(), 1, 2))
+	if len(given) != 2 || Values(given[0]).Swept().String() != "a=9" || given[1][1].Value != graph.Int(7) || given[1][0].Array.Len() != 3 {
+		t.Errorf("got %+v", given)
+	}
+	if _, err := run.Given(t.Context(), 2, 2); !errors.As(err, new(*InvalidError)) {
+		t.Errorf("past the last job: %v", err)
+	}
+}

@@ -51,30 +51,26 @@ func (c *Client) repeat(ctx context.Context, l *layout, earlier *runstore.Run) (
 	if errors.Is(err, runstore.ErrUnfed) {
 		return nil, fmt.Errorf("%w: %w", ErrConflict, err)
 	}
+	if err != nil {
+		return nil, err
+	}
 	if l.root.Meta == nil && earlier.Root.Meta != nil { // up to format 3, submit kept the jobs' names there
 		l.root.Meta = earlier.Root.Meta
 		l.root.Hash = ""
 	}
-	if err == nil && hash != l.root.Hash && !l.root.Transient {
-		l, err = c.hashLike(ctx, l, &earlier.Root)
-	}
-	if err != nil {
-		return nil, err
+	if hash != l.root.Hash && !l.root.Transient {
+		// It gets the hash that it would have if it were stored in the same way as the earlier run.
+		if l, err = l.mappedLike(earlier.Root.Columns); err != nil {
+			return nil, err
+		}
+		if _, err := (upload{layout: l, store: c.store, like: &earlier.Root}).body(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if hash != l.root.Hash || l.root.Transient || !sameNames(&l.root, &earlier.Root) {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
 	return &Run{client: c, stored: earlier}, earlier.Restart(ctx)
-}
-
-// hashLike returns the layout with the hash that it would have if it were stored in the same way as an earlier root.
-func (c *Client) hashLike(ctx context.Context, l *layout, earlier *runstore.Root) (*layout, error) {
-	l, err := l.mappedLike(earlier.Columns)
-	if err != nil {
-		return nil, err
-	}
-	_, err = upload{layout: l, store: c.store, like: earlier}.body(ctx)
-	return l, err
 }
 
 // sameNames reports whether two roots with the same hash give their jobs the same labels and carried columns.
@@ -119,7 +115,7 @@ func (c *Client) create(ctx context.Context, u runstore.Upload, opts ...trace.Sp
 	if err != nil {
 		span.SetStatus(codes.Error, err.Error())
 	} else if root.Transient {
-		c.transients.add(lease)
+		c.transients.add(root.Key, lease)
 	}
 	return lease, err
 }

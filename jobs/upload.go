@@ -28,18 +28,20 @@ type upload struct {
 func (u upload) body(ctx context.Context) (records.Body, error) {
 	l := u.layout
 	values, err := u.put(ctx, int64(len(l.values)), l.root.Jobs, records.Bytes(l.values))
-	bodies := []records.Body{values}
-	for i := 0; err == nil && i < len(l.sources); i++ {
-		if l.sources[i] != nil {
-			var input records.Body
-			var hash string
-			input, hash, err = u.input(ctx, i)
-			noteHash(&l.root.Columns[i], hash)
-			bodies = append(bodies, input)
-		}
-	}
 	if err != nil {
 		return records.Body{}, err
+	}
+	bodies := []records.Body{values}
+	for i, src := range l.sources {
+		if src == nil {
+			continue
+		}
+		input, hash, err := u.input(ctx, i)
+		if err != nil {
+			return records.Body{}, err
+		}
+		noteHash(&l.root.Columns[i], hash)
+		bodies = append(bodies, input)
 	}
 	return u.store.Records.Join(bodies...), l.hash()
 }
@@ -75,12 +77,8 @@ func (u upload) input(ctx context.Context, nth int) (records.Body, string, error
 	if in.way == "" {
 		return u.whole(ctx, nth)
 	}
-	err = u.storeGroups(ctx, nth, in.groups)
-	bodies := make([]records.Body, len(in.groups))
-	for i, g := range in.groups {
-		bodies[i] = g.body
-	}
-	return u.store.Records.Join(bodies...), in.hash(), err
+	body, err := u.storeGroups(ctx, nth, in.groups)
+	return body, in.hash(), err
 }
 
 // whole reads an input as one stream.
@@ -89,13 +87,12 @@ func (u upload) whole(ctx context.Context, nth int) (body records.Body, hash str
 	column, parts, src := &l.root.Columns[nth], l.parts[nth], l.sources[nth]
 	size, sum := column.Size(), sha256.New()
 	write := func(w ...io.Writer) error { return l.write(io.MultiWriter(w...), nth, size, src.WriteTo) }
-	_, repeatable := src.(RepeatableSource)
 	switch {
 	case u.key == "" || column.Len > 1 || column.Map != nil || column.Cut != nil:
 	case len(parts) == 1 && parts[0].stays(l.inPlace):
 		err = write(sum)
 		return u.store.Records.Refer(parts[0].fileRange()), hex.EncodeToString(sum.Sum(nil)), err
-	case repeatable && size >= threshold.SharedCopyBytes && !l.root.Transient:
+	case parts != nil && size >= threshold.SharedCopyBytes && !l.root.Transient:
 		first := xxhash.New()
 		if err := write(sum, first); err != nil {
 			return body, "", err

@@ -119,60 +119,6 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 	if err != nil {
 		return 0, &InvalidError{err}
 	}
-	var body *records.Body
-	if size > w.limit && w.err == nil {
-		body, err = w.uploadLarge(ctx, w.dataOf(args))
-	}
-	p, err := w.room(ctx, size, body, err)
-	if err != nil {
-		return 0, err
-	}
-	for i := range args {
-		if a, f := &args[i], &w.fields[i]; a.arrays != nil {
-			array := a.arrays[0]
-			array.Type = f.Input.Type
-			p.columns[i].Push(array)
-			if body == nil {
-				p.data[i] = append(p.data[i], array.Data...)
-			}
-		} else {
-			p.data[i] = table.AppendValue(p.data[i], a.values[0], f.float)
-		}
-	}
-	p.jobs++
-	w.added++
-	return w.added - 1, nil
-}
-
-// room returns the segment for jobs of this size. Those that have a body, whose upload
-// ended with err, get one of their own.
-func (w *Writer) room(ctx context.Context, size int64, body *records.Body, err error) (*pending, error) {
-	if body != nil {
-		size = w.limit + 1
-	}
-	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
-		err = w.wait(ctx)
-	}
-	if err := cmp.Or(w.err, err); err != nil {
-		if body != nil {
-			_ = body.Discard(ctx) // else it goes with the run
-		}
-		return nil, err
-	}
-	if w.filling == nil {
-		w.filling = w.blank()
-		select {
-		case w.more <- struct{}{}:
-		default:
-		}
-	}
-	w.filling.body = body
-	w.filling.size += size
-	return w.filling, nil
-}
-
-// dataOf returns the bytes of each of a job's values.
-func (w *Writer) dataOf(args []Arg) [][]byte {
 	columns := make([][]byte, len(args))
 	for i, a := range args {
 		if a.arrays != nil {
@@ -181,7 +127,49 @@ func (w *Writer) dataOf(args []Arg) [][]byte {
 			columns[i] = table.AppendValue(nil, a.values[0], w.fields[i].float)
 		}
 	}
-	return columns
+	return w.add(ctx, args, 1, size, columns)
+}
+
+// add adds count jobs that have the shapes of a first one, and returns that one's number. Together they have the size and the columns.
+func (w *Writer) add(ctx context.Context, first []Arg, count, size int64, columns [][]byte) (_ int64, err error) {
+	var body *records.Body
+	if size > w.limit && w.err == nil {
+		body, err = w.uploadLarge(ctx, columns)
+	}
+	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
+		err = w.wait(ctx)
+	}
+	if err := cmp.Or(w.err, err); err != nil {
+		if body != nil {
+			_ = body.Discard(ctx) // else it goes with the run
+		}
+		return 0, err
+	}
+	if w.filling == nil {
+		w.filling = w.blank()
+		select {
+		case w.more <- struct{}{}:
+		default:
+		}
+	}
+	p := w.filling
+	for i := range first {
+		if arrays := first[i].arrays; arrays != nil {
+			like := arrays[0]
+			like.Type = w.fields[i].Input.Type
+			for range count {
+				p.columns[i].Push(like)
+			}
+		}
+		if body == nil {
+			p.data[i] = append(p.data[i], columns[i]...)
+		}
+	}
+	p.body = body
+	p.size += size
+	p.jobs += count
+	w.added += count
+	return w.added - count, nil
 }
 
 // uploadLarge stores columns from the caller's own arrays, and gives up the lock meanwhile.
@@ -191,7 +179,7 @@ func (w *Writer) uploadLarge(ctx context.Context, columns [][]byte) (*records.Bo
 	defer w.mu.Lock()
 	var parts []records.Body
 	for _, data := range columns {
-		if lent, ok := w.client.memories.find(data); ok && w.stored.Root.Transient {
+		if lent, ok := w.client.findShared(data); ok && w.stored.Root.Transient {
 			parts = append(parts, streams.Refer(lent))
 			continue
 		}

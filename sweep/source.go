@@ -59,8 +59,6 @@ func (s *fileSet) fileOf(item int64) int {
 
 func (s *fileSet) Len() int64 { return s.ends[len(s.ends)-1] }
 
-func (*fileSet) Repeatable() {}
-
 func (s *fileSet) Describe(item int64) (graph.Array, string) {
 	i := s.fileOf(item)
 	a := s.files[i].Array()

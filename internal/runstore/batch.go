@@ -19,9 +19,10 @@ type Batch struct {
 // ReadBatch decodes a ticket. Where only its content is at fault, the batch has its address all the same.
 func ReadBatch(ctx context.Context, record *records.Record) (b Batch, err error) {
 	b.Address, err = records.ParseAddress(record)
-	if err == nil {
-		b.Ticket, b.body, err = records.Decode[Ticket](ctx, record)
+	if err != nil {
+		return b, err
 	}
+	b.Ticket, b.body, err = records.Decode[Ticket](ctx, record)
 	if b.Added {
 		b.Ticket.Segment = b.Jobs.First
 	}
@@ -33,6 +34,10 @@ func Failed(jobs records.Range, f *Fault) Outcome {
 	return Outcome{Parts: []Part{{Count: jobs.Count(), Failure: f}}}
 }
 
+func draftOf(key records.Key, jobs records.Range, o Outcome, body records.Body) records.Draft[Outcome] {
+	return records.Draft[Outcome]{Subject: key.Outcome(jobs), Key: key, Header: o.header(), Head: o, Body: body}
+}
+
 // Conclude stores a batch's outcome unless it has one, and then publishes the
 // children of whichever outcome stands.
 func (s *Store) Conclude(ctx context.Context, b Batch, o Outcome, body records.Body) error {
@@ -42,15 +47,14 @@ func (s *Store) Conclude(ctx context.Context, b Batch, o Outcome, body records.B
 
 // TryConclude is Conclude, and reports whether the outcome that stands has this body.
 func (s *Store) TryConclude(ctx context.Context, b Batch, o Outcome, body records.Body) (stands bool, err error) {
-	subject := b.Lane.Key.Outcome(b.Jobs)
-	err = records.Create(ctx, s.Records, records.Draft[Outcome]{Subject: subject, Key: b.Lane.Key, Header: o.header(), Head: o, Body: body})
+	err = records.Create(ctx, s.Records, draftOf(b.Lane.Key, b.Jobs, o, body))
 	switch {
 	case err == nil:
 		return true, s.publishChildren(ctx, b, o)
 	case !errors.Is(err, records.ErrTaken):
 		return false, err
 	}
-	first, err := s.Records.Await(ctx, subject)
+	first, err := s.Records.Await(ctx, b.Lane.Key.Outcome(b.Jobs))
 	if err != nil {
 		return false, err
 	}
@@ -67,7 +71,7 @@ func (s *Store) TryConclude(ctx context.Context, b Batch, o Outcome, body record
 func (s *Store) Shorten(ctx context.Context, b Batch, first records.Range, hint Hint) (bool, error) {
 	rest := records.Range{First: first.Last + 1, Last: b.Jobs.Last}
 	split := Outcome{Children: []records.Range{first, rest}, Hint: hint}
-	err := records.Create(ctx, s.Records, records.Draft[Outcome]{Subject: b.Lane.Key.Outcome(b.Jobs), Key: b.Lane.Key, Head: split})
+	err := records.Create(ctx, s.Records, draftOf(b.Lane.Key, b.Jobs, split, records.Body{}))
 	if errors.Is(err, records.ErrTaken) {
 		return false, s.Conclude(ctx, b, split, records.Body{})
 	}

@@ -71,15 +71,11 @@ func (r *Run) CopySegments(ctx context.Context, to *Run) error {
 // Workers then walk down the copied splits, as they do after any crash, and run
 // the batches that have no outcome.
 func (r *Run) copyResults(ctx context.Context, to *Root) error {
-	streams, key := r.store.Records, to.Key
 	replaced, err := r.replacedPartials(ctx)
 	if err != nil {
 		return err
 	}
-	put := func(jobs records.Range, o Outcome, body records.Body) error {
-		return records.Ensure(ctx, streams, records.Draft[Outcome]{Subject: key.Outcome(jobs), Key: key, Header: o.header(), Head: o, Body: body})
-	}
-	for record, err := range streams.Scan(ctx, records.Query{Filter: r.Root.Key.Outcomes()}) {
+	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Key.Outcomes()}) {
 		if err != nil {
 			return err
 		}
@@ -91,49 +87,54 @@ func (r *Run) copyResults(ctx context.Context, to *Root) error {
 		if err != nil {
 			return err
 		}
-		children := o.Children
-		first, offset := jobs.First, int64(0)
-		reduced := o.Reduced // they go with the first part that succeeded
 		if replaced[o.Partial] {
-			reduced = 0
+			o.Reduced = 0
 		}
-		for _, p := range o.Parts {
-			child := records.Range{First: first, Last: first + p.Count - 1}
-			children, first = append(children, child), child.Last+1
-			if p.Failure != nil {
-				continue
-			}
-			var blocks []records.Block
-			for i, a := range p.Outputs {
-				start := offset
-				blocks = append(blocks, r.Block(i, a, child, func(w io.Writer, from, n int64) error {
-					return body.Through(r.Access).Copy(ctx, w, start+from, n)
-				}))
-				offset += a.Size() * p.Count
-			}
-			if offset < 0 || reduced < 0 || offset > body.Size()-reduced {
-				return errMisfit
-			}
-			if size := reduced; size > 0 {
-				blocks = append(blocks, records.Block{Count: size, Each: 1, Write: func(w io.Writer, from, n int64) error {
-					return body.Through(r.Access).Copy(ctx, w, body.Size()-size+from, n)
-				}})
-			}
-			copied, err := streams.UploadResults(ctx, key, r.store.ownAccess(to), to.Results(), blocks)
-			if err == nil {
-				err = put(child, Outcome{Parts: []Part{p}, Reduced: reduced, Worker: o.Worker, Device: o.Device}, copied)
-			}
-			reduced = 0
-			if err != nil {
+		if o.Parts != nil {
+			if o.Children, err = r.copyParts(ctx, to, jobs, o, body.Through(r.Access)); err != nil {
 				return err
 			}
 		}
 		// A batch of several parts becomes a split, so that each can have an outcome or lack one.
-		if len(children) > 1 {
-			if err := put(jobs, Outcome{Children: children}, records.Body{}); err != nil {
+		if len(o.Children) > 1 {
+			if err := records.Ensure(ctx, r.store.Records, draftOf(to.Key, jobs, Outcome{Children: o.Children}, records.Body{})); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// copyParts gives another run an outcome for each part of a batch that succeeded, and returns the jobs of all parts.
+func (r *Run) copyParts(ctx context.Context, to *Root, jobs records.Range, o Outcome, body records.Body) (parts []records.Range, _ error) {
+	pieces, err := r.pieces(Results{Outcome: o, Body: body}, Settlement{Jobs: jobs, stored: jobs})
+	if err != nil {
+		return nil, err
+	}
+	from := func(start int64) func(io.Writer, int64, int64) error {
+		return func(w io.Writer, offset, n int64) error { return body.Copy(ctx, w, start+offset, n) }
+	}
+	for nth, p := range pieces {
+		parts = append(parts, p.Jobs)
+		if p.Failure != nil {
+			continue
+		}
+		var blocks []records.Block
+		for i, out := range p.Outputs {
+			blocks = append(blocks, r.Block(i, out.Like, p.Jobs, from(out.Offset)))
+		}
+		if o.Reduced > 0 {
+			blocks = append(blocks, records.Block{Count: o.Reduced, Each: 1, Write: from(body.Size() - o.Reduced)})
+		}
+		copied, err := r.store.Records.UploadResults(ctx, to.Key, r.store.ownAccess(to), to.Results(), blocks)
+		if err != nil {
+			return nil, err
+		}
+		own := Outcome{Parts: o.Parts[nth : nth+1], Reduced: o.Reduced, Worker: o.Worker, Device: o.Device}
+		if err := records.Ensure(ctx, r.store.Records, draftOf(to.Key, p.Jobs, own, copied)); err != nil {
+			return nil, err
+		}
+		o.Reduced = 0 // they go with the first part that succeeded
+	}
+	return parts, nil
 }

@@ -75,10 +75,10 @@ func (s *Store) purge(ctx context.Context, res reservation, root Root, rootRecor
 // purgeAll removes all records of a reservation's key, and the reservation last.
 func (s *Store) purgeAll(ctx context.Context, res reservation) error {
 	root, rootRecord, err := s.rootOf(ctx, res)
-	if err == nil {
-		err = s.purge(ctx, res, root, rootRecord)
-	}
 	if err != nil {
+		return err
+	}
+	if err := s.purge(ctx, res, root, rootRecord); err != nil {
 		return err
 	}
 	return s.Records.Purge(ctx, res.Key.Reservation())

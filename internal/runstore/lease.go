@@ -69,33 +69,37 @@ func (s *Store) Create(ctx context.Context, u Upload) (*Lease, error) {
 
 func (l *Lease) create(ctx context.Context, u Upload) error {
 	room, err := l.reserve(ctx, u.Size)
-	if err == nil && room.first && u.Rehearse != nil {
-		err = u.Rehearse()
-	}
-	if err == nil && room.first {
-		err = l.evict(ctx, &room)
-	}
-	if err == nil {
-		err = l.makeFolder(ctx, u.Size)
-	}
 	if err != nil {
 		return err
 	}
+	if room.first && u.Rehearse != nil {
+		if err := u.Rehearse(); err != nil {
+			return err
+		}
+	}
+	if room.first {
+		if err := l.evict(ctx, &room); err != nil {
+			return err
+		}
+	}
+	if err := l.makeFolder(ctx, u.Size); err != nil {
+		return err
+	}
 	body, err := u.Body(ctx, l.root.Key)
-	if err == nil {
-		err = l.store.prove(l.root, body, u.OwnInputs)
-	}
-	// Had this process been frozen for long, its upload might be gone by now.
-	if err == nil {
-		err = l.update(ctx, func(res *reservation) { res.Need = min(res.Need, u.Size.Results) }) // the inputs now have their room
-	}
-	if err == nil {
-		err = l.storeRoot(ctx, body)
-	}
-	if err == nil {
-		err = l.confirm(ctx)
-	}
 	if err != nil {
+		return err
+	}
+	if err := l.store.prove(l.root, body, u.OwnInputs); err != nil {
+		return err
+	}
+	// The inputs now have their room. Had this process been frozen for long, they might be gone by now.
+	if err := l.update(ctx, func(res *reservation) { res.Need = min(res.Need, u.Size.Results) }); err != nil {
+		return err
+	}
+	if err := l.storeRoot(ctx, body); err != nil {
+		return err
+	}
+	if err := l.confirm(ctx); err != nil {
 		return err
 	}
 	if l.root.Transient {
@@ -152,10 +156,10 @@ func (l *Lease) update(ctx context.Context, change func(*reservation)) error {
 	subject := l.reservation.Key.Reservation()
 	for {
 		seq, err := records.Swap(ctx, l.store.Records, records.Draft[reservation]{Subject: subject, Head: l.reservation}, l.seq)
+		if err == nil {
+			l.seq = seq
+		}
 		if !errors.Is(err, records.ErrTaken) {
-			if err == nil {
-				l.seq = seq
-			}
 			return err
 		}
 		// An answer was lost, or the fleet took this writer for dead.

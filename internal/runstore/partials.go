@@ -96,13 +96,13 @@ func (r *Run) lastPartials(ctx context.Context, needed bool) (map[string]*stored
 	var progress Progress
 	last := map[string]*storedPartial{}
 	for record, err := range r.store.Records.Scan(ctx, records.Query{Filter: r.Root.Key.Outcomes()}) {
-		if err == nil {
-			_, err = r.countRecord(ctx, &progress, record)
-		}
-		if err == nil && record.Header.Get(headerCounts) != "" {
-			err = r.notePartial(ctx, record, last)
-		}
 		if err != nil {
+			return nil, err
+		}
+		if _, err := r.countRecord(ctx, &progress, record); err != nil {
+			return nil, err
+		}
+		if err := r.notePartial(ctx, record, last); err != nil {
 			return nil, err
 		}
 	}
@@ -113,6 +113,9 @@ func (r *Run) lastPartials(ctx context.Context, needed bool) (map[string]*stored
 }
 
 func (r *Run) notePartial(ctx context.Context, outcome *records.Record, last map[string]*storedPartial) error {
+	if outcome.Header.Get(headerCounts) == "" {
+		return nil
+	}
 	o, body, err := records.Decode[Outcome](ctx, outcome)
 	if err != nil || o.Partial == "" {
 		return err

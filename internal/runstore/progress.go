@@ -83,7 +83,7 @@ func (r *Run) countRecord(ctx context.Context, p *Progress, record *records.Reco
 	}
 	var settled []Settlement
 	for _, gap := range p.Covered.Gaps(jobs) {
-		s := Settlement{Jobs: gap, stored: jobs, failures: counts.Done < jobs.Count()}
+		s := Settlement{Jobs: gap, stored: jobs, Failures: counts.Done < jobs.Count()}
 		if gap != jobs {
 			var err error
 			counts, err = r.countPart(ctx, s)

@@ -15,11 +15,11 @@ import (
 // outcome. That is all of the record's jobs, except where a store was restored
 // under live workers, which then cut the same jobs into other batches.
 type Settlement struct {
-	Jobs records.Range
+	Jobs     records.Range
+	Failures bool // the record has some
 
-	stored   records.Range   // the record's jobs
-	failures bool            // the record has some
-	record   *records.Record // nil where only its headers were read
+	stored records.Range   // the record's jobs
+	record *records.Record // nil where only its headers were read
 }
 
 // Results is what a Settlement holds.
@@ -46,21 +46,23 @@ type Output struct {
 
 // Read decodes a settlement, and checks it against the run.
 func (r *Run) Read(ctx context.Context, s Settlement) (results Results, err error) {
+	defer func() {
+		if err != nil {
+			results, err = Results{}, fmt.Errorf("the outcome of jobs %d to %d: %w", s.stored.First, s.stored.Last, err)
+		}
+	}()
 	if s.record == nil {
-		s.record, err = r.store.Records.Await(ctx, r.Root.Key.Outcome(s.stored))
+		if s.record, err = r.store.Records.Await(ctx, r.Root.Key.Outcome(s.stored)); err != nil {
+			return results, err
+		}
 	}
-	if err == nil {
-		results.Outcome, results.Body, err = records.Decode[Outcome](ctx, s.record)
-	}
-	if err == nil {
-		results.Body = results.Body.Through(r.Access)
-		results.Whole = s.Jobs == s.stored
-		results.Pieces, err = r.pieces(results, s)
-	}
+	outcome, body, err := records.Decode[Outcome](ctx, s.record)
 	if err != nil {
-		return Results{}, fmt.Errorf("the outcome of jobs %d to %d: %w", s.stored.First, s.stored.Last, err)
+		return results, err
 	}
-	return results, nil
+	results = Results{Outcome: outcome, Body: body.Through(r.Access), Whole: s.Jobs == s.stored}
+	results.Pieces, err = r.pieces(results, s)
+	return results, err
 }
 
 var errMisfit = fmt.Errorf("%w: it does not fit the run", records.ErrMalformed)
@@ -92,18 +94,6 @@ func (r *Run) pieces(results Results, s Settlement) ([]Piece, error) {
 		return nil, errMisfit
 	}
 	return pieces, nil
-}
-
-// Failures returns up to limit of the settlements so far whose records have failures, the first stored first.
-func (r *Run) Failures(ctx context.Context, limit int) ([]Settlement, error) {
-	var found []Settlement
-	err := r.catchUp(ctx, &Progress{}, func(_ *records.Record, settled []Settlement) bool {
-		if len(settled) > 0 && settled[0].failures {
-			found = append(found, settled...)
-		}
-		return len(found) < limit
-	})
-	return found, err
 }
 
 const (
@@ -191,9 +181,12 @@ func (r *Run) await(ctx context.Context, cursor *records.Cursor) (*records.Recor
 // that waiting for it ends even when no worker is up.
 func (r *Run) nudge(ctx context.Context) (State, error) {
 	state, err := r.State(ctx)
-	if err == nil && state.Phase == Aborted {
+	if err != nil {
+		return state, err
+	}
+	if state.Phase == Aborted {
 		_, err = r.Advance(ctx)
-	} else if err == nil {
+	} else {
 		err = r.store.Reconcile(ctx)
 	}
 	if errors.Is(err, records.ErrFull) {

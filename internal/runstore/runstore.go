@@ -70,10 +70,5 @@ func CheckID(id string) error {
 
 // forAll writes a small record for each item, several at once.
 func forAll[T any](ctx context.Context, items []T, write func(context.Context, T) error) error {
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(16)
-	for _, item := range items {
-		g.Go(func() error { return write(ctx, item) })
-	}
-	return g.Wait()
+	return panics.Each(len(items), 16, func(i int) error { return write(ctx, items[i]) })
 }

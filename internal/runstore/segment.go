@@ -106,20 +106,22 @@ func (r *Run) Add(ctx context.Context, s *Segment) error {
 		Head: Ticket{Run: r.Root.ID, Segment: s.Jobs.First, Columns: s.columns}, Body: s.body,
 	}, 0)
 	if errors.Is(err, records.ErrTaken) {
-		var first *records.Record
-		first, err = r.store.Records.Await(ctx, subject)
-		if err == nil && first.Header.Get(records.HeaderJobs) == "0" {
+		first, err := r.store.Records.Await(ctx, subject)
+		if err != nil {
+			return err
+		}
+		if first.Header.Get(records.HeaderJobs) == "0" {
 			r.grow(s.Jobs.First, true)
 			return fmt.Errorf("%w at %d jobs: it was cancelled, or its writer was silent for too long", ErrSealed, s.Jobs.First)
 		}
+	} else if err != nil {
+		return err
 	}
-	if err == nil {
-		r.grow(s.Jobs.Last+1, false)
-	}
-	if err == nil && r.leftovers != nil {
+	r.grow(s.Jobs.Last+1, false)
+	if r.leftovers != nil {
 		r.leftovers.add(s, seq)
 	}
-	return err
+	return nil
 }
 
 // seal ends an open run at its last stored job.

@@ -28,13 +28,13 @@ func (r *Run) Since(ctx context.Context, c *Cursor, visit func(Settlement) (more
 	})
 }
 
-// Settled returns the settlements so far that have some of these jobs, the first stored first.
-func (r *Run) Settled(ctx context.Context, jobs records.Range) (found []Settlement, err error) {
+// Settled returns up to limit of the settlements so far that are wanted, the first stored first.
+func (r *Run) Settled(ctx context.Context, limit int, wanted func(Settlement) bool) (found []Settlement, err error) {
 	err = r.Since(ctx, &Cursor{}, func(s Settlement) bool {
-		if s.Jobs.Overlap(jobs).Count() > 0 {
+		if wanted(s) {
 			found = append(found, s)
 		}
-		return true
+		return len(found) < limit
 	})
 	return found, err
 }

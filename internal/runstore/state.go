@@ -36,6 +36,11 @@ type State struct {
 	saved       bool                  // the checkpoint says that the run is complete
 }
 
+// unsettledShare is the part of so many bytes of all jobs that falls to those without an outcome.
+func (s *State) unsettledShare(bytes int64) int64 {
+	return int64(float64(bytes) * float64(s.Jobs-s.Progress.Settled()) / float64(max(s.Jobs, 1)))
+}
+
 // State reads where the run stands. For a deleted run it returns ErrDeleted.
 func (r *Run) State(ctx context.Context) (State, error) {
 	s, err := r.standing(ctx)
@@ -44,12 +49,11 @@ func (r *Run) State(ctx context.Context) (State, error) {
 	}
 	checkpoint, _, err := records.Read[Progress](ctx, r.store.Records, r.Root.Key.Checkpoint())
 	if beyondUs(err) {
-		checkpoint, err = Progress{}, nil
+		checkpoint = Progress{}
+	} else if err != nil {
+		return s, err
 	}
-	if err == nil {
-		_, _, err = r.Count(ctx)
-	}
-	if err != nil {
+	if _, _, err := r.Count(ctx); err != nil {
 		return s, err
 	}
 	s.Progress = checkpoint

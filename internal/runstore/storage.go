@@ -108,14 +108,17 @@ func (s *Store) unwritten(ctx context.Context, res reservation, resubmitted stri
 	if errors.Is(err, ErrDeleted) && res.ID == resubmitted {
 		return 0, s.erase(ctx, res.ID, res.Key)
 	}
-	var state State
-	if err == nil && res.State != writing {
-		state, err = r.State(ctx)
-	}
 	if Gone(err) || err == nil && res.State == writing {
 		return res.Need, nil
 	}
-	return int64(float64(res.Need) * float64(state.Jobs-state.Progress.Settled()) / float64(max(state.Jobs, 1))), err
+	if err != nil {
+		return 0, err
+	}
+	state, err := r.State(ctx)
+	if Gone(err) {
+		return res.Need, nil
+	}
+	return state.unsettledShare(res.Need), err
 }
 
 // oldestFetched returns the oldest fetched runs, other than spare, that together
@@ -156,8 +159,11 @@ func (r *Run) MakeRoom(ctx context.Context, results int64, waited time.Duration)
 		return nil, err
 	}
 	inputs, err := r.inputBytes(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var blobs records.Blobs
-	if err == nil && waited > r.store.Ages.Upload {
+	if waited > r.store.Ages.Upload {
 		blobs, err = r.store.Records.BlobsApart(ctx, r.Root.Key)
 	}
 	need, claimed := inputs+r.Root.StoredResults(max(state.Progress.Bytes, blobs.Bytes())+results), state.reservation.head.Need

@@ -32,7 +32,7 @@ func (r *Run) ClaimBroker(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	need := int64(float64(r.Root.OutputBytes) * float64(state.Jobs-state.Progress.Settled()) / float64(max(state.Jobs, 1)))
+	need := state.unsettledShare(r.Root.OutputBytes)
 	if free := int64(float64(limit)*highWater) - used; need > free {
 		oldest, err := r.store.oldestFetched(ctx, need-free, r.Root.ReplayOf)
 		if err != nil {

@@ -181,14 +181,17 @@ func (a *Access) enter(path string) (*os.Root, string, error) {
 	return root, at.name, err
 }
 
-// Remove removes a file that this process wrote.
-func (a *Access) Remove(path string) error {
+// in calls use with what enter returns. Where the folder or the file is missing, nothing is to be done.
+func (a *Access) in(path string, use func(root *os.Root, name string) error) error {
 	root, name, err := a.enter(path)
 	if err == nil {
-		err = errors.Join(root.Remove(name), root.Close())
+		err = errors.Join(use(root, name), root.Close())
 	}
 	if missing(err) {
 		return nil
 	}
 	return err
 }
+
+// Remove removes a file that this process wrote.
+func (a *Access) Remove(path string) error { return a.in(path, (*os.Root).Remove) }

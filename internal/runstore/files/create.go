@@ -117,10 +117,10 @@ func (f *File) Write(p []byte) (int, error) {
 		f.failed = errors.Join(err, summing.Wait())
 	default:
 		// Each piece is summed while it is in the processor's cache, and the disk takes it during the next.
-		for piece := range slices.Chunk(p, bufferSize/2) {
+		for piece := range slices.Chunk(p, BufferSize/2) {
 			f.writeCached(piece)
 			f.sums.add(piece)
-			if len(piece) == bufferSize/2 {
+			if len(piece) == BufferSize/2 {
 				startWriting(f.file, f.at.Offset+f.written-int64(len(piece)), len(piece))
 			}
 		}

@@ -10,16 +10,17 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
+// BufferSize is that of a Buffer.
 // What will not be read soon goes straight from memory to the disk. That spares a copy,
 // and the fresh pages of the system's cache, which cost several times as much.
-const bufferSize = 4 << 20
+const BufferSize = 4 << 20
 
 // A Buffer is pooled memory that starts on a page.
 type Buffer struct{ Bytes []byte }
 
 var buffers = sync.Pool{New: func() any {
-	b := make([]byte, bufferSize+disk.Page)
-	return &Buffer{b[(disk.Page-misalignment(b))%disk.Page:][:bufferSize]}
+	b := make([]byte, BufferSize+disk.Page)
+	return &Buffer{b[(disk.Page-misalignment(b))%disk.Page:][:BufferSize]}
 }}
 
 // NewBuffer returns a buffer of a few MiB, which may hold earlier data.
@@ -63,7 +64,7 @@ func (w *DirectWriter) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		var err error
 		n := directPart(rest, w.offset)
-		if w.used == 0 && n >= bufferSize/4 {
+		if w.used == 0 && n >= BufferSize/4 {
 			err = w.write(rest[:n])
 		} else {
 			n, err = w.gather(rest)

@@ -23,7 +23,7 @@ func TestAnyRangeReadsBackAndAnyDamageIsFound(t *testing.T) {
 	must.Do(access.Disk.Make("run", ""))
 	pool := make([]byte, 10<<20)
 	must.Get(rand.NewChaCha8([32]byte{}).Read(pool))
-	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{disk.Page, Block, Block + 1, bufferSize, bufferSize + disk.Page}))
+	sizes := rapid.OneOf(rapid.IntRange(1, 9<<20), rapid.SampledFrom([]int{disk.Page, Block, Block + 1, BufferSize, BufferSize + disk.Page}))
 	rapid.Check(t, func(t *rapid.T) {
 		data := pool[rapid.SampledFrom([]int{0, 1, 128}).Draw(t, "alignment"):][:sizes.Draw(t, "size")]
 		path := access.Disk.Path("run", "file")

@@ -137,8 +137,8 @@ func (r Range) Copy(from Source, w io.Writer) error {
 func Copy(w io.Writer, size int64, read func(p []byte, offset int64) error) error {
 	buffer := NewBuffer()
 	defer buffer.Release()
-	for offset := int64(0); offset < size; offset += bufferSize {
-		piece := buffer.Bytes[:min(bufferSize, size-offset)]
+	for offset := int64(0); offset < size; offset += BufferSize {
+		piece := buffer.Bytes[:min(BufferSize, size-offset)]
 		if err := read(piece, offset); err != nil {
 			return err
 		}

@@ -59,11 +59,8 @@ func (a *Access) inResults(results Results, use func(root *os.Root, dir string) 
 	if results.Folder == "" {
 		return nil
 	}
-	root, name, err := a.enter(results.Path("file"))
-	if err == nil {
-		err = errors.Join(use(root, filepath.Dir(name)), root.Close())
-	}
-	if missing(err) || errors.Is(err, ErrOutOfReach) {
+	err := a.in(results.Path("file"), func(root *os.Root, name string) error { return use(root, filepath.Dir(name)) })
+	if errors.Is(err, ErrOutOfReach) {
 		return nil
 	}
 	return err

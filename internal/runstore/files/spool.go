@@ -45,21 +45,14 @@ func (s Spool) Make(key, owner string) error {
 		return err
 	}
 	defer root.Close()
-	err = mkdirIn(root, key)
-	if err == nil {
-		err = writeIn(root, filepath.Join(key, ownerFile), []byte(owner))
-	}
-	if err == nil {
-		err = syncFolder(root.Open("."))
-	}
-	if err != nil { // no file may go into a folder that might not outlast a crash
+	if err := makeOwned(root, key, owner); err != nil { // no file may go into a folder that might not outlast a crash
 		return errors.Join(err, root.RemoveAll(key))
 	}
 	return nil
 }
 
-// mkdirIn makes a folder that is as open to other users as the one above.
-func mkdirIn(root *os.Root, name string) error {
+// makeOwned makes a folder that is as open to other users as the one above, with its ownerFile.
+func makeOwned(root *os.Root, name, owner string) error {
 	if err := root.Mkdir(name, 0o777); err != nil {
 		return err
 	}
@@ -67,8 +60,12 @@ func mkdirIn(root *os.Root, name string) error {
 	if err != nil {
 		return err
 	}
+	defer folder.Close()
 	inherit(root, name, folder)
-	return folder.Close()
+	if err := writeIn(root, filepath.Join(name, ownerFile), []byte(owner)); err != nil {
+		return err
+	}
+	return syncFolder(root.Open("."))
 }
 
 // in calls use with the spool's root. A spool that is not there has nothing to be done in it.

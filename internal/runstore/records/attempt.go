@@ -153,21 +153,12 @@ func (s *Streams) TryResults(key Key, access *files.Access, folder files.Results
 func (s *Streams) UploadResults(ctx context.Context, key Key, access *files.Access, folder files.Results, blocks []Block) (Body, error) {
 	name, pieces := randomToken(), piecesOf(blocks, folder.Folder != "")
 	bodies := make([]Body, len(pieces))
-	upload := func(i int) (err error) {
+	goroutines := max(window, 2*runtime.GOMAXPROCS(0)) // half of them wait for the disk
+	err := panics.Each(len(pieces), goroutines, func(i int) (err error) {
 		file := fmt.Sprintf("%s%s.%d", resultPrefix, name, i)
 		bodies[i], err = s.uploadPiece(ctx, key, access, s.resultPaths(key, folder, file), pieces[i])
 		return err
-	}
-	if len(pieces) == 1 && pieces[0].layout.Size < threshold.SpooledBytes {
-		err := upload(0)
-		return bodies[0], err
-	}
-	uploads := panics.NewGroup()
-	uploads.SetLimit(max(window, 2*runtime.GOMAXPROCS(0))) // half of them wait for the disk
-	for i := range pieces {
-		uploads.Go(func() error { return upload(i) })
-	}
-	err := uploads.Wait()
+	})
 	body := s.Join(bodies...).Through(access)
 	if body.name != "" {
 		body.name = name

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"slices"
 	"sort"
@@ -170,20 +169,6 @@ func (b Body) DiscardTail(ctx context.Context, n int64) error {
 	}
 	b.extents = b.from(b.Size() - n)
 	return b.Discard(ctx)
-}
-
-// Tail returns a reader of the body's last n bytes.
-func (b Body) Tail(ctx context.Context, n int64) *io.SectionReader {
-	return io.NewSectionReader(readerAt(func(p []byte, offset int64) error { return b.ReadAt(ctx, p, offset) }), b.Size()-n, n)
-}
-
-type readerAt func(p []byte, offset int64) error
-
-func (read readerAt) ReadAt(p []byte, offset int64) (int, error) {
-	if err := read(p, offset); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }
 
 // from returns the extents that end after an offset.

@@ -127,10 +127,8 @@ func FuzzExtents(f *testing.F) {
 		}
 		body := Body{extents: extents}
 		p, filled := make([]byte, min(body.Size(), 1000)), 0
-		for _, some := range body.reads(p, body.Size()-int64(len(p))) {
-			for _, r := range some {
-				filled += len(r.to)
-			}
+		for _, r := range body.reads(p, body.Size()-int64(len(p))) {
+			filled += len(r.to)
 		}
 		if filled != len(p) {
 			t.Fatalf("the reads fill %d of %d bytes", filled, len(p))

@@ -37,11 +37,10 @@ func Unmarshal[T any](data []byte) (v T, err error) {
 	defer msgpack.PutDecoder(dec)
 	dec.Reset(r)
 	c := checker{dec: dec, rest: r}
-	err = c.value(0)
-	if err == nil {
-		err = msgpack.Unmarshal(data, &v)
+	if err := c.value(0); err != nil {
+		return v, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
-	if err != nil {
+	if err := msgpack.Unmarshal(data, &v); err != nil {
 		return v, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	return v, nil

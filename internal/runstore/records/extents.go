@@ -78,11 +78,11 @@ func (s *Streams) decodeBody(ctx context.Context, header string, data []byte) (b
 // unpack is the inverse of pack.
 func (s *Streams) unpack(ctx context.Context, header []string, data []byte) (packed, rest []byte, err error) {
 	b, rest, err := s.decodePlain(header, data)
-	if err == nil && b.Size() > MaxHead {
-		err = fmt.Errorf("%w: a head of %d bytes, or a list", ErrMalformed, b.Size())
-	}
 	if err != nil {
 		return nil, nil, err
+	}
+	if b.Size() > MaxHead {
+		return nil, nil, fmt.Errorf("%w: a head of %d bytes, or a list", ErrMalformed, b.Size())
 	}
 	packed, err = b.Slice(ctx, 0, b.Size())
 	return packed, rest, err

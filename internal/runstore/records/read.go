@@ -1,7 +1,7 @@
 package records
 
 import (
-	"bytes"
+	"bufio"
 	"context"
 	"io"
 	"runtime"
@@ -18,30 +18,18 @@ type read struct {
 	to     []byte
 }
 
-const (
-	// readSize is the bytes of a file that one goroutine reads at once.
-	readSize = threshold.FileReadBytes
-	// leastRead is what the smallest read counts for, since opening a file takes as long as copying this much.
-	leastRead = 64 << 10
-)
-
-// reads cuts the filling of p into lists that are each worth a goroutine.
-func (b Body) reads(p []byte, offset int64) (all [][]read) {
-	weight := int64(readSize)
+// reads cuts the filling of p into the parts that one goroutine reads.
+func (b Body) reads(p []byte, offset int64) (all []read) {
 	for extents := b.from(offset); len(p) > 0; {
 		e := &extents[0]
-		within, step := offset-e.start, int64(readSize)
+		within, step := offset-e.start, e.size
 		if e.blob != nil {
 			step = e.blob.chunk
-		} else if e.promise != nil || e.encoded != nil {
-			step = e.size
+		} else if e.file != nil {
+			step = threshold.FileReadBytes
 		}
 		n := min(int64(len(p)), e.size-within, step-within%step)
-		if weight >= readSize/2 || e.blob != nil {
-			all, weight = append(all, nil), 0
-		}
-		all[len(all)-1] = append(all[len(all)-1], read{e, within, p[:n]})
-		weight += max(n, leastRead)
+		all = append(all, read{e, within, p[:n]})
 		p, offset = p[n:], offset+n
 		if within+n == e.size {
 			extents = extents[1:]
@@ -55,43 +43,26 @@ func (b Body) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	if err := b.check(offset, int64(len(p))); err != nil {
 		return err
 	}
-	if data, ok := b.inlined(offset, int64(len(p))); ok {
-		copy(p, data)
-		return nil
-	}
 	all := b.reads(p, offset)
-	if len(all) == 1 {
-		return b.readAll(ctx, all[0])
-	}
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(max(window, runtime.GOMAXPROCS(0)))
-	for _, some := range all {
-		g.Go(func() error { return b.readAll(ctx, some) })
-	}
-	return g.Wait()
+	return panics.Each(len(all), max(window, runtime.GOMAXPROCS(0)), func(i int) error { return b.read(ctx, all[i]) })
 }
 
-func (b Body) readAll(ctx context.Context, reads []read) error {
-	for _, r := range reads {
-		err := context.Cause(ctx)
-		switch e := r.from; {
-		case err != nil:
-		case e.file != nil:
-			err = b.readFile(ctx, e, r.to, r.offset)
-		case e.blob != nil:
-			err = b.streams.readChunk(ctx, e, r.to, r.offset)
-		case e.promise != nil:
-			err = b.readPromised(ctx, e, r.to, r.offset)
-		case e.encoded != nil:
-			err = b.readEncoded(ctx, e, r.to, r.offset)
-		default:
-			copy(r.to, e.inline[r.offset:])
-		}
-		if err != nil {
-			return err
-		}
+func (b Body) read(ctx context.Context, r read) error {
+	switch e := r.from; {
+	case e.inline != nil:
+		copy(r.to, e.inline[r.offset:])
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case e.file != nil:
+		return b.readFile(ctx, e, r.to, r.offset)
+	case e.blob != nil:
+		return b.streams.readChunk(ctx, e, r.to, r.offset)
+	case e.promise != nil:
+		return b.readPromised(ctx, e, r.to, r.offset)
+	default:
+		return b.readEncoded(ctx, e, r.to, r.offset)
 	}
-	return nil
 }
 
 // Copy writes n bytes of the body, from offset on, to w.
@@ -130,47 +101,24 @@ func (b Body) Slice(ctx context.Context, offset, n int64) ([]byte, error) {
 	return data, nil
 }
 
+// Tail returns a reader of the body's last n bytes.
+func (b Body) Tail(ctx context.Context, n int64) *io.SectionReader {
+	return io.NewSectionReader(readerAt{ctx, b}, b.Size()-n, n)
+}
+
+type readerAt struct {
+	ctx  context.Context
+	body Body
+}
+
+func (r readerAt) ReadAt(p []byte, offset int64) (int, error) {
+	if err := r.body.ReadAt(r.ctx, p, offset); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
 // Open returns a reader of what Copy writes.
 func (b Body) Open(ctx context.Context, offset, n int64) io.ReadCloser {
-	if data, ok := b.inlined(offset, n); ok {
-		return io.NopCloser(bytes.NewReader(data))
-	}
-	return &reader{ctx: ctx, body: b, offset: offset, left: n}
-}
-
-type reader struct {
-	ctx          context.Context
-	body         Body
-	offset, left int64 // of what is not yet in the buffer
-	buffer       *files.Buffer
-	unread       []byte
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	if len(r.unread) == 0 {
-		if r.left == 0 {
-			return 0, io.EOF
-		}
-		if r.buffer == nil {
-			r.buffer = files.NewBuffer()
-		}
-		piece := r.buffer.Bytes[:min(int64(len(r.buffer.Bytes)), r.left)]
-		if err := r.body.ReadAt(r.ctx, piece, r.offset); err != nil {
-			return 0, err
-		}
-		r.unread = piece
-		r.offset += int64(len(piece))
-		r.left -= int64(len(piece))
-	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n, nil
-}
-
-func (r *reader) Close() error {
-	if r.buffer != nil {
-		r.buffer.Release()
-	}
-	r.buffer, r.unread, r.left = nil, nil, 0
-	return nil
+	return io.NopCloser(bufio.NewReaderSize(io.NewSectionReader(readerAt{ctx, b}, offset, n), int(min(n, files.BufferSize))))
 }

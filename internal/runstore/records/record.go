@@ -231,8 +231,9 @@ func (s *Streams) fromReplica(ctx context.Context, subject string) (*Record, err
 // Read is Get and Decode for a record without a body.
 func Read[H any](ctx context.Context, s *Streams, subject string) (head H, r *Record, err error) {
 	r, err = s.Get(ctx, subject)
-	if err == nil {
-		head, _, err = Decode[H](ctx, r)
+	if err != nil {
+		return head, r, err
 	}
+	head, _, err = Decode[H](ctx, r)
 	return head, r, err
 }

@@ -139,27 +139,17 @@ func (s *Streams) Duplicate(ctx context.Context, key Key, b Body, offset, n, job
 	if err := b.check(offset, n); err != nil {
 		return Body{}, err
 	}
-	var parts []extent
-	for _, e := range b.from(offset) {
-		if e.start >= offset+n {
-			break
-		}
-		parts = append(parts, e)
-	}
+	parts := b.from(offset)
 	copies := make([]Body, len(parts))
-	g, ctx := panics.WithContext(ctx)
-	g.SetLimit(window)
-	for i, e := range parts {
+	err := panics.Each(len(parts), window, func(i int) (err error) {
+		e := parts[i]
 		from, to := max(e.start, offset), min(e.start+e.size, offset+n)
 		if e.isUsers() && to-from == e.size {
 			copies[i] = s.Refer(*e.file)
-			continue
-		}
-		g.Go(func() (err error) {
+		} else if from < to {
 			copies[i], err = s.UploadRoot(ctx, key, to-from, jobs, func(w io.Writer) error { return b.Copy(ctx, w, from, to-from) })
-			return err
-		})
-	}
-	err := g.Wait()
+		}
+		return err
+	})
 	return s.Join(copies...), err
 }
