@@ -1,15 +1,12 @@
 package sheet
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
-	"runtime"
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // marks is what the cells of some columns show of one sign: the point or the comma.
@@ -20,31 +17,13 @@ type marks struct {
 
 type cell struct{ column, row int }
 
-// numbers is a column that has been read.
-type numbers struct {
-	values       []graph.Value
-	point, comma marks
-	err          error
-}
-
 // Numbers reads some columns as numbers, with a decimal point or a decimal comma.
 // It refuses a cell such as 1,500 unless the other cells show what it means.
 func (t *Table) Numbers(columns ...int) ([][]graph.Value, error) {
-	read := make([]numbers, len(columns))
-	if err := panics.Each(len(columns), runtime.GOMAXPROCS(0), func(i int) error {
-		read[i] = t.readNumbers(columns[i])
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-
-	values := make([][]graph.Value, len(columns))
+	values, faults := make([][]graph.Value, len(columns)), make([]error, len(columns))
 	var point, comma marks
-	var faults []error
-	for i, n := range read {
-		values[i], faults = n.values, append(faults, n.err)
-		point = marks{point.proven || n.point.proven, cmp.Or(point.doubt, n.point.doubt)}
-		comma = marks{comma.proven || n.comma.proven, cmp.Or(comma.doubt, n.comma.doubt)}
+	for i, column := range columns {
+		values[i], faults[i] = t.readNumbers(column, &point, &comma)
 	}
 	// Where the comma is the decimal mark, spreadsheets part cells with semicolons.
 	semicolons := t.separator == ';' && len(t.Columns) > 1
@@ -65,24 +44,24 @@ func (t *Table) ambiguous(c cell, mark string) error {
 		t.Where(c.column, c.row), text, strings.Replace(text, mark, "", 1))
 }
 
-func (t *Table) readNumbers(column int) numbers {
+// readNumbers reads one column, and adds what it shows to the marks.
+func (t *Table) readNumbers(column int, point, comma *marks) ([]graph.Value, error) {
 	cells := t.Columns[column].Cells
-	n := numbers{values: make([]graph.Value, len(cells))}
+	values := make([]graph.Value, len(cells))
 	for row, text := range cells {
-		seen, at := &n.point, strings.IndexByte(text, '.')
+		seen, at := point, strings.IndexByte(text, '.')
 		if i := strings.IndexByte(text, ','); i >= 0 {
-			seen, at = &n.comma, i
+			seen, at = comma, i
 			text = text[:i] + "." + text[i+1:]
 		}
 		var err error
-		n.values[row], err = graph.ParseValue(text)
+		values[row], err = graph.ParseValue(text)
 		if err != nil {
-			n.values[row], err = respelled(cells[row], text)
+			values[row], err = respelled(cells[row], text)
 		}
 		switch {
 		case err != nil:
-			n.err = fmt.Errorf("%s: %w", t.Where(column, row), err)
-			return n
+			return nil, fmt.Errorf("%s: %w", t.Where(column, row), err)
 		case at < 0:
 		case !couldPartThousands(text, at):
 			seen.proven = true
@@ -90,7 +69,7 @@ func (t *Table) readNumbers(column int) numbers {
 			seen.doubt = &cell{column, row}
 		}
 	}
-	return n
+	return values, nil
 }
 
 // couldPartThousands reports whether one to three digits, not led by 0, come before a mark, and three after it.
