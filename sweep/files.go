@@ -35,7 +35,10 @@ func (c *column) parseFiles(plan *graph.Plan) error {
 	case err != nil:
 		return fmt.Errorf("%s: %w", c.Assignment, err)
 	case pattern && c.Mode == Set:
-		return c.joinFiles(plan, fileName{path, key}, names)
+		if err := c.joinFiles(plan, fileName{path, key}, names); err != nil {
+			return fmt.Errorf("%w\n  without --each, a pattern's files make one array; for a job per file, use --each '%s'", err, c.Text)
+		}
+		return nil
 	case pattern && !c.listed:
 		c.within = key
 	}
@@ -55,18 +58,16 @@ func (c *column) joinFiles(plan *graph.Plan, pattern fileName, names []fileName)
 	part := in
 	part.Rank--
 	files, faults := c.readFiles(names, part)
-	err := sumUp(faults, func(i int) string { return names[i].path }, nil)
-	if err == nil {
-		c.files = newFileSet(1)
-		c.files.files[0], err = arrayfile.Join(pattern.path, pattern.key, files, in)
+	if err := sumUp(faults, func(i int) string { return names[i].path }, nil); err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.setShape(plan, 0, c.files.files[0].Shape)
-	}
+	joined, err := arrayfile.Join(pattern.path, pattern.key, files, in)
 	if err != nil {
-		return fmt.Errorf("%w\n  without --each, a pattern's files make one array; for a job per file, use --each '%s'", err, c.Text)
+		return err
 	}
-	return nil
+	c.files = newFileSet(1)
+	c.files.files[0] = joined
+	return c.setShape(plan, 0, joined.Shape)
 }
 
 func (c *column) input(plan *graph.Plan) arrayfile.Input {

@@ -76,11 +76,14 @@ func (c *column) holdNumbers(h Held) error {
 		return fmt.Errorf("%s takes a number, not an array", c.Name)
 	}
 	values, err := h.numbers()
-	if err == nil && len(values) == 0 {
-		err = fmt.Errorf("%s: it is empty, so there are no jobs", c.Name)
+	if err != nil {
+		return err
+	}
+	if len(values) == 0 {
+		return fmt.Errorf("%s: it is empty, so there are no jobs", c.Name)
 	}
 	c.setValues(values)
-	return cmp.Or(err, checkDigits(values, c.item))
+	return checkDigits(values, c.item)
 }
 
 func (h Held) numbers() (values []graph.Value, err error) {

@@ -72,11 +72,11 @@ func (c *column) expandArrays(path, key string) (names []fileName, pattern bool,
 	c.listed, c.matched = true, true
 	for _, path := range paths {
 		keys, err := c.matchKeys(path, within)
-		if err == nil && keys == nil {
-			err = fmt.Errorf("none of its arrays matches %s", within)
-		}
 		if err != nil {
 			return nil, false, inFile(path, err)
+		}
+		if keys == nil {
+			return nil, false, inFile(path, fmt.Errorf("none of its arrays matches %s", within))
 		}
 		for _, key := range c.inNaturalOrder(keys, "arrays") {
 			names = append(names, fileName{path, key + index})

@@ -73,7 +73,7 @@ func (r *rows) pathsFrom() (dir string, ours bool, _ error) {
 	}
 	there, thereErr := disk.RealPath(disk.From(located, string(way)))
 	here, hereErr := disk.RealPath(cmp.Or(r.base, "."))
-	if err := cmp.Or(err, thereErr, hereErr); err != nil {
+	if err := errors.Join(err, thereErr, hereErr); err != nil {
 		return "", false, err
 	}
 	dir, err = filepath.Rel(here, there)

@@ -167,14 +167,17 @@ func (s *Sweep) addFiles(c *column, order int) (err error) {
 		}
 	}
 	origin, err := c.origin(s.Spec.Base)
+	if err != nil {
+		return err
+	}
 	origin.Order = order
-	if c.watcher != nil && err == nil {
+	if c.watcher != nil {
 		c.addContents(&origin)
 	}
 	s.Named += len(origin.Names)
 	c.arg = jobs.Stream(c.Name, c.files.source()).From(origin)
 	s.Notes = append(s.Notes, c.files.notes(c.Name)...)
-	return err
+	return nil
 }
 
 // stemNotes warns of patterns that may be out of step, as when one lacks a file.

@@ -74,10 +74,13 @@ func (c *column) readValues(path, key string) ([]graph.Value, error) {
 	c.path = path
 	c.watcher.track(disk.From(c.base, path))
 	values, err := arrayfile.ReadValues(c.base, path, key, c.Name)
-	if err == nil && len(values) == 0 {
-		err = errors.New("the array is empty, so there are no jobs")
+	if err != nil {
+		return nil, err
 	}
-	return values, err
+	if len(values) == 0 {
+		return nil, errors.New("the array is empty, so there are no jobs")
+	}
+	return values, nil
 }
 
 // checkDigits refuses a list with floats, and with an integer that no float equals.

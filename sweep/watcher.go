@@ -60,17 +60,20 @@ func (w *Watcher) Look(ctx context.Context) (Look, error) {
 	if p.mistyped || ctx.Err() != nil {
 		return Look{}, errors.Join(err, ctx.Err())
 	}
-	if err == nil {
-		w.forgetUnseen()
-	}
-	if err == nil && w.changed {
-		w.look.Sweep, err = assemble(w.plan, columns)
-		w.changed = err != nil
-	}
 	if err != nil {
-		w.look.Sweep = nil
 		w.wait(err)
+		return w.look, nil
 	}
+	w.forgetUnseen()
+	if !w.changed {
+		return w.look, nil
+	}
+	s, err := assemble(w.plan, columns)
+	if err != nil {
+		w.wait(err)
+		return w.look, nil
+	}
+	w.look.Sweep, w.changed = s, false
 	return w.look, nil
 }
 

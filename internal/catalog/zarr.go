@@ -86,10 +86,15 @@ func WithPart(all files.Sum, name string, part files.Sum) files.Sum {
 // SumOf reads a file, or all those of a Zarr array.
 func SumOf(path string) (all files.Sum, _ error) {
 	names, err := PartsOf(path)
-	for i := 0; i < len(names) && err == nil; i++ {
-		var part files.Sum
-		part, err = sumOfPart(filepath.Join(path, names[i]))
-		all = WithPart(all, names[i], part)
+	if err != nil {
+		return all, err
 	}
-	return all, err
+	for _, name := range names {
+		part, err := sumOfPart(filepath.Join(path, name))
+		if err != nil {
+			return all, err
+		}
+		all = WithPart(all, name, part)
+	}
+	return all, nil
 }

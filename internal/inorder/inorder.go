@@ -3,7 +3,6 @@ package inorder
 
 import (
 	"bytes"
-	"cmp"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -99,5 +98,8 @@ func (p *part) end(err error) error {
 	if err == nil {
 		return p.flush()
 	}
-	return cmp.Or(p.before.await(), err)
+	if earlier := p.before.await(); earlier != nil {
+		return earlier
+	}
+	return err
 }
