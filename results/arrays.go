@@ -35,16 +35,16 @@ func (w *writer) putEach(first, count int64, arrays jobs.Output, write func(job 
 }
 
 // putRows starts the tasks that write consecutive jobs' rows of a stack.
-func (w *writer) putRows(s stack, first, count int64, rows jobs.Output) {
+func (w *writer) putRows(s *draftArray, first, count int64, rows jobs.Output) {
 	isZarr := catalog.IsZarr(s.Name)
 	switch {
 	case isZarr && isSmall(rows):
 		w.putEach(first, count, rows, func(job int64, elements io.Reader) error {
-			return w.encodeChunks(s.draftArray, s.startOf(job), s.rowShape(), elements)
+			return w.encodeChunks(s, s.rowBox(job), elements)
 		})
 	case isZarr, w.inPlace && rows.Size() >= threshold.OwnFileBytes: // each may be a file of a worker's
 		for nth := range count {
-			w.putBox(s.draftArray, s.startOf(first+nth), s.rowShape(), rows.Jobs(nth, 1))
+			w.putBox(s, s.rowBox(first+nth), rows.Jobs(nth, 1))
 		}
 	default:
 		w.copyInto(s.file, s.Offset+first*rows.Size(), rows.Jobs(0, count), count*rows.Size())
@@ -121,7 +121,7 @@ func (w *writer) putLarge(f file, as arrayfile.Output, data jobs.Output) error {
 	if err != nil {
 		return err
 	}
-	w.putBox(t, make([]int, len(data.Shape)), data.Shape, data)
+	w.putBox(t, wholeBox(data.Shape), data)
 	return nil
 }
 

@@ -21,7 +21,7 @@ func (w *writer) describe(ctx context.Context, m *manifest, r *Report) (err erro
 		Jobs:    l.sweep.Jobs, Failed: r.Failed, Unfinished: r.Cancelled + r.Unfinished, Described: l.Jobs <= MaxUpdated,
 	}
 	for _, f := range w.draft.files {
-		if f.Kind == stackFile {
+		if f.Kind == catalog.StackFile {
 			f.Rows = w.traceRows(f)
 		}
 	}
@@ -43,15 +43,14 @@ func (w *writer) own() error {
 
 // catalogOutputs lists files first, then reductions, and then the columns of tables. A name stands for the first that has it.
 func (l *layout) catalogOutputs() (all []catalog.Output) {
-	forms := map[arrangement]catalog.Form{single: catalog.OneArray, stacked: catalog.Stack, perJob: catalog.FilePerJob}
 	of := func(o output) catalog.Output {
 		return catalog.Output{
-			Name: o.Name, Form: forms[o.arrangement], Type: o.Type, Rank: l.Plan.Arrays()[o.Array].Rank,
+			Name: o.Name, Form: o.form, Type: o.Type, Rank: l.Plan.Arrays()[o.Array].Rank,
 			Fields: l.Fields(o.Name), File: o.file, OfJobs: !l.sweep.Single(),
 		}
 	}
 	for _, o := range l.outputs {
-		if o.arrangement != inTables {
+		if o.form != catalog.TableColumn {
 			all = append(all, of(o))
 		}
 	}
@@ -127,8 +126,8 @@ func shaped(f file, like graph.Array) file {
 func (w *writer) traceRows(stack *file) (all []catalog.Rows) {
 	own := rand.Text()
 	var earlier []catalog.Rows
-	if w.reuse != nil && w.reuse.find(stackFile, stack.Output) != nil {
-		earlier = w.reuse.find(stackFile, stack.Output).Rows
+	if w.reuse != nil && w.reuse.find(catalog.StackFile, stack.Output) != nil {
+		earlier = w.reuse.find(catalog.StackFile, stack.Output).Rows
 	}
 	if earlier == nil {
 		return []catalog.Rows{{Count: w.layout.sweep.Jobs, Stack: own}}

@@ -27,18 +27,10 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 			return err
 		}
 	}
-	if r.Done > 0 && !w.indexing && (w.layout.has(stacked) || w.layout.listsJobs()) {
+	if r.Done > 0 && !w.indexing && (w.layout.has(catalog.Stack) || w.layout.listsJobs()) {
 		tell(w.note, "the jobs' params are not written, since more than "+Count(maxUnrun, "job")+" did not run")
 	}
-	for _, s := range w.stacks {
-		if s.draftArray == nil {
-			continue
-		}
-		if err := errors.Join(w.finishSum(s.draftArray), w.rename(s.file, name(s.Name))); err != nil {
-			return err
-		}
-	}
-	if err := w.finishTiled(r); err != nil {
+	if err := w.finishArrays(r); err != nil {
 		return err
 	}
 	if err := w.tables.finish(r, w.inTable); err != nil {
@@ -56,10 +48,13 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 	}
 	for _, info := range w.layout.Plan.Tables() {
 		t, err := w.tables.table(info)
-		if t != nil && err == nil {
-			err = w.writeTable(ctx, name(info.Name+".csv"), t)
-		}
 		if err != nil {
+			return err
+		}
+		if t == nil {
+			continue
+		}
+		if err := w.writeTable(ctx, name(info.Name+".csv"), t); err != nil {
 			return err
 		}
 	}
@@ -67,7 +62,7 @@ func (w *writer) writeCombined(ctx context.Context, r *Report) error {
 		return nil
 	}
 	sum, err := catalog.SumOf(w.rowFile.Name())
-	w.draft.add(file{Name: w.layout.hiddenFile("rows"), Kind: rowsFile}, sum)
+	w.draft.add(file{Name: w.layout.hiddenFile("rows"), Kind: catalog.RowsFile}, sum)
 	return err
 }
 
@@ -83,10 +78,10 @@ func (w *writer) markFailures(r *Report) {
 			continue
 		}
 		for i, s := range w.stacks {
-			if s.draftArray != nil && w.layout.outputs[i].prefersStack() {
-				rows := s.rowShape()
-				rows[0] = int(f.Last - f.Job + 1)
-				w.markFailed(s.draftArray, s.startOf(f.Job), rows)
+			if w.layout.outputs[i].prefersStack() {
+				rows := s.rowBox(f.Job)
+				rows.shape[0] = int(f.Last - f.Job + 1)
+				w.markFailed(s, rows)
 			}
 		}
 	}
@@ -110,9 +105,6 @@ func (w *writer) writeReduction(reduction int, name string, as arrayfile.Output)
 // rename changes the name of a file of the draft.
 func (w *writer) rename(f *file, name string) error {
 	before := f.Name
-	if name == before {
-		return nil
-	}
 	if _, err := os.Lstat(w.draft.path(name)); err == nil {
 		return &os.PathError{Op: "write", Path: name, Err: os.ErrExist}
 	}
@@ -137,12 +129,8 @@ func (w *writer) writeTable(ctx context.Context, name string, t *tableBuilder) e
 	if err != nil {
 		return err
 	}
-	way, err := filepath.Rel(dir, t.space.Base)
-	if err != nil { // it is on another volume
-		way = t.space.Base
-	}
 	return w.draft.create(file{Name: disk.BaseFile(name)}, func(out io.Writer) error {
-		_, err := io.WriteString(out, way)
+		_, err := io.WriteString(out, relativeTo(dir, t.space.Base))
 		return err
 	})
 }

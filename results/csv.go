@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/inorder"
 )
 
@@ -29,7 +30,7 @@ func (t *tableBuilder) writeCSV(ctx context.Context, out io.Writer) error {
 	return parts.Wait()
 }
 
-func (t *tableBuilder) writeRows(ctx context.Context, out io.Writer, blocks []block) error {
+func (t *tableBuilder) writeRows(ctx context.Context, out io.Writer, blocks []catalog.Block) error {
 	var given bytes.Buffer // the start of a line, which a job's rows share
 	quoter := csv.NewWriter(&given)
 	texts := make([]string, len(t.given))

@@ -127,10 +127,10 @@ func (d *draft) add(f file, sum files.Sum) *file {
 // open calls write with a file. No file stays open, so a graph may have any number of outputs.
 func (d *draft) open(name string, flags int, write func(*os.File) error) error {
 	f, err := os.OpenFile(d.path(name), os.O_WRONLY|flags, 0o666)
-	if err == nil {
-		err = errors.Join(write(f), f.Close())
-	}
 	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if err := errors.Join(write(f), f.Close()); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -27,8 +28,6 @@ type arrayLayout struct {
 	Tile   []int // the shape of its pieces, but at its edges
 }
 
-func (l arrayLayout) zarr() arrayfile.Zarr { return arrayfile.NewZarr(l.Array, l.Tile) }
-
 // beginArray is for an array whose pieces have the shape of a tile, or less at its edges.
 func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []int) (*draftArray, error) {
 	if as.Format == "zarr" {
@@ -38,7 +37,7 @@ func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []i
 		}
 		t := &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Tile: tile}}
 		return t, w.draft.createIn(begun, arrayfile.ZarrMetadataFile, func(out io.Writer) error {
-			_, err := out.Write(t.zarr().Metadata())
+			_, err := out.Write(arrayfile.NewZarr(a, tile).Metadata())
 			return err
 		})
 	}
@@ -50,34 +49,34 @@ func (w *writer) beginArray(f file, as arrayfile.Output, a graph.Array, tile []i
 	return &draftArray{file: begun, arrayLayout: arrayLayout{Array: a, Offset: int64(len(header)), Tile: tile}}, err
 }
 
-// A stack is an array with a row for each job. It has none for an output that is not stacked.
-type stack struct{ *draftArray }
-
-func (s stack) row() graph.Array {
-	row := s.Array
+// row returns one job's array of a stack.
+func (l arrayLayout) row() graph.Array {
+	row := l.Array
 	row.Shape = row.Shape[1:]
 	return row
 }
 
-// rowShape is that of a row's box in the stack.
-func (s stack) rowShape() []int { return append([]int{1}, s.Array.Shape[1:]...) }
-
-// startOf returns the first index of a row's box.
-func (s stack) startOf(row int64) []int {
-	start := make([]int, len(s.Array.Shape))
-	start[0] = int(row)
-	return start
+// rowBox returns where a job's array lies in a stack.
+func (l arrayLayout) rowBox(job int64) box {
+	b := wholeBox(l.Array.Shape)
+	b.start[0], b.shape[0] = int(job), 1
+	return b
 }
 
+// A box is a part of an array.
+type box struct{ start, shape []int }
+
+func wholeBox(shape []int) box { return box{make([]int, len(shape)), slices.Clone(shape)} }
+
 // putBox starts the tasks that write a box of an array.
-func (w *writer) putBox(t *draftArray, start, shape []int, data jobs.Output) {
+func (w *writer) putBox(t *draftArray, b box, data jobs.Output) {
 	if catalog.IsZarr(t.Name) {
-		w.putChunks(t, start, shape, data)
+		w.putChunks(t, b, data)
 		return
 	}
-	for offset, size := range t.runs(start, shape) { // the first shows whether there are more
+	for offset, size := range t.runs(b) { // the first shows whether there are more
 		if size < data.Size() {
-			w.scatterSoon(waitingTile{t, start, shape, data})
+			w.scatterSoon(waitingTile{t, b, data})
 			return
 		}
 		w.copyInto(t.file, t.Offset+offset, data, size)
@@ -85,11 +84,37 @@ func (w *writer) putBox(t *draftArray, start, shape []int, data jobs.Output) {
 }
 
 // runs yields the stretches of bytes that a box has among the elements.
-func (l arrayLayout) runs(start, shape []int) iter.Seq2[int64, int64] {
-	box := make([]chunks.Range, len(shape))
-	for axis := range box {
-		box[axis] = chunks.Span(start[axis], shape[axis])
+func (l arrayLayout) runs(b box) iter.Seq2[int64, int64] {
+	ranges := make([]chunks.Range, len(b.shape))
+	for axis := range ranges {
+		ranges[axis] = chunks.Span(b.start[axis], b.shape[axis])
 	}
 	size := l.Array.ElementSize() // an element's bytes count as a last axis
-	return chunks.Rows(append(box, chunks.Span(0, size)), append(slices.Clip(l.Array.Shape), size))
+	return chunks.Rows(append(ranges, chunks.Span(0, size)), append(slices.Clip(l.Array.Shape), size))
+}
+
+// finishArrays completes the stacks, and the arrays that are made of tiles. One that lacks a job or a tile is partial.
+func (w *writer) finishArrays(r *Report) error {
+	var lacking jobs.Subset
+	for _, f := range r.Failures {
+		first, last := f.Job/tilesPerJob(w.layout.Tiles), f.Last/tilesPerJob(w.layout.Tiles)
+		lacking.Add(first, last-first+1)
+	}
+	arrays := slices.AppendSeq(slices.Collect(maps.Values(w.stacks)), maps.Values(w.tiled))
+	if err := inParallel(len(arrays), func(i int) (err error) {
+		if t := arrays[i]; t.unsummed {
+			t.Sum, err = catalog.SumOf(w.draft.path(t.Name))
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, t := range arrays {
+		if t.Kind == catalog.StackFile && r.Failures != nil || lacking.Has(t.Job) {
+			if err := w.rename(t.file, partial(t.Name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

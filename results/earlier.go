@@ -69,19 +69,19 @@ func (w *writer) sortEarlier(m *manifest, r *Report, occupants []occupant) (e ea
 			continue
 		}
 		o, occupies := occupantOf[f.Name]
-		if f.Kind == jobFile && w.present.Keys.Program != "" && !renamed[f] {
+		if f.Kind == catalog.JobFile && w.present.Keys.Program != "" && !renamed[f] {
 			f.Awaits = []digest{w.present.Keys.name(f.Job * tilesPerJob(w.present.Keys.Tiles))}
 		}
-		if f.Kind != outdatedFile { // whatever stays has nothing of the manifest's jobs
-			f.Kind = leftoverFile
+		if f.Kind != catalog.OutdatedFile { // whatever stays has nothing of the manifest's jobs
+			f.Kind = catalog.LeftoverFile
 		}
 		// The run speaks for a file of an earlier job only if it has that output, and may replace it. Only an update minds those of other names.
 		minds := occupies || w.Update || w.layout.Only != nil
 		var superseded, failed bool
-		if f.Awaits != nil && (f.Kind == outdatedFile || minds && written[f.Output] && w.mayReplace(authors[f.Stamp])) {
+		if f.Awaits != nil && (f.Kind == catalog.OutdatedFile || minds && written[f.Output] && w.mayReplace(authors[f.Stamp])) {
 			f.Awaits = slices.DeleteFunc(f.Awaits, func(name digest) bool { return succeeded()[name] })
 			superseded = len(f.Awaits) == 0
-			if !superseded && f.Kind == leftoverFile {
+			if !superseded && f.Kind == catalog.LeftoverFile {
 				_, failed = succeeded()[f.Awaits[0]]
 			}
 		}
@@ -153,7 +153,7 @@ func (w *writer) moveOutdated(all []*file) error {
 	made := map[string]bool{}
 	for _, f := range all {
 		from, to := filepath.Join(w.Dir, f.Name), filepath.Join(w.Dir, folder, f.Name)
-		f.Name, f.Kind, made[filepath.Dir(to)] = filepath.Join(folder, f.Name), outdatedFile, true
+		f.Name, f.Kind, made[filepath.Dir(to)] = filepath.Join(folder, f.Name), catalog.OutdatedFile, true
 		if err := disk.MkdirAll(filepath.Dir(to)); err != nil {
 			return err
 		}
@@ -192,14 +192,14 @@ func (w *writer) remove(all []*file) error {
 
 // noteEarlier counts the files of earlier runs that a folder still has.
 func (w *writer) noteEarlier(m *manifest) {
-	count := map[fileKind]int64{}
+	count := map[catalog.Kind]int64{}
 	for _, f := range m.Files {
 		count[f.Kind]++
 	}
-	if n := count[leftoverFile]; n > 0 {
+	if n := count[catalog.LeftoverFile]; n > 0 {
 		tell(w.note, fmt.Sprintf("%s still has %s of jobs that are no longer asked for", w.Dir, Count(n, "file")))
 	}
-	if n := count[outdatedFile]; n > 0 {
+	if n := count[catalog.OutdatedFile]; n > 0 {
 		tell(w.note, fmt.Sprintf("%s has %s with earlier results of jobs that have since failed", filepath.Join(w.Dir, w.layout.outdatedFolder()), Count(n, "file")))
 	}
 }
@@ -211,6 +211,9 @@ func (w *writer) noteOtherJobFiles(occupants []occupant) {
 		if o.job < 0 && !slices.ContainsFunc(w.stays, func(f *file) bool { return f.Name == o.Name }) {
 			going[o.Name] = o.Stamp
 		}
+	}
+	if len(going) == 0 {
+		return
 	}
 	for _, path := range catalog.Manifests(w.Dir) {
 		var other struct{ Files []*file }

@@ -37,10 +37,13 @@ func (f Folder) Run(ctx context.Context, client *jobs.Client, spec jobs.Spec, wa
 	defer func() { err = errors.Join(err, w.close()) }()
 	// The same command again is the same run. One that gives way to it has left its files.
 	earlier, err := client.Run(ctx, spec.ID)
-	if wait.fresh = errors.Is(err, jobs.ErrNotFound); err == nil {
-		w.runs = []string{earlier.Fingerprint()}
-	} else if !wait.fresh {
+	switch {
+	case errors.Is(err, jobs.ErrNotFound):
+		wait.fresh = true
+	case err != nil:
 		return Report{}, err
+	default:
+		w.runs = []string{earlier.Fingerprint()}
 	}
 	upToDate, err := w.plan(ctx, client, &spec)
 	switch {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/csv"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -31,7 +32,7 @@ type format3Memo struct {
 	Failed [][2]int64 // the first and last of each range
 	Stamp  int64
 	Kept   map[int64]int64 // the stamp of each job whose files are from an earlier fetch
-	Tables rowIndex
+	Tables catalog.RowIndex
 }
 
 type format3Sweep struct {
@@ -111,21 +112,21 @@ func (w *writer) upgrade(ctx context.Context) error {
 		}
 	}
 	for _, o := range l.outputs {
-		if o.arrangement == stacked {
-			add(file{Name: o.file, Kind: stackFile, Output: o.file}, memo.Stamp)
-			add(file{Name: partial(o.file), Kind: stackFile, Output: o.file}, memo.Stamp)
+		if o.form == catalog.Stack {
+			add(file{Name: o.file, Kind: catalog.StackFile, Output: o.file}, memo.Stamp)
+			add(file{Name: partial(o.file), Kind: catalog.StackFile, Output: o.file}, memo.Stamp)
 		}
 	}
-	add(file{Name: filepath.Join(disk.StateFolder, "tables-"+l.firstOutput()), Kind: rowsFile}, memo.Stamp)
+	add(file{Name: filepath.Join(disk.StateFolder, "tables-"+l.firstOutput()), Kind: catalog.RowsFile}, memo.Stamp)
 	if err := inParallel(len(m.Files), func(i int) (err error) {
 		m.Files[i].Sum, err = catalog.SumOf(filepath.Join(w.Dir, m.Files[i].Name))
-		return cmp.Or(err, ctx.Err())
+		return errors.Join(err, ctx.Err())
 	}); err != nil {
 		return err
 	}
 	m.Stacks = map[string]arrayLayout{}
 	for _, o := range l.outputs {
-		earlier := m.find(stackFile, o.file)
+		earlier := m.find(catalog.StackFile, o.file)
 		if earlier == nil {
 			continue
 		}
@@ -223,7 +224,7 @@ func versionAt(path string) disk.Version {
 // are. Each becomes a leftover that the same job of the draft's jobs.csv replaces, whatever its label is now.
 func (w *writer) adoptListed() {
 	l, list := w.layout, w.layout.indexFile("jobs", "csv")
-	if w.keys.Program == "" || l.Tiles != nil || slices.ContainsFunc(w.present.Files, func(f *file) bool { return f.Kind == jobFile || f.Name == list }) {
+	if w.keys.Program == "" || l.Tiles != nil || slices.ContainsFunc(w.present.Files, func(f *file) bool { return f.Kind == catalog.JobFile || f.Name == list }) {
 		return
 	}
 	labels, given := l.readJobs(filepath.Join(w.Dir, list))
@@ -244,7 +245,7 @@ func (w *writer) adoptListed() {
 		for o := range l.jobFiles() {
 			name := filepath.Join(o.Name, label+"."+o.Format)
 			if v := versionAt(filepath.Join(w.Dir, name)); authors[v.Modified] != unknownAuthor && filepath.Dir(name) == o.Name {
-				w.present.Files = append(w.present.Files, &file{Name: name, Kind: leftoverFile, Output: o.file, Awaits: slices.Clone(awaits), Version: v, Stamp: v.Modified})
+				w.present.Files = append(w.present.Files, &file{Name: name, Kind: catalog.LeftoverFile, Output: o.file, Awaits: slices.Clone(awaits), Version: v, Stamp: v.Modified})
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -20,11 +21,11 @@ const maxUnrun = 10_000_000
 // that say what each job was given: a .npy for each swept param, and jobs.csv.
 func (w *writer) startIndex() {
 	l := w.layout
-	if w.indexing || w.stacks == nil || l.Jobs-w.settled > maxUnrun {
+	if w.indexing || !w.anyDone || l.Jobs-w.settled > maxUnrun {
 		return
 	}
 	w.indexing = true
-	if l.has(stacked) {
+	if l.has(catalog.Stack) {
 		for _, p := range l.params {
 			name := l.indexFile(p.Name, "npy")
 			w.tasks.Go(func() error { return w.writeParam(name, p) })

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
 	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/runstore/files"
@@ -19,15 +18,7 @@ func (w *writer) keep(m *manifest) (err error) {
 	if r == nil {
 		return nil
 	}
-	rows := make([]graph.Array, len(r.stacks))
-	for i, s := range r.stacks {
-		if s.draftArray != nil {
-			rows[i] = s.row()
-		}
-	}
-	if err := w.fitStacks(rows, func(i int) []int { return r.stacks[i].Tile[1:] }); err != nil {
-		return err
-	}
+	w.anyDone = true
 	w.startIndex()
 	kept := stretchesOf(r.from)
 	for _, some := range kept {
@@ -40,13 +31,15 @@ func (w *writer) keep(m *manifest) (err error) {
 			}
 		}
 	}
-	for i, s := range r.stacks {
-		if s.draftArray != nil {
-			w.tasks.Go(func() error { return w.keepRows(s, w.stacks[i], stretchesOf(r.sweep)) })
+	for i, earlier := range r.stacks {
+		if err := w.fitStack(i, earlier.row(), earlier.Tile[1:]); err != nil {
+			return err
 		}
+		stack := w.stacks[i]
+		w.tasks.Go(func() error { return w.keepRows(earlier, stack, stretchesOf(r.sweep)) })
 	}
 	if w.rowFile != nil {
-		err = w.readEarlier(r.find(rowsFile, ""), func(earlier *os.File) error {
+		err = w.readEarlier(r.find(catalog.RowsFile, ""), func(earlier *os.File) error {
 			for _, some := range kept {
 				if err := w.tables.rows.addEarlier(r.Rows, earlier, some.before, some.now, some.count); err != nil {
 					return err
@@ -151,7 +144,7 @@ func (w *writer) copyParts(from, to *file, names [][2]string) error {
 	return err
 }
 
-func (w *writer) keepRows(from, to stack, kept []stretch) error {
+func (w *writer) keepRows(from, to *draftArray, kept []stretch) error {
 	if catalog.IsZarr(to.Name) {
 		return w.keepChunks(from, to, kept)
 	}
@@ -180,7 +173,7 @@ func (w *writer) keepReductions() error {
 			return fmt.Errorf("%s: %w", p.Name, err)
 		}
 	}
-	if err := w.savePartial(keptPartial, kept); err != nil {
+	if err := w.savePartial(catalog.KeptPartial, kept); err != nil {
 		return err
 	}
 	for i, f := range w.earlierPartials {

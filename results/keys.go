@@ -98,17 +98,9 @@ func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
 	if base == "" { // up to format 3, a run has only the names as they were typed
 		base, _ = disk.RealPath(".")
 	}
-	folders := map[string]string{}
 	fromDir := func(path string) string {
 		folder, name := filepath.Split(filepath.Clean(path))
-		if _, known := folders[folder]; !known {
-			relative, err := filepath.Rel(dir, folder)
-			if err != nil { // it is on another volume
-				relative = folder
-			}
-			folders[folder] = relative
-		}
-		return folders[folder] + "/" + name
+		return relativeTo(dir, folder) + "/" + name
 	}
 	o := &c.Origin
 	for i := range max(len(o.Names), 1) {
@@ -127,6 +119,15 @@ func digestFiles(c jobs.Column, base, dir string) (paths, files []byte) {
 		paths, files = append(paths, named[:]...), append(files, found[:]...)
 	}
 	return paths, files
+}
+
+// relativeTo returns the way from a folder to a path, or the path itself if it is on another volume.
+func relativeTo(dir, path string) string {
+	way, err := filepath.Rel(dir, path)
+	if err != nil {
+		return path
+	}
+	return way
 }
 
 // digestResults is digestFiles for the results of another folder's jobs, which stay the same wherever an update puts them.

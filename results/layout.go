@@ -9,30 +9,21 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/arrayfile"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/disk"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 const failedFile = "failed.jsonl"
 
-// arrangement is how an output's jobs are spread over files.
-type arrangement uint8
-
-const (
-	single   arrangement = iota // y.npy holds the one job
-	stacked                     // y.npy has a first axis of jobs
-	perJob                      // y/<label>.npy
-	inTables                    // it has no file of its own
-)
-
 type output struct {
 	graph.OutputInfo
-	arrangement arrangement
-	file        string // y.npy, which also tells it from the other outputs
+	form catalog.Form
+	file string // y.npy, which also tells it from the other outputs
 }
 
 // hasOwnFiles reports whether each job's array is a file.
-func (o output) hasOwnFiles() bool { return o.arrangement == single || o.arrangement == perJob }
+func (o output) hasOwnFiles() bool { return o.form == catalog.OneArray || o.form == catalog.FilePerJob }
 
 // prefersStack reports whether the output is a stack wherever the jobs' shapes agree.
 func (o output) prefersStack() bool { return o.Format == "zarr" || o.Format == "h5" }
@@ -68,18 +59,18 @@ func newLayout(space *jobs.Space) *layout {
 	sweep := space.Sweep()
 	l := &layout{Space: space, sweep: sweep, params: sweptParams(sweep), labels: newLabels(sweep)}
 	for _, info := range space.Plan.Outputs() {
-		o := output{info, stacked, info.Name + "." + info.Format}
+		o := output{info, catalog.Stack, info.Name + "." + info.Format}
 		// A swept input without a file for each job is a stack of arrays of one shape,
 		// or comes from a program. The writer notices if its shape varies.
 		reshapes := func(p graph.NameInfo) bool { return slices.Contains(info.DependsOn, p.Name) }
 		switch {
 		case info.Format == "":
-			o.arrangement = inTables
+			o.form = catalog.TableColumn
 		case sweep.Single():
-			o.arrangement = single
+			o.form = catalog.OneArray
 		case o.prefersStack() && info.Range == nil:
 		case l.labels.stems != nil || info.Format != "npy" || info.Measured || slices.ContainsFunc(l.params, reshapes):
-			o.arrangement = perJob
+			o.form = catalog.FilePerJob
 		}
 		l.outputs = append(l.outputs, o)
 	}
@@ -89,7 +80,7 @@ func newLayout(space *jobs.Space) *layout {
 // unstackRagged gives each job a file of the outputs that prefer a stack, and whose shapes differ.
 func (l *layout) unstackRagged(ctx context.Context) error {
 	for i, o := range l.outputs {
-		if o.arrangement != stacked || !o.prefersStack() {
+		if o.form != catalog.Stack || !o.prefersStack() {
 			continue
 		}
 		ragged, err := l.sweep.ShapesDiffer(ctx, i)
@@ -97,7 +88,7 @@ func (l *layout) unstackRagged(ctx context.Context) error {
 			return err
 		}
 		if ragged {
-			l.outputs[i].arrangement = perJob
+			l.outputs[i].form = catalog.FilePerJob
 		}
 	}
 	return nil
@@ -107,19 +98,19 @@ func (l *layout) formatOf(o output) arrayfile.Output {
 	return arrayfile.Output{Format: o.Format, Name: o.Name, Fields: l.Fields(o.Name)}
 }
 
-func (l *layout) has(a arrangement) bool {
-	return slices.ContainsFunc(l.outputs, func(o output) bool { return o.arrangement == a })
+func (l *layout) has(form catalog.Form) bool {
+	return slices.ContainsFunc(l.outputs, func(o output) bool { return o.form == form })
 }
 
 // listsJobs reports whether the run has a jobs.csv.
 func (l *layout) listsJobs() bool {
-	return l.has(perJob) || l.has(stacked) && (len(l.Carried) > 0 || l.labels.stems != nil)
+	return l.has(catalog.FilePerJob) || l.has(catalog.Stack) && (len(l.Carried) > 0 || l.labels.stems != nil)
 }
 
 // combined lists the outputs that are one file for all jobs: stacks, reductions and tables.
 func (l *layout) combined() (names []string) {
 	for _, o := range l.outputs {
-		if o.arrangement == stacked {
+		if o.form == catalog.Stack {
 			names = append(names, o.file)
 		}
 	}
@@ -160,11 +151,11 @@ func (l *layout) commonFiles() []string {
 		names = append(names, name, partial(name))
 	}
 	for _, o := range l.outputs {
-		if o.arrangement == perJob && o.prefersStack() { // an earlier stack would pass for the result
+		if o.form == catalog.FilePerJob && o.prefersStack() { // an earlier stack would pass for the result
 			names = append(names, o.file, partial(o.file))
 		}
 	}
-	if l.has(stacked) {
+	if l.has(catalog.Stack) {
 		for _, p := range l.params {
 			names = append(names, l.indexFile(p.Name, "npy"))
 		}
@@ -179,7 +170,7 @@ func (l *layout) commonFiles() []string {
 func (l *layout) folders() []string {
 	var names []string
 	for _, o := range l.outputs {
-		if o.arrangement == perJob && !slices.Contains(names, o.Name) {
+		if o.form == catalog.FilePerJob && !slices.Contains(names, o.Name) {
 			names = append(names, o.Name)
 		}
 	}
@@ -193,8 +184,8 @@ func (l *layout) jobFiles() iter.Seq[output] {
 
 // fileOf describes a job's file of an output that hasOwnFiles.
 func (l *layout) fileOf(o output, job int64) file {
-	f := file{Name: o.file, Kind: jobFile, Output: o.file, Job: job}
-	if o.arrangement == perJob {
+	f := file{Name: o.file, Kind: catalog.JobFile, Output: o.file, Job: job}
+	if o.form == catalog.FilePerJob {
 		f.Name = o.Name + string(filepath.Separator) + l.labels.of(job) + "." + o.Format
 	}
 	return f
@@ -204,15 +195,15 @@ func (l *layout) fileOf(o output, job int64) file {
 func (l *layout) summary(files []*file) (names []string) {
 	has := map[string]bool{}
 	for _, f := range files {
-		if f.Kind == jobFile && filepath.Dir(f.Name) != "." {
+		if f.Kind == catalog.JobFile && filepath.Dir(f.Name) != "." {
 			has[f.Output] = true
-		} else if f.Kind != leftoverFile {
+		} else if f.Kind != catalog.LeftoverFile {
 			has[f.Name] = true
 		}
 	}
 	for o := range l.jobFiles() {
 		switch {
-		case has[o.file] && o.arrangement == perJob:
+		case has[o.file] && o.form == catalog.FilePerJob:
 			names = append(names, filepath.Join(o.Name, "*."+o.Format))
 		case has[o.file]:
 			names = append(names, o.file)

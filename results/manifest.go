@@ -18,9 +18,9 @@ type manifest struct {
 	Axes reduce.Axes
 	// Done is the jobs that have results, and Kept those of them that were not run but found.
 	Done, Kept jobs.Subset
-	Rows       rowIndex
+	Rows       catalog.RowIndex
 	Files      []*file
-	// Stacks says where each stackFile has its rows, by its Output.
+	// Stacks says where each stack has its rows, by its Output.
 	Stacks map[string]arrayLayout
 	// Unreduced means that some reduction could not be made.
 	Unreduced bool
@@ -34,21 +34,8 @@ type manifest struct {
 
 // What a manifest says of files is read by later commands too, so package catalog has it.
 type (
-	file     = catalog.File
-	fileKind = catalog.Kind
-	digest   = catalog.Digest
-	rowIndex = catalog.RowIndex
-	block    = catalog.Block
-)
-
-const (
-	jobFile      = catalog.JobFile
-	stackFile    = catalog.StackFile
-	rowsFile     = catalog.RowsFile
-	keptPartial  = catalog.KeptPartial
-	ownPartial   = catalog.OwnPartial
-	leftoverFile = catalog.LeftoverFile
-	outdatedFile = catalog.OutdatedFile
+	file   = catalog.File
+	digest = catalog.Digest
 )
 
 // readManifest returns the manifest at a path from dir, with those of its files that are intact. Without a sound one, it is empty.
@@ -76,7 +63,7 @@ func (m *manifest) dropChanged(dir string) error {
 	for i, f := range all {
 		if now[i] == nil {
 			m.edited[f.Name] = f.Stamp
-			m.incomplete = m.incomplete || f.Kind != leftoverFile && f.Kind != outdatedFile
+			m.incomplete = m.incomplete || f.Kind != catalog.LeftoverFile && f.Kind != catalog.OutdatedFile
 			continue
 		}
 		m.stale = m.stale || *now[i] != f.Version
@@ -86,7 +73,7 @@ func (m *manifest) dropChanged(dir string) error {
 }
 
 // find returns the first file of a kind, and of an output if it has one, or nil.
-func (m *manifest) find(kind fileKind, output string) *file {
+func (m *manifest) find(kind catalog.Kind, output string) *file {
 	if i := slices.IndexFunc(m.Files, func(f *file) bool { return f.Kind == kind && f.Output == output }); i >= 0 {
 		return m.Files[i]
 	}

@@ -48,7 +48,10 @@ func checkWritable(dir string) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return refuse("cannot write to %s: %v", dir, pathErr.Err)
 	}
-	return cmp.Or(err, os.Remove(probe))
+	if err != nil {
+		return err
+	}
+	return os.Remove(probe)
 }
 
 // CheckRoom refuses a run whose stacks would not fit. A row is first a worker's file, and then
@@ -63,7 +66,7 @@ func (f Folder) CheckRoom(client *jobs.Client, spec jobs.Spec) error {
 
 func (f Folder) checkRoom(client *jobs.Client, spec jobs.Spec, l *layout) error {
 	copied := func(o output) bool {
-		return o.Format != "zarr" && (o.arrangement == stacked || o.arrangement == single && l.Tiles != nil)
+		return o.Format != "zarr" && (o.form == catalog.Stack || o.form == catalog.OneArray && l.Tiles != nil)
 	}
 	if !slices.ContainsFunc(l.outputs, copied) {
 		return nil
@@ -156,7 +159,7 @@ func (w *writer) occupants() (all []occupant, _ error) {
 		}
 	}
 	for o := range w.layout.jobFiles() {
-		if o.arrangement == perJob {
+		if o.form == catalog.FilePerJob {
 			path := filepath.Join(w.Dir, o.Name)
 			if info, err := os.Lstat(path); err != nil {
 				continue

@@ -69,10 +69,10 @@ type source func(visit func(*jobs.Outcome) error) error
 func each(outcomes iter.Seq2[*jobs.Outcome, error]) source {
 	return func(visit func(*jobs.Outcome) error) error {
 		for o, err := range outcomes {
-			if err == nil {
-				err = visit(o)
-			}
 			if err != nil {
+				return err
+			}
+			if err := visit(o); err != nil {
 				return err
 			}
 		}

@@ -6,16 +6,17 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/jobs"
 )
 
 // reuse says which results an update keeps, of those that a manifest has. A nil one keeps none.
 type reuse struct {
 	*manifest
-	from     []int64            // for each job, the earlier one whose results it keeps, or -1
-	sweep    []int64            // the same for the jobs of the sweep, whose tiles are kept together
-	files    map[string][]*file // of earlier jobs, by output
-	stacks   []stack            // by output
+	from     []int64             // for each job, the earlier one whose results it keeps, or -1
+	sweep    []int64             // the same for the jobs of the sweep, whose tiles are kept together
+	files    map[string][]*file  // of earlier jobs, by output
+	stacks   map[int]*draftArray // by output
 	partials []earlierPartial
 }
 
@@ -62,8 +63,8 @@ func (w *writer) match(m *manifest, running *jobs.Subset) *reuse {
 		r.keepWholeJobs(w.layout.Tiles, now)
 		before, r.partials = r.count(), nil
 		if w.layout.Plan.Reductions() != nil {
-			r.findPartial(w.layout, keptPartial, now)
-			r.findPartial(w.layout, ownPartial, now)
+			r.findPartial(w.layout, catalog.KeptPartial, now)
+			r.findPartial(w.layout, catalog.OwnPartial, now)
 		}
 	}
 	r.sweep = make([]int64, w.layout.sweep.Jobs)
@@ -116,27 +117,27 @@ func (r *reuse) pair(before, after *keys, running *jobs.Subset, now []int64) {
 
 // findFiles reports whether the folder has the files that are made of all jobs, as the layout has them.
 func (r *reuse) findFiles(l *layout) bool {
-	r.files, r.stacks = map[string][]*file{}, make([]stack, len(l.outputs))
+	r.files, r.stacks = map[string][]*file{}, map[int]*draftArray{}
 	for i, o := range l.outputs {
 		if o.hasOwnFiles() {
 			r.files[o.file] = make([]*file, r.Keys.Jobs)
 		}
-		if o.arrangement != stacked {
+		if o.form != catalog.Stack {
 			continue
 		}
-		earlier := r.find(stackFile, o.file)
+		earlier := r.find(catalog.StackFile, o.file)
 		rows, known := r.Stacks[o.file]
 		if earlier == nil || !known {
 			return false
 		}
-		r.stacks[i] = stack{&draftArray{file: earlier, arrayLayout: rows}}
+		r.stacks[i] = &draftArray{file: earlier, arrayLayout: rows}
 	}
 	for _, f := range r.Files {
-		if byJob := r.files[f.Output]; f.Kind == jobFile && byJob != nil {
+		if byJob := r.files[f.Output]; f.Kind == catalog.JobFile && byJob != nil {
 			byJob[f.Job] = f
 		}
 	}
-	return tabled(l.Plan) == nil || r.find(rowsFile, "") != nil
+	return tabled(l.Plan) == nil || r.find(catalog.RowsFile, "") != nil
 }
 
 // has reports whether all of an earlier job's results are there.
@@ -151,11 +152,11 @@ func (r *reuse) has(old int64) bool {
 
 // findPartial keeps the jobs of each row of a partial result together or not at all.
 // now has the number of each earlier job that is matched.
-func (r *reuse) findPartial(l *layout, kind fileKind, now []int64) {
+func (r *reuse) findPartial(l *layout, kind catalog.Kind, now []int64) {
 	p := earlierPartial{r.find(kind, ""), slices.Repeat([]int64{-1}, len(now))}
 	had, axes := make([]bool, len(now)), l.Axes()
 	for old := range int64(len(now)) {
-		if r.Done.Has(old) && r.Kept.Has(old) == (kind == keptPartial) {
+		if r.Done.Has(old) && r.Kept.Has(old) == (kind == catalog.KeptPartial) {
 			p.numbers[old], had[old] = now[old], true
 		}
 	}

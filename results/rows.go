@@ -11,6 +11,7 @@ import (
 	"sort"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/threshold"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -24,7 +25,7 @@ func jobBytes(like []graph.Array) (size int64) {
 
 // rows holds the arrays of tables, which come in any order, until they can be read in job order.
 type rows struct {
-	rowIndex
+	catalog.RowIndex
 	outputs []int // which of the plan's they are
 	file    rowFile
 	out     *bufio.Writer
@@ -60,7 +61,7 @@ func (s *rows) add(first, count int64, like []graph.Array, read func(dst []byte,
 	known := s.intern(like)
 	step := max(1, min(threshold.TableBlockJobs, threshold.TableBlockBytes/max(1, jobBytes(like))))
 	for nth := int64(0); nth < count; nth += step {
-		b := block{First: first + nth, Count: min(step, count-nth), Offset: s.size, Like: known}
+		b := catalog.Block{First: first + nth, Count: min(step, count-nth), Offset: s.size, Like: known}
 		s.Blocks = append(s.Blocks, b)
 		for i, a := range like {
 			size := b.Count * a.Size()
@@ -107,7 +108,7 @@ func (s *rows) addOutcome(ctx context.Context, o *jobs.Outcome) error {
 }
 
 // addEarlier stores count jobs of an earlier file, from the job from on, as the jobs from first on.
-func (s *rows) addEarlier(old rowIndex, file io.ReaderAt, from, first, count int64) error {
+func (s *rows) addEarlier(old catalog.RowIndex, file io.ReaderAt, from, first, count int64) error {
 	at := sort.Search(len(old.Blocks), func(i int) bool { return old.Blocks[i].First+old.Blocks[i].Count > from })
 	for ; count > 0; at++ {
 		if at == len(old.Blocks) || old.Blocks[at].First > from {
@@ -129,12 +130,12 @@ func (s *rows) addEarlier(old rowIndex, file io.ReaderAt, from, first, count int
 
 // finish makes the rows ready to be read.
 func (s *rows) finish() error {
-	slices.SortFunc(s.Blocks, func(a, b block) int { return cmp.Compare(a.First, b.First) })
+	slices.SortFunc(s.Blocks, func(a, b catalog.Block) int { return cmp.Compare(a.First, b.First) })
 	return s.out.Flush()
 }
 
 // read visits blocks with the data of each output.
-func (s *rows) read(blocks []block, visit func(b block, arrays []graph.Array) error) error {
+func (s *rows) read(blocks []catalog.Block, visit func(b catalog.Block, arrays []graph.Array) error) error {
 	var data []byte
 	for _, b := range blocks {
 		arrays := slices.Clone(s.Likes[b.Like])
@@ -155,7 +156,7 @@ func (s *rows) read(blocks []block, visit func(b block, arrays []graph.Array) er
 }
 
 // portions cuts the blocks into groups that are each worth a goroutine.
-func (s *rows) portions() (all [][]block) {
+func (s *rows) portions() (all [][]catalog.Block) {
 	start, size := 0, int64(0)
 	for i, b := range s.Blocks {
 		size += b.Count * jobBytes(s.Likes[b.Like])

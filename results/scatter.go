@@ -19,9 +19,9 @@ import (
 
 // A waitingTile is a box of an array, with its elements.
 type waitingTile struct {
-	array        *draftArray
-	start, shape []int
-	data         jobs.Output
+	array *draftArray
+	box
+	data jobs.Output
 }
 
 // rowAxis returns the last axis along which the tile is less than its array.
@@ -54,12 +54,12 @@ func (w *writer) scatterWaiting() {
 	})
 	for len(w.waiting) > 0 {
 		first, n := w.waiting[0], 1
-		shape, axis := slices.Clone(first.shape), first.rowAxis()
+		all, axis := box{first.start, slices.Clone(first.shape)}, first.rowAxis()
 		for ; n < min(len(w.waiting), threshold.JoinedTiles) && w.waiting[n].follows(w.waiting[n-1]); n++ {
-			shape[axis] += w.waiting[n].shape[axis]
+			all.shape[axis] += w.waiting[n].shape[axis]
 		}
 		joined := w.waiting[:n]
-		w.scatter(first.array, first.start, shape, func(out io.Writer) error { return w.interleave(out, joined, axis) })
+		w.scatter(first.array, all, func(out io.Writer) error { return w.interleave(out, joined, axis) })
 		w.waiting = w.waiting[n:]
 	}
 }
@@ -88,14 +88,14 @@ func (w *writer) interleave(out io.Writer, tiles []waitingTile, axis int) error 
 }
 
 // markFailed starts a task that fills a box of floats with NaN, which a Zarr array has there anyway.
-func (w *writer) markFailed(t *draftArray, start, shape []int) {
+func (w *writer) markFailed(t *draftArray, b box) {
 	if catalog.IsZarr(t.Name) || !t.Array.Type.Stored().IsFloat() {
 		return
 	}
-	box := graph.Array{Type: t.Array.Type, Shape: shape}
-	w.scatter(t, start, shape, func(out io.Writer) error {
-		nans := bytes.Repeat([]byte{0xff}, int(min(box.Size(), 64<<10))) // in floats of any width
-		for left := box.Size(); left > 0; left -= int64(len(nans)) {
+	size := graph.Array{Type: t.Array.Type, Shape: b.shape}.Size()
+	w.scatter(t, b, func(out io.Writer) error {
+		nans := bytes.Repeat([]byte{0xff}, int(min(size, 64<<10))) // in floats of any width
+		for left := size; left > 0; left -= int64(len(nans)) {
 			if _, err := out.Write(nans[:min(left, int64(len(nans)))]); err != nil {
 				return err
 			}
@@ -105,10 +105,10 @@ func (w *writer) markFailed(t *draftArray, start, shape []int) {
 }
 
 // scatter starts a task that fills a box with the elements that a function writes.
-func (w *writer) scatter(t *draftArray, start, shape []int, write func(io.Writer) error) {
+func (w *writer) scatter(t *draftArray, b box, write func(io.Writer) error) {
 	t.unsummed = true
 	w.tasks.Go(func() error {
-		next, stop := iter.Pull2(t.runs(start, shape))
+		next, stop := iter.Pull2(t.runs(b))
 		defer stop()
 		return w.draft.open(t.Name, 0, func(out *os.File) error {
 			return buffered(&boxWriter{file: io.NewOffsetWriter(out, t.Offset), nextRun: next}, write)
@@ -138,12 +138,4 @@ func (b *boxWriter) Write(p []byte) (done int, _ error) {
 		}
 	}
 	return done, nil
-}
-
-// finishSum reads a file whose pieces were too small to be summed as they were written.
-func (w *writer) finishSum(t *draftArray) (err error) {
-	if t.unsummed {
-		t.Sum, err = catalog.SumOf(w.draft.path(t.Name))
-	}
-	return err
 }

@@ -237,10 +237,10 @@ func (t *tableBuilder) names() (names []string) {
 }
 
 // eachRow visits the rows of some blocks, in order.
-func (t *tableBuilder) eachRow(ctx context.Context, blocks []block, visit func(*row) error) error {
+func (t *tableBuilder) eachRow(ctx context.Context, blocks []catalog.Block, visit func(*row) error) error {
 	r := &row{given: make([]cell, len(t.given)), results: make([][]byte, len(t.results))}
 	params := make([][]graph.Value, len(t.given))
-	return t.rows.read(blocks, func(b block, arrays []graph.Array) (err error) {
+	return t.rows.read(blocks, func(b catalog.Block, arrays []graph.Array) (err error) {
 		items := 1
 		for nth, array := range t.ranges {
 			if nth > 0 && arrays[array].Shape[0] != items {
@@ -284,7 +284,7 @@ func (t *tableBuilder) jobOf(row int64) int64 {
 }
 
 // values returns a param's for each job or group of a block.
-func (t *tableBuilder) values(ctx context.Context, param string, b block) (all []graph.Value, _ error) {
+func (t *tableBuilder) values(ctx context.Context, param string, b catalog.Block) (all []graph.Value, _ error) {
 	if t.firstJobs == nil {
 		return t.space.Values(ctx, param, b.First, b.Count)
 	}

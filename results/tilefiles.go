@@ -1,10 +1,6 @@
 package results
 
 import (
-	"maps"
-	"slices"
-
-	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/jobs"
 )
 
@@ -39,84 +35,58 @@ func (w *writer) putTiles(o *jobs.Outcome) error {
 
 // putTile starts the tasks that put a tile's outputs in their places.
 func (w *writer) putTile(tile jobs.Tile, outputs []jobs.Output) error {
-	wholes := make([]graph.Array, len(outputs))
 	for i, o := range w.layout.outputs {
-		wholes[i] = outputs[i].Array
-		wholes[i].Shape = tile.Place(o.Cut, outputs[i].Shape).Whole
-	}
-	tileShape := func(i int) []int { return tile.Place(w.layout.outputs[i].Cut, outputs[i].Shape).Chunk }
-	if err := w.fitStacks(wholes, tileShape); err != nil {
-		return err
-	}
-	for i, o := range w.layout.outputs {
+		place, whole := tile.Place(o.Cut, outputs[i].Shape), outputs[i].Array
+		whole.Shape = place.Whole
+		if err := w.fitStack(i, whole, place.Chunk); err != nil {
+			return err
+		}
 		if own := (tiledFile{i, tile.Job}); o.hasOwnFiles() && w.tiled[own] == nil {
-			begun, err := w.beginArray(w.layout.fileOf(o, tile.Job), w.layout.formatOf(o), wholes[i], tileShape(i))
+			begun, err := w.beginArray(w.layout.fileOf(o, tile.Job), w.layout.formatOf(o), whole, place.Chunk)
 			if err != nil {
 				return err
 			}
 			w.tiled[own] = begun
 		}
-		if array, start, shape := w.boxOf(i, tile); array != nil {
-			w.putBox(array, start, shape, outputs[i])
+		if array, b := w.boxOf(i, tile); array != nil {
+			w.putBox(array, b, outputs[i])
 		}
 	}
 	return nil
 }
 
 // boxOf returns the array that takes a tile's nth output, if it has been begun, and the tile's box in it.
-func (w *writer) boxOf(nth int, tile jobs.Tile) (array *draftArray, start, shape []int) {
-	o, firstAxis := w.layout.outputs[nth], 0
+func (w *writer) boxOf(nth int, tile jobs.Tile) (*draftArray, box) {
+	array, stack := w.tiled[tiledFile{nth, tile.Job}], w.stacks[nth]
+	var b box
+	firstAxis := 0
 	switch {
-	case w.tiled[tiledFile{nth, tile.Job}] != nil:
-		array = w.tiled[tiledFile{nth, tile.Job}]
-		start, shape = make([]int, len(array.Array.Shape)), slices.Clone(array.Array.Shape)
-	case o.arrangement == stacked && w.stacks != nil:
-		s := w.stacks[nth]
-		array, start, shape, firstAxis = s.draftArray, s.startOf(tile.Job), s.rowShape(), 1
+	case array != nil:
+		b = wholeBox(array.Array.Shape)
+	case stack != nil:
+		array, b, firstAxis = stack, stack.rowBox(tile.Job), 1
 	default:
-		return nil, nil, nil
+		return nil, box{}
 	}
-	for i, axis := range o.Cut {
-		start[firstAxis+axis], shape[firstAxis+axis] = tile.Start[i], tile.Count[i]
+	for i, axis := range w.layout.outputs[nth].Cut {
+		b.start[firstAxis+axis], b.shape[firstAxis+axis] = tile.Start[i], tile.Count[i]
 		if array.Array.Shape[firstAxis+axis] != tile.Whole[i] { // it has failed, and so has no say in a stack's shape
-			return nil, nil, nil
+			return nil, box{}
 		}
 	}
-	return array, start, shape
+	return array, b
 }
 
 // markFailedTiles is markFailures for some tiles.
 func (w *writer) markFailedTiles(f Failure) {
-	for job := f.Job; job <= f.Last && w.stacks != nil; job++ {
+	for job := f.Job; job <= f.Last && w.anyDone; job++ {
 		if !w.layout.Tiles.Has(job) {
 			continue
 		}
 		for i := range w.layout.outputs {
-			if array, start, shape := w.boxOf(i, w.layout.Tiles.Tile(job)); array != nil {
-				w.markFailed(array, start, shape)
+			if array, b := w.boxOf(i, w.layout.Tiles.Tile(job)); array != nil {
+				w.markFailed(array, b)
 			}
 		}
 	}
-}
-
-// finishTiled completes the arrays that are no stacks. One that lacks any tile is partial.
-func (w *writer) finishTiled(r *Report) error {
-	var lacking jobs.Subset
-	for _, f := range r.Failures {
-		first, last := f.Job/tilesPerJob(w.layout.Tiles), f.Last/tilesPerJob(w.layout.Tiles)
-		lacking.Add(first, last-first+1)
-	}
-	arrays := slices.Collect(maps.Values(w.tiled))
-	if err := inParallel(len(arrays), func(i int) error { return w.finishSum(arrays[i]) }); err != nil {
-		return err
-	}
-	for _, array := range arrays {
-		if !lacking.Has(array.Job) {
-			continue
-		}
-		if err := w.rename(array.file, partial(array.Name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/reduce"
+	"github.com/clfleet/clfleet/internal/catalog"
 	"github.com/clfleet/clfleet/internal/panics"
 	"github.com/clfleet/clfleet/jobs"
 )
@@ -39,10 +40,11 @@ type attempt struct {
 	tasks  panics.Group
 
 	tables          Tables
-	rowFile         *os.File   // nil without tables of jobs
-	earlierPartials []*os.File // that an update reads as it rounds
-	stacks          []stack    // by output; nil until a job has succeeded
-	settled         int64      // jobs that have succeeded or failed
+	rowFile         *os.File            // nil without tables of jobs
+	earlierPartials []*os.File          // that an update reads as it rounds
+	stacks          map[int]*draftArray // by output
+	anyDone         bool                // a job has succeeded, or is kept
+	settled         int64               // jobs that have succeeded or failed
 	tiled           map[tiledFile]*draftArray
 	waiting         []waitingTile
 	indexing        bool
@@ -90,7 +92,7 @@ func (w *writer) Begin(ctx context.Context, space *jobs.Space) (err error) {
 	}
 	w.layout.Space, w.layout.sweep = space, space.Sweep()
 	w.attempt = attempt{inPlace: w.run != nil && sameFolder(w.Dir, w.run.Options().Folder), settled: w.reuse.count()}
-	w.tiled = map[tiledFile]*draftArray{}
+	w.stacks, w.tiled = map[int]*draftArray{}, map[tiledFile]*draftArray{}
 	w.draft, err = newDraft(w.Dir, w.layout.folders())
 	if err != nil {
 		return err
@@ -136,39 +138,44 @@ func sameFolder(a, b string) bool {
 func (w *writer) Has(job int64) bool { return w.reuse != nil && w.reuse.from[job] >= 0 }
 
 func (w *writer) Put(ctx context.Context, o *jobs.Outcome) error {
-	err := w.tables.Put(ctx, o)
-	if err == nil && o.Failure == nil {
-		err = w.putArrays(o)
+	err := w.put(ctx, o)
+	if cause := context.Cause(w.ctx); cause != nil { // a task has failed
+		return cause
+	}
+	return err
+}
+
+func (w *writer) put(ctx context.Context, o *jobs.Outcome) error {
+	if err := w.tables.Put(ctx, o); err != nil {
+		return err
+	}
+	if o.Failure == nil {
+		w.anyDone = true
+		if err := w.putArrays(o); err != nil {
+			return err
+		}
 	}
 	if o.Failure == nil || o.Failure.Code != executor.Cancelled {
 		w.settled += o.Count
 	}
-	if err == nil {
-		w.startIndex()
-	}
-	if cause := context.Cause(w.ctx); cause != nil {
-		return cause
-	}
-	return err
+	w.startIndex()
+	return nil
 }
 
 func (w *writer) putArrays(o *jobs.Outcome) error {
 	if w.layout.Tiles != nil {
 		return w.putTiles(o)
 	}
-	rows := make([]graph.Array, len(o.Outputs))
-	for i, arrays := range o.Outputs {
-		rows[i] = arrays.Array
-	}
-	if err := w.fitStacks(rows, func(i int) []int { return rows[i].Shape }); err != nil {
-		return err
-	}
 	for i, own := range w.layout.outputs {
-		switch own.arrangement {
-		case stacked:
-			w.putRows(w.stacks[i], o.First, o.Count, o.Outputs[i])
-		case single, perJob:
-			if err := w.putFiles(own, o.First, o.Count, o.Outputs[i]); err != nil {
+		arrays := o.Outputs[i]
+		if err := w.fitStack(i, arrays.Array, arrays.Shape); err != nil {
+			return err
+		}
+		switch {
+		case own.form == catalog.Stack:
+			w.putRows(w.stacks[i], o.First, o.Count, arrays)
+		case own.hasOwnFiles():
+			if err := w.putFiles(own, o.First, o.Count, arrays); err != nil {
 				return err
 			}
 		}
@@ -176,33 +183,30 @@ func (w *writer) putArrays(o *jobs.Outcome) error {
 	return nil
 }
 
-// fitStacks begins the stacks with the first success, so that a billion jobs that all fail leave one
-// short file. An output whose rows then differ gets a file for each job, and the writer must begin again.
-func (w *writer) fitStacks(rows []graph.Array, tileShape func(output int) []int) (again error) {
-	begun := w.stacks != nil
-	if !begun {
-		w.stacks = make([]stack, len(rows))
-	}
-	for i, row := range rows {
-		switch o, s := &w.layout.outputs[i], &w.stacks[i]; {
-		case o.arrangement != stacked:
-		case !begun:
-			whole := row
-			whole.Shape = append([]int{int(w.layout.sweep.Jobs)}, row.Shape...)
-			f := file{Name: o.file, Kind: stackFile, Output: o.file}
-			t, err := w.beginArray(f, w.layout.formatOf(*o), whole, append([]int{1}, tileShape(i)...))
-			if err != nil {
-				return err
-			}
-			s.draftArray = t
-		case slices.Equal(s.row().Shape, row.Shape) && s.row().Size() == row.Size():
-		case w.reuse.count() > 0:
-			return refuse("the rows of %s now differ in shape, so it cannot be updated", o.file)
-		default:
-			o.arrangement, again = perJob, errAgain
+// fitStack begins the nth output's stack, if it is one, with the first success, so that a billion jobs that all fail leave
+// one short file. An output whose rows then differ gets a file for each job, and the writer must begin again.
+func (w *writer) fitStack(nth int, row graph.Array, tile []int) error {
+	switch o, s := &w.layout.outputs[nth], w.stacks[nth]; {
+	case o.form != catalog.Stack:
+		return nil
+	case s == nil:
+		whole := row
+		whole.Shape = append([]int{int(w.layout.sweep.Jobs)}, row.Shape...)
+		f := file{Name: o.file, Kind: catalog.StackFile, Output: o.file}
+		begun, err := w.beginArray(f, w.layout.formatOf(*o), whole, append([]int{1}, tile...))
+		if err != nil {
+			return err
 		}
+		w.stacks[nth] = begun
+		return nil
+	case slices.Equal(s.row().Shape, row.Shape) && s.row().Size() == row.Size():
+		return nil
+	case w.reuse.count() > 0:
+		return refuse("the rows of %s now differ in shape, so it cannot be updated", o.file)
+	default:
+		o.form = catalog.FilePerJob
+		return errAgain
 	}
-	return again
 }
 
 // Commit moves the files into place. When it returns they are on disk.
@@ -226,7 +230,7 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 		return err
 	}
 	w.tables.partial = own
-	if err := w.savePartial(ownPartial, own); err != nil {
+	if err := w.savePartial(catalog.OwnPartial, own); err != nil {
 		return err
 	}
 	err = w.keep(m)
@@ -246,15 +250,13 @@ func (w *writer) Commit(ctx context.Context, r *Report) error {
 	if err := w.loadKeys(ctx); err != nil {
 		return err
 	}
-	m.Keys, m.Rows, m.Unreduced = *w.keys, w.tables.rows.rowIndex, r.Unreduced != nil
+	m.Keys, m.Rows, m.Unreduced = *w.keys, w.tables.rows.RowIndex, r.Unreduced != nil
 	if err := w.describe(ctx, m, r); err != nil {
 		return err
 	}
 	m.Stacks = map[string]arrayLayout{}
 	for _, s := range w.stacks {
-		if s.draftArray != nil {
-			m.Stacks[s.Output] = s.arrayLayout
-		}
+		m.Stacks[s.Output] = s.arrayLayout
 	}
 	if w.withheld {
 		next := "goes on from here"
@@ -278,11 +280,11 @@ func (w *writer) protectEarlier(r *Report) error {
 }
 
 // savePartial keeps the exact reductions of some jobs, for an update to add to.
-func (w *writer) savePartial(kind fileKind, of *reduce.Partial) error {
+func (w *writer) savePartial(kind catalog.Kind, of *reduce.Partial) error {
 	if w.layout.Plan.Reductions() == nil || w.layout.Jobs > MaxUpdated {
 		return nil
 	}
-	name := map[fileKind]string{keptPartial: "kept", ownPartial: "reduced"}[kind]
+	name := map[catalog.Kind]string{catalog.KeptPartial: "kept", catalog.OwnPartial: "reduced"}[kind]
 	return w.draft.create(file{Name: w.layout.hiddenFile(name), Kind: kind}, of.Store)
 }
 

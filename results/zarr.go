@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"iter"
 	"path/filepath"
 	"slices"
 
@@ -13,9 +14,14 @@ import (
 	"github.com/clfleet/clfleet/jobs"
 )
 
+// chunks yields those of a box of a Zarr array.
+func (l arrayLayout) chunks(b box) iter.Seq[arrayfile.ZarrChunk] {
+	return arrayfile.NewZarr(l.Array, l.Tile).Chunks(b.start, b.shape)
+}
+
 // putChunks starts a task for each chunk of a box. One that a worker has encoded is taken as it is.
-func (w *writer) putChunks(t *draftArray, start, shape []int, data jobs.Output) {
-	for c := range t.zarr().Chunks(start, shape) {
+func (w *writer) putChunks(t *draftArray, b box, data jobs.Output) {
+	for c := range t.chunks(b) {
 		if w.ctx.Err() != nil {
 			return
 		}
@@ -42,12 +48,12 @@ func (w *writer) putChunks(t *draftArray, start, shape []int, data jobs.Output) 
 }
 
 // encodeChunks writes the chunks of a box whose elements can only be read in order.
-func (w *writer) encodeChunks(t *draftArray, start, shape []int, elements io.Reader) error {
+func (w *writer) encodeChunks(t *draftArray, b box, elements io.Reader) error {
 	read := func(p []byte) error {
 		_, err := io.ReadFull(elements, p)
 		return err
 	}
-	for c := range t.zarr().Chunks(start, shape) {
+	for c := range t.chunks(b) {
 		if err := w.draft.createIn(t.file, c.Name, func(out io.Writer) error { return c.Encode(out, read) }); err != nil {
 			return err
 		}
@@ -64,12 +70,13 @@ func (w *writer) writeZarr(f file, a graph.Array, write func(io.Writer) error) e
 	from, to := io.Pipe()
 	encoding := panics.NewGroup()
 	encoding.Go(func() error {
-		err := w.encodeChunks(t, make([]int, len(a.Shape)), a.Shape, from)
+		err := w.encodeChunks(t, wholeBox(a.Shape), from)
 		return errors.Join(err, from.CloseWithError(err))
 	})
-	err = write(to)
-	_ = to.CloseWithError(err) // which never fails
-	if err = cmp.Or(err, encoding.Wait()); err != nil {
+	writeErr := write(to)
+	_ = to.CloseWithError(writeErr) // which never fails
+	encodeErr := encoding.Wait()
+	if err := cmp.Or(writeErr, encodeErr); err != nil { // the pipe gives each the other's error
 		return errors.Join(err, w.draft.drop(t.file))
 	}
 	return nil
@@ -77,16 +84,15 @@ func (w *writer) writeZarr(f file, a graph.Array, write func(io.Writer) error) e
 
 // keepChunks copies the chunks of the rows that an update keeps. A link would change
 // the versions of the earlier ones, also where the array turns out to stay as it is.
-func (w *writer) keepChunks(from, to stack, kept []stretch) error {
+func (w *writer) keepChunks(from, to *draftArray, kept []stretch) error {
 	var names [][2]string // before and now
 	for _, some := range kept {
 		for nth := range some.count {
-			before := slices.Collect(from.zarr().Chunks(from.startOf(some.before+nth), from.rowShape()))
-			for i, now := range slices.Collect(to.zarr().Chunks(to.startOf(some.now+nth), to.rowShape())) {
+			before := slices.Collect(from.chunks(from.rowBox(some.before + nth)))
+			for i, now := range slices.Collect(to.chunks(to.rowBox(some.now + nth))) {
 				names = append(names, [2]string{before[i].Name, now.Name})
 			}
 		}
 	}
 	return w.copyParts(from.file, to.file, names)
 }
-

@@ -73,8 +73,8 @@ type Form uint8
 
 // The ways in which a folder has an output.
 const (
-	OneArray Form = iota // a reduction, or the array of a lone job
-	Stack
-	FilePerJob
-	TableColumn
+	OneArray    Form = iota // a reduction, or the array of a lone job
+	Stack                   // y.npy has a first axis of jobs
+	FilePerJob              // y/<label>.npy
+	TableColumn             // it has no file of its own
 )
