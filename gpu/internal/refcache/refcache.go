@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Limits bounds a cache. Zero is no bound. Held values count but stay, so a
@@ -21,7 +23,7 @@ type Stats struct {
 	Entries int
 	Bytes   int64
 	Hits    int64 // calls of Get that got a value which another call made
-	Misses  int64 // calls of Get that set out to make one
+	Misses  int64 // calls of Get that made one, or failed to
 }
 
 // Cache maps keys to shared values. It is safe for concurrent use.
@@ -29,144 +31,113 @@ type Cache[K comparable, V any] struct {
 	limits Limits
 	free   func(V)
 
-	mu      sync.Mutex // guards the rest, and is never held during a make or a free
-	entries map[K]*entry[K, V]
-	idle    []*entry[K, V] // the entries without holders, least recently used first
+	mu      sync.Mutex     // guards the rest, and is never held during a make or a free
+	entries []*entry[K, V] // the least recently used first; they are few enough to search
 	stats   Stats
 }
 
 type entry[K comparable, V any] struct {
-	key     K
-	size    int64
-	holders int // the maker and the waiters too; guarded by Cache.mu
+	key    K
+	size   int64
+	making *semaphore.Weighted // is held by the one caller who may make the value
 
-	done  chan struct{} // closed once the rest is final
-	made  bool
-	value V
+	// Cache.mu guards the rest. The value does not change once it is made.
+	holders   int // the maker and the waiters too
+	made      bool
+	forgotten bool // Get does not find it, and Stats does not count it
+	value     V
 }
 
 // New returns an empty cache. It calls free once for each value that it lets go.
 func New[K comparable, V any](limits Limits, free func(V)) *Cache[K, V] {
-	return &Cache[K, V]{limits: limits, free: free, entries: map[K]*entry[K, V]{}}
+	return &Cache[K, V]{limits: limits, free: free}
 }
 
 // Get returns a hold on the value of key. If there is none, it frees idle values
 // until size bytes more fit, and calls create on this goroutine. Callers who ask
 // meanwhile wait for that value until their ctx ends. An error from create goes
 // to its own caller alone, and one of those who waited tries next.
-func (c *Cache[K, V]) Get(ctx context.Context, key K, size int64, create func() (V, error)) (*Ref[V], error) {
-	for {
-		e, found := c.hold(key, size)
-		if !found {
-			return c.fill(e, create)
-		}
-		if err := e.wait(ctx); err != nil {
-			c.release(e)
-			return nil, err
-		}
-		if e.made {
-			c.mu.Lock()
-			c.stats.Hits++
-			c.mu.Unlock()
-			return c.newRef(e), nil
-		}
-		c.release(e)
-	}
-}
-
-// hold adds a holder to the entry of key, and adds the entry if it is not found.
-func (c *Cache[K, V]) hold(key K, size int64) (e *entry[K, V], found bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e, found = c.entries[key]
-	if !found {
-		e = &entry[K, V]{key: key, size: size, done: make(chan struct{})}
-		c.entries[key] = e
-		c.stats.Bytes += size
-		c.stats.Misses++
-	} else if e.holders == 0 {
-		i := slices.Index(c.idle, e)
-		c.idle = slices.Delete(c.idle, i, i+1)
-	}
-	e.holders++
-	return e, found
-}
-
-// fill makes the value of a new entry.
-func (c *Cache[K, V]) fill(e *entry[K, V], create func() (V, error)) (*Ref[V], error) {
-	defer close(e.done)
+func (c *Cache[K, V]) Get(ctx context.Context, key K, size int64, create func() (V, error)) (ref *Ref[V], err error) {
+	e := c.hold(key, size)
 	defer func() {
-		if !e.made {
-			c.mu.Lock()
-			c.forget(e)
-			c.mu.Unlock()
+		if ref == nil { // also if create panics
+			c.release(e)
 		}
 	}()
-	c.mu.Lock()
-	evicted := c.evict()
-	c.mu.Unlock()
-	c.freeAll(evicted)
-
-	value, err := create()
-	if err != nil {
-		return nil, err
+	if !c.hit(e) {
+		if err := c.fill(ctx, e, create); err != nil {
+			return nil, err
+		}
 	}
-	e.value, e.made = value, true
-	return c.newRef(e), nil
+	return &Ref[V]{value: e.value, release: func() { c.release(e) }}, nil
 }
 
-// wait returns once the entry's maker has. An entry that is ready wins over an ended ctx.
-func (e *entry[K, V]) wait(ctx context.Context) error {
-	select {
-	case <-e.done:
-		return nil
-	default:
+// hold adds a holder to the entry of key, and adds the entry if there is none.
+func (c *Cache[K, V]) hold(key K, size int64) *entry[K, V] {
+	c.mu.Lock()
+	defer c.unlockAndEvict()
+	i := slices.IndexFunc(c.entries, func(e *entry[K, V]) bool { return !e.forgotten && e.key == key })
+	if i < 0 {
+		i = len(c.entries)
+		c.entries = append(c.entries, &entry[K, V]{key: key, size: size, making: semaphore.NewWeighted(1)})
+		c.stats.Entries++
+		c.stats.Bytes += size
 	}
-	select {
-	case <-e.done:
-		return nil
-	case <-ctx.Done():
+	c.entries[i].holders++
+	return c.entries[i]
+}
+
+// hit reports whether e has its value, and counts that.
+func (c *Cache[K, V]) hit(e *entry[K, V]) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e.made {
+		c.stats.Hits++
+	}
+	return e.made
+}
+
+// fill makes the value of e, unless a caller whose turn comes earlier does.
+func (c *Cache[K, V]) fill(ctx context.Context, e *entry[K, V], create func() (V, error)) error {
+	if !e.making.TryAcquire(1) && e.making.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer e.making.Release(1)
+	if c.hit(e) {
+		return nil
+	}
+	value, err := create()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stats.Misses++
+	e.value, e.made = value, err == nil
+	return err
 }
 
-// release takes a holder from e. A maker that fails never calls it, so the last
-// holder to leave always leaves a value.
+// release takes a holder from e, which becomes the most recently used.
 func (c *Cache[K, V]) release(e *entry[K, V]) {
-	var unused []*entry[K, V]
 	c.mu.Lock()
+	defer c.unlockAndEvict()
 	e.holders--
-	switch {
-	case e.holders > 0:
-	case c.entries[e.key] == e:
-		c.idle = append(c.idle, e)
-		unused = c.evict()
-	default:
-		unused = append(unused, e)
+	i := slices.Index(c.entries, e)
+	c.entries = append(slices.Delete(c.entries, i, i+1), e)
+	if e.holders == 0 && !e.made {
+		c.forget(e)
 	}
-	c.mu.Unlock()
-	c.freeAll(unused)
 }
 
 // Drop forgets the entries whose keys are unwanted, and returns how many there
 // were. It frees the idle ones now, and the others are freed by their last
 // Release. unwanted must not call the cache.
 func (c *Cache[K, V]) Drop(unwanted func(K) bool) (dropped int) {
-	var unused []*entry[K, V]
 	c.mu.Lock()
-	for key, e := range c.entries {
-		if !unwanted(key) {
-			continue
-		}
-		c.forget(e)
-		dropped++
-		if e.holders == 0 {
-			unused = append(unused, e)
+	defer c.unlockAndEvict()
+	for _, e := range c.entries {
+		if !e.forgotten && unwanted(e.key) {
+			c.forget(e)
+			dropped++
 		}
 	}
-	c.idle = slices.DeleteFunc(c.idle, func(e *entry[K, V]) bool { return c.entries[e.key] != e })
-	c.mu.Unlock()
-	c.freeAll(unused)
 	return dropped
 }
 
@@ -174,41 +145,41 @@ func (c *Cache[K, V]) Drop(unwanted func(K) bool) (dropped int) {
 func (c *Cache[K, V]) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stats := c.stats
-	stats.Entries = len(c.entries)
-	return stats
+	return c.stats
 }
 
-// evict forgets idle entries until the limits hold, and returns them to be freed. The caller holds c.mu.
-func (c *Cache[K, V]) evict() (evicted []*entry[K, V]) {
-	for _, e := range c.idle {
-		if !c.overfull() {
-			break
+// unlockAndEvict ends every change of the entries. It frees the idle values that
+// are forgotten, and as many more as it takes for the limits to hold.
+func (c *Cache[K, V]) unlockAndEvict() {
+	var unused []V
+	for _, e := range c.entries {
+		if e.holders == 0 && c.overfull() {
+			c.forget(e)
 		}
-		c.forget(e)
-		evicted = append(evicted, e)
+		if e.isGone() && e.made {
+			unused = append(unused, e.value)
+		}
 	}
-	c.idle = slices.Delete(c.idle, 0, len(evicted))
-	return evicted
+	c.entries = slices.DeleteFunc(c.entries, (*entry[K, V]).isGone)
+	c.mu.Unlock()
+	for _, value := range unused {
+		c.free(value)
+	}
 }
+
+func (e *entry[K, V]) isGone() bool { return e.forgotten && e.holders == 0 }
 
 func (c *Cache[K, V]) overfull() bool {
-	tooMany := c.limits.Entries > 0 && len(c.entries) > c.limits.Entries
+	tooMany := c.limits.Entries > 0 && c.stats.Entries > c.limits.Entries
 	tooLarge := c.limits.Bytes > 0 && c.stats.Bytes > c.limits.Bytes
 	return tooMany || tooLarge
 }
 
-// forget hides e from later calls of Get, unless Drop already has. The caller holds c.mu.
 func (c *Cache[K, V]) forget(e *entry[K, V]) {
-	if c.entries[e.key] == e {
-		delete(c.entries, e.key)
+	if !e.forgotten {
+		e.forgotten = true
+		c.stats.Entries--
 		c.stats.Bytes -= e.size
-	}
-}
-
-func (c *Cache[K, V]) freeAll(entries []*entry[K, V]) {
-	for _, e := range entries {
-		c.free(e.value)
 	}
 }
 
@@ -217,10 +188,6 @@ type Ref[V any] struct {
 	value    V
 	release  func()
 	released atomic.Bool
-}
-
-func (c *Cache[K, V]) newRef(e *entry[K, V]) *Ref[V] {
-	return &Ref[V]{value: e.value, release: func() { c.release(e) }}
 }
 
 // Value returns the value, which may be used until Release.
