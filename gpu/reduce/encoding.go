@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/clfleet/clfleet/internal/inorder"
+	"github.com/clfleet/clfleet/internal/panics"
 )
 
 // A stored Partial is the byte pagedMark, its packed pages, a list of those, and that list's length in
@@ -36,9 +37,10 @@ func (p *Partial) Store(w io.Writer) error {
 			buffer := spareBytes.Get().(*[]byte)
 			defer spareBytes.Put(buffer)
 			data, err := page.total.joined(page.key, buffer)
-			if err == nil {
-				sizes[i], err = w.Write(data)
+			if err != nil {
+				return err
 			}
+			sizes[i], err = w.Write(data)
 			return err
 		})
 	}
@@ -101,7 +103,7 @@ func (p *Partial) list(sizes []int) (list []byte) {
 func (p *Partial) load() ([][]byte, error) {
 	pages := p.pages()
 	loaded := make([][]byte, len(pages))
-	if err := inParallel(len(pages), func(i int) (err error) {
+	if err := panics.Each(len(pages), cores(), func(i int) (err error) {
 		loaded[i], err = pages[i].total.inMemory(pages[i].key)
 		return err
 	}); err != nil {

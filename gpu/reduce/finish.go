@@ -4,15 +4,37 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/big"
 	"math/bits"
+	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
+	"github.com/clfleet/clfleet/internal/inorder"
 )
 
 // ErrOverflow matches the error of a sum that its integer type cannot hold.
 var ErrOverflow = errors.New("does not fit")
+
+// writeRounded writes the results of all elements, a few pages at a time.
+func (t *total) writeRounded(w io.Writer, info graph.ReductionInfo, rowJobs []int64) error {
+	parts := inorder.New(w, cores())
+	for first, count := range cutAt(pageElements, 0, t.elements(Sums)) {
+		parts.Go(func(w io.Writer) error {
+			buffer := spareBytes.Get().(*[]byte)
+			defer spareBytes.Put(buffer)
+			size := int(count) * info.Type().Size()
+			*buffer = slices.Grow((*buffer)[:0], size)[:size]
+			if err := t.round(info, rowJobs, first/pageElements, *buffer); err != nil {
+				return err
+			}
+			_, err := w.Write(*buffer)
+			return err
+		})
+	}
+	return parts.Wait()
+}
 
 // round writes the results of one page's elements.
 func (t *total) round(info graph.ReductionInfo, rowJobs []int64, index int64, data []byte) error {
@@ -108,15 +130,6 @@ func (r *rounder) putMoments(data []byte, start int, jobs int64) {
 	spread := root || r.info.Op == graph.Var
 	if r.info.Op == graph.Sum {
 		jobs = 1
-	}
-	sums, n := r.blocks[Sums], float64(jobs)
-	if !spread && r.blocks[NonFinites].digits == 0 && sums.lowest == 0 && sums.digits == 1 && jobs < 1<<53 {
-		if whole := sums.values[start:][:len(data)/8]; widthOf(whole) <= 6 { // they are doubles as they are
-			for i, sum := range whole {
-				binary.LittleEndian.PutUint64(data[8*i:], math.Float64bits(float64(sum)/n))
-			}
-			return
-		}
 	}
 	for i := range len(data) / 8 {
 		binary.LittleEndian.PutUint64(data[8*i:], math.Float64bits(r.moment(start+i, jobs, spread, root)))

@@ -67,10 +67,10 @@ func (t *total) unpack(key pageKey, pieces []piece) (*page, error) {
 	defer spareBytes.Put(buffer)
 	for i, piece := range pieces {
 		data, err := piece.bytes(buffer)
-		if err == nil {
-			err = p.addPacked(key.kind, data)
-		}
 		if err != nil {
+			return nil, err
+		}
+		if err := p.addPacked(key.kind, data); err != nil {
 			return nil, err
 		}
 		if (i+1)%uncarriedPieces == 0 && !key.kind.IsExtreme() {
@@ -96,7 +96,7 @@ func (t *total) pack(key pageKey, p *page, earlier []byte) {
 
 func (t *total) packOpen() {
 	keys := slices.Collect(maps.Keys(t.open))
-	if err := inParallel(len(keys), func(i int) error {
+	if err := panics.Each(len(keys), cores(), func(i int) error {
 		t.pack(keys[i], t.open[keys[i]], nil)
 		return nil
 	}); err != nil {
@@ -186,7 +186,7 @@ func (t *total) editPages(first, count int64, edit func(e *editor, first, count 
 	for at, n := range cutAt(pageElements, first, count) {
 		parts = append(parts, [2]int64{at, n})
 	}
-	return inParallel(len(parts), func(i int) error {
+	return panics.Each(len(parts), cores(), func(i int) error {
 		e := &editor{total: t}
 		edit(e, parts[i][0], parts[i][1])
 		return e.close()
@@ -214,23 +214,3 @@ func cutAt(unit, first, count int64) iter.Seq2[int64, int64] {
 }
 
 func cores() int { return min(runtime.GOMAXPROCS(0), mostCores) }
-
-// inParallel calls f with each number below n, and returns the error of the lowest that has one.
-func inParallel(n int, f func(i int) error) error {
-	if n == 1 {
-		return f(0)
-	}
-	errs := make([]error, n)
-	var group sync.WaitGroup
-	for first := range min(cores(), n) {
-		group.Go(func() {
-			for i := first; i < n; i += cores() {
-				if errs[i] = panics.Catch(func() error { return f(i) }); errs[i] != nil {
-					return
-				}
-			}
-		})
-	}
-	group.Wait()
-	return cmp.Or(errs...)
-}

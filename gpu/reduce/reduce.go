@@ -1,13 +1,13 @@
 package reduce
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/clfleet/clfleet/gpu/graph"
-	"github.com/clfleet/clfleet/internal/inorder"
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
@@ -134,41 +134,18 @@ func Impossible(err error) bool { return errors.Is(err, errMixed) || errors.Is(e
 // Result rounds one reduction of the jobs so far. It fails if their arrays differ
 // in shape, or an integer sum does not fit in 64 bits.
 func (p *Partial) Result(reduction int) (Result, error) {
-	r, round, err := p.describe(reduction)
-	if round == nil {
+	r, write, err := p.Stream(reduction)
+	if write == nil {
 		return r, err
 	}
-	r.Data = make([]byte, r.Size())
-	pageBytes := pageElements * r.Type.Size()
-	return r, inParallel((len(r.Data)+pageBytes-1)/pageBytes, func(i int) error { return round(int64(i), r.Data[i*pageBytes:]) })
+	data := bytes.NewBuffer(make([]byte, 0, r.Size()))
+	err = write(data)
+	r.Data = data.Bytes()
+	return r, err
 }
 
 // Stream is Result without the Data, which write makes a few pages at a time. That is nil if there is none.
 func (p *Partial) Stream(reduction int) (r Result, write func(io.Writer) error, err error) {
-	r, round, err := p.describe(reduction)
-	if round == nil {
-		return r, nil, err
-	}
-	return r, func(w io.Writer) error {
-		parts, pageBytes := inorder.New(w, cores()), int64(pageElements*r.Type.Size())
-		for first, size := range cutAt(pageBytes, 0, r.Size()) {
-			parts.Go(func(w io.Writer) error {
-				buffer := spareBytes.Get().(*[]byte)
-				defer spareBytes.Put(buffer)
-				*buffer = slices.Grow((*buffer)[:0], int(size))[:size]
-				if err := round(first/pageBytes, *buffer); err != nil {
-					return err
-				}
-				_, err := w.Write(*buffer)
-				return err
-			})
-		}
-		return parts.Wait()
-	}, nil
-}
-
-// describe returns a Result without its Data and, if it has any, the function that makes each page of that.
-func (p *Partial) describe(reduction int) (r Result, round func(page int64, data []byte) error, err error) {
 	info, t := p.plan.Reductions()[reduction], p.totals[p.totalOf(reduction)]
 	r = Result{Name: info.Name, Array: graph.Array{Type: info.Type()}, Jobs: t.jobs, Axis: t.axis}
 	if t.mixed {
@@ -187,5 +164,5 @@ func (p *Partial) describe(reduction int) (r Result, round func(page int64, data
 		r.Shape = slices.Insert(r.Shape, 0, len(rowJobs))
 		r.RowJobs = rowJobs
 	}
-	return r, func(page int64, data []byte) error { return t.round(info, rowJobs, page, data) }, nil
+	return r, func(w io.Writer) error { return t.writeRounded(w, info, rowJobs) }, nil
 }
