@@ -103,7 +103,7 @@ func (a *Accelerator) Available() bool {
 	if a.context.Load() == 0 || a.health.poisoned.Load() {
 		return false
 	}
-	available, err := new(cl.Frame).Query(cl.GetDeviceInfo, a.device.id, cl.DeviceAvailable, 4)
+	available, err := cl.GetDeviceInfo.Query(a.device.id, cl.DeviceAvailable, 4)
 	return err == nil && available != 0
 }
 

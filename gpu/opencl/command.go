@@ -87,7 +87,7 @@ func (c *command) parts(count, stride int64) iter.Seq2[int64, int64] {
 func (c *command) call(f *cl.Func, args ...uintptr) {
 	if c.err == nil {
 		var all [16]uintptr
-		c.called(c.queue.frame.Call(f, c.arguments(all[:0], args)...))
+		c.called(f.CallWithHeap(c.arguments(all[:0], args)...))
 	}
 }
 

@@ -49,8 +49,8 @@ func (e *Event) Done() (bool, error) {
 		return false, err
 	}
 	var done bool
-	err := e.inspect(func(frame *cl.Frame) (err error) {
-		done, err = e.acc.eventDone(frame, e.object.handle)
+	err := e.object.with(func(handle uintptr) (err error) {
+		done, err = e.acc.eventDone(handle)
 		return err
 	})
 	if q := e.queue; done && q != nil && q.finished.Load() < e.command {
@@ -68,28 +68,19 @@ func (e *Event) Done() (bool, error) {
 // Running reports whether the command has left its queue: it runs, is complete or has failed.
 func (e *Event) Running() bool {
 	const running = 1 // statuses count down to 0 for complete, and errors are negative
+	if e.flush() != nil {
+		return true
+	}
 	var status uint64
-	err := cmp.Or(e.flush(), e.inspect(func(frame *cl.Frame) (err error) {
-		status, err = frame.Query(cl.GetEventInfo, e.start(), cl.EventStatus, 4)
+	err := e.object.with(func(uintptr) (err error) {
+		status, err = cl.GetEventInfo.Query(e.start(), cl.EventStatus, 4)
 		return err
-	}))
+	})
 	return err != nil || int32(status) <= running
 }
 
-// inspect runs f while the event cannot be released.
-func (e *Event) inspect(f func(*cl.Frame) error) error {
-	e.object.mu.Lock()
-	defer e.object.mu.Unlock()
-	if e.object.handle == 0 {
-		return kindEvent.released()
-	}
-	frame := frames.Get().(*cl.Frame)
-	defer frames.Put(frame)
-	return f(frame)
-}
-
-func (a *Accelerator) eventDone(frame *cl.Frame, event uintptr) (bool, error) {
-	status, err := frame.Query(cl.GetEventInfo, event, cl.EventStatus, 4)
+func (a *Accelerator) eventDone(event uintptr) (bool, error) {
+	status, err := cl.GetEventInfo.Query(event, cl.EventStatus, 4)
 	switch code := cl.Code(status); {
 	case err != nil:
 	case code == -1: // PoCL's status for any failure, which is not the error of that number
@@ -112,16 +103,16 @@ func (e *Event) Wait(ctx context.Context) error {
 // Times returns when a complete command of a profiling queue ran.
 func (e *Event) Times() (Times, error) {
 	var t Times
-	err := e.inspect(func(frame *cl.Frame) (err error) {
+	err := e.object.with(func(handle uintptr) (err error) {
 		moment := func(event, name uintptr) time.Duration {
-			ns, failure := frame.Query(cl.GetEventProfilingInfo, event, name, 8)
+			ns, failure := cl.GetEventProfilingInfo.Query(event, name, 8)
 			err = cmp.Or(err, failure)
 			return time.Duration(ns)
 		}
 		t.Queued = moment(e.start(), cl.ProfilingQueued)
 		t.Submitted = moment(e.start(), cl.ProfilingSubmitted)
 		t.Started = moment(e.start(), cl.ProfilingStarted)
-		t.Ended = moment(e.object.handle, cl.ProfilingEnded)
+		t.Ended = moment(handle, cl.ProfilingEnded)
 		return err
 	})
 	return t, err
@@ -166,8 +157,8 @@ func (u *UserEvent) Complete() error {
 	if u.set.Swap(true) {
 		return nil
 	}
-	return u.inspect(func(frame *cl.Frame) error {
-		return u.acc.failed(frame.Call(cl.SetUserEventStatus, u.object.handle, 0))
+	return u.object.with(func(handle uintptr) error {
+		return u.acc.failed(cl.SetUserEventStatus.Call(handle, 0))
 	})
 }
 
@@ -186,11 +177,7 @@ func (a *Accelerator) releaseUserEvents() {
 	}
 }
 
-func releaseEvent(handle uintptr) {
-	if handle != 0 {
-		release(cl.ReleaseEvent, handle)
-	}
-}
+func releaseEvent(handle uintptr) { release(cl.ReleaseEvent, handle) }
 
 func retainEvent(handle uintptr) uintptr {
 	if handle == 0 || cl.RetainEvent.Call(handle) != nil {

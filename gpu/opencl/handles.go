@@ -95,6 +95,16 @@ func (o *object) get() (uintptr, error) {
 	return o.handle, nil
 }
 
+// with calls f with the handle, which cannot be released meanwhile.
+func (o *object) with(f func(handle uintptr) error) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.handle == 0 {
+		return o.kind.released()
+	}
+	return f(o.handle)
+}
+
 func (o *object) destroy() { o.free() }
 
 // free releases the handle, and reports whether this call was the one to do so.
@@ -114,14 +124,11 @@ func (o *object) free() bool {
 	return true
 }
 
-// frames serves calls that have no queue or kernel to borrow a frame from.
-var frames = sync.Pool{New: func() any { return new(cl.Frame) }}
-
 // release ignores errors: they come from a poisoned context, whose handles nothing can free.
 func release(f *cl.Func, handle uintptr) {
-	frame := frames.Get().(*cl.Frame)
-	_ = frame.Call(f, handle)
-	frames.Put(frame)
+	if handle != 0 {
+		_ = f.CallWithHeap(handle)
+	}
 }
 
 func (r *registry) list(k kind) []resource {

@@ -138,7 +138,7 @@ func (k *Kernel) bindOne(c *command, i int, arg *Arg) {
 	if arg.class == argLocal {
 		size, address = arg.size, 0
 	}
-	err := c.queue.frame.Call(cl.SetKernelArg, k.object.handle, uintptr(i), uintptr(size), address)
+	err := cl.SetKernelArg.CallWithHeap(k.object.handle, uintptr(i), uintptr(size), address)
 	c.fail(k.acc.failed(err))
 	b.valid = c.err == nil
 }

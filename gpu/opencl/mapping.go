@@ -16,7 +16,7 @@ func (q *Queue) Map(b *Buffer, offset, size int64, s Sync) ([]byte, error) {
 		return nil, c.end()
 	}
 	args := []uintptr{mem, nonBlocking, cl.MapReadWrite, uintptr(offset), uintptr(size)}
-	address, err := q.frame.Create(cl.EnqueueMapBuffer, c.arguments(nil, args)...)
+	address, err := cl.EnqueueMapBuffer.Create(c.arguments(nil, args)...)
 	c.called(err)
 	if err := c.end(); err != nil {
 		return nil, err

@@ -63,7 +63,6 @@ type Queue struct {
 
 	// The rest is guarded by object.mu. The driver reads and writes these
 	// fields, which as parts of a Queue are on the heap and cannot move.
-	frame   cl.Frame
 	waits   []uintptr
 	sizes   [3][3]uintptr
 	pattern [maxPattern]byte
@@ -136,18 +135,11 @@ func (q *Queue) Barrier(s Sync) error {
 }
 
 // Flush sends the enqueued commands to the device. Waiting does so too.
-func (q *Queue) Flush() error {
-	q.object.mu.Lock()
-	defer q.object.mu.Unlock()
-	return q.flush()
-}
+func (q *Queue) Flush() error { return q.object.with(q.flush) }
 
-func (q *Queue) flush() error {
-	if q.object.handle == 0 {
-		return kindQueue.released()
-	}
+func (q *Queue) flush(handle uintptr) error {
 	q.flushed.Store(q.enqueued.Load())
-	return q.acc.commandFailed(q.frame.Call(cl.Flush, q.object.handle))
+	return q.acc.commandFailed(cl.Flush.CallWithHeap(handle))
 }
 
 // Done reports, without waiting, whether all work enqueued so far is complete.
@@ -199,15 +191,15 @@ func (q *Queue) pollTail() (bool, error) {
 		return false, kindQueue.released()
 	}
 	if q.tail == 0 {
-		if err := q.frame.Call(cl.EnqueueMarkerWithWaitList, q.object.handle, 0, 0, cl.Addr(&q.event)); err != nil {
+		if err := cl.EnqueueMarkerWithWaitList.CallWithHeap(q.object.handle, 0, 0, cl.Addr(&q.event)); err != nil {
 			return false, q.acc.commandFailed(err)
 		}
 		q.tail, q.tailAt = q.event, q.enqueued.Load()
-		if err := q.flush(); err != nil {
+		if err := q.flush(q.object.handle); err != nil {
 			return false, err
 		}
 	}
-	done, err := q.acc.eventDone(&q.frame, q.tail)
+	done, err := q.acc.eventDone(q.tail)
 	if done {
 		q.dropTail()
 		q.completed(0, q.tailAt)

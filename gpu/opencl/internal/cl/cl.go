@@ -3,15 +3,16 @@
 //
 // Go may move a stack at any call, so an address passed as a uintptr must be
 // that of heap memory which stays reachable. There are two ways to ensure it.
-// Func's methods do so for any uintptr(unsafe.Pointer(p)) written in the
-// argument list itself, at the price of allocations. Frame's methods allocate
-// nothing and leave it to the caller.
+// Call and Create do so for any uintptr(unsafe.Pointer(p)) written in the
+// argument list itself, at the price of allocations. CallWithHeap allocates
+// nothing and leaves it to the caller.
 package cl
 
 import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -64,11 +65,21 @@ func Bind(loader sharedlib.Library) {
 	}
 }
 
+// A frame is heap space for the arguments of one call, and for what it returns through a pointer.
+type frame struct {
+	args [16]uintptr
+	out  uint64
+}
+
+var frames = sync.Pool{New: func() any { return new(frame) }}
+
 func (f *Func) invoke(args []uintptr) (uintptr, error) {
 	if f.addr == 0 {
 		return 0, &Error{Call: f.name + " (missing from the OpenCL loader)", Code: InvalidOperation}
 	}
-	r, _, _ := purego.SyscallN(f.addr, args...)
+	fr := frames.Get().(*frame)
+	defer frames.Put(fr)
+	r, _, _ := purego.SyscallN(f.addr, append(fr.args[:0], args...)...)
 	return r, nil
 }
 
@@ -82,45 +93,37 @@ func (f *Func) check(code Code) error {
 // Call calls a function that returns an error code.
 //
 //go:uintptrescapes
-func (f *Func) Call(args ...uintptr) error { return new(Frame).Call(f, args...) }
+func (f *Func) Call(args ...uintptr) error { return f.CallWithHeap(args...) }
 
-// Create calls a function that returns an object, adding its errcode_ret argument.
-//
-//go:uintptrescapes
-func (f *Func) Create(args ...uintptr) (uintptr, error) { return new(Frame).Create(f, args...) }
-
-// Frame is reusable heap space for one call at a time.
-type Frame struct {
-	args [16]uintptr
-	code Code
-	out  uint64
-}
-
-// Call is Func.Call without allocation.
-func (fr *Frame) Call(f *Func, args ...uintptr) error {
-	n := copy(fr.args[:], args)
-	r, err := f.invoke(fr.args[:n])
+// CallWithHeap is Call for arguments in which every address is from Addr.
+func (f *Func) CallWithHeap(args ...uintptr) error {
+	r, err := f.invoke(args)
 	if err != nil {
 		return err
 	}
 	return f.check(Code(r))
 }
 
-// Create is Func.Create without allocation.
-func (fr *Frame) Create(f *Func, args ...uintptr) (uintptr, error) {
-	n := copy(fr.args[:], args)
-	fr.args[n] = Addr(&fr.code)
-	r, err := f.invoke(fr.args[:n+1])
+// Create calls a function that returns an object, adding its errcode_ret argument.
+//
+//go:uintptrescapes
+func (f *Func) Create(args ...uintptr) (uintptr, error) {
+	fr := frames.Get().(*frame)
+	defer frames.Put(fr)
+	fr.out = 0
+	r, err := f.invoke(append(slices.Clip(args), Addr(&fr.out)))
 	if err != nil {
 		return 0, err
 	}
-	return r, f.check(fr.code)
+	return r, f.check(Code(fr.out))
 }
 
-// Query reads a property of at most eight bytes through a clGet...Info function.
-func (fr *Frame) Query(f *Func, object, param, size uintptr) (uint64, error) {
+// Query reads a property of at most eight bytes through a clGet...Info function, without allocating.
+func (f *Func) Query(object, param, size uintptr) (uint64, error) {
+	fr := frames.Get().(*frame)
+	defer frames.Put(fr)
 	fr.out = 0
-	err := fr.Call(f, object, param, size, Addr(&fr.out), 0)
+	err := f.CallWithHeap(object, param, size, Addr(&fr.out), 0)
 	return fr.out, err
 }
 
