@@ -74,13 +74,7 @@ func open(name string, data []byte) (*document, *yaml.Node) {
 
 func (d *document) root(text string) *yaml.Node {
 	var first, second yaml.Node
-	loader, err := yaml.NewLoader(strings.NewReader(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth))))
-	if err == nil {
-		err = loader.Load(&first)
-	}
-	if err == nil {
-		err = loader.Load(&second)
-	}
+	err := loadTwo(text, &first, &second)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		d.err = d.syntaxError(err)
@@ -92,6 +86,18 @@ func (d *document) root(text string) *yaml.Node {
 		return first.Content[0]
 	}
 	return nil
+}
+
+// loadTwo reads the first two documents of a text, or ends with io.EOF.
+func loadTwo(text string, first, second *yaml.Node) error {
+	loader, err := yaml.NewLoader(strings.NewReader(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth))))
+	if err != nil {
+		return err
+	}
+	if err := loader.Load(first); err != nil {
+		return err
+	}
+	return loader.Load(second)
 }
 
 // line returns a line of the file, counted from 1.

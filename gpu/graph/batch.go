@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -148,7 +147,10 @@ func (e *Env) bindDimensions(b Batch, in InputInfo) error {
 	a, ok := b.Inputs[in.Name]
 	switch {
 	case !ok:
-		return cmp.Or(p.unknownName(b), failf(at, "the input %s is missing; give it as %[1]s=FILE", in.Name))
+		if err := p.unknownName(b); err != nil {
+			return err
+		}
+		return failf(at, "the input %s is missing; give it as %[1]s=FILE", in.Name)
 	case a.Type.Stored() != in.Type.Stored():
 		return failf(at, "%s is declared %s and its data holds %s", in.Name, in.Decl, a.Type)
 	case a.Size() < 0 || a.ElementSize() < 1:

@@ -212,14 +212,18 @@ func (c *checker) loop(n *Node, body []check) error {
 // sample tries the first of count cases. If they differ it goes on with the last
 // and then the others, for as long as the budget lasts.
 func (c *checker) sample(count int64, differ bool, cost int, try func(int64) error) error {
-	err := try(0)
-	for i := int64(0); err == nil && differ && i < count-1 && c.budget > 0; i++ {
+	if err := try(0); err != nil || !differ {
+		return err
+	}
+	for i := int64(0); i < count-1 && c.budget > 0; i++ {
 		c.budget -= cost
+		next := i
 		if i == 0 {
-			err = try(count - 1)
-		} else {
-			err = try(i)
+			next = count - 1
+		}
+		if err := try(next); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }

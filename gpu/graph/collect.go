@@ -104,16 +104,23 @@ func (c *collector) scan(file int) error {
 // expand follows the #include lines that name a macro.
 func (c *collector) expand() error {
 	for _, l := range c.computed {
-		names, err := c.macros.Names(l.name)
-		for i := 0; i < len(names) && err == nil; i++ {
-			if strings.Contains(names[i], anyNumber) {
-				names = append(names, c.numbered(l.file, names[i])...)
-			} else {
-				err = c.follow(includeLine{file: l.file, name: names[i]}, false, true)
-			}
-		}
-		if err != nil {
+		if err := c.followMacro(l); err != nil {
 			return Pos{File: c.files[l.file].Name}.Errorf("#include %.60s: %v", l.name, err)
+		}
+	}
+	return nil
+}
+
+func (c *collector) followMacro(l includeLine) error {
+	names, err := c.macros.Names(l.name)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(names); i++ {
+		if strings.Contains(names[i], anyNumber) {
+			names = append(names, c.numbered(l.file, names[i])...)
+		} else if err := c.follow(includeLine{file: l.file, name: names[i]}, false, true); err != nil {
+			return err
 		}
 	}
 	return nil

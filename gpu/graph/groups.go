@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -232,7 +231,10 @@ func (s *sweep) checkAll(job int) (string, error) {
 	if err := s.env.bindArrays(); err != nil {
 		return "", err
 	}
-	if err := cmp.Or(s.checker.pictures(), s.checker.tables()); err != nil {
+	if err := s.checker.pictures(); err != nil {
+		return "", err
+	}
+	if err := s.checker.tables(); err != nil {
 		return "", err
 	}
 	if err := s.checker.block(s.all); err != nil {

@@ -1,8 +1,8 @@
 package opencl
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"unsafe"
@@ -34,10 +34,10 @@ func AllocFrom[T Element](ctx context.Context, q *Queue, values []T, opts MemOpt
 
 func newArray[T Element](ctx context.Context, q *Queue, size int64, data []byte, opts MemOptions) (Array[T], error) {
 	b, err := q.alloc(size, data, opts, Sync{})
-	if err == nil {
-		err = q.Finish(ctx)
-	}
 	if err != nil {
+		return Array[T]{}, err
+	}
+	if err := q.Finish(ctx); err != nil {
 		b.Release()
 		return Array[T]{}, err
 	}
@@ -68,5 +68,6 @@ func (q *Queue) between(ctx context.Context, transfer func() error) error {
 	if err := q.Finish(ctx); err != nil {
 		return err
 	}
-	return cmp.Or(transfer(), q.Finish(ctx))
+	refused := transfer() // perhaps after some parts, which still run
+	return errors.Join(refused, q.Finish(ctx))
 }

@@ -1,7 +1,6 @@
 package opencl
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -183,7 +182,10 @@ func (b *Buffer) Size() int64 { return b.size }
 func (b *Buffer) Sub(offset, size int64) (*Buffer, error) {
 	a := b.block.acc
 	parent, err := b.block.object.get()
-	if err := cmp.Or(err, b.check(offset, size)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := b.check(offset, size); err != nil {
 		return nil, err
 	}
 	switch {

@@ -153,65 +153,66 @@ func (a *Accelerator) fromMemory(ctx context.Context, s Source) (*Program, error
 
 func (a *Accelerator) fetchOrCompile(key string, s Source) (*built, error) {
 	c := a.cache
-	if c.disk != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
-		defer cancel()
-		unlock := c.disk.Lock(ctx, key)
-		defer unlock()
-		if b := a.fetch(key, s); b != nil {
-			return b, nil
-		}
+	if c.disk == nil {
+		return a.compileCounted(s)
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	defer cancel()
+	unlock := c.disk.Lock(ctx, key)
+	defer unlock()
+	b, err := a.fetch(key, s)
+	if err == nil {
+		c.count(func(stats *CacheStats) { stats.DiskHits++ })
+		return b, nil
+	}
+	// Whatever went wrong, compiling afresh mends it or reports it.
+	if !errors.Is(err, fs.ErrNotExist) {
+		c.count(func(stats *CacheStats) { stats.Corrupt++ })
+	}
+	b, err = a.compileCounted(s)
+	if err != nil {
+		return nil, err
+	}
+	if c.store(key, b) != nil { // a full disk must not fail a build
+		c.count(func(stats *CacheStats) { stats.DiskErrors++ })
+	}
+	return b, nil
+}
+
+func (a *Accelerator) compileCounted(s Source) (*built, error) {
 	start := time.Now()
-	b, err := a.compile(s, key)
-	c.count(func(stats *CacheStats) {
+	defer a.cache.count(func(stats *CacheStats) {
 		stats.Compiles++
 		stats.CompileTime += time.Since(start)
 	})
-	if err == nil && c.disk != nil {
-		a.store(key, b)
-	}
-	return b, err
+	return a.compile(s)
 }
 
-// fetch loads a program from disk, or returns nil.
-func (a *Accelerator) fetch(key string, s Source) (b *built) {
-	c := a.cache
-	data, err := c.disk.Get(key)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// fetch loads a program from disk.
+func (a *Accelerator) fetch(key string, s Source) (*built, error) {
+	data, err := a.cache.disk.Get(key)
+	if err != nil {
+		return nil, err
 	}
 	var bin binary
-	if err == nil && gob.NewDecoder(bytes.NewReader(data)).Decode(&bin) == nil {
-		// Whatever goes wrong here, compiling afresh mends it or reports it.
-		if len(bin.Code) > 0 {
-			b, _ = a.load(bin)
-		} else {
-			b, _ = a.compile(s, key) // from the driver's own cache
-		}
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&bin); err != nil {
+		return nil, err
 	}
-	c.count(func(stats *CacheStats) {
-		if b != nil {
-			stats.DiskHits++
-		} else {
-			stats.Corrupt++
-		}
-	})
-	return b
+	if len(bin.Code) == 0 {
+		return a.compile(s) // from the driver's own cache
+	}
+	return a.load(bin)
 }
 
-// store writes a program to disk. A full disk must not fail a build, so errors are only counted.
-func (a *Accelerator) store(key string, b *built) {
-	c := a.cache
-	var data bytes.Buffer
+// store writes a program to disk.
+func (c *programCache) store(key string, b *built) error {
 	bin, err := b.export()
-	if err == nil {
-		err = gob.NewEncoder(&data).Encode(bin)
-	}
-	if err == nil {
-		err = c.disk.Put(key, data.Bytes())
-	}
 	if err != nil {
-		c.count(func(stats *CacheStats) { stats.DiskErrors++ })
+		return err
 	}
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(bin); err != nil {
+		return err
+	}
+	return c.disk.Put(key, data.Bytes())
 }

@@ -1,6 +1,7 @@
 package opencl
 
 import (
+	"errors"
 	"iter"
 	"unsafe"
 
@@ -31,8 +32,8 @@ func (q *Queue) begin(s Sync) command {
 	// An event may only be waited for once its own queue is flushed. This comes
 	// before the lock, so that no goroutine ever holds two queues.
 	for _, e := range s.After {
-		if e != nil && e.queue != q && err == nil {
-			err = e.flush()
+		if e != nil && e.queue != q {
+			err = errors.Join(err, e.flush())
 		}
 	}
 	q.object.mu.Lock()

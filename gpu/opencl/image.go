@@ -1,7 +1,6 @@
 package opencl
 
 import (
-	"cmp"
 	"fmt"
 	"unsafe"
 
@@ -79,7 +78,10 @@ type Image struct {
 
 // NewImage allocates an image with undefined contents: write or clear it first.
 func (a *Accelerator) NewImage(d ImageDesc) (*Image, error) {
-	if err := cmp.Or(d.check(&a.device.Info), a.checkSize(d.Size())); err != nil {
+	if err := d.check(&a.device.Info); err != nil {
+		return nil, err
+	}
+	if err := a.checkSize(d.Size()); err != nil {
 		return nil, err
 	}
 	format := [2]uint32{channelOrders[d.Channels], uint32(d.Type)}

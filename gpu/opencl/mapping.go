@@ -49,19 +49,24 @@ func (a *Accelerator) NewPinned(ctx context.Context, size int64) (*Pinned, error
 		return nil, err
 	}
 	p := &Pinned{queue: queue}
-	p.buffer, err = a.NewBuffer(size, MemOptions{HostVisible: true})
-	if err == nil {
-		p.data, err = queue.Map(p.buffer, 0, size, Sync{})
-	}
-	if err == nil {
-		err = queue.Finish(ctx)
-	}
-	if err != nil {
+	if err := p.allocate(ctx, size); err != nil {
 		p.Release()
 		return nil, err
 	}
 	clear(p.data)
 	return p, nil
+}
+
+func (p *Pinned) allocate(ctx context.Context, size int64) (err error) {
+	p.buffer, err = p.queue.acc.NewBuffer(size, MemOptions{HostVisible: true})
+	if err != nil {
+		return err
+	}
+	p.data, err = p.queue.Map(p.buffer, 0, size, Sync{})
+	if err != nil {
+		return err
+	}
+	return p.queue.Finish(ctx)
 }
 
 // Bytes returns the memory, which is valid until Release, a hard reset or Close.

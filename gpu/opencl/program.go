@@ -106,29 +106,27 @@ func (a *Accelerator) programFromText(text string) (uintptr, error) {
 	return a.create(cl.CreateProgramWithSource, 1, uintptr(unsafe.Pointer(&pointer)), 0)
 }
 
-// compile builds from source. key is the hash of all that the program depends on.
-func (a *Accelerator) compile(s Source, key string) (*built, error) {
+// compile builds from source.
+func (a *Accelerator) compile(s Source) (*built, error) {
 	options := cl.Text(strings.TrimSpace(s.Options + " -cl-kernel-arg-info"))
 	if a.device.NeedsInlining(s.Options) {
 		s.Code = beginInlining + strings.TrimPrefix(s.Code, "\ufeff") + endInlining
 	}
 	if len(s.Headers) > 0 {
 		// Drivers have caches of their own, which do not all look at headers.
-		s.Code += "\n\n// " + key
+		s.Code += "\n\n// " + digest(s.parts()...)
 	}
 	handle, err := a.programFromText(s.Code)
 	if err != nil {
 		return nil, err
 	}
-	defer release(cl.ReleaseProgram, handle)
 	if len(s.Headers) > 0 {
+		defer release(cl.ReleaseProgram, handle)
 		return a.compileAndLink(handle, options, s.Headers)
 	}
 	if err := cl.BuildProgram.Call(handle, 0, 0, uintptr(options), 0, 0); err != nil {
+		defer release(cl.ReleaseProgram, handle)
 		return nil, a.buildFailed(err, a.buildLog(handle))
-	}
-	if err := cl.RetainProgram.Call(handle); err != nil {
-		return nil, a.failed(err)
 	}
 	return a.adoptProgram(handle, nil)
 }

@@ -50,14 +50,14 @@ func (q *Queue) launchApart(k *Kernel, r Range, args []Arg, s Sync) error {
 		earlier = w.last
 	}
 	markers, err := earlier.markFor(q)
-	if err == nil {
-		s.After = append(slices.Clip(s.After), markers...)
-		err = q.launch(k, r, args, s)
-	}
 	for _, marker := range markers {
-		marker.Release()
+		defer marker.Release()
 	}
 	if err != nil {
+		return err
+	}
+	s.After = append(slices.Clip(s.After), markers...)
+	if err := q.launch(k, r, args, s); err != nil {
 		return err
 	}
 	if widens {

@@ -26,7 +26,6 @@ var (
 	LinkProgram                      = declare("clLinkProgram")
 	GetProgramInfo                   = declare("clGetProgramInfo")
 	GetProgramBuildInfo              = declare("clGetProgramBuildInfo")
-	RetainProgram                    = declare("clRetainProgram")
 	ReleaseProgram                   = declare("clReleaseProgram")
 	CreateKernel                     = declare("clCreateKernel")
 	GetKernelInfo                    = declare("clGetKernelInfo")

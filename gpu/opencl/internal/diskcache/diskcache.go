@@ -5,7 +5,6 @@ package diskcache
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -73,13 +72,13 @@ func (c *Cache) Put(key string, data []byte) error {
 	if err != nil {
 		return err
 	}
+	defer os.Remove(f.Name()) // it is gone after the rename
 	_, err = f.Write(append(checksum(key, data), data...))
-	err = cmp.Or(err, f.Close())
-	if err == nil {
-		err = os.Rename(f.Name(), c.path(key))
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
 	}
-	if err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
+	if err := os.Rename(f.Name(), c.path(key)); err != nil {
+		return err
 	}
 	var total int64
 	for _, e := range c.entries() {
