@@ -268,6 +268,14 @@ func TestPrintfReachesItsOwnRequest(t *testing.T) {
 	if want := fmt.Sprintf("(%d more bytes", 16000*23-printout.Limit); len(flood.Printf) > printout.Limit+100 || !strings.Contains(flood.Printf, want) {
 		t.Errorf("a flood gave %d bytes that end in %q", len(flood.Printf), flood.Printf[max(len(flood.Printf)-60, 0):])
 	}
+
+	// Each window is within the limit, and together they are not.
+	w := Window{Batches: request(plan, 1, params{"who": ints(9), "n": ints(150)}, nil).Batches}
+	got := mustRun(t, p, Request{Plan: plan, Windows: slices.Values([]Window{w, w, w})}).Printf
+	all9 := strings.Repeat("<9> and some more text\n", 3*150*16)
+	if want := fmt.Sprintf("%s\n(%d more bytes of printf text are left out)\n", all9[:printout.Limit], len(all9)-printout.Limit); got != want {
+		t.Errorf("three windows gave %d bytes that end in %q", len(got), got[max(len(got)-60, 0):])
+	}
 }
 
 func TestResetInMidRunLosesNothing(t *testing.T) {

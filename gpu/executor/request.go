@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
 	"github.com/clfleet/clfleet/gpu/executor/internal/shm"
 	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -116,7 +117,8 @@ type Result struct {
 	// Sharing is set with Explain. It has each kernel that runs.
 	Sharing []Sharing
 
-	memory []*shm.Segment
+	memory  []*shm.Segment
+	printed printout.Text // that Printf shows
 }
 
 // Jobs counts those that the Parts cover.

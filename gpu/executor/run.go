@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
+	"github.com/clfleet/clfleet/gpu/executor/internal/printout"
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/executor/internal/totals"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -32,6 +33,7 @@ type run struct {
 	programs      map[string]*refcache.Ref[*program]
 	staged        []*totals.Total // as in Plan.Reduced; nil where the host reduces
 	taken         []int           // the indexes of those that have taken the jobs
+	printed       printout.Text
 
 	ctx    context.Context
 	abort  context.CancelCauseFunc
@@ -89,7 +91,7 @@ func (e *Executor) run(ctx context.Context, req *Request, s *resultLayout, outpu
 		}
 		r.recorder.report(e, s.jobs, schedule)
 	}
-	return &windowReply{&r.recorder.result, r.held()}, nil
+	return &windowReply{&r.recorder.result, r.held(), r.printed}, nil
 }
 
 func (e *Executor) newRun(ctx context.Context, req *Request, outputs []byte) *run {
@@ -190,11 +192,11 @@ func (r *run) program(options string) (*program, error) {
 func (r *run) drive() error {
 	asked := time.Now()
 	prints := slices.ContainsFunc(r.todo, func(l sizeGroup) bool { return l.programGroup.program.prints })
-	if printout := r.executor.printout; prints && printout != nil {
-		if err := printout.Begin(r.ctx, r.req.Owner); err != nil {
+	if capture := r.executor.printout; prints && capture != nil {
+		if err := capture.Begin(r.ctx, r.req.Owner); err != nil {
 			return err
 		}
-		defer func() { r.recorder.result.Printf = printout.End() }()
+		defer func() { r.printed = capture.End() }()
 	}
 	lease, err := r.executor.pool.Acquire(r.ctx, r.queues.Properties)
 	if err != nil {

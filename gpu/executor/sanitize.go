@@ -1,7 +1,7 @@
 package executor
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -15,12 +15,13 @@ func (r *chunkRunner) executeWatched(job sizeGroup) error {
 		return err
 	}
 	_, _, err := r.enqueue(job)
-	err = cmp.Or(err, r.queues.Finish())
-	if report := strings.TrimSpace(reports.End()); report != "" && err == nil {
-		r.failed = []failedJobs{{jobRange: job.jobRanges[0], failure: reportedFailure(report)}}
-	}
+	err = errors.Join(err, r.queues.Finish())
+	report := strings.TrimSpace(reports.End().String())
 	if err != nil {
 		return err
+	}
+	if report != "" {
+		r.failed = []failedJobs{{jobRange: job.jobRanges[0], failure: reportedFailure(report)}}
 	}
 	return r.check()
 }

@@ -22,8 +22,9 @@ type runner struct {
 
 // A windowReply is what an executor says of a window.
 type windowReply struct {
-	Result *Result // with the failed Parts only
-	Held   []totals.Held
+	Result  *Result // with the failed Parts only
+	Held    []totals.Held
+	Printed printout.Text
 }
 
 func (r runner) run(ctx context.Context, req Request) (*Result, error) {
@@ -96,6 +97,7 @@ func (r runner) runWindow(ctx context.Context, req *Request, reducer *reducer) (
 		return nil, err
 	}
 	result := reply.Result
+	result.addPrinted(reply.Printed)
 	if reducer == nil || s.outputBytes > s.bytes/2 {
 		result.memory = []*shm.Segment{block}
 		return result, nil
@@ -108,6 +110,11 @@ func (r runner) runWindow(ctx context.Context, req *Request, reducer *reducer) (
 		}
 	}
 	return result, nil
+}
+
+func (r *Result) addPrinted(text printout.Text) {
+	r.printed.Append(text)
+	r.Printf = r.printed.String()
 }
 
 // append takes over the result of the next window.
@@ -123,9 +130,7 @@ func (r *Result) append(next *Result) {
 	}
 	r.memory = append(r.memory, next.memory...)
 	r.ReadOnly, r.Sharing = next.ReadOnly, next.Sharing
-	if len(r.Printf) < printout.Limit {
-		r.Printf += next.Printf
-	}
+	r.addPrinted(next.printed)
 	for _, note := range next.Notes {
 		r.Notes = addNote(r.Notes, note)
 	}

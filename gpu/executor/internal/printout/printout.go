@@ -11,8 +11,30 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Limit is the most text that End returns, before its closing line.
+// Limit is the most bytes that a Text keeps.
 const Limit = 64 << 10
+
+// A Text is the start of what was printed, and a count of the other bytes.
+type Text struct {
+	Kept    []byte
+	Dropped int64
+}
+
+// Append adds what was printed next.
+func (t *Text) Append(next Text) {
+	kept := min(len(next.Kept), Limit-len(t.Kept))
+	t.Kept = append(t.Kept, next.Kept[:kept]...)
+	t.Dropped += int64(len(next.Kept)-kept) + next.Dropped
+}
+
+// String ends with a line that says how much is left out, if anything is.
+func (t Text) String() string {
+	text := strings.ToValidUTF8(string(t.Kept), "\uFFFD")
+	if t.Dropped > 0 {
+		text += fmt.Sprintf("\n(%d more bytes of printf text are left out)\n", t.Dropped)
+	}
+	return text
+}
 
 // Capture gives the text to one owner at a time.
 type Capture struct {
@@ -24,8 +46,7 @@ type Capture struct {
 	owner   string
 	holders int
 	waiting int
-	text    []byte
-	dropped int64
+	text    Text
 }
 
 // Begin waits for owner's turn. Callers with the same owner, unless it is
@@ -51,29 +72,20 @@ func (c *Capture) Begin(ctx context.Context, owner string) error {
 		return context.Cause(ctx)
 	}
 	c.owner, c.holders = owner, 1
-	c.text, c.dropped = nil, 0
+	c.text = Text{}
 	return nil
 }
 
 // End returns what has been printed since the turn began or End was last called.
-func (c *Capture) End() string {
+func (c *Capture) End() Text {
 	c.drain()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	text := strings.ToValidUTF8(string(c.text), "\uFFFD")
-	if c.dropped > 0 {
-		text += fmt.Sprintf("\n(%d more bytes of printf text are left out)\n", c.dropped)
-	}
-	c.text, c.dropped = nil, 0
+	text := c.text
+	c.text = Text{}
 	c.holders--
 	if c.holders == 0 {
 		c.turn.Release(1)
 	}
 	return text
-}
-
-func (c *Capture) add(text []byte) {
-	kept := min(len(text), Limit-len(c.text))
-	c.text = append(c.text, text[:kept]...)
-	c.dropped += int64(len(text) - kept)
 }

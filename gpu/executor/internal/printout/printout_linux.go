@@ -36,7 +36,7 @@ func Start(stream *os.File) (*Capture, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		n, _ := unix.Read(int(fd), buffer)
-		c.add(buffer[:max(n, 0)])
+		c.text.Append(Text{Kept: buffer[:max(n, 0)]})
 		return n > 0
 	}
 	c.drain = func() {
