@@ -292,6 +292,11 @@ func TestOtherDriversVerdicts(t *testing.T) {
 			t.Errorf("Fused is %v, with the notes %q", result.Fused, result.Notes)
 		}
 	})
+	t.Run("a driver that is spared the long loop would pass it", func(t *testing.T) {
+		if e := open(t, Config{}); passes(t, e, drivertest.LongLoop) != passes(t, e, drivertest.LongLoop.With("-w")) {
+			t.Error("the verdict differs from that of running the test")
+		}
+	})
 	t.Run("long loops end early", func(t *testing.T) {
 		e := pretend(t, open(t, Config{}), false, drivertest.LongLoop)
 		if result := run(e, loop); hasNote(result, "loops early") != (e.info.Type == opencl.TypeCPU) {

@@ -125,7 +125,8 @@ func past16Bits(name string, r opencl.Range, want ...int32) Test {
 
 // LongLoop fails if the driver ends a loop early, as Mesa's for processors does to keep a display alive.
 var LongLoop = Test{
-	name: "a long loop",
+	name:     "a long loop",
+	passedBy: "pocl",
 	source: opencl.Source{Code: `
 		kernel void hash(global uint *out, int rounds) {
 			uint v = 0;
