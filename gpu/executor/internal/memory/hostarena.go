@@ -143,15 +143,12 @@ func (a *hostArena) movesByKernel(q *queues.Queue) bool {
 	return a.host.longLoops && q.Busy() && a.host.waits.Load() >= threshold.HostMoveWaits
 }
 
-// move has the host do moves itself, unless it would have to wait for the queue.
+// move has the host do moves itself, unless it has often had to wait for the queue, and would again.
 func (a *hostArena) move(q *queues.Queue, what queues.Command, moves []Move) error {
-	switch {
-	case len(moves) == 0:
+	if len(moves) == 0 {
 		return nil
-	case !q.Busy():
-	case suitCommands(moves):
-		return a.moveByCommands(q, what, moves)
-	case a.movesByKernel(q):
+	}
+	if a.movesByKernel(q) {
 		return a.w.moveByKernel(q, what, moves)
 	}
 	for i := range moves {
@@ -178,28 +175,6 @@ func (a *hostArena) onHost(q *queues.Queue, what queues.Command, work func()) er
 		return err
 	}
 	q.DoOnHost(what, work)
-	return nil
-}
-
-// moveByCommands gives each move buffers of its own, as the driver keeps a command within their bounds.
-func (a *hostArena) moveByCommands(q *queues.Queue, what queues.Command, moves []Move) error {
-	for _, m := range moves {
-		var err error
-		m.To, err = a.within(m.To, m.Size)
-		if err == nil && !m.fills() {
-			m.From, err = a.within(m.From, m.Size)
-		}
-		if err == nil {
-			err = moveByCommand(q, what, m)
-		}
-		m.To.Buffer.Release()
-		if m.From.Buffer != a.anchor {
-			m.From.Buffer.Release()
-		}
-		if err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
