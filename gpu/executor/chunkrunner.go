@@ -139,18 +139,17 @@ func (r *chunkRunner) execute(jobs sizeGroup) error {
 		return r.executeWatched(jobs)
 	}
 	begun := time.Now()
-	read, last, err := r.enqueue(jobs)
+	read, err := r.enqueue(jobs)
 	if err != nil {
 		return err
 	}
-	err = r.await(last)
+	err = r.await()
 	r.light = r.run.recorder.addSpan("read back", read, jobs.count).Sub(begun) < lightChunk
 	return err
 }
 
-// enqueue takes a chunk up to the reads of its outputs. It returns when those
-// began, and whether a check has to follow.
-func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, last bool, err error) {
+// enqueue takes a chunk up to the reads of its outputs, and returns when those began.
+func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, err error) {
 	p, recorder := r.chunk, r.run.recorder
 	if runaway := r.run.executor.runaway; runaway != nil {
 		r.workspace.OnRunaway(func(write memory.OutOfBounds) { runaway(outOfBoundsFailure(jobs, write)) })
@@ -164,38 +163,34 @@ func (r *chunkRunner) enqueue(jobs sizeGroup) (read time.Time, last bool, err er
 	begun := time.Now()
 	p.begin(jobs, r.workspace)
 	if err := p.load(); err != nil {
-		return read, false, err
+		return read, err
 	}
 	// Finishing is quicker than making queues wait for each other.
 	if err := r.finishIfSeveral(); err != nil {
-		return read, false, err
+		return read, err
 	}
 	start := recorder.addSpan("upload", begun, jobs.count)
-	if err := cmp.Or(p.walk(jobs.programGroup.schedule.Tasks, p.all), r.finishIfSeveral()); err != nil {
-		return read, false, err
+	if err := p.walk(jobs.programGroup.schedule.Tasks, p.all); err != nil {
+		return read, err
+	}
+	if err := r.finishIfSeveral(); err != nil {
+		return read, err
 	}
 	r.queues.Shrink()
 	if !r.light {
 		if err := r.workspace.Settle(r.queues.Main()); err != nil {
-			return read, false, err
+			return read, err
 		}
 	}
 	read = recorder.addSpan("run", start, jobs.count)
-	// One job is checked at once, so that a failure is its own.
-	last = r.workspace.Jobs() == 1 || r.run.drained()
-	if last {
-		if err := r.workspace.BeginCheck(); err != nil {
-			return read, false, err
-		}
-	}
 	if err := p.unload(r.run.results, r.run.staged); err != nil {
-		return read, false, err
+		return read, err
 	}
 	r.unchecked.jobRanges = append(r.unchecked.jobRanges, jobs.jobRanges...)
 	r.unchecked.count += jobs.count
 	r.failed = append(r.failed, p.failures...)
 	recorder.ran(p.launches, p.fusedJobs())
-	return read, last, nil
+	return read, nil
 }
 
 func (r *chunkRunner) finishIfSeveral() error {
@@ -206,9 +201,9 @@ func (r *chunkRunner) finishIfSeveral() error {
 }
 
 // await ends a chunk.
-func (r *chunkRunner) await(check bool) error {
+func (r *chunkRunner) await() error {
 	switch {
-	case check:
+	case r.workspace.Jobs() == 1 || r.run.drained(): // one job is checked at once, so that a failure is its own
 		return r.check()
 	case r.light:
 		return nil
@@ -243,7 +238,7 @@ func (r *chunkRunner) check() error {
 	r.leaveWorkspace()
 	if doubtful {
 		if jobs.count <= threshold.SuspectJobs {
-			jobs.demand.Jobs, jobs.demand.Exact = 1, true
+			jobs.demand.Jobs = 1
 			jobs.layout = r.run.executor.store.Plan(r.run.memoryBackend, jobs.demand)
 		}
 		jobs.layout.Fresh = true

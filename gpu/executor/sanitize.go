@@ -14,7 +14,7 @@ func (r *chunkRunner) executeWatched(job sizeGroup) error {
 	if err := reports.Begin(r.run.ctx, ""); err != nil {
 		return err
 	}
-	_, _, err := r.enqueue(job)
+	_, err := r.enqueue(job)
 	err = errors.Join(err, r.queues.Finish())
 	report := strings.TrimSpace(reports.End().String())
 	if err != nil {

@@ -150,7 +150,7 @@ func (f *programGroup) alike(jobRanges []jobRange) (arrays []memory.Array, count
 func (p *planner) plan(f *programGroup, arrays []memory.Array, jobRanges []jobRange) {
 	e := p.executor
 	l := sizeGroup{programGroup: f, each: f.launchesEach()}.with(jobRanges)
-	l.demand = memory.Demand{Arrays: arrays, Total: l.count, Jobs: l.count, Exact: p.alone, Items: jobRanges[0].group.checked.Items, Widest: f.program.widest}
+	l.demand = memory.Demand{Arrays: arrays, Total: l.count, Jobs: l.count, Items: jobRanges[0].group.checked.Items, Widest: f.program.widest}
 	l.demand.Serial = l.count > 1 && l.serial(arrays)
 	ownImages := slices.ContainsFunc(arrays, func(a memory.Array) bool { return a.Kind == memory.Image })
 	if ownImages || l.each && e.info.Type != opencl.TypeCPU {

@@ -18,7 +18,7 @@ func (bare) ReadsInPlace([]byte, int64) bool { return false }
 func (bare) Share(...[]byte)                 {}
 
 func (bare) plan(d Demand, _ int64) Layout {
-	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), exact: true, fitted: true}
+	return Layout{Arrays: d.Arrays, Jobs: 1, Streams: 1, Footprint: bytesOf(d.Arrays, Slotted, Image, SharedImage), fitted: true}
 }
 
 type bareArena struct{ *deviceArena }
@@ -40,9 +40,8 @@ func (bare) open(w *Workspace) (arena, error) {
 	return a, nil
 }
 
-func (bareArena) prepare(*queues.Queue, int) error                         { return nil }
-func (bareArena) watch(*queues.Queue, int) error                           { return nil }
-func (bareArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) { return nil, q.Finish() }
+func (bareArena) prepare(*queues.Queue, int) error                   { return nil }
+func (bareArena) check(q *queues.Queue, _ int) (*OutOfBounds, error) { return nil, q.Finish() }
 
 func (bareArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, error) {
 	return places, nil

@@ -70,13 +70,15 @@ func (a *deviceArena) renewChecks(q *queues.Queue, jobs int) (err error) {
 		}
 	}
 	c.all = slices.DeleteFunc(c.all, func(one check) bool { return len(one.guards) == 0 })
-	for i := 0; i < len(c.all) && err == nil; i++ {
-		c.all[i].table, err = a.upload(q, c.all[i].rows())
-	}
-	if err == nil && len(c.all) > 0 {
-		c.results, err = a.upload(q, slices.Repeat([]byte{math.MaxUint8}, resultBytes*len(c.all)))
+	for i := range c.all {
+		if c.all[i].table, err = a.upload(q, c.all[i].rows()); err != nil {
+			return err
+		}
 	}
 	c.used = used
+	if len(c.all) > 0 {
+		c.results, err = a.upload(q, slices.Repeat([]byte{math.MaxUint8}, resultBytes*len(c.all)))
+	}
 	return err
 }
 
@@ -109,26 +111,31 @@ func (c *check) rows() []byte {
 	return tableOf(rows)
 }
 
-func (a *deviceArena) watch(q *queues.Queue, jobs int) error { return a.launchChecks(q, jobs, Place{}) }
-
-// launchChecks has the results go to a place, or to their own if it has no Buffer.
-func (a *deviceArena) launchChecks(q *queues.Queue, jobs int, results Place) error {
+func (a *deviceArena) launchChecks(q *queues.Queue, jobs int) error {
 	// Half of the guard after the last job is the next one's. Rounding keeps the checks for chunks of like size.
 	jobs = min(int(roomClass(int64(jobs+1))), a.w.layout.Jobs)
 	kernels, err := a.w.store.helpers.Kernels(a.w.queues)
-	if err == nil && !a.checks.current(a.w.slots, jobs) {
-		err = a.renewChecks(q, jobs)
+	if err != nil {
+		return err
 	}
-	results.Buffer = cmp.Or(results.Buffer, a.checks.results)
-	for i := 0; i < len(a.checks.all) && err == nil; i++ {
-		c := &a.checks.all[i]
-		err = a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels["check"], Place{Buffer: c.table}, len(c.guards),
-			c.buffer.Arg(), results.Buffer.Arg(), opencl.Scalar(results.At+resultBytes*int64(i)))
+	if !a.checks.current(a.w.slots, jobs) {
+		if err := a.renewChecks(q, jobs); err != nil {
+			return err
+		}
 	}
-	return err
+	for i, c := range a.checks.all {
+		args := []opencl.Arg{c.buffer.Arg(), a.checks.results.Arg(), opencl.Scalar(resultBytes * int64(i))}
+		if err := a.w.launchRows(q, queues.Command{Bytes: c.bytes}, kernels["check"], Place{Buffer: c.table}, len(c.guards), args...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (a *deviceArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) {
+func (a *deviceArena) check(q *queues.Queue, jobs int) (*OutOfBounds, error) {
+	if err := a.launchChecks(q, jobs); err != nil {
+		return nil, err
+	}
 	if len(a.checks.all) == 0 {
 		return nil, q.Finish()
 	}
@@ -154,11 +161,8 @@ func (a *deviceArena) checkResult(q *queues.Queue, _ int) (*OutOfBounds, error) 
 // fetch waits for bytes of the device, which it returns in scratch memory.
 func (a *deviceArena) fetch(q *queues.Queue, from Place, size int64) ([]byte, error) {
 	room, err := a.w.allocScratch(size)
-	if err == nil {
-		err = a.w.Settle(q)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = a.collect(q, scratchBytes{from, room.data})
-	}
-	return room.data, cmp.Or(err, q.Finish())
+	return room.data, a.w.fetch(q, scratchBytes{from, room.data})
 }

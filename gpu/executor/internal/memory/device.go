@@ -1,10 +1,6 @@
 package memory
 
-import (
-	"slices"
-
-	"github.com/clfleet/clfleet/internal/threshold"
-)
+import "github.com/clfleet/clfleet/internal/threshold"
 
 const (
 	// An arena is read whole at each inspection, so it is small unless the device
@@ -59,14 +55,10 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 	l.Jobs = max(min(int(most), demand.Jobs, threshold.DeviceChunkJobs), 1)
 	// A further arena has to be checked too, which pays if its copies can overlap with much.
 	l.Streams = int(filling/int64(l.Jobs)+min(int64(demand.Total)*own/(2*threshold.DeviceChunkBytes), 2)) + 1
-	l.Footprint = shared + int64(l.Jobs)*(stride+2*own) + 2*l.edge()
 	if l.Jobs > 1 {
+		l.Footprint = shared + int64(l.Jobs)*(stride+2*own) + 2*l.edge()
 		return l
 	}
-	if mirrored, fits := l.mirrored(info.Alignment); fits && !demand.Exact && !demand.Tight && mirrored.Footprint <= limit/4 {
-		return mirrored
-	}
-	l.exact = true
 	for {
 		l.Footprint = shared + bytesOf(l.Arrays, ReadOnly, Image) + l.jobBytes(info.Alignment)
 		guards := l.Footprint - shared - own
@@ -77,26 +69,12 @@ func (d *device) plan(demand Demand, limit int64) Layout {
 	}
 }
 
-// mirrored returns the layout of one job with its inputs in slots too, and
-// whether that is small enough to cross the bus whole.
-func (l Layout) mirrored(align int64) (_ Layout, fits bool) {
-	l.Arrays = slices.Clone(l.Arrays)
-	for i, a := range l.Arrays {
-		if a.Kind == ReadOnly || a.Kind == Shared && a.Room < threshold.CachedInputBytes {
-			l.Arrays[i].Kind = Slotted
-		}
-	}
-	block := l.slotBytes(align)
-	l.Footprint = bytesOf(l.Arrays, Shared, SharedImage, Image) + block + 2*l.edge()
-	return l, block > 0 && block <= threshold.MirroredJobBytes
-}
-
 // denseStride is the distance between the arrays of jobs that lie close together.
 func denseStride(room int64) int64 { return roundUp(max(room, 1), alignment(room)) }
 
 // guardOf is the distance that the slots of an array keep from other jobs'.
 func (l *Layout) guardOf(a Array) int64 {
-	if l.exact {
+	if l.exact() {
 		return min(max(apart*a.Room, margin), l.reach)
 	}
 	return min(max(apart*a.Room, leastGuard), l.reach)
@@ -117,7 +95,7 @@ func (l *Layout) edge() int64 { return max(l.jobGuard(), margin) }
 
 // sideOf is what a slot has on each side, within its job's part of a buffer.
 func (l *Layout) sideOf(a Array, align int64) int64 {
-	if l.exact {
+	if l.exact() {
 		return roundUp(l.guardOf(a), align)
 	}
 	return roundUp(max(l.guardOf(a)/closer, leastGuard)/2, align)
@@ -135,19 +113,8 @@ func (l *Layout) slotBytes(align int64) (total int64) {
 
 // jobBytes is at least what one job takes of a buffer.
 func (l *Layout) jobBytes(align int64) int64 {
-	if l.exact {
+	if l.exact() {
 		return l.slotBytes(align)
 	}
 	return max(l.slotBytes(align)+l.jobGuard()+l.jobGuard()/closer, 1)
-}
-
-func (d *device) open(w *Workspace) (arena, error) {
-	a, err := openDeviceArena(w)
-	if err != nil {
-		return nil, err
-	}
-	if w.layout.Jobs > 1 || w.layout.exact {
-		return a, nil
-	}
-	return openMirror(a)
 }

@@ -17,7 +17,7 @@ type deviceArena struct {
 	checks  checks
 }
 
-func openDeviceArena(w *Workspace) (*deviceArena, error) {
+func (*device) open(w *Workspace) (arena, error) {
 	info := w.store.acc.Info()
 	a := &deviceArena{w: w, align: max(info.Alignment, widest), dense: make([]*opencl.Buffer, len(w.layout.Arrays))}
 	var slotted []int
@@ -27,7 +27,7 @@ func openDeviceArena(w *Workspace) (*deviceArena, error) {
 		}
 	}
 	perBuffer := max(len(slotted), 1)
-	if w.layout.exact && w.layout.jobBytes(a.align) > info.MaxAlloc {
+	if w.layout.exact() && w.layout.jobBytes(a.align) > info.MaxAlloc {
 		perBuffer = 1
 	}
 	for arrays := range slices.Chunk(slotted, perBuffer) {
@@ -56,10 +56,10 @@ func (a *deviceArena) spread(arrays []int, maxAlloc int64) (size int64) {
 			// An array that nearly fills a buffer has what is left over for its guards.
 			side := max(min(l.sideOf(l.Arrays[array], a.align), (maxAlloc-room)/2/a.align*a.align), 0)
 			before, after := side, side
-			if !l.exact && i == 0 {
+			if !l.exact() && i == 0 {
 				before = a.distance(job)
 			}
-			if !l.exact && i == len(arrays)-1 {
+			if !l.exact() && i == len(arrays)-1 {
 				after = a.distance(job + 1)
 			}
 			s := slot{first: size, at: size + before, end: size + before + room + after}

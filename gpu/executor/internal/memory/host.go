@@ -67,7 +67,6 @@ func (h *host) plan(d Demand, limit int64) Layout {
 		l.Streams = l.Streams/4 + 2 // as they compete for address space
 	}
 	l.Jobs = max(min(int(min(cached, addressed)), d.Jobs), 1)
-	l.exact = l.Jobs == 1
 	l.Footprint = shared + int64(l.Jobs)*perJob
 	return l
 }
@@ -75,7 +74,7 @@ func (h *host) plan(d Demand, limit int64) Layout {
 // spacing is the distance from one slot of a job to its next. An index may be
 // negative, which reaches half as far as an unsigned one.
 func (l *Layout) spacing() int64 {
-	if own := l.reach * 3 / 2; l.exact && own*int64(len(l.Arrays)) < guardpages.Size()/16 {
+	if own := l.reach * 3 / 2; l.exact() && own*int64(len(l.Arrays)) < guardpages.Size()/16 {
 		return own
 	}
 	return slotSpacing

@@ -200,9 +200,8 @@ func (a *hostArena) share(block []byte) (*opencl.Buffer, error) {
 func (a *hostArena) publish(*queues.Queue, scratchBytes) error { return nil }
 func (a *hostArena) collect(*queues.Queue, scratchBytes) error { return nil }
 func (a *hostArena) placeOf(s scratchBytes) Place              { return a.locate(s.data) }
-func (a *hostArena) watch(*queues.Queue, int) error            { return nil }
 
-func (a *hostArena) checkResult(q *queues.Queue, jobs int) (*OutOfBounds, error) {
+func (a *hostArena) check(q *queues.Queue, jobs int) (*OutOfBounds, error) {
 	if err := q.Finish(); err != nil {
 		return nil, err
 	}

@@ -3,10 +3,9 @@
 // While a kernel runs, every array that its job may write has a slot of its own,
 // far from all others, and the space around it is watched.
 //
-// The slots are in an arena, of which there are four kinds: in the host's memory,
-// where a CPU device works; the same in scratch slots, for many tiny jobs; in a device's
-// own; and, for one small job, in a device's with a mirror in the host's. Only
-// under a simulator, which watches for itself, are arrays bare.
+// The slots are in an arena, of which there are three kinds: in the host's memory,
+// where a CPU device works; the same in scratch slots, for many tiny jobs; and in a
+// device's own. Only under a simulator, which watches for itself, are arrays bare.
 package memory
 
 import (
@@ -47,8 +46,6 @@ type Demand struct {
 	Jobs   int // in one chunk, at most
 	Items  int // work-items in a job's largest launch
 	Widest int // bytes of the widest type that a kernel writes
-	// Exact asks for one job, whose out-of-bounds writes can be traced to their arrays.
-	Exact bool
 	// Tight asks for the least guards, as the device has refused more.
 	Tight bool
 	// Serial says that each launch of a job is one work-item, and that its arrays fill their Room.
@@ -71,15 +68,16 @@ type Layout struct {
 	// reach is how far an out-of-bounds write can go and still be caught. On a device it
 	// is the most: a small array's is less.
 	reach int64
-	// exact is set if the layout is for one job, and each array has its whole reach to itself.
-	exact bool
 	// fitted is set if the arrays must have no more Room than their sizes.
 	fitted bool
 }
 
+// exact reports whether the layout is for one job. Each array then has its whole reach to itself.
+func (l *Layout) exact() bool { return l.Jobs == 1 }
+
 // holds reports whether a workspace of this layout serves for another.
 func (l *Layout) holds(other *Layout) bool {
-	alike := l.reach == other.reach && l.exact == other.exact && (l.Jobs == 1) == (other.Jobs == 1) && (l.ScratchSlots == 0) == (other.ScratchSlots == 0)
+	alike := l.reach == other.reach && l.exact() == other.exact() && (l.ScratchSlots == 0) == (other.ScratchSlots == 0)
 	return alike && l.Jobs >= other.Jobs && slices.Equal(l.Arrays, other.Arrays)
 }
 
@@ -171,10 +169,8 @@ type arena interface {
 	// placeOf returns the place by which a Move knows scratch bytes.
 	placeOf(s scratchBytes) Place
 
-	// watch enqueues the search for an out-of-bounds write of so many jobs. After any reads,
-	// checkResult finishes q and returns what was found.
-	watch(q *queues.Queue, jobs int) error
-	checkResult(q *queues.Queue, jobs int) (*OutOfBounds, error)
+	// check finishes q, and returns an out-of-bounds write of the first so many jobs, or nil.
+	check(q *queues.Queue, jobs int) (*OutOfBounds, error)
 	free()
 }
 

@@ -77,14 +77,6 @@ func (w *Workspace) allocScratch(size int64) (scratchBytes, error) {
 	return room, nil
 }
 
-// turnIfIdle turns a page that is half full while that takes no wait.
-func (w *Workspace) turnIfIdle() error {
-	if s := &w.scratch; s.used <= s.current.size()/2 || w.queues.Main().Busy() {
-		return nil
-	}
-	return w.turnPage(w.scratch.current.size() / 8)
-}
-
 // turnPage goes on to the other page, which it makes large enough for size bytes.
 func (w *Workspace) turnPage(size int64) (err error) {
 	s := &w.scratch

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	_ "embed"
 	"encoding/binary"
 	"errors"
@@ -115,9 +114,12 @@ func (w *Workspace) launchUnpack(q *queues.Queue, u *unpacking, chunks, arrays *
 	}
 	const verdict = 8 // bytes
 	blocks := tableOf(u.blocks)
-	kernels, errKernels := w.store.helpers.Kernels(w.queues)
-	table, errScratch := w.allocScratch(verdict + int64(len(blocks)))
-	if err := cmp.Or(errKernels, errScratch); err != nil {
+	kernels, err := w.store.helpers.Kernels(w.queues)
+	if err != nil {
+		return err
+	}
+	table, err := w.allocScratch(verdict + int64(len(blocks)))
+	if err != nil {
 		return err
 	}
 	clear(table.data[:verdict])
@@ -132,7 +134,7 @@ func (w *Workspace) launchUnpack(q *queues.Queue, u *unpacking, chunks, arrays *
 	if err := q.Launch(queues.Command{Direction: opencl.OnDevice}, kernels["unpack"], r, w.args); err != nil {
 		return err
 	}
-	if err := cmp.Or(w.Settle(q), w.arena.collect(q, table.part(0, verdict)), q.Finish()); err != nil {
+	if err := w.fetch(q, table.part(0, verdict)); err != nil {
 		return err
 	}
 	if table.data[0] != 0 {

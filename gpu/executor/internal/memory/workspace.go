@@ -1,7 +1,7 @@
 package memory
 
 import (
-	"cmp"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -54,7 +54,6 @@ type Workspace struct {
 	borrowed     []*opencl.Buffer // views of inputs
 
 	unchecked   int          // slots that jobs have had since the last inspection
-	watching    bool         // an inspection has begun
 	outOfBounds *OutOfBounds // what an inspection has found
 	runaway     atomic.Pointer[func(OutOfBounds)]
 
@@ -91,7 +90,7 @@ func (w *Workspace) Serves(l Layout) bool {
 }
 
 // Exact reports whether the workspace is for one job, whose out-of-bounds writes it can trace to their arrays.
-func (w *Workspace) Exact() bool { return w.layout.exact }
+func (w *Workspace) Exact() bool { return w.asked.exact() }
 
 // Reused reports whether the workspace has been idle, and so unwatched, for a time.
 func (w *Workspace) Reused() bool { return w.reused }
@@ -109,7 +108,7 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 			return err
 		}
 	}
-	if err := cmp.Or(w.turnIfIdle(), w.arena.prepare(q, jobs)); err != nil {
+	if err := w.arena.prepare(q, jobs); err != nil {
 		return err
 	}
 	defer release(w.takeInputs()) // only now, so that an input that both chunks have stays
@@ -134,13 +133,18 @@ func (w *Workspace) Load(starts []Start, jobs int) error {
 			w.ranges = append(w.ranges, ranges...)
 		}
 	}
-	err := w.arena.load(q, w.transfers, w.ranges)
+	if err := w.arena.load(q, w.transfers, w.ranges); err != nil {
+		return err
+	}
 	for array, a := range w.layout.Arrays {
-		if a.Packed != 0 && err == nil {
-			err = w.unpack(q, array, &starts[array])
+		if a.Packed == 0 {
+			continue
+		}
+		if err := w.unpack(q, array, &starts[array]); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (w *Workspace) grows(starts []Start) bool {
@@ -289,33 +293,31 @@ func (w *Workspace) Settle(q *queues.Queue) error {
 	return q.Finish()
 }
 
+// fetch waits until the host has some bytes as kernels have left them.
+func (w *Workspace) fetch(q *queues.Queue, s scratchBytes) error {
+	if err := w.Settle(q); err != nil {
+		return err
+	}
+	return errors.Join(w.arena.collect(q, s), q.Finish())
+}
+
 // Read copies ranges to the host's memory. The data is there once q has finished.
 func (w *Workspace) Read(q *queues.Queue, ranges []Range) error { return w.arena.read(q, ranges) }
 
-// BeginCheck lets the device start on a Check that will follow the reads of a chunk's outputs.
-func (w *Workspace) BeginCheck() error {
-	if w.watching || w.unchecked == 0 || w.outOfBounds != nil {
-		return nil
+func (w *Workspace) inspect() (err error) {
+	if w.unchecked > 0 && w.outOfBounds == nil {
+		if w.outOfBounds, err = w.arena.check(w.queues.Main(), w.unchecked); err != nil {
+			return err
+		}
 	}
-	w.watching = true
-	return w.arena.watch(w.queues.Main(), w.unchecked)
-}
-
-func (w *Workspace) inspect() error {
-	err := w.BeginCheck()
-	if err == nil && w.watching {
-		w.outOfBounds, err = w.arena.checkResult(w.queues.Main(), w.unchecked)
-	}
-	if err == nil {
-		w.unchecked, w.watching = 0, false
-	}
-	return err
+	w.unchecked = 0
+	return nil
 }
 
 // Check waits for the device, and returns an out-of-bounds write of any job since the last
 // Check, or nil. Until then, no result of those jobs counts.
 func (w *Workspace) Check() (*OutOfBounds, error) {
-	err := cmp.Or(w.inspect(), w.queues.Finish())
+	err := errors.Join(w.inspect(), w.queues.Finish())
 	return w.outOfBounds, err
 }
 
