@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"slices"
-
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/opencl"
 )
@@ -47,12 +45,28 @@ func (bareArena) asConstant(_ *queues.Queue, _ int, places []Place) ([]Place, er
 	return places, nil
 }
 
-// move prefers commands, as a simulated kernel is slow.
-func (a bareArena) move(q *queues.Queue, what queues.Command, moves []Move) error {
-	for one := range slices.Chunk(moves, 1) {
-		if err := a.deviceArena.move(q, what, one); err != nil {
+// move uses commands, as a simulated kernel is slow.
+func (bareArena) move(q *queues.Queue, what queues.Command, moves []Move) (err error) {
+	for _, m := range moves {
+		switch {
+		case m.Size == 0:
+		case m.fills():
+			err = fillByCommand(q, what, m)
+		default:
+			err = copyByCommand(q, what, m)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// fillByCommand sets whole elements, whose pattern therefore repeats within the alignment of their range.
+func fillByCommand(q *queues.Queue, what queues.Command, m Move) error {
+	what.Bytes = m.Size
+	either := m.To.At | m.Size
+	pattern := make([]byte, min(either&-either, 16))
+	Pattern(m.From.At).paint(pattern, m.To.At)
+	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.Fill(m.To.Buffer, pattern, m.To.At, m.Size, s) })
 }

@@ -167,15 +167,7 @@ func (a *deviceArena) asConstant(q *queues.Queue, array int, places []Place) ([]
 func (a *deviceArena) movesByKernel(*queues.Queue) bool { return true }
 
 func (a *deviceArena) move(q *queues.Queue, what queues.Command, moves []Move) error {
-	if !suitCommands(moves) {
-		return a.w.moveByKernel(q, what, moves)
-	}
-	for _, m := range moves {
-		if err := moveByCommand(q, what, m); err != nil {
-			return err
-		}
-	}
-	return nil
+	return a.w.moveByKernel(q, what, moves)
 }
 
 func (a *deviceArena) window(q *queues.Queue, p Place, size int64) (*opencl.Buffer, error) {
@@ -192,7 +184,7 @@ func (a *deviceArena) window(q *queues.Queue, p Place, size int64) (*opencl.Buff
 		return nil, err
 	}
 	q.Unordered = false
-	return buffer, moveByCommand(q, queues.Command{Direction: opencl.OnDevice}, Move{Place{Buffer: buffer}, p, size})
+	return buffer, copyByCommand(q, queues.Command{Direction: opencl.OnDevice}, Move{Place{Buffer: buffer}, p, size})
 }
 
 func (a *deviceArena) within(p Place, _ int64) (Place, error) { return p, nil }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	_ "embed"
 	"math/bits"
-	"slices"
 	"unsafe"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
@@ -95,31 +94,10 @@ func (w *Workspace) launchRows(q *queues.Queue, what queues.Command, k *queues.K
 	return q.Launch(what, k, r, w.args)
 }
 
-// moveByCommand does a move within the bounds of its buffers.
-func moveByCommand(q *queues.Queue, what queues.Command, m Move) error {
+// copyByCommand does a copy within the bounds of its buffers.
+func copyByCommand(q *queues.Queue, what queues.Command, m Move) error {
 	what.Bytes = m.Size
-	if !m.fills() {
-		return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error {
-			return q.Copy(m.To.Buffer, m.To.At, m.From.Buffer, m.From.At, m.Size, s)
-		})
-	}
-	// Drivers fill a pattern at a time, so a longer one is faster.
-	var wide [16]byte
-	Pattern(m.From.At).paint(wide[:], m.To.At)
-	either := m.To.At | m.Size
-	pattern := wide[:min(either&-either, int64(len(wide)))]
-	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.Fill(m.To.Buffer, pattern, m.To.At, m.Size, s) })
-}
-
-// suitCommands reports whether moves are few, and the driver can do them.
-func suitCommands(moves []Move) bool {
-	return len(moves) <= threshold.OwnCommandMoves && !slices.ContainsFunc(moves, func(m Move) bool { return !m.suitsCommand() })
-}
-
-// suitsCommand reports whether the driver can do a move: a fill's pattern must
-// repeat within the alignment of its range.
-func (m *Move) suitsCommand() bool {
-	either := m.To.At | m.Size
-	period := int(min(either&-either, 8))
-	return m.Size > 0 && (!m.fills() || bits.RotateLeft64(uint64(m.From.At), 8*period) == uint64(m.From.At))
+	return q.Do(what, func(q *opencl.Queue, s opencl.Sync) error {
+		return q.Copy(m.To.Buffer, m.To.At, m.From.Buffer, m.From.At, m.Size, s)
+	})
 }
