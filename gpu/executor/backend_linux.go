@@ -30,8 +30,10 @@ func openBackend(device opencl.Device, cfg Config, runaway func(string)) (child.
 	// Pinning takes write access. A device that pins only copies from inputs.
 	e.inputsReadOnly = !acc.Adapter().PinsHost
 	e.runaway = func(f *Failure) { runaway(f.Message) }
-	e.printout, err = printout.Start(os.Stdout)
-	if err == nil && cfg.Sanitize {
+	if e.printout, err = printout.Start(os.Stdout); err != nil {
+		return nil, err
+	}
+	if cfg.Sanitize {
 		e.memoryBackend = e.store.Bare()
 		_ = debug.SetCrashOutput(os.Stderr, debug.CrashOptions{}) // else a panic only looks like a crash
 		e.reports, err = printout.Start(os.Stderr)

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -38,12 +37,12 @@ func newChunkRunner(r *run, lease streams.Lease) *chunkRunner {
 // work returns an error that ends the request, and leaves the device idle whatever happens.
 func (r *chunkRunner) work() (err error) {
 	defer func() {
-		err = cmp.Or(r.queues.Finish(), err)
+		err = r.queues.FinishAfter(err)
 		r.leaveWorkspace()
 		r.queues.Close()
 		r.chunk.release()
 	}()
-	for r.run.ctx.Err() == nil && err == nil {
+	for r.run.ctx.Err() == nil {
 		jobs, more := r.run.take()
 		switch {
 		case more:
@@ -53,17 +52,28 @@ func (r *chunkRunner) work() (err error) {
 		default:
 			return nil
 		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // try runs a chunk, and has it tried in another way if the device cannot take it so.
 func (r *chunkRunner) try(jobs sizeGroup) error {
 	jobs, err := r.enter(jobs)
 	before := r.unchecked.count
-	if err == nil {
-		err = r.execute(jobs)
+	if err != nil {
+		return r.retry(jobs, before, err)
 	}
+	if err := r.execute(jobs); err != nil {
+		return r.retry(jobs, before, err)
+	}
+	return nil
+}
+
+// retry plans a chunk anew, or returns err if that is no cure for it. Before the chunk, so many jobs were unchecked.
+func (r *chunkRunner) retry(jobs sizeGroup, before int, err error) error {
 	lacksMemory, lacksScratchSlots := errors.Is(err, opencl.ErrOutOfMemory), errors.Is(err, errNoScratchSlots)
 	if !lacksMemory && !lacksScratchSlots && !errors.Is(err, memory.ErrImage) && !errors.Is(err, memory.ErrPacked) {
 		return err

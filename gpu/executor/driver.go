@@ -13,15 +13,14 @@ import (
 // suitDriver adapts each kernel to what the driver gets wrong. A test runs only
 // for a kernel that it bears on.
 func (c compiler) suitDriver(p *program) error {
-	for _, call := range p.calls {
-		if call == nil {
+	for _, one := range p.calls {
+		if one == nil {
 			continue
 		}
-		if err := cmp.Or(c.refuseDropped(p, call), c.suitLocals(call), c.warnOfShortLoops(p, call)); err != nil {
-			return err
-		}
-		if err := c.workAround(p, call); err != nil {
-			return err
+		for _, suit := range []func(*program, *call) error{c.refuseDropped, c.suitLocals, c.warnOfShortLoops, c.workAround} {
+			if err := suit(p, one); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -44,7 +43,7 @@ func (c compiler) refuseDropped(p *program, call *call) error {
 
 // suitLocals keeps a kernel's local variables to one work-group, on a driver that
 // does so only for those of the kernel that is launched.
-func (c compiler) suitLocals(call *call) error {
+func (c compiler) suitLocals(_ *program, call *call) error {
 	if call.traits.Local == nil && call.kernel.Kernel.LocalMemory == 0 {
 		return nil
 	}
@@ -68,10 +67,11 @@ func (c compiler) warnOfShortLoops(p *program, call *call) error {
 		return nil
 	}
 	passes, err := c.executor.driver.Passes(c.ctx, drivertest.LongLoop)
-	if err == nil && !passes {
-		p.notes = addNote(p.notes, fmt.Sprintf("%s: this driver ends a kernel's loops early, so %s gives wrong results if they are long; use PoCL on a processor", call.node.Pos, call.node.Kernel))
+	if err != nil || passes {
+		return err
 	}
-	return err
+	p.notes = addNote(p.notes, fmt.Sprintf("%s: this driver ends a kernel's loops early, so %s gives wrong results if they are long; use PoCL on a processor", call.node.Pos, call.node.Kernel))
+	return nil
 }
 
 // findRisk returns what the driver may miscompile in a kernel, or nil, and the test that shows that.

@@ -64,7 +64,10 @@ func (p *chunk) fill(q *queues.Queue, n *graph.Node, jobs []int) error {
 	var element [8]byte
 	jobs, err := p.extentsOf(q, n, jobs, func(_ int, unit int64) (extent, error) {
 		first, count, err := p.env.Range(n.Dst)
-		if err == nil && count > 0 && !computed {
+		if err != nil {
+			return extent{}, err
+		}
+		if count > 0 && !computed {
 			err = p.env.Fill(n, first, element[:unit])
 		}
 		return extent{to: first * unit, size: count * unit, pattern: memory.PatternOf(element[:unit])}, err
@@ -116,7 +119,10 @@ func (p *chunk) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err er
 				values[job] = values[jobs[0]]
 			}
 		}
-		if err := cmp.Or(p.write(q, n, jobs, at, values), p.queues.Pace()); err != nil {
+		if err := p.write(q, n, jobs, at, values); err != nil {
+			return err
+		}
+		if err := p.queues.Pace(); err != nil {
 			return err
 		}
 	}
@@ -143,10 +149,13 @@ func (p *chunk) copy(q *queues.Queue, n *graph.Node, jobs []int) error {
 	toImage, fromImage := p.isImage(n.Dst.Array), p.isImage(n.Src.Array)
 	jobs, err := p.extentsOf(q, n, jobs, func(job int, unit int64) (extent, error) {
 		to, from, count, err := p.env.Copy(n)
-		if err == nil && toImage && fromImage && p.image(job, n.Dst.Array).Desc() != p.image(job, n.Src.Array).Desc() {
-			err = n.Pos.Errorf("%s: the two images differ in shape", n.Text)
+		if err != nil {
+			return extent{}, err
 		}
-		return extent{to: to * unit, from: from * unit, size: count * unit}, err
+		if toImage && fromImage && p.image(job, n.Dst.Array).Desc() != p.image(job, n.Src.Array).Desc() {
+			return extent{}, n.Pos.Errorf("%s: the two images differ in shape", n.Text)
+		}
+		return extent{to: to * unit, from: from * unit, size: count * unit}, nil
 	})
 	if err != nil {
 		return err

@@ -78,19 +78,26 @@ func (l *launcher) launchEach(q *queues.Queue, c *call, s fusedLaunch) error {
 	if len(s.jobs) == 1 {
 		return l.launchJob(q, c, s, s.jobs[0])
 	}
-	err := set.Fork(q)
-	for i := 0; i < len(s.jobs) && err == nil; i++ {
+	if err := set.Fork(q); err != nil {
+		return err
+	}
+	for i, job := range s.jobs {
 		next := set.At(i)
 		next.Unordered = i >= set.Len() // its first launch has followed what came before
-		err = l.launchJob(next, c, s, s.jobs[i])
+		err := l.launchJob(next, c, s, job)
 		next.Unordered = false
-		err = cmp.Or(err, set.Pace())
+		if err != nil {
+			return err
+		}
+		if err := set.Pace(); err != nil {
+			return err
+		}
 	}
-	return cmp.Or(err, set.Join(q))
+	return set.Join(q)
 }
 
 // launchInTurn runs jobs one after another, and beside no other such launch of any request.
-func (l *launcher) launchInTurn(q *queues.Queue, c *call, s fusedLaunch) (err error) {
+func (l *launcher) launchInTurn(q *queues.Queue, c *call, s fusedLaunch) error {
 	if err := q.Finish(); err != nil {
 		return err
 	}
@@ -99,10 +106,15 @@ func (l *launcher) launchInTurn(q *queues.Queue, c *call, s fusedLaunch) (err er
 		return context.Cause(ctx)
 	}
 	defer turn.Release(1)
-	for i := 0; i < len(s.jobs) && err == nil; i++ {
-		err = cmp.Or(l.launchJob(q, c, s, s.jobs[i]), l.chunk.queues.Pace())
+	for _, job := range s.jobs {
+		if err := l.launchJob(q, c, s, job); err != nil {
+			return q.FinishAfter(err)
+		}
+		if err := l.chunk.queues.Pace(); err != nil {
+			return q.FinishAfter(err)
+		}
 	}
-	return cmp.Or(q.Finish(), err)
+	return q.Finish()
 }
 
 func (l *launcher) launchJob(q *queues.Queue, c *call, s fusedLaunch, job int) error {

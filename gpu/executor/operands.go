@@ -26,7 +26,7 @@ func (o *operand) of(job int) []byte {
 // evaluateOperands works out a call's values and local memory, for as many jobs as it can.
 func (l *launcher) evaluateOperands(q *queues.Queue, c *call, jobs []int) (err error) {
 	l.operands = resized(l.operands, len(c.args))
-	for i := 0; i < len(c.args) && len(jobs) > 0 && err == nil; i++ {
+	for i := range c.args {
 		switch a := &c.args[i]; a.role {
 		case asNumbers:
 			jobs, err = l.evaluateNumbers(q, c, a, &l.operands[i], jobs)
@@ -37,9 +37,12 @@ func (l *launcher) evaluateOperands(q *queues.Queue, c *call, jobs []int) (err e
 				jobs, err = l.evaluateTail(q, c, a, &l.operands[i], jobs)
 			}
 		}
+		if err != nil || len(jobs) == 0 {
+			return err
+		}
 	}
-	if err != nil || !slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal }) {
-		return err
+	if !slices.ContainsFunc(c.args, func(a argument) bool { return a.role == asLocal }) {
+		return nil
 	}
 	return l.evaluateLocals(q, c, jobs)
 }

@@ -20,10 +20,12 @@ type Process struct {
 }
 
 // confinement completes the settings of a child.
-func (c *Config) confinement() (child.Confinement, error) {
-	err := c.resolvePaths()
-	confinement := child.Confinement{Dir: c.CacheDir, Readable: c.Readable, Variables: c.DriverEnv}
-	if err == nil && c.Sanitize {
+func (c *Config) confinement() (confinement child.Confinement, err error) {
+	if err := c.resolvePaths(); err != nil {
+		return confinement, err
+	}
+	confinement = child.Confinement{Dir: c.CacheDir, Readable: c.Readable, Variables: c.DriverEnv}
+	if c.Sanitize {
 		// Oclgrind is not safe for several queues at once, and needs no workaround.
 		c.Pool, c.NoWorkarounds = streams.Config{InitialQueues: 1, MinQueues: 1, MaxQueues: 1}, true
 		confinement.Settings, err = oclgrindSettings()

@@ -113,7 +113,10 @@ func (c compiler) describe(p *program, options string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(scan.refuseState(p.plan), p.bind(c.executor.acc, kernels, types, scan)); err != nil {
+	if err := scan.refuseState(p.plan); err != nil {
+		return err
+	}
+	if err := p.bind(c.executor.acc, kernels, types, scan); err != nil {
 		return err
 	}
 	return c.suitDriver(p)

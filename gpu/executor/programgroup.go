@@ -43,6 +43,9 @@ type programGroupKey struct {
 
 // add puts a group in its program group. An error is the fault of its jobs.
 func (s *sorter) add(g *shapeGroup, p *program) error {
+	if err := p.checkArrays(g.checked.Arrays); err != nil {
+		return err
+	}
 	f := s.last
 	if f == nil || f.program != p || f.groups[len(f.groups)-1].batch != g.batch {
 		var err error

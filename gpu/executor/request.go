@@ -75,11 +75,14 @@ func (r *Request) outputsIn(pool *shm.Pool, size int64) (*shm.Segment, error) {
 		return pool.Get(size)
 	}
 	segment, err := pool.Adopt(file)
-	if err == nil && int64(len(segment.Bytes())) < size {
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(segment.Bytes())) < size {
 		segment.Release()
 		return nil, fmt.Errorf("%s is too small for %d bytes of outputs", file.Name(), size)
 	}
-	return segment, err
+	return segment, nil
 }
 
 // A Result is what became of a Request.

@@ -150,10 +150,7 @@ func (r *run) prepare(s *resultLayout) error {
 			continue
 		}
 		sorter.memoryBackend = r.memoryBackend
-		if err = p.checkArrays(g.checked.Arrays); err == nil {
-			err = sorter.add(g, p)
-		}
-		if err != nil {
+		if err := sorter.add(g, p); err != nil {
 			r.fail(failedJobs{jobRange: g.whole(), failure: failureOf(err)})
 		}
 	}

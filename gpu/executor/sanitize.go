@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -15,7 +14,7 @@ func (r *chunkRunner) executeWatched(job sizeGroup) error {
 		return err
 	}
 	_, err := r.enqueue(job)
-	err = errors.Join(err, r.queues.Finish())
+	err = r.queues.FinishAfter(err)
 	report := strings.TrimSpace(reports.End().String())
 	if err != nil {
 		return err

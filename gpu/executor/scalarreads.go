@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
@@ -118,11 +117,12 @@ func (p *chunk) fetch() error {
 	if len(k.wanted) == 0 || k.err != nil {
 		return k.err
 	}
-	// A driver may spin in a read that has to wait, so the wait comes first.
-	k.err = k.queue.Finish()
-	if k.err == nil {
-		k.err = cmp.Or(p.workspace.Read(k.queue, k.wanted), k.queue.Finish())
-	}
+	wanted := k.wanted
 	k.wanted = k.wanted[:0]
+	// A driver may spin in a read that has to wait, so the wait comes first.
+	if k.err = k.queue.Finish(); k.err != nil {
+		return k.err
+	}
+	k.err = k.queue.FinishAfter(p.workspace.Read(k.queue, wanted))
 	return k.err
 }

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
@@ -105,8 +104,7 @@ func (r *run) withQueue(use func(*queues.Set) error) error {
 	}
 	set := queues.New(r.ctx, r.queues, lease)
 	defer set.Close()
-	err = use(set)
-	return cmp.Or(set.Finish(), err)
+	return set.FinishAfter(use(set))
 }
 
 // held describes the request's totals.

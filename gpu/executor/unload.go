@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"iter"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/memory"
@@ -42,7 +41,10 @@ func (p *chunk) unload(results []byte, staged []*totals.Total) error {
 			job += s.count
 		}
 	}
-	return cmp.Or(p.workspace.Read(p.queues.Main(), p.ranges), p.workspace.ReadImages(p.queues.Main(), p.pixels))
+	if err := p.workspace.Read(p.queues.Main(), p.ranges); err != nil {
+		return err
+	}
+	return p.workspace.ReadImages(p.queues.Main(), p.pixels)
 }
 
 // unloadWhole adds an array of a range of jobs, the first of which has the number job.

@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"cmp"
-
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 )
@@ -12,7 +10,10 @@ func (p *chunk) walk(tasks []graph.Task, jobs []int) error {
 	for i := range tasks {
 		t := &tasks[i]
 		q := p.queues.At(t.Queue)
-		if err := cmp.Or(p.queues.Pace(), p.queues.Wait(q, t.Waits)); err != nil {
+		if err := p.queues.Pace(); err != nil {
+			return err
+		}
+		if err := p.queues.Wait(q, t.Waits); err != nil {
 			return err
 		}
 		jobs = p.alive(jobs)
@@ -71,10 +72,13 @@ func (p *chunk) those(q *queues.Queue, n *graph.Node, jobs []int, condition *gra
 	vary := p.env.Varies(condition)
 	jobs, err := p.evaluate(q, n, jobs, vary, func(job int) error {
 		holds, err := p.env.Holds(condition)
-		if err == nil && holds != wanted {
+		if err != nil {
+			return err
+		}
+		if holds != wanted {
 			others = append(others, job)
 		}
-		return err
+		return nil
 	})
 	if !vary && others != nil {
 		return nil, err
@@ -120,17 +124,24 @@ func (p *chunk) loopsOf(q *queues.Queue, n *graph.Node, jobs []int) (loops, []in
 func (p *chunk) loop(q *queues.Queue, t *graph.Task, jobs []int) error {
 	n := t.Node
 	r, jobs, err := p.loopsOf(q, n, jobs)
-	for pass := int64(0); err == nil; pass++ {
+	if err != nil {
+		return err
+	}
+	for pass := int64(0); ; pass++ {
 		jobs = p.beginPass(n, r, pass, p.alive(jobs))
 		if len(jobs) == 0 {
 			return nil
 		}
-		if err := cmp.Or(p.queues.Pace(), p.walk(t.Body, jobs)); err != nil {
+		if err := p.queues.Pace(); err != nil {
 			return err
 		}
-		jobs, err = p.goingOn(q, n, p.alive(jobs))
+		if err := p.walk(t.Body, jobs); err != nil {
+			return err
+		}
+		if jobs, err = p.goingOn(q, n, p.alive(jobs)); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
 // beginPass returns the jobs that make a pass, and sets their loop's variable.

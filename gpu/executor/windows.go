@@ -89,10 +89,11 @@ func (r runner) runWindow(ctx context.Context, req *Request, reducer *reducer) (
 		req.totals = reducer.callFor(&s)
 	}
 	reply, err := r.window(ctx, req, &s, block)
-	if err == nil {
-		err = panics.Catch(func() error { return s.assemble(reply, block.Bytes(), reducer) })
-	}
 	if err != nil {
+		block.Release()
+		return nil, err
+	}
+	if err := panics.Catch(func() error { return s.assemble(reply, block.Bytes(), reducer) }); err != nil {
 		block.Release()
 		return nil, err
 	}

@@ -69,10 +69,10 @@ func serve[C, R, S any](open Opener[C, R, S]) error {
 	s := &server[C, R, S]{link: conn, opener: open, plans: map[string]*graph.Plan{}, segments: map[uint64]shm.Mapping{}, cancels: map[uint64]context.CancelFunc{}}
 	for {
 		c, err := conn.Receive()
-		if err == nil {
-			err = s.handle(c)
-		}
 		if err != nil {
+			return err
+		}
+		if err := s.handle(c); err != nil {
 			return err
 		}
 	}

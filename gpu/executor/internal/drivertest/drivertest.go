@@ -66,10 +66,13 @@ func (d *Driver) Passes(ctx context.Context, t Test) (bool, error) {
 		if errors.Is(err, opencl.ErrBuild) {
 			return false, nil // not kept on disk, as the cause may be a passing one
 		}
-		if err == nil && os.MkdirAll(d.folder, 0o700) == nil {
+		if err != nil {
+			return false, err
+		}
+		if os.MkdirAll(d.folder, 0o700) == nil {
 			_ = os.WriteFile(file, []byte(strconv.FormatBool(passes)), 0o600) // or the test runs again
 		}
-		return passes, err
+		return passes, nil
 	})
 	if err != nil {
 		return false, fmt.Errorf("testing the driver (%s): %w", t.name, err)

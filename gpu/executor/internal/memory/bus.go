@@ -31,8 +31,10 @@ func (a *deviceArena) crossDirectly(ranges []Range, cross func(scratchBytes) err
 		case whole && (few || len(s.Data) >= threshold.UngatheredBytes && s.Count > 1):
 			err = cross(scratchBytes{places[0].Plus(s.Offset), s.Data})
 		case s.Size >= threshold.OwnCommandBytes:
-			for job := 0; job < s.Count && err == nil; job++ {
-				err = cross(scratchBytes{places[job].Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]})
+			for job, place := range places {
+				if err := cross(scratchBytes{place.Plus(s.Offset), s.Data[int64(job)*s.step():][:s.Size]}); err != nil {
+					return nil, err
+				}
 			}
 		default:
 			others = append(others, s)
@@ -46,19 +48,21 @@ func (a *deviceArena) crossDirectly(ranges []Range, cross func(scratchBytes) err
 
 func (a *deviceArena) load(q *queues.Queue, transfers []transfer, ranges []Range) error {
 	ranges, err := a.crossDirectly(ranges, func(s scratchBytes) error { return a.publish(q, s) })
-	if err == nil && len(ranges) > 0 {
-		var arriving []transfer
-		arriving, err = a.send(q, ranges)
-		transfers = append(transfers, arriving...)
-	}
 	if err != nil {
 		return err
 	}
-	return a.w.transfer(q, queues.Command{Direction: opencl.OnDevice}, transfers)
+	arriving, err := a.send(q, ranges)
+	if err != nil {
+		return err
+	}
+	return a.w.transfer(q, queues.Command{Direction: opencl.OnDevice}, append(transfers, arriving...))
 }
 
 // send puts ranges in scratch memory on the device, and returns the transfers from there to their places.
 func (a *deviceArena) send(q *queues.Queue, ranges []Range) ([]transfer, error) {
+	if len(ranges) == 0 {
+		return nil, nil
+	}
 	all, transfers, err := a.w.scratchForRanges(ranges, false)
 	if err != nil {
 		return nil, err

@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"cmp"
-
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/internal/refcache"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -56,7 +54,7 @@ func (w *Workspace) cachedInput(start *Start, image opencl.ImageDesc) (cachedInp
 			err = q.Write(queues.Command{}, r.buffer, 0, data)
 		}
 		// Other queues will use it without knowing of this one.
-		if err := cmp.Or(q.Finish(), err); err != nil {
+		if err := q.FinishAfter(err); err != nil {
 			r.free()
 			return r, err
 		}

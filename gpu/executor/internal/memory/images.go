@@ -115,11 +115,15 @@ func (w *Workspace) WriteImages(q *queues.Queue, n *graph.Node, pixels []Pixels)
 	for i, part := range parts {
 		copy(part.data, pixels[i].Data)
 	}
-	err = w.arena.publish(q, all)
-	for i := 0; i < len(parts) && err == nil; i++ {
-		err = copyImage(q, n, pixels[i].Image, nil, parts[i].place)
+	if err := w.arena.publish(q, all); err != nil {
+		return err
 	}
-	return err
+	for i, part := range parts {
+		if err := copyImage(q, n, pixels[i].Image, nil, part.place); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // ReadImages copies images to the host's memory. The data is there once q has finished.
@@ -134,11 +138,13 @@ func (w *Workspace) ReadImages(q *queues.Queue, pixels []Pixels) error {
 		return nil
 	}
 	all, parts, err := w.scratchForImages(pixels)
-	for i := 0; i < len(parts) && err == nil; i++ {
-		err = copyImage(q, nil, nil, pixels[i].Image, parts[i].place)
-	}
 	if err != nil {
 		return err
+	}
+	for i, part := range parts {
+		if err := copyImage(q, nil, nil, pixels[i].Image, part.place); err != nil {
+			return err
+		}
 	}
 	q.Then(func() {
 		for i, part := range parts {

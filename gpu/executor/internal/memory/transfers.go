@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"iter"
 
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
@@ -63,10 +62,15 @@ func (w *Workspace) transfer(q *queues.Queue, what queues.Command, transfers []t
 		return w.arena.move(q, what, w.movesOf(transfers))
 	}
 	kernels, err := w.store.helpers.Kernels(w.queues)
-	for i := 0; i < len(transfers) && err == nil; i++ {
-		err = w.launchTransfer(q, what, kernels["transfer"], &transfers[i])
+	if err != nil {
+		return err
 	}
-	return err
+	for i := range transfers {
+		if err := w.launchTransfer(q, what, kernels["transfer"], &transfers[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *Workspace) launchTransfer(q *queues.Queue, what queues.Command, k *queues.Kernel, f *transfer) error {
@@ -96,7 +100,7 @@ func (w *Workspace) offsetsOf(q *queues.Queue, array int) (*opencl.Buffer, error
 	}
 	w.offsets[array] = buffer
 	// Other queues will use it without knowing of this one.
-	return buffer, cmp.Or(q.Write(queues.Command{}, buffer, 0, data), q.Finish())
+	return buffer, q.FinishAfter(q.Write(queues.Command{}, buffer, 0, data))
 }
 
 // scratchForRanges returns scratch memory for ranges' Data, back to back, and the transfers between the two.

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -298,7 +297,7 @@ func (w *Workspace) fetch(q *queues.Queue, s scratchBytes) error {
 	if err := w.Settle(q); err != nil {
 		return err
 	}
-	return errors.Join(w.arena.collect(q, s), q.Finish())
+	return q.FinishAfter(w.arena.collect(q, s))
 }
 
 // Read copies ranges to the host's memory. The data is there once q has finished.
@@ -317,7 +316,7 @@ func (w *Workspace) inspect() (err error) {
 // Check waits for the device, and returns an out-of-bounds write of any job since the last
 // Check, or nil. Until then, no result of those jobs counts.
 func (w *Workspace) Check() (*OutOfBounds, error) {
-	err := errors.Join(w.inspect(), w.queues.Finish())
+	err := w.queues.FinishAfter(w.inspect())
 	return w.outOfBounds, err
 }
 

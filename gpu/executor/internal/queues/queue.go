@@ -1,6 +1,7 @@
 package queues
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,13 +100,19 @@ func (q *Queue) before(others ...*Queue) error {
 		return nil
 	}
 	event, err := q.mark()
+	if err != nil {
+		return err
+	}
 	defer event.Release()
 	for _, other := range others {
-		if other != q && err == nil {
-			err = other.await(event)
+		if other == q {
+			continue
+		}
+		if err := other.await(event); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Finish waits for the queue's commands. It cannot be abandoned: until it ends,
@@ -124,6 +131,10 @@ func (q *Queue) Finish() error {
 	}
 	return nil
 }
+
+// FinishAfter is Finish for commands whose enqueuing has given err, which may be nil.
+// It returns that, unless the device has faulted.
+func (q *Queue) FinishAfter(err error) error { return cmp.Or(q.Finish(), err) }
 
 // Write copies data to a buffer.
 func (q *Queue) Write(what Command, to *opencl.Buffer, at int64, data []byte) error {

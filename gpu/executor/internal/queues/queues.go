@@ -201,7 +201,7 @@ func (s *Set) Finish() (err error) {
 		}
 	}
 	for _, q := range s.all {
-		err = cmp.Or(err, q.Finish())
+		err = cmp.Or(err, q.Finish()) // one fault is every queue's
 	}
 	if len(s.timed) > 0 {
 		s.config.Observer.Harvest(s.timed)
@@ -211,6 +211,9 @@ func (s *Set) Finish() (err error) {
 	s.windowStart = time.Now()
 	return err
 }
+
+// FinishAfter is [Queue.FinishAfter] for all queues.
+func (s *Set) FinishAfter(err error) error { return cmp.Or(s.Finish(), err) }
 
 // Compile calls build with the request's clock stopped, once the device has done
 // what that clock is to count.

@@ -21,19 +21,23 @@ func create(size int, private bool) (*os.File, Mapping, error) {
 		return nil, nil, os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "shared memory")
-	var mapping Mapping
-	if err = file.Truncate(int64(size + 2*Margin)); err == nil {
-		// A child that could shrink the file could make its parent fault.
-		_, err = unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
-	if err == nil {
-		mapping, err = Map(file, true)
-	}
+	mapping, err := sealAndMap(file, size+2*Margin)
 	if err != nil {
 		_ = file.Close()
 		return nil, nil, err
 	}
 	return file, mapping, nil
+}
+
+// sealAndMap fixes a file's size, since a child that could shrink it could make its parent fault.
+func sealAndMap(file *os.File, size int) (Mapping, error) {
+	if err := file.Truncate(int64(size)); err != nil {
+		return nil, err
+	}
+	if _, err := unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL); err != nil {
+		return nil, err
+	}
+	return Map(file, true)
 }
 
 // Map maps a segment's file. The file may be closed afterwards.

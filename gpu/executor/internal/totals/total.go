@@ -1,7 +1,6 @@
 package totals
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -127,7 +126,7 @@ func (t *Total) Add(set *queues.Set, runs []Run) (err error) {
 	}
 	onDevice, bits := t.store.alloc(8*int64(len(table))), t.store.alloc(16)
 	defer func() {
-		err = cmp.Or(q.Finish(), err)
+		err = q.FinishAfter(err)
 		t.store.release(onDevice, bits)
 	}()
 	if onDevice == nil || bits == nil {
@@ -145,7 +144,13 @@ func (t *Total) Add(set *queues.Set, runs []Run) (err error) {
 	found := []int32{0, int32(8*t.like.Type.Size() - 1), 0} // as the kernel measure has them
 	if slices.Contains(t.kinds, reduce.NonFinites) {
 		found = []int32{math.MaxInt32, math.MinInt32, 0}
-		if err := cmp.Or(q.Write(queues.Command{}, bits, 0, opencl.AsBytes(slices.Clone(found))), launch(kernels["measure"], bits.Arg()), q.Read(bits, 0, opencl.AsBytes(found)), q.Finish()); err != nil {
+		if err := q.Write(queues.Command{}, bits, 0, opencl.AsBytes(slices.Clone(found))); err != nil {
+			return err
+		}
+		if err := launch(kernels["measure"], bits.Arg()); err != nil {
+			return err
+		}
+		if err := q.FinishAfter(q.Read(bits, 0, opencl.AsBytes(found))); err != nil {
 			return err
 		}
 	}
