@@ -10,6 +10,7 @@ import (
 
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/internal/runstore/table"
+	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // AddBatch is Add for consecutive jobs whose values lie side by side, and returns the
@@ -29,7 +30,7 @@ func (w *Writer) AddBatch(ctx context.Context, b graph.Batch) (int64, error) {
 	if err != nil {
 		return 0, &InvalidError{err}
 	}
-	return w.add(ctx, args, int64(b.Count), size*int64(b.Count), columns)
+	return w.add(ctx, args, columns, int64(b.Count), size*int64(b.Count), min(w.limit, threshold.OwnSegmentBytes))
 }
 
 // firstJob returns the values of a batch's first job, if its columns are as long as they should be and have only numbers.

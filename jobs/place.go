@@ -52,13 +52,15 @@ func (c *Client) place(ctx context.Context, l *layout, o Options) (*layout, erro
 		return nil, err
 	}
 	resolved, paths, err := placed.resolveParts()
-	var folder string
-	if err == nil && o.Folder != "" {
-		folder, err = disk.RealPath(o.Folder)
-		paths = append(paths, filepath.Join(folder, disk.StateFolder))
-	}
 	if err != nil {
 		return nil, &InvalidError{err}
+	}
+	var folder string
+	if o.Folder != "" {
+		if folder, err = disk.RealPath(o.Folder); err != nil {
+			return nil, &InvalidError{err}
+		}
+		paths = append(paths, filepath.Join(folder, disk.StateFolder))
 	}
 	if o.Placement != InPlace {
 		reached, err := c.allReach(ctx, l.root.Queue, paths)

@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/clfleet/clfleet/internal/runstore/records"
@@ -17,18 +16,4 @@ func (c *Client) askSlurm(ctx context.Context, queue string) string {
 		return ""
 	}
 	return string(m.Data)
-}
-
-// askSlurmOnce is askSlurm for many runs, and asks once for each queue.
-func (c *Client) askSlurmOnce(ctx context.Context) func(queue string) string {
-	var mu sync.Mutex
-	answers := map[string]string{}
-	return func(queue string) string {
-		mu.Lock()
-		defer mu.Unlock()
-		if _, asked := answers[queue]; !asked {
-			answers[queue] = c.askSlurm(ctx, queue)
-		}
-		return answers[queue]
-	}
 }

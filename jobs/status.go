@@ -80,7 +80,7 @@ func (r *Run) status(ctx context.Context, state runstore.State, fleet *survey) (
 		return Status{}, err
 	}
 	if t.Settled() < s.Jobs {
-		s.Waiting, s.Slurm = r.waiting(ctx, fleet), fleet.slurm(root.Queue)
+		s.Waiting, s.Slurm = r.waiting(ctx, fleet), fleet.askSlurm(ctx, r.client, root.Queue)
 	}
 	if s.Waiting != "" && s.Slurm != "" {
 		s.Waiting += "; " + s.Slurm
@@ -122,16 +122,25 @@ func stateOf(s runstore.State, begun, heldUp bool) State {
 
 // A survey is what the statuses of one list learn once for all.
 type survey struct {
-	now   func() (time.Time, error) // by the broker's clock
-	slurm func(queue string) string
+	now func() (time.Time, error) // by the broker's clock
 
 	mu     sync.Mutex
 	silent map[string]runstore.Service // by queue; to find it so takes a second
+	slurm  map[string]string           // by queue
 }
 
 func (c *Client) newSurvey(ctx context.Context) *survey {
 	now := sync.OnceValues(func() (time.Time, error) { return c.store.Records.Now(ctx) })
-	return &survey{now: now, slurm: c.askSlurmOnce(ctx), silent: map[string]runstore.Service{}}
+	return &survey{now: now, slurm: map[string]string{}, silent: map[string]runstore.Service{}}
+}
+
+func (s *survey) askSlurm(ctx context.Context, c *Client, queue string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, asked := s.slurm[queue]; !asked {
+		s.slurm[queue] = c.askSlurm(ctx, queue)
+	}
+	return s.slurm[queue]
 }
 
 // ask asks the devices of a queue's lane about a run.

@@ -29,16 +29,14 @@ func (c *Client) Submit(ctx context.Context, spec Spec) (*Run, error) {
 		return nil, err
 	}
 	l.root.OutputBytes = size.OutputBytes
-	earlier, err := c.store.Run(ctx, l.root.ID)
-	if errors.Is(err, ErrNotFound) {
-		switch lease, err := c.upload(ctx, l, spec.Options); {
-		case err == nil:
-			return c.launch(ctx, lease)
-		case !errors.Is(err, records.ErrTaken):
-			return nil, err
-		}
-		earlier, err = c.store.Run(ctx, l.root.ID) // another submitter came first
+	lease, err := c.upload(ctx, l, spec.Options)
+	if err == nil {
+		return c.launch(ctx, lease)
 	}
+	if !errors.Is(err, records.ErrTaken) {
+		return nil, err
+	}
+	earlier, err := c.store.Run(ctx, l.root.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -81,8 +79,11 @@ func sameNames(a, b *runstore.Root) bool {
 	return slices.EqualFunc(a.Columns, b.Columns, same) && slices.EqualFunc(a.Carried, b.Carried, same)
 }
 
-// upload stores a run's inputs and root.
+// upload stores a run's inputs and root, or returns records.ErrTaken where its id is in use.
 func (c *Client) upload(ctx context.Context, checked *layout, o Options) (*runstore.Lease, error) {
+	if _, err := c.store.Run(ctx, checked.root.ID); !errors.Is(err, ErrNotFound) {
+		return nil, cmp.Or(err, records.ErrTaken)
+	}
 	l, err := c.place(ctx, checked, o)
 	if err != nil {
 		return nil, err

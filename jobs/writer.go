@@ -86,13 +86,7 @@ func (c *Client) Open(ctx context.Context, spec Spec, floats ...string) (*Writer
 		return nil, err
 	}
 	l.root.Jobs = 0
-	var lease *runstore.Lease
-	_, err = c.store.Run(ctx, l.root.ID)
-	if errors.Is(err, ErrNotFound) {
-		lease, err = c.upload(ctx, l, spec.Options)
-	} else if err == nil {
-		err = records.ErrTaken
-	}
+	lease, err := c.upload(ctx, l, spec.Options)
 	if errors.Is(err, records.ErrTaken) {
 		return nil, fmt.Errorf("run %s: %w", l.root.ID, ErrConflict)
 	}
@@ -127,14 +121,16 @@ func (w *Writer) Add(ctx context.Context, args ...Arg) (int64, error) {
 			columns[i] = table.AppendValue(nil, a.values[0], w.fields[i].float)
 		}
 	}
-	return w.add(ctx, args, 1, size, columns)
+	return w.add(ctx, args, columns, 1, size, w.limit)
 }
 
-// add adds count jobs that have the shapes of a first one, and returns that one's number. Together they have the size and the columns.
-func (w *Writer) add(ctx context.Context, first []Arg, count, size int64, columns [][]byte) (_ int64, err error) {
+// add adds count jobs that have the shapes of a first one, and returns that one's number.
+// If their size is over the most that is copied, they get a segment of their own.
+func (w *Writer) add(ctx context.Context, first []Arg, columns [][]byte, count, size, mostCopied int64) (_ int64, err error) {
 	var body *records.Body
-	if size > w.limit && w.err == nil {
+	if size > mostCopied && w.err == nil {
 		body, err = w.uploadLarge(ctx, columns)
+		size = w.limit + 1
 	}
 	for err == nil && w.err == nil && w.filling != nil && w.filling.size+size > w.limit {
 		err = w.wait(ctx)

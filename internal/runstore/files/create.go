@@ -22,11 +22,10 @@ type File struct {
 	file   *os.File
 	direct *DirectWriter // nil for a file that is written through the cache
 	// A file in memory is mapped instead, and nothing of it is synced or summed.
-	memory  *executor.Memory
-	sums    summer
-	at      Range
-	written int64
-	failed  error
+	memory *executor.Memory
+	sums   summer
+	at     Range
+	failed error
 }
 
 // A Layout is how a new file is laid out.
@@ -116,14 +115,7 @@ func (f *File) Write(p []byte) (int, error) {
 		_, err := f.direct.Write(p)
 		f.failed = errors.Join(err, summing.Wait())
 	default:
-		// Each piece is summed while it is in the processor's cache, and the disk takes it during the next.
-		for piece := range slices.Chunk(p, BufferSize/2) {
-			f.writeCached(piece)
-			f.sums.add(piece)
-			if len(piece) == BufferSize/2 {
-				startWriting(f.file, f.at.Offset+f.written-int64(len(piece)), len(piece))
-			}
-		}
+		f.failed = f.writeCached(p)
 	}
 	if f.failed != nil {
 		return 0, f.failed
@@ -132,23 +124,25 @@ func (f *File) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (f *File) writeCached(p []byte) {
-	if f.failed == nil {
-		_, f.failed = f.file.WriteAt(p, f.at.Offset+f.written)
-		f.written += int64(len(p))
+// writeCached sums each piece while it is in the processor's cache, and has the disk take it during the next.
+func (f *File) writeCached(p []byte) error {
+	offset := f.at.Offset + f.at.Size
+	for piece := range slices.Chunk(p, BufferSize/2) {
+		if _, err := f.file.WriteAt(piece, offset); err != nil {
+			return err
+		}
+		f.sums.add(piece)
+		if len(piece) == BufferSize/2 {
+			startWriting(f.file, offset, len(piece))
+		}
+		offset += int64(len(piece))
 	}
+	return nil
 }
 
 // Commit closes the file. When it returns, the bytes and the file's name are on disk.
 func (f *File) Commit() (Range, error) {
-	err := f.failed
-	if err == nil && f.memory == nil {
-		err = f.sync()
-	}
-	if err == nil {
-		err = f.close()
-	}
-	if err != nil {
+	if err := f.finish(); err != nil {
 		f.Abandon()
 		return Range{}, err
 	}
@@ -163,7 +157,14 @@ func (f *File) close() error {
 	return nil
 }
 
-func (f *File) sync() error {
+// finish syncs and closes the file.
+func (f *File) finish() error {
+	if f.failed != nil {
+		return f.failed
+	}
+	if f.memory != nil {
+		return f.close()
+	}
 	if f.direct != nil {
 		if err := f.direct.Close(); err != nil {
 			return err
@@ -181,7 +182,7 @@ func (f *File) sync() error {
 	}
 	f.sums.endBlock()
 	f.at.Sums, f.at.Version = f.sums.sums, VersionOf(info)
-	return nil
+	return f.close()
 }
 
 // Failed returns the error of a write, which is then the cause of whatever its caller made of it.

@@ -10,9 +10,10 @@ import (
 	"github.com/clfleet/clfleet/internal/threshold"
 )
 
-// BufferSize is that of a Buffer.
 // What will not be read soon goes straight from memory to the disk. That spares a copy,
 // and the fresh pages of the system's cache, which cost several times as much.
+
+// BufferSize is that of a Buffer.
 const BufferSize = 4 << 20
 
 // A Buffer is pooled memory that starts on a page.
