@@ -10,6 +10,15 @@ import (
 	"github.com/clfleet/clfleet/internal/chunks"
 )
 
+// parseDescr is parseDtype for text.
+func parseDescr(text string) (d chunks.Type, descr string, err error) {
+	l, err := parseLiteral(text)
+	if err != nil {
+		return d, "", err
+	}
+	return parseDtype(l)
+}
+
 // parseDtype reads a header's 'descr'. It also writes it back as little-endian.
 func parseDtype(l literal) (d chunks.Type, descr string, err error) {
 	if l.isString() {

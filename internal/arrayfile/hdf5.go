@@ -153,12 +153,11 @@ func (r *hdf5Reader) follow(file *hdf5File, link *libhdf5.Link, visit func(*hdf5
 	path := strings.TrimSuffix(link.Path+"/"+link.Rest, "/")
 	target := JoinKey(cmp.Or(link.File, file.name), path)
 	if link.File != "" {
-		file, err = r.beside(file, link.File, "HDF5_EXT_PREFIX")
+		if file, err = r.beside(file, link.File, "HDF5_EXT_PREFIX"); err != nil {
+			return leadingTo("its link's target", target, err)
+		}
 	}
-	if err == nil {
-		err = visit(file, path)
-	}
-	return leadingTo("its link's target", target, err)
+	return leadingTo("its link's target", target, visit(file, path))
 }
 
 // leadingTo names the dataset that another one needs, if there is an error.

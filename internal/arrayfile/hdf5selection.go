@@ -121,14 +121,6 @@ func (s selection) trimmed() selection {
 	return s
 }
 
-func elementsIn(box []chunks.Range) int64 {
-	count := int64(1)
-	for _, r := range box {
-		count *= int64(r.Count)
-	}
-	return count
-}
-
 // overlap reports whether any two boxes share an element. It sweeps the axis along which they are spread most.
 func overlap(boxes [][]chunks.Range) bool {
 	if len(boxes) < 2 || len(boxes[0]) == 0 {

@@ -39,7 +39,8 @@ func (r *hdf5Reader) mapVirtual(d *dataset, hops int) error {
 	d.lacks = sync.OnceValue(v.checkSources)
 	gaps, _ := chunks.Product(d.array.Shape, 1)
 	for _, box := range v.boxes {
-		gaps -= elementsIn(box)
+		placed, _ := chunks.Product(chunks.ShapeOf(box), 1)
+		gaps -= placed
 	}
 	fill := d.Fill[:d.element.Size]
 	isGap := func(p chunks.Part) bool { return p.Under }
@@ -123,12 +124,10 @@ func (r *hdf5Reader) findPart(file *hdf5File, m libhdf5.Mapping, nth, hops int) 
 	name, path := numbered.Replace(m.File), numbered.Replace(m.Path)
 	if name == "." {
 		name = file.name
-	} else {
-		file, err = r.beside(file, name, "HDF5_VDS_PREFIX")
+	} else if file, err = r.beside(file, name, "HDF5_VDS_PREFIX"); err != nil {
+		return nil, leadingTo("its part", JoinKey(name, path), err)
 	}
-	if err == nil {
-		source, err = r.find(file, path, hops+1)
-	}
+	source, err = r.find(file, path, hops+1)
 	return source, leadingTo("its part", JoinKey(name, path), err)
 }
 

@@ -89,10 +89,8 @@ func HeldValues(param string, h Held) ([]graph.Value, error) {
 
 func inspectHeld(name string, h Held, in Input) (*File, error) {
 	f := &File{Path: name, array: chunks.Array{Shape: h.Shape}, input: in, held: &h}
-	descr, err := parseLiteral(h.Descr)
-	if err == nil {
-		f.from, _, err = parseDtype(descr)
-	}
+	var err error
+	f.from, _, err = parseDescr(h.Descr)
 	if err != nil {
 		return nil, f.fail(err)
 	}
@@ -169,12 +167,13 @@ func (f *File) readHeld(first, count int64) (typed *File, data []byte, release f
 		return nil, nil, nil, err
 	}
 	typed, err = f.retyped(items.Descr)
-	if err == nil && int64(len(items.Data)) != count*f.itemElements()*int64(typed.from.Size) {
-		err = f.fail(fmt.Errorf("%d of its items came as %d bytes", count, len(items.Data)))
-	}
 	if err != nil {
 		release()
 		return nil, nil, nil, err
+	}
+	if int64(len(items.Data)) != count*f.itemElements()*int64(typed.from.Size) {
+		release()
+		return nil, nil, nil, f.fail(fmt.Errorf("%d of its items came as %d bytes", count, len(items.Data)))
 	}
 	return typed, items.Data, release, nil
 }

@@ -26,10 +26,13 @@ func (l literal) isString() bool { return l.kind == '\'' || l.kind == '"' }
 
 func parseLiteral(text string) (literal, error) {
 	l, rest, err := scanLiteral(text, 0)
-	if err == nil && strings.TrimSpace(rest) != "" {
-		err = unexpected(rest)
+	if err != nil {
+		return l, err
 	}
-	return l, err
+	if strings.TrimSpace(rest) != "" {
+		return l, unexpected(rest)
+	}
+	return l, nil
 }
 
 func unexpected(rest string) error {

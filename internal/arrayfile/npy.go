@@ -43,8 +43,8 @@ func readRaw(f *File, _ *os.File) error {
 
 // npyHeader says where the elements are in the bytes of a .npy file.
 type npyHeader struct {
-	offset, size int64
-	from         chunks.Type
+	offset int64
+	from   chunks.Type
 	// stored is the shape in C order. In Fortran order, the array has those axes the other way round.
 	stored  []int
 	fortran bool
@@ -83,7 +83,7 @@ func readArray(r io.Reader, size int64) (npyHeader, error) {
 	if have := size - length; have < need {
 		return h, fmt.Errorf("truncated: %s%s takes %d bytes, but the file has %d", h.from, chunks.FormatShape(h.stored), need, have)
 	}
-	h.offset, h.size = length, need
+	h.offset = length
 	if h.fortran {
 		h.stored = reversed(h.stored)
 	}
@@ -115,7 +115,10 @@ func readHeader(r io.Reader) (text string, length int64, err error) {
 	}
 	header := make([]byte, size)
 	_, err = io.ReadFull(r, header)
-	if err == nil && version < 3 {
+	if err != nil {
+		return "", 0, err
+	}
+	if version < 3 {
 		header, err = charmap.ISO8859_1.NewDecoder().Bytes(header)
 	}
 	return string(header), int64(n) + int64(size), err
@@ -139,11 +142,14 @@ func parseHeader(text string) (h npyHeader, err error) {
 		return h, fmt.Errorf("damaged header: %w", err)
 	}
 	h.from, _, err = parseDtype(values["descr"])
-	if err == nil && h.from.Size == 0 {
-		err = errors.New("its items have no size")
+	if err != nil {
+		return h, err
+	}
+	if h.from.Size == 0 {
+		return h, errors.New("its items have no size")
 	}
 	h.fortran = order.text == "True"
-	return h, err
+	return h, nil
 }
 
 // Header returns the start of a .npy file that holds a. For records, fields is
@@ -175,10 +181,8 @@ func Descr(a graph.Array, fields string) string {
 }
 
 func recordDescr(size int, fields string) string {
-	if l, err := parseLiteral(fields); err == nil {
-		if d, descr, err := parseDtype(l); err == nil && d.Size == size {
-			return descr
-		}
+	if d, descr, err := parseDescr(fields); err == nil && d.Size == size {
+		return descr
 	}
 	return fmt.Sprintf("'|V%d'", size)
 }

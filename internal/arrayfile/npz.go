@@ -2,7 +2,6 @@ package arrayfile
 
 import (
 	"archive/zip"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -69,8 +68,11 @@ type zipped struct {
 func (z zipped) use(read func(io.Reader) error) error {
 	return z.file.Use(func(file *os.File) error {
 		archive, err := zip.NewReader(file, z.file.Version.Size)
-		if err != nil || z.member >= len(archive.File) {
-			return cmp.Or(err, chunks.ErrChanged)
+		if err != nil {
+			return err
+		}
+		if z.member >= len(archive.File) {
+			return chunks.ErrChanged
 		}
 		r, err := archive.File[z.member].Open()
 		if err != nil {

@@ -27,10 +27,7 @@ type tiff struct {
 
 func readTIFF(f *File, file *os.File) error {
 	t := &tiff{f: f}
-	err := t.listPages(file)
-	if err == nil {
-		err = t.arrange()
-	}
+	err := t.read(file)
 	t.description = "" // which may be long, and the grids keep t
 	if errors.Is(err, errors.ErrUnsupported) {
 		return fmt.Errorf("%w; %s", err, loadWith("tifffile"))
@@ -38,7 +35,8 @@ func readTIFF(f *File, file *os.File) error {
 	return err
 }
 
-func (t *tiff) listPages(file *os.File) error {
+// read lists the pages, and gives the File its array.
+func (t *tiff) read(file *os.File) error {
 	tags, err := tiffdir.Open(file, t.f.file.Version.Size)
 	if err != nil {
 		return err
@@ -51,10 +49,13 @@ func (t *tiff) listPages(file *os.File) error {
 			return err
 		}
 	}
-	if tags.Err() == nil && t.pages == nil {
+	if err := tags.Err(); err != nil {
+		return err
+	}
+	if t.pages == nil {
 		return errors.New("truncated or damaged: it has no pages")
 	}
-	return tags.Err()
+	return t.arrange()
 }
 
 func (t *tiff) addPage(tags *tiffdir.Reader, number int) error {

@@ -90,7 +90,7 @@ func readZarrNode(folder string) (*zarrNode, error) {
 		} else if n.file == nil {
 			continue
 		}
-		if err := cmp.Or(json.Unmarshal(text, &n.fields), json.Unmarshal(text, n)); err != nil {
+		if err := n.parse(text); err != nil {
 			return nil, fmt.Errorf("its %s is damaged: %w", name, err)
 		}
 		switch name {
@@ -100,12 +100,22 @@ func readZarrNode(folder string) (*zarrNode, error) {
 			n.NodeType = "group"
 		}
 		file, text, err := readJSON(inFolder(folder, ".zattrs"))
-		if file != nil && json.Unmarshal(text, &n.Attributes) != nil {
-			err = cmp.Or(err, errors.New("its .zattrs is damaged"))
+		if err != nil {
+			return nil, err
 		}
-		return n, err
+		if file != nil && json.Unmarshal(text, &n.Attributes) != nil {
+			return nil, errors.New("its .zattrs is damaged")
+		}
+		return n, nil
 	}
 	return nil, errNoArray
+}
+
+func (n *zarrNode) parse(text []byte) error {
+	if err := json.Unmarshal(text, &n.fields); err != nil {
+		return err
+	}
+	return json.Unmarshal(text, n)
 }
 
 // Python writes NaN and Infinity without quotes, which JSON does not allow.

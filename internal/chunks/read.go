@@ -303,9 +303,10 @@ func (t *task) load(dst []byte, offset int64, read func(dst []byte, offset int64
 			done += copy(dst[done:], dst[:done])
 		}
 	case g.raw():
-		if err = t.checkLength(t.at.Size); err == nil {
-			err = read(dst, t.at.Offset+offset)
+		if err := t.checkLength(t.at.Size); err != nil {
+			return err
 		}
+		err = read(dst, t.at.Offset+offset)
 	default:
 		err = t.decode(dst, read)
 	}
