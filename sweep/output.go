@@ -52,7 +52,9 @@ func (c *column) findOutput(name fileName) (_ *catalog.Source, index string, _ e
 	if source := c.folders.sources[fileName{name.path, output}]; source != nil {
 		return source, index, nil
 	}
-	source, err := c.watcher.findOutput(disk.From(c.base, name.path), output)
+	dir := disk.From(c.base, name.path)
+	c.watcher.trackFolder(dir)
+	source, err := catalog.Find(dir, output)
 	if err != nil {
 		return nil, "", name.fail(err)
 	}
@@ -132,7 +134,7 @@ func wholeAxis(first arrayfile.FirstAxis) string {
 }
 
 // openPieces reads the headers of pieces, and then makes sure that those are the run's. Some may be known.
-func openPieces(source *catalog.Source, pieces []catalog.Piece, known map[pieceKey]*arrayfile.File) ([]*arrayfile.File, error) {
+func openPieces(source *catalog.Source, pieces []catalog.Piece, known openedPieces) ([]*arrayfile.File, error) {
 	numbers := make([]int, len(pieces))
 	for i := range numbers {
 		numbers[i] = i

@@ -22,7 +22,7 @@ type Watcher struct {
 	files    map[watchedName]*watchedFile
 	texts    map[string]*watchedText
 	versions map[string]disk.Version // of the other files that are read
-	outputs  map[fileName]*watchedOutput
+	outputs  map[fileName]openedPieces
 	looks    int
 	changed  bool // since the last sweep
 
@@ -47,7 +47,7 @@ func NewWatcher(base string, plan *graph.Plan, assignments []Assignment) *Watche
 	return &Watcher{
 		base: base, plan: plan, assignments: assignments, changed: true,
 		files: map[watchedName]*watchedFile{}, texts: map[string]*watchedText{}, versions: map[string]disk.Version{},
-		outputs: map[fileName]*watchedOutput{},
+		outputs: map[fileName]openedPieces{},
 	}
 }
 

@@ -6,12 +6,8 @@ import (
 	"github.com/clfleet/clfleet/internal/disk"
 )
 
-// A watchedOutput is one of a folder that another command keeps updating.
-type watchedOutput struct {
-	rest
-	source *catalog.Source
-	opened map[pieceKey]*arrayfile.File
-}
+// openedPieces has the headers of an output's files, so that a look need not read them all again.
+type openedPieces map[pieceKey]*arrayfile.File
 
 type pieceKey struct {
 	path    string
@@ -20,24 +16,14 @@ type pieceKey struct {
 
 func keyOf(p catalog.Piece) pieceKey { return pieceKey{p.Path, p.File.Version} }
 
-// findOutput reads a folder's manifests. A Watcher does so only when they have changed.
-func (w *Watcher) findOutput(dir, name string) (_ *catalog.Source, err error) {
+// trackFolder notices when another command updates an output folder. A nil Watcher tracks nothing.
+func (w *Watcher) trackFolder(dir string) {
 	if w == nil {
-		return catalog.Find(dir, name)
+		return
 	}
-	o := w.outputs[fileName{dir, name}]
-	if o == nil {
-		o = &watchedOutput{}
-		w.outputs[fileName{dir, name}] = o
+	for _, path := range append(catalog.Manifests(dir), catalog.OwnersFile(dir)) {
+		w.track(path)
 	}
-	if o.check(append(catalog.Manifests(dir), catalog.OwnersFile(dir))...) {
-		o.source = nil
-		w.noteChange()
-	}
-	if o.source == nil {
-		o.source, err = catalog.Find(dir, name)
-	}
-	return o.source, err
 }
 
 // openPieces reads the headers of pieces. A Watcher keeps those of jobs' files.
@@ -45,11 +31,12 @@ func (w *Watcher) openPieces(source *catalog.Source, pieces []catalog.Piece) ([]
 	if w == nil || source.Form != catalog.FilePerJob {
 		return openPieces(source, pieces, nil)
 	}
-	o := w.outputs[fileName{source.Dir, source.Name}]
-	files, err := openPieces(source, pieces, o.opened)
-	o.opened = make(map[pieceKey]*arrayfile.File, len(files))
+	output := fileName{source.Dir, source.Name}
+	files, err := openPieces(source, pieces, w.outputs[output])
+	opened := make(openedPieces, len(files))
 	for i, f := range files {
-		o.opened[keyOf(pieces[i])] = f
+		opened[keyOf(pieces[i])] = f
 	}
+	w.outputs[output] = opened
 	return files, err
 }
