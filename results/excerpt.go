@@ -35,10 +35,9 @@ type FirstRows struct {
 }
 
 type keptJob struct {
-	job      int64
-	rows     int
-	arrays   []graph.Array // by the table's column
-	narrowed bool
+	job    int64
+	rows   int
+	arrays []graph.Array // by the table's column
 }
 
 // NewFirstRows returns one that has no rows yet. The table need not be one of the plan's.
@@ -91,19 +90,19 @@ func (f *FirstRows) read(ctx context.Context, o *jobs.Outcome, nth int64) (keptJ
 			return k, err
 		}
 		k.arrays = append(k.arrays, a)
-		k.narrowed = k.narrowed || width > ExcerptWidth
 	}
 	return k, nil
 }
 
 // readCorner returns the first columns of the first rows of an array, whose rows have width elements.
 func readCorner(ctx context.Context, from jobs.Output, rows, width int) (graph.Array, error) {
-	corner := graph.Array{Type: from.Type.Stored(), Shape: []int{rows, min(width, ExcerptWidth)}}
+	const most = ExcerptWidth + 1 // the spare column shows that there are more
+	corner := graph.Array{Type: from.Type.Stored(), Shape: []int{rows, min(width, most)}}
 	corner.Data = make([]byte, corner.Size())
-	if width <= ExcerptWidth {
+	if width <= most {
 		return corner, from.ReadInto(ctx, corner.Data)
 	}
-	whole, kept := int64(width*corner.ElementSize()), int64(ExcerptWidth*corner.ElementSize())
+	whole, kept := int64(width*corner.ElementSize()), int64(most*corner.ElementSize())
 	for row := range int64(rows) {
 		if err := from.Section(row*whole, kept).ReadInto(ctx, corner.Data[row*kept:][:kept]); err != nil {
 			return corner, err
@@ -131,16 +130,13 @@ func (f *FirstRows) Excerpt(ctx context.Context, space *jobs.Space) (Excerpt, er
 	if err := t.rows.finish(); err != nil {
 		return Excerpt{}, err
 	}
-	e, err := t.excerpt(ctx, f.info)
-	e.MoreColumns = slices.ContainsFunc(f.kept, func(k keptJob) bool { return k.narrowed })
-	return e, err
+	return t.excerpt(ctx, f.info)
 }
 
 // ReducedExcerpt returns the first rows of a table of reductions, which need not be one of the plan's.
 // It is given all of the plan's reductions, and is empty if one that it needs has no Data.
 func ReducedExcerpt(ctx context.Context, space *jobs.Space, info graph.TableInfo, all []jobs.Reduction) (Excerpt, error) {
 	t := &Tables{space: space, Reductions: slices.Clone(all)}
-	narrowed := false
 	for _, c := range info.Columns {
 		r := all[c.Index]
 		if r.Data == nil {
@@ -152,11 +148,8 @@ func ReducedExcerpt(ctx context.Context, space *jobs.Space, info graph.TableInfo
 			return Excerpt{}, err
 		}
 		t.Reductions[c.Index] = jobs.Reduction{Array: corner, RowJobs: rowJobs}
-		narrowed = narrowed || width > ExcerptWidth
 	}
-	e, err := t.excerpt(ctx, info)
-	e.MoreColumns = narrowed
-	return e, err
+	return t.excerpt(ctx, info)
 }
 
 // firstWithJobs cuts off the counts of rows' jobs, after one row more than an Excerpt has. Rows without a job are not shown.
@@ -180,7 +173,9 @@ func (t *Tables) excerpt(ctx context.Context, info graph.TableInfo) (Excerpt, er
 	if table == nil || err != nil {
 		return Excerpt{}, err
 	}
-	e := Excerpt{Columns: table.names(), Given: len(table.given)}
+	all := len(table.results)
+	table.results = slices.DeleteFunc(table.results, func(c resultColumn) bool { return c.element >= ExcerptWidth })
+	e := Excerpt{Columns: table.names(), Given: len(table.given), MoreColumns: len(table.results) < all}
 	err = table.eachRow(ctx, table.rows.Blocks, func(r *row) error {
 		if len(e.Rows) == ExcerptRows {
 			return errEnoughRows
