@@ -31,11 +31,8 @@ type loading struct {
 	err    error
 }
 
-// windowFrom returns the jobs of the window that starts with one. A job of unknown cost has one to itself.
+// windowFrom returns the jobs of the window that starts with one.
 func (b *batch) windowFrom(first int64) records.Range {
-	if b.probes && first == b.jobs.First {
-		return records.Range{First: first, Last: first}
-	}
 	return records.Range{First: first, Last: min(first+b.fit.Window-1-(first-b.bandStart)%b.fit.Window, b.jobs.Last)}
 }
 
