@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/gpu/executor"
@@ -36,8 +35,8 @@ type Worker struct {
 	started  time.Time
 	queues   []string
 	local    bool
+	client   *jobs.Client
 	store    *runstore.Store
-	tracer   trace.Tracer
 	log      *slog.Logger
 	launch   func(ctx context.Context, selector string) (Executor, error)
 	maxWidth int
@@ -103,7 +102,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	store.RemoveAbandoned(ctx) // before their jobs can be taken
 	host, _ := os.Hostname()   // only a label
 	w := &Worker{
-		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
+		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, client: c, store: store, launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
 		inputs: sharedInputs{limit: int64(cfg.InputCache)}, compileLimit: defaultCompileLimit,
 	}
@@ -126,11 +125,11 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 
 func (w *Worker) open(ctx context.Context, cfg Config, exec executor.Config, lanes []records.Lane) (err error) {
 	if !slices.Contains(cfg.Device, NoDevice) {
-		err = w.openDevices(ctx, cfg.Device, exec, lanes)
+		if err := w.openDevices(ctx, cfg.Device, exec, lanes); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		w.metrics, err = newMetrics(w, cfg.MeterProvider)
-	}
+	w.metrics, err = newMetrics(w, cfg.MeterProvider)
 	if err != nil {
 		return err
 	}
@@ -159,8 +158,12 @@ func (w *Worker) openDevices(ctx context.Context, selectors []string, exec execu
 		// Loading a driver is most of a start, so the first device does it while the others are looked for.
 		open(cmp.Or(selectors...))
 		found, err := exec.Discover(ctx, selectors...)
-		if err := cmp.Or(err, opening.Wait()); err != nil {
+		openErr := opening.Wait()
+		if err != nil { // the first device fails of the same cause
 			return err
+		}
+		if openErr != nil {
+			return openErr
 		}
 		selectors = nil
 		for _, info := range found {
