@@ -9,6 +9,7 @@ import (
 	"image/png"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -438,6 +439,22 @@ func (f fleet) checkPictures(r *jobs.Run, pixels int) {
 			if last := must.Get(png.Decode(&file)).(*image.Gray16).Gray16At(1000, 699).Y; last != want[pixels-1] {
 				f.Fatalf("the picture of job %d ends in %d", o.First+nth, last)
 			}
+		}
+	}
+}
+
+func TestOnlyAWorkerWhoseSpoolFailsWarnsThatResultsGoThroughTheBroker(t *testing.T) {
+	for level, spool := range map[string]string{"INFO": "", "WARN": t.TempDir()} {
+		f, log := newFleet(t).member(t.TempDir(), home), &logBook{}
+		cfg := jobs.Config{Server: f.Conn().NATS.ConnectedUrl(), Home: home, Spool: spool, Logger: slog.New(slog.NewTextHandler(log, nil))}
+		far := must.Get(jobs.Connect(t.Context(), cfg))
+		w := fleet{t, far}.worker(Config{})
+		spec, _ := frames(t, 1, jobs.Copy)
+		f.allIncremented(f.submit(spec))
+		must.Succeed(t, w.Drain(t.Context()))
+		must.Succeed(t, far.Close())
+		if said := log.text.String(); !strings.Contains(said, "level="+level+` msg="the run's results must go through the broker"`) {
+			t.Errorf("with the spool %q it said %q, and should at level %s", spool, said, level)
 		}
 	}
 }

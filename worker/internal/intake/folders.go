@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -18,10 +19,10 @@ type folderCheck struct {
 	mu      sync.Mutex
 	checked time.Time
 	full    bool
-	warned  bool
+	said    bool
 }
 
-// CanStore reports whether the run's results have room where this worker can put them. It warns once if that is the broker.
+// CanStore reports whether the run's results have room where this worker can put them. It says so once if that is the broker.
 func (c *Claim) CanStore(ctx context.Context) bool {
 	if c.direct != nil {
 		return true
@@ -40,9 +41,13 @@ func (c *Claim) CanStore(ctx context.Context) bool {
 	if reason == nil {
 		return true
 	}
-	if !check.warned {
-		check.warned = true
-		in.store.Conn.Logger().Warn("the run's results must go through the broker", "run", c.Run.Root.ID, "reason", reason)
+	if !check.said {
+		check.said = true
+		level := slog.LevelWarn
+		if in.store.Conn.Spool == "" && c.Run.Root.Place.Folder == "" { // as on any machine that shares no file system
+			level = slog.LevelInfo
+		}
+		in.store.Conn.Logger().Log(ctx, level, "the run's results must go through the broker", "run", c.Run.Root.ID, "reason", reason)
 	}
 	if err := c.Run.ClaimBroker(ctx); errors.Is(err, records.ErrFull) { // storing the results meets any other error too
 		excuse := fmt.Sprintf("would overfill the broker (%v), as %v", err, reason)
