@@ -174,14 +174,7 @@ func (b *batch) checkMachine(p *process, t *trial) {
 	if last := b.estimate.cleared.Load(); last != nil && last.message == t.failure.Message && time.Now().Before(last.expires) {
 		return
 	}
-	var err error
-	if t.event != reported {
-		p, err = b.device.executor(b.ctx, false)
-	}
-	if err == nil {
-		err = b.device.runCanary(b.ctx, p, canaryFor(t))
-	}
-	if err != nil {
+	if err := b.device.tryCanary(b.ctx, p, t); err != nil {
 		t.blame(machineFault(err), 0)
 		return
 	}

@@ -83,16 +83,16 @@ func (b *batch) work() error {
 		return b.passOn()
 	}
 	children, err := b.plan()
+	if err != nil {
+		return b.act(b.ruleOn(err))
+	}
 	if children != nil {
 		return b.split(children)
 	}
 	// Results that the broker has not taken hold their memory, and so hold up intake.
 	w := b.device.worker
 	weight := min(max(b.fit.Bytes, w.batchMemory/64), w.batchMemory)
-	if err == nil {
-		err = w.memory.Acquire(b.ctx, weight)
-	}
-	if err != nil {
+	if err := w.memory.Acquire(b.ctx, weight); err != nil {
 		return b.act(b.ruleOn(err))
 	}
 	freeMemory := sync.OnceFunc(func() { w.memory.Release(weight) })

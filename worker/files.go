@@ -25,16 +25,17 @@ func resolveShares(folders []string) (shares []string, err error) {
 			return nil, err
 		}
 		resolved, err := filepath.EvalSymlinks(absolute)
-		var info os.FileInfo
-		if err == nil {
-			info, err = os.Stat(resolved)
-		}
-		if err != nil || folder == "" || !info.IsDir() {
+		if err != nil || folder == "" || !isFolder(resolved) {
 			return nil, fmt.Errorf("cannot share %q, which is not a folder", folder)
 		}
 		shares = append(shares, slices.Compact([]string{absolute, resolved})...)
 	}
 	return shares, nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // ruleOnFile returns the ruling on a batch that could not read a file. Only the jobs that need a changed file fail.

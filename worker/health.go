@@ -94,12 +94,18 @@ type canary struct {
 	buildOnly bool
 }
 
-// canaryFor returns the quickest canary that would fail if the machine had caused a trial's failure.
-func canaryFor(t *trial) canary {
-	if t.failure.Code == executor.Timeout {
-		return canary{}
+// tryCanary runs the quickest canary that would fail if the machine had caused a trial's failure in a process.
+func (d *device) tryCanary(ctx context.Context, p *process, t *trial) (err error) {
+	if t.event != reported { // the process may have died of it
+		p, err = d.executor(ctx, false)
+		if err != nil {
+			return err
+		}
 	}
-	return canary{salt: rand.Uint32(), buildOnly: t.event == reported}
+	if t.failure.Code == executor.Timeout {
+		return d.runCanary(ctx, p, canary{})
+	}
+	return d.runCanary(ctx, p, canary{salt: rand.Uint32(), buildOnly: t.event == reported})
 }
 
 func (d *device) runCanary(ctx context.Context, p *process, c canary) error {
@@ -116,14 +122,12 @@ func (d *device) runCanary(ctx context.Context, p *process, c canary) error {
 	defer cancel()
 	req := executor.Request{Plan: plan, Batches: []graph.Batch{{Count: 1}}, CheckOnly: c.buildOnly, Started: func() {}, Paused: func() {}}
 	result, _, err := p.run(ctx, req, true)
-	if err == nil {
-		defer result.Release()
-		if f := result.Parts[0].Failure; f != nil {
-			err = f
-		}
-	}
 	if err != nil {
 		return fmt.Errorf("a trivial kernel fails: %w", err)
+	}
+	defer result.Release()
+	if f := result.Parts[0].Failure; f != nil {
+		return fmt.Errorf("a trivial kernel fails: %w", f)
 	}
 	return nil
 }

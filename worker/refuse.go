@@ -41,14 +41,15 @@ func (b *batch) passOnSight() (ended bool, err error) {
 		return false, nil
 	}
 	elsewhere, err := b.claim.Elsewhere(b.ctx)
-	if err == nil && !elsewhere {
+	if err != nil {
+		return true, b.act(b.ruleOn(err))
+	}
+	if !elsewhere {
 		return false, nil
 	}
 	req := b.request(nil)
 	req.CheckOnly = true
-	if err == nil {
-		req.Batches, err = b.claim.Describe(b.ctx, threshold.SampledJobs)
-	}
+	req.Batches, err = b.claim.Describe(b.ctx, threshold.SampledJobs)
 	if err != nil {
 		return true, b.act(b.ruleOn(err))
 	}

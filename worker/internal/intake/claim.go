@@ -126,25 +126,33 @@ func (c *Claim) Complete(ctx context.Context, result *executor.Result) error {
 	// The body outlives a refused write: an earlier try, whose answer was lost, may have stored the outcome.
 	var body records.Body
 	start := time.Now()
-	return c.end(ctx, func() (err error) {
+	write := func() (stands bool, err error) {
 		if everyJob != nil {
 			// The abort settles this batch too, and spares other workers the compile.
-			err = c.Run.Abort(ctx, everyJob)
+			if err := c.Run.Abort(ctx, everyJob); err != nil {
+				return false, err
+			}
 		}
-		if err == nil && body.Size() != size+o.Reduced {
+		if body.Size() != size+o.Reduced {
 			body, err = c.upload(ctx, result, partial)
+			if err != nil {
+				return false, err
+			}
 		}
-		var stands bool
-		if err == nil {
-			stands, err = c.intake.store.TryConclude(ctx, c.batch, c.signed(o), body)
-		}
-		if stands && err == nil && o.Partial != "" {
-			partial.pileUp(ctx, storedPartial{o.Partial, body, o.Reduced})
-		}
+		return c.intake.store.TryConclude(ctx, c.batch, c.signed(o), body)
+	}
+	return c.end(ctx, func() error {
+		stands, err := write()
 		if errors.Is(err, records.ErrFull) && !stands {
 			return c.makeRoom(ctx, size+o.Reduced, time.Since(start), err)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		if stands && o.Partial != "" {
+			partial.pileUp(ctx, storedPartial{o.Partial, body, o.Reduced})
+		}
+		return nil
 	})
 }
 
@@ -164,15 +172,16 @@ func (c *Claim) makeRoom(ctx context.Context, size int64, waited time.Duration, 
 func (c *Claim) Shorten(ctx context.Context, jobs int64, hint runstore.Hint) (bool, error) {
 	first := c.first(jobs)
 	ours, err := c.intake.store.Shorten(ctx, c.batch, first, hint)
-	if ours && err == nil {
-		c.Jobs, c.batch.Jobs = first, first
-		return true, nil
+	if err != nil {
+		c.Release(ctx)
+		return false, err
 	}
-	if err == nil {
+	if !ours {
 		c.ack()
+		return false, nil
 	}
-	c.Release(ctx)
-	return false, err
+	c.Jobs, c.batch.Jobs = first, first
+	return true, nil
 }
 
 func (c *Claim) outcomeOf(result *executor.Result) (o runstore.Outcome, size int64, everyJob *runstore.Fault) {

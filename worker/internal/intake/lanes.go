@@ -100,10 +100,11 @@ func (ls *lanes) refresh(ctx context.Context) error {
 	}
 	ls.look = now.Add(reroutesEvery)
 	reroutes, err := ls.reroutes(ctx, ls.main)
-	if err == nil {
-		ls.set(slices.Concat(ls.main, reroutes))
+	if err != nil {
+		return err
 	}
-	return err
+	ls.set(slices.Concat(ls.main, reroutes))
+	return nil
 }
 
 func (ls *lanes) take(ctx context.Context) (*records.Delivery, error) {

@@ -1,7 +1,6 @@
 package intake
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -41,12 +40,7 @@ func (in *Intake) triage(ctx context.Context, c *Claim) (needed bool, err error)
 		return false, err
 	}
 	c.Jobs, c.batch.Address = at.Jobs, at
-	c.batch, err = runstore.ReadBatch(ctx, c.delivery.Record)
-	c.decoded = err == nil
-	var cause error
-	if err == nil {
-		cause, err = in.read(ctx, c)
-	}
+	cause, err := in.read(ctx, c)
 	switch {
 	case panics.Is(err):
 		return false, err
@@ -73,8 +67,13 @@ func (in *Intake) triage(ctx context.Context, c *Claim) (needed bool, err error)
 	return true, nil
 }
 
-// read fills in a claim from its run, and returns why it should not run, if so.
+// read fills in a claim from its ticket and its run, and returns why it should not run, if so.
 func (in *Intake) read(ctx context.Context, c *Claim) (cause, err error) {
+	c.batch, err = runstore.ReadBatch(ctx, c.delivery.Record)
+	if err != nil {
+		return nil, err
+	}
+	c.decoded = true
 	c.run, err = in.runOf(ctx, c.batch)
 	if err != nil {
 		return nil, err
@@ -82,8 +81,12 @@ func (in *Intake) read(ctx context.Context, c *Claim) (cause, err error) {
 	c.Run = c.run.stored
 	in.track(c, c.run)
 	if !in.justAdded(c) {
-		if concluded, err := in.store.Concluded(ctx, c.batch); concluded || err != nil {
-			return nil, cmp.Or(err, errConcluded)
+		concluded, err := in.store.Concluded(ctx, c.batch)
+		if err != nil {
+			return nil, err
+		}
+		if concluded {
+			return nil, errConcluded
 		}
 	}
 	if cause, err := c.run.stopped(ctx, watchEvery); cause != nil || err != nil {
