@@ -64,6 +64,24 @@ func bind(flags *pflag.FlagSet, decl reflect.StructField, field reflect.Value) e
 	return load(field, variable, text)
 }
 
+// Flags returns the command line that gives another process the settings of source that are not zero.
+func Flags[T any](source T) (flags []string, err error) {
+	settings := reflect.ValueOf(source)
+	for _, decl := range reflect.VisibleFields(settings.Type()) {
+		if !isSetting(decl) {
+			continue
+		}
+		_, _, name, err := names(decl)
+		if err != nil {
+			return nil, err
+		}
+		for _, text := range textsOf(settings.FieldByIndex(decl.Index)) {
+			flags = append(flags, "--"+name+"="+text)
+		}
+	}
+	return flags, nil
+}
+
 // names returns a setting's variable and flag, and a struct of that one field, as text, for
 // envconfig. Building it here means that no setting can forget the split_words tag.
 func names(decl reflect.StructField) (spec reflect.Value, variable, flag string, err error) {

@@ -89,17 +89,28 @@ func into[T any](v reflect.Value, parse func(string) (T, error), want string) fu
 	}
 }
 
-// String writes the field as a variable would give it, and a zero value as nothing.
-func (v *flagValue) String() string {
-	if v.field.IsZero() {
-		return ""
+// String writes the field as a variable would give it.
+func (v *flagValue) String() string { return strings.Join(textsOf(v.field), ",") }
+
+// textsOf returns what would have to be given for a field's value, which is nothing for a zero one.
+func textsOf(field reflect.Value) (texts []string) {
+	if field.IsZero() {
+		return nil
 	}
-	if !isList(v.field.Type()) {
-		return fmt.Sprint(reflect.Indirect(v.field))
+	if !isList(field.Type()) {
+		return []string{exactText(reflect.Indirect(field))}
 	}
-	var items []string
-	for _, item := range v.field.Seq2() {
-		items = append(items, fmt.Sprint(item))
+	for _, item := range field.Seq2() {
+		texts = append(texts, exactText(item))
 	}
-	return strings.Join(items, ",")
+	return texts
+}
+
+// exactText prefers MarshalText to String, which may round.
+func exactText(value reflect.Value) string {
+	if marshaler, ok := reflect.TypeAssert[encoding.TextMarshaler](value); ok {
+		text, _ := marshaler.MarshalText() // sizes and levels always have one
+		return string(text)
+	}
+	return fmt.Sprint(value)
 }
