@@ -58,29 +58,37 @@ type Row struct {
 	Folded  bool    `json:"folded,omitempty"`
 	Failed  bool    `json:"failed,omitempty"`
 	Remark  string  `json:"remark,omitempty"`
+	// InTrace is From and To on the axis of all of the tree, also for a row InBatch.
+	InTrace [2]float64 `json:"in_trace"`
 }
 
 // Rows lays the tree out as a waterfall, from top to bottom.
 func (t *Tree) Rows() []Row {
-	return appendRows(nil, t.Roots, Place{}, frame{length: t.Duration})
+	return appendRows(nil, t.Roots, Place{}, frame{length: t.Duration, whole: t.Duration})
 }
 
 // A frame is where the rows of some siblings go, and the time that their bars' whole width stands for.
 type frame struct {
 	depth         int
 	start, length time.Duration
+	whole         time.Duration // the tree's length
 	inBatch       bool
 }
 
 func (f frame) row(label string, start, end time.Duration) Row {
-	share := func(at time.Duration) float64 { return min(max(float64(at-f.start)/float64(max(f.length, 1)), 0), 1) }
-	return Row{Depth: f.depth, Label: label, Start: start, Duration: end - start, From: share(start), To: share(end), InBatch: f.inBatch}
+	share := func(part, of time.Duration) float64 { return float64(part) / float64(max(of, 1)) }
+	from, to := min(max(start-f.start, 0), f.length), min(max(end-f.start, 0), f.length)
+	return Row{
+		Depth: f.depth, Label: label, Start: start, Duration: end - start,
+		From: share(from, f.length), To: share(to, f.length), InBatch: f.inBatch,
+		InTrace: [2]float64{share(f.start+from, f.whole), share(f.start+to, f.whole)},
+	}
 }
 
 // under returns the frame of a span's children. Against a whole run, the phases of one batch would be slivers.
 func (f frame) under(span *Span) frame {
 	if span.jobs() != "" {
-		return frame{f.depth + 1, span.Start, span.Duration, true}
+		return frame{f.depth + 1, span.Start, span.Duration, f.whole, true}
 	}
 	f.depth++
 	return f

@@ -57,13 +57,7 @@ func planeOf(a graph.Array, format string) plane {
 	return p
 }
 
-func product(sizes []int) int {
-	n := 1
-	for _, size := range sizes {
-		n *= size
-	}
-	return n
-}
+func product(sizes []int) int { return int(graph.Array{Shape: sizes}.Len()) }
 
 func (p plane) isEmpty() bool   { return p.across == noAxis || p.array.Len() == 0 }
 func (p plane) isPicture() bool { return p.down != noAxis }

@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -123,7 +122,10 @@ func (p *poller) health() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return cmp.Or(p.storeLoop.problem(), p.devicesLoop.problem())
+	if err := p.storeLoop.problem(); err != nil {
+		return err
+	}
+	return p.devicesLoop.problem()
 }
 
 func (p *poller) lastStore() store {

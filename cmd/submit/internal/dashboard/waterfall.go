@@ -16,18 +16,12 @@ type waterfall struct {
 	Absent   string            `json:"absent,omitempty"`
 	Trace    string            `json:"trace"`
 	Duration time.Duration     `json:"duration_ns"`
-	Rows     []spanRow         `json:"rows"`
+	Rows     []telemetry.Row   `json:"rows"`
 	MoreRows int               `json:"more_rows"`
 	Phases   []telemetry.Phase `json:"phases"` // which add up to the Duration
 	// These are the batches that were sampled and ran, and their jobs.
 	Batches int   `json:"batches"`
 	Jobs    int64 `json:"jobs"`
-}
-
-// A spanRow has a bar on the axis of the whole trace, also where its own is on that of its batch.
-type spanRow struct {
-	telemetry.Row
-	InTrace [2]float64 `json:"in_trace"` // from and to, between 0 and 1
 }
 
 func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
@@ -41,21 +35,7 @@ func readWaterfall(ctx context.Context, run *jobs.Run) (waterfall, error) {
 	tree := trace.Tree()
 	rows, totals := tree.Rows(), tree.Totals()
 	return waterfall{
-		Trace: tree.Trace, Duration: tree.Duration, Rows: placeInTrace(rows[:min(len(rows), shownRows)]), MoreRows: max(len(rows)-shownRows, 0),
+		Trace: tree.Trace, Duration: tree.Duration, Rows: rows[:min(len(rows), shownRows)], MoreRows: max(len(rows)-shownRows, 0),
 		Phases: totals.Phases, Batches: totals.Batches, Jobs: totals.Jobs,
 	}, nil
-}
-
-func placeInTrace(rows []telemetry.Row) (placed []spanRow) {
-	var batch telemetry.Row
-	for _, row := range rows {
-		if !row.InBatch {
-			batch = row // if the next rows are in one
-			placed = append(placed, spanRow{row, [2]float64{row.From, row.To}})
-			continue
-		}
-		length := batch.To - batch.From
-		placed = append(placed, spanRow{row, [2]float64{batch.From + row.From*length, batch.From + row.To*length}})
-	}
-	return placed
 }
