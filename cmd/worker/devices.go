@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,11 +11,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/clfleet/clfleet/gpu/opencl"
+	"github.com/clfleet/clfleet/worker"
 )
 
 type listedDevice struct {
 	opencl.Info
 	Taken bool `json:"taken"` // by a worker with these settings
+}
+
+func (o options) takenDevices(ctx context.Context) ([]opencl.Info, error) {
+	if slices.Contains(o.Device, worker.NoDevice) {
+		return nil, nil
+	}
+	return o.Devices(ctx, o.Device...)
 }
 
 func devicesCommand(opts *options, started *bool) *cobra.Command {
@@ -23,8 +32,11 @@ func devicesCommand(opts *options, started *bool) *cobra.Command {
 		Use: "devices", Short: "List the OpenCL devices, best first, and which ones a worker would take", Args: cobra.NoArgs,
 		Example: "  worker devices\n  worker devices --device nvidia --json",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := (Work{Device: opts.Device}).Validate(); err != nil {
+				return err
+			}
 			*started = true
-			taken, err := opts.Devices(cmd.Context(), opts.Device...)
+			taken, err := opts.takenDevices(cmd.Context())
 			if err != nil {
 				return err
 			}
