@@ -92,20 +92,20 @@ func runChild(dir, limitText string, ready func()) error {
 	if err != nil {
 		return err
 	}
-	err = c.start()
-	if err == nil {
-		ready()
-		err = c.serve()
-	}
-	if err != nil {
+	defer c.stop()
+	if err := c.serve(ready); err != nil {
 		c.log.Errorf("%v", err)
+		return err
 	}
-	c.stop()
-	return err
+	return nil
 }
 
-// serve returns once there has been no client for a while, or on a signal.
-func (c *child) serve() error {
+// serve starts the server, and calls ready. It returns once there has been no client for a while, or on a signal.
+func (c *child) serve(ready func()) error {
+	if err := c.start(); err != nil {
+		return err
+	}
+	ready()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	for lastClient := time.Now(); Sleep(ctx, tick) == nil; {

@@ -90,21 +90,9 @@ func (c *Conn) invite(ctx context.Context, joinFile string, addresses []string) 
 	}
 	defer lock.Close()
 
-	in, err := readInvitation(joinFile)
-	var key []byte
-	if err == nil {
-		key, err = os.ReadFile(keyFile)
-	}
+	in, cert, err := lastInvitation(joinFile, keyFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		var certPEM []byte
-		certPEM, key, err = newIdentity()
-		if err == nil {
-			in = invitation{Version: joinVersion, Certificate: string(certPEM), Token: rand.Text()}
-			err = writePrivate(keyFile, key)
-		}
-	}
-	if err == nil {
-		cert, err = tls.X509KeyPair([]byte(in.Certificate), key)
+		in, cert, err = newInvitation(keyFile)
 	}
 	if err != nil {
 		return "", cert, fmt.Errorf("%w (delete %s to have a new one made)", err, joinFile)
@@ -115,6 +103,31 @@ func (c *Conn) invite(ctx context.Context, joinFile string, addresses []string) 
 		return "", cert, err
 	}
 	return in.Token, cert, writePrivate(joinFile, append(text, '\n'))
+}
+
+func lastInvitation(joinFile, keyFile string) (in invitation, cert tls.Certificate, err error) {
+	in, err = readInvitation(joinFile)
+	if err != nil {
+		return in, cert, err
+	}
+	key, err := os.ReadFile(keyFile)
+	if err != nil {
+		return in, cert, err
+	}
+	cert, err = tls.X509KeyPair([]byte(in.Certificate), key)
+	return in, cert, err
+}
+
+func newInvitation(keyFile string) (in invitation, cert tls.Certificate, err error) {
+	certPEM, key, err := newIdentity()
+	if err != nil {
+		return in, cert, err
+	}
+	if err := writePrivate(keyFile, key); err != nil {
+		return in, cert, err
+	}
+	cert, err = tls.X509KeyPair(certPEM, key)
+	return invitation{Version: joinVersion, Certificate: string(certPEM), Token: rand.Text()}, cert, err
 }
 
 // advertised returns the addresses at which others may reach a listener. For
