@@ -50,7 +50,7 @@ Ctrl-C stops the wait and leaves the run as it is.`,
 			if err != nil {
 				return err
 			}
-			return w.report(ctx, &result{Report: report, dir: folder.Dir}, f.json)
+			return w.report(ctx, &result{Report: report, dir: folder.Dir, soFar: now}, f.json)
 		}),
 	}
 	f.bind(cmd)

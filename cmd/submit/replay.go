@@ -85,11 +85,14 @@ func (a *app) replay(ctx context.Context, original *jobs.Run, f *replayFlags) (e
 	r.Report, err = w.wait(ctx, func(wait results.Wait) (results.Report, error) {
 		return folder.Replay(ctx, original, f.ReplayOptions, wait)
 	})
-	if err == nil && f.compare && !w.interrupted {
-		r.comparison, err = a.compare(ctx, original, r.Run, !f.json)
-	}
 	if err != nil {
 		return false, err
+	}
+	if f.compare && !w.interrupted {
+		r.comparison, err = a.compare(ctx, original, r.Run, !f.json)
+		if err != nil {
+			return false, err
+		}
 	}
 	return !w.interrupted, w.report(ctx, r, f.json)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,6 +74,20 @@ type result struct {
 	dir string
 	// comparison is set for a replay with --compare.
 	comparison *comparison
+	// soFar is set where only what is done so far was asked for.
+	soFar bool
+}
+
+// leavesGaps reports whether a file is partial for lack of the jobs that an update left out.
+func (r *result) leavesGaps() bool {
+	isPartial := func(name string) bool { return strings.Contains(name, ".partial.") }
+	return r.Unfinished > 0 && !r.soFar && slices.ContainsFunc(r.Files, isPartial)
+}
+
+// wentWell reports whether the command's exit code is 0.
+func (r *result) wentWell() bool {
+	differs := r.comparison != nil && r.comparison.Different > 0
+	return r.Failed+r.Cancelled == 0 && r.Unreduced == nil && !differs && !r.leavesGaps()
 }
 
 // report prints how a run ended. It returns errReported unless all went well.
@@ -94,15 +109,18 @@ func (w *waiter) report(ctx context.Context, r *result, asJSON bool) error {
 	if r.Unreduced != nil {
 		w.say("%v", r.Unreduced)
 	}
+	if r.leavesGaps() {
+		w.say("the partial files lack the jobs that the update left out; `submit run --update` with this --out runs them")
+	}
 	if asJSON {
 		err = w.printSummary(ctx, r)
 	} else {
 		err = w.print("%s", describeEnd(r, time.Since(w.began)))
 	}
-	if err == nil && (r.Failed+r.Cancelled > 0 || r.Unreduced != nil || r.comparison != nil && r.comparison.Different > 0) {
-		return errReported
+	if err != nil || r.wentWell() {
+		return err
 	}
-	return err
+	return errReported
 }
 
 func (a *app) printSummary(ctx context.Context, r *result) (err error) {
