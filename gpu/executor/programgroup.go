@@ -67,22 +67,13 @@ func (s *sorter) known(f *programGroup) *programGroup {
 	if last := s.last; last != nil && last.program == f.program && slices.Equal(last.arrays, f.arrays) && slices.Equal(last.names, f.names) {
 		return last
 	}
-	if len(s.programGroups) > 0 && s.byKey == nil {
-		s.byKey = map[programGroupKey]*programGroup{s.last.key(): s.last}
+	key := programGroupKey{f.program, fmt.Sprintf("%v %#v", f.arrays, f.names)}
+	if other := s.byKey[key]; other != nil {
+		return other
 	}
-	if s.byKey != nil {
-		key := f.key()
-		if other := s.byKey[key]; other != nil {
-			return other
-		}
-		s.byKey[key] = f
-	}
+	s.byKey[key] = f
 	s.programGroups = append(s.programGroups, f)
 	return f
-}
-
-func (f *programGroup) key() programGroupKey {
-	return programGroupKey{f.program, fmt.Sprintf("%v %#v", f.arrays, f.names)}
 }
 
 func (s *sorter) newProgramGroup(g *shapeGroup, p *program) (*programGroup, error) {
@@ -170,9 +161,7 @@ func (s *sorter) everywhere(input string) bool {
 		data := b.Inputs[input].Data
 		return len(data) != len(first) || shm.Address(data) != shm.Address(first)
 	})
-	if len(s.req.Batches) > 1 {
-		s.common[input] = same
-	}
+	s.common[input] = same
 	return same
 }
 

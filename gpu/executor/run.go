@@ -134,7 +134,7 @@ func (r *run) explain(err error) error {
 
 // prepare compiles all that the request needs, and lists the jobs that can run.
 func (r *run) prepare(s *resultLayout) error {
-	sorter := sorter{req: r.req, request: r.number, jobs: s.jobs, common: map[string]bool{}}
+	sorter := sorter{req: r.req, request: r.number, jobs: s.jobs, byKey: map[programGroupKey]*programGroup{}, common: map[string]bool{}}
 	for i := range s.groups {
 		g := &s.groups[i]
 		if g.checked.Err != nil {

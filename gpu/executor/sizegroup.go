@@ -1,8 +1,8 @@
 package executor
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"math/bits"
 	"slices"
 
@@ -58,18 +58,8 @@ func (l *sizeGroup) cutChunk() sizeGroup {
 
 // largestFirst sorts job ranges. Equal jobs then stand together, wherever they stood in
 // the request, and a launch covers little more than they need.
-func largestFirst(jobRanges []jobRange, size func(jobRange) float32) []jobRange {
-	// A key has a size above the number of its job range. The bits of a float sort as it does.
-	keys := make([]uint64, len(jobRanges))
-	for i, s := range jobRanges {
-		keys[i] = uint64(^math.Float32bits(size(s)))<<32 | uint64(i)
-	}
-	slices.Sort(keys)
-	sorted := make([]jobRange, len(jobRanges))
-	for i, key := range keys {
-		sorted[i] = jobRanges[uint32(key)]
-	}
-	return sorted
+func largestFirst(jobRanges []jobRange, size func(jobRange) float32) {
+	slices.SortFunc(jobRanges, func(a, b jobRange) int { return cmp.Compare(size(b), size(a)) })
 }
 
 // sortByWork puts jobs of like launches and passes in the same chunks. Within a
@@ -87,7 +77,8 @@ func (l *sizeGroup) sortByWork() {
 			jobs = append(jobs, jobRange{s.group, job, 1})
 		}
 	}
-	l.jobRanges = largestFirst(jobs, func(s jobRange) float32 {
+	l.jobRanges = jobs
+	largestFirst(jobs, func(s jobRange) float32 {
 		if g := &s.group.checked; g.Work != nil {
 			return g.Work[s.first]
 		}
@@ -111,7 +102,7 @@ func (p *planner) add(f *programGroup) {
 		jobRanges[i] = g.whole()
 	}
 	if f.ragged {
-		jobRanges = largestFirst(jobRanges, func(s jobRange) float32 { return float32(s.group.checked.DeviceBytes) })
+		largestFirst(jobRanges, func(s jobRange) float32 { return float32(s.group.checked.DeviceBytes) })
 	}
 	for len(jobRanges) > 0 {
 		candidates := jobRanges
