@@ -62,7 +62,8 @@ fault: opencl
 # Compares generated cases with a plain reference, from case SEED on. CLFLEET_TEST_DEVICE picks the device.
 CASES ?= 20000
 differ: opencl $(PYTHON)
-	go test -v -count 1 -timeout 0 ./test/differ -seed $(SEED) -cases $(CASES)
+	go test -c -o bin/ ./test/differ
+	PYTHON='$(abspath $(PYTHON))' scripts/differ bin $(SEED) $(CASES)
 
 # Takes a run through a Slurm of one node, which it installs, starts on loopback and stops.
 slurm: opencl

@@ -7,9 +7,9 @@
 // agree bit for bit, except that any NaN equals any other. A case that differs is
 // shrunk, and printed as a job file with its command.
 //
-//	go test ./test/differ                          # the quick set
-//	go test ./test/differ -cases 20000 -timeout 0  # a long one
-//	go test ./test/differ -seed 1234 -cases 1 -v   # one case, which is printed
+//	go test ./test/differ                         # the quick set
+//	make differ CASES=20000                       # a long one, on all cores
+//	go test ./test/differ -seed 1234 -cases 1 -v  # one case, which is printed
 //
 // CLFLEET_TEST_DEVICE picks the device. To add a feature, go down this list:
 //

@@ -68,11 +68,12 @@ type tiledCase struct {
 
 type volume struct{ vol, flat, ramp array }
 
-// TestTiledRunsAgreeWithWholeOnes takes -seed and -cases too. Its reference is plain Go, on whole arrays.
+// TestTiledRunsAgreeWithWholeOnes takes -seed too, and a tenth of -cases, as its cases vary less.
+// Its reference is plain Go, on whole arrays.
 func TestTiledRunsAgreeWithWholeOnes(t *testing.T) {
 	t.Setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
 	product := newFleet(t, commands(t), t.TempDir())
-	cases := *casesFlag
+	cases := (*casesFlag + 9) / 10
 	if cases == 0 {
 		cases = 4 * len(routes)
 	}
