@@ -140,21 +140,24 @@ func (e *encoder) send() bool {
 }
 
 // A strip is some rows, after the row above them. Its buffers are reused.
-type strip struct {
-	rows, filtered, chunk []byte
-	compressed            bytes.Buffer
-}
+type strip struct{ rows, filtered, compressed, chunk []byte }
 
 var strips = sync.Pool{New: func() any { return &strip{} }}
 
-// Compressors are reused because each takes longer to set up than a small picture takes to write.
-var forDrawings, forPhotographs = compressors(4), compressors(flate.HuffmanOnly)
+// matchers are reused because each takes longer to set up than a small picture takes to write.
+var matchers = sync.Pool{New: func() any {
+	z, _ := flate.NewWriter(nil, 4) // the level is valid
+	return z
+}}
 
-func compressors(level int) *sync.Pool {
-	return &sync.Pool{New: func() any {
-		z, _ := flate.NewWriter(nil, level) // the level is valid
-		return z
-	}}
+// appendMatched is appendCoded for data that repeats itself.
+func appendMatched(b, data []byte) []byte {
+	z, out := matchers.Get().(*flate.Writer), bytes.NewBuffer(b)
+	defer matchers.Put(z)
+	z.Reset(out)
+	_, _ = z.Write(data) // a bytes.Buffer takes every write
+	_ = z.Flush()
+	return out.Bytes()
 }
 
 func resize(buffer []byte, size int) []byte {
@@ -168,19 +171,13 @@ func (s *strip) compress(shape Shape) checksum {
 	for i := 0; shape.SampleSize == 2 && i < len(s.rows); i += 2 {
 		s.rows[i], s.rows[i+1] = s.rows[i+1], s.rows[i]
 	}
-	kind, pool := byte(averageFilter), forPhotographs
+	kind, compress := byte(averageFilter), appendCoded
 	if repeats(s.rows, rowBytes) {
-		kind, pool = upFilter, forDrawings
+		kind, compress = upFilter, appendMatched
 	}
 	s.filtered = resize(s.filtered, (len(s.rows)/rowBytes-1)*(1+rowBytes))
 	filter(s.filtered, s.rows, kind, rowBytes, rowBytes/shape.Width)
-
-	z := pool.Get().(*flate.Writer)
-	defer pool.Put(z)
-	s.compressed.Reset()
-	z.Reset(&s.compressed)
-	_, _ = z.Write(s.filtered) // a bytes.Buffer takes every write
-	_ = z.Flush()
-	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed.Bytes())
+	s.compressed = compress(s.compressed[:0], s.filtered)
+	s.chunk = AppendChunk(s.chunk[:0], "IDAT", s.compressed)
 	return checksumOf(s.filtered)
 }

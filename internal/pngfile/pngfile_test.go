@@ -2,9 +2,11 @@ package pngfile
 
 import (
 	"bytes"
+	"compress/flate"
 	"hash/adler32"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -18,6 +20,23 @@ func skewed(t *rapid.T) []byte {
 		data[i] = ^byte(int(random.ExpFloat64() * scale))
 	}
 	return data
+}
+
+func TestCodedBlocksInflate(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		data := skewed(t)
+		if rapid.Bool().Draw(t, "unlike its sample") { // so that most bytes have the longest codes
+			for i := range data {
+				if i%13 != 0 {
+					data[i] = byte(i % 100)
+				}
+			}
+		}
+		stream := append(appendCoded(appendCoded(nil, data), data), 3, 0)
+		if got, err := io.ReadAll(flate.NewReader(bytes.NewReader(stream))); err != nil || !bytes.Equal(got, slices.Concat(data, data)) {
+			t.Fatalf("got %d bytes, and the error %v", len(got), err)
+		}
+	})
 }
 
 func TestChecksumsAreAdlers(t *testing.T) {
