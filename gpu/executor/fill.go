@@ -132,11 +132,12 @@ func (p *chunk) fillFromHost(q *queues.Queue, n *graph.Node, jobs []int) (err er
 // write puts each job's values in a step's array, from a byte on.
 func (p *chunk) write(q *queues.Queue, n *graph.Node, jobs []int, at int64, values [][]byte) error {
 	if p.isImage(n.Dst.Array) {
-		pixels := make([]memory.Pixels, len(jobs))
-		for i, job := range jobs {
-			pixels[i] = memory.Pixels{Image: p.image(job, n.Dst.Array), Data: values[job]}
+		for _, job := range jobs {
+			if err := p.workspace.WriteImage(q, n, p.image(job, n.Dst.Array), values[job]); err != nil {
+				return err
+			}
 		}
-		return p.workspace.WriteImages(q, n, pixels)
+		return nil
 	}
 	p.ranges = p.ranges[:0]
 	for _, job := range jobs {

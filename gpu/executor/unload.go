@@ -44,7 +44,7 @@ func (p *chunk) unload(results []byte, staged []*totals.Total) error {
 	if err := p.workspace.Read(p.queues.Main(), p.ranges); err != nil {
 		return err
 	}
-	return p.workspace.ReadImages(p.queues.Main(), p.pixels)
+	return memory.ReadImages(p.queues.Main(), p.pixels)
 }
 
 // unloadWhole adds an array of a range of jobs, the first of which has the number job.

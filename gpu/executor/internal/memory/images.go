@@ -9,7 +9,6 @@ import (
 	"github.com/clfleet/clfleet/gpu/executor/internal/queues"
 	"github.com/clfleet/clfleet/gpu/graph"
 	"github.com/clfleet/clfleet/gpu/opencl"
-	"github.com/clfleet/clfleet/internal/threshold"
 )
 
 // ErrImage means that the device has no image of some size or format.
@@ -42,7 +41,6 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 	if w.images[array] == nil {
 		w.images[array] = make([]*opencl.Image, w.layout.Jobs)
 	}
-	pixels := make([]Pixels, 0, len(start.Images))
 	for _, arrayRange := range start.Ranges {
 		for i := range arrayRange.Count {
 			image, desc := &w.images[array][arrayRange.Job+i], start.Images[arrayRange.Job+i]
@@ -52,27 +50,16 @@ func (w *Workspace) loadImages(array int, start *Start) (err error) {
 					return err
 				}
 			}
-			p := Pixels{Image: *image}
+			var data []byte
 			if arrayRange.Data != nil {
-				p.Data = arrayRange.Data[int64(i)*arrayRange.step():][:arrayRange.Size]
+				data = arrayRange.Data[int64(i)*arrayRange.step():][:arrayRange.Size]
 			}
-			pixels = append(pixels, p)
-		}
-	}
-	if pixels[0].Data != nil && together(pixels) {
-		return w.WriteImages(w.queues.Main(), nil, pixels)
-	}
-	for _, p := range pixels {
-		if err := writeImage(w.queues.Main(), p.Image, p.Data); err != nil {
-			return err
+			if err := writeImage(w.queues.Main(), *image, data); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
-}
-
-// together reports whether images are small enough to cross the bus in one copy.
-func together(pixels []Pixels) bool {
-	return len(pixels) > threshold.OwnCommandMoves && len(pixels[0].Data) < threshold.OwnCommandBytes
 }
 
 // writeImage writes zeros if data is nil.
@@ -89,69 +76,28 @@ func writeImage(q *queues.Queue, image *opencl.Image, data []byte) error {
 	})
 }
 
-// scratchForImages returns scratch memory for images, and the part of it for each.
-func (w *Workspace) scratchForImages(pixels []Pixels) (all scratchBytes, parts []scratchBytes, err error) {
-	var size int64
-	for _, p := range pixels {
-		size += roundUp(int64(len(p.Data)), widest)
-	}
-	if all, err = w.allocScratch(size); err != nil {
-		return all, nil, err
-	}
-	var at int64
-	for _, p := range pixels {
-		parts = append(parts, all.part(at, int64(len(p.Data))))
-		at += roundUp(int64(len(p.Data)), widest)
-	}
-	return all, parts, nil
-}
-
-// WriteImages fills images with one copy from the host. The data is free once it returns.
-func (w *Workspace) WriteImages(q *queues.Queue, n *graph.Node, pixels []Pixels) error {
-	all, parts, err := w.scratchForImages(pixels)
+// WriteImage fills an image with data that the host has made, as a step. The data is free once it returns.
+func (w *Workspace) WriteImage(q *queues.Queue, n *graph.Node, image *opencl.Image, data []byte) error {
+	room, err := w.allocScratch(int64(len(data)))
 	if err != nil {
 		return err
 	}
-	for i, part := range parts {
-		copy(part.data, pixels[i].Data)
-	}
-	if err := w.arena.publish(q, all); err != nil {
+	copy(room.data, data)
+	if err := w.arena.publish(q, room); err != nil {
 		return err
 	}
-	for i, part := range parts {
-		if err := copyImage(q, n, pixels[i].Image, nil, part.place); err != nil {
+	return copyImage(q, n, image, nil, room.place)
+}
+
+// ReadImages copies images to the host's memory. The data is there once q has finished.
+func ReadImages(q *queues.Queue, pixels []Pixels) error {
+	for _, p := range pixels {
+		what := queues.Command{Direction: opencl.FromDevice, Bytes: int64(len(p.Data))}
+		if err := q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.ReadImage(p.Image, p.Data, s) }); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// ReadImages copies images to the host's memory. The data is there once q has finished.
-func (w *Workspace) ReadImages(q *queues.Queue, pixels []Pixels) error {
-	if !together(pixels) {
-		for _, p := range pixels {
-			what := queues.Command{Direction: opencl.FromDevice, Bytes: int64(len(p.Data))}
-			if err := q.Do(what, func(q *opencl.Queue, s opencl.Sync) error { return q.ReadImage(p.Image, p.Data, s) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	all, parts, err := w.scratchForImages(pixels)
-	if err != nil {
-		return err
-	}
-	for i, part := range parts {
-		if err := copyImage(q, nil, nil, pixels[i].Image, part.place); err != nil {
-			return err
-		}
-	}
-	q.Then(func() {
-		for i, part := range parts {
-			copy(pixels[i].Data, part.data)
-		}
-	})
-	return w.arena.collect(q, all)
 }
 
 // CopyImage copies between two images or, where one is nil, between the other and a place.
