@@ -35,8 +35,6 @@ const (
 	WindowBytes = 128 << 20
 	// OwnPartialBytes is the size above which a batch's reductions are stored apart, and later merged into the next one's.
 	OwnPartialBytes = 16 << 10
-	// ProbedPartialBytes is the size of reductions from which a lone worker measures its first job within a longer batch.
-	ProbedPartialBytes = 1 << 20
 )
 
 // The executor: which jobs go to the device together.
@@ -109,16 +107,12 @@ const (
 	ScalarReads = 4
 	// CachedInputBytes is the size from which an input stays on the device, or is read in place; a smaller one is copied.
 	CachedInputBytes = 16 << 10
-	// MirroredJobBytes is the most, with guards, that a lone job sends across the bus as one block.
-	MirroredJobBytes = 512 << 10
 	// OwnCommandBytes is the size from which a job's array crosses the bus by itself, perhaps packed; smaller ones go together.
 	OwnCommandBytes = 256 << 10
 	// UngatheredBytes is the size from which consecutive jobs' arrays are sent as they lie; less is gathered first.
 	UngatheredBytes = 32 << 10
 	// OwnLaunchTransfers is how many transfers get a launch or a command each; more share a table.
 	OwnLaunchTransfers = 4
-	// OwnCommandMoves is how many copies or fills get a command each; more share a launch.
-	OwnCommandMoves = 2
 	// MoveRowBytes is the most that one row of a helper kernel moves or checks; more takes several rows.
 	MoveRowBytes = 128 << 10
 	// HostMoveWaits is how often the host waits for a CPU device to move bytes itself, before it builds kernels for that.
@@ -147,8 +141,6 @@ const (
 	CheckedJobs = 1_000_000
 	// CheckBatchJobs is how many jobs' values are checked at once.
 	CheckBatchJobs = 8192
-	// ValueListBytes is how much of a list of values is read at once.
-	ValueListBytes = 1 << 20
 	// OwnSegmentBytes is the size above which a batch that is added to an open run is stored alone; smaller ones share.
 	OwnSegmentBytes = 1 << 20
 	// SegmentBytes is the values that fill one message of an open run that has a spool.

@@ -84,7 +84,6 @@ var rules = map[string]rule{
 	"FetchDigitsBytes":    {arrayBytes, summed},
 	"WindowBytes":         {runBytes, summed | sweptInput},
 	"OwnPartialBytes":     {arrayBytes, summed},
-	"ProbedPartialBytes":  {arrayBytes, summed},
 
 	"CheckChunkJobs":   {runJobs, unevenJobs},
 	"SharedInputBytes": {arrayBytes, sharedInput},
@@ -117,11 +116,9 @@ var rules = map[string]rule{
 	"WholeReadBytes":      {arrayBytes, peeks},
 	"ScalarReads":         {elementReads, 0},
 	"CachedInputBytes":    {arrayBytes, sharedInput},
-	"MirroredJobBytes":    {arrayBytes, sweptInput},
 	"OwnCommandBytes":     {arrayBytes, sweptInput},
 	"UngatheredBytes":     {runBytes, sweptInput},
 	"OwnLaunchTransfers":  {branches, 0},
-	"OwnCommandMoves":     {runJobs, copies},
 	"MoveRowBytes":        {arrayBytes, copies | plainFills},
 	"HostMoveWaits":       {loopPasses, copies},
 	"RepeatDoublingBytes": {arrayBytes, plainFills},
@@ -134,7 +131,6 @@ var rules = map[string]rule{
 
 	"CheckedJobs":          {runJobs, lateFault | noKernels | throughSubmit},
 	"CheckBatchJobs":       {runJobs, listed},
-	"ValueListBytes":       {runBytes, listed | noKernels},
 	"OwnSegmentBytes":      {runBytes, sweptInput | throughPython},
 	"SegmentBytes":         {runBytes, sweptInput | throughPython},
 	"LeastUploadPartBytes": {runBytes, sweptInput | copiedRun},
