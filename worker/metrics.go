@@ -44,27 +44,21 @@ func (b *batch) labels() metric.MeasurementOption {
 }
 
 func (m *metrics) settled(b *batch, count int64, f *jobs.Failure) {
-	if f == nil {
-		b.device.worker.untold.Add(count)
-	}
-	if !m.jobs.Enabled(b.storing) {
-		return
-	}
 	outcome := "succeeded"
 	if f != nil {
 		outcome = string(f.Code)
+	} else {
+		b.device.worker.untold.Add(count)
 	}
 	m.jobs.Add(b.storing, count, b.labels(), metric.WithAttributes(attribute.String("outcome", outcome)))
 }
 
 func (m *metrics) handled(b *batch) {
-	switch {
-	case !m.duration.Enabled(b.storing):
-	case b.trace.children > 0:
+	if b.trace.children > 0 {
 		m.splits.Add(b.storing, 1, b.labels())
-	default:
-		m.duration.Record(b.storing, time.Since(b.claim.Taken).Seconds(), b.labels())
+		return
 	}
+	m.duration.Record(b.storing, time.Since(b.claim.Taken).Seconds(), b.labels())
 }
 
 // observe registers the readings of devices and of the backlog.

@@ -2,7 +2,7 @@ package worker
 
 import (
 	"fmt"
-	"iter"
+	"slices"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/graph"
@@ -28,29 +28,11 @@ func programKey(plan *graph.Plan, values graph.Batch, job int) string {
 	return string(key)
 }
 
-// programRuns yields the first job and the length of each row of jobs that share a program.
-func programRuns(plan *graph.Plan, values graph.Batch) iter.Seq2[int, int] {
-	names := plan.OptionsDependOn()
-	same := func(a, b int) bool {
-		for _, name := range names {
-			if len(values.Params[name]) > 1 && values.Value(name, a) != values.Value(name, b) {
-				return false
-			}
-		}
-		return true
-	}
-	return func(yield func(first, count int) bool) {
-		first := 0
-		for job := 1; job <= values.Count; job++ {
-			if job < values.Count && same(first, job) {
-				continue
-			}
-			if !yield(first, job-first) {
-				return
-			}
-			first = job
-		}
-	}
+// beginsProgram reports whether a job's program may differ from that of the job before it.
+func beginsProgram(names []string, values graph.Batch, job int) bool {
+	return job == 0 || slices.ContainsFunc(names, func(name string) bool {
+		return len(values.Params[name]) > 1 && values.Value(name, job) != values.Value(name, job-1)
+	})
 }
 
 // oneJob returns a job's params and the shapes of its inputs.
@@ -79,18 +61,21 @@ func (b *batch) noteTrouble(req executor.Request, t trial, v verdict) {
 // own. It settles the request unless all of them leave the compiler standing.
 func (b *batch) checkPrograms(req executor.Request) (r ruling, settled bool) {
 	t := trial{compiling: true, machineChecked: true}
-	mixed := false
+	mixed, names := false, req.Plan.OptionsDependOn()
 	for _, values := range req.Batches {
-		for first, count := range programRuns(req.Plan, values) {
-			f, r := b.programFailure(req, values, first)
+		for job := range values.Count {
+			t.jobs++
+			if !beginsProgram(names, values, job) {
+				continue
+			}
+			f, r := b.programFailure(req, values, job)
 			if r.verdict == handBack || r.verdict == heal {
 				return r, true
 			}
-			mixed = mixed || t.jobs > 0 && (f == nil) != (t.failure == nil)
+			mixed = mixed || t.jobs > 1 && (f == nil) != (t.failure == nil)
 			if f != nil {
 				t.failure = f
 			}
-			t.jobs += int64(count)
 		}
 	}
 	if mixed {
