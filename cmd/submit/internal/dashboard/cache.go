@@ -22,21 +22,22 @@ type cache[K comparable, V any] struct {
 	serving context.Context // a browser that leaves must not fail the others
 	// read is given the value that it last returned, unless that came with an error.
 	read func(ctx context.Context, key K, earlier V) (V, error)
-	// current reports whether reading again would bring nothing new.
-	current func(V) bool
+	// version stays the same for as long as reading again would bring nothing new.
+	version func() time.Time
 	entries *lru.Cache[K, *entry[V]]
 }
 
 type entry[V any] struct {
 	mu      sync.Mutex // is held while reading
 	expires time.Time  // zero before the first reading
+	version time.Time  // from before the last one
 	value   V
 	err     error
 }
 
-func newCache[K comparable, V any](serving context.Context, size int, read func(context.Context, K, V) (V, error), current func(V) bool) *cache[K, V] {
+func newCache[K comparable, V any](serving context.Context, size int, read func(context.Context, K, V) (V, error), version func() time.Time) *cache[K, V] {
 	entries, _ := lru.New[K, *entry[V]](size) // fails only for a size below 1
-	return &cache[K, V]{serving, read, current, entries}
+	return &cache[K, V]{serving, read, version, entries}
 }
 
 func (c *cache[K, V]) get(key K) (V, error) {
@@ -47,12 +48,13 @@ func (c *cache[K, V]) get(key K) (V, error) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	start := time.Now()
-	if start.Before(e.expires) || !e.expires.IsZero() && e.err == nil && c.current(e.value) {
+	start, version := time.Now(), c.version()
+	if start.Before(e.expires) || !e.expires.IsZero() && e.err == nil && version.Equal(e.version) {
 		return e.value, e.err
 	}
 	ctx, cancel := context.WithTimeoutCause(c.serving, readTimeout, errSilent)
 	defer cancel()
+	e.version = version
 	value, err := c.read(ctx, key, e.value)
 	if err != nil {
 		var none V

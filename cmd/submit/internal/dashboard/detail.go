@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"time"
 
 	"github.com/clfleet/clfleet/cmd/submit/internal/tell"
 	"github.com/clfleet/clfleet/jobs"
@@ -16,17 +15,13 @@ type detail struct {
 	Waterfall waterfall   `json:"waterfall"`
 
 	fingerprint string
-	listed      time.Time // see store
 }
 
 func newDetails(serving context.Context, fleet *poller) *cache[string, detail] {
 	read := func(ctx context.Context, id string, _ detail) (detail, error) {
-		listed := fleet.lastStore().listed
-		d, err := readDetail(ctx, fleet.client, id)
-		d.listed = listed
-		return d, err
+		return readDetail(ctx, fleet.client, id)
 	}
-	return newCache(serving, 32, read, func(d detail) bool { return fleet.unchangedSince(d.listed) })
+	return newCache(serving, 32, read, fleet.listed)
 }
 
 func readDetail(ctx context.Context, client *jobs.Client, id string) (d detail, err error) {

@@ -40,27 +40,20 @@ func (q query) filter() jobs.RunFilter {
 // lists pages through runs. The poller has those that are unfinished, and the store is searched for the rest.
 type lists struct {
 	fleet *poller
-	ended *cache[query, endedRuns]
-}
-
-type endedRuns struct {
-	runs   []jobs.Status
-	listed time.Time // see store
+	ended *cache[query, []jobs.Status]
 }
 
 func newLists(serving context.Context, fleet *poller) lists {
-	read := func(ctx context.Context, q query, _ endedRuns) (found endedRuns, err error) {
-		found.listed = fleet.lastStore().listed
+	read := func(ctx context.Context, q query, _ []jobs.Status) ([]jobs.Status, error) {
 		filter := q.filter()
 		if q.state == "" {
 			filter.States = []jobs.State{jobs.Succeeded, jobs.Failed, jobs.Cancelled}
 		} else if !q.state.Final() {
-			return found, nil
+			return nil, nil
 		}
-		found.runs, err = fleet.client.Runs(ctx, filter)
-		return found, err
+		return fleet.client.Runs(ctx, filter)
 	}
-	return lists{fleet, newCache(serving, 32, read, func(e endedRuns) bool { return fleet.unchangedSince(e.listed) })}
+	return lists{fleet, newCache(serving, 32, read, fleet.listed)}
 }
 
 func (l lists) page(r *http.Request) (page, error) {
@@ -72,7 +65,7 @@ func (l lists) page(r *http.Request) (page, error) {
 		return page{}, err
 	}
 	filter := q.filter()
-	runs := slices.DeleteFunc(arrange(store, ended.runs), func(s jobs.Status) bool { return !filter.Matches(s) })
+	runs := slices.DeleteFunc(arrange(store, ended), func(s jobs.Status) bool { return !filter.Matches(s) })
 	shown := min(q.page, max(len(runs)-1, 0)/pageSize)
 	runs = runs[shown*pageSize:]
 	return page{

@@ -40,7 +40,7 @@ type overview struct {
 // store is what the poller has read of the store. Its slices are never changed, only replaced.
 type store struct {
 	used, limit int64
-	listed      time.Time // stays the same for as long as no run can have changed
+	listed      time.Time // when the runs were last read
 	unfinished  []jobs.Status
 	lately      []jobs.Status // ended while the poller watched, the last first
 }
@@ -134,8 +134,8 @@ func (p *poller) lastStore() store {
 	return p.store
 }
 
-// unchangedSince reports whether no run can have changed since the store was listed at a time.
-func (p *poller) unchangedSince(listed time.Time) bool { return p.lastStore().listed.Equal(listed) }
+// listed stays the same for as long as no run can have changed.
+func (p *poller) listed() time.Time { return p.lastStore().listed }
 
 func (p *poller) overview() overview {
 	problem := p.health()

@@ -94,7 +94,7 @@ func newResults(serving context.Context, client *jobs.Client) *cache[string, mad
 		return r.made(ctx), nil
 	}
 	// Few are kept, as a reducer can be large. Reading one again costs little.
-	return newCache(serving, 4, read, func(made) bool { return false })
+	return newCache(serving, 4, read, time.Now)
 }
 
 // madeBy returns what the run has made whose details are shown. Results that were slow

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -218,7 +219,7 @@ func TestADeletedRunsResultsAreNotShownForTheNextWithItsID(t *testing.T) {
 	c, ctx := connect(t, brokertest.Server(t).Config()), t.Context()
 	run := must.Get(c.Submit(ctx, counting("twice", "first", kernel, 1)))
 	kept := newResults(ctx, c)
-	kept.current = func(made) bool { return true } // as after a slow reading
+	kept.version = func() time.Time { return time.Time{} } // as after a slow reading
 	ask := func() (made, error) { return madeBy("twice", newDetails(ctx, newPoller(c)), kept) }
 	if m := must.Get(ask()); len(m.Files) != 1 {
 		t.Fatalf("the run has made %+v", m)
