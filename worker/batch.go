@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +25,13 @@ import (
 
 // maxAttempts bounds how often a job is started again after its worker died.
 const maxAttempts = 4
+
+// storingBytes bounds the batches of a device that have left their slots, and are being stored.
+// That is work for all cores, and it takes two batches to keep the disk busy as well.
+func storingBytes() int64 { return max(2*storingBatch, int64(runtime.GOMAXPROCS(0))*(24<<20)) }
+
+// storingBatch is the most that one batch counts for in that.
+const storingBatch = 64 << 20
 
 // batch is a claim on its way through a device.
 type batch struct {
@@ -280,6 +288,11 @@ func (b *batch) complete(r ruling) error {
 	// A failure may abort the run, and the next batch should not be cut up meanwhile.
 	if succeeded {
 		b.estimate.hopeless.Store(false)
+		// More results on their way would not get there sooner, and each would need fresh pages.
+		weight := min(b.fit.Bytes, storingBatch)
+		if storing := b.device.storing; storing.Acquire(b.storing, weight) == nil {
+			defer storing.Release(weight)
+		}
 		b.slot.leave()
 	}
 	b.trace.result = r.result

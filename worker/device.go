@@ -12,6 +12,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/gpu/executor"
 	"github.com/clfleet/clfleet/gpu/opencl"
@@ -29,6 +30,7 @@ type device struct {
 	log       *slog.Logger
 	intake    *intake.Intake
 	admission *admission
+	storing   *semaphore.Weighted // see storingBytes
 	estimates *lru.Cache[records.Key, *estimate]
 	inHand    atomic.Int64 // batches
 	awaiting  atomic.Int64 // batches that wait for a file
@@ -54,7 +56,7 @@ func (w *Worker) openDevice(ctx context.Context, selector string, lanes []record
 	if err != nil {
 		return nil, err
 	}
-	d := &device{worker: w, info: e.Info(), admission: newAdmission(), estimates: estimates, needsTending: make(chan struct{}, 1)}
+	d := &device{worker: w, info: e.Info(), admission: newAdmission(), storing: semaphore.NewWeighted(storingBytes()), estimates: estimates, needsTending: make(chan struct{}, 1)}
 	d.log = w.log.With("device", d.info.ID)
 	class := classOf(d.info, cfg, os.Environ())
 	d.intake, err = intake.Open(ctx, w.store, intake.Device{Worker: w.id, Label: d.label(), Info: d.info, Class: class}, lanes)
