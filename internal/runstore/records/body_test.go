@@ -135,3 +135,30 @@ func FuzzExtents(f *testing.F) {
 		}
 	})
 }
+
+// A fileRemover reads one byte, removes a file, and reads the rest.
+type fileRemover struct {
+	bytes.Buffer
+	path string
+}
+
+func (r *fileRemover) ReadFrom(from io.Reader) (int64, error) {
+	must.Get(io.CopyN(&r.Buffer, from, 1))
+	must.Do(os.Remove(r.path))
+	return r.Buffer.ReadFrom(from)
+}
+
+// Each read of a distant file is a request, and io.Copy lets a writer ask for a few bytes at a time.
+func TestAnOpenedBodyReadsAheadOfAWriterThatReadsForItself(t *testing.T) {
+	share, ctx := t.TempDir(), t.Context()
+	s := must.Get(Open(ctx, brokertest.Server(t).Connect()))
+	s.Access.Shares = []string{share}
+	to, want := &fileRemover{path: filepath.Join(share, "file")}, []byte("some bytes")
+	must.Do(os.WriteFile(to.path, want, 0o600))
+	body := s.Refer(files.Range{Path: to.path, Size: int64(len(want)), Version: files.VersionOf(must.Get(os.Stat(to.path)))})
+
+	must.Get(io.Copy(to, body.Open(ctx, 0, body.Size())))
+	if !bytes.Equal(to.Bytes(), want) {
+		t.Fatalf("got %q", to.Bytes())
+	}
+}

@@ -120,5 +120,6 @@ func (r readerAt) ReadAt(p []byte, offset int64) (int, error) {
 
 // Open returns a reader of what Copy writes.
 func (b Body) Open(ctx context.Context, offset, n int64) io.ReadCloser {
-	return io.NopCloser(bufio.NewReaderSize(io.NewSectionReader(readerAt{ctx, b}, offset, n), int(min(n, files.BufferSize))))
+	buffered := bufio.NewReaderSize(io.NewSectionReader(readerAt{ctx, b}, offset, n), int(min(n, files.BufferSize)))
+	return io.NopCloser(io.LimitReader(buffered, n)) // hides WriteTo, by which io.Copy would go around the buffer
 }
