@@ -88,7 +88,10 @@ func observe(w *Worker, meter metric.Meter) (metric.Registration, error) {
 		for _, d := range w.Info(ctx).Devices {
 			reportDevice(report(attribute.String("device", d.Info.ID)), d)
 		}
-		w.reportBacklog(ctx, report())
+		// Without the broker the backlog is absent, not zero, and /readyz says why.
+		if runs, err := w.backlogs(ctx); err == nil {
+			reportBacklog(report(), w.queues, runs)
+		}
 		return nil
 	}, all...)
 }

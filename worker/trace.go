@@ -60,8 +60,7 @@ func (t *batchTrace) record(b *batch, err error) {
 		return
 	}
 	w := b.device.worker
-	tracer := w.client.Tracing().Tracer()
-	ctx, span := b.claim.StartSpan(b.storing, tracer, telemetry.WorkerKey.String(w.id), telemetry.DeviceKey.String(b.device.label()))
+	ctx, span := b.claim.StartSpan(b.storing, w.tracer, telemetry.WorkerKey.String(w.id), telemetry.DeviceKey.String(b.device.label()))
 	defer span.End()
 	if t.passed {
 		span.SetAttributes(attribute.Bool("clfleet.passed", true))
@@ -81,7 +80,7 @@ func (t *batchTrace) record(b *batch, err error) {
 		t.spans = append(t.spans, t.result.Spans...)
 	}
 	for _, s := range t.spans {
-		_, child := tracer.Start(ctx, s.Name, trace.WithTimestamp(s.Start))
+		_, child := w.tracer.Start(ctx, s.Name, trace.WithTimestamp(s.Start))
 		if s.Device {
 			child.SetAttributes(telemetry.QueueKey.Int(s.Queue))
 		}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/clfleet/clfleet/gpu/executor"
@@ -35,8 +36,8 @@ type Worker struct {
 	started  time.Time
 	queues   []string
 	local    bool
-	client   *jobs.Client
 	store    *runstore.Store
+	tracer   trace.Tracer
 	log      *slog.Logger
 	launch   func(ctx context.Context, selector string) (Executor, error)
 	maxWidth int
@@ -102,7 +103,7 @@ func start(ctx context.Context, c *jobs.Client, cfg Config, lanes []records.Lane
 	store.RemoveAbandoned(ctx) // before their jobs can be taken
 	host, _ := os.Hostname()   // only a label
 	w := &Worker{
-		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, client: c, store: store, launch: cfg.Launch,
+		id: newID(host), host: host, started: time.Now(), queues: cfg.Queue, local: local, store: store, tracer: c.Tracing().Tracer(), launch: cfg.Launch,
 		maxWidth: exec.Pool.MaxQueues, batchMemory: int64(cfg.BatchMemory), memory: semaphore.NewWeighted(int64(cfg.BatchMemory)),
 		inputs: sharedInputs{limit: int64(cfg.InputCache)}, compileLimit: defaultCompileLimit,
 	}
