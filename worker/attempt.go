@@ -141,7 +141,7 @@ func (b *batch) try(req executor.Request, last verdict, t *trial) (*executor.Res
 	if req.Windows != nil { // a stream that is slower than was thought ends by itself
 		late += b.longest
 	}
-	if t.jobs > 1 {
+	if t.jobs > 1 && !b.probes {
 		limits.running = min(timeout, late)
 	}
 	clock := newStopwatch(limits, func() { _, _ = p.executor.Status(ctx) }, stop)

@@ -48,6 +48,7 @@ type batch struct {
 	// These are for a stream: the most time that it takes, and the job from which its windows are counted.
 	longest   time.Duration
 	bandStart int64
+	probes    bool // it runs its first job alone, since the cost is unknown
 	// ctx ends when the batch should stop running, and storing when the worker gives up on its outcome too.
 	ctx, storing context.Context
 	trace        batchTrace
@@ -162,6 +163,14 @@ func (b *batch) measure(band records.Range, partial int64) (err error) {
 		b.fit, err = b.claim.Fit(b.ctx, most, limit)
 		return err
 	}
+	// A job that ran alone to be measured would cost a whole partial result.
+	if b.cost == 0 && partial >= threshold.ProbedPartialBytes && b.claim.Hint().Fleet == 0 && !b.claim.Redelivered {
+		b.fleet = b.claim.Fleet(b.ctx)
+		b.probes = b.fleet == 1 && b.jobs.Count() > 1 && !b.estimate.wary.Load()
+	}
+	if b.probes {
+		most = threshold.CheckedJobs
+	}
 	b.fit, err = b.claim.FitWindows(b.ctx, most, memory)
 	b.bandStart = b.jobs.First
 	if step := band.Count(); b.fit.Window < b.fit.Jobs && step <= 2*b.fit.Window {
@@ -184,7 +193,7 @@ func (b *batch) countAttempt() error {
 // loadAndRun lets a GPU decode chunks. If it refuses the batch then, that runs again with the host's codec, whose word counts.
 func (b *batch) loadAndRun() ruling {
 	run := b.runWhole
-	if b.jobs.Count() > b.fit.Window {
+	if b.jobs.Count() > b.fit.Window || b.probes {
 		run = b.runStream
 	}
 	r, packed := run()
@@ -238,6 +247,9 @@ func (b *batch) act(r ruling) error {
 // suspects cuts a batch that has a bad job in it. A panic may come before a run has been cut
 // at all, and then a few jobs from all over it show soonest whether every job is bad.
 func (b *batch) suspects(f *jobs.Failure) []records.Range {
+	if b.probes {
+		return cut(b.jobs, 1, 1)
+	}
 	if runJobs, sealed := b.run.Jobs(); sealed && f.Code == executor.Internal {
 		if children := spread(b.jobs, runJobs); children != nil {
 			return children

@@ -31,8 +31,11 @@ type loading struct {
 	err    error
 }
 
-// windowFrom returns the jobs of the window that starts with one.
+// windowFrom returns the jobs of the window that starts with one. A job of unknown cost has one to itself.
 func (b *batch) windowFrom(first int64) records.Range {
+	if b.probes && first == b.jobs.First {
+		return records.Range{First: first, Last: first}
+	}
 	return records.Range{First: first, Last: min(first+b.fit.Window-1-(first-b.bandStart)%b.fit.Window, b.jobs.Last)}
 }
 

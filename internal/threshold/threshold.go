@@ -35,6 +35,8 @@ const (
 	WindowBytes = 128 << 20
 	// OwnPartialBytes is the size above which a batch's reductions are stored apart, and later merged into the next one's.
 	OwnPartialBytes = 16 << 10
+	// ProbedPartialBytes is the size of reductions from which a lone worker measures its first job within a longer batch.
+	ProbedPartialBytes = 1 << 20
 )
 
 // The executor: which jobs go to the device together.

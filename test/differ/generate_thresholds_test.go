@@ -84,6 +84,7 @@ var rules = map[string]rule{
 	"FetchDigitsBytes":    {arrayBytes, summed},
 	"WindowBytes":         {runBytes, summed | sweptInput},
 	"OwnPartialBytes":     {arrayBytes, summed},
+	"ProbedPartialBytes":  {arrayBytes, summed},
 
 	"CheckChunkJobs":   {runJobs, unevenJobs},
 	"SharedInputBytes": {arrayBytes, sharedInput},

@@ -101,7 +101,7 @@ class Program:
         request = Request()
         request.results(self._connection, order, given)
         done = request.done
-        return status_of(done["status"])._replace(kept=done["count"])
+        return status_of(done["status"])._replace(jobs=done["jobs"], done=done["jobs"], kept=done["count"])
 
     def watch(
         self,

@@ -51,31 +51,34 @@ func (l *link) receive() (o *order, body []byte, err error) {
 	return o, frame[headSize:], nil
 }
 
-func (l *link) send(r reply, body ...[]byte) {
-	if l.write(r, body) != nil {
-		l.broken()
-	}
-}
+// send sends a frame, and those that were held back.
+func (l *link) send(r reply, body ...[]byte) { l.write(r, body, true) }
 
-func (l *link) write(r reply, body [][]byte) error {
+// hold lets a frame wait for the next, which spares Python a wake-up.
+func (l *link) hold(r reply, body ...[]byte) { l.write(r, body, false) }
+
+func (l *link) write(r reply, body [][]byte, flush bool) {
 	r.Text = tell.Printable(r.Text)
 	head, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
 	size := 0
 	for _, part := range body {
 		size += len(part)
 	}
 	prefix := binary.LittleEndian.AppendUint64(make([]byte, 0, prefixSize), uint64(len(head)))
 	prefix = binary.LittleEndian.AppendUint64(prefix, uint64(size))
-
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, part := range append([][]byte{prefix, head}, body...) {
-		_, _ = l.out.Write(part) // Flush has the error
+		if err == nil {
+			_, err = l.out.Write(part)
+		}
 	}
-	return l.out.Flush()
+	if err == nil && flush {
+		err = l.out.Flush()
+	}
+	if err != nil {
+		l.broken()
+	}
 }
 
 // say tells the user some lines, if there are any.

@@ -25,7 +25,7 @@ func (r *request) pickle() (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	r.send(reply{Op: "whole", Single: true, Arrays: []output{{Name: "pickled", Descr: "'|u1'", Shape: []int{len(data)}}}}, data)
+	r.hold(reply{Op: "whole", Single: true, Arrays: []output{{Name: "pickled", Descr: "'|u1'", Shape: []int{len(data)}}}}, data)
 	return reply{}, nil
 }
 

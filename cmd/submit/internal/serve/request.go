@@ -36,6 +36,11 @@ func (r *request) send(to reply, body ...[]byte) {
 	r.server.link.send(to, body...)
 }
 
+func (r *request) hold(to reply, body ...[]byte) {
+	to.ID = r.order.ID
+	r.server.link.hold(to, body...)
+}
+
 func (r *request) say(lines string) { r.server.link.say(r.order.ID, lines) }
 
 // ask waits for the body of Python's answer.

@@ -17,6 +17,7 @@ type sender struct {
 	request *request
 	space   *jobs.Space // of the sweep, since Python gets whole arrays
 	joiner  *jobs.Joiner
+	jobs    int64 // that run, or their tiles
 	// looping means that Python takes one job after another, with the outputs that only tables have too.
 	looping bool
 }
@@ -27,7 +28,7 @@ func (s *sender) Begin(ctx context.Context, space *jobs.Space) error {
 }
 
 func (s *sender) setSpace(space *jobs.Space) {
-	s.space, s.joiner = space.Sweep(), space.NewJoiner()
+	s.space, s.joiner, s.jobs = space.Sweep(), space.NewJoiner(), space.Count()
 	s.request.total.Store(space.Only.Below(space.Jobs))
 }
 
@@ -39,22 +40,21 @@ func (s *sender) Put(ctx context.Context, o *jobs.Outcome) error {
 }
 
 func (s *sender) send(ctx context.Context, o *jobs.Outcome) error {
-	wholes, err := s.joiner.Add(ctx, o)
-	if err != nil {
-		return err
+	whole, err := s.joiner.Add(ctx, o)
+	for i := 0; err == nil && i < len(whole); i++ {
+		err = s.sendWhole(ctx, whole[i])
 	}
-	for _, whole := range wholes {
-		if err := s.sendWhole(ctx, whole); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
 func (s *sender) sendWhole(ctx context.Context, o *jobs.Outcome) error {
 	r := s.request
+	send := r.send
+	if r.settled.Load() == s.jobs && !s.looping {
+		send = r.hold // for the request's last reply
+	}
 	if o.Failure != nil {
-		r.send(failed(results.Failure{Job: o.First, Last: o.First + o.Count - 1, Code: o.Failure.Code, Message: o.Failure.Message, Worker: o.Worker, Device: o.Device}))
+		send(failed(results.Failure{Job: o.First, Last: o.First + o.Count - 1, Code: o.Failure.Code, Message: o.Failure.Message, Worker: o.Worker, Device: o.Device}))
 		return nil //nolint:nilerr // a job's failure is a value
 	}
 	head := reply{Op: "outputs", First: o.First, Count: o.Count, Jobs: s.space.Jobs, Single: s.space.Single() && !s.looping && r.order.Op != "map"}
@@ -72,13 +72,13 @@ func (s *sender) sendWhole(ctx context.Context, o *jobs.Outcome) error {
 		}
 		head.Arrays = append(head.Arrays, own)
 	}
+	if len(inBody) == len(head.Arrays) {
+		return useAll(ctx, inBody, nil, func(data [][]byte) { send(head, data...) })
+	}
+	r.server.pullPool.touch()
 	if err := useAll(ctx, inBody, nil, func(data [][]byte) { r.send(head, data...) }); err != nil {
 		return err
 	}
-	if len(inBody) == len(head.Arrays) {
-		return nil
-	}
-	r.server.pullPool.touch()
 	select {
 	case <-r.copied:
 	case <-r.ctx.Done():
@@ -119,7 +119,7 @@ func (s *sender) Commit(ctx context.Context, report *results.Report) error {
 	}
 	for i, info := range s.space.Plan.Reductions() {
 		if own := s.Reductions[i]; info.Format != "" && own.Data != nil {
-			r.send(reply{Op: "whole", Single: true, Arrays: []output{s.describe(info.Name, own.Array)}}, own.Data)
+			r.hold(reply{Op: "whole", Single: true, Arrays: []output{s.describe(info.Name, own.Array)}}, own.Data)
 		}
 	}
 	for _, info := range s.space.Plan.Tables() {
@@ -134,7 +134,7 @@ func (s *sender) Commit(ctx context.Context, report *results.Report) error {
 			}
 			own := s.describe(c.Name, a)
 			own.Texts = c.Texts != nil
-			r.send(reply{Op: "whole", Single: true, Table: info.Name, Arrays: []output{own}}, a.Data)
+			r.hold(reply{Op: "whole", Single: true, Table: info.Name, Arrays: []output{own}}, a.Data)
 		}
 	}
 	return nil

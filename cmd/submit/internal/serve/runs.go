@@ -180,14 +180,17 @@ func (r *request) update() (reply, error) {
 		_ = started.Load().Cancel(context.WithoutCancel(writing)) // Python no longer listens
 	}
 	done, err := r.written(report, err)
-	done.Status = r.statusOf(report)
+	done.Status = &jobs.Status{State: jobs.Succeeded, Name: own.Spec.Graph.Name}
+	if err == nil && report.Run != nil {
+		*done.Status, err = report.Run.Status(r.ctx)
+	}
 	return done, err
 }
 
 // written is summarize for results that have gone to a folder.
 func (r *request) written(report results.Report, err error) (reply, error) {
 	for _, f := range report.Failures {
-		r.send(failed(f))
+		r.hold(failed(f))
 	}
 	return r.summarize(report, err)
 }

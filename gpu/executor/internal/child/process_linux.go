@@ -151,14 +151,16 @@ func (p *Process[C, R, S]) Run(ctx context.Context, req *Request, outputs *shm.S
 	defer packed.release()
 	packed.call.Outputs = place{Segment: outputs.ID(), Size: len(outputs.Bytes())}
 
-	x := p.child.expect(func(change clockChange) {
-		if change == clockStarted && req.Started != nil {
+	running := false
+	clock := func(change clockChange) {
+		running = change == clockStarted
+		if running && req.Started != nil {
 			req.Started()
-		}
-		if change == clockPaused && req.Paused != nil {
+		} else if !running && req.Paused != nil {
 			req.Paused()
 		}
-	})
+	}
+	x := p.child.expect(clock)
 	over := make(chan struct{})
 	defer close(over)
 	defer context.AfterFunc(ctx, func() { p.stop(x, over) })()
@@ -172,6 +174,9 @@ func (p *Process[C, R, S]) Run(ctx context.Context, req *Request, outputs *shm.S
 		return nil, err
 	}
 	result, err := answer(r.Result)
+	if !running {
+		clock(clockStarted) // the child saves itself that message for a quick request
+	}
 	return &result, err
 }
 

@@ -204,8 +204,9 @@ func (s *server[C, R, S]) unpack(id uint64, c *runCall) func(context.Context, *r
 		if err != nil {
 			return err
 		}
-		req.Started = func() { s.send(&reply[R, S]{ID: id, Clock: clockStarted}) }
-		req.Paused = func() { s.send(&reply[R, S]{ID: id, Clock: clockPaused}) }
+		c := &clockReporter{tell: func(state clockChange) { s.send(&reply[R, S]{ID: id, Clock: state}) }}
+		defer c.set(0)
+		req.Started, req.Paused = func() { c.set(clockStarted) }, func() { c.set(clockPaused) }
 		r.Result, err = s.backend.Run(ctx, req, outputs, inputs)
 		return err
 	}
