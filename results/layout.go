@@ -166,6 +166,22 @@ func (l *layout) commonFiles() []string {
 	return names
 }
 
+// otherIndexFiles lists those that the run lacks, and would have if its jobs' shapes agreed where they differ, or the reverse.
+func (l *layout) otherIndexFiles() (names []string) {
+	if !slices.ContainsFunc(l.outputs, output.prefersStack) {
+		return nil
+	}
+	if !l.has(catalog.Stack) {
+		for _, p := range l.params {
+			names = append(names, l.indexFile(p.Name, "npy"))
+		}
+	}
+	if !l.listsJobs() {
+		names = append(names, l.indexFile("jobs", "csv"))
+	}
+	return names
+}
+
 // folders lists the subfolders. Two formats of one array share theirs.
 func (l *layout) folders() []string {
 	var names []string

@@ -153,7 +153,9 @@ func (w *writer) occupants() (all []occupant, _ error) {
 		}
 		return nil
 	}
-	for _, name := range w.layout.commonFiles() {
+	// An index that this job file wrote for other shapes would describe the earlier jobs.
+	outdated := slices.DeleteFunc(w.layout.otherIndexFiles(), func(name string) bool { return tracked[name] == nil })
+	for _, name := range append(w.layout.commonFiles(), outdated...) {
 		if err := look(name, -1); err != nil {
 			return nil, err
 		}
