@@ -64,7 +64,15 @@ func (a *answer) checkCommand() {
 	refuseUnless(len(a.steps) > 0 || a.program == nil && len(a.buffers) == 0, "a file with a source or buffers has no steps")
 	for _, axis := range a.axes() {
 		for _, c := range axis {
+			if len(c.values) != len(axis[0].values) && a.route.placement == watched {
+				panic(undecided("a watch runs the rows that are whole, and waits for the others"))
+			}
 			refuseUnless(len(c.values) == len(axis[0].values), "lists that go together differ in length")
+		}
+	}
+	for _, s := range flatten(a.steps) {
+		if s.kind == swapStep { // whether or not a job reaches it
+			refuseUnless(len(a.declaration(s.target.array).shape) == len(a.declaration(s.source.array).shape), "swapped arrays differ in rank")
 		}
 	}
 	for _, c := range a.columns {
