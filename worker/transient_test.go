@@ -106,6 +106,8 @@ func TestATransientRunEndsWithItsBroker(t *testing.T) {
 	f := fleet{t, c}
 	r := f.submit(transient(squares(3, behave, 0, 0)))
 	server.Restart()
+	conn := c.Conn().NATS
+	must.Eventually(t, "the client is back", func() bool { return conn.Stats().Reconnects > 0 && conn.IsConnected() })
 	f.worker(Config{})
 	for _, err := range r.Results(t.Context()) {
 		if !errors.Is(err, jobs.ErrDeleted) {
