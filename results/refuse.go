@@ -153,9 +153,16 @@ func (w *writer) occupants() (all []occupant, _ error) {
 		}
 		return nil
 	}
-	// An index that this job file wrote for other shapes would describe the earlier jobs.
-	outdated := slices.DeleteFunc(w.layout.otherIndexFiles(), func(name string) bool { return tracked[name] == nil })
-	for _, name := range append(w.layout.commonFiles(), outdated...) {
+	names := w.layout.commonFiles()
+	// An update removes the index that it wrote for other shapes, unless another job file may share it.
+	if w.Update && len(catalog.Manifests(w.Dir)) == 1 {
+		for _, name := range w.layout.otherIndexFiles() {
+			if f := tracked[name]; f != nil && w.mayReplace(authors[f.Stamp]) && !w.isInput(filepath.Join(w.Dir, name)) {
+				names = append(names, name)
+			}
+		}
+	}
+	for _, name := range names {
 		if err := look(name, -1); err != nil {
 			return nil, err
 		}
